@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.25)
+project(Bulkhead VERSION 0.1.0 LANGUAGES C CXX)
+
+option(BULKHEAD_TESTS "Build the tests" ON)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+bulkhead_add_folders(proto shared/* daemons/* supervisor tools/*)
+
+if(BULKHEAD_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  include(GoogleTest)
+  bulkhead_add_folders(tests/* tests/unit/*)
+endif()

@@ -1,0 +1,96 @@
+# How libraries, programs, tests and .proto files become targets.
+
+# Adds each matching folder that has a CMakeLists.txt.
+function(bulkhead_add_folders)
+  foreach(pattern IN LISTS ARGN)
+    file(GLOB lists CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${pattern}/CMakeLists.txt)
+    foreach(list IN LISTS lists)
+      cmake_path(GET list PARENT_PATH folder)
+      add_subdirectory(${folder})
+    endforeach()
+  endforeach()
+endfunction()
+
+# Product code may use shared/, proto/ and its own folder, and nothing else of ours.
+function(_bulkhead_check_layering target)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  if(folder MATCHES "^tests/")
+    return()
+  endif()
+  string(REGEX MATCH "^(supervisor|[^/]+/[^/]+)" own ${folder})
+  file(GLOB_RECURSE sources *.h *.cc)
+  foreach(source IN LISTS sources)
+    file(STRINGS ${source} foreign REGEX "^#include \"(daemons|supervisor|tools|tests)/")
+    list(FILTER foreign EXCLUDE REGEX "\"${own}/")
+    if(foreign)
+      message(FATAL_ERROR "${target}: ${source} reaches into another program: ${foreign}")
+    endif()
+  endforeach()
+endfunction()
+
+function(_bulkhead_configure target)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE ${BULKHEAD_WARNINGS})
+  _bulkhead_check_layering(${target})
+endfunction()
+
+# bulkhead_library(name SOURCES ... DEPS ...)
+function(bulkhead_library name)
+  cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC ${arg_DEPS})
+  _bulkhead_configure(${name})
+endfunction()
+
+# bulkhead_program(name SOURCES ... DEPS ...) lands in bin/.
+function(bulkhead_program name)
+  cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_DEPS})
+  _bulkhead_configure(${name})
+endfunction()
+
+# bulkhead_test(name LABEL unit|sim|e2e SOURCES ... DEPS ...) lands in tests/. Each of its cases
+# is a CTest test.
+function(bulkhead_test name)
+  cmake_parse_arguments(arg "" "LABEL" "SOURCES;DEPS" ${ARGN})
+  bulkhead_program(${name} SOURCES ${arg_SOURCES} DEPS ${arg_DEPS} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  # Optimising test bodies costs more to compile than it saves to run. A simulation is the exception.
+  if(NOT arg_LABEL STREQUAL "sim")
+    target_compile_options(${name} PRIVATE -O0)
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES LABELS ${arg_LABEL} TIMEOUT 300)
+endfunction()
+
+# bulkhead_proto(name [GRPC] PROTOS ... DEPS ...) compiles the messages of the files or, with GRPC,
+# their client stubs. Headers are included as "proto/etcd/kv.pb.h".
+function(bulkhead_proto name)
+  cmake_parse_arguments(arg "GRPC" "" "PROTOS;DEPS" ${ARGN})
+  set(out ${PROJECT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${out})
+  if(arg_GRPC)
+    set(suffix grpc.pb)
+    set(generator --grpc_out=${out} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
+    list(APPEND arg_DEPS PkgConfig::Grpc)
+  else()
+    set(suffix pb)
+    set(generator --cpp_out=${out})
+  endif()
+  foreach(proto IN LISTS arg_PROTOS)
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${proto})
+    string(REGEX REPLACE "proto$" ${suffix} stem ${out}/${path})
+    add_custom_command(
+      OUTPUT ${stem}.cc ${stem}.h
+      COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR} ${generator} ${PROJECT_SOURCE_DIR}/${path}
+      DEPENDS ${proto})
+    list(APPEND sources ${stem}.cc)
+  endforeach()
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} SYSTEM PUBLIC ${out})
+  target_link_libraries(${name} PUBLIC protobuf::libprotobuf ${arg_DEPS})
+  if(arg_GRPC)
+    target_compile_options(${name} PRIVATE -O0)  # Stubs only forward to the library.
+  endif()
+endfunction()

@@ -1,0 +1,16 @@
+# Services stand apart from their messages, so that code which only needs a message does not
+# compile descriptors or gRPC.
+
+bulkhead_proto(proto_messages PROTOS
+  bulkhead/ipc.proto bulkhead/log.proto
+  etcd/auth.proto etcd/auth_types.proto etcd/cluster.proto etcd/election.proto etcd/header.proto
+  etcd/health.proto etcd/kv.proto etcd/lease.proto etcd/lease_record.proto etcd/lock.proto
+  etcd/log_entry.proto etcd/maintenance.proto etcd/membership.proto etcd/mvcc.proto
+  etcd/watch.proto)
+
+set(services
+  etcd/auth_service.proto etcd/cluster_service.proto etcd/election_service.proto
+  etcd/health_service.proto etcd/kv_service.proto etcd/lease_service.proto etcd/lock_service.proto
+  etcd/maintenance_service.proto etcd/watch_service.proto)
+bulkhead_proto(proto_services PROTOS bulkhead/route.proto ${services} DEPS proto_messages)
+bulkhead_proto(proto_stubs GRPC PROTOS ${services} DEPS proto_services)

@@ -1,0 +1,1 @@
+bulkhead_library(api SOURCES ids.cc DEPS base OpenSSL::Crypto)

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "shared/base/time.h"
+
+namespace bulkhead {
+
+// A member's settings after the supervisor has checked and resolved them. Each is named after its
+// flag. URLs are valid and in canonical form; directories are absolute, and exist.
+struct Config {
+  // How long a request may wait for the cluster.
+  Duration RequestTimeout() const { return std::chrono::seconds(5) + 2 * election_timeout; }
+  // The largest message that a client may send.
+  uint64_t MessageBytesMax() const { return max_request_bytes + (512 << 10); }
+
+  std::string name = "default";
+  std::string data_dir;
+  std::string wal_dir;    // The WAL writer owns the files there that end in ".seg" or ".tmp".
+  std::string store_dir;  // The applier owns everything there.
+
+  std::vector<std::string> initial_advertise_peer_urls;
+  std::vector<std::string> advertise_client_urls;
+  std::map<std::string, std::vector<std::string>> initial_cluster;  // Peer URLs by name.
+  std::string initial_cluster_token = "etcd-cluster";
+  bool join_existing = false;  // --initial-cluster-state=existing
+  // Cleared for a restarted daemon once the member has been ready.
+  bool force_new_cluster = false;
+  bool strict_reconfig_check = true;
+  uint64_t max_learners = 1;
+
+  Duration heartbeat_interval = std::chrono::milliseconds(100);
+  Duration election_timeout = std::chrono::milliseconds(1000);
+  bool initial_election_tick_advance = true;
+  bool pre_vote = true;
+  Duration disk_stall_timeout = std::chrono::seconds(1);
+  uint64_t snapshot_count = 10000;
+  uint64_t snapshot_catchup_entries = 5000;
+  bool unsafe_no_fsync = false;
+
+  int64_t quota_backend_bytes = int64_t{2} << 30;  // Negative for no quota.
+  // At most one of these two is above zero.
+  Duration auto_compaction_period{};
+  int64_t auto_compaction_revisions = 0;
+  bool lease_checkpoint = false;  // Feature gates.
+  bool stop_grpc_service_on_defrag = false;
+  Duration lease_checkpoint_interval = std::chrono::minutes(5);
+
+  uint64_t max_txn_ops = 128;
+  uint64_t max_request_bytes = 1572864;
+  uint64_t max_concurrent_streams = UINT32_MAX;
+  Duration grpc_keepalive_min_time = std::chrono::seconds(5);
+  Duration grpc_keepalive_interval = std::chrono::hours(2);
+  Duration grpc_keepalive_timeout = std::chrono::seconds(20);
+  Duration watch_progress_notify_interval = std::chrono::minutes(10);
+  bool enable_grpc_gateway = true;
+  std::vector<std::string> cors = {"*"};
+  std::vector<std::string> host_whitelist = {"*"};
+
+  std::string log_level = "info";
+
+  // The member has published its name and served clients since the supervisor started.
+  bool member_was_ready = false;
+};
+
+}  // namespace bulkhead

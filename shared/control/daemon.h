@@ -1,0 +1,72 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shared/base/fd.h"
+#include "shared/config/config.h"
+#include "shared/ipc/port.h"
+#include "shared/loop/event_loop.h"
+
+namespace bulkhead::control {
+
+// What an inherited listening socket is for.
+enum class ListenerKind : uint8_t {
+  kPeer,
+  kClient,      // gRPC and HTTP.
+  kClientGrpc,  // gRPC alone, because --listen-client-http-urls is set.
+  kClientHttp,
+  kMetrics,
+};
+
+struct Listener {
+  ListenerKind kind{};
+  Fd socket;
+};
+
+// A daemon's tie to its supervisor: configuration, sockets, ports, logging and orders. A main
+// makes one before anything else, builds its logic, and calls Run.
+class Daemon {
+ public:
+  // Exits with a message unless a supervisor started this process.
+  Daemon(int argc, char** argv);
+  ~Daemon();
+
+  const Config& config() const;
+  EventLoop& loop();
+  // What other daemons see as Peer::session.
+  uint64_t session() const;
+  // Raft gets the peer sockets, and front ends the rest.
+  std::vector<Listener> TakeListeners();
+
+  // Raft only: give up leadership, if it has any to give, then call HandedOver.
+  void OnHandOver(std::function<void()> handler);
+  void HandedOver();
+  // The handler must lead to loop().Stop(), which is also the default. A member stops its front
+  // ends, Raft, the applier and the WAL writer, in that order.
+  void OnStop(std::function<void()> handler);
+  // Front ends only: clients are being served.
+  void ReportReady();
+
+  // Runs the loop, connecting `endpoint` to the other daemons, until it is stopped. The main then
+  // makes its state durable and returns 0.
+  void Run(ipc::Endpoint& endpoint);
+
+  // Each of these logs the reason and ends the process at once, from any thread.
+  // A fresh process may do better, as after a failed sync.
+  [[noreturn]] void Restart(const absl::Status& reason);
+  // Only an operator can help, as with damaged files. The member stops with status 1.
+  [[noreturn]] void FailMember(const absl::Status& reason);
+  // The member has been removed from its cluster, and stops with status 0.
+  [[noreturn]] void RetireMember(const absl::Status& reason);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace bulkhead::control

@@ -1,0 +1,1 @@
+bulkhead_library(ipc SOURCES events.cc DEPS base)

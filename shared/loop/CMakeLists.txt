@@ -1,0 +1,1 @@
+bulkhead_library(loop SOURCES event_loop.cc DEPS base)

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "shared/base/time.h"
+
+namespace bulkhead::net {
+
+// The server's side of one RPC, whether it came as gRPC, JSON or WebSocket. Messages are encoded
+// protobuf. No method calls the handler back or destroys it before returning.
+class Call {
+ public:
+  virtual ~Call() = default;
+
+  // The first value of a lower-case metadata key.
+  virtual std::optional<std::string_view> Metadata(std::string_view key) const = 0;
+  // TimePoint::max() without one. When it passes the call ends with DEADLINE_EXCEEDED.
+  virtual TimePoint deadline() const = 0;
+
+  // Queues one message, made of the parts joined. It leaves at the end of the loop's turn.
+  virtual void Write(std::initializer_list<std::string_view> parts) = 0;
+  // Opens one message whose `size` bytes follow through WritePart, so that a huge response never
+  // has to be in memory. Finishing before the last part aborts the call.
+  virtual void BeginMessage(size_t size) = 0;
+  virtual void WritePart(std::string_view bytes) = 0;
+  // Writes are always accepted, so a handler that can produce without limit must stop while this
+  // is false. Once it has returned false, OnRoom follows when the client catches up.
+  virtual bool HasRoom() = 0;
+
+  // Ends the call after what was written. The handler hears nothing more, and is destroyed later in
+  // the turn. Further writes and finishes are ignored.
+  virtual void Finish(const absl::Status& status) = 0;
+
+  // While paused the handler gets neither messages nor the half-close, and flow control holds the
+  // client back.
+  virtual void PauseReading(bool paused) = 0;
+};
+
+// Serves one call, which owns it and outlives it. Destruction is how it learns that the call was
+// cancelled, timed out or lost its connection.
+class CallHandler {
+ public:
+  virtual ~CallHandler() = default;
+
+  // The bytes last until it returns. A method without a request stream gets exactly one message.
+  virtual void OnMessage(std::string_view message) = 0;
+  // The client will send no more.
+  virtual void OnHalfClose() {}
+  virtual void OnRoom() {}
+};
+
+struct Method {
+  bool request_stream = false;
+  // May finish the call at once and return null.
+  std::function<std::unique_ptr<CallHandler>(Call&)> start;
+};
+
+// By path, such as "/etcdserverpb.KV/Range".
+using MethodTable = std::map<std::string, Method, std::less<>>;
+
+}  // namespace bulkhead::net

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace bulkhead::net {
+
+using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpRequest {
+  // The first value of a header, by its lower-case name.
+  std::optional<std::string_view> Header(std::string_view name) const;
+  // Every value of a query parameter, decoded. One without "=" has an empty value.
+  std::vector<std::string> Query(std::string_view name) const;
+
+  std::string method;
+  std::string path;     // Decoded, without the query.
+  std::string query;    // As sent, without the "?".
+  HttpHeaders headers;  // Names are in lower case.
+};
+
+// One plain HTTP request and its response. It keeps the rules of Call: no method calls the handler
+// back, and after the response ends the handler hears nothing more and is destroyed later.
+class HttpExchange {
+ public:
+  virtual ~HttpExchange() = default;
+
+  virtual const HttpRequest& request() const = 0;
+  // Adds a header to the response, before it begins.
+  virtual void AddHeader(std::string name, std::string value) = 0;
+
+  // A whole response.
+  virtual void Respond(int status, std::string_view content_type, std::string_view body) = 0;
+
+  // A response of unknown length: each Write is one chunk.
+  virtual void BeginResponse(int status, std::string_view content_type) = 0;
+  virtual void Write(std::string_view chunk) = 0;
+  virtual bool HasRoom() = 0;
+  virtual void EndResponse() = 0;
+
+  virtual void PauseReading(bool paused) = 0;
+};
+
+// Serves one exchange, which owns it and outlives it.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  virtual void OnBody(std::string_view /*bytes*/) {}
+  virtual void OnBodyEnd() {}
+  virtual void OnRoom() {}
+};
+
+// Called once the headers have arrived. May respond at once and return null.
+using HttpService = std::function<std::unique_ptr<HttpHandler>(HttpExchange&)>;
+
+}  // namespace bulkhead::net

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "shared/base/fd.h"
+#include "shared/loop/event_loop.h"
+#include "shared/net/call.h"
+#include "shared/net/http.h"
+
+namespace bulkhead::net {
+
+struct ServerOptions {
+  // After decompression. A larger message ends its call with RESOURCE_EXHAUSTED.
+  size_t message_bytes_max = 2 << 20;
+  uint32_t concurrent_streams_max = UINT32_MAX;
+  // How much a client may send on one stream before hearing from us.
+  uint32_t stream_window_bytes = 1 << 20;
+  // A client that keeps pinging more often than this is sent GOAWAY. Zero allows any rate.
+  Duration ping_interval_min{};
+  // A connection silent for the interval is pinged, and closed if it stays silent for the timeout.
+  // Zero turns that off.
+  Duration keepalive_interval{};
+  Duration keepalive_timeout{};
+};
+
+// What a listening socket serves. Either may be null; both must outlive the server.
+struct Services {
+  const MethodTable* grpc = nullptr;
+  const HttpService* http = nullptr;
+};
+
+// Serves gRPC and HTTP/1.1 on the same ports, on one event loop.
+class Server {
+ public:
+  Server(EventLoop& loop, const ServerOptions& options);
+  ~Server();
+
+  // Accepts from a listening socket, which other processes may be accepting from too.
+  void Serve(Fd listener, Services services);
+
+  // Stops accepting and tells clients to go elsewhere. Calls still open after `grace` end with
+  // UNAVAILABLE. Calls `done` once every connection has closed.
+  void Drain(Duration grace, std::function<void()> done);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace bulkhead::net

@@ -1,0 +1,1 @@
+bulkhead_library(test_support SOURCES support.cc DEPS base)
