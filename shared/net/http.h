@@ -12,9 +12,14 @@ namespace bulkhead::net {
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
+// Decodes %XX. A "%" that begins no such escape stands for itself.
+std::string PercentDecode(std::string_view text);
+
 struct HttpRequest {
   // The first value of a header, by its lower-case name.
   std::optional<std::string_view> Header(std::string_view name) const;
+  // Whether a header that is a comma-separated list has this item, in any case.
+  bool HasToken(std::string_view name, std::string_view token) const;
   // Every value of a query parameter, decoded. One without "=" has an empty value.
   std::vector<std::string> Query(std::string_view name) const;
 
@@ -44,6 +49,10 @@ class HttpExchange {
   virtual void EndResponse() = 0;
 
   virtual void PauseReading(bool paused) = 0;
+
+  // Answers 101, and hands the connection to another protocol: from then on OnBody and Write carry
+  // its raw bytes, and EndResponse closes it.
+  virtual void SwitchProtocols(std::string_view protocol) = 0;
 };
 
 // Serves one exchange, which owns it and outlives it.
@@ -54,6 +63,8 @@ class HttpHandler {
   virtual void OnBody(std::string_view /*bytes*/) {}
   virtual void OnBodyEnd() {}
   virtual void OnRoom() {}
+  // The grace of a drain is over. Unless the handler ends its response now, it is cut off.
+  virtual void OnShutdown() {}
 };
 
 // Called once the headers have arrived. May respond at once and return null.

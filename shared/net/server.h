@@ -23,6 +23,8 @@ struct ServerOptions {
   // Zero turns that off.
   Duration keepalive_interval{};
   Duration keepalive_timeout{};
+  // A connection is closed if its HTTP/2 preface or an HTTP/1 request's headers take longer.
+  Duration handshake_timeout = std::chrono::seconds(30);
 };
 
 // What a listening socket serves. Either may be null; both must outlive the server.

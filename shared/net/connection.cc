@@ -1,0 +1,205 @@
+#include "shared/net/connection.h"
+
+#include <sys/epoll.h>
+
+#include "shared/net/http1_session.h"
+#include "shared/net/http2_session.h"
+
+namespace bulkhead::net {
+namespace {
+
+constexpr size_t kTurnInputBytesMax = 256 << 10;
+constexpr std::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n";
+// Closing a socket with unread input resets it, and the client may lose our last words. So we end
+// our side, and give the client this long to end its own.
+constexpr Duration kLinger = std::chrono::milliseconds(500);
+// How long a client has to take its last statuses, once the grace of a drain is over.
+constexpr Duration kLastWords = std::chrono::seconds(1);
+
+}  // namespace
+
+Connection::Connection(ConnectionSet& set, Fd socket, Services services)
+    : set_(set),
+      transport_(std::move(socket)),
+      services_(services),
+      events_(EPOLLIN),
+      close_timer_(set.loop_, [this] { Close(); }) {
+  loop().Watch(transport_.fd(), events_, this);
+  BeginHandshake();
+}
+
+Connection::~Connection() {
+  session_.reset();
+  loop().Unwatch(transport_.fd());
+}
+
+void Connection::BeginHandshake() {
+  if (!close_timer_.running()) close_timer_.StartAfter(options().handshake_timeout);
+}
+
+void Connection::EndHandshake() {
+  if (state_ == State::kOpen) close_timer_.Cancel();
+}
+
+void Connection::CloseAfterWriting() {
+  if (state_ != State::kOpen) return;
+  state_ = State::kClosing;
+  WriteSoon();
+}
+
+void Connection::Close() {
+  state_ = State::kClosed;
+  loop().Unwatch(transport_.fd());
+  SettleSoon();
+}
+
+void Connection::OnReady(uint32_t epoll_events) {
+  if ((epoll_events & EPOLLIN) != 0) {
+    Read();
+  } else if ((epoll_events & (EPOLLERR | EPOLLHUP)) != 0) {
+    Close();
+  }
+  WriteSoon();
+}
+
+void Connection::Read() {
+  const Transport::ReadResult result = transport_.Read(set_.input_);
+  input_ended_ = result.ended;
+  if (result.failed || (result.ended && (session_ == nullptr || state_ == State::kLingering))) {
+    Close();
+  } else if (state_ != State::kOpen) {
+    return;
+  } else if (session_ == nullptr) {
+    Sniff(result.bytes);
+  } else if (result.ended) {
+    session_->OnInputEnd();
+  } else if (!result.bytes.empty()) {
+    session_->OnInput(result.bytes);
+  }
+}
+
+void Connection::Sniff(std::string_view bytes) {
+  sniffed_.append(bytes);
+  if (sniffed_.starts_with(kHttp2Preface)) {
+    session_ = NewHttp2Session(*this);
+  } else if (!kHttp2Preface.starts_with(sniffed_)) {
+    session_ = NewHttp1Session(*this);
+  } else {
+    return;
+  }
+  std::string first;
+  first.swap(sniffed_);
+  if (set_.draining_) session_->Drain();
+  session_->OnInput(first);
+}
+
+void Connection::Write() {
+  if (state_ == State::kClosed || state_ == State::kLingering || session_ == nullptr) return;
+  bool more = true;
+  if (blocked()) {
+    const std::optional<size_t> written = transport_.Write(unsent_.view());
+    if (!written) return Close();
+    unsent_.Consume(*written);
+  }
+  if (!blocked()) more = WriteNew();
+  if (state_ == State::kClosed) return;
+
+  if (!blocked() && more) WriteSoon();
+  if (!blocked() && !more && state_ == State::kClosing) Linger();
+  if (state_ != State::kClosed) UpdateEvents();
+}
+
+bool Connection::WriteNew() {
+  std::string& output = set_.output_;
+  output.clear();
+  const bool more = session_->Produce(output);
+  if (output.empty()) return more;
+  if (const std::optional<size_t> written = transport_.Write(output)) {
+    unsent_.Append(std::string_view(output).substr(*written));
+  } else {
+    Close();
+  }
+  return more;
+}
+
+void Connection::Linger() {
+  if (input_ended_) return Close();
+  state_ = State::kLingering;
+  transport_.EndWriting();
+  close_timer_.StartAfter(kLinger);
+}
+
+void Connection::UpdateEvents() {
+  uint32_t events = 0;
+  if (blocked()) events |= EPOLLOUT;
+  if (!input_ended_ && (state_ != State::kOpen || session_->WantsInput())) events |= EPOLLIN;
+  if (std::exchange(events_, events) != events) loop().Watch(transport_.fd(), events, this);
+}
+
+ConnectionSet::ConnectionSet(EventLoop& loop, const ServerOptions& options)
+    : loop_(loop),
+      options_(options),
+      input_(kTurnInputBytesMax),
+      self_(std::make_shared<ConnectionSet*>(this)),
+      grace_timer_(loop, [this] { OnGraceOver(); }) {
+  loop_.AddPoller(this);
+}
+
+ConnectionSet::~ConnectionSet() {
+  open_.clear_and_dispose(std::default_delete<Connection>());
+  loop_.RemovePoller(this);
+}
+
+void ConnectionSet::Add(Fd socket, Services services) {
+  open_.Add(*new Connection(*this, std::move(socket), services));
+}
+
+void ConnectionSet::Drain(Duration grace, std::function<void()> done) {
+  when_drained_.push_back(std::move(done));
+  SettleSoon();
+  if (std::exchange(draining_, true)) return;
+  grace_timer_.StartAfter(grace);
+  for (Connection& connection : open_) {
+    if (connection.session_ != nullptr) connection.session_->Drain();
+  }
+}
+
+void ConnectionSet::OnGraceOver() {
+  for (Connection& connection : open_) {
+    if (calls_ended_ || connection.session_ == nullptr) {
+      connection.Close();
+    } else {
+      connection.session_->EndCalls();
+    }
+  }
+  if (!std::exchange(calls_ended_, true)) grace_timer_.StartAfter(kLastWords);
+}
+
+void ConnectionSet::SettleSoon() {
+  if (std::exchange(settle_deferred_, true)) return;
+  loop_.Defer([weak = std::weak_ptr(self_)] {
+    if (const auto self = weak.lock()) (*self)->Settle();
+  });
+}
+
+void ConnectionSet::Settle() {
+  while (Connection* connection = unsettled_.Take()) {
+    if (connection->state_ == Connection::State::kClosed) {
+      delete connection;
+    } else {
+      connection->session_->Settle();
+    }
+  }
+  settle_deferred_ = false;
+  if (!open_.empty()) return;
+  for (const auto& done : std::exchange(when_drained_, {})) done();
+}
+
+void ConnectionSet::Flush() {
+  // Those with more to write wait for the next turn, so that one client cannot hold the loop.
+  List<Connection, UnwrittenTag> batch;
+  batch.swap(unwritten_);
+  while (Connection* connection = batch.Take()) connection->Write();
+}
+
+}  // namespace bulkhead::net

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shared/loop/event_loop.h"
+#include "shared/net/byte_queue.h"
+#include "shared/net/list.h"
+#include "shared/net/server.h"
+#include "shared/net/transport.h"
+
+// A connection's turn has three steps. It reads once; late in the turn it settles, which is where
+// handlers are resumed and destroyed; at the very end it writes once, and calls no handler.
+namespace bulkhead::net {
+
+// About how much one connection writes in a turn, and so keeps while its socket is full.
+inline constexpr size_t kTurnOutputBytesMax = 256 << 10;
+
+// The protocol spoken on a connection.
+class Session {
+ public:
+  virtual ~Session() = default;
+
+  // While this is false the socket is not read. It is asked after each write.
+  virtual bool WantsInput() const = 0;
+  // The bytes last until it returns.
+  virtual void OnInput(std::string_view bytes) = 0;
+  virtual void OnInputEnd() = 0;
+  // Follows Connection::SettleSoon.
+  virtual void Settle() = 0;
+  // Follows Connection::WriteSoon, once the socket has room. Fills `out`, which is empty, and
+  // returns whether it stopped at kTurnOutputBytesMax. Must not call a handler.
+  virtual bool Produce(std::string& out) = 0;
+
+  // Asks the client to go elsewhere, and closes once the open calls have ended.
+  virtual void Drain() = 0;
+  // Ends the open calls now.
+  virtual void EndCalls() = 0;
+};
+
+class ConnectionSet;
+struct OpenTag;
+struct UnsettledTag;
+struct UnwrittenTag;
+
+// One accepted socket. It finds out which protocol the client speaks, and moves a session's bytes.
+class Connection final : public Link<OpenTag>,
+                         public Link<UnsettledTag>,
+                         public Link<UnwrittenTag>,
+                         private EventLoop::FdHandler {
+ public:
+  Connection(ConnectionSet& set, Fd socket, Services services);
+  ~Connection() override;
+
+  EventLoop& loop() const;
+  const ServerOptions& options() const;
+  const Services& services() const { return services_; }
+  // Whether output is waiting for room in the socket.
+  bool blocked() const { return !unsent_.empty(); }
+
+  void SettleSoon();
+  void WriteSoon();
+
+  // Between these two, the connection is closed once the handshake timeout has passed.
+  void BeginHandshake();
+  void EndHandshake();
+
+  // Closes once the session has nothing more to write. It gets no more input.
+  void CloseAfterWriting();
+  // Drops whatever is unwritten. The session is destroyed later.
+  void Close();
+
+ private:
+  friend class ConnectionSet;
+
+  enum class State : uint8_t { kOpen, kClosing, kLingering, kClosed };
+
+  void OnReady(uint32_t epoll_events) override;
+  void Read();
+  void Sniff(std::string_view bytes);
+  void Write();
+  bool WriteNew();
+  void Linger();
+  void UpdateEvents();
+
+  ConnectionSet& set_;
+  Transport transport_;
+  Services services_;
+  State state_ = State::kOpen;
+  bool input_ended_ = false;
+  uint32_t events_;
+  std::string sniffed_;
+  ByteQueue unsent_;
+  Timer close_timer_;
+  std::unique_ptr<Session> session_;
+};
+
+// Owns a server's connections and the buffers that they share, and runs their turns.
+class ConnectionSet final : private EventLoop::Poller {
+ public:
+  ConnectionSet(EventLoop& loop, const ServerOptions& options);
+  ~ConnectionSet() override;
+
+  void Add(Fd socket, Services services);
+  // As Server::Drain. `done` may destroy the set.
+  void Drain(Duration grace, std::function<void()> done);
+
+ private:
+  friend class Connection;
+
+  void Poll() override {}
+  void Flush() override;
+  bool PrepareToSleep() override { return unwritten_.empty(); }
+  void Awake() override {}
+
+  void SettleSoon();
+  void Settle();
+  void OnGraceOver();
+
+  EventLoop& loop_;
+  const ServerOptions options_;
+  std::vector<char> input_;
+  std::string output_;
+  List<Connection, OpenTag> open_;
+  List<Connection, UnsettledTag> unsettled_;
+  List<Connection, UnwrittenTag> unwritten_;
+  // Deferred work cannot be withdrawn, so it holds this weakly.
+  std::shared_ptr<ConnectionSet*> self_;
+  bool settle_deferred_ = false;
+  bool draining_ = false;
+  bool calls_ended_ = false;
+  Timer grace_timer_;
+  std::vector<std::function<void()>> when_drained_;
+};
+
+inline EventLoop& Connection::loop() const { return set_.loop_; }
+inline const ServerOptions& Connection::options() const { return set_.options_; }
+inline void Connection::WriteSoon() { set_.unwritten_.Add(*this); }
+
+inline void Connection::SettleSoon() {
+  set_.unsettled_.Add(*this);
+  if (!set_.settle_deferred_) set_.SettleSoon();
+}
+
+}  // namespace bulkhead::net
