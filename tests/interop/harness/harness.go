@@ -1,0 +1,99 @@
+// Package harness runs real servers on loopback for a test and removes them afterwards. It relies only on
+// what etcd and Bulkhead have in common, so any test can be checked by putting etcd in Bulkhead's place.
+package harness
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+	"time"
+)
+
+// Patience bounds every wait for a condition. It is generous so that a loaded machine does not fail a test.
+const Patience = 60 * time.Second
+
+const (
+	testBudget   = 4 * time.Minute
+	pollInterval = 20 * time.Millisecond
+)
+
+// ServerBinary is the server under test: $BULKHEAD_BIN, or the one in the build tree.
+func ServerBinary() string { return binary("BULKHEAD_BIN", "bin/bulkhead") }
+
+// ReferenceBinary is the etcd to compare with: $ETCD_BIN, or the one in the build tree.
+func ReferenceBinary() string { return binary("ETCD_BIN", "interop/etcd") }
+
+// binary takes relative paths from the repository's root, where people run the scripts.
+func binary(variable, inBuildTree string) string {
+	path := os.Getenv(variable)
+	if path == "" {
+		path = filepath.Join("build", inBuildTree)
+	}
+	return FromRoot(path)
+}
+
+// FromRoot resolves a path against the repository's root. Tests run in the module's directory.
+func FromRoot(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	dir, _ := os.Getwd()
+	return filepath.Join(dir, "..", "..", path)
+}
+
+// Context ends with the test, or sooner if the test hangs.
+func Context(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), testBudget)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// Poll calls try until it succeeds or Patience runs out, and returns its last error. Each call has a deadline.
+func Poll(try func(ctx context.Context) error) error {
+	deadline := time.Now().Add(Patience)
+	for {
+		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		err := try(ctx)
+		cancel()
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pollInterval)
+	}
+}
+
+// Eventually is Poll that fails the test.
+func Eventually(t testing.TB, what string, try func(ctx context.Context) error) {
+	t.Helper()
+	if err := Poll(try); err != nil {
+		t.Fatalf("gave up waiting for %s: %v", what, err)
+	}
+}
+
+// Seed returns $BULKHEAD_SEED or a fresh seed, and logs it.
+func Seed(t testing.TB) uint64 {
+	t.Helper()
+	seed := uint64(rand.Uint32())
+	if text := os.Getenv("BULKHEAD_SEED"); text != "" {
+		var err error
+		if seed, err = strconv.ParseUint(text, 10, 64); err != nil {
+			t.Fatalf("BULKHEAD_SEED: %v", err)
+		}
+	}
+	t.Logf("BULKHEAD_SEED=%d", seed)
+	return seed
+}
+
+// TempDir is removed after the test. Unlike t.TempDir, its path is short enough to hold Unix sockets.
+func TempDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "interop")
+	if err != nil {
+		t.Fatal(err)
+	}
+	AtExit(t, func() { os.RemoveAll(dir) })
+	return dir
+}
