@@ -1,0 +1,89 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "daemons/wal/format.h"
+
+namespace bulkhead::wal {
+
+struct Position {
+  uint64_t segment = 0;
+  uint64_t offset = 0;
+};
+
+// What a series of records amounts to, and where its entries lie. Writing and recovery feed it the
+// same records, so they cannot disagree. It keeps no ordinary entry's payload, and one signpost for
+// each kSignpostSpacing bytes of log.
+class Contents {
+ public:
+  static constexpr uint64_t kSignpostSpacing = 64 << 10;
+
+  // The entries from `index` up to the next signpost's are the next entry records from `position`
+  // on, all in one segment.
+  struct Signpost {
+    uint64_t index = 0;
+    Position position;
+  };
+
+  Contents() = default;
+  // For replaying from the start of a segment, when those before it are gone.
+  explicit Contents(const SegmentHeader& first)
+      : last_index_(first.last_index),
+        last_term_(first.last_term),
+        known_after_(first.last_index) {}
+
+  // Fails, changing nothing, if the record cannot follow those before it.
+  absl::Status Apply(const Record& record, Position position);
+
+  // The records that restate all but the entries. They last until the next Apply.
+  std::vector<Record> Prelude() const;
+  // An ipcpb.LogState.
+  std::string EncodeState() const;
+
+  uint64_t mark_index() const { return mark_index_; }
+  uint64_t last_index() const { return last_index_; }
+  uint64_t last_term() const { return last_term_; }
+  bool Holds(uint64_t index) const { return index > mark_index_ && index <= last_index_; }
+  // False if replay began too late to see every entry after the mark.
+  bool complete() const { return known_after_ <= mark_index_; }
+
+  // The last signpost at or before an entry that the log holds.
+  Signpost Find(uint64_t index) const;
+
+ private:
+  struct TermStart {
+    uint64_t index;
+    uint64_t term;
+  };
+
+  struct MembershipEntry {
+    uint64_t index;
+    uint64_t term;
+    std::string payload;
+  };
+
+  absl::Status ApplyEntry(const Record& record, Position position);
+  void ApplyMark(const Record& record);
+  void DropFrom(uint64_t index);
+
+  std::string identity_;
+  uint64_t term_ = 0;
+  uint64_t vote_ = 0;
+  uint64_t commit_ = 0;
+  uint64_t mark_index_ = 0;
+  uint64_t mark_term_ = 0;
+  std::string mark_payload_;
+  uint64_t last_index_ = 0;
+  uint64_t last_term_ = 0;
+  uint64_t known_after_ = 0;  // Every entry after this index has been seen.
+  std::deque<Signpost> signposts_;  // The first may lie at or before the mark.
+  std::deque<TermStart> term_starts_;
+  std::deque<MembershipEntry> membership_entries_;
+};
+
+}  // namespace bulkhead::wal

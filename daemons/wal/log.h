@@ -1,0 +1,98 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "daemons/wal/contents.h"
+#include "daemons/wal/segment_reader.h"
+#include "daemons/wal/spares.h"
+#include "shared/disk/directory.h"
+
+namespace bulkhead::wal {
+
+struct Recovered;
+
+struct LogOptions {
+  // For salts. Must differ between runs, and be unknown to clients.
+  uint64_t seed = 0;
+  // Each run begins with a small segment, to start quickly, and each next one is four times larger.
+  uint64_t segment_bytes_min = 256 << 10;
+  uint64_t segment_bytes_max = 32 << 20;
+  // A batch is committed unasked when it reaches this size.
+  uint64_t batch_bytes_max = 4 << 20;
+};
+
+// The log's files. After any error the object must not be used again: open the log afresh. An
+// error is DATA_LOSS if the files are damaged, so that opening them again will not help.
+class Log {
+ public:
+  // Reads consecutive entries. The log must take no record while a cursor is in use.
+  class Cursor {
+   public:
+    // The entry must be one that the log holds. Its payload lasts until the next call.
+    absl::StatusOr<Record> Next();
+
+   private:
+    friend class Log;
+    Cursor(const Log& log, uint64_t index) : log_(&log), index_(index) {}
+
+    const Log* log_;
+    uint64_t index_;
+    std::optional<SegmentReader> reader_;
+    uint64_t signpost_index_ = 0;
+    uint64_t offset_ = 0;
+  };
+
+  // Recovers the log, or begins one in a directory that has none. All that it then holds is
+  // durable. The previous writer must be gone.
+  static absl::StatusOr<std::unique_ptr<Log>> Open(disk::Directory& directory,
+                                                   Background& background,
+                                                   const LogOptions& options);
+
+  // Includes what is not yet committed.
+  const Contents& contents() const { return contents_; }
+  // Not OK once work in the background has failed.
+  const absl::Status& background_status() const { return spares_.status(); }
+
+  // Adds a record to the batch.
+  absl::Status Add(Record record);
+  // Makes the batch durable, with one write and one sync unless it fills its segment.
+  absl::Status Commit();
+  // Commits, and records that the last batch was synced, so that it cannot pass for a torn one.
+  absl::Status Seal();
+  // Commits the batch only if it holds any of these entries.
+  absl::StatusOr<Cursor> Read(uint64_t first, uint64_t last);
+
+ private:
+  struct Segment {
+    uint64_t sequence;
+    uint64_t reusable_capacity;  // 0 unless it is worth recycling.
+  };
+
+  Log(disk::Directory& directory, Background& background, const LogOptions& options)
+      : directory_(directory), options_(options), spares_(directory, background) {}
+
+  absl::Status Resume(Recovered recovered);
+  absl::Status RepairTail(const Recovered& recovered);
+  absl::Status WriteBatch();
+  absl::Status BeginSegment(const Spare& spare);
+  void RetireSegments();
+
+  disk::Directory& directory_;
+  const LogOptions options_;
+  Spares spares_;
+  Contents contents_;
+  std::deque<Segment> segments_;
+
+  // The last segment.
+  std::unique_ptr<disk::File> file_;
+  SegmentHeader header_;
+  uint64_t end_ = 0;  // All before it is synced, and the batch goes there.
+
+  std::string batch_;
+  uint64_t batch_index_min_ = UINT64_MAX;  // Of its entries.
+};
+
+}  // namespace bulkhead::wal

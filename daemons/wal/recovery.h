@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemons/wal/contents.h"
+#include "shared/disk/directory.h"
+
+namespace bulkhead::wal {
+
+// What a directory holds, as it reads now. Part of it may exist only in the page cache.
+struct Recovered {
+  Contents contents;
+  // Consecutive, oldest first. Empty for a new log.
+  std::vector<SegmentHeader> segments;
+  // The last segment's last batch, which may never have been synced, and where it begins. The log
+  // ends with it.
+  std::string tail;
+  uint64_t tail_offset = 0;
+  // Spares, and segments whose removal was interrupted.
+  std::vector<std::string> leftovers;
+};
+
+// Reads and checks the whole log, changing nothing. Damage other than a torn last batch is
+// DATA_LOSS.
+absl::StatusOr<Recovered> Recover(disk::Directory& directory);
+
+}  // namespace bulkhead::wal
