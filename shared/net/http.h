@@ -47,6 +47,8 @@ class HttpExchange {
   virtual void Write(std::string_view chunk) = 0;
   virtual bool HasRoom() = 0;
   virtual void EndResponse() = 0;
+  // Ends it so that the client can tell that it is incomplete.
+  virtual void AbortResponse() = 0;
 
   virtual void PauseReading(bool paused) = 0;
 

@@ -70,6 +70,7 @@ class Http1Session final : public Session, private HttpExchange {
   void Write(std::string_view chunk) override;
   bool HasRoom() override;
   void EndResponse() override;
+  void AbortResponse() override;
   void PauseReading(bool paused) override;
   void SwitchProtocols(std::string_view protocol) override;
 
@@ -329,6 +330,12 @@ void Http1Session::EndResponse() {
   CHECK(exchange_->response == Response::kStreaming);
   if (exchange_->chunked) Queue("0\r\n\r\n");
   exchange_->response = Response::kEnded;
+  connection_.SettleSoon();
+}
+
+void Http1Session::AbortResponse() {
+  if (std::exchange(exchange_->response, Response::kEnded) == Response::kEnded) return;
+  exchange_->last = true;
   connection_.SettleSoon();
 }
 
