@@ -344,7 +344,7 @@ void Http2Session::OnPing() {
   early_pings_ = early ? early_pings_ + 1 : 0;
   last_ping_ = now;
   traffic_since_ping_ = false;
-  if (early_pings_ <= kEarlyPingsMax) return;
+  if (early_pings_ != kEarlyPingsMax + 1) return;
 
   constexpr std::string_view kReason = "too_many_pings";  // Clients back off on this text.
   goaway_ = Goaway::kFinal;
