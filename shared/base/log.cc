@@ -3,6 +3,8 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
@@ -10,6 +12,8 @@
 
 namespace bulkhead::log {
 namespace {
+
+constexpr std::array kLevelNames = {"debug", "info", "warn", "error", "fatal"};
 
 std::atomic<Level> lowest_level = Level::kWarn;
 std::mutex sink_mutex;
@@ -54,6 +58,17 @@ void Write(Level level, Text text, std::initializer_list<Field> fields) {
   } else {
     WriteToStderr(record);
   }
+}
+
+std::optional<Level> ParseLevel(std::string_view name) {
+  if (name == "panic") return Level::kFatal;
+  const auto* found = std::find(kLevelNames.begin(), kLevelNames.end(), name);
+  if (found == kLevelNames.end()) return std::nullopt;
+  return static_cast<Level>(found - kLevelNames.begin());
+}
+
+const char* LevelName(Level level) {
+  return kLevelNames[static_cast<size_t>(std::min(level, Level::kFatal))];
 }
 
 std::string Hex(uint64_t id) { return absl::StrCat(absl::Hex(id)); }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -65,6 +66,10 @@ inline void Warn(Text text, std::initializer_list<Field> fields = {}) {
 inline void Error(Text text, std::initializer_list<Field> fields = {}) {
   Write(Level::kError, text, fields);
 }
+
+// By etcd's names: debug, info, warn, error, and panic or fatal.
+std::optional<Level> ParseLevel(std::string_view name);
+const char* LevelName(Level level);
 
 // A member, cluster or lease id as etcd prints it.
 std::string Hex(uint64_t id);

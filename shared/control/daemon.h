@@ -9,19 +9,11 @@
 
 #include "shared/base/fd.h"
 #include "shared/config/config.h"
+#include "shared/control/protocol.h"
 #include "shared/ipc/port.h"
 #include "shared/loop/event_loop.h"
 
 namespace bulkhead::control {
-
-// What an inherited listening socket is for.
-enum class ListenerKind : uint8_t {
-  kPeer,
-  kClient,      // gRPC and HTTP.
-  kClientGrpc,  // gRPC alone, because --listen-client-http-urls is set.
-  kClientHttp,
-  kMetrics,
-};
 
 struct Listener {
   ListenerKind kind{};

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <optional>
+#include <vector>
+
+#include "shared/base/fd.h"
+#include "shared/control/protocol.h"
+
+// The socket pair between the supervisor and one daemon. It carries what ZeroMQ cannot:
+// descriptors, and last words that must be readable the moment the daemon has exited. Nothing here
+// blocks.
+namespace bulkhead::control {
+
+// Where a daemon finds its end.
+inline constexpr int kLinkFd = 3;
+inline constexpr size_t kLinkFdsMax = 128;
+
+struct Delivery {
+  Message message;
+  std::vector<Fd> fds;
+};
+
+absl::Status SendOnLink(int link, const Message& message, const std::vector<int>& fds = {});
+
+// Returns nothing if no message is waiting, and an error once the other end has closed.
+absl::StatusOr<std::optional<Delivery>> ReceiveFromLink(int link);
+
+}  // namespace bulkhead::control

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace zmq {
+class context_t;
+class socket_t;
+}  // namespace zmq
+
+namespace bulkhead::control {
+
+// The ZeroMQ sockets of one process, all in one runtime directory. Any thread may use them, and
+// nothing blocks except Close. A queue holds 4,096 messages; past that, Send fails.
+class Sockets {
+ public:
+  enum class Type : uint8_t { kRouter, kDealer, kPull, kPush };
+  using Id = size_t;
+
+  // Going through the directory's descriptor avoids the 107-byte limit on a socket's path.
+  explicit Sockets(int runtime_dir_fd);
+  ~Sockets();
+
+  // A router or puller binds to `name`; a dealer or pusher connects to it.
+  absl::StatusOr<Id> Open(Type type, const char* name, const std::string& identity = {});
+
+  // Becomes readable only on a change, so receive until there is nothing, and again after a send.
+  int ReadinessFd(Id socket);
+  bool Send(Id socket, std::initializer_list<std::string_view> parts);
+  // A message's parts, or none if no message is waiting.
+  std::vector<std::string> Receive(Id socket);
+
+  // Waits briefly for what is queued to leave. Later sends fail.
+  void Close();
+
+ private:
+  int runtime_dir_fd_;
+  std::mutex mutex_;
+  std::unique_ptr<zmq::context_t> context_;
+  std::vector<zmq::socket_t> sockets_;
+};
+
+}  // namespace bulkhead::control

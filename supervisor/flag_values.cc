@@ -1,0 +1,104 @@
+#include "supervisor/flag_values.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <absl/time/time.h>
+
+#include <algorithm>
+#include <set>
+
+#include "shared/base/status.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+// Far beyond any use, and small enough that sums of a few durations cannot overflow.
+constexpr absl::Duration kDurationMax = absl::Hours(24 * 365 * 50);
+
+absl::Status Expect(bool parsed, const char* expected) {
+  return parsed ? absl::OkStatus()
+                : absl::InvalidArgumentError(absl::StrCat("expected ", expected));
+}
+
+}  // namespace
+
+absl::Status ParseValue(std::string_view text, std::string& out) {
+  out = text;
+  return absl::OkStatus();
+}
+
+absl::Status ParseValue(std::string_view text, bool& out) {
+  return Expect(absl::SimpleAtob(ToAbsl(text), &out), "true or false");
+}
+
+absl::Status ParseValue(std::string_view text, int64_t& out) {
+  return Expect(absl::SimpleAtoi(ToAbsl(text), &out), "a whole number");
+}
+
+absl::Status ParseValue(std::string_view text, uint64_t& out) {
+  return Expect(absl::SimpleAtoi(ToAbsl(text), &out), "a whole number, 0 or more");
+}
+
+absl::Status ParseValue(std::string_view text, Duration& out) {
+  absl::Duration duration;
+  const bool parsed = absl::ParseDuration(ToAbsl(text), &duration) &&
+                      duration >= absl::ZeroDuration() && duration <= kDurationMax;
+  out = absl::ToChronoNanoseconds(duration);
+  return Expect(parsed, "a duration such as 100ms, 5s or 1h30m");
+}
+
+absl::Status ParseValue(std::string_view text, std::vector<std::string>& out) {
+  out.clear();
+  for (const absl::string_view item : absl::StrSplit(ToAbsl(text), ',', absl::SkipWhitespace())) {
+    out.emplace_back(absl::StripAsciiWhitespace(item));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseValue(std::string_view text, std::vector<Url>& out) {
+  std::vector<std::string> items;
+  RETURN_IF_ERROR(ParseValue(text, items));
+  std::map<std::string, Url> sorted;
+  for (const std::string& item : items) {
+    const absl::StatusOr<Url> url = Url::Parse(item);
+    if (!url.ok()) return url.status();
+    if (url->is_secure()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(Quote(item), " needs TLS, which this version lacks"));
+    }
+    sorted.emplace(url->text, *url);
+  }
+  out.clear();
+  for (const auto& [canonical, url] : sorted) out.push_back(url);
+  return absl::OkStatus();
+}
+
+absl::Status ParseValue(std::string_view text,
+                        std::map<std::string, std::vector<std::string>>& out) {
+  std::vector<std::string> items;
+  RETURN_IF_ERROR(ParseValue(text, items));
+  out.clear();
+  std::set<std::string> seen;
+  for (const std::string& item : items) {
+    const size_t equals = item.find('=');
+    RETURN_IF_ERROR(Expect(equals != std::string::npos && equals > 0 && equals + 1 < item.size(),
+                           "name=URL,name=URL"));
+    std::vector<Url> parsed;
+    RETURN_IF_ERROR(ParseValue(item.substr(equals + 1), parsed));
+    const std::string& url = parsed.front().text;
+    if (!seen.insert(url).second)
+      return absl::InvalidArgumentError(absl::StrCat(Quote(url), " appears twice"));
+    std::vector<std::string>& urls = out[item.substr(0, equals)];
+    urls.insert(std::upper_bound(urls.begin(), urls.end(), url), url);
+  }
+  return absl::OkStatus();
+}
+
+std::string Quote(std::string_view text) {
+  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(ToAbsl(text)), "\"");
+}
+
+}  // namespace bulkhead::supervisor

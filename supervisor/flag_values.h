@@ -1,0 +1,30 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shared/base/time.h"
+#include "shared/base/url.h"
+
+// The text of a flag's value, in etcd's syntax, to its type. An error says what was expected.
+namespace bulkhead::supervisor {
+
+absl::Status ParseValue(std::string_view text, std::string& out);
+absl::Status ParseValue(std::string_view text, bool& out);
+absl::Status ParseValue(std::string_view text, int64_t& out);
+absl::Status ParseValue(std::string_view text, uint64_t& out);
+absl::Status ParseValue(std::string_view text, Duration& out);
+absl::Status ParseValue(std::string_view text, std::vector<std::string>& out);
+absl::Status ParseValue(std::string_view text, std::vector<Url>& out);
+// name=URL,name=URL; a name may repeat.
+absl::Status ParseValue(std::string_view text,
+                        std::map<std::string, std::vector<std::string>>& out);
+
+// A user's text, safe to show on one line.
+std::string Quote(std::string_view text);
+
+}  // namespace bulkhead::supervisor

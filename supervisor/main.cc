@@ -1,0 +1,114 @@
+// bulkhead: the supervisor of one member.
+//
+// Owns the flags, the lock on the data directory, the listening sockets, the rings and the four
+// kinds of daemon. Writes only the directories' labels and the log output, and never sees a
+// request.
+//
+// If it is killed, the kernel kills its daemons, and the ports and the lock are free at once.
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "shared/base/status.h"
+#include "shared/base/version.h"
+#include "supervisor/flags.h"
+#include "supervisor/supervisor.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+constexpr int kExitBadFlag = 2;
+
+// The daemons inherit all of this.
+void PrepareProcess() {
+  const sigset_t signals = SupervisedSignals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide every exit.
+  (void)signal(SIGPIPE, SIG_IGN);
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+absl::StatusOr<Ending> RunMember(const Settings& settings, LogWriter& log_writer) {
+  const Config& config = settings.config;
+  // Everything that can be refused is checked before anything is created.
+  DataDir data_dir(config);
+  RETURN_IF_ERROR(data_dir.Inspect());
+  if (data_dir.is_new()) RETURN_IF_ERROR(CheckInitialCluster(config));
+  Listeners listeners;
+  RETURN_IF_ERROR(listeners.Open(settings));
+  umask(077);  // After the unix sockets, which other users may need.
+  RETURN_IF_ERROR(data_dir.Prepare());
+  log::Info("starting Bulkhead", {{"version", kVersion},
+                                  {"etcd-version", kEtcdVersion},
+                                  {"name", config.name},
+                                  {"data-dir", config.data_dir},
+                                  {"wal-dir", config.wal_dir}});
+  return Supervisor(settings, data_dir, listeners, log_writer).Run();
+}
+
+Ending Serve(const Settings& settings, const std::vector<std::string>& warnings) {
+  PrepareProcess();
+  const auto log_writer = LogWriter::Open(settings.log_outputs, settings.log_format == "json");
+  if (!log_writer.ok()) {
+    std::cerr << "bulkhead: " << log_writer.status().message() << '\n';
+    return {.status = 1};
+  }
+  log::SetSink(log::ParseLevel(settings.config.log_level).value_or(log::Level::kInfo),
+               [&](const log::Record& record) { (*log_writer)->Write("supervisor", record); });
+  for (const std::string& warning : warnings)
+    log::Warn("check the configuration", {{"warning", warning}});
+  const absl::StatusOr<Ending> ending = RunMember(settings, **log_writer);
+  if (ending.ok()) {
+    log::Info("stopped");
+  } else {
+    log::Write(log::Level::kFatal, "cannot start", {{"error", ending.status()}});
+  }
+  log::SetSink(log::Level::kWarn, nullptr);
+  return ending.value_or(Ending{.status = 1});
+}
+
+// As etcd does, so that whoever sent the signal sees that it worked. PID 1 is immune, and returns.
+void DieBy(int number) {
+  prctl(PR_SET_DUMPABLE, 0);  // Our own memory would explain nothing.
+  (void)signal(number, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, number);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  (void)raise(number);
+}
+
+int Main(const std::vector<std::string>& arguments) {
+  std::vector<std::string> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
+  std::vector<std::string> warnings;
+  const absl::StatusOr<Settings> settings = ReadSettings(arguments, environment, warnings);
+  if (!settings.ok()) {
+    std::cerr << "bulkhead: " << settings.status().message() << "\nSee bulkhead --help.\n";
+    return absl::IsInvalidArgument(settings.status()) ? kExitBadFlag : 1;
+  }
+  if (settings->show_help) {
+    std::cout << HelpText();
+    return 0;
+  }
+  if (settings->show_version) {
+    std::cout << "Bulkhead Version: " << kVersion << "\netcd Version: " << kEtcdVersion << '\n';
+    return 0;
+  }
+  const Ending ending = Serve(*settings, warnings);
+  if (ending.signal != 0) DieBy(ending.signal);
+  _exit(ending.status);  // Not exit, which would wait for a log output that is blocked.
+}
+
+}  // namespace
+}  // namespace bulkhead::supervisor
+
+int main(int argc, char** argv) { return bulkhead::supervisor::Main({argv + 1, argv + argc}); }
