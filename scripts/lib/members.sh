@@ -63,3 +63,38 @@ stop_members() {
   } 2>/dev/null
   MEMBER_NAMES=() MEMBER_PIDS=() MEMBER_LOGS=()
 }
+
+# free_ports COUNT
+# Prints the first of COUNT consecutive unused ports, below those that the kernel hands out.
+free_ports() {
+  local first
+  while true; do
+    first=$((10000 + SRANDOM % 10000))
+    [[ -n $(ss -Htan "sport >= :$first and sport < :$((first + $1))") ]] || break
+  done
+  echo $first
+}
+
+# start_cluster PROGRAM SIZE DIR
+# Starts a new cluster with default flags on free ports, waits for it, and sets ENDPOINTS.
+start_cluster() {
+  local program=$1 size=$2 dir=$3 port i clients=() peers=()
+  port=$(free_ports $((2 * size)))
+  for ((i = 0; i < size; i++)); do
+    clients+=("http://127.0.0.1:$((port + 2 * i))")
+    peers+=("m$i=http://127.0.0.1:$((port + 2 * i + 1))")
+  done
+  mkdir -p "$dir"
+  for ((i = 0; i < size; i++)); do
+    start_member "m$i" "$dir/m$i.log" "$program" --name="m$i" --data-dir="$dir/m$i" \
+      --{listen,advertise}-client-urls="${clients[i]}" \
+      --{listen,initial-advertise}-peer-urls="${peers[i]#*=}" \
+      --initial-cluster="$(IFS=, && echo "${peers[*]}")"
+  done
+  if ! wait_for_members 60 has_logged_ready; then
+    tail -n 15 "${MEMBER_LOGS[@]}" >&2
+    die "the cluster was not ready after a minute"
+  fi
+  # shellcheck disable=SC2034  # For the caller.
+  ENDPOINTS=$(IFS=, && echo "${clients[*]}")
+}

@@ -1,0 +1,260 @@
+// Command load is bulkhead-bench's put and range, written on etcd's official Go client, which
+// batches and pings differently from gRPC C++. It has the flags that scripts/bench uses, and prints
+// the same JSON.
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+)
+
+const (
+	usage = "usage: load put [FLAGS] | load range KEY [FLAGS]"
+	// A run ends once nothing has been answered for this long.
+	stallTimeout = 30 * time.Second
+)
+
+type options struct {
+	command, key, endpoints, consistency                  string
+	conns, clients, total, keySize, valSize, keySpaceSize int
+	sequentialKeys, targetLeader                          bool
+}
+
+func parseOptions(args []string) (options, error) {
+	var o options
+	switch {
+	case len(args) >= 1 && args[0] == "put":
+		o.command, args = args[0], args[1:]
+	case len(args) >= 2 && args[0] == "range":
+		o.command, o.key, args = args[0], args[1], args[2:]
+	default:
+		return o, errors.New(usage)
+	}
+	flags := flag.NewFlagSet("load", flag.ExitOnError)
+	flags.StringVar(&o.endpoints, "endpoints", "127.0.0.1:2379", "members, separated by commas")
+	flags.IntVar(&o.conns, "conns", 1, "connections, spread over the members")
+	flags.IntVar(&o.clients, "clients", 1, "clients, spread over the connections")
+	flags.IntVar(&o.total, "total", 10000, "number of requests")
+	flags.IntVar(&o.keySize, "key-size", 8, "bytes in a key")
+	flags.IntVar(&o.valSize, "val-size", 8, "bytes in a value")
+	flags.IntVar(&o.keySpaceSize, "key-space-size", 1, "number of different keys")
+	flags.BoolVar(&o.sequentialKeys, "sequential-keys", false, "take keys in order, not at random")
+	flags.BoolVar(&o.targetLeader, "target-leader", false, "connect to the leader only")
+	flags.StringVar(&o.consistency, "consistency", "l", "l for linearizable, s for serializable")
+	output := flags.String("output", "json", "form of the report; only json")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	switch {
+	case flags.NArg() > 0:
+		return o, errors.New(usage)
+	case *output != "json":
+		return o, errors.New("--output must be json")
+	case o.consistency != "l" && o.consistency != "s":
+		return o, errors.New("--consistency must be l or s")
+	case min(o.conns, o.clients, o.total, o.keySize, o.keySpaceSize) < 1 || o.valSize < 0:
+		return o, errors.New("counts and sizes must be positive")
+	case len(strconv.FormatInt(int64(o.keySpaceSize-1), 16)) > o.keySize:
+		return o, errors.New("--key-size is too small for --key-space-size")
+	}
+	return o, nil
+}
+
+// dial returns a client with one connection, and what its member says of itself.
+func dial(endpoint string) (*clientv3.Client, *clientv3.StatusResponse, error) {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Logger: zap.NewNop()})
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), stallTimeout)
+	defer cancel()
+	// The client's own Status would open a second connection, and leave this one cold.
+	status, err := clientv3.RetryMaintenanceClient(client, client.ActiveConnection()).
+		Status(ctx, &etcdserverpb.StatusRequest{})
+	if err != nil {
+		return nil, nil, fmt.Errorf("connecting to %s: %w", endpoint, err)
+	}
+	return client, (*clientv3.StatusResponse)(status), nil
+}
+
+func findLeader(endpoints []string) (string, error) {
+	for _, endpoint := range endpoints {
+		client, status, err := dial(endpoint)
+		if err != nil {
+			return "", err
+		}
+		client.Close()
+		if status.Leader == status.Header.MemberId {
+			return endpoint, nil
+		}
+	}
+	return "", errors.New("none of --endpoints is the leader")
+}
+
+func connect(o options) ([]*clientv3.Client, error) {
+	endpoints := strings.Split(o.endpoints, ",")
+	if o.targetLeader {
+		leader, err := findLeader(endpoints)
+		if err != nil {
+			return nil, err
+		}
+		endpoints = []string{leader}
+	}
+	conns := make([]*clientv3.Client, o.conns)
+	for i := range conns {
+		var err error
+		if conns[i], _, err = dial(endpoints[i%len(endpoints)]); err != nil {
+			return nil, err
+		}
+	}
+	return conns, nil
+}
+
+// A script makes one client's request of the given number, checks it, and says how long it took.
+type script func(ctx context.Context, index int) (time.Duration, error)
+
+func putScript(o options, client *clientv3.Client) script {
+	var seed [32]byte
+	for i := range seed {
+		seed[i] = byte(rand.Uint32())
+	}
+	random := rand.NewChaCha8(seed)
+	buffer := make([]byte, o.valSize)
+	var revision int64
+	return func(ctx context.Context, index int) (time.Duration, error) {
+		if !o.sequentialKeys {
+			index = rand.Int()
+		}
+		random.Read(buffer)
+		key, value := fmt.Sprintf("%0*x", o.keySize, index%o.keySpaceSize), string(buffer)
+		began := time.Now()
+		response, err := client.Put(ctx, key, value)
+		took := time.Since(began)
+		if err != nil {
+			return 0, err
+		}
+		if response.Header.GetRevision() <= revision {
+			return 0, errors.New("wrong answer: a write did not get a new revision")
+		}
+		revision = response.Header.Revision
+		return took, nil
+	}
+}
+
+// rangeScript expects the key to keep the value that it had at first.
+func rangeScript(o options, client *clientv3.Client, first *clientv3.GetResponse) script {
+	var flags []clientv3.OpOption
+	if o.consistency == "s" {
+		flags = append(flags, clientv3.WithSerializable())
+	}
+	return func(ctx context.Context, _ int) (time.Duration, error) {
+		began := time.Now()
+		response, err := client.Get(ctx, o.key, flags...)
+		took := time.Since(began)
+		if err != nil {
+			return 0, err
+		}
+		if len(response.Kvs) != 1 || string(response.Kvs[0].Key) != o.key ||
+			!bytes.Equal(response.Kvs[0].Value, first.Kvs[0].Value) {
+			return 0, errors.New("wrong answer: not the key's value")
+		}
+		return took, nil
+	}
+}
+
+func makeScripts(o options, conns []*clientv3.Client) ([]script, error) {
+	newScript := func(client *clientv3.Client) script { return putScript(o, client) }
+	if o.command == "range" {
+		ctx, cancel := context.WithTimeout(context.Background(), stallTimeout)
+		defer cancel()
+		first, err := conns[0].Get(ctx, o.key)
+		if err != nil {
+			return nil, fmt.Errorf("reading once: %w", err)
+		}
+		if len(first.Kvs) != 1 {
+			return nil, fmt.Errorf("there is no key %q", o.key)
+		}
+		newScript = func(client *clientv3.Client) script { return rangeScript(o, client, first) }
+	}
+	scripts := make([]script, o.clients)
+	for i := range scripts {
+		scripts[i] = newScript(conns[i%len(conns)])
+	}
+	return scripts, nil
+}
+
+// cancelOnStall stands in for deadlines on the requests, which would cost the server something.
+func cancelOnStall(taken *atomic.Int64, cancel func()) {
+	for seen := int64(-1); seen != taken.Load(); time.Sleep(stallTimeout) {
+		seen = taken.Load()
+	}
+	cancel()
+}
+
+func drive(scripts []script, total int) series {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var taken atomic.Int64
+	go cancelOnStall(&taken, cancel)
+
+	latencies := make([]time.Duration, total)
+	failures := make([]error, total)
+	var group sync.WaitGroup
+	began := time.Now()
+	for _, request := range scripts {
+		group.Go(func() {
+			for i := int(taken.Add(1)) - 1; i < total; i = int(taken.Add(1)) - 1 {
+				latencies[i], failures[i] = request(ctx, i)
+			}
+		})
+	}
+	group.Wait()
+	return summarise(latencies, failures, time.Since(began))
+}
+
+func run(o options) (report, error) {
+	conns, err := connect(o)
+	if err != nil {
+		return report{}, err
+	}
+	scripts, err := makeScripts(o, conns)
+	if err != nil {
+		return report{}, err
+	}
+	return newReport(o.command, drive(scripts, o.total)), nil
+}
+
+func exitOn(err error, status int) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "load:", err)
+		os.Exit(status)
+	}
+}
+
+func main() {
+	o, err := parseOptions(os.Args[1:])
+	exitOn(err, 2)
+	outcome, err := run(o)
+	exitOn(err, 1)
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	exitOn(encoder.Encode(outcome), 1)
+	if !outcome.OK {
+		os.Exit(1)
+	}
+}
