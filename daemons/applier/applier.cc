@@ -1,0 +1,344 @@
+#include "daemons/applier/applier.h"
+
+#include <algorithm>
+
+#include "daemons/applier/auto_compaction.h"
+#include "daemons/applier/compactor.h"
+#include "daemons/applier/flusher.h"
+#include "daemons/applier/front_ends.h"
+#include "daemons/applier/lease_keeper.h"
+#include "daemons/applier/queries.h"
+#include "daemons/applier/read_scheduler.h"
+#include "daemons/applier/snapshots.h"
+#include "daemons/applier/state_machine.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/base/log.h"
+
+namespace bulkhead::applier {
+namespace {
+
+// Events leave at the end of the turn, or once this many have gathered.
+constexpr size_t kEventRunBytes = 256 << 10;
+
+class ApplierImpl final : public Applier {
+ public:
+  ApplierImpl(Host& host, Config config, uint64_t session, const Options& options)
+      : host_(host),
+        config_(std::move(config)),
+        directory_(host, options.database, config_.store_dir),
+        state_(host, options.sort_bytes_max),
+        store_(state_.store()),
+        front_ends_(store_, session),
+        reads_(host, store_, front_ends_),
+        flusher_(host, store_, config_.snapshot_count),
+        compactor_(host, store_),
+        auto_compaction_(config_, host.Now()),
+        lease_keeper_(host, config_, session, store_, state_.leases(), raft_),
+        queries_({config_, raft_, state_, front_ends_, reads_, compactor_, lease_keeper_}),
+        sender_(host, store_, raft_),
+        receiver_(host, directory_, raft_,
+                  [this](const SnapshotReceiver::Staged& staged) { Install(staged); }) {}
+
+  absl::Status OpenStore() {
+    auto database = directory_.Open();
+    RETURN_IF_ERROR(database.status());
+    Load(*std::move(database));
+    log::Info("opened the store", {{"applied-index", applied_index()},
+                                   {"revision", store_.revision()},
+                                   {"compact-revision", store_.progress().compact_revision}});
+    return absl::OkStatus();
+  }
+
+  void OnAttach(const ipc::Peer& peer, ipc::Port& port) override {
+    if (peer.component == ipc::Component::kApi) front_ends_.Attach(peer.session, port);
+    if (peer.component != ipc::Component::kRaft) return;
+    raft_.port = &port;
+    SendStoreState(0);
+  }
+
+  void OnDetach(const ipc::Peer& peer) override {
+    if (peer.component == ipc::Component::kApi) {
+      reads_.CancelSession(peer.session);
+      front_ends_.Detach(peer.session);
+    } else if (peer.component == ipc::Component::kRaft) {
+      raft_.port = nullptr;
+      raft_.role.leader = 0;
+      if (raft_.role.member_id != 0) lease_keeper_.OnRole();
+      sender_.CloseAll();
+      receiver_.AbortAny();
+    }
+  }
+
+  void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override {
+    if (peer.component == ipc::Component::kRaft) OnRaftMessage(message);
+    if (peer.component == ipc::Component::kApi) OnFrontEndMessage(peer.session, message);
+  }
+
+  void OnTurnEnd() override {
+    store_.Commit();
+    front_ends_.SendStatus(/*with_size=*/true);
+    front_ends_.SendEvents();
+    ServeHeld();
+    compactor_.Pump();
+    reads_.Pump();
+    ReportProgress();
+    const TimePoint now = host_.Now();
+    const TimePoint wake_at =
+        std::min({flusher_.Tick(now), lease_keeper_.Tick(now), TickAutoCompaction(now)});
+    host_.WakeAt(wake_at);
+  }
+
+  void Stop() override {
+    store_.database()->AbandonReclaim();
+    flusher_.FlushNow();
+  }
+
+ private:
+  uint64_t applied_index() const { return store_.progress().applied_index; }
+
+  void Load(std::shared_ptr<Database> database) {
+    state_.Load(std::move(database));
+    flusher_.OnLoaded();
+    compactor_.OnLoaded();
+    lease_keeper_.OnLoaded();
+    PassOnAlarms();
+  }
+
+  void PassOnAlarms() {
+    front_ends_.SetAlarms(state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
+                          state_.cluster().HasAlarm(etcdserverpb::CORRUPT));
+  }
+
+  void OnRaftMessage(const ipc::Message& message) {
+    switch (message.type) {
+      case ipc::Type::kEntry:
+        return OnEntry(message.As<ipc::Entry>(), message.payload);
+      case ipc::Type::kRoutedQuery:
+        return OnRoutedQuery(message.As<ipc::RoutedQuery>(), message.payload);
+      case ipc::Type::kRole:
+        return OnRole(message.As<ipc::Role>());
+      case ipc::Type::kReplayTo:
+        replay_to_ = std::max(replay_to_.value_or(0), message.As<ipc::ReplayTo>().index);
+        return;
+      case ipc::Type::kSnapshotOpen:
+        return sender_.Open(message.As<ipc::SnapshotOpen>().transfer, EncodedMembership());
+      case ipc::Type::kSnapshotPull:
+        return sender_.Pull(message.As<ipc::SnapshotPull>().transfer);
+      case ipc::Type::kSnapshotClose:
+        return sender_.Close(message.As<ipc::SnapshotClose>().transfer);
+      case ipc::Type::kInstallBegin:
+        return receiver_.Begin(message.As<ipc::InstallBegin>());
+      case ipc::Type::kInstallChunk:
+        return receiver_.OnChunk(message.As<ipc::InstallChunk>(), message.payload);
+      case ipc::Type::kInstallAbort:
+        return receiver_.Abort(message.As<ipc::InstallAbort>().transfer);
+      default:
+        return;  // Including the refusal of a proposal, which is made again anyway.
+    }
+  }
+
+  void OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
+    switch (message.type) {
+      case ipc::Type::kLocalQuery:
+        return OnQuery({session, message.As<ipc::LocalQuery>().request}, message.payload);
+      case ipc::Type::kCredit:
+        return reads_.OnCredit({session, message.As<ipc::Credit>().request});
+      case ipc::Type::kCancel:
+        return reads_.Cancel({session, message.As<ipc::Cancel>().request});
+      case ipc::Type::kWatchSync:
+        return OnWatchSync(session, message.As<ipc::WatchSync>());
+      case ipc::Type::kHello:
+        return front_ends_.OnHello(session, message.As<ipc::Hello>());
+      default:
+        return;
+    }
+  }
+
+  void OnRole(const ipc::Role& role) {
+    const uint64_t commit = std::max(raft_.role.commit, role.commit);
+    raft_.role = role;
+    raft_.role.commit = commit;
+    lease_keeper_.OnRole();
+  }
+
+  void OnEntry(const ipc::Entry& entry, std::string_view payload) {
+    raft_.role.commit = std::max(raft_.role.commit, entry.commit);
+    if (entry.index <= applied_index()) return;
+    if (entry.index != applied_index() + 1) {
+      host_.Fail(absl::InternalError("Raft sent entry " + std::to_string(entry.index) + " after " +
+                                     std::to_string(applied_index())));
+    }
+    const auto outcome = state_.Apply(entry, payload, raft_.role.member_id, response_);
+    if (!outcome.ok()) host_.Fail(outcome.status());
+    flusher_.OnApplied(payload.size());
+    if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
+    lease_keeper_.OnApplied(outcome->barrier_token);
+    // Before the result, so that whoever clears an alarm can write at once.
+    PassOnAlarms();
+    front_ends_.SendStatus(/*with_size=*/false);
+    if (front_ends_.attached(outcome->session)) SendResult(*outcome);
+    if (store_.events().bytes.size() > kEventRunBytes) front_ends_.SendEvents();
+  }
+
+  void SendResult(const StateMachine::Outcome& outcome) {
+    using HeaderKind = StateMachine::Outcome::HeaderKind;
+    const Asker asker{outcome.session, outcome.request};
+    const Header header =
+        raft_.MakeHeader(outcome.header == HeaderKind::kWhole ? store_.revision() : 0);
+    if (!outcome.status.ok()) {
+      front_ends_.Refuse(asker, outcome.status);
+    } else if (outcome.header == HeaderKind::kNone) {
+      front_ends_.Send(asker, Output::Response({}));
+    } else if (outcome.compaction && outcome.compaction->physical) {
+      RespondAfterPurge(asker);
+    } else if (response_.has_gaps()) {
+      reads_.StartResult(asker, response_.TakeJob(header, /*took_effect=*/true));
+    } else {
+      front_ends_.Respond(asker, header, response_.bytes());
+    }
+  }
+
+  void RespondAfterPurge(const Asker& asker) {
+    const auto respond = [this, asker] {
+      front_ends_.Respond(asker, raft_.MakeHeader(store_.revision()), {});
+    };
+    front_ends_.Send(asker, {.kind = ipc::Result::kApplied});
+    if (!compactor_.AfterPurge(respond)) {
+      front_ends_.Refuse(asker, absl::ResourceExhaustedError(
+                                    "bulkhead: the compaction took effect, but too many requests "
+                                    "are already waiting for its deletions"));
+    }
+  }
+
+  void OnRoutedQuery(const ipc::RoutedQuery& routed, std::string_view query) {
+    if (routed.caller == 0) {
+      OnQuery({routed.session, routed.request}, query);
+    } else {
+      queries_.AnswerLeaderCall(routed, query);
+    }
+  }
+
+  void OnQuery(const Asker& asker, std::string_view query) {
+    if (front_ends_.CanServe(asker.session)) {
+      queries_.Answer(asker, query);
+    } else {
+      front_ends_.Hold(asker.session, {.request = asker.request, .query = std::string(query)});
+    }
+  }
+
+  void OnWatchSync(uint64_t session, const ipc::WatchSync& sync) {
+    if (front_ends_.CanServe(session)) {
+      front_ends_.OnWatchSync(session, sync);
+    } else {
+      front_ends_.Hold(session, {.watch_sync = sync});
+    }
+  }
+
+  void ServeHeld() {
+    if (raft_.role.member_id != 0 && replay_to_ && applied_index() >= *replay_to_) {
+      front_ends_.Open();
+    }
+    front_ends_.Release([this](uint64_t session, const FrontEnds::Held& held) {
+      if (held.watch_sync) {
+        front_ends_.OnWatchSync(session, *held.watch_sync);
+      } else {
+        queries_.Answer({session, held.request}, held.query);
+      }
+    });
+  }
+
+  // Only what has been written counts, so a write that RocksDB holds up shows as a stall.
+  void ReportProgress() {
+    const ipc::ApplyProgress progress{applied_index(), flusher_.flushed_index()};
+    const bool flushed = progress.flushed_index != reported_.flushed_index;
+    if (progress.applied_index == reported_.applied_index && !flushed) return;
+    if (raft_.port == nullptr || !raft_.port->HasRoom()) return;
+    if (flushed || progress.applied_index < raft_.role.commit) {
+      raft_.port->Send(progress);
+    } else {
+      raft_.port->SendQuietly(progress);
+    }
+    reported_ = progress;
+  }
+
+  TimePoint TickAutoCompaction(TimePoint now) {
+    const AutoCompaction::Decision decision = auto_compaction_.Tick(
+        now, lease_keeper_.active(), store_.revision(), store_.progress().compact_revision);
+    if (decision.compact_to) {
+      log::Info("starting auto compaction", {{"revision", *decision.compact_to}});
+      etcdserverpb::CompactionRequest request;
+      request.set_revision(*decision.compact_to);
+      raft_.Propose(etcdserverpb::InternalRaftRequest::kCompactionFieldNumber, request);
+    }
+    return decision.wake_at;
+  }
+
+  std::string EncodedMembership() const {
+    return state_.cluster().membership().SerializeAsString();
+  }
+
+  void SendStoreState(uint64_t transfer) {
+    if (flusher_.flushed_index() != applied_index()) flusher_.FlushNow();
+    reported_ = {applied_index(), applied_index()};
+    raft_.Send(ipc::StoreState{applied_index(), store_.progress().applied_term, transfer},
+               {EncodedMembership()});
+  }
+
+  void Install(const SnapshotReceiver::Staged& staged) {
+    if (staged.index > applied_index()) {
+      Replace(staged.generation);
+    } else {
+      host_.Run(
+          Lane::kSnapshot, [this, staged] { directory_.Discard(staged.generation); }, [] {});
+    }
+    SendStoreState(staged.transfer);
+  }
+
+  void Replace(uint64_t generation) {
+    auto database = directory_.Adopt(generation);
+    if (!database.ok()) host_.Fail(database.status());
+    front_ends_.SendEvents();
+    std::shared_ptr<Database> old = store_.database();
+    old->RemoveOnClose();
+    old->AbandonReclaim();
+    Load(*std::move(database));
+    front_ends_.OnStoreReplaced();
+    front_ends_.SendStatus(/*with_size=*/true);
+    // Closing it takes a while. If it still has readers, the last of them does that.
+    host_.Run(
+        Lane::kSnapshot, [old = std::move(old)]() mutable { old.reset(); }, [] {});
+    log::Info("installed a snapshot",
+              {{"applied-index", applied_index()}, {"revision", store_.revision()}});
+  }
+
+  Host& host_;
+  const Config config_;
+  RaftLink raft_;
+  StoreDirectory directory_;
+  StateMachine state_;
+  Store& store_;
+  FrontEnds front_ends_;
+  ReadScheduler reads_;
+  Flusher flusher_;
+  Compactor compactor_;
+  AutoCompaction auto_compaction_;
+  LeaseKeeper lease_keeper_;
+  Queries queries_;
+  SnapshotSender sender_;
+  SnapshotReceiver receiver_;
+
+  Response response_;
+  std::optional<uint64_t> replay_to_;
+  ipc::ApplyProgress reported_{};
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Applier>> Applier::Open(Host& host, const Config& config,
+                                                       uint64_t session, const Options& options) {
+  auto applier = std::make_unique<ApplierImpl>(host, config, session, options);
+  RETURN_IF_ERROR(applier->OpenStore());
+  return std::unique_ptr<Applier>(std::move(applier));
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+
+#include "daemons/applier/database.h"
+#include "daemons/applier/host.h"
+#include "shared/config/config.h"
+#include "shared/ipc/port.h"
+
+namespace bulkhead::applier {
+
+struct Options {
+  DatabaseOptions database;
+  // For all sorted ranges together. One that would pass it fails.
+  size_t sort_bytes_max = 128 << 20;
+};
+
+// The applier's logic: it applies committed entries to the store in `config.store_dir`, and answers
+// queries. One thread drives it.
+//
+// Before it is destroyed, the host must have finished or dropped all the work that it was given.
+// Destroying it without Stop loses what a crash would.
+class Applier : public ipc::Endpoint {
+ public:
+  // `session` is this run's Peer::session. Errors are graded as for Host::Fail.
+  static absl::StatusOr<std::unique_ptr<Applier>> Open(Host& host, const Config& config,
+                                                       uint64_t session, const Options& options);
+
+  // Makes all that was applied durable, and cuts background work short. Nothing may follow.
+  virtual void Stop() = 0;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,295 @@
+#include "daemons/applier/database.h"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/db.h>
+#include <rocksdb/file_checksum.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/perf_context.h>
+#include <rocksdb/table.h>
+#include <rocksdb/utilities/table_properties_collectors.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "daemons/applier/coding.h"
+#include "daemons/applier/store_directory.h"
+#include "shared/base/check.h"
+#include "shared/base/log.h"
+
+namespace bulkhead::applier {
+namespace {
+
+constexpr std::array<const char*, kTableCount> kTableNames = {"default", "latest", "older",
+                                                              "changes"};
+constexpr uint64_t kImpatientSkipsMax = 4096;
+// A batch that grew past this gives its memory back.
+constexpr size_t kBatchBytesKept = 4 << 20;
+
+// Passes RocksDB's warnings on, in place of a LOG file among the data.
+class Logger : public rocksdb::Logger {
+ public:
+  Logger() : rocksdb::Logger(rocksdb::WARN_LEVEL) {}
+
+  void LogHeader(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(const rocksdb::InfoLogLevel level, const char* format, va_list arguments) override {
+    if (level < rocksdb::WARN_LEVEL || level == rocksdb::HEADER_LEVEL) return;
+    std::array<char, 512> text;
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+    log::Write(level == rocksdb::WARN_LEVEL ? log::Level::kInfo : log::Level::kWarn,
+               "RocksDB reported", {{"text", text.data()}});
+  }
+};
+
+rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
+  rocksdb::DBOptions options;
+  if (ours.env != nullptr) options.env = ours.env;
+  options.create_if_missing = create;
+  options.create_missing_column_families = create;
+  options.info_log = std::make_shared<Logger>();
+  options.atomic_flush = true;
+  options.avoid_flush_during_shutdown = true;
+  options.avoid_unnecessary_blocking_io = true;
+  options.db_write_buffer_size = ours.memtable_bytes;
+  // A lone writer's memtable remembers where it last inserted, which makes appends cheap.
+  options.allow_concurrent_memtable_write = false;
+  // After an error we start again from what is on disk.
+  options.max_bgerror_resume_count = 0;
+  // Steady writeback keeps a flush from delaying the log's syncs.
+  options.bytes_per_sync = 1 << 20;
+  options.max_file_opening_threads = 2;
+  options.max_manifest_file_size = 16 << 20;
+  options.manifest_preallocation_size = 64 << 10;
+  options.allow_fallocate = false;
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+  return options;
+}
+
+rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions& ours,
+                                              const std::shared_ptr<rocksdb::Cache>& cache) {
+  rocksdb::ColumnFamilyOptions options;
+  options.write_buffer_size = ours.memtable_bytes;
+  options.arena_block_size = std::min<size_t>(256 << 10, ours.memtable_bytes / 16);
+  options.compression_per_level = {rocksdb::kNoCompression, rocksdb::kNoCompression,
+                                   rocksdb::kLZ4Compression};
+  options.max_bytes_for_level_base = 64 << 20;
+  options.target_file_size_base = 32 << 20;
+  // Locks and queues leave runs of deleted rows that every scan would cross. Compact them early.
+  options.table_properties_collector_factories.push_back(
+      rocksdb::NewCompactOnDeletionCollectorFactory(/*sliding_window_size=*/1024,
+                                                    /*deletion_trigger=*/512));
+  rocksdb::BlockBasedTableOptions format;
+  format.block_cache = cache;
+  format.checksum = rocksdb::kXXH3;
+  if (table == Table::kLatest) {
+    format.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+    options.memtable_whole_key_filtering = true;
+    options.memtable_prefix_bloom_size_ratio = 0.01;
+  } else {
+    format.block_size = 16 << 10;
+  }
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
+  return options;
+}
+
+}  // namespace
+
+absl::Status ToStatus(const rocksdb::Status& status, const std::string& path) {
+  if (status.ok()) return absl::OkStatus();
+  if (status.IsCorruption()) {
+    return absl::DataLossError("the store in " + path + " is damaged: " + status.ToString());
+  }
+  return absl::UnavailableError("cannot use the store in " + path + ": " + status.ToString());
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const DatabaseOptions& options,
+                                                         const std::string& path, bool create) {
+  const auto cache = rocksdb::NewLRUCache(options.cache_bytes, /*num_shard_bits=*/2);
+  std::vector<rocksdb::ColumnFamilyDescriptor> tables;
+  for (size_t i = 0; i < kTableCount; ++i) {
+    tables.emplace_back(kTableNames[i], MakeTableOptions(static_cast<Table>(i), options, cache));
+  }
+  std::vector<rocksdb::ColumnFamilyHandle*> handles;
+  rocksdb::DB* db = nullptr;
+  rocksdb::Status status =
+      rocksdb::DB::Open(MakeDbOptions(options, create), path, tables, &handles, &db);
+  // These are how RocksDB reports a missing file or table.
+  if (!create && (status.IsInvalidArgument() || status.IsPathNotFound() || status.IsNotFound())) {
+    status = rocksdb::Status::Corruption(status.ToString());
+  }
+  RETURN_IF_ERROR(ToStatus(status, path));
+  std::shared_ptr<Database> database(new Database(host, path));
+  database->db_.reset(db);
+  std::copy(handles.begin(), handles.end(), database->handles_.begin());
+  return database;
+}
+
+Database::Database(Host& host, std::string path) : host_(host), path_(std::move(path)) {}
+
+Database::~Database() {
+  rocksdb::Env* env = db_->GetEnv();
+  for (rocksdb::ColumnFamilyHandle* handle : handles_) db_->DestroyColumnFamilyHandle(handle);
+  db_.reset();
+  if (remove_on_close_) RemoveDirectory(*env, path_);
+}
+
+bool Database::Get(Table table, std::string_view key, const rocksdb::Snapshot* snapshot,
+                   std::string& value) const {
+  rocksdb::ReadOptions options;
+  options.snapshot = snapshot;
+  options.ignore_range_deletions = true;  // We write none.
+  const rocksdb::Status status = db_->Get(options, handle(table), key, &value);
+  if (!status.ok() && !status.IsNotFound()) host_.Fail(ToStatus(status, path_));
+  return status.ok();
+}
+
+absl::Status Database::Write(Batch& batch) {
+  rocksdb::WriteOptions options;
+  options.disableWAL = true;
+  return ToStatus(db_->Write(options, batch.batch_.get()), path_);
+}
+
+absl::Status Database::Flush() {
+  rocksdb::FlushOptions options;
+  options.allow_write_stall = true;  // Otherwise it would wait for compactions first.
+  return ToStatus(db_->Flush(options, {handles_.begin(), handles_.end()}), path_);
+}
+
+absl::Status Database::Reclaim() {
+  RETURN_IF_ERROR(Flush());
+  rocksdb::CompactRangeOptions options;
+  options.exclusive_manual_compaction = false;
+  options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+  options.canceled = &reclaim_abandoned_;
+  for (rocksdb::ColumnFamilyHandle* handle : handles_) {
+    const rocksdb::Status status = db_->CompactRange(options, handle, nullptr, nullptr);
+    if (reclaim_abandoned_) break;
+    RETURN_IF_ERROR(ToStatus(status, path_));
+  }
+  return absl::OkStatus();
+}
+
+void Database::AbandonReclaim() { reclaim_abandoned_ = true; }
+
+const rocksdb::Snapshot* Database::TakeSnapshot() { return db_->GetSnapshot(); }
+
+void Database::ReleaseSnapshot(const rocksdb::Snapshot* snapshot) {
+  db_->ReleaseSnapshot(snapshot);
+}
+
+uint64_t Database::TakeDeletedRowsSkipped() {
+  return std::exchange(rocksdb::get_perf_context()->internal_delete_skipped_count, 0);
+}
+
+void Database::FailDamaged(Table table) const {
+  host_.Fail(absl::DataLossError("the store in " + path_ + " is damaged: a row of the table \"" +
+                                 kTableNames[static_cast<size_t>(table)] +
+                                 "\" is malformed or missing"));
+}
+
+Batch::Batch(const Database& database)
+    : database_(database), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
+
+Batch::~Batch() = default;
+
+void Batch::Put(Table table, std::string_view key, std::string_view value) {
+  CHECK(batch_->Put(database_.handle(table), key, value).ok());
+}
+
+void Batch::Delete(Table table, std::string_view key) {
+  CHECK(batch_->Delete(database_.handle(table), key).ok());
+}
+
+size_t Batch::bytes() const { return batch_->GetDataSize(); }
+
+void Batch::Clear() {
+  if (bytes() > kBatchBytesKept) {
+    batch_ = std::make_unique<rocksdb::WriteBatch>();
+  } else {
+    batch_->Clear();
+  }
+}
+
+struct TableCursor::Impl {
+  KeyRange range;
+  rocksdb::Slice lower_bound;
+  rocksdb::Slice upper_bound;
+  std::unique_ptr<rocksdb::Iterator> iterator;
+};
+
+TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
+                         const Options& options)
+    : database_(database), impl_(std::make_unique<Impl>()) {
+  impl_->range = std::move(range);
+  impl_->lower_bound = impl_->range.begin;
+  impl_->upper_bound = impl_->range.end;
+  rocksdb::ReadOptions read;
+  read.snapshot = options.snapshot;
+  read.fill_cache = options.fill_cache;
+  read.ignore_range_deletions = true;
+  read.max_skippable_internal_keys = options.impatient ? kImpatientSkipsMax : 0;
+  read.iterate_lower_bound = &impl_->lower_bound;
+  if (!impl_->range.end.empty()) read.iterate_upper_bound = &impl_->upper_bound;
+  impl_->iterator.reset(database.db_->NewIterator(read, database.handle(table)));
+}
+
+TableCursor::~TableCursor() = default;
+
+bool TableCursor::First() { return SeekAtOrAfter(impl_->range.begin); }
+
+bool TableCursor::Last() {
+  impl_->iterator->SeekToLast();
+  return Moved();
+}
+
+bool TableCursor::SeekAtOrAfter(std::string_view key) {
+  impl_->iterator->Seek(key);
+  return Moved();
+}
+
+bool TableCursor::SeekAtOrBefore(std::string_view key) {
+  impl_->iterator->SeekForPrev(key);
+  return Moved();
+}
+
+bool TableCursor::Next() {
+  impl_->iterator->Next();
+  return Moved();
+}
+
+bool TableCursor::Previous() {
+  impl_->iterator->Prev();
+  return Moved();
+}
+
+std::string_view TableCursor::key() const { return impl_->iterator->key().ToStringView(); }
+
+std::string_view TableCursor::value() const { return impl_->iterator->value().ToStringView(); }
+
+bool TableCursor::Moved() {
+  valid_ = impl_->iterator->Valid();
+  if (valid_) return true;
+  const rocksdb::Status status = impl_->iterator->status();
+  if (status.IsIncomplete()) {
+    interrupted_ = true;
+  } else if (!status.ok()) {
+    database_.host_.Fail(ToStatus(status, database_.path_));
+  }
+  return false;
+}
+
+Crc32c::Crc32c()
+    : generator_(rocksdb::GetFileChecksumGenCrc32cFactory()->CreateFileChecksumGenerator({})) {}
+
+Crc32c::~Crc32c() = default;
+
+void Crc32c::Add(std::string_view bytes) { generator_->Update(bytes.data(), bytes.size()); }
+
+uint32_t Crc32c::Finish() {
+  generator_->Finalize();
+  const std::string checksum = generator_->GetChecksum();
+  return static_cast<uint32_t>(Decoder(checksum).BigEndian(sizeof(uint32_t)));
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,61 @@
+#include "daemons/applier/flusher.h"
+
+#include <algorithm>
+
+namespace bulkhead::applier {
+namespace {
+
+constexpr Duration kPause = std::chrono::seconds(1);
+// With large entries, a count alone would let the log grow to gigabytes.
+constexpr uint64_t kUnflushedBytesMax = 64 << 20;
+// Locks and queues leave deleted rows that each scan must cross, and that RocksDB can drop only
+// once they are flushed. By this many, crossing them has cost more than a flush does.
+constexpr uint64_t kDeletedRowsSkippedMax = 500'000;
+
+void FlushOrFail(Host& host, Database& database) {
+  if (const absl::Status status = database.Flush(); !status.ok()) host.Fail(status);
+}
+
+}  // namespace
+
+void Flusher::OnLoaded() {
+  OnStarted();
+  flushed_index_ = started_index_;
+}
+
+void Flusher::OnStarted() {
+  started_index_ = store_.progress().applied_index;
+  unflushed_bytes_ = 0;
+  deleted_rows_skipped_ = 0;
+}
+
+bool Flusher::IsDue() const {
+  const uint64_t entries = store_.progress().applied_index - started_index_;
+  return entries > 0 && (entries >= entries_per_flush_ || unflushed_bytes_ >= kUnflushedBytesMax ||
+                         deleted_rows_skipped_ >= kDeletedRowsSkippedMax);
+}
+
+TimePoint Flusher::Tick(TimePoint now) {
+  deleted_rows_skipped_ += Database::TakeDeletedRowsSkipped();
+  if (running_ || !IsDue()) return TimePoint::max();
+  if (now < not_before_) return not_before_;
+  store_.Commit();
+  OnStarted();
+  running_ = true;
+  not_before_ = now + kPause;
+  host_.Run(
+      Lane::kFlush, [&host = host_, database = store_.database()] { FlushOrFail(host, *database); },
+      [this, index = started_index_] {
+        running_ = false;
+        flushed_index_ = std::max(flushed_index_, index);
+      });
+  return TimePoint::max();
+}
+
+void Flusher::FlushNow() {
+  store_.Commit();
+  FlushOrFail(host_, *store_.database());
+  OnLoaded();
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "daemons/applier/read_job.h"
+#include "daemons/applier/response.h"
+#include "daemons/applier/store.h"
+#include "shared/ipc/messages.h"
+
+namespace bulkhead::applier {
+
+// Who waits for a result.
+struct Asker {
+  auto operator<=>(const Asker&) const = default;
+
+  uint64_t session = 0;
+  uint64_t request = 0;
+};
+
+// What goes to each front end, and what it has asked for that must wait. A slow front end never
+// holds up the applier: first its queries wait and its events are skipped, and at last its results
+// are skipped too. Whatever is addressed to a session that is gone is dropped.
+class FrontEnds {
+ public:
+  // A query or a WatchSync.
+  struct Held {
+    uint64_t request = 0;
+    std::string query;
+    std::optional<ipc::WatchSync> watch_sync;
+  };
+
+  // `first_epoch` should differ from that of earlier appliers.
+  FrontEnds(Store& store, uint64_t first_epoch) : store_(store), first_epoch_(first_epoch) {}
+
+  void Attach(uint64_t session, ipc::Port& port);
+  void Detach(uint64_t session);
+  bool attached(uint64_t session) const { return sessions_.contains(session); }
+  bool congested(uint64_t session) const;
+
+  // Nothing is served before Open, nor a session before its Hello allows it.
+  void Open() { open_ = true; }
+  void OnHello(uint64_t session, const ipc::Hello& hello);
+  bool CanServe(uint64_t session) const;
+  // Keeps a request until the session can be served. Too many queries are refused.
+  void Hold(uint64_t session, Held held);
+  void Release(absl::FunctionRef<void(uint64_t session, const Held&)> serve);
+
+  void Respond(const Asker& asker, const Header& header, std::string_view body);
+  void Send(const Asker& asker, const Output& output);
+  void Refuse(const Asker& asker, const absl::Status& status) {
+    Send(asker, Output::Error(status));
+  }
+
+  void SetAlarms(bool no_space, bool corrupt);
+  // Tells each front end what has changed. A change of size alone is told only `with_size`.
+  void SendStatus(bool with_size);
+
+  // Sends the store's events, and the marks owed for any that were skipped.
+  void SendEvents();
+  void OnWatchSync(uint64_t session, const ipc::WatchSync& sync);
+
+  // The store has jumped ahead, past results and events.
+  void OnStoreReplaced();
+
+ private:
+  struct Session {
+    ipc::Port* port = nullptr;
+    std::optional<int64_t> revision_seen;
+    std::deque<Held> held;
+    size_t held_bytes = 0;
+    uint64_t epoch = 0;
+    std::optional<ipc::StoreStatus> told;
+    bool wants_events = false;
+    bool owed_mark = false;
+  };
+
+  bool IsReady(const Session& session) const;
+  void SendResult(const Asker& asker, ipc::Result result, std::string_view first,
+                  std::string_view second);
+  void SendMark(Session& session, uint64_t token);
+  void UpdateEventDemand();
+
+  Store& store_;
+  const uint64_t first_epoch_;
+  std::map<uint64_t, Session> sessions_;
+  bool open_ = false;
+  bool no_space_ = false;
+  bool corrupt_ = false;
+  std::string header_bytes_;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "daemons/applier/read_job.h"
+#include "daemons/applier/response.h"
+
+namespace bulkhead::applier {
+
+struct KvHash {
+  // A HashKVResponse, less its header.
+  void AppendTo(std::string& out) const;
+
+  uint32_t hash = 0;
+  int64_t compact_revision = 0;
+  int64_t revision = 0;
+};
+
+// Computes etcd's hash of the history up to a revision, by rebuilding in order the rows that etcd's
+// "key" bucket would hold.
+class KvHasher {
+ public:
+  // `compact_revision` is the last compaction before the hash. `for_compaction` selects the variant
+  // that etcd computes while it compacts to `revision`.
+  KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction);
+
+  // Returns nothing if the budget ran out first.
+  std::optional<KvHash> Step(const View& view, Budget& budget);
+
+ private:
+  void Add(Finder& finder, Position position, const Change& change);
+
+  const int64_t revision_;
+  const int64_t compact_revision_;
+  Position next_;
+  std::string row_;
+  // etcd leaves out a compaction's survivors that have since been replaced, but only if some key
+  // exists at `revision`. So we keep both sums until we meet such a key.
+  Crc32c without_replaced_;
+  std::optional<Crc32c> with_replaced_;
+};
+
+std::unique_ptr<ReadJob> NewHashKvJob(const Header& header, int64_t revision,
+                                      int64_t compact_revision);
+
+// Answers Hash: keys, leases, members and alarms. Members that have applied the same entries agree.
+std::unique_ptr<ReadJob> NewHashJob(const Header& header, int64_t compact_revision);
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,58 @@
+#include "daemons/applier/leases.h"
+
+#include <algorithm>
+
+#include "daemons/applier/coding.h"
+#include "shared/api/errors.h"
+
+namespace bulkhead::applier {
+namespace {
+
+constexpr int64_t kTtlMax = 9'000'000'000;
+
+}  // namespace
+
+void Leases::Load() {
+  leases_.clear();
+  store_.ForEachMeta(MetaKey(MetaTag::kLease), [&](std::string_view key, std::string_view value) {
+    Decoder id(key);
+    return leases_[static_cast<int64_t>(id.BigEndian())].Decode(value) && id.ok();
+  });
+}
+
+const Lease* Leases::Find(int64_t id) const {
+  const auto found = leases_.find(id);
+  return found == leases_.end() ? nullptr : &found->second;
+}
+
+absl::Status Leases::Grant(int64_t id, int64_t ttl, uint64_t index) {
+  if (id == 0) return errors::kLeaseNotFound;
+  if (ttl > kTtlMax) return errors::kLeaseTtlTooLarge;
+  const Lease lease{.ttl = ttl, .grant_index = index};
+  if (!leases_.try_emplace(id, lease).second) return errors::kLeaseExists;
+  store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());
+  store_.AddLogicalBytes(kLeaseBytes);
+  if (observer_ != nullptr) observer_->OnGranted(id, lease);
+  return absl::OkStatus();
+}
+
+absl::Status Leases::Revoke(int64_t id) {
+  if (leases_.erase(id) == 0) return errors::kLeaseNotFound;
+  store_.ForEachLeaseKey(id, [&](std::string_view key) { store_.Delete(key); });
+  store_.FinishRevision();
+  store_.DeleteMeta(MetaKey(MetaTag::kLease, id));
+  store_.AddLogicalBytes(-static_cast<int64_t>(kLeaseBytes));
+  if (observer_ != nullptr) observer_->OnRevoked(id);
+  return absl::OkStatus();
+}
+
+void Leases::Checkpoint(int64_t id, int64_t remaining_ttl) {
+  const auto found = leases_.find(id);
+  if (found == leases_.end()) return;
+  Lease& lease = found->second;
+  lease.remaining_ttl = std::max<int64_t>(std::min(remaining_ttl, lease.ttl), 0);
+  store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());
+  if (observer_ != nullptr) observer_->OnCheckpointed(id, lease);
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,30 @@
+// bulkhead-apply: a member's state machine.
+//
+// It owns the store directory: keys and their history, leases, the member list and alarms. It reads
+// committed entries and linearizable queries from Raft, and other queries from the front ends. It
+// writes results and events to the front ends; and progress, snapshots and the leader's lease
+// expiries and automatic compactions to Raft.
+//
+// When it is killed, what it applied since its last flush is lost and its reads under way end. Its
+// successor replays those entries from the log before it answers anything, and gives every lease
+// its full time again.
+
+#include "daemons/applier/applier.h"
+#include "daemons/applier/process_host.h"
+#include "shared/control/daemon.h"
+
+int main(int argc, char** argv) {
+  using bulkhead::applier::Applier;
+
+  bulkhead::control::Daemon daemon(argc, argv);
+  bulkhead::applier::ProcessHost host(daemon.loop(), [&](const absl::Status& reason) {
+    if (absl::IsDataLoss(reason) || absl::IsFailedPrecondition(reason)) daemon.FailMember(reason);
+    daemon.Restart(reason);
+  });
+  const auto applier = Applier::Open(host, daemon.config(), daemon.session(), {});
+  if (!applier.ok()) host.Fail(applier.status());
+  daemon.Run(**applier);
+  (*applier)->Stop();
+  host.Join();
+  return 0;
+}

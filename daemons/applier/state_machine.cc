@@ -1,0 +1,206 @@
+#include "daemons/applier/state_machine.h"
+
+#include "daemons/applier/coding.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/errors.h"
+#include "shared/base/wire.h"
+
+namespace bulkhead::applier {
+namespace {
+
+namespace pb = etcdserverpb;
+using Entry = pb::InternalRaftRequest;
+using HeaderKind = StateMachine::Outcome::HeaderKind;
+
+absl::Status Malformed() { return absl::DataLossError("it cannot be parsed"); }
+
+absl::Status UnknownKind(uint64_t kind) {
+  return absl::FailedPreconditionError("its kind, " + std::to_string(kind) +
+                                       ", is unknown to this release; upgrade this member");
+}
+
+void Address(const logpb::Origin& origin, uint64_t member_id, StateMachine::Outcome& outcome) {
+  if (origin.member() != member_id) return;
+  outcome.session = origin.session();
+  outcome.request = origin.request();
+}
+
+}  // namespace
+
+void StateMachine::Load(std::shared_ptr<Database> database) {
+  store_.Load(std::move(database));
+  leases_.Load();
+  cluster_.Load();
+}
+
+absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entry,
+                                                          std::string_view payload,
+                                                          uint64_t member_id, Response& response) {
+  response.Clear();
+  Context context{entry.index, member_id, response, {}};
+  absl::Status understood;
+  if (entry.kind == ipc::EntryKind::kNormal) {
+    understood = ApplyNormal(payload, context);
+  } else if (entry.kind == ipc::EntryKind::kMembership) {
+    understood = ApplyMembership(payload, context);
+  } else {
+    understood = UnknownKind(static_cast<uint64_t>(entry.kind));
+  }
+  if (!understood.ok()) {
+    return absl::Status(understood.code(), "cannot apply log entry " + std::to_string(entry.index) +
+                                               ": " + std::string(understood.message()));
+  }
+  store_.FinishEntry(entry.index, entry.term);
+  return std::move(context.outcome);
+}
+
+absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& context) {
+  logpb::MembershipChange change;
+  if (!Parse(payload, change)) return Malformed();
+  Address(change.origin(), context.member_id, context.outcome);
+  context.outcome.header = HeaderKind::kNoRevision;
+  cluster_.ChangeMembership(change, context.response.bytes());
+  return absl::OkStatus();
+}
+
+// We split the InternalRaftRequest ourselves. That reuses our messages, and parses the request at
+// the depth at which the front end did, so one nested to the parser's limit cannot fail only here.
+absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& context) {
+  Decoder decoder(payload);
+  Decoder::Field request;
+  while (!decoder.empty()) {
+    const Decoder::Field field = decoder.NextField();
+    if (field.number == Entry::kOriginFieldNumber) {
+      if (!Parse(field.bytes, origin_)) return Malformed();
+      Address(origin_, context.member_id, context.outcome);
+    } else if (field.number != Entry::kIDFieldNumber && field.number != Entry::kHeaderFieldNumber) {
+      if (request.number != 0) return Malformed();
+      request = field;
+    }
+  }
+  if (!decoder.ok()) return Malformed();
+  return payload.empty() ? absl::OkStatus() : Dispatch(request.number, request.bytes, context);
+}
+
+template <typename Request>
+absl::Status StateMachine::Run(std::string_view body, Request&& request, Context& context) {
+  if (!Parse(body, request)) return Malformed();
+  context.outcome.status = Execute(request, context);
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Dispatch(uint64_t kind, std::string_view body, Context& context) {
+  switch (kind) {
+    case Entry::kPutFieldNumber:
+      return Run(body, put_, context);
+    case Entry::kDeleteRangeFieldNumber:
+      return Run(body, delete_, context);
+    case Entry::kTxnFieldNumber:
+      return Run(body, txn_, context);
+    case Entry::kCompactionFieldNumber:
+      return Run(body, pb::CompactionRequest(), context);
+    case Entry::kLeaseGrantFieldNumber:
+      return Run(body, pb::LeaseGrantRequest(), context);
+    case Entry::kLeaseRevokeFieldNumber:
+      return Run(body, pb::LeaseRevokeRequest(), context);
+    case Entry::kLeaseCheckpointFieldNumber:
+      return Run(body, pb::LeaseCheckpointRequest(), context);
+    case Entry::kLeaseExpiryFieldNumber:
+      return Run(body, logpb::LeaseExpiry(), context);
+    case Entry::kAlarmFieldNumber:
+      return Run(body, pb::AlarmRequest(), context);
+    case Entry::kClusterMemberAttrSetFieldNumber:
+      return Run(body, membershippb::ClusterMemberAttrSetRequest(), context);
+    case Entry::kBarrierFieldNumber:
+      return Run(body, logpb::Barrier(), context);
+    default:
+      return UnknownKind(kind);
+  }
+}
+
+absl::Status StateMachine::Refusal(bool needs_space) const {
+  if (cluster_.HasAlarm(pb::CORRUPT)) return errors::kCorrupt;
+  if (needs_space && cluster_.HasAlarm(pb::NOSPACE)) return errors::kNoSpace;
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const pb::PutRequest& request, Context& context) {
+  RETURN_IF_ERROR(Refusal(/*needs_space=*/true));
+  return kv_.Put(request, context.wanted_response());
+}
+
+absl::Status StateMachine::Execute(const pb::DeleteRangeRequest& request, Context& context) {
+  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  kv_.DeleteRange(request, context.wanted_response());
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const pb::TxnRequest& request, Context& context) {
+  RETURN_IF_ERROR(Refusal(HasPut(request)));
+  return kv_.Txn(request, context.wanted_response());
+}
+
+absl::Status StateMachine::Execute(const pb::CompactionRequest& request, Context& context) {
+  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  const int64_t previous = store_.progress().compact_revision;
+  if (request.revision() <= previous) return errors::kCompacted;
+  if (request.revision() > store_.revision()) return errors::kFutureRevision;
+  store_.SetCompactRevision(request.revision());
+  context.outcome.compaction = {.previous_revision = previous, .physical = request.physical()};
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const pb::LeaseGrantRequest& request, Context& context) {
+  RETURN_IF_ERROR(Refusal(/*needs_space=*/true));
+  RETURN_IF_ERROR(leases_.Grant(request.id(), request.ttl(), context.index));
+  std::string& response = context.response.bytes();
+  wire::AppendNumber(response, pb::LeaseGrantResponse::kIDFieldNumber, request.id());
+  wire::AppendNumber(response, pb::LeaseGrantResponse::kTTLFieldNumber, request.ttl());
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const pb::LeaseRevokeRequest& request, Context& /*context*/) {
+  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  store_.Commit();
+  return leases_.Revoke(request.id());
+}
+
+absl::Status StateMachine::Execute(const pb::LeaseCheckpointRequest& request,
+                                   Context& /*context*/) {
+  for (const pb::LeaseCheckpoint& checkpoint : request.checkpoints()) {
+    leases_.Checkpoint(checkpoint.id(), checkpoint.remaining_ttl());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const logpb::LeaseExpiry& request, Context& /*context*/) {
+  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  store_.Commit();
+  for (const logpb::LeaseExpiry::Lease& expired : request.leases()) {
+    const Lease* lease = leases_.Find(expired.id());
+    if (lease != nullptr && lease->grant_index == expired.grant_index()) {
+      RETURN_IF_ERROR(leases_.Revoke(expired.id()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const pb::AlarmRequest& request, Context& context) {
+  cluster_.Alarm(request, context.response.bytes());
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const membershippb::ClusterMemberAttrSetRequest& request,
+                                   Context& context) {
+  cluster_.Publish(request.member_id(), request.member_attributes());
+  context.outcome.header = HeaderKind::kNone;
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const logpb::Barrier& request, Context& context) {
+  context.outcome.barrier_token = request.token();
+  context.outcome.header = HeaderKind::kNone;
+  return absl::OkStatus();
+}
+
+}  // namespace bulkhead::applier
