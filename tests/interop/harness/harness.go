@@ -20,8 +20,15 @@ const (
 	pollInterval = 20 * time.Millisecond
 )
 
-// ServerBinary is the server under test: $BULKHEAD_BIN, or the one in the build tree.
-func ServerBinary() string { return binary("BULKHEAD_BIN", "bin/bulkhead") }
+// ServerBinary is the server under test: $BULKHEAD_BIN, or the one in the build tree. The variable may also
+// name the directory that holds bulkhead, as it does for the other scripts.
+func ServerBinary() string {
+	path := binary("BULKHEAD_BIN", "bin")
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return filepath.Join(path, "bulkhead")
+	}
+	return path
+}
 
 // ReferenceBinary is the etcd to compare with: $ETCD_BIN, or the one in the build tree.
 func ReferenceBinary() string { return binary("ETCD_BIN", "interop/etcd") }
