@@ -1,0 +1,292 @@
+#include "daemons/frontend/backend.h"
+
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/errors.h"
+#include "shared/base/check.h"
+#include "shared/base/status.h"
+#include "shared/base/wire.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+constexpr std::array<Route, 2> kLoggedRoutes = {Route::kPropose, Route::kMembership};
+
+}  // namespace
+
+Request::~Request() { Abandon(); }
+
+absl::Status Request::Start(Route route, uint32_t field, std::string_view message) {
+  std::string envelope;
+  envelope.reserve(wire::BytesSize(field, message.size()));
+  wire::AppendBytes(envelope, field, message);
+  return Start(route, std::move(envelope));
+}
+
+absl::Status Request::Start(Route route, std::string envelope) {
+  CHECK(!active());
+  route_ = route;
+  envelope_ = std::move(envelope);
+  return backend_.Begin(*this);
+}
+
+void Request::Continue() {
+  if (active() && backend_.applier_ != nullptr) backend_.applier_->Send(ipc::Credit{id_});
+}
+
+void Request::Abandon() {
+  if (!active()) return;
+  if (answering_ && backend_.applier_ != nullptr) backend_.applier_->Send(ipc::Cancel{id_});
+  backend_.Forget(*this);
+}
+
+Backend::Backend(EventLoop& loop, const Config& config, uint64_t session)
+    : loop_(loop),
+      config_(config),
+      session_(session),
+      deadline_timer_(loop, [this] { ExpireRequests(); }),
+      leader_call_timer_(loop, [this] {
+        // Only those that have waited a while: a busy member always has some in flight.
+        Queue& calls = sent(Route::kLeaderCall);
+        const TimePoint old = loop_.now() + config_.RequestTimeout() - config_.election_timeout / 2;
+        if (calls.empty()) return;
+        leader_call_timer_.StartAfter(config_.election_timeout / 2);
+        if (calls.front().deadline_ <= old)
+          held(Route::kLeaderCall).splice(held(Route::kLeaderCall).begin(), calls);
+      }) {}
+
+void Backend::FillHeader(etcdserverpb::ResponseHeader& header) const {
+  header.set_cluster_id(role_.cluster_id);
+  header.set_member_id(role_.member_id);
+  header.set_raft_term(role_.term);
+}
+
+absl::Status Backend::Begin(Request& request) {
+  if (requests_.size() >= kRequestsMax || request_bytes_ >= kRequestBytesMax)
+    return errors::kTooManyRequests;
+  request.id_ = ++last_id_;
+  request.term_ = request.part_bytes_ = 0;
+  request.answering_ = false;
+  requests_.emplace(request.id_, &request);
+  request_bytes_ += request.envelope_.size();
+  // A local query waits for no other member, and may rightly be slow, as a defragmentation is.
+  if (request.route_ != Route::kLocalQuery) {
+    request.deadline_ = loop_.now() + config_.RequestTimeout();
+    by_deadline_.push_back(request);
+    if (!deadline_timer_.running()) deadline_timer_.StartAt(request.deadline_);
+  }
+  if (held(request.route_).empty() && CanSend(request.route_)) {
+    Send(request);
+  } else {
+    held(request.route_).push_back(request);
+    loop_.StayAwake();
+  }
+  return absl::OkStatus();
+}
+
+void Backend::Forget(Request& request) {
+  requests_.erase(std::exchange(request.id_, 0));
+  request_bytes_ -= request.envelope_.size();
+  request.queue_hook_.unlink();
+  request.deadline_hook_.unlink();
+}
+
+void Backend::Fail(Request& request, const absl::Status& status) {
+  Forget(request);
+  const auto receiver = request.receiver_;  // It may destroy the request.
+  receiver({.status = status});
+}
+
+bool Backend::CanSend(Route route) const {
+  if (route == Route::kLocalQuery) return applier_spoke_ && applier_->HasRoom();
+  if (!raft_spoke_ || !raft_->HasRoom()) return false;
+  switch (route) {
+    case Route::kPropose:
+    case Route::kMembership:
+      return role_.leader != 0 && applier_spoke_ && store_.applied_term <= role_.term;
+    case Route::kLinearRead:
+      return applier_spoke_;
+    case Route::kLeaderCall:
+      return role_.leader != 0;
+    default:
+      return true;
+  }
+}
+
+void Backend::Send(Request& request) {
+  const uint64_t id = request.id_;
+  const std::string_view envelope = request.envelope_;
+  sent(request.route_).push_back(request);
+  switch (request.route_) {
+    case Route::kPropose: {
+      logpb::Origin origin;
+      origin.set_member(role_.member_id);
+      origin.set_session(session_);
+      origin.set_request(id);
+      origin_.clear();
+      wire::AppendPrefix(origin_, etcdserverpb::InternalRaftRequest::kOriginFieldNumber,
+                         origin.ByteSizeLong());
+      origin.AppendToString(&origin_);
+      request.term_ = role_.term;
+      return raft_->Send(ipc::Propose{id, role_.term}, {envelope, origin_});
+    }
+    case Route::kMembership:
+    case Route::kAdmin:
+      request.term_ = role_.term;
+      return raft_->Send(ipc::Admin{id, role_.term}, {envelope});
+    case Route::kLinearRead:
+      return raft_->Send(ipc::LinearRead{id}, {envelope});
+    case Route::kLeaderCall:
+      if (!leader_call_timer_.running())
+        leader_call_timer_.StartAfter(config_.election_timeout / 2);
+      return raft_->Send(ipc::LeaderCall{id}, {envelope});
+    case Route::kLocalQuery:
+      return applier_->Send(ipc::LocalQuery{id}, {envelope});
+  }
+}
+
+// Under new ids, so that the parts of two answers cannot mix.
+void Backend::SendAgain(Route route) {
+  for (Request& request : sent(route)) {
+    requests_.erase(request.id_);
+    request.id_ = ++last_id_;
+    requests_.emplace(request.id_, &request);
+  }
+  held(route).splice(held(route).begin(), sent(route));
+}
+
+void Backend::OnTurnEnd() {
+  for (Queue& queue : held_) {
+    while (!queue.empty() && CanSend(queue.front().route_)) {
+      Request& request = queue.front();
+      queue.pop_front();
+      Send(request);
+    }
+  }
+}
+
+void Backend::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
+  if (peer.component == ipc::Component::kRaft) {
+    raft_ = &port;
+    return;
+  }
+  applier_ = &port;
+  port.Send(ipc::Hello{revision_seen_});
+  if (event_sink_ != nullptr) event_sink_->OnNewApplier();
+}
+
+void Backend::OnDetach(const ipc::Peer& peer) {
+  SendAgain(Route::kLinearRead);
+  SendAgain(Route::kLeaderCall);
+  if (peer.component == ipc::Component::kRaft) {
+    raft_ = nullptr;
+    raft_spoke_ = false;
+    role_.leader = 0;
+    SendAgain(Route::kAdmin);
+    return;
+  }
+  applier_ = nullptr;
+  applier_spoke_ = false;
+  SendAgain(Route::kLocalQuery);
+  GiveUpRetrying();
+  while (!answering_.empty()) Fail(answering_.front(), errors::kTimeout);
+}
+
+void Backend::OnMessage(const ipc::Peer& /*peer*/, const ipc::Message& message) {
+  switch (message.type) {
+    case ipc::Type::kResult:
+      return OnResult(message.As<ipc::Result>(), message.payload);
+    case ipc::Type::kRole:
+      return OnRole(message.As<ipc::Role>());
+    case ipc::Type::kStoreStatus:
+      return OnStoreStatus(message.As<ipc::StoreStatus>());
+    case ipc::Type::kWatchMark: {
+      const auto mark = message.As<ipc::WatchMark>();
+      revision_seen_ = std::max(revision_seen_, mark.revision);
+      return event_sink_->OnMark(mark);
+    }
+    case ipc::Type::kEvents: {
+      const auto range = message.As<ipc::Events>();
+      revision_seen_ = std::max(revision_seen_, range.last_revision);
+      return event_sink_->OnEvents(range, message.payload);
+    }
+    default:
+      return;
+  }
+}
+
+void Backend::OnResult(const ipc::Result& result, std::string_view payload) {
+  revision_seen_ = std::max(revision_seen_, result.revision);
+  const bool is_piece = result.kind == ipc::Result::kMessage || result.kind == ipc::Result::kPart;
+  const auto found = requests_.find(result.request);
+  if (found == requests_.end()) {
+    if (is_piece && applier_ != nullptr) applier_->Send(ipc::Cancel{result.request});
+    return;
+  }
+  Request& request = *found->second;
+  if (result.kind == ipc::Result::kError) {
+    const auto code =
+        result.code == 0 ? errors::Code::kUnknown : static_cast<errors::Code>(result.code);
+    return Fail(request, {code, ToAbsl(payload)});
+  }
+  if (result.kind == ipc::Result::kPart) request.part_bytes_ += payload.size();
+  const bool is_last = result.kind == ipc::Result::kResponse ||
+                       (result.kind == ipc::Result::kPart && request.part_bytes_ >= result.size);
+  if (is_last) {
+    Forget(request);
+  } else {
+    // From here on it goes at the client's pace, and can be neither repeated nor timed out.
+    request.answering_ = true;
+    request.deadline_hook_.unlink();
+    request.queue_hook_.unlink();
+    answering_.push_back(request);
+    if (!is_piece) return;
+  }
+  const auto receiver = request.receiver_;
+  receiver({.kind = result.kind, .bytes = payload, .whole_size = result.size, .is_last = is_last});
+}
+
+void Backend::OnRole(const ipc::Role& role) {
+  if (role.leader != role_.leader || role.term != role_.term) SendAgain(Route::kLeaderCall);
+  role_ = role;
+  raft_spoke_ = true;
+  if (role_observer_) role_observer_();
+}
+
+void Backend::OnStoreStatus(const ipc::StoreStatus& status) {
+  if (applier_spoke_ && status.epoch != store_.epoch) GiveUpRetrying();
+  applier_spoke_ = true;
+  store_ = status;
+  // A proposal can only become an entry of its own term. Those have all been applied and answered,
+  // so one that is still waiting never will be.
+  for (const Route route : kLoggedRoutes) {
+    Queue lost;
+    while (!sent(route).empty() && sent(route).front().term_ < status.applied_term) {
+      Request& request = sent(route).front();
+      request.term_ = 0;
+      sent(route).pop_front();
+      lost.push_back(request);
+    }
+    held(route).splice(held(route).begin(), lost);
+  }
+}
+
+// Results may have been missed, so silence no longer proves that a proposal was lost. Each still
+// gets its result if that comes, and otherwise times out.
+void Backend::GiveUpRetrying() {
+  for (const Route route : kLoggedRoutes) sent(route).clear();
+}
+
+void Backend::ExpireRequests() {
+  while (!by_deadline_.empty() && by_deadline_.front().deadline_ <= loop_.now()) {
+    Request& request = by_deadline_.front();
+    errors::Error error = errors::kTimeout;
+    // Clients repeat a write after DEADLINE_EXCEEDED, so that is only for one in no log.
+    if (request.route_ == Route::kPropose && request.term_ == 0) error = errors::kDeadlineExceeded;
+    if (request.route_ == Route::kLeaderCall && role_.leader == 0) error = errors::kNoLeader;
+    if (request.route_ == Route::kAdmin) error = errors::kTransferTimeout;
+    Fail(request, error);
+  }
+  if (!by_deadline_.empty()) deadline_timer_.StartAt(by_deadline_.front().deadline_);
+}
+
+}  // namespace bulkhead::frontend

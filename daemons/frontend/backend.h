@@ -1,0 +1,167 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/status.h>
+
+#include <array>
+#include <boost/intrusive/list.hpp>
+#include <functional>
+#include <string>
+
+#include "shared/config/config.h"
+#include "shared/ipc/messages.h"
+#include "shared/loop/event_loop.h"
+
+namespace etcdserverpb {
+class ResponseHeader;
+}
+
+namespace bulkhead::frontend {
+
+class Backend;
+
+// The way that a request takes through the member.
+enum class Route : uint8_t {
+  kPropose,     // A field of InternalRaftRequest, through the log.
+  kMembership,  // A field of Admin, through the log.
+  kAdmin,       // A field of Admin that is safe to repeat.
+  kLinearRead,  // A field of Query, after a ReadIndex round.
+  kLeaderCall,  // A field of Query, to the leader's applier.
+  kLocalQuery,  // A field of Query, to this member's applier as it stands.
+};
+inline constexpr size_t kRouteCount = 6;
+
+// What came back for a request. `bytes` lasts until the receiver returns.
+struct Reply {
+  absl::Status status;
+  ipc::Result::Kind kind = ipc::Result::kError;
+  std::string_view bytes;
+  uint64_t whole_size = 0;  // Of the response that a kPart belongs to.
+  bool is_last = true;
+};
+
+// One question at a time to the rest of the member. It is held while nobody can take it, and sent
+// again whenever that is safe. Destroying it abandons the answer.
+class Request {
+ public:
+  // The receiver is never called from Start. It may destroy the request, or start it again after a
+  // last reply.
+  Request(Backend& backend, std::function<void(const Reply&)> receiver)
+      : backend_(backend), receiver_(std::move(receiver)) {}
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  ~Request();
+
+  // Wraps `message` as field number `field` of the route's envelope. Fails if too much is in
+  // flight.
+  absl::Status Start(Route route, uint32_t field, std::string_view message);
+  // The same, for an envelope that is already encoded.
+  absl::Status Start(Route route, std::string envelope);
+  // Asks for what follows a reply that was not the last.
+  void Continue();
+  void Abandon();
+  bool active() const { return id_ != 0; }
+
+ private:
+  friend class Backend;
+  using Hook = boost::intrusive::list_member_hook<
+      boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+  Backend& backend_;
+  std::function<void(const Reply&)> receiver_;
+  std::string envelope_;
+  uint64_t id_ = 0;
+  uint64_t term_ = 0;  // That a proposal is bound to. 0 while it is certain not to be in any log.
+  uint64_t part_bytes_ = 0;
+  TimePoint deadline_;
+  Route route_{};
+  bool answering_ = false;
+  Hook queue_hook_;
+  Hook deadline_hook_;
+};
+
+// A front end's view of its member: who leads, what the store reports, and the requests in flight.
+class Backend : public ipc::Endpoint {
+ public:
+  // Past either, a request is refused with "too many requests".
+  static constexpr size_t kRequestsMax = 100'000;
+  static constexpr size_t kRequestBytesMax = 512 << 20;
+
+  // Gets what the applier sends for watchers.
+  class EventSink {
+   public:
+    virtual ~EventSink() = default;
+    virtual void OnNewApplier() = 0;
+    virtual void OnMark(const ipc::WatchMark& mark) = 0;
+    virtual void OnEvents(const ipc::Events& range, std::string_view events) = 0;
+  };
+
+  Backend(EventLoop& loop, const Config& config, uint64_t session);
+
+  void set_event_sink(EventSink* sink) { event_sink_ = sink; }
+  // Called after each Role.
+  void set_role_observer(std::function<void()> observer) { role_observer_ = std::move(observer); }
+
+  EventLoop& loop() const { return loop_; }
+  const Config& config() const { return config_; }
+  // All zero until Raft has said who this member is.
+  const ipc::Role& role() const { return role_; }
+  const ipc::StoreStatus& store() const { return store_; }
+  // Null while the applier is down.
+  ipc::Port* applier() const { return applier_; }
+  void FillHeader(etcdserverpb::ResponseHeader& header) const;
+
+  void OnAttach(const ipc::Peer& peer, ipc::Port& port) override;
+  void OnDetach(const ipc::Peer& peer) override;
+  void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override;
+  void OnTurnEnd() override;
+
+ private:
+  friend class Request;
+  template <Request::Hook Request::*kHook>
+  using List =
+      boost::intrusive::list<Request, boost::intrusive::member_hook<Request, Request::Hook, kHook>,
+                             boost::intrusive::constant_time_size<false>>;
+  using Queue = List<&Request::queue_hook_>;
+
+  Queue& held(Route route) { return held_[static_cast<size_t>(route)]; }
+  Queue& sent(Route route) { return sent_[static_cast<size_t>(route)]; }
+
+  absl::Status Begin(Request& request);
+  void Forget(Request& request);
+  void Fail(Request& request, const absl::Status& status);
+  bool CanSend(Route route) const;
+  void Send(Request& request);
+  void SendAgain(Route route);
+  void OnResult(const ipc::Result& result, std::string_view payload);
+  void OnRole(const ipc::Role& role);
+  void OnStoreStatus(const ipc::StoreStatus& status);
+  void GiveUpRetrying();
+  void ExpireRequests();
+
+  EventLoop& loop_;
+  const Config& config_;
+  const uint64_t session_;
+  EventSink* event_sink_ = nullptr;
+  std::function<void()> role_observer_;
+  ipc::Port* raft_ = nullptr;
+  ipc::Port* applier_ = nullptr;
+  bool raft_spoke_ = false;
+  bool applier_spoke_ = false;
+  ipc::Role role_{};
+  ipc::StoreStatus store_{};
+  int64_t revision_seen_ = 0;
+
+  uint64_t last_id_ = 0;
+  size_t request_bytes_ = 0;
+  absl::flat_hash_map<uint64_t, Request*> requests_;
+  std::array<Queue, kRouteCount> held_;
+  std::array<Queue, kRouteCount> sent_;  // Those that may be sent again.
+  Queue answering_;
+  List<&Request::deadline_hook_> by_deadline_;
+  Timer deadline_timer_;
+  Timer leader_call_timer_;
+  std::string origin_;
+};
+
+}  // namespace bulkhead::frontend

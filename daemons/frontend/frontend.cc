@@ -1,0 +1,95 @@
+#include "daemons/frontend/frontend.h"
+
+#include "daemons/frontend/http_routes.h"
+#include "daemons/frontend/services.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/base/log.h"
+#include "shared/gateway/gateway.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+constexpr Duration kDrainTime = std::chrono::seconds(2);
+
+net::ServerOptions OptionsFrom(const Config& config) {
+  return {.message_bytes_max = config.MessageBytesMax(),
+          .concurrent_streams_max = static_cast<uint32_t>(config.max_concurrent_streams),
+          .ping_interval_min = config.grpc_keepalive_min_time,
+          .keepalive_interval = config.grpc_keepalive_interval,
+          .keepalive_timeout = config.grpc_keepalive_timeout};
+}
+
+}  // namespace
+
+Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
+                   std::vector<control::Listener> listeners, std::function<void()> on_ready)
+    : backend_(loop, config, session),
+      hub_(backend_),
+      methods_(backend_),
+      health_(methods_),
+      detached_(methods_),
+      listeners_(std::move(listeners)),
+      on_ready_(std::move(on_ready)),
+      publication_(backend_, [this](const Reply& reply) { OnPublished(reply.status); }),
+      publish_timer_(loop, [this] { Publish(); }),
+      server_(loop, OptionsFrom(config)) {
+  AddKvService(methods_);
+  AddWatchService(methods_, hub_);
+  AddLeaseService(methods_);
+  AddClusterService(methods_);
+  AddMaintenanceService(methods_, health_);
+  AddAuthService(methods_);
+  AddLockService(methods_, detached_);
+  AddElectionService(methods_, detached_);
+
+  net::HttpService json;
+  if (config.enable_grpc_gateway)
+    json = gateway::MakeJsonService(loop, methods_.table(), config.MessageBytesMax());
+  client_http_ = gateway::WithAccessControl(config.cors, config.host_whitelist,
+                                            MakeHealthRoutes(backend_, std::move(json)));
+  metrics_http_ = MakeHealthRoutes(backend_, nullptr);
+
+  backend_.set_role_observer([this] {
+    if (!std::exchange(introduced_, true)) Publish();
+  });
+}
+
+void Frontend::Publish() {
+  const Config& config = backend_.config();
+  if (config.member_was_ready) return OnPublished(absl::OkStatus());
+  membershippb::ClusterMemberAttrSetRequest request;
+  request.set_member_id(backend_.role().member_id);
+  request.mutable_member_attributes()->set_name(config.name);
+  request.mutable_member_attributes()->mutable_client_urls()->Assign(
+      config.advertise_client_urls.begin(), config.advertise_client_urls.end());
+  const absl::Status status = publication_.Start(
+      Route::kPropose, etcdserverpb::InternalRaftRequest::kClusterMemberAttrSetFieldNumber,
+      request.SerializeAsString());
+  if (!status.ok()) OnPublished(status);
+}
+
+void Frontend::OnPublished(const absl::Status& status) {
+  if (!status.ok()) {
+    log::Warn("still waiting for the cluster before serving clients", {{"error", status}});
+    return publish_timer_.StartAfter(backend_.config().heartbeat_interval);
+  }
+  for (control::Listener& listener : std::exchange(listeners_, {})) {
+    server_.Serve(std::move(listener.socket), ServicesFor(listener.kind));
+  }
+  on_ready_();
+}
+
+net::Services Frontend::ServicesFor(control::ListenerKind kind) const {
+  using enum control::ListenerKind;
+  if (kind == kMetrics) return {.http = &metrics_http_};
+  return {.grpc = kind == kClientHttp ? nullptr : &methods_.table(),
+          .http = kind == kClientGrpc ? nullptr : &client_http_};
+}
+
+void Frontend::Stop(std::function<void()> done) {
+  listeners_.clear();
+  server_.Drain(kDrainTime, std::move(done));
+  methods_.EndStreams();
+}
+
+}  // namespace bulkhead::frontend

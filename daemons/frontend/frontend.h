@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "daemons/frontend/backend.h"
+#include "daemons/frontend/health_service.h"
+#include "daemons/frontend/local_call.h"
+#include "daemons/frontend/methods.h"
+#include "daemons/frontend/watch_hub.h"
+#include "shared/control/daemon.h"
+#include "shared/net/server.h"
+
+namespace bulkhead::frontend {
+
+// One front end: every service, on every client port.
+class Frontend {
+ public:
+  // Clients wait in the sockets' queues until the member has published its name through the log,
+  // which shows that it has a quorum and has caught up. Then `on_ready` is called.
+  Frontend(EventLoop& loop, const Config& config, uint64_t session,
+           std::vector<control::Listener> listeners, std::function<void()> on_ready);
+
+  ipc::Endpoint& endpoint() { return backend_; }
+
+  // Lets the requests in flight finish, and sends streams elsewhere.
+  void Stop(std::function<void()> done);
+
+ private:
+  void Publish();
+  void OnPublished(const absl::Status& status);
+  net::Services ServicesFor(control::ListenerKind kind) const;
+
+  Backend backend_;
+  WatchHub hub_;
+  Methods methods_;
+  HealthService health_;
+  DetachedCalls detached_;
+  net::HttpService client_http_;
+  net::HttpService metrics_http_;
+  std::vector<control::Listener> listeners_;
+  std::function<void()> on_ready_;
+  Request publication_;
+  Timer publish_timer_;
+  bool introduced_ = false;
+  net::Server server_;  // Last, so that its handlers go before what they use.
+};
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,63 @@
+#include "daemons/frontend/local_call.h"
+
+#include "shared/base/check.h"
+
+namespace bulkhead::frontend {
+
+LocalCall::LocalCall(const Methods& methods, std::string_view path,
+                     const google::protobuf::MessageLite& request, Receiver receiver)
+    : receiver_(std::move(receiver)), timer_(methods.backend().loop(), [this] { DeliverNext(); }) {
+  const auto method = methods.table().find(path);
+  CHECK(method != methods.table().end());
+  handler_ = method->second.start(*this);
+  if (handler_ && !outcome_) handler_->OnMessage(request.SerializeAsString());
+}
+
+void LocalCall::Hold(bool held) {
+  held_ = held;
+  if (!held) timer_.StartAfter({});
+}
+
+void LocalCall::Write(std::initializer_list<std::string_view> parts) {
+  if (outcome_) return;
+  std::string& response = responses_.emplace_back();
+  for (const std::string_view part : parts) response.append(part);
+  timer_.StartAfter({});
+}
+
+void LocalCall::WritePart(std::string_view bytes) {
+  partial_.append(bytes);
+  if (partial_.size() >= partial_size_) Write({std::exchange(partial_, {})});
+}
+
+void LocalCall::Finish(const absl::Status& status) {
+  if (outcome_) return;
+  outcome_ = status;
+  timer_.StartAfter({});
+}
+
+void LocalCall::DeliverNext() {
+  if (held_) return;
+  const Receiver receiver = receiver_;  // Calling it is the last thing that we may do.
+  if (!responses_.empty()) {
+    const std::string response = std::move(responses_.front());
+    responses_.pop_front();
+    timer_.StartAfter({});
+    receiver(absl::OkStatus(), response);
+  } else if (!outcome_) {
+    handler_->OnRoom();
+  } else if (!outcome_->ok()) {
+    held_ = true;
+    receiver(absl::Status(*outcome_), {});
+  }
+}
+
+void DetachedCalls::Start(std::string_view path, const google::protobuf::MessageLite& request) {
+  const auto slot = calls_.emplace(calls_.end());
+  slot->emplace(methods_, path, request,
+                [this, slot](const absl::Status& /*status*/, std::string_view /*response*/) {
+                  calls_.erase(slot);
+                });
+}
+
+}  // namespace bulkhead::frontend

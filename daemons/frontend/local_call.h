@@ -1,0 +1,69 @@
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+
+#include <deque>
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "daemons/frontend/methods.h"
+#include "shared/net/call.h"
+
+namespace bulkhead::frontend {
+
+// A call that this front end makes to its own methods. Lock and Election are recipes over KV, Watch
+// and Lease, and this way they pass the same checks as any client. Destroying it cancels it.
+class LocalCall : private net::Call {
+ public:
+  // Gets each response, or the error that ends the call. It is called from a later turn, and may
+  // destroy the call.
+  using Receiver = std::function<void(const absl::Status& status, std::string_view response)>;
+
+  LocalCall(const Methods& methods, std::string_view path,
+            const google::protobuf::MessageLite& request, Receiver receiver);
+
+  // Holds responses back, and with them the method, until it is called again with false.
+  void Hold(bool held);
+
+ private:
+  std::optional<std::string_view> Metadata(std::string_view /*key*/) const override {
+    return std::nullopt;
+  }
+  TimePoint deadline() const override { return TimePoint::max(); }
+  void Write(std::initializer_list<std::string_view> parts) override;
+  void BeginMessage(size_t size) override { partial_size_ = size; }
+  void WritePart(std::string_view bytes) override;
+  bool HasRoom() override { return responses_.empty(); }
+  void Finish(const absl::Status& status) override;
+  void PauseReading(bool /*paused*/) override {}  // The one request has been read already.
+
+  void DeliverNext();
+
+  Receiver receiver_;
+  Timer timer_;
+  std::deque<std::string> responses_;
+  std::string partial_;
+  size_t partial_size_ = 0;
+  std::optional<absl::Status> outcome_;
+  bool held_ = false;
+  std::unique_ptr<net::CallHandler> handler_;
+};
+
+// Calls whose answer nobody waits for. The request timeout ends each, and the bound on requests in
+// flight limits how many there are.
+class DetachedCalls {
+ public:
+  explicit DetachedCalls(const Methods& methods) : methods_(methods) {}
+
+  const Methods& methods() const { return methods_; }
+  void Start(std::string_view path, const google::protobuf::MessageLite& request);
+
+ private:
+  const Methods& methods_;
+  std::list<std::optional<LocalCall>> calls_;
+};
+
+}  // namespace bulkhead::frontend

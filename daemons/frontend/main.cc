@@ -1,0 +1,20 @@
+// bulkhead-api: a front end.
+//
+// Owns client connections, validation, watchers, and the Lock and Election recipes. Sends writes
+// and linearizable reads to Raft and other reads to the applier, and gets results and events back.
+// Stores nothing.
+//
+// If it is killed its connections drop, but the supervisor keeps the ports open and nothing else
+// notices. Writes that it had proposed may still be applied.
+
+#include "daemons/frontend/frontend.h"
+#include "shared/control/daemon.h"
+
+int main(int argc, char** argv) {
+  bulkhead::control::Daemon daemon(argc, argv);
+  bulkhead::frontend::Frontend frontend(daemon.loop(), daemon.config(), daemon.session(),
+                                        daemon.TakeListeners(), [&] { daemon.ReportReady(); });
+  daemon.OnStop([&] { frontend.Stop([&] { daemon.loop().Stop(); }); });
+  daemon.Run(frontend.endpoint());
+  return 0;
+}

@@ -1,0 +1,75 @@
+#include "daemons/frontend/health_service.h"
+#include "daemons/frontend/services.h"
+#include "daemons/frontend/unary.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/errors.h"
+#include "shared/api/parse.h"
+#include "shared/base/check.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+using ipcpb::Query;
+
+absl::Status MoveLeader(Unary& unary, const pb::MoveLeaderRequest& request,
+                        std::string_view /*bytes*/) {
+  const ipc::Role& role = unary.backend().role();
+  if (role.leader != role.member_id) return errors::kNotLeader;
+  if (request.targetid() == role.member_id) return unary.Respond(pb::MoveLeaderResponse());
+  ipcpb::Admin admin;
+  admin.set_move_leader_to(request.targetid());
+  return unary.Ask(Route::kAdmin, admin.SerializeAsString());
+}
+
+absl::Status Defragment(Unary& unary, HealthService& health) {
+  if (unary.backend().config().stop_grpc_service_on_defrag) {
+    // The step holds the pause until it has run, or until the call is gone.
+    unary.Then([pause = health.Pause()](Unary& self, std::string_view /*answer*/) {
+      return self.Respond(pb::DefragmentResponse());
+    });
+  }
+  return unary.Ask(Route::kLocalQuery, Query::kDefragmentFieldNumber, {});
+}
+
+absl::Status AuthStatus(Unary& unary, const pb::AuthStatusRequest& /*request*/,
+                        std::string_view /*bytes*/) {
+  unary.Then([](Unary& self, std::string_view answer) {
+    pb::StatusResponse status;
+    CHECK(ParseMessage(answer, status));
+    pb::AuthStatusResponse response;
+    *response.mutable_header() = status.header();
+    response.set_authrevision(1);  // Where it starts; nothing can raise it.
+    return self.Respond(response);
+  });
+  return unary.Ask(Route::kLinearRead, Query::kStatusFieldNumber, {});
+}
+
+}  // namespace
+
+void AddMaintenanceService(Methods& methods, HealthService& health) {
+  const std::string service = "/etcdserverpb.Maintenance/";
+  AddRelay<pb::AlarmRequest>(methods, service + "Alarm", Route::kPropose,
+                             pb::InternalRaftRequest::kAlarmFieldNumber);
+  AddRelay<pb::StatusRequest>(methods, service + "Status", Route::kLocalQuery,
+                              Query::kStatusFieldNumber, OnLearner::kServe);
+  AddRelay<pb::HashRequest>(methods, service + "Hash", Route::kLocalQuery, Query::kHashFieldNumber);
+  AddRelay<pb::HashKVRequest>(methods, service + "HashKV", Route::kLocalQuery,
+                              Query::kHashKvFieldNumber);
+  AddUnary<pb::MoveLeaderRequest>(methods, service + "MoveLeader", MoveLeader);
+  AddUnary<pb::DefragmentRequest>(
+      methods, service + "Defragment",
+      [&health](Unary& unary, const pb::DefragmentRequest& /*request*/,
+                std::string_view /*bytes*/) { return Defragment(unary, health); });
+}
+
+void AddAuthService(Methods& methods) {
+  AddUnary<pb::AuthStatusRequest>(methods, "/etcdserverpb.Auth/AuthStatus", AuthStatus);
+  methods.Add("/etcdserverpb.Auth/Authenticate", [](net::Call& call) {
+    call.Finish(errors::kAuthNotEnabled);
+    return nullptr;
+  });
+}
+
+}  // namespace bulkhead::frontend

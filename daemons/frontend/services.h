@@ -1,0 +1,21 @@
+#pragma once
+
+// Each adds one gRPC service's methods to the table.
+namespace bulkhead::frontend {
+
+class DetachedCalls;
+class HealthService;
+class Methods;
+class WatchHub;
+
+void AddKvService(Methods& methods);
+void AddWatchService(Methods& methods, WatchHub& hub);
+void AddLeaseService(Methods& methods);
+void AddClusterService(Methods& methods);
+void AddMaintenanceService(Methods& methods, HealthService& health);
+void AddLockService(Methods& methods, DetachedCalls& detached);
+void AddElectionService(Methods& methods, DetachedCalls& detached);
+// Only the two calls by which a client learns that authentication is off.
+void AddAuthService(Methods& methods);
+
+}  // namespace bulkhead::frontend

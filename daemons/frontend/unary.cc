@@ -1,0 +1,78 @@
+#include "daemons/frontend/unary.h"
+
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/errors.h"
+#include "shared/api/parse.h"
+#include "shared/base/wire.h"
+
+namespace bulkhead::frontend {
+
+using Entry = etcdserverpb::InternalRaftRequest;
+
+absl::Status ParseRequest(std::string_view bytes, google::protobuf::MessageLite& message) {
+  if (ParseMessage(bytes, message, kRequestDepthMax)) return absl::OkStatus();
+  return absl::InternalError("grpc: error unmarshalling request: it is not a valid " +
+                             message.GetTypeName());
+}
+
+Unary::Unary(Backend& backend, net::Call& call, const Step& first)
+    : backend_(backend),
+      call_(call),
+      first_(first),
+      request_(backend, [this](const Reply& reply) { OnReply(reply); }) {}
+
+absl::Status Unary::Propose(uint32_t field, std::string_view message) {
+  // The limit is on the entry that etcd would make. Its header is a request id that begins with
+  // the low 16 bits of the member's.
+  const uint64_t etcd_request_id = backend_.role().member_id << 48 | uint64_t{1} << 47;
+  const size_t header_size =
+      wire::BytesSize(Entry::kHeaderFieldNumber, 1 + wire::VarintSize(etcd_request_id));
+  if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
+    return errors::kRequestTooLarge;
+  }
+  return Ask(Route::kPropose, field, message);
+}
+
+absl::Status Unary::Respond(const google::protobuf::MessageLite& response) {
+  call_.Write({response.SerializeAsString()});
+  call_.Finish(absl::OkStatus());
+  return absl::OkStatus();
+}
+
+bool Unary::FitsQuota(uint64_t cost) const {
+  const int64_t quota = backend_.config().quota_backend_bytes;
+  return cost == 0 || quota < 0 || backend_.store().db_size + cost < static_cast<uint64_t>(quota);
+}
+
+absl::Status Unary::RefuseForSpace() {
+  etcdserverpb::AlarmRequest alarm;
+  alarm.set_action(etcdserverpb::AlarmRequest::ACTIVATE);
+  alarm.set_memberid(backend_.role().member_id);
+  alarm.set_alarm(etcdserverpb::NOSPACE);
+  Then([](Unary& /*unary*/, std::string_view /*bytes*/) { return errors::kNoSpace.status(); });
+  return Ask(Route::kPropose, Entry::kAlarmFieldNumber, alarm.SerializeAsString());
+}
+
+void Unary::Run(const Step& step, std::string_view bytes) {
+  if (const absl::Status status = step(*this, bytes); !status.ok()) call_.Finish(status);
+}
+
+void Unary::OnReply(const Reply& reply) {
+  if (!reply.status.ok()) return call_.Finish(reply.status);
+  if (next_) return Run(std::exchange(next_, nullptr), reply.bytes);
+  if (reply.kind == ipc::Result::kPart) {
+    if (!std::exchange(in_message_, true)) call_.BeginMessage(reply.whole_size);
+    call_.WritePart(reply.bytes);
+  } else {
+    call_.Write({reply.bytes});
+  }
+  if (reply.is_last) return call_.Finish(absl::OkStatus());
+  awaits_room_ = true;
+  if (call_.HasRoom()) OnRoom();
+}
+
+void Unary::OnRoom() {
+  if (std::exchange(awaits_room_, false)) request_.Continue();
+}
+
+}  // namespace bulkhead::frontend

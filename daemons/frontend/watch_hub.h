@@ -1,0 +1,103 @@
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <deque>
+#include <list>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemons/frontend/backend.h"
+#include "daemons/frontend/watch_index.h"
+#include "shared/ipc/events.h"
+
+namespace bulkhead::frontend {
+
+// The events that one watcher wants, as the `events` field of a WatchResponse.
+void EncodeEvents(const Watcher& watcher, std::span<const ipc::Event> events, std::string& out);
+
+// Takes the applier's one stream of events and gives each watcher of this front end its share.
+class WatchHub : private Backend::EventSink {
+ public:
+  // Recent events are kept so that a watcher which is a little behind needs no History query, and
+  // so that one which has read history can close the gap that opened meanwhile.
+  static constexpr size_t kRecentBytesMax = 8 << 20;
+  // Streams that may be catching up at once. The others wait their turn.
+  static constexpr size_t kCatchUpsMax = 16;
+
+  explicit WatchHub(Backend& backend);
+  ~WatchHub() override;
+
+  Backend& backend() const { return backend_; }
+  WatchIndex& index() { return index_; }
+  // Live watchers have had every event up to this.
+  int64_t revision() const { return revision_; }
+  // As of the last sync.
+  int64_t compact_revision() const { return compact_revision_; }
+  // The `header` field of a WatchResponse. Valid until the next call.
+  std::string_view EncodedHeader(int64_t revision);
+
+  void Join(WatchStream& stream);
+  void Leave(WatchStream& stream);
+
+  // Asks the applier where the store stands, which is then at least as far as any client has seen.
+  // Calls the stream's OnSynced with the token returned, or a later one.
+  uint64_t RequestSync(WatchStream& stream);
+
+  // Calls the stream's CatchUp when its turn comes, which lasts until EndCatchUp.
+  void RequestCatchUp(WatchStream& stream);
+  void EndCatchUp(WatchStream& stream);
+  // Appends the recent events of `group` from `first_revision` on, in whole revisions and about
+  // `bytes_max` at most. Returns the revision to go on from, or 0 if `first_revision` is too old.
+  int64_t ReadRecent(const WatchGroup& group, int64_t first_revision, size_t bytes_max,
+                     std::vector<ipc::Event>& events) const;
+
+ private:
+  struct Batch {
+    ipc::Events range;
+    std::string events;
+  };
+  struct Touched {
+    WatchGroup* group = nullptr;
+    std::vector<ipc::Event> events;
+  };
+
+  void OnNewApplier() override;
+  void OnMark(const ipc::WatchMark& mark) override;
+  void OnEvents(const ipc::Events& range, std::string_view events) override;
+
+  void ScheduleSync();
+  void SkipTo(int64_t revision);
+  void Match(const ipc::Event& event);
+  void Deliver(int64_t revision);
+  void StartCatchUps();
+
+  Backend& backend_;
+  WatchIndex index_;
+  absl::flat_hash_set<WatchStream*> streams_;
+  int64_t revision_ = 0;
+  int64_t compact_revision_ = 0;
+
+  uint64_t sync_token_ = 0;
+  bool sync_scheduled_ = false;
+  absl::flat_hash_set<WatchStream*> awaiting_sync_;
+
+  std::deque<Batch> recent_;  // Consecutive, and ending at revision_.
+  size_t recent_bytes_ = 0;
+
+  std::list<WatchStream*> catch_up_queue_;
+  absl::flat_hash_map<WatchStream*, std::list<WatchStream*>::iterator> queued_;
+  absl::flat_hash_set<WatchStream*> catching_up_;
+  Timer catch_up_timer_;
+
+  // Reused from one revision to the next.
+  std::vector<WatchGroup*> matches_;
+  std::vector<Touched> touched_;
+  size_t touched_count_ = 0;
+  std::string header_;
+  int64_t header_revision_ = -1;
+  uint64_t header_term_ = 0;
+};
+
+}  // namespace bulkhead::frontend

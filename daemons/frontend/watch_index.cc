@@ -1,0 +1,125 @@
+#include "daemons/frontend/watch_index.h"
+
+#include <array>
+
+#include "shared/base/random.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+using Range = std::pair<std::string_view, std::string_view>;
+
+constexpr std::string_view kNoEnd("\0", 1);
+
+bool IsBelowEnd(std::string_view key, std::string_view end) { return end == kNoEnd || key < end; }
+
+}  // namespace
+
+bool WatchGroup::Contains(std::string_view candidate) const {
+  return range_end.empty() ? candidate == key
+                           : candidate >= key && IsBelowEnd(candidate, range_end);
+}
+
+struct WatchIndex::Node {
+  using Link = std::unique_ptr<Node>;
+
+  Range range() const { return {group.key, group.range_end}; }
+
+  void Recount() {
+    highest_end = group.range_end;
+    for (const Link& child : children) {
+      if (child && highest_end != kNoEnd && IsBelowEnd(highest_end, child->highest_end))
+        highest_end = child->highest_end;
+    }
+  }
+
+  // Makes the child on `side` the top of the subtree.
+  static void Lift(Link& top, size_t side) {
+    Link child = std::move(top->children[side]);
+    top->children[side] = std::move(child->children[1 - side]);
+    top->Recount();
+    child->children[1 - side] = std::move(top);
+    top = std::move(child);
+  }
+
+  static WatchGroup& FindOrInsert(Link& top, const Range& range, uint32_t priority) {
+    if (!top) {
+      top = std::make_unique<Node>();
+      top->group.key = range.first;
+      top->group.range_end = range.second;
+      top->priority = priority;
+      top->Recount();
+    }
+    if (top->range() == range) return top->group;
+    const size_t side = range < top->range() ? 0 : 1;
+    WatchGroup& group = FindOrInsert(top->children[side], range, priority);
+    if (top->children[side]->priority > top->priority) Lift(top, side);
+    top->Recount();
+    return group;
+  }
+
+  static void Erase(Link& top, const WatchGroup& group) {
+    auto& [left, right] = top->children;
+    if (&top->group != &group) {
+      Erase(Range(group.key, group.range_end) < top->range() ? left : right, group);
+    } else if (left && right) {
+      const size_t side = left->priority > right->priority ? 0 : 1;
+      Lift(top, side);
+      Erase(top->children[1 - side], group);
+    } else {
+      Link rest = std::move(left ? left : right);
+      top = std::move(rest);
+      return;
+    }
+    top->Recount();
+  }
+
+  static void Find(Node* node, std::string_view key, std::vector<WatchGroup*>& groups) {
+    for (; node != nullptr && IsBelowEnd(key, node->highest_end); node = node->children[1].get()) {
+      Find(node->children[0].get(), key, groups);
+      if (key < node->group.key) return;
+      if (IsBelowEnd(key, node->group.range_end)) groups.push_back(&node->group);
+    }
+  }
+
+  WatchGroup group;
+  std::array<Link, 2> children;
+  std::string_view highest_end;
+  uint32_t priority = 0;
+};
+
+WatchIndex::WatchIndex() : priorities_(RandomId()) {}
+WatchIndex::~WatchIndex() = default;
+
+void WatchIndex::Add(Watcher& watcher, std::string_view key, std::string_view range_end) {
+  if (!range_end.empty()) {
+    watcher.group = &Node::FindOrInsert(ranges_, {key, range_end}, priorities_());
+  } else if (const auto found = keys_.find(key); found != keys_.end()) {
+    watcher.group = found->second.get();
+  } else {
+    auto group = std::make_unique<WatchGroup>();
+    group->key = key;
+    watcher.group = group.get();
+    keys_.emplace(watcher.group->key, std::move(group));
+  }
+  watcher.group->watchers.push_back(watcher);
+}
+
+void WatchIndex::Remove(Watcher& watcher) {
+  WatchGroup& group = *std::exchange(watcher.group, nullptr);
+  group.watchers.erase(group.watchers.iterator_to(watcher));
+  if (!group.watchers.empty()) return;
+  if (group.range_end.empty()) {
+    keys_.erase(keys_.find(group.key));
+  } else {
+    Node::Erase(ranges_, group);
+  }
+}
+
+void WatchIndex::Find(std::string_view key, std::vector<WatchGroup*>& groups) const {
+  if (const auto found = keys_.find(key); found != keys_.end())
+    groups.push_back(found->second.get());
+  Node::Find(ranges_.get(), key, groups);
+}
+
+}  // namespace bulkhead::frontend

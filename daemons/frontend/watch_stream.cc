@@ -1,0 +1,303 @@
+#include "daemons/frontend/watch_stream.h"
+
+#include <cstring>
+
+#include "daemons/frontend/services.h"
+#include "daemons/frontend/unary.h"
+#include "daemons/frontend/watch_hub.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/watch.pb.h"
+#include "shared/api/errors.h"
+#include "shared/base/check.h"
+#include "shared/base/random.h"
+#include "shared/base/wire.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+using State = Watcher::State;
+
+constexpr int64_t kNoWatcher = -1;
+constexpr std::string_view kZeroByte("\0", 1);
+// Requests waiting for a sync. Past this the client is held back.
+constexpr size_t kWaitingBytesMax = 64 << 10;
+constexpr size_t kRecentPageBytes = 512 << 10;
+
+// Jitter keeps streams that were opened together from ticking together.
+Duration ProgressPause(const Config& config) {
+  const Duration interval = config.watch_progress_notify_interval;
+  return interval + Duration(RandomId() % (interval.count() / 10 + 1));
+}
+
+// The size of the first field of `events`, with its one-byte tag and its length.
+size_t FirstEventSize(std::string_view events) {
+  size_t size = 0;
+  size_t used = 1;
+  for (int shift = 0;; shift += 7) {
+    const auto byte = static_cast<uint8_t>(events[used++]);
+    size |= size_t{byte & 0x7fU} << shift;
+    if (byte < 0x80) return used + size;
+  }
+}
+
+}  // namespace
+
+struct WatchStream::Waiting {
+  pb::WatchRequest request;
+  uint64_t token = 0;
+  size_t bytes = 0;
+};
+
+WatchStream::WatchStream(WatchHub& hub, net::Call& call)
+    : hub_(hub),
+      call_(call),
+      history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
+      progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }) {
+  hub_.Join(*this);
+}
+
+WatchStream::~WatchStream() {
+  for (auto& [id, watcher] : watchers_) hub_.index().Remove(watcher);
+  hub_.Leave(*this);
+}
+
+void WatchStream::OnMessage(std::string_view message) {
+  Waiting waiting;
+  if (const absl::Status status = ParseRequest(message, waiting.request); !status.ok())
+    return call_.Finish(status);
+  waiting.token = hub_.RequestSync(*this);
+  waiting.bytes = sizeof(Waiting) + message.size();
+  waiting_bytes_ += waiting.bytes;
+  waiting_.push_back(std::move(waiting));
+  PauseIfBusy();
+}
+
+void WatchStream::OnRoom() {
+  PauseIfBusy();
+  if (!lagging_.empty()) hub_.RequestCatchUp(*this);
+}
+
+void WatchStream::PauseIfBusy() {
+  call_.PauseReading(waiting_bytes_ >= kWaitingBytesMax || !call_.HasRoom());
+}
+
+bool WatchStream::OnSynced(uint64_t token) {
+  for (; !waiting_.empty() && waiting_.front().token <= token; waiting_.pop_front()) {
+    const pb::WatchRequest& request = waiting_.front().request;
+    if (request.has_create_request()) Create(request.create_request());
+    if (request.has_cancel_request()) Cancel(request.cancel_request().watch_id());
+    if (request.has_progress_request()) ReportProgress();
+    waiting_bytes_ -= waiting_.front().bytes;
+  }
+  PauseIfBusy();
+  return waiting_.empty();
+}
+
+void WatchStream::Create(const pb::WatchCreateRequest& request) {
+  const std::string_view key = request.key().empty() ? kZeroByte : request.key();
+  const std::string_view end = request.range_end();
+  pb::WatchResponse response;
+  response.set_created(true);
+  if (request.start_revision() < 0) {
+    response.set_cancel_reason(errors::kCompacted.text);
+  } else if (!end.empty() && end != kZeroByte && key >= end) {
+    response.set_cancel_reason("mvcc: watcher range is empty");
+  } else if (request.watch_id() != 0 && watchers_.contains(request.watch_id())) {
+    response.set_cancel_reason("mvcc: duplicate watch ID provided on the WatchStream");
+  }
+  if (!response.cancel_reason().empty()) {
+    response.set_canceled(true);
+    return Send(hub_.revision(), kNoWatcher, response.SerializeAsString());
+  }
+
+  int64_t id = request.watch_id();
+  if (id == 0) {
+    while (watchers_.contains(next_id_)) ++next_id_;
+    id = next_id_++;
+  }
+  Watcher& watcher = watchers_[id];
+  watcher.stream = this;
+  watcher.id = id;
+  watcher.start_revision = request.start_revision();
+  watcher.next_revision =
+      watcher.start_revision == 0 ? hub_.revision() + 1 : watcher.start_revision;
+  watcher.prev_kv = request.prev_kv();
+  watcher.fragment = request.fragment();
+  watcher.progress_notify = request.progress_notify();
+  for (const int filter : request.filters()) {
+    watcher.no_put |= filter == pb::WatchCreateRequest::NOPUT;
+    watcher.no_delete |= filter == pb::WatchCreateRequest::NODELETE;
+  }
+  hub_.index().Add(watcher, key, end);
+  Send(hub_.revision(), id, response.SerializeAsString());
+
+  if (watcher.next_revision <= hub_.revision()) Lag(watcher, watcher.next_revision);
+  if (watcher.progress_notify && !progress_timer_.running())
+    progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
+}
+
+void WatchStream::Cancel(int64_t id) {
+  const auto found = watchers_.find(id);
+  if (found == watchers_.end()) return;
+  hub_.index().Remove(found->second);
+  watchers_.erase(found);
+  lagging_.erase(id);
+  if (history_.active() && catching_up_id_ == id) {
+    history_.Abandon();
+    EndCatchUp();
+  }
+  pb::WatchResponse response;
+  response.set_canceled(true);
+  Send(hub_.revision(), id, response.SerializeAsString());
+}
+
+// Whether progress at the hub's revision would be the truth, and not behind what the watcher knows.
+bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
+  return watcher.state == State::kLive && watcher.start_revision <= hub_.revision() &&
+         watcher.next_revision <= hub_.revision() + 1;
+}
+
+void WatchStream::ReportProgress() {
+  const auto caught_up = [this](const auto& entry) { return IsCaughtUp(entry.second); };
+  if (!watchers_.empty() && std::all_of(watchers_.begin(), watchers_.end(), caught_up))
+    Send(hub_.revision(), kNoWatcher);
+}
+
+void WatchStream::OnProgressTick() {
+  bool wanted = false;
+  for (auto& [id, watcher] : watchers_) {
+    if (!watcher.progress_notify) continue;
+    wanted = true;
+    if (std::exchange(watcher.quiet, true) && IsCaughtUp(watcher) && call_.HasRoom())
+      Send(hub_.revision(), id);
+  }
+  if (wanted) progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
+}
+
+void WatchStream::Offer(Watcher& watcher, int64_t revision, std::string_view events) {
+  if (call_.HasRoom()) {
+    SendEvents(watcher, revision, events);
+  } else {
+    Lag(watcher, revision);
+  }
+}
+
+void WatchStream::MissEvents(int64_t first_revision, int64_t last_revision) {
+  for (auto& [id, watcher] : watchers_) {
+    if (watcher.state == State::kLive && watcher.next_revision <= last_revision) {
+      Lag(watcher, std::max(watcher.next_revision, first_revision));
+    }
+  }
+}
+
+void WatchStream::Lag(Watcher& watcher, int64_t next_revision) {
+  watcher.state = State::kLagging;
+  watcher.next_revision = next_revision;
+  lagging_.insert(watcher.id);
+  if (call_.HasRoom()) hub_.RequestCatchUp(*this);
+}
+
+void WatchStream::CatchUp() {
+  if (lagging_.empty() || !call_.HasRoom()) return EndCatchUp();
+  const auto next = lagging_.upper_bound(catching_up_id_);
+  catching_up_id_ = next == lagging_.end() ? *lagging_.begin() : *next;
+  Watcher& watcher = watchers_.at(catching_up_id_);
+
+  std::vector<ipc::Event> events;
+  if (const int64_t next_revision =
+          hub_.ReadRecent(*watcher.group, watcher.next_revision, kRecentPageBytes, events)) {
+    Advance(watcher, events, next_revision, hub_.revision());
+    return EndCatchUp();
+  }
+  ipcpb::History history;
+  history.set_key(watcher.group->key);
+  history.set_range_end(watcher.group->range_end);
+  history.set_first_revision(watcher.next_revision);
+  history.set_prev_kv(watcher.prev_kv);
+  const absl::Status status = history_.Start(Route::kLocalQuery, ipcpb::Query::kHistoryFieldNumber,
+                                             history.SerializeAsString());
+  if (!status.ok()) OnHistory({.status = status});
+}
+
+void WatchStream::OnHistory(const Reply& reply) {
+  if (!reply.status.ok()) {
+    hub_.EndCatchUp(*this);
+    // On this code, clients open a new stream and resume where they were.
+    return call_.Finish(absl::UnavailableError(reply.status.message()));
+  }
+  ipc::HistoryPage page{};
+  CHECK(reply.is_last && reply.bytes.size() >= sizeof page);
+  std::memcpy(&page, reply.bytes.data(), sizeof page);
+  Watcher& watcher = watchers_.at(catching_up_id_);
+  if (watcher.next_revision < page.compact_revision) {
+    CancelAsCompacted(watcher, page.compact_revision);
+  } else {
+    std::vector<ipc::Event> events;
+    std::string_view rest = reply.bytes.substr(sizeof page);
+    while (const auto event = ipc::TakeEvent(rest)) events.push_back(*event);
+    Advance(watcher, events, page.next_revision, page.current_revision);
+  }
+  EndCatchUp();
+}
+
+void WatchStream::Advance(Watcher& watcher, std::span<const ipc::Event> events,
+                          int64_t next_revision, int64_t current_revision) {
+  std::string encoded;
+  EncodeEvents(watcher, events, encoded);
+  if (!encoded.empty()) SendEvents(watcher, current_revision, encoded);
+  watcher.next_revision = std::max(watcher.next_revision, next_revision);
+  if (watcher.next_revision > hub_.revision()) {
+    watcher.state = State::kLive;
+    lagging_.erase(watcher.id);
+  }
+}
+
+void WatchStream::CancelAsCompacted(Watcher& watcher, int64_t compact_revision) {
+  watcher.state = State::kCompacted;
+  lagging_.erase(watcher.id);
+  pb::WatchResponse response;
+  response.set_canceled(true);
+  response.set_compact_revision(compact_revision);
+  Send(0, watcher.id, response.SerializeAsString());
+}
+
+void WatchStream::EndCatchUp() {
+  hub_.EndCatchUp(*this);
+  if (!lagging_.empty() && call_.HasRoom()) hub_.RequestCatchUp(*this);
+}
+
+void WatchStream::SendEvents(Watcher& watcher, int64_t revision, std::string_view events) {
+  watcher.quiet = false;
+  if (watcher.fragment) {
+    std::string more;
+    wire::AppendNumber(more, pb::WatchResponse::kFragmentFieldNumber, 1);
+    const size_t overhead = hub_.EncodedHeader(revision).size() +
+                            (watcher.id == 0 ? 0 : 1 + wire::VarintSize(watcher.id));
+    const size_t limit = hub_.backend().config().MessageBytesMax();
+    while (overhead + events.size() >= limit) {
+      size_t size = FirstEventSize(events);
+      if (size == events.size()) break;
+      while (overhead + more.size() + size + FirstEventSize(events.substr(size)) < limit) {
+        size += FirstEventSize(events.substr(size));
+      }
+      Send(revision, watcher.id, more, events.substr(0, size));
+      events.remove_prefix(size);
+    }
+  }
+  Send(revision, watcher.id, {}, events);
+}
+
+void WatchStream::Send(int64_t revision, int64_t id, std::string_view rest,
+                       std::string_view events) {
+  std::string id_field;
+  wire::AppendNumber(id_field, pb::WatchResponse::kWatchIdFieldNumber, id);
+  call_.Write({hub_.EncodedHeader(revision), id_field, rest, events});
+}
+
+void AddWatchService(Methods& methods, WatchHub& hub) {
+  methods.AddStream("/etcdserverpb.Watch/Watch", /*request_stream=*/true,
+                    [&hub](net::Call& call) { return std::make_unique<WatchStream>(hub, call); });
+}
+
+}  // namespace bulkhead::frontend
