@@ -1,0 +1,11 @@
+bulkhead_library(e2e_harness
+  SOURCES harness/client.cc harness/cluster.cc harness/member.cc harness/port.cc harness/process.cc
+          harness/write_load.cc
+  DEPS base proto_stubs test_support GTest::gtest nlohmann_json::nlohmann_json)
+target_compile_options(e2e_harness PRIVATE -O0)
+set_source_files_properties(harness/member.cc PROPERTIES
+  COMPILE_DEFINITIONS BULKHEAD_BUILT_SERVER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/bulkhead")
+
+bulkhead_test(e2e_test LABEL e2e
+  SOURCES cluster_test.cc crash_test.cc kv_test.cc lease_test.cc startup_test.cc watch_test.cc
+  DEPS e2e_harness disk wal)

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+// The harness throws when it cannot do what it is asked, and GoogleTest fails the test.
+namespace bulkhead::e2e {
+
+// How long anything may take, on a heavily loaded machine, before it counts as never.
+inline constexpr std::chrono::seconds kPatience{40};
+
+inline void WaitFor(const std::string& what, const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw std::runtime_error("gave up waiting for " + what);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+}  // namespace bulkhead::e2e
