@@ -331,7 +331,7 @@ std::unique_ptr<net::HttpHandler> StartJsonCall(EventLoop& loop, const Route& ro
   TimePoint deadline = TimePoint::max();
   const std::string_view text = exchange.request().Header("grpc-timeout").value_or("");
   if (const std::optional<Duration> timeout = net::ParseTimeout(text)) {
-    if (*timeout > Duration::zero()) deadline = loop.now() + *timeout;
+    if (*timeout > Duration::zero()) deadline = Clock::now() + *timeout;
   } else if (!text.empty()) {
     RespondError(exchange,
                  absl::InvalidArgumentError("invalid grpc-timeout: " + std::string(text)));

@@ -107,7 +107,9 @@ void GrpcStream::OnHeader(nghttp2_rcbuf* name_buffer, nghttp2_rcbuf* value_buffe
     if (!is_grpc_) Refuse(415, WrongContentType(value));
   } else if (name == "grpc-timeout") {
     if (const std::optional<Duration> timeout = ParseTimeout(value)) {
-      deadline_ = group_.connection.loop().now() + *timeout;
+      // Not from the start of the turn: a client whose own deadline is still ahead would repeat a
+      // write that we ended with DEADLINE_EXCEEDED.
+      deadline_ = Clock::now() + *timeout;
     } else {
       Refuse(400, absl::InternalError("malformed grpc-timeout: " + Quote(value)));
     }

@@ -1,0 +1,181 @@
+#include <gmock/gmock.h>
+
+#include "daemons/frontend/validation.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/errors.h"
+#include "shared/api/parse.h"
+#include "tests/support/support.h"
+#include "tests/unit/frontend/rig.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+class Requests : public testing::Test, protected Rig {
+ protected:
+  void Start(Route route) {
+    ASSERT_OK(request_.Start(route, pb::InternalRaftRequest::kPutFieldNumber, "\x0a\x01k"));
+  }
+
+  // The term of each proposal sent since the last call.
+  std::vector<uint64_t> Proposed() {
+    Turn();
+    std::vector<uint64_t> terms;
+    for (const auto& sent : std::exchange(raft.sent, {}))
+      terms.push_back(sent.View().As<ipc::Propose>().term);
+    return terms;
+  }
+
+  std::vector<std::string> replies_;
+  Request request_{
+      backend, [this](const Reply& reply) {
+        replies_.push_back(reply.status.ok() ? std::string(reply.bytes) : reply.status.ToString());
+      }};
+};
+
+TEST_F(Requests, AProposalNamesItsOrigin) {
+  Start(Route::kPropose);
+  pb::InternalRaftRequest entry;
+  ASSERT_TRUE(entry.ParseFromString(raft.sent.at(0).payload));
+  EXPECT_EQ(entry.put().key(), "k");
+  EXPECT_EQ(entry.origin().member(), 1U);
+  EXPECT_EQ(entry.origin().session(), 5U);
+  Receive(kApplier, ipc::Result{entry.origin().request()}, "done");
+  Receive(kApplier, ipc::Result{entry.origin().request()}, "replayed");
+  EXPECT_THAT(replies_, ElementsAre("done"));
+}
+
+TEST_F(Requests, AProposalWaitsForALeaderAndForRoom) {
+  Lead(2, 0);
+  Start(Route::kPropose);
+  EXPECT_THAT(Proposed(), IsEmpty());
+  raft.backlog = 1;
+  Lead(2, 3);
+  EXPECT_THAT(Proposed(), IsEmpty());
+  raft.backlog = 0;
+  EXPECT_THAT(Proposed(), ElementsAre(2));
+}
+
+TEST_F(Requests, AProposalIsRepeatedOnlyOnceALaterTermIsApplied) {
+  Start(Route::kPropose);
+  EXPECT_THAT(Proposed(), ElementsAre(1));
+  Lead(2, 3);
+  EXPECT_THAT(Proposed(), IsEmpty());
+  Receive(kApplier, ipc::StoreStatus{.applied_term = 2});
+  EXPECT_THAT(Proposed(), ElementsAre(2));
+}
+
+TEST_F(Requests, AProposalIsNotRepeatedAfterASnapshot) {
+  Start(Route::kPropose);
+  EXPECT_THAT(Proposed(), ElementsAre(1));
+  Lead(2, 3);
+  Receive(kApplier, ipc::StoreStatus{.applied_term = 2, .epoch = 1});
+  EXPECT_THAT(Proposed(), IsEmpty());
+}
+
+TEST_F(Requests, AProposalIsNotRepeatedAfterTheApplierDied) {
+  Start(Route::kPropose);
+  EXPECT_THAT(Proposed(), ElementsAre(1));
+  backend.OnDetach(kApplier);
+  StartApplier();
+  Lead(2, 3);
+  Receive(kApplier, ipc::StoreStatus{.applied_term = 2});
+  EXPECT_THAT(Proposed(), IsEmpty());
+}
+
+// Clients repeat a write after DEADLINE_EXCEEDED, but not after UNAVAILABLE.
+TEST_F(Requests, ATimeoutSaysWhetherTheWriteMayStillHappen) {
+  config.election_timeout = std::chrono::milliseconds(-2500);  // A request timeout of zero.
+  Start(Route::kPropose);
+  while (replies_.empty()) Turn();
+  Lead(2, 0);
+  Start(Route::kPropose);
+  while (replies_.size() < 2) Turn();
+  EXPECT_THAT(replies_, ElementsAre(errors::kTimeout.status().ToString(),
+                                    errors::kDeadlineExceeded.status().ToString()));
+}
+
+TEST_F(Requests, AReadGoesToTheNextApplierWhichMustNotGoBackInTime) {
+  Receive(kApplier, ipc::Result{.request = 99, .revision = 42});
+  Start(Route::kLocalQuery);
+  backend.OnDetach(kApplier);
+  StartApplier();
+  Turn();
+  ASSERT_EQ(applier.sent.size(), 2U);
+  EXPECT_EQ(applier.sent[0].View().As<ipc::Hello>().revision_seen, 42);
+  EXPECT_EQ(applier.sent[1].type, ipc::Type::kLocalQuery);
+}
+
+TEST_F(Requests, AHalfSentAnswerFailsWhenTheApplierDies) {
+  Start(Route::kLocalQuery);
+  const uint64_t id = applier.sent.back().View().As<ipc::LocalQuery>().request;
+  Receive(kApplier, ipc::Result{.request = id, .kind = ipc::Result::kPart, .size = 9}, "half");
+  backend.OnDetach(kApplier);
+  EXPECT_THAT(replies_, ElementsAre("half", errors::kTimeout.status().ToString()));
+}
+
+TEST_F(Requests, AreRefusedPastTheBound) {
+  Lead(2, 0);
+  std::deque<Request> many;
+  for (size_t i = 0; i < Backend::kRequestsMax; ++i)
+    ASSERT_TRUE(many.emplace_back(backend, nullptr).Start(Route::kPropose, "").ok());
+  EXPECT_EQ(request_.Start(Route::kPropose, ""), errors::kTooManyRequests.status());
+  many.pop_back();
+  EXPECT_OK(request_.Start(Route::kPropose, ""));
+}
+
+void AddPut(pb::RequestOp* op, const char* key) { op->mutable_request_put()->set_key(key); }
+
+void AddDelete(pb::RequestOp* op, const char* key, const std::string& end) {
+  op->mutable_request_delete_range()->set_key(key);
+  op->mutable_request_delete_range()->set_range_end(end);
+}
+
+TEST(Validation, FindsAPutUnderOverlappingDeletes) {
+  for (const auto& [key, covered] : {std::pair{"a", false},
+                                     {"b", true},
+                                     {"f", true},
+                                     {"g", false},
+                                     {"x", true},
+                                     {"x0", false},
+                                     {"z", false}}) {
+    pb::TxnRequest txn;
+    AddPut(txn.add_failure(), key);
+    AddDelete(txn.add_failure(), "c", "d");
+    AddDelete(txn.add_failure(), "b", "g");
+    AddDelete(txn.add_failure(), "e", "f");
+    AddDelete(txn.add_failure(), "x", "");
+    AddDelete(txn.add_failure(), "y", std::string(1, '\0'));
+    EXPECT_EQ(Validate(txn, 128), covered ? errors::kDuplicateKey : absl::OkStatus()) << key;
+  }
+}
+
+TEST(Validation, LetsOnlyTheTwoBranchesOfOneTransactionShareAKey) {
+  pb::TxnRequest txn;
+  pb::TxnRequest& nested = *txn.add_success()->mutable_request_txn();
+  AddPut(nested.add_success(), "k");
+  AddPut(nested.add_failure(), "k");
+  EXPECT_OK(Validate(txn, 128));
+  EXPECT_EQ(Validate(txn, 1), errors::kTooManyOps.status());
+  AddPut(txn.add_success(), "k");
+  EXPECT_EQ(Validate(txn, 128), errors::kDuplicateKey.status());
+}
+
+TEST(Validation, TheDeepestRequestAcceptedStillParsesInsideAnEntry) {
+  pb::InternalRaftRequest entry;
+  pb::TxnRequest* innermost = entry.mutable_txn();
+  pb::TxnRequest parsed;
+  int depth = 0;
+  for (; ParseMessage(entry.txn().SerializeAsString(), parsed, kRequestDepthMax); ++depth) {
+    innermost = innermost->add_success()->mutable_request_txn();
+  }
+  EXPECT_GT(depth, 128);
+  pb::InternalRaftRequest copy;
+  EXPECT_TRUE(ParseMessage(entry.SerializeAsString(), copy));
+}
+
+}  // namespace
+}  // namespace bulkhead::frontend

@@ -1,0 +1,272 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "daemons/frontend/watch_hub.h"
+#include "daemons/frontend/watch_stream.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/watch.pb.h"
+#include "tests/support/support.h"
+#include "tests/unit/frontend/rig.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+using Random = std::mt19937_64;
+
+std::string RandomKey(Random& random) {
+  std::string key(1 + random() % 2, '\0');
+  for (char& c : key) c = "\0ab\xff"[random() % 4];
+  return key;
+}
+
+// Empty, "\0", or above `key`.
+std::string RandomEnd(Random& random, const std::string& key) {
+  const std::string end = RandomKey(random);
+  return end > key ? end : std::string(random() % 2, '\0');
+}
+
+bool Covers(const std::string& begin, const std::string& end, const std::string& key) {
+  return end.empty() ? key == begin : key >= begin && (end == std::string(1, '\0') || key < end);
+}
+
+TEST(WatchIndex, FindsWhatAScanFinds) {
+  struct Entry {
+    Watcher watcher;
+    std::string key;
+    std::string end;
+  };
+  for (const uint64_t seed : test::Seeds(20)) {
+    Random random(seed);
+    std::vector<Entry> entries(100);
+    WatchIndex index;
+    for (int step = 0; step < 1000; ++step) {
+      Entry& entry = entries[random() % entries.size()];
+      if (entry.watcher.group != nullptr) {
+        index.Remove(entry.watcher);
+      } else {
+        entry.key = RandomKey(random);
+        entry.end = RandomEnd(random, entry.key);
+        index.Add(entry.watcher, entry.key, entry.end);
+      }
+      const std::string key = RandomKey(random);
+      std::multiset<const Watcher*> expected;
+      for (const Entry& each : entries) {
+        if (each.watcher.group != nullptr && Covers(each.key, each.end, key))
+          expected.insert(&each.watcher);
+      }
+      std::vector<WatchGroup*> groups;
+      index.Find(key, groups);
+      std::multiset<const Watcher*> found;
+      for (const WatchGroup* group : groups) {
+        for (const Watcher& watcher : group->watchers) found.insert(&watcher);
+      }
+      ASSERT_EQ(found, expected) << "seed " << seed;
+    }
+  }
+}
+
+class FakeCall : public net::Call {
+ public:
+  std::optional<std::string_view> Metadata(std::string_view /*key*/) const override { return {}; }
+  TimePoint deadline() const override { return TimePoint::max(); }
+  void Write(std::initializer_list<std::string_view> parts) override {
+    std::string bytes;
+    for (const std::string_view part : parts) bytes.append(part);
+    ASSERT_TRUE(responses.emplace_back().ParseFromString(bytes));
+  }
+  void BeginMessage(size_t /*size*/) override { FAIL(); }
+  void WritePart(std::string_view /*bytes*/) override { FAIL(); }
+  bool HasRoom() override { return responses.size() < 3; }
+  void Finish(const absl::Status& status) override { FAIL() << status; }
+  void PauseReading(bool /*paused*/) override {}
+
+  std::deque<pb::WatchResponse> responses;
+};
+
+// A client that reads when it likes, against an applier that skips events, answers late, compacts
+// and dies. Each watcher must get exactly its events, or be cancelled for a true reason.
+class WatchWorld : private Rig {
+ public:
+  explicit WatchWorld(uint64_t seed) : random_(seed) {}
+
+  void Step() {
+    const uint64_t choice = random_() % 100;
+    if (choice < 30) return Write();
+    if (choice < 34) return Create();
+    if (choice < 40)
+      return Send([](pb::WatchRequest& request) { request.mutable_progress_request(); });
+    if (choice < 41)
+      compacted_ = std::max<int64_t>(compacted_, revision() - static_cast<int64_t>(random_() % 50));
+    if (choice == 41) RestartApplier();
+    if (choice < 65) return Answer();
+    if (choice < 85) return Read();
+    Turn();
+  }
+
+  void SettleAndCheck() {
+    settling_ = true;
+    for (int quiet = 0; quiet < 10; ++quiet) {
+      if (!applier.sent.empty() || !call_.responses.empty()) quiet = 0;
+      Answer();
+      Read();
+      Turn();
+    }
+    for (auto& [id, watch] : watches_) {
+      if (!watch.cancelled) ExpectNothingMissedBelow(watch, revision() + 1);
+    }
+  }
+
+  int events_seen = 0;
+  int progress_seen = 0;
+
+ private:
+  struct Watch {
+    std::string key;
+    std::string end;
+    int64_t next = 0;
+    bool created = false;
+    bool cancelled = false;
+  };
+
+  int64_t revision() const { return static_cast<int64_t>(keys_.size()) - 1; }
+
+  void Send(const std::function<void(pb::WatchRequest&)>& fill) {
+    pb::WatchRequest request;
+    fill(request);
+    stream_.OnMessage(request.SerializeAsString());
+  }
+
+  void Create() {
+    const int64_t id = static_cast<int64_t>(watches_.size()) + 1;
+    Watch& watch = watches_[id];
+    watch.key = RandomKey(random_);
+    watch.end = RandomEnd(random_, watch.key);
+    watch.next = random_() % 2 == 0
+                     ? 0
+                     : std::max<int64_t>(2, revision() + 5 - static_cast<int64_t>(random_() % 30));
+    Send([&](pb::WatchRequest& request) {
+      pb::WatchCreateRequest& create = *request.mutable_create_request();
+      create.set_watch_id(id);
+      create.set_key(watch.key);
+      create.set_range_end(watch.end);
+      create.set_start_revision(watch.next);
+    });
+  }
+
+  void AppendEvent(std::string& out, int64_t at) const {
+    mvccpb::KeyValue kv;
+    kv.set_key(keys_[at]);
+    kv.set_mod_revision(at);
+    ipc::AppendEvent(out, at, false, keys_[at], kv.SerializeAsString(), {});
+  }
+
+  void Write() {
+    keys_.push_back(RandomKey(random_));
+    if (!subscribed_) return;
+    std::string events;
+    AppendEvent(events, revision());
+    if (random_() % 20 != 0) return Receive(kApplier, ipc::Events{revision(), revision()}, events);
+    Receive(kApplier, ipc::WatchMark{0, revision(), compacted_});
+  }
+
+  void RestartApplier() {
+    backend.OnDetach(kApplier);
+    subscribed_ = false;
+    StartApplier();
+  }
+
+  void Answer() {
+    if (applier.sent.empty()) return;
+    const test::FakePort::Sent sent = applier.sent.front();
+    applier.sent.pop_front();
+    if (sent.type == ipc::Type::kWatchSync) {
+      subscribed_ = sent.View().As<ipc::WatchSync>().wants_events != 0;
+      Receive(kApplier,
+              ipc::WatchMark{sent.View().As<ipc::WatchSync>().token, revision(), compacted_});
+    }
+    if (sent.type != ipc::Type::kLocalQuery) return;
+    ipcpb::Query query;
+    ASSERT_TRUE(query.ParseFromString(sent.payload));
+    const ipcpb::History& history = query.history();
+    const ipc::HistoryPage page{std::min(revision() + 1, history.first_revision() + 8), revision(),
+                                compacted_};
+    std::string bytes(reinterpret_cast<const char*>(&page), sizeof page);
+    for (int64_t at = history.first_revision(); at < page.next_revision; ++at) {
+      if (history.first_revision() >= compacted_ &&
+          Covers(history.key(), history.range_end(), keys_[at]))
+        AppendEvent(bytes, at);
+    }
+    if (!settling_ && random_() % 2 == 0) Write();  // It overtakes the page.
+    Receive(kApplier, ipc::Result{sent.View().As<ipc::LocalQuery>().request}, bytes);
+  }
+
+  void ExpectNothingMissedBelow(Watch& watch, int64_t limit) {
+    for (; watch.next < limit; ++watch.next)
+      EXPECT_FALSE(Covers(watch.key, watch.end, keys_[watch.next])) << watch.next;
+  }
+
+  void Read() {
+    for (const pb::WatchResponse& response : std::exchange(call_.responses, {})) {
+      if (response.watch_id() == -1) {
+        CheckProgress(response.header().revision());
+      } else {
+        Check(watches_.at(response.watch_id()), response);
+      }
+    }
+    stream_.OnRoom();
+  }
+
+  void CheckProgress(int64_t at) {
+    ++progress_seen;
+    for (auto& [id, watch] : watches_) {
+      if (!watch.created) continue;
+      EXPECT_LE(watch.next, at + 1);
+      ExpectNothingMissedBelow(watch, at + 1);
+    }
+  }
+
+  void Check(Watch& watch, const pb::WatchResponse& response) {
+    EXPECT_EQ(response.created(), !std::exchange(watch.created, true));
+    EXPECT_FALSE(std::exchange(watch.cancelled, response.canceled()));
+    if (watch.next == 0) watch.next = response.header().revision() + 1;
+    if (response.canceled()) {
+      EXPECT_LT(watch.next, response.compact_revision());
+    }
+    for (const mvccpb::Event& event : response.events()) {
+      ++events_seen;
+      EXPECT_TRUE(Covers(watch.key, watch.end, event.kv().key()));
+      ExpectNothingMissedBelow(watch, event.kv().mod_revision());
+      EXPECT_EQ(watch.next++, event.kv().mod_revision());
+    }
+  }
+
+  Random random_;
+  std::vector<std::string> keys_{"", ""};  // By revision.
+  int64_t compacted_ = -1;
+  bool subscribed_ = false;
+  bool settling_ = false;
+  std::map<int64_t, Watch> watches_;
+  WatchHub hub_{backend};
+  FakeCall call_;
+  WatchStream stream_{hub_, call_};
+};
+
+TEST(Watch, DeliversEveryEventOnceAndOnlyHonestProgress) {
+  int events = 0;
+  int progress = 0;
+  for (const uint64_t seed : test::Seeds(200)) {
+    WatchWorld world(seed);
+    for (int step = 0; step < 500; ++step) world.Step();
+    world.SettleAndCheck();
+    ASSERT_FALSE(HasFailure()) << "seed " << seed;
+    events += world.events_seen;
+    progress += world.progress_seen;
+  }
+  EXPECT_GT(events, 0);
+  EXPECT_GT(progress, 0);
+}
+
+}  // namespace
+}  // namespace bulkhead::frontend
