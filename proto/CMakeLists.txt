@@ -14,3 +14,6 @@ set(services
   etcd/maintenance_service.proto etcd/watch_service.proto)
 bulkhead_proto(proto_services PROTOS bulkhead/route.proto ${services} DEPS proto_messages)
 bulkhead_proto(proto_stubs GRPC PROTOS ${services} DEPS proto_services)
+
+# Raft calls its peers through gRPC's generic API, so this needs no stubs.
+bulkhead_proto(proto_peer PROTOS bulkhead/peer.proto DEPS proto_messages)

@@ -1,0 +1,15 @@
+bulkhead_library(raft_core
+  SOURCES core.cc entries.cc leader.cc log.cc message.cc roster.cc
+  DEPS base proto_messages)
+
+bulkhead_library(raft_node
+  SOURCES applier_link.cc bootstrap.cc context.cc hand_over.cc member.cc membership_rules.cc node.cc
+          peers.cc proposals.cc reads.cc recovery.cc snapshot_receiver.cc snapshot_sender.cc
+          wal_link.cc
+  DEPS raft_core api ipc proto_peer)
+
+bulkhead_library(raft_transport
+  SOURCES dialer.cc peer_service.cc rpc.cc
+  DEPS raft_node loop net PkgConfig::Grpc)
+
+bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft_transport control)

@@ -1,0 +1,179 @@
+#include "daemons/raft/bootstrap.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <set>
+
+#include "shared/api/ids.h"
+#include "shared/base/log.h"
+#include "shared/base/status.h"
+
+namespace bulkhead::raft {
+namespace {
+
+template <typename Urls>
+std::set<std::string> AsSet(const Urls& urls) {
+  return {urls.begin(), urls.end()};
+}
+
+template <typename Ids>
+bool Contains(const Ids& ids, Id id) {
+  return std::find(ids.begin(), ids.end(), id) != ids.end();
+}
+
+template <typename Urls>
+const logpb::Member* FindByUrls(const logpb::Membership& membership, const Urls& urls) {
+  for (const logpb::Member& member : membership.members()) {
+    if (AsSet(member.peer_urls()) == AsSet(urls)) return &member;
+  }
+  return nullptr;
+}
+
+std::string ListUrls(const logpb::Membership& membership) {
+  return absl::StrJoin(membership.members(), "; ", [](std::string* out, const auto& member) {
+    absl::StrAppend(out, absl::StrJoin(member.peer_urls(), ","));
+  });
+}
+
+absl::Status CheckListsAgree(const Config& config, const logpb::Membership& membership) {
+  const auto mismatch = [&](const std::string& what) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("--initial-cluster does not match the running cluster: ", what,
+                     ". The cluster's members have the peer URLs ", ListUrls(membership)));
+  };
+  for (const auto& [name, urls] : config.initial_cluster) {
+    if (FindByUrls(membership, urls) != nullptr) continue;
+    return mismatch(
+        absl::StrCat("no member has the peer URLs ", absl::StrJoin(urls, ","),
+                     name == config.name ? " (run `member add` for this one first)" : ""));
+  }
+  if (config.initial_cluster.size() != static_cast<size_t>(membership.members_size())) {
+    return mismatch("member count is unequal");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<peerpb::Identity> ParseIdentity(const std::string& bytes) {
+  peerpb::Identity identity;
+  if (!identity.ParseFromString(bytes) || identity.member_id() == 0) {
+    return absl::DataLossError("the member's identity in the log is malformed");
+  }
+  if (identity.version() != kIdentityVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the member's identity in the log has version ", identity.version(),
+                     ", but this release reads version ", kIdentityVersion));
+  }
+  return identity;
+}
+
+Bootstrap::Bootstrap(const Config& config, Network& network, TimePoint now)
+    : config_(config), network_(network), started_(now), ask_due_(now) {}
+
+void Bootstrap::AskPeers() {
+  ask_due_ = TimePoint::max();
+  descriptions_.clear();
+  for (const auto& [name, urls] : config_.initial_cluster) {
+    if (name == config_.name) continue;
+    for (const std::string& url : urls) {
+      ++unanswered_;
+      network_.Describe(url, config_.election_timeout);
+    }
+  }
+}
+
+void Bootstrap::OnDescription(const std::string& url,
+                              const absl::StatusOr<peerpb::Description>& answer) {
+  if (unanswered_ == 0) return;
+  --unanswered_;
+  if (!answer.ok()) {
+    last_problem_ = absl::StrCat(url, ": ", answer.status().message());
+  } else if (answer->protocol_version() != kPeerProtocolVersion) {
+    last_problem_ = absl::StrCat(url, " speaks peer protocol ", answer->protocol_version(),
+                                 ", and this release ", kPeerProtocolVersion);
+  } else if (answer->cluster_id() == 0) {
+    last_problem_ = absl::StrCat(url, " has not joined a cluster yet");
+  } else {
+    descriptions_.push_back(*answer);
+  }
+}
+
+std::optional<absl::StatusOr<peerpb::Identity>> Bootstrap::Advance(TimePoint now) {
+  if (now >= ask_due_) AskPeers();
+  if (unanswered_ > 0 || ask_due_ != TimePoint::max()) return std::nullopt;
+  if (!config_.join_existing) return Found();
+
+  // Peers may be starting too, or may not have heard of the change that added this member.
+  absl::StatusOr<peerpb::Identity> identity = Join();
+  const Duration patience =
+      descriptions_.empty() ? config_.RequestTimeout() : config_.election_timeout;
+  if (identity.ok() || now - started_ >= patience) return identity;
+  ask_due_ = now + config_.heartbeat_interval;
+  return std::nullopt;
+}
+
+absl::StatusOr<peerpb::Identity> Bootstrap::Found() const {
+  peerpb::Identity identity;
+  identity.set_version(kIdentityVersion);
+  identity.set_founder(true);
+  std::map<Id, logpb::Member> members;
+  std::vector<Id> ids;
+  for (const auto& [name, urls] : config_.initial_cluster) {
+    const Id id = MemberId(urls, config_.initial_cluster_token);
+    if (members.contains(id)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--initial-cluster has a duplicate URL: ", absl::StrJoin(urls, ",")));
+    }
+    logpb::Member& member = members[id];
+    member.set_id(id);
+    member.set_initial_name(name);
+    for (const std::string& url : AsSet(urls)) member.add_peer_urls(url);
+    ids.push_back(id);
+    if (name == config_.name) identity.set_member_id(id);
+  }
+  for (const auto& [id, member] : members) {
+    *identity.mutable_first_membership()->add_members() = member;
+  }
+  identity.set_cluster_id(ClusterId(ids));
+  RETURN_IF_ERROR(CheckNeverRan(identity));
+  return identity;
+}
+
+absl::StatusOr<peerpb::Identity> Bootstrap::Join() const {
+  if (descriptions_.empty()) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot fetch cluster info from peer urls: ", last_problem_));
+  }
+  const peerpb::Description& latest = *std::max_element(
+      descriptions_.begin(), descriptions_.end(),
+      [](const auto& a, const auto& b) { return a.membership_index() < b.membership_index(); });
+  RETURN_IF_ERROR(CheckListsAgree(config_, latest.membership()));
+
+  peerpb::Identity identity;
+  identity.set_version(kIdentityVersion);
+  identity.set_cluster_id(latest.cluster_id());
+  identity.set_member_id(
+      FindByUrls(latest.membership(), config_.initial_cluster.at(config_.name))->id());
+  *identity.mutable_first_membership() = latest.membership();
+  RETURN_IF_ERROR(CheckNeverRan(identity));
+  return identity;
+}
+
+absl::Status Bootstrap::CheckNeverRan(const peerpb::Identity& identity) const {
+  const Id id = identity.member_id();
+  for (const peerpb::Description& peer : descriptions_) {
+    if (peer.cluster_id() != identity.cluster_id()) continue;
+    if (Contains(peer.has_run_ids(), id) || Contains(peer.membership().removed_ids(), id)) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "member ", log::Hex(id), " has already been bootstrapped, but its data directory is ",
+          "empty. Restore the directory, or remove the member from the cluster, add it again and ",
+          "start it with --initial-cluster-state=existing"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace bulkhead::raft

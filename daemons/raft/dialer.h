@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "daemons/raft/environment.h"
+#include "daemons/raft/node.h"
+#include "shared/loop/event_loop.h"
+
+namespace bulkhead::raft {
+
+// The connections that this member makes, through gRPC C++.
+//
+// No thread waits on them. gRPC writes to the socket within the call that starts a write, so the
+// loop's own thread starts each write and collects its completion at once. It looks at the sockets
+// only on a short timer while something is outstanding, and otherwise about once a heartbeat.
+class Dialer : public Network {
+ public:
+  Dialer(EventLoop& loop, const Config& config);
+  ~Dialer() override;
+
+  void Send(Id to, const Message& message) override;
+  bool HasRoom(Id to) const override;
+  void Connect(const peerpb::Hello& hello, const PeerUrls& peers) override;
+  void Describe(const std::string& url, Duration timeout) override;
+
+  // At the end of each turn: writes what was sent, once for each link, and reports to `node`. If it
+  // has anything to report, the loop takes another turn.
+  void Flush(Node& node);
+  // A stream from this peer has opened or closed, so ours to it may have changed too.
+  void Recheck(Id peer);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace bulkhead::raft

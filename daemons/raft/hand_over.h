@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "daemons/raft/context.h"
+
+namespace bulkhead::raft {
+
+inline constexpr size_t kMoveRequestsMax = 64;  // More are refused with "too many requests".
+
+// Decides when a leader gives way, and to whom: on request, before stopping, and when its disk or
+// applier stalls.
+class HandOver {
+ public:
+  explicit HandOver(const Context& context) : context_(context) {}
+
+  void MoveLeader(const Requester& requester, Id target);
+  // Calls Host::HandedOver once another member leads, or none can, or after an election timeout.
+  void Leave();
+  bool leaving() const { return leaving_; }
+
+  void Advance(const Wait& disk, const Wait& applier);
+  TimePoint NextDeadline() const { return leave_by_.value_or(TimePoint::max()); }
+
+ private:
+  struct Move {
+    Requester requester;
+    Id target = 0;
+    TimePoint expires;
+  };
+
+  void AnswerMoves();
+  void AdvanceLeaving();
+  void EscapeStall(Leader& leader, const char* stalled, Index held_up);
+  bool IsFit(const Leader& leader, Id id, uint64_t unfit_health) const;
+  // The most caught-up voter, or 0.
+  Id Successor(const Leader& leader, uint64_t unfit_health) const;
+
+  const Context& context_;
+  std::vector<Move> moves_;
+  bool leaving_ = false;
+  std::optional<TimePoint> leave_by_;
+  TimePoint next_escape_;
+};
+
+}  // namespace bulkhead::raft

@@ -1,0 +1,70 @@
+// bulkhead-raft: one member's part in consensus.
+//
+// Owns the Raft core, the set of voters, the connections to peers and the recent tail of the log.
+// Reads proposals and reads from the front ends, messages from peers, and acknowledgements from
+// the WAL writer and the applier. Writes log records to the WAL writer, committed entries to the
+// applier, and messages to peers. It touches no file and parses no key.
+//
+// When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
+// from the log, as a follower. If it led, its followers see their streams break and elect another.
+
+#include "daemons/raft/dialer.h"
+#include "daemons/raft/node.h"
+#include "daemons/raft/peer_service.h"
+#include "shared/base/random.h"
+#include "shared/control/daemon.h"
+
+namespace bulkhead::raft {
+namespace {
+
+// Ties the node to the real clock, sockets and supervisor.
+class Process : public ipc::Endpoint, private Host {
+ public:
+  explicit Process(control::Daemon& daemon)
+      : daemon_(daemon),
+        dialer_(daemon.loop(), daemon.config()),
+        node_(daemon.config(), *this, dialer_, RandomId()),
+        service_(daemon.loop(), daemon.config(), node_, [this](Id peer) { dialer_.Recheck(peer); }),
+        timer_(daemon.loop(), [] {}) {
+    for (control::Listener& listener : daemon.TakeListeners()) {
+      service_.Serve(std::move(listener.socket));
+    }
+    daemon.OnHandOver([this] { node_.Leave(); });
+  }
+
+  void OnAttach(const ipc::Peer& peer, ipc::Port& port) override { node_.OnAttach(peer, port); }
+  void OnDetach(const ipc::Peer& peer) override { node_.OnDetach(peer); }
+  void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override {
+    node_.OnMessage(peer, message);
+  }
+
+  void OnTurnEnd() override {
+    node_.OnTurnEnd();
+    dialer_.Flush(node_);
+    const TimePoint due = node_.NextDeadline();
+    if (due != timer_due_ || !timer_.running()) timer_.StartAt(timer_due_ = due);
+  }
+
+ private:
+  TimePoint Now() const override { return daemon_.loop().now(); }
+  void HandedOver() override { daemon_.HandedOver(); }
+  void Fail(const absl::Status& reason) override { daemon_.FailMember(reason); }
+  void Retire(const absl::Status& reason) override { daemon_.RetireMember(reason); }
+
+  control::Daemon& daemon_;
+  Dialer dialer_;
+  Node node_;
+  PeerService service_;
+  Timer timer_;  // Only causes a turn.
+  TimePoint timer_due_;
+};
+
+}  // namespace
+}  // namespace bulkhead::raft
+
+int main(int argc, char** argv) {
+  bulkhead::control::Daemon daemon(argc, argv);
+  bulkhead::raft::Process process(daemon);
+  daemon.Run(process);
+  return 0;
+}

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <optional>
+
+#include "daemons/raft/applier_link.h"
+#include "daemons/raft/context.h"
+#include "daemons/raft/hand_over.h"
+#include "daemons/raft/peers.h"
+#include "daemons/raft/proposals.h"
+#include "daemons/raft/reads.h"
+#include "daemons/raft/recovery.h"
+#include "daemons/raft/snapshot_receiver.h"
+#include "daemons/raft/snapshot_sender.h"
+#include "daemons/raft/wal_link.h"
+
+namespace bulkhead::raft {
+
+// How much may be appended while a follower that is catching up keeps the log from being cut.
+inline constexpr uint64_t kHeldBackBytesMax = uint64_t{4} << 30;
+// Between hearing of its removal and stopping, so that the removal's answer reaches its client.
+inline constexpr Duration kRetireDelay = std::chrono::seconds(1);
+
+// A member that knows who it is: the core, and the parts that tie it to the other daemons and to
+// its peers. Node documents the methods that they share.
+class Member {
+ public:
+  struct Start {
+    peerpb::Identity identity;
+    Log::Contents contents;
+    ipcpb::LogState log_state;
+    Store store;
+    uint64_t seed = 0;
+  };
+
+  Member(const Config& config, Host& host, Network& network, const Ports& ports, Start start);
+
+  // Must precede each of the other calls.
+  void SetTime(TimePoint now) { core_.SetTime(now); }
+
+  void OnAttach(const ipc::Peer& peer, ipc::Port& port);
+  void OnDetach(const ipc::Peer& peer);
+  void OnMessage(const ipc::Peer& peer, const ipc::Message& message);
+  void OnTurnEnd();
+  TimePoint NextDeadline() const;
+  void Leave() { hand_over_.Leave(); }
+
+  absl::Status OnHello(const peerpb::Hello& hello) { return peers_.Admit(hello); }
+  void OnPeerMessage(Id from, const Message& message);
+  void OnStreamClosed(Id from, Lane lane);
+  void OnLinkChanged(Id peer, Lane lane, bool up);
+  void Describe(peerpb::Description& description) const;
+
+  const Log& log() const { return log_; }
+
+ private:
+  void OnFrontEndMessage(uint64_t session, const ipc::Message& message);
+  void OnApplierMessage(const ipc::Message& message);
+  void OnAdmin(const Requester& requester, Term term, std::string_view payload);
+  void OnStoreState(const ipc::Message& message);
+  void OnRemoved(const Message& message);
+
+  ipc::Role CurrentRole() const;
+  void PublishRole();
+  uint64_t Health() const;
+  void NoteHasRun(Id id);
+  // What need not be looked at in every turn.
+  void DoChores();
+  void CutLog();
+  void TrimTail();
+  void CheckStoreCanBeRepaired();
+  void PrepareToRetire();
+  void Retire();
+
+  peerpb::Identity identity_;
+  Log log_;
+  Core core_;
+  const Context context_;
+  WalLink wal_;
+  ApplierLink applier_;
+  Peers peers_;
+  Proposals proposals_;
+  Reads reads_;
+  SnapshotSender snapshot_sender_;
+  SnapshotReceiver snapshot_receiver_;
+  HandOver hand_over_;
+
+  ipc::Role role_{};  // As last sent.
+  TimePoint chores_due_;
+  std::optional<uint64_t> held_back_from_;  // In bytes appended.
+  std::optional<TimePoint> needs_store_since_;
+  std::optional<TimePoint> farewell_ends_;
+  TimePoint retire_due_ = TimePoint::max();
+};
+
+}  // namespace bulkhead::raft
