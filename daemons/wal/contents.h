@@ -80,7 +80,7 @@ class Contents {
   std::string mark_payload_;
   uint64_t last_index_ = 0;
   uint64_t last_term_ = 0;
-  uint64_t known_after_ = 0;  // Every entry after this index has been seen.
+  uint64_t known_after_ = 0;        // Every entry after this index has been seen.
   std::deque<Signpost> signposts_;  // The first may lie at or before the mark.
   std::deque<TermStart> term_starts_;
   std::deque<MembershipEntry> membership_entries_;

@@ -1,3 +1,4 @@
+#include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -274,9 +275,9 @@ TEST_F(EtcdctlTest, EndpointsAndMembers) {
     const std::string url = member.client_port().Url();
     EXPECT_THAT(status, ContainsRegex(url + ", [0-9a-f]+, 3.7.4, "));
     EXPECT_THAT(health, HasSubstr(url + " is healthy"));
-    EXPECT_THAT(hashes, HasSubstr(url + ", " + hash));
-    EXPECT_THAT(members, HasSubstr("started, " + member.name() + ", " + member.peer_port().Url() +
-                                   ", " + url + ", false"));
+    EXPECT_THAT(hashes, HasSubstr(absl::StrCat(url, ", ", hash)));
+    EXPECT_THAT(members, HasSubstr(absl::StrCat("started, ", member.name(), ", ",
+                                                member.peer_port().Url(), ", ", url, ", false")));
   }
 }
 
