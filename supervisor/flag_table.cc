@@ -200,6 +200,9 @@ std::vector<Flag> WorkingFlags() {
        SetFeatureGates},
       Plain("frontends", "1", &Settings::frontends,
             "How many bulkhead-api processes serve clients."),
+      Plain(
+          "daemon-hang-timeout", "5s", &Settings::daemon_hang_timeout,
+          "Restart a daemon that is hung this long. Waiting for a disk is no hang. 0 never does."),
       {"log-level", "info", "debug, info, warn, error, panic or fatal.",
        OneOf(&Config::log_level, {"debug", "info", "warn", "error", "panic", "fatal"})},
       {"log-format", "json", "json or console.", OneOf(&Settings::log_format, {"json", "console"})},

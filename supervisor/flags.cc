@@ -163,6 +163,10 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
     return Invalid("--election-timeout must be at most 50000");
   if (config.disk_stall_timeout == Duration{})
     return Invalid("--disk-stall-timeout must be above 0");
+  if (settings.daemon_hang_timeout != Duration{} &&
+      settings.daemon_hang_timeout < milliseconds(100)) {
+    return Invalid("--daemon-hang-timeout must be 0, or at least 100ms");
+  }
   if (config.max_request_bytes > kRequestBytesLimit)
     return Invalid("--max-request-bytes must be at most ", kRequestBytesLimit);
   if (settings.frontends < 1 || settings.frontends > kFrontendsMax)

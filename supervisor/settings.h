@@ -18,6 +18,7 @@ struct Settings {
   std::vector<Url> listen_metrics_urls;
   bool socket_reuse_port = false;
   uint64_t frontends = 1;
+  Duration daemon_hang_timeout{};
 
   std::string log_format;
   std::vector<std::string> log_outputs;

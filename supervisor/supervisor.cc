@@ -58,7 +58,8 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
       listeners_(listeners),
       log_writer_(log_writer),
       sockets_(data_dir.runtime_dir()),
-      stop_timer_(loop_, [this] { OnStopTimeout(); }) {}
+      stop_timer_(loop_, [this] { OnStopTimeout(); }),
+      hang_timer_(loop_, [this] { CheckForHangs(); }) {}
 
 absl::Status Supervisor::Open() {
   std::vector<Component> components(settings_.frontends, Component::kApi);
@@ -89,6 +90,7 @@ absl::StatusOr<Ending> Supervisor::Run() {
     ServeLogs();
     ServeControl();
   });
+  if (settings_.daemon_hang_timeout != Duration{}) CheckForHangs();
   for (Slot& slot : slots_) Start(slot);
   loop_.Run();
   return ending_.value_or(Ending{});
@@ -109,6 +111,8 @@ void Supervisor::Start(Slot& slot) {
   }
   slot.started_at = loop_.now();
   slot.connected = false;
+  slot.owes_answer = true;
+  slot.hang_detector = {};
   if (const absl::Status status = slot.child.Start(setup, fds); !status.ok()) {
     log::Error("cannot start a daemon", {{"daemon", slot.child.name()}, {"error", status}});
     return ScheduleRestart(slot);
@@ -188,6 +192,22 @@ void Supervisor::ScheduleRestart(Slot& slot) {
   slot.restart_timer.StartAfter(pause);
 }
 
+void Supervisor::CheckForHangs() {
+  hang_timer_.StartAfter(settings_.daemon_hang_timeout / HangDetector::kChecksPerTimeout);
+  for (Slot& slot : slots_) {
+    if (!slot.child.running()) continue;
+    if (!std::exchange(slot.owes_answer, true)) {
+      Order(slot, {.kind = Kind::kPing});
+    } else if (slot.hang_detector.OnSilence(slot.child.peer().component,
+                                            ReadActivity(slot.child.pid()))) {
+      log::Error("killing a daemon that is hung",
+                 {{"daemon", slot.child.name()}, {"pid", slot.child.pid()}});
+      slot.hang_detector = {};
+      slot.child.Kill();
+    }
+  }
+}
+
 void Supervisor::ServeLogs() {
   for (int i = 0; i < kLogLinesPerTurn; ++i) {
     const std::vector<std::string> parts = sockets_.Receive(log_socket_);
@@ -212,6 +232,10 @@ void Supervisor::ServeControl() {
 }
 
 void Supervisor::OnReport(Slot& slot, Kind kind) {
+  if (kind == Kind::kHello || kind == Kind::kPong) {
+    slot.owes_answer = false;
+    slot.hang_detector.OnAnswer();
+  }
   if (kind == Kind::kHello) {
     slot.connected = true;
     Order(slot, {.kind = Kind::kConfig, .text = control::Encode(config_)});

@@ -9,6 +9,7 @@
 #include "shared/loop/event_loop.h"
 #include "supervisor/child.h"
 #include "supervisor/data_dir.h"
+#include "supervisor/hang.h"
 #include "supervisor/listeners.h"
 #include "supervisor/log_writer.h"
 #include "supervisor/settings.h"
@@ -39,10 +40,12 @@ class Supervisor {
 
     Child child;
     Backoff backoff;
+    HangDetector hang_detector;
     Timer restart_timer;
     TimePoint started_at;
     int crashes = 0;  // In a row, each after a short run.
     bool connected = false;
+    bool owes_answer = false;  // Its hello, or a pong.
     bool told_to_stop = false;
   };
 
@@ -52,6 +55,7 @@ class Supervisor {
   void OnSignal();
   void OnExit(Slot& slot, int wait_status);
   void ScheduleRestart(Slot& slot);
+  void CheckForHangs();
   void ServeControl();
   void ServeLogs();
   void OnReport(Slot& slot, control::Kind kind);
@@ -74,6 +78,7 @@ class Supervisor {
   std::optional<Ending> ending_;
   bool handing_over_ = false;
   Timer stop_timer_;
+  Timer hang_timer_;
 };
 
 }  // namespace bulkhead::supervisor

@@ -136,6 +136,10 @@ void Daemon::Impl::Tell(Kind kind) {
 void Daemon::Impl::ServeControl() {
   for (std::vector<std::string> parts; !(parts = sockets_->Receive(control_socket_)).empty();) {
     const Kind kind = Decode<Message>(parts.front()).value_or(Message{}).kind;
+    if (kind == Kind::kPing) {
+      Tell(Kind::kPong);
+      continue;
+    }
     if (kind == Kind::kHandOver) on_hand_over();
     if (kind == Kind::kStop) on_stop();
     // The handler may have left work for a turn's end, which this turn may be past.

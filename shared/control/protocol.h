@@ -47,10 +47,12 @@ enum class Kind : uint8_t {
   kHello = 20,
   kReady = 21,
   kHandedOver = 22,
+  kPong = 23,
   // Over ZeroMQ, to a daemon.
   kConfig = 40,  // `text` is an encoded Config.
   kHandOver = 41,
   kStop = 42,
+  kPing = 43,  // Answered from the event loop.
 };
 
 struct Message {

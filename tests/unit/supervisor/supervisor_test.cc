@@ -1,11 +1,17 @@
 #include <gmock/gmock.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
+#include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <future>
+#include <thread>
 
 #include "supervisor/child.h"
 #include "supervisor/data_dir.h"
 #include "supervisor/flags.h"
+#include "supervisor/hang.h"
 #include "supervisor/log_writer.h"
 #include "tests/support/support.h"
 
@@ -157,6 +163,45 @@ TEST(Backoff, DoublesToALimitAndForgetsAfterALongRun) {
   EXPECT_EQ(backoff.After(1ms), 3s);
   EXPECT_EQ(backoff.After(1min), 0ms);
   EXPECT_EQ(backoff.After(1ms), 25ms);
+}
+
+int ChecksUntilHung(ipc::Component component, Activity activity, uint64_t ticks_per_check = 0) {
+  HangDetector detector;
+  for (int check = 1; check < 100; ++check) {
+    activity.main_thread_ticks += ticks_per_check;
+    if (detector.OnSilence(component, activity)) return check;
+  }
+  return 0;
+}
+
+TEST(HangDetector, ExcusesOnlyWaitingForADiskAndTheStoresLongSteps) {
+  using enum ipc::Component;
+  for (const ipc::Component component : {kRaft, kWal, kApply, kApi}) {
+    const int unless_slow = component == kWal || component == kApply ? 0 : 5;
+    EXPECT_EQ(ChecksUntilHung(component, {}), 5);
+    EXPECT_EQ(ChecksUntilHung(component, {.stopped = true, .held = true, .occupied = true}), 5);
+    EXPECT_EQ(ChecksUntilHung(component, {.held = true}), 0);
+    EXPECT_EQ(ChecksUntilHung(component, {.occupied = true}), unless_slow);
+    EXPECT_EQ(ChecksUntilHung(component, {}, 1), unless_slow);
+  }
+}
+
+TEST(Activity, TellsADeadlockedProcessFromAStoppedOneAndFromARunningOne) {
+  EXPECT_TRUE(ReadActivity(getpid()).occupied);
+  const pid_t child = fork();
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    std::promise<void> never;
+    never.get_future().wait();
+    _exit(0);
+  }
+  while (ReadActivity(child).occupied) std::this_thread::yield();
+  EXPECT_FALSE(ReadActivity(child).stopped);
+  kill(child, SIGSTOP);
+  waitpid(child, nullptr, WUNTRACED);
+  EXPECT_TRUE(ReadActivity(child).stopped);
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
 }
 
 TEST(LogLine, KeepsUsersTextInsideOneString) {
