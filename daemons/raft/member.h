@@ -51,6 +51,7 @@ class Member {
   void Describe(peerpb::Description& description) const;
 
   const Log& log() const { return log_; }
+  bool leads() const { return core_.leader_id() == core_.self(); }
 
  private:
   void OnFrontEndMessage(uint64_t session, const ipc::Message& message);

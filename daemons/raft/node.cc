@@ -182,6 +182,8 @@ peerpb::Description Node::Describe() const {
   return description;
 }
 
+bool Node::leads() const { return impl_->member_ != nullptr && impl_->member_->leads(); }
+
 const Log* Node::log() const {
   return impl_->member_ == nullptr ? nullptr : &impl_->member_->log();
 }

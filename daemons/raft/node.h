@@ -44,6 +44,7 @@ class Node : public ipc::Endpoint {
   peerpb::Description Describe() const;
   // Null until the member has started.
   const Log* log() const;
+  bool leads() const;
 
  private:
   class Impl;

@@ -16,6 +16,7 @@ WalLink::WalLink(const Context& context, const peerpb::Identity& identity,
 
 void WalLink::OnDetach() {
   ready_ = false;
+  restarting_ = true;
   fetching_.reset();
   log_.AbandonSyncs();
   identity_unwritten_ = true;
@@ -53,6 +54,7 @@ void WalLink::OnLogState(std::string_view payload) {
 
 void WalLink::OnSynced(uint64_t sequence) {
   log_.OnSynced(sequence);
+  restarting_ = false;
   if (pending_.empty() || pending_.front().sequence > sequence) return;
   last_wait_ = context_.now() - pending_.front().since;
   while (!pending_.empty() && pending_.front().sequence <= sequence) pending_.pop_front();
@@ -131,7 +133,7 @@ void WalLink::Fetch(ipc::Port& port) {
 
 Wait WalLink::wait() const {
   if (pending_.empty()) return {.last = last_wait_};
-  return {context_.now() - pending_.front().since, last_wait_, !ready_, pending_.front().last};
+  return {context_.now() - pending_.front().since, last_wait_, restarting_, pending_.front().last};
 }
 
 }  // namespace bulkhead::raft

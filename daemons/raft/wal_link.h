@@ -48,6 +48,7 @@ class WalLink {
   Log& log_;
   const peerpb::Identity& identity_;
   bool ready_ = true;
+  bool restarting_ = false;  // Until the new writer has synced what its predecessor left.
   bool identity_unwritten_ = false;
   Index written_commit_;
   uint64_t sequence_ = kIdentitySequence;
