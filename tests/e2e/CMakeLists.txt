@@ -9,3 +9,4 @@ set_source_files_properties(harness/member.cc PROPERTIES
 bulkhead_test(e2e_test LABEL e2e
   SOURCES cluster_test.cc crash_test.cc kv_test.cc lease_test.cc startup_test.cc watch_test.cc
   DEPS e2e_harness disk wal)
+add_dependencies(e2e_test bulkhead bulkhead-api bulkhead-apply bulkhead-raft bulkhead-wal)

@@ -8,8 +8,6 @@
 namespace bulkhead::e2e {
 namespace {
 
-using testing::Each;
-
 // Long enough that only a real failure, not a busy machine, changes the leader.
 Words Unhurried() { return {"--election-timeout=3000", "--disk-stall-timeout=30s"}; }
 
@@ -23,10 +21,15 @@ void ExpectEveryRevision(WatchStream& stream, int64_t last) {
 
 enum class Victim { kLeader, kFollower, kOnlyMember };
 
+std::ostream& operator<<(std::ostream& out, Victim victim) {
+  constexpr std::array kNames = {"Leader", "Follower", "OnlyMember"};
+  return out << kNames.at(static_cast<int>(victim));
+}
+
 class DaemonKillTest : public testing::TestWithParam<std::tuple<std::string, Victim>> {};
 
 TEST_P(DaemonKillTest, LosesNothingAndDisturbsNothingElse) {
-  const std::string daemon = "bulkhead-" + std::get<0>(GetParam());
+  const std::string daemon = std::get<0>(GetParam());
   const Victim victim = std::get<1>(GetParam());
   Cluster cluster(victim == Victim::kOnlyMember ? 1 : 3, Unhurried());
   Member& member = victim == Victim::kFollower ? cluster.Follower() : cluster.Leader();
@@ -38,21 +41,20 @@ TEST_P(DaemonKillTest, LosesNothingAndDisturbsNothingElse) {
   WriteLoad load(cluster);
   for (int i = 0; i < 2; ++i) {
     load.WaitForProgress();
-    member.KillDaemon(daemon);
+    member.KillDaemon("bulkhead-" + daemon);
   }
   load.WaitForProgress();
   load.StopAndVerify();
 
   EXPECT_THAT(member.Logged("a daemon died", "daemon"), testing::ElementsAre(daemon, daemon));
-  if (daemon != "bulkhead-api") ExpectEveryRevision(*stream, member.client().Revision());
-  if (daemon != "bulkhead-raft" || victim == Victim::kFollower) {
+  if (daemon != "api") ExpectEveryRevision(*stream, member.client().Revision());
+  if (daemon != "raft" || victim == Victim::kFollower) {
     EXPECT_EQ(cluster.Term(), term) << "there was an election";
   }
 }
 
 std::string NameOf(const testing::TestParamInfo<DaemonKillTest::ParamType>& info) {
-  constexpr std::array kVictims = {"Leader", "Follower", "OnlyMember"};
-  return std::get<0>(info.param) + "Of" + kVictims.at(static_cast<int>(std::get<1>(info.param)));
+  return std::get<0>(info.param) + "Of" + testing::PrintToString(std::get<1>(info.param));
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, DaemonKillTest,
@@ -122,17 +124,23 @@ INSTANTIATE_TEST_SUITE_P(Sizes, TotalCrashTest, testing::Values(1, 3));
 TEST(CrashTest, RestartsBackOff) {
   Cluster cluster(1);
   ASSERT_OK(cluster[0].client().Set("k", "v"));
-  for (int i = 0; i < 5; ++i) cluster[0].KillDaemon("bulkhead-wal");
-  EXPECT_EQ(cluster[0].client().Set("k", "v").value(), 3);
-
-  EXPECT_THAT(cluster[0].Logged("restarting a daemon", "daemon"), Each("bulkhead-wal"));
+  // Not a fixed number of kills, because a run that happens to last resets the pause.
   std::vector<int> pauses;
-  for (const std::string& pause : cluster[0].Logged("restarting a daemon", "pause-ms")) {
-    pauses.push_back(std::stoi(pause));
-  }
-  ASSERT_EQ(pauses.size(), 5);
-  EXPECT_TRUE(std::is_sorted(pauses.begin(), pauses.end())) << testing::PrintToString(pauses);
-  EXPECT_LT(pauses[2], pauses[4]);
+  WaitFor("the pause to grow four times in a row", [&] {
+    const auto killed_at = std::chrono::steady_clock::now();
+    cluster[0].KillDaemon("bulkhead-wal");
+    const auto absent_for = std::chrono::steady_clock::now() - killed_at;
+    std::vector<std::string> logged;
+    WaitFor("the restart to be logged", [&] {
+      logged = cluster[0].Logged("restarting a daemon", "pause-ms");
+      return logged.size() > pauses.size();
+    });
+    pauses.push_back(std::stoi(logged.back()));
+    EXPECT_GE(absent_for, std::chrono::milliseconds(pauses.back()));
+    return pauses.size() >= 5 &&
+           std::adjacent_find(pauses.end() - 5, pauses.end(), std::greater_equal()) == pauses.end();
+  });
+  EXPECT_EQ(cluster[0].client().Set("k", "v").value(), 3);
 }
 
 }  // namespace
