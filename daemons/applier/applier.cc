@@ -252,7 +252,7 @@ class ApplierImpl final : public Applier {
     const ipc::ApplyProgress progress{applied_index(), flusher_.flushed_index()};
     const bool flushed = progress.flushed_index != reported_.flushed_index;
     if (progress.applied_index == reported_.applied_index && !flushed) return;
-    if (raft_.port == nullptr || !raft_.port->HasRoom()) return;
+    if (raft_.port == nullptr) return;
     if (flushed || progress.applied_index < raft_.role.commit) {
       raft_.port->Send(progress);
     } else {
