@@ -3,6 +3,7 @@ package differential
 import (
 	"bytes"
 	"math"
+	"slices"
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -157,7 +158,28 @@ func (g *generator) txn(depth int) *pb.TxnRequest {
 			*branch = append(*branch, g.op(depth, readOnly))
 		}
 	}
+	defuse(r)
 	return r
+}
+
+// defuse spares etcd a crash. It takes no delete that ends at "\0" for a duplicate, and panics if a
+// later put wants to keep the value or lease of a key which that delete removed.
+func defuse(r *pb.TxnRequest) {
+	ops := flatten(r)
+	if slices.ContainsFunc(ops, func(op *pb.RequestOp) bool { return string(op.GetRequestDeleteRange().GetRangeEnd()) == "\x00" }) {
+		for _, op := range ops {
+			if put := op.GetRequestPut(); put != nil {
+				put.IgnoreValue, put.IgnoreLease = false, false
+			}
+		}
+	}
+}
+
+func flatten(r *pb.TxnRequest) (ops []*pb.RequestOp) {
+	for _, op := range slices.Concat(r.GetSuccess(), r.GetFailure()) {
+		ops = append(append(ops, op), flatten(op.GetRequestTxn())...)
+	}
+	return ops
 }
 
 func (g *generator) op(depth int, readOnly bool) *pb.RequestOp {
