@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemons/applier/coding.h"
+#include "shared/api/parse.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::applier {
@@ -31,10 +32,10 @@ void Cluster::Load() {
   alarms_.clear();
   using Bytes = std::string_view;
   store_.ForEachMeta(MetaKey(MetaTag::kMembership),
-                     [&](Bytes /*key*/, Bytes value) { return Parse(value, membership_); });
+                     [&](Bytes /*key*/, Bytes value) { return ParseMessage(value, membership_); });
   store_.ForEachMeta(MetaKey(MetaTag::kAttributes), [&](Bytes key, Bytes value) {
     Decoder id(key);
-    return Parse(value, attributes_[id.BigEndian()]) && id.ok();
+    return ParseMessage(value, attributes_[id.BigEndian()]) && id.ok();
   });
   store_.ForEachMeta(MetaKey(MetaTag::kAlarm), [&](Bytes key, Bytes /*value*/) {
     Decoder decoder(key);

@@ -84,9 +84,4 @@ class Decoder {
   bool ok_ = true;
 };
 
-template <typename Message>
-[[nodiscard]] bool Parse(std::string_view bytes, Message& message) {
-  return message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
-}
-
 }  // namespace bulkhead::applier

@@ -6,6 +6,7 @@
 #include "daemons/applier/hash.h"
 #include "daemons/applier/history.h"
 #include "shared/api/errors.h"
+#include "shared/api/parse.h"
 #include "shared/base/version.h"
 
 namespace bulkhead::applier {
@@ -32,12 +33,12 @@ absl::StatusOr<LeaseKeeper::Call> ParseCall(const ipc::RoutedQuery& from, std::s
   const Decoder::Field field = Decoder(query).NextField();
   if (field.number == Query::kLeaseKeepAliveFieldNumber) {
     pb::LeaseKeepAliveRequest request;
-    if (!Parse(field.bytes, request)) return Malformed();
+    if (!ParseMessage(field.bytes, request)) return Malformed();
     return LeaseKeeper::Call{from, Kind::kKeepAlive, request.id()};
   }
   if (field.number != Query::kLeaseTimeToLiveFieldNumber) return UnknownKind(field.number);
   pb::LeaseTimeToLiveRequest request;
-  if (!Parse(field.bytes, request)) return Malformed();
+  if (!ParseMessage(field.bytes, request)) return Malformed();
   return LeaseKeeper::Call{from, request.keys() ? Kind::kTimeToLiveWithKeys : Kind::kTimeToLive,
                            request.id()};
 }
@@ -63,7 +64,7 @@ void Queries::AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view qu
 
 template <typename Request>
 absl::Status Queries::Run(const Asker& asker, std::string_view body, Request&& request) {
-  return Parse(body, request) ? Serve(asker, request) : Malformed();
+  return ParseMessage(body, request) ? Serve(asker, request) : Malformed();
 }
 
 absl::Status Queries::Dispatch(const Asker& asker, std::string_view query) {
@@ -153,7 +154,7 @@ absl::Status Queries::Serve(const Asker& asker, const pb::HashKVRequest& request
 }
 
 absl::Status Queries::RangeStream(const Asker& asker, std::string_view body) {
-  if (!Parse(body, range_)) return Malformed();
+  if (!ParseMessage(body, range_)) return Malformed();
   Kv& kv = parts_.state.kv();
   RETURN_IF_ERROR(kv.CheckReadable(range_.revision()));
   parts_.reads.StartQuery(

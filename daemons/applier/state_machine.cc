@@ -3,6 +3,7 @@
 #include "daemons/applier/coding.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
+#include "shared/api/parse.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::applier {
@@ -56,22 +57,21 @@ absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entr
 
 absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& context) {
   logpb::MembershipChange change;
-  if (!Parse(payload, change)) return Malformed();
+  if (!ParseMessage(payload, change)) return Malformed();
   Address(change.origin(), context.member_id, context.outcome);
   context.outcome.header = HeaderKind::kNoRevision;
   cluster_.ChangeMembership(change, context.response.bytes());
   return absl::OkStatus();
 }
 
-// We split the InternalRaftRequest ourselves. That reuses our messages, and parses the request at
-// the depth at which the front end did, so one nested to the parser's limit cannot fail only here.
+// We split the InternalRaftRequest ourselves, because parsing it whole allocates its parts afresh.
 absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& context) {
   Decoder decoder(payload);
   Decoder::Field request;
   while (!decoder.empty()) {
     const Decoder::Field field = decoder.NextField();
     if (field.number == Entry::kOriginFieldNumber) {
-      if (!Parse(field.bytes, origin_)) return Malformed();
+      if (!ParseMessage(field.bytes, origin_)) return Malformed();
       Address(origin_, context.member_id, context.outcome);
     } else if (field.number != Entry::kIDFieldNumber && field.number != Entry::kHeaderFieldNumber) {
       if (request.number != 0) return Malformed();
@@ -84,7 +84,7 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
 
 template <typename Request>
 absl::Status StateMachine::Run(std::string_view body, Request&& request, Context& context) {
-  if (!Parse(body, request)) return Malformed();
+  if (!ParseMessage(body, request)) return Malformed();
   context.outcome.status = Execute(request, context);
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "shared/api/errors.h"
+#include "shared/api/parse.h"
 #include "shared/ipc/events.h"
 #include "tests/unit/applier/member.h"
 
@@ -140,6 +141,20 @@ TEST_F(ApplierTest, LargeTxnResultFollowsWordThatItWasApplied) {
       response.responses(0).response_txn().responses(0).response_delete_range().prev_kvs_size(),
       300);
   EXPECT_EQ(response.responses(2).response_range().kvs(0).key(), "new");
+}
+
+TEST_F(ApplierTest, AppliesTheDeepestTxnThatAFrontEndAccepts) {
+  Start();
+  pb::InternalRaftRequest request;
+  pb::TxnRequest* txn = request.mutable_txn();
+  for (int depth = 2; depth < kRequestDepthMax; depth += 2) {
+    txn = txn->add_success()->mutable_request_txn();
+  }
+  txn->add_success()->mutable_request_put()->set_key("deep");
+  pb::TxnResponse response;
+  ASSERT_TRUE(ParseMessage(Await(Submit(request)).bytes, response));
+  EXPECT_EQ(response.header().revision(), 2);
+  EXPECT_EQ(Count(), 1);
 }
 
 TEST_F(ApplierTest, PagingCountsOnlyOnce) {
