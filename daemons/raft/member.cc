@@ -114,8 +114,10 @@ void Member::OnAdmin(const Requester& requester, Term term, std::string_view pay
     return hand_over_.MoveLeader(requester, admin.move_leader_to());
   }
   if (context_.config.strict_reconfig_check) {
-    const absl::Status status = CheckQuorumSurvives(log_.roster(), admin.change_membership(),
-                                                    [&](Id id) { return peers_.IsConnected(id); });
+    const Id target = admin.change_membership().member().id();
+    const absl::Status status = CheckQuorumSurvives(
+        log_.roster(), admin.change_membership(), [&](Id id) { return peers_.IsConnected(id); },
+        target == context_.self() || peers_.IsCalling(target));
     if (!status.ok()) return context_.Refuse(requester, status);
   }
   proposals_.Propose(requester, term, EntryKind::kMembership, payload);

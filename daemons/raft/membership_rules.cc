@@ -83,7 +83,8 @@ absl::Status CheckChange(const Roster& roster, const ChangeRequest& request,
 }  // namespace
 
 absl::Status CheckQuorumSurvives(const Roster& roster, const ChangeRequest& request,
-                                 const std::function<bool(Id)>& is_connected) {
+                                 const std::function<bool(Id)>& is_connected,
+                                 bool target_is_reachable) {
   if (request.kind() != Change::ADD && request.kind() != Change::REMOVE) return absl::OkStatus();
   RETURN_IF_ERROR(CheckEnoughStarted(roster, request));
   const Id target = request.member().id();
@@ -92,7 +93,7 @@ absl::Status CheckQuorumSurvives(const Roster& roster, const ChangeRequest& requ
   const bool healthy =
       request.kind() == Change::ADD
           ? voters == 1 || connected >= Quorum(voters + 1)
-          : !roster.IsVoter(target) || !is_connected(target) || connected - 1 >= Quorum(voters - 1);
+          : !roster.IsVoter(target) || !target_is_reachable || connected > Quorum(voters - 1);
   return healthy ? absl::OkStatus() : errors::kUnhealthy.status();
 }
 

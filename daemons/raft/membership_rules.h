@@ -12,9 +12,11 @@ namespace bulkhead::raft {
 
 using ChangeRequest = ipcpb::Admin::ChangeMembership;
 
-// --strict-reconfig-check, as made by the member that the client asked.
+// --strict-reconfig-check, as made by the member that the client asked. `is_connected` means for
+// long enough to be relied on; `target_is_reachable` means at all.
 absl::Status CheckQuorumSurvives(const Roster& roster, const ChangeRequest& request,
-                                 const std::function<bool(Id)>& is_connected);
+                                 const std::function<bool(Id)>& is_connected,
+                                 bool target_is_reachable);
 
 struct ChangeRules {
   bool strict = true;
