@@ -61,11 +61,9 @@ void WalLink::OnSynced(uint64_t sequence) {
 }
 
 void WalLink::OnFetched(const ipc::Entry& header, std::string_view payload) {
-  // The log may have changed since the request. An index and a term name one entry for good.
-  if (fetching_ && header.index == fetching_->last() + 1 &&
-      (header.index <= log_.mark() || log_.Matches(header.index, header.term))) {
-    fetching_->Add({header.term, header.kind, payload});
-  }
+  if (!fetching_ || header.index != fetching_->last() + 1) return;
+  fetching_->Add({header.term, header.kind, payload});
+  fetched_term_ = header.term;
 }
 
 void WalLink::OnFetchDone() {
@@ -76,7 +74,8 @@ void WalLink::OnFetchDone() {
     context_.host.Fail(absl::DataLossError(
         absl::StrCat("the log's files no longer hold entry ", first, ", which was synced")));
   }
-  log_.Lend(*std::move(fetching_));
+  // The log may have changed since the request. If it still has the last of these, it has them all.
+  if (log_.Matches(fetching_->last(), fetched_term_)) log_.Lend(*std::move(fetching_));
   fetching_.reset();
 }
 

@@ -56,6 +56,7 @@ class WalLink {
   Duration last_wait_{};
   uint64_t fetches_ = 0;
   std::optional<EntryRun> fetching_;
+  Term fetched_term_ = 0;
   Index fetch_commit_ = 0;  // When it was asked for. No entry up to here can have changed since.
 };
 

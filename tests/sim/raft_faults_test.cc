@@ -203,7 +203,7 @@ TEST(RaftFaultsTest, StaysSafeAndRecovers) {
   uint64_t elections = 0;
   uint64_t snapshots = 0;
   uint64_t removals = 0;
-  const std::vector<uint64_t> seeds = test::Seeds(100);
+  const std::vector<uint64_t> seeds = test::Seeds(150);
   for (const uint64_t seed : seeds) {
     SCOPED_TRACE("BULKHEAD_SEED=" + std::to_string(seed));
     FaultRun run(seed);
