@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -86,6 +87,12 @@ void EncodeRecord(const Record& record, uint64_t salt, uint64_t offset, std::str
   out.append(BytesOf(header)).append(record.payload);
   const uint64_t checksum = RecordChecksum(std::string_view(out).substr(start), salt, offset);
   std::memcpy(out.data() + start, &checksum, sizeof checksum);
+}
+
+size_t SkipToTag(std::string_view bytes, uint64_t salt) {
+  const uint16_t tag = Tag(salt);
+  return std::min(bytes.substr(offsetof(RecordHeader, tag)).find(BytesOf(tag)),
+                  bytes.size() - sizeof(RecordHeader));
 }
 
 std::optional<uint64_t> PlausibleRecordBytes(const char* header, uint64_t salt, uint64_t offset) {

@@ -81,6 +81,9 @@ static_assert(sizeof(SegmentHeader) == 88 && sizeof(RecordHeader) == 48);
 
 // Appends to `out` the record that belongs at `offset` of the segment with this salt.
 void EncodeRecord(const Record& record, uint64_t salt, uint64_t offset, std::string& out);
+// The first place in `bytes` that has room for a record's header and has the right tag, or else the
+// last that has room. There must be one.
+size_t SkipToTag(std::string_view bytes, uint64_t salt);
 // The size of the whole record, if the bytes at `header` could begin one at `offset`.
 std::optional<uint64_t> PlausibleRecordBytes(const char* header, uint64_t salt, uint64_t offset);
 // Nothing if the checksum is wrong. `bytes` is a whole plausible record; the payload points into

@@ -65,10 +65,7 @@ absl::StatusOr<bool> SegmentReader::WasSynced(uint64_t offset) {
   while (at + sizeof(RecordHeader) <= file_bytes_) {
     const auto bytes = Fetch(at, sizeof(RecordHeader));
     RETURN_IF_ERROR(bytes.status());
-    const uint64_t start = at;
-    const uint64_t last = start + bytes->size() - sizeof(RecordHeader);
-    while (at < last && !PlausibleRecordBytes(bytes->data() + (at - start), header_.salt, at)) ++at;
-
+    at += SkipToTag(*bytes, header_.salt);
     const auto read = TryRead(at);
     RETURN_IF_ERROR(read.status());
     const std::optional<Record>& record = *read;

@@ -139,7 +139,7 @@ int64_t LeaveBehind(Cluster& cluster, Client& client, const Member& absent) {
   for (const Member& member : cluster.members()) {
     if (&member == &absent) continue;
     WaitFor(member.name() + " to cut its log", [&] {
-      revision = client.Set("filler", "v").value();
+      for (int i = 0; i < 10; ++i) revision = client.Set("filler", "v").value();
       const auto log = ReadWal(member);
       return log.ok() && log->contents.mark_index() > missed;
     });
