@@ -1,0 +1,3 @@
+bulkhead_test(raft_test LABEL unit
+  SOURCES core_test.cc membership_rules_test.cc transport_test.cc
+  DEPS raft_transport test_support)
