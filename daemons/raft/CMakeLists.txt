@@ -12,4 +12,4 @@ bulkhead_library(raft_transport
   SOURCES dialer.cc peer_service.cc rpc.cc
   DEPS raft_node loop net PkgConfig::Grpc)
 
-bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft_transport control)
+bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft_transport control absl::synchronization)

@@ -35,7 +35,7 @@ Core::Core(const Options& options, TimePoint now, Log& log, Outbox& outbox)
 void Core::Step(Id from, const Message& message) {
   // Without a leader, this is how a member learns of a change that decides who may vote.
   if (CarriesCommit(message.kind)) LearnCommit(message.commit, message.hint);
-  if (message.kind == Kind::kFarewell) return;
+  if (message.kind < Kind::kPreVote || message.kind >= Kind::kFarewell) return;
   if (message.kind == Kind::kPreVote) return OnPreVote(from, message);
   if (message.kind == Kind::kPreVoteReply) return OnPreVoteReply(from, message);
   if (!AcceptTerm(from, message)) return;

@@ -8,6 +8,8 @@
 // When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
 // from the log, as a follower. If it led, its followers see their streams break and elect another.
 
+#include <absl/synchronization/mutex.h>
+
 #include "daemons/raft/dialer.h"
 #include "daemons/raft/node.h"
 #include "daemons/raft/peer_service.h"
@@ -64,6 +66,8 @@ class Process : public ipc::Endpoint, private Host {
 
 int main(int argc, char** argv) {
   bulkhead::control::Daemon daemon(argc, argv);
+  // Debian builds Abseil with this on, and gRPC would pay for it at every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   bulkhead::raft::Process process(daemon);
   daemon.Run(process);
   return 0;
