@@ -55,10 +55,14 @@ void SnapshotReceiver::OnApplierDetached() {
 }
 
 void SnapshotReceiver::Advance() {
-  if (!transfer_ || transfer_->complete) return;
-  if (transfer_->term != context_.core.term() ||
-      context_.now() - transfer_->moved > kCatchUpPatience * context_.config.election_timeout) {
-    Abort();
+  if (!transfer_) return;
+  const Duration quiet = context_.now() - transfer_->moved;
+  const Duration timeout = context_.config.election_timeout;
+  if (!transfer_->complete) {
+    if (transfer_->term != context_.core.term() || quiet > kCatchUpPatience * timeout) Abort();
+  } else if (quiet > timeout) {
+    // Switching to a large store takes a while, and the leader must keep the entries after it.
+    OnProgress({.transfer = transfer_->id, .chunks = transfer_->staged});
   }
 }
 

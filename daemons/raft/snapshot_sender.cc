@@ -62,6 +62,7 @@ void SnapshotSender::OnLinkDown(Id peer) {
 }
 
 void SnapshotSender::Send() {
+  std::erase_if(rests_, [&](const auto& each) { return each.second.until <= context_.now(); });
   ipc::Port* const applier = applier_.port();
   if (applier == nullptr) return;
   const Leader* const leader = context_.core.leader();
@@ -84,14 +85,11 @@ void SnapshotSender::Send() {
 }
 
 void SnapshotSender::StartNeeded(const Leader& leader) {
-  if (!resting_until_.empty()) {
-    std::erase_if(resting_until_, [&](const auto& each) { return each.second <= context_.now(); });
-  }
   for (const auto& [id, progress] : leader.followers()) {
     const bool needed =
         progress.next <= context_.log.mark() || (progress.health & kNeedsStore) != 0;
     if (!needed || !leader.IsAlive(progress) || !context_.network.HasRoom(id) ||
-        transfers_.contains(id) || resting_until_.contains(id)) {
+        transfers_.contains(id) || rests_.contains(id)) {
       continue;
     }
     transfers_[id] = {.id = ++last_id_,
@@ -109,8 +107,8 @@ void SnapshotSender::End(Iterator transfer, const char* problem) {
   } else {
     log::Warn("gave up sending a snapshot", {{"member-id", member}, {"reason", problem}});
   }
-  // Long enough for the receiver's next heartbeat reply to say whether it still needs one.
-  resting_until_[transfer->first] = context_.now() + context_.config.election_timeout / 2;
+  rests_[transfer->first] = {context_.now() + context_.config.election_timeout / 2,
+                             transfer->second.index};
   applier_.port()->Send(ipc::SnapshotClose{transfer->second.id});
   transfers_.erase(transfer);
 }
@@ -118,6 +116,7 @@ void SnapshotSender::End(Iterator transfer, const char* problem) {
 Index SnapshotSender::needed_after() const {
   Index index = std::numeric_limits<Index>::max();
   for (const auto& [id, transfer] : transfers_) index = std::min(index, transfer.index);
+  for (const auto& [id, rest] : rests_) index = std::min(index, rest.index);
   return index;
 }
 

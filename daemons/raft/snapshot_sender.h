@@ -43,6 +43,11 @@ class SnapshotSender {
     uint64_t staged = 0;
     TimePoint moved;
   };
+  // After a transfer, while the receiver's next replies show what it needs now.
+  struct Rest {
+    TimePoint until;
+    Index index = 0;
+  };
   using Iterator = std::map<Id, Transfer>::iterator;
 
   Iterator Find(uint64_t id);
@@ -54,7 +59,7 @@ class SnapshotSender {
   const ApplierLink& applier_;
   uint64_t last_id_;
   std::map<Id, Transfer> transfers_;
-  std::map<Id, TimePoint> resting_until_;
+  std::map<Id, Rest> rests_;
 };
 
 }  // namespace bulkhead::raft
