@@ -380,6 +380,7 @@ TEST_F(RaftScenarioTest, AMemberRemovedWhileAwayIsToldWhenItReturns) {
   Found(3);
   Machine& away = Follower();
   away.Kill();
+  cluster().RunFor(100ms);  // The strict check lets it go once it is seen to be down.
   ASSERT_TRUE(Applied(leader().Administer(cluster().Change(Change::REMOVE, away))));
   away.Start();
   EXPECT_TRUE(Await([&] { return away.retired; }, 2s));

@@ -1,3 +1,3 @@
 bulkhead_test(raft_test LABEL unit
-  SOURCES core_test.cc membership_rules_test.cc transport_test.cc
+  SOURCES core_test.cc membership_rules_test.cc transport_test.cc wal_link_test.cc
   DEPS raft_transport test_support)
