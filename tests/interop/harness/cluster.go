@@ -276,7 +276,15 @@ func (c *Cluster) Converge() {
 }
 
 // Isolate cuts one member off from its peers, in both directions. Clients still reach it.
-func (c *Cluster) Isolate(m *Member) { c.network.isolate(m) }
+func (c *Cluster) Isolate(m *Member) {
+	c.Partition(Drop, func(from, to *Member) bool { return from == m || to == m })
+}
 
-// Heal undoes Isolate.
-func (c *Cluster) Heal() { c.network.isolate(nil) }
+// Partition cuts the connections for which cut is true, where from is the member that dials. It replaces any
+// earlier partition.
+func (c *Cluster) Partition(mode CutMode, cut func(from, to *Member) bool) {
+	c.network.partition(c.Members, mode, cut)
+}
+
+// Heal undoes Isolate and Partition.
+func (c *Cluster) Heal() { c.network.partition(nil, Drop, nil) }

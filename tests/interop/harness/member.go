@@ -93,21 +93,31 @@ func (m *Member) Kill() {
 	m.Process.Kill()
 }
 
+// KillFirst is kill -9 of the member's first process alone. It requires that the others die with it.
+func (m *Member) KillFirst() {
+	m.t.Helper()
+	m.ExpectExit()
+	pids := m.Pids()
+	m.cmd.Process.Kill()
+	if err := waitGone(pids); err != nil {
+		signalAll(slices.DeleteFunc(pids, func(pid int) bool { return !alive(pid) }), syscall.SIGKILL)
+		m.t.Fatalf("a child outlived %s: %v", m.Name, err)
+	}
+	m.Wait()
+}
+
 // KillOne is kill -9 of one of Pids. The member is back when it returns: restarted by the harness if
 // that was its first process, and otherwise by its own supervisor.
 func (m *Member) KillOne(pid int) {
 	m.t.Helper()
 	m.ExpectExit()
 	pids := m.Pids()
-	syscall.Kill(pid, syscall.SIGKILL)
 	if pid == pids[0] {
-		if err := waitGone(pids); err != nil {
-			signalAll(slices.DeleteFunc(pids, func(pid int) bool { return !alive(pid) }), syscall.SIGKILL)
-			m.t.Fatalf("a child outlived %s: %v", m.Name, err)
-		}
+		m.KillFirst()
 		m.Start()
 		return
 	}
+	syscall.Kill(pid, syscall.SIGKILL)
 	Eventually(m.t, "a replacement process", func(context.Context) error {
 		if now := m.Pids(); len(now) < len(pids) || slices.Contains(now, pid) {
 			return fmt.Errorf("%s had %v and has %v", m.Name, pids, now)

@@ -126,7 +126,7 @@ func (p *Process) Wait() *os.ProcessState {
 
 // Pids lists the program and then its descendants.
 func (p *Process) Pids() []int {
-	if !p.Running() {
+	if p == nil || !p.Running() {
 		return nil
 	}
 	return processTree(p.cmd.Process.Pid)
