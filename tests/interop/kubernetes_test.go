@@ -119,10 +119,9 @@ func TestKubernetes(t *testing.T) {
 	k.run("", "wait", "--for=condition=Established", "--timeout=60s", "crd/widgets.shop.example")
 
 	kinds := []struct{ resource, apiVersion, kind string }{
-		{"configmaps", "v1", "ConfigMap"}, {"secrets", "v1", "Secret"}, {"widgets", "shop.example/v1", "Widget"},
+		{"configmaps", "v1", "ConfigMap"}, {"widgets", "shop.example/v1", "Widget"}, {"secrets", "v1", "Secret"},
 	}
 	const objects = 25
-	var watches []*harness.Process
 	for _, kind := range kinds {
 		var input string
 		for i := range objects {
@@ -132,15 +131,18 @@ func TestKubernetes(t *testing.T) {
 		k.run(input, "create", "--validate=false", "-f-")
 		require.ErrorContains(t, errorOf(k.try(manifest(kind.apiVersion, kind.kind, "item-00", "again"), "create", "--validate=false", "-f-")), "AlreadyExists")
 		require.Len(t, strings.Fields(k.run("", "get", kind.resource, "--chunk-size=7", "--output=name")), objects)
+	}
+	checkPageExpires(t, k, c.Client(), objects)
 
+	// The watch of secrets resumes from its last event, so that comes just before the kill and is not yet compacted.
+	var watches []*harness.Process
+	for _, kind := range kinds {
 		watch := k.watch(kind.resource)
 		watch.WaitForLog("ADDED item-24 created")
 		k.run("", "patch", kind.resource, "item-01", "--type=merge", `--patch={"metadata": {"labels": {"step": "patched"}}}`)
 		watch.WaitForLog("MODIFIED item-01 patched")
 		watches = append(watches, watch)
 	}
-	checkPageExpires(t, k, c.Client(), objects)
-
 	c.Leader().Kill()
 	for i, kind := range kinds {
 		k.eventually("", "label", kind.resource, "item-02", "step=survived", "--overwrite")

@@ -37,6 +37,9 @@ var serverFlags = []string{
 	fmt.Sprint("--max-request-bytes=", maxRequestBytes),
 }
 
+// With one request at a time and a tiny heap, etcd otherwise spends much of its CPU scheduling and collecting.
+var serverEnv = []string{"GOMAXPROCS=1", "GOGC=400"}
+
 // Server is one side of the comparison.
 type Server struct {
 	Binary      string
@@ -162,7 +165,7 @@ func (r *runner) compare(steps []step) *comparison {
 
 func (r *runner) play(server Server, steps []step) (transcript []outcome, trouble error) {
 	trouble = harness.Try(r.t, func(t testing.TB) {
-		config := harness.Config{Size: 1, Binary: server.Binary, Flags: slices.Concat(serverFlags, server.Flags)}
+		config := harness.Config{Size: 1, Binary: server.Binary, Flags: slices.Concat(serverFlags, server.Flags), Env: serverEnv}
 		s := newSession(t, harness.New(t, config).Start().Members[0].ClientURL, server.DialOptions)
 		for _, step := range steps {
 			o := s.play(step)

@@ -22,6 +22,7 @@ type Config struct {
 	Size          int
 	Flags         []string // For every member; see Member.Flags.
 	Binary        string   // ServerBinary if empty.
+	Env           []string // Added to the environment.
 	Partitionable bool     // Peer traffic goes through relays, so that Isolate works.
 }
 
@@ -77,6 +78,7 @@ func (c *Cluster) NewMember() *Member {
 		ClientURL:     URL(c.t),
 		Flags:         slices.Clone(c.config.Flags),
 		t:             c.t,
+		env:           c.config.Env,
 		peerListenURL: URL(c.t),
 	}
 	m.PeerURL = m.peerListenURL

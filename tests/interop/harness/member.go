@@ -32,6 +32,7 @@ type Member struct {
 	Flags     []string // In the form --name=value; each replaces the harness's own flag of that name.
 
 	t             testing.TB
+	env           []string
 	peerListenURL string
 	initial       []string // The --initial-cluster* flags.
 	client        *clientv3.Client
@@ -55,7 +56,7 @@ func (m *Member) Launch() {
 		return slices.ContainsFunc(m.Flags, func(given string) bool { return strings.HasPrefix(given, name+"=") })
 	})
 	cmd := exec.Command(m.Binary, append(own, m.Flags...)...)
-	cmd.Dir = TempDir(m.t)
+	cmd.Dir, cmd.Env = TempDir(m.t), append(Environ(), m.env...)
 	m.Process = Spawn(m.t, m.Name, cmd)
 	m.t.Cleanup(m.checkNoCrash)
 }
