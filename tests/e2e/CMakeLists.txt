@@ -7,6 +7,7 @@ set_source_files_properties(harness/member.cc PROPERTIES
   COMPILE_DEFINITIONS BULKHEAD_BUILT_SERVER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/bulkhead")
 
 bulkhead_test(e2e_test LABEL e2e
-  SOURCES cluster_test.cc crash_test.cc kv_test.cc lease_test.cc startup_test.cc watch_test.cc
+  SOURCES cluster_test.cc crash_test.cc kv_test.cc lease_test.cc slow_client_test.cc
+          startup_test.cc watch_test.cc
   DEPS e2e_harness disk wal)
 add_dependencies(e2e_test bulkhead bulkhead-api bulkhead-apply bulkhead-raft bulkhead-wal)

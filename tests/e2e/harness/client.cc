@@ -72,10 +72,32 @@ class GrpcStream : public Stream<Response> {
     return ending_;
   }
 
+ protected:
+  void HalfClose() { stream_->WritesDone(); }
+
  private:
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<Request, Response>> stream_;
   absl::Status ending_;
+};
+
+// On the wire, every call is a two-way stream. Opening one as such lets the caller choose when to
+// read.
+template <typename Request, typename Response>
+class OneRequestStream : public GrpcStream<Request, Response> {
+ public:
+  OneRequestStream(const ClientOptions& options, const std::shared_ptr<grpc::Channel>& channel,
+                   const char* path)
+      : GrpcStream<Request, Response>(options, [&](grpc::ClientContext* context) {
+          return std::unique_ptr<grpc::ClientReaderWriter<Request, Response>>(
+              grpc::internal::ClientReaderWriterFactory<Request, Response>::Create(
+                  channel.get(), {path, grpc::internal::RpcMethod::BIDI_STREAMING}, context));
+        }) {}
+
+  void Send(const std::string& request) override {
+    GrpcStream<Request, Response>::Send(request);
+    this->HalfClose();
+  }
 };
 
 std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
@@ -110,6 +132,16 @@ Client::~Client() = default;
 
 absl::StatusOr<pb::RangeResponse> Client::Range(const std::string& request) {
   return Call(options_, stubs_->kv, &pb::KV::Stub::Range, Parse<pb::RangeRequest>(request));
+}
+
+std::unique_ptr<Stream<pb::RangeStreamResponse>> Client::RangeStream() {
+  return std::make_unique<OneRequestStream<pb::RangeRequest, pb::RangeStreamResponse>>(
+      options_, stubs_->channel, "/etcdserverpb.KV/RangeStream");
+}
+
+std::unique_ptr<Stream<pb::RangeResponse>> Client::LazyRange() {
+  return std::make_unique<OneRequestStream<pb::RangeRequest, pb::RangeResponse>>(
+      options_, stubs_->channel, "/etcdserverpb.KV/Range");
 }
 
 absl::StatusOr<pb::PutResponse> Client::Put(const std::string& request) {

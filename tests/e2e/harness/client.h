@@ -46,6 +46,10 @@ class Client {
   ~Client();
 
   absl::StatusOr<pb::RangeResponse> Range(const std::string& request);
+  // Send the one request, and then read.
+  std::unique_ptr<Stream<pb::RangeStreamResponse>> RangeStream();
+  // A unary Range whose response is left with the server until Read.
+  std::unique_ptr<Stream<pb::RangeResponse>> LazyRange();
   absl::StatusOr<pb::PutResponse> Put(const std::string& request);
   absl::StatusOr<pb::DeleteRangeResponse> DeleteRange(const std::string& request);
   absl::StatusOr<pb::TxnResponse> Txn(const std::string& request);
