@@ -181,8 +181,9 @@ TEST_F(ApplierTest, ReadsPastALongRunOfDeletedKeysInTheBackground) {
   Fill(6000, 1);
   Put("z", "");
   Write(R"(delete_range { key: "k" range_end: "l" })");
-  for (const std::string order : {"ASCEND", "DESCEND"}) {
-    const uint64_t id = Ask("range { " + kAll + " sort_order: " + order + " }");
+  const std::string ordered = "range { " + kAll + " sort_order: ";
+  for (const char* order : {"ASCEND }", "DESCEND }"}) {
+    const uint64_t id = Ask(ordered + order);
     Turn();
     EXPECT_FALSE(answers[id].done);
     EXPECT_EQ(Await(id).As<pb::RangeResponse>().kvs_size(), 2);
