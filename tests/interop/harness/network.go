@@ -1,14 +1,14 @@
 package harness
 
 import (
-	"fmt"
 	"io"
+	"maps"
 	"net"
-	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // CutMode is what a partition does to the connections that cross it.
@@ -29,13 +29,15 @@ type network struct {
 	changed sync.Cond
 	mode    CutMode
 	cut     func(from, to *Member) bool // Nil when there is no partition.
-	pids    map[*Member][]int
+	members []*Member
 	links   map[*link]bool
+	origins origins
 }
 
 // link is an accepted connection.
 type link struct {
 	conn     net.Conn
+	accepted time.Time
 	from, to *Member // The origin is nil until it has been needed and found.
 	held     bool
 }
@@ -69,7 +71,7 @@ func (n *network) relayTo(m *Member) string {
 
 func (n *network) relay(in net.Conn, to *Member) {
 	defer in.Close()
-	l := &link{conn: in, to: to}
+	l := &link{conn: in, accepted: time.Now(), to: to}
 	defer func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -108,27 +110,36 @@ func (g gate) Read(buffer []byte) (int, error) {
 
 func (n *network) admit(l *link) bool {
 	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.links[l] = true
+	n.mu.Unlock()
 	return n.enforce(l)
 }
 
 func (n *network) partition(members []*Member, mode CutMode, cut func(from, to *Member) bool) {
+	n.origins.follow(members)
 	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.mode, n.cut, n.pids = mode, cut, map[*Member][]int{}
-	for _, m := range members {
-		n.pids[m] = m.Pids()
-	}
-	for l := range n.links {
+	n.members, n.mode, n.cut = slices.Clone(members), mode, cut
+	links := slices.Collect(maps.Keys(n.links))
+	n.mu.Unlock()
+	for _, l := range links {
 		n.enforce(l)
 	}
-	n.changed.Broadcast()
 }
 
-// enforce applies the partition to a link, and reports whether it is still open.
+// enforce applies the partition to a link, and reports whether it is still open. One of unknown origin is cut
+// if any to its member would be.
 func (n *network) enforce(l *link) bool {
-	crosses := n.crosses(l)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	defer n.changed.Broadcast()
+	if some, all := n.cutsInto(l.to); some && !all && l.from == nil {
+		n.mu.Unlock() // The search is slow, and every link needs the lock to carry anything.
+		from := n.origins.find(l.conn, l.accepted)
+		n.mu.Lock()
+		l.from = from
+	}
+	some, _ := n.cutsInto(l.to)
+	crosses := some && (l.from == nil || n.cut(l.from, l.to))
 	l.held = crosses && n.mode == BlackHole
 	if crosses && n.mode == Drop {
 		l.conn.Close()
@@ -137,71 +148,13 @@ func (n *network) enforce(l *link) bool {
 	return true
 }
 
-// crosses reports whether a link crosses the partition. One of unknown origin does if any to its member would.
-func (n *network) crosses(l *link) bool {
-	some, all := false, true
-	for from := range n.pids {
-		if from != l.to {
-			some, all = some || n.cut(from, l.to), all && n.cut(from, l.to)
+// cutsInto says whether some, and whether all, of the other members are kept from dialling this one.
+func (n *network) cutsInto(to *Member) (some, all bool) {
+	all = true
+	for _, from := range n.members {
+		if from != to {
+			some, all = some || n.cut(from, to), all && n.cut(from, to)
 		}
 	}
-	if !some || all {
-		return some
-	}
-	if l.from == nil {
-		l.from = n.origin(l.conn)
-	}
-	return l.from == nil || n.cut(l.from, l.to)
-}
-
-func (n *network) origin(conn net.Conn) *Member {
-	socket := dialingSocket(conn)
-	if socket == "" {
-		return nil
-	}
-	for m, pids := range n.pids {
-		if holds(pids, socket) {
-			return m
-		}
-	}
-	// A member may have restarted one of its processes.
-	for m, pids := range n.pids {
-		if len(pids) > 0 {
-			if n.pids[m] = processTree(pids[0]); holds(n.pids[m], socket) {
-				return m
-			}
-		}
-	}
-	return nil
-}
-
-func holds(pids []int, socket string) bool {
-	for _, pid := range pids {
-		descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-		for _, descriptor := range descriptors {
-			if target, _ := os.Readlink(descriptor); target == socket {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// dialingSocket names the other end of an accepted loopback connection as /proc/PID/fd does, or is empty.
-func dialingSocket(conn net.Conn) string {
-	local := fmt.Sprintf(":%04X", conn.RemoteAddr().(*net.TCPAddr).Port)
-	remote := fmt.Sprintf(":%04X", conn.LocalAddr().(*net.TCPAddr).Port)
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		text, _ := os.ReadFile(table)
-		for line := range strings.Lines(string(text)) {
-			if !strings.Contains(line, local) {
-				continue
-			}
-			fields := strings.Fields(line)
-			if len(fields) > 9 && strings.HasSuffix(fields[1], local) && strings.HasSuffix(fields[2], remote) && fields[9] != "0" {
-				return "socket:[" + fields[9] + "]"
-			}
-		}
-	}
-	return ""
+	return some, all
 }

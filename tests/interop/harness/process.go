@@ -184,7 +184,10 @@ func alive(pid int) bool {
 	return ok && (state != "Z" || len(threads) > 1)
 }
 
-func processTree(root int) []int {
+func processTree(root int) []int { return treeOf(root, allChildren()) }
+
+// allChildren lists the children of every process.
+func allChildren() map[int][]int {
 	children := map[int][]int{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
@@ -194,6 +197,10 @@ func processTree(root int) []int {
 			}
 		}
 	}
+	return children
+}
+
+func treeOf(root int, children map[int][]int) []int {
 	tree := []int{root}
 	for i := 0; i < len(tree); i++ {
 		tree = append(tree, children[tree[i]]...)
