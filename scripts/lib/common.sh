@@ -19,7 +19,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
     libmsgpack-cxx-dev libnghttp2-dev libprotobuf-dev libre2-dev librocksdb-dev libspdlog-dev
     libssl-dev libwslay-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev zlib1g-dev
   )
-  BENCH_PACKAGES=(iproute2 jq perl procps)
+  BENCH_PACKAGES=(iproute2 jq perl procps strace)
   TEST_PACKAGES=(curl etcd-client libgmock-dev libgtest-dev "${BENCH_PACKAGES[@]}")
   LINT_PACKAGES=(clang-format-14 clang-tidy-14 clang-tools-14 git jq shellcheck)
 }

@@ -91,7 +91,8 @@ test_gives_up_on_a_member_that_hangs() {
 
 test_script_measures_every_workload() {
   mkdir "$WORK/data"
-  expect_status 0 "$ROOT/scripts/bench" --only bulkhead --pairs 1 --scale 0.01 --dir "$WORK/data"
+  expect_status 0 "$ROOT/scripts/bench" --only bulkhead --pairs 1 --scale 0.01 --dir "$WORK/data" \
+    put get latency # The others need Go, so tests/interop runs them.
   local figure
   for figure in 'CPU a put' "a member's memory" 'CPU a read' 'put, median' 'idle CPU a member'; do
     expect_text "$WORK/out" "\| $figure \| [0-9.]*[1-9]"
@@ -112,10 +113,14 @@ test_table_takes_the_median_of_the_pairs_ratios() {
     figures a 0.7 bulkhead 1 2
     figures a 0.7 etcd 1 1
     figures b - bulkhead 12345.6
+    figures c '=0' bulkhead 0 1 0
+    figures d '>0' bulkhead 2
   } | jq -rs -f "$ROOT/scripts/lib/bench/table.jq" >"$WORK/out"
   expect_equal "$(tail -n +3 "$WORK/out")" '| w | z | 20 us | 50 us | 0.2 | 0.25 | yes |
 | w | a | 1.5 us | 1 us | 1.5 | 0.7 | **no** |
-| w | b | 12346 us |  |  |  |  |'
+| w | b | 12346 us |  |  |  |  |
+| w | c | 0 us |  |  | =0 | **no** |
+| w | d | 2 us |  |  | >0 | yes |'
 }
 
 "test_$1"

@@ -1,6 +1,6 @@
 // Command load is bulkhead-bench's put and range, written on etcd's official Go client, which
 // batches and pings differently from gRPC C++. It has the flags that scripts/bench uses, and prints
-// the same JSON.
+// the same JSON. Its other commands are the parts of that script's isolation workloads.
 package main
 
 import (
@@ -24,21 +24,29 @@ import (
 )
 
 const (
-	usage = "usage: load put [FLAGS] | load range KEY [FLAGS]"
+	usage = "usage: load put [FLAGS] | load range KEY [FLAGS] | load steady|fill|scan|defrag|status [FLAGS]"
 	// A run ends once nothing has been answered for this long.
 	stallTimeout = 30 * time.Second
 )
+
+var commands = map[string]func(options, []*clientv3.Client) (report, error){
+	"put": crowd, "range": crowd, "steady": steady, "fill": fill, "scan": scan, "defrag": defrag, "status": status,
+}
 
 type options struct {
 	command, key, endpoints, consistency                  string
 	conns, clients, total, keySize, valSize, keySpaceSize int
 	sequentialKeys, targetLeader                          bool
+
+	readyFile                       string
+	retryAfter                      time.Duration
+	warmUp, passes, scans, pageSize int
 }
 
 func parseOptions(args []string) (options, error) {
 	var o options
 	switch {
-	case len(args) >= 1 && args[0] == "put":
+	case len(args) >= 1 && args[0] != "range" && commands[args[0]] != nil:
 		o.command, args = args[0], args[1:]
 	case len(args) >= 2 && args[0] == "range":
 		o.command, o.key, args = args[0], args[1], args[2:]
@@ -56,6 +64,12 @@ func parseOptions(args []string) (options, error) {
 	flags.BoolVar(&o.sequentialKeys, "sequential-keys", false, "take keys in order, not at random")
 	flags.BoolVar(&o.targetLeader, "target-leader", false, "connect to the leader only")
 	flags.StringVar(&o.consistency, "consistency", "l", "l for linearizable, s for serializable")
+	flags.StringVar(&o.readyFile, "ready-file", "", "steady: a file to make once measuring has begun")
+	flags.IntVar(&o.warmUp, "warm-up", 20, "steady: puts before measuring begins")
+	flags.DurationVar(&o.retryAfter, "retry-after", stallTimeout, "steady: time from one attempt at a put to the next")
+	flags.IntVar(&o.passes, "passes", 1, "fill, scan: how many times each key is written")
+	flags.IntVar(&o.scans, "scans", 1, "scan: how many times each client reads every key")
+	flags.IntVar(&o.pageSize, "page-size", 0, "scan: keys in one Range; 0 for all")
 	output := flags.String("output", "json", "form of the report; only json")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -67,7 +81,8 @@ func parseOptions(args []string) (options, error) {
 		return o, errors.New("--output must be json")
 	case o.consistency != "l" && o.consistency != "s":
 		return o, errors.New("--consistency must be l or s")
-	case min(o.conns, o.clients, o.total, o.keySize, o.keySpaceSize) < 1 || o.valSize < 0:
+	case min(o.conns, o.clients, o.total, o.keySize, o.keySpaceSize, o.passes, o.scans) < 1 ||
+		min(o.valSize, o.warmUp, o.pageSize) < 0 || o.retryAfter <= 0:
 		return o, errors.New("counts and sizes must be positive")
 	case len(strconv.FormatInt(int64(o.keySpaceSize-1), 16)) > o.keySize:
 		return o, errors.New("--key-size is too small for --key-space-size")
@@ -128,12 +143,16 @@ func connect(o options) ([]*clientv3.Client, error) {
 // A script makes one client's request of the given number, checks it, and says how long it took.
 type script func(ctx context.Context, index int) (time.Duration, error)
 
-func putScript(o options, client *clientv3.Client) script {
+func newRandomBytes() *rand.ChaCha8 {
 	var seed [32]byte
 	for i := range seed {
 		seed[i] = byte(rand.Uint32())
 	}
-	random := rand.NewChaCha8(seed)
+	return rand.NewChaCha8(seed)
+}
+
+func putScript(o options, client *clientv3.Client) script {
+	random := newRandomBytes()
 	buffer := make([]byte, o.valSize)
 	var revision int64
 	return func(ctx context.Context, index int) (time.Duration, error) {
@@ -227,11 +246,7 @@ func drive(scripts []script, total int) series {
 	return summarise(latencies, failures, time.Since(began))
 }
 
-func run(o options) (report, error) {
-	conns, err := connect(o)
-	if err != nil {
-		return report{}, err
-	}
+func crowd(o options, conns []*clientv3.Client) (report, error) {
 	scripts, err := makeScripts(o, conns)
 	if err != nil {
 		return report{}, err
@@ -249,7 +264,9 @@ func exitOn(err error, status int) {
 func main() {
 	o, err := parseOptions(os.Args[1:])
 	exitOn(err, 2)
-	outcome, err := run(o)
+	conns, err := connect(o)
+	exitOn(err, 1)
+	outcome, err := commands[o.command](o, conns)
 	exitOn(err, 1)
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetIndent("", "  ")

@@ -15,6 +15,8 @@ type report struct {
 	Series   map[string]series `json:"series"`
 	Notes    []string          `json:"notes"`
 	Problems []string          `json:"problems"`
+
+	Facts map[string]int `json:"facts,omitempty"` // Figures that are not times. Only this program has them.
 }
 
 type series struct {

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+const (
+	bulkPrefix = "bulk/"
+	// Both are within the servers' default limits on a transaction.
+	txnPutsMax  = 128
+	txnBytesMax = 512 << 10
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func bulkKey(index int) string { return fmt.Sprintf("%s%08x", bulkPrefix, index) }
+
+// seal ties a value's random bytes to its key and version. It is stored in the value's first four bytes, so a
+// reader needs no copy of the data.
+func seal(index, version int, value []byte) uint32 {
+	return crc32.Update(uint32(index)^uint32(version)<<28, castagnoli, value[crc32.Size:])
+}
+
+// timed runs each job at once, and reports the times that they return as one series.
+func timed(command string, jobs int, job func(ctx context.Context, number int) ([]time.Duration, error)) (report, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var group sync.WaitGroup
+	times, failures := make([][]time.Duration, jobs), make([]error, jobs)
+	began := time.Now()
+	for i := range jobs {
+		group.Go(func() { times[i], failures[i] = job(ctx, i) })
+	}
+	group.Wait()
+	var all []time.Duration
+	for _, some := range times {
+		all = append(all, some...)
+	}
+	return newReport(command, summarise(all, make([]error, len(all)), time.Since(began))), errors.Join(failures...)
+}
+
+// fill writes --total keys --passes times, in large transactions, and waits until each connection's member
+// has them all.
+func fill(o options, conns []*clientv3.Client) (report, error) {
+	if o.valSize < crc32.Size || o.valSize > txnBytesMax {
+		return report{}, fmt.Errorf("fill needs a --val-size from %d to %d", crc32.Size, txnBytesMax)
+	}
+	batch := min(txnPutsMax, txnBytesMax/o.valSize)
+	r, err := timed(o.command, o.clients, func(ctx context.Context, number int) (times []time.Duration, err error) {
+		random, value := newRandomBytes(), make([]byte, o.valSize)
+		for pass := 1; pass <= o.passes; pass++ {
+			for first := number * batch; first < o.total; first += o.clients * batch {
+				var puts []clientv3.Op
+				for index := first; index < min(first+batch, o.total); index++ {
+					random.Read(value)
+					binary.LittleEndian.PutUint32(value, seal(index, pass, value))
+					puts = append(puts, clientv3.OpPut(bulkKey(index), string(value)))
+				}
+				began := time.Now()
+				if _, err := conns[number%len(conns)].Txn(ctx).Then(puts...).Commit(); err != nil {
+					return nil, err
+				}
+				times = append(times, time.Since(began))
+			}
+		}
+		return times, nil
+	})
+	if err != nil {
+		return r, err
+	}
+	_, err = timed(o.command, len(conns), func(ctx context.Context, number int) ([]time.Duration, error) {
+		_, err := conns[number].Get(ctx, bulkKey(0))
+		return nil, err
+	})
+	return r, err
+}
+
+// scan has each client read and check all that fill wrote with the same flags. It times each Range.
+func scan(o options, conns []*clientv3.Client) (report, error) {
+	return timed(o.command, o.clients, func(ctx context.Context, number int) (times []time.Duration, err error) {
+		for range o.scans {
+			for next := 0; next < o.total; {
+				began := time.Now()
+				page, err := conns[number%len(conns)].Get(ctx, bulkKey(next),
+					clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)), clientv3.WithLimit(int64(o.pageSize)))
+				if err != nil {
+					return nil, err
+				}
+				times = append(times, time.Since(began))
+				if err := checkPage(o, next, page); err != nil {
+					return nil, err
+				}
+				next += len(page.Kvs)
+			}
+		}
+		return times, nil
+	})
+}
+
+func checkPage(o options, first int, page *clientv3.GetResponse) error {
+	left := o.total - first
+	want := left
+	if o.pageSize > 0 {
+		want = min(left, o.pageSize)
+	}
+	if len(page.Kvs) != want || page.Count != int64(left) || page.More != (want < left) {
+		return fmt.Errorf("wrong answer: %d keys of %d (more: %v), not %d of %d", len(page.Kvs), page.Count, page.More, want, left)
+	}
+	for i, kv := range page.Kvs {
+		if !isAsFilled(o, first+i, kv) {
+			return fmt.Errorf("wrong answer: %s is not as it was written", bulkKey(first+i))
+		}
+	}
+	return nil
+}
+
+func isAsFilled(o options, index int, kv *mvccpb.KeyValue) bool {
+	return string(kv.Key) == bulkKey(index) && kv.Version == int64(o.passes) && len(kv.Value) == max(o.valSize, crc32.Size) &&
+		binary.LittleEndian.Uint32(kv.Value) == seal(index, o.passes, kv.Value)
+}
+
+// defrag compacts all history, waits until it is removed, then defragments the first member.
+func defrag(o options, conns []*clientv3.Client) (report, error) {
+	client := conns[0]
+	return timed(o.command, 1, func(ctx context.Context, _ int) ([]time.Duration, error) {
+		now, err := client.Get(ctx, bulkKey(0))
+		if err != nil {
+			return nil, err
+		}
+		began := time.Now()
+		if _, err := client.Compact(ctx, now.Header.Revision, clientv3.WithCompactPhysical()); err != nil {
+			return nil, fmt.Errorf("compacting: %w", err)
+		}
+		if _, err := client.Defragment(ctx, client.Endpoints()[0]); err != nil {
+			return nil, fmt.Errorf("defragmenting: %w", err)
+		}
+		took := time.Since(began)
+		if _, err := client.Get(ctx, bulkKey(0), clientv3.WithRev(now.Header.Revision-1)); !errors.Is(err, rpctypes.ErrCompacted) {
+			return nil, fmt.Errorf("wrong answer: reading a compacted revision gave the error %v", err)
+		}
+		return []time.Duration{took}, nil
+	})
+}
+
+// status reports the leader's position in --endpoints, from 0, the highest term, and the largest store.
+func status(o options, _ []*clientv3.Client) (report, error) {
+	r := newReport(o.command, summarise(nil, nil, time.Second))
+	r.Facts = map[string]int{"leader": -1}
+	for i, endpoint := range strings.Split(o.endpoints, ",") {
+		client, answer, err := dial(endpoint)
+		if err != nil {
+			return r, err
+		}
+		client.Close()
+		if answer.Leader == answer.Header.MemberId {
+			r.Facts["leader"] = i
+		}
+		r.Facts["term"] = max(r.Facts["term"], int(answer.RaftTerm))
+		r.Facts["store_bytes"] = max(r.Facts["store_bytes"], int(answer.DbSize))
+	}
+	return r, nil
+}
