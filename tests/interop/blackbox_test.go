@@ -25,8 +25,9 @@ func TestBlackBox(t *testing.T) {
 	for i := 0; i < *blackBoxRounds || time.Since(began) < *blackBoxDuration; i++ {
 		seed := first + uint64(i)
 		dir := harness.FromRoot(fmt.Sprintf("build/blackbox/%d-%s", seed, time.Now().UTC().Format("20060102T150405")))
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			blackbox.Run(t, blackbox.Options{Seed: seed, Rate: *blackBoxRate, Dir: dir})
 		})
+		t.Logf("after %v, round %d passed: %v", time.Since(began).Round(time.Second), i+1, passed)
 	}
 }

@@ -68,15 +68,19 @@ func (r *round) process(m *harness.Member, name string) (process *os.Process, fi
 	if len(pids) == 0 {
 		r.t.Fatalf("%s ended by itself", m.Name)
 	}
-	i := max(0, slices.IndexFunc(pids, func(pid int) bool {
-		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-		program, _, _ := strings.Cut(string(command), "\x00")
-		return strings.HasSuffix(program, name)
-	}))
+	i := max(0, indexOfProgram(pids, name))
 	r.note("  %s is process %d, number %d of %d", name, pids[i], i+1, len(pids))
 	// This holds the process itself, so a later signal cannot reach another that has been given its id.
 	process, _ = os.FindProcess(pids[i])
 	return process, i == 0
+}
+
+func indexOfProgram(pids []int, name string) int {
+	return slices.IndexFunc(pids, func(pid int) bool {
+		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		program, _, _ := strings.Cut(string(command), "\x00")
+		return strings.HasSuffix(program, name)
+	})
 }
 
 func kill(name string) injector {

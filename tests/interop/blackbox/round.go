@@ -144,6 +144,18 @@ func (r *round) awaitRecovery() {
 		}
 		return err
 	})
+	// Writes can do without some daemons, but the next fault needs to find them.
+	for _, m := range r.seated {
+		harness.Eventually(r.t, "the daemons of "+m.Name, func(context.Context) error {
+			pids := m.Pids()
+			for _, name := range daemons {
+				if len(pids) > 1 && indexOfProgram(pids, name) < 0 {
+					return fmt.Errorf("there is no %s", name)
+				}
+			}
+			return nil
+		})
+	}
 }
 
 func (r *round) awaitLog(revision int64) {
@@ -213,8 +225,8 @@ func (r *round) readLog(name, log string) (snapshots int) {
 		if strings.Contains(line, "a daemon died") && !strings.Contains(line, "killed by signal 9") {
 			r.t.Errorf("%s: %s", name, line)
 		}
-		// Bulkhead's words, then etcd's.
-		if strings.Contains(line, "installed a snapshot") || strings.Contains(line, `"applied snapshot"`) {
+		// The words of Bulkhead's applier, then etcd's.
+		if (strings.Contains(line, "installed a snapshot") && strings.Contains(line, `"apply"`)) || strings.Contains(line, `"applied snapshot"`) {
 			snapshots++
 		}
 	}
