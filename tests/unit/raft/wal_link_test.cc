@@ -38,7 +38,7 @@ class WalLinkTest : public testing::Test, private Host, private Network {
 
   absl::Status failure_;
   test::FakePort port_;
-  const Config config_;
+  Config config_;
   const Ports ports_{.wal = &port_};
   const peerpb::Identity identity_;
   Log log_{{.term = 2, .mark = 1, .last = 4, .terms = {{1, 1}}, .rosters = {{1, Roster()}}}};
