@@ -1,5 +1,7 @@
 #include "daemons/raft/snapshot_receiver.h"
 
+#include <algorithm>
+
 #include "daemons/raft/snapshot_sender.h"
 #include "shared/base/log.h"
 
@@ -59,7 +61,14 @@ void SnapshotReceiver::Advance() {
   const Duration quiet = context_.now() - transfer_->moved;
   const Duration timeout = context_.config.election_timeout;
   if (!transfer_->complete) {
-    if (transfer_->term != context_.core.term() || quiet > kCatchUpPatience * timeout) Abort();
+    if (transfer_->term != context_.core.term() || quiet > kCatchUpPatience * timeout) {
+      return Abort();
+    }
+    // Our reply is lost if our link to the leader is down, and the leader sends nothing without it.
+    if (context_.now() - std::max(transfer_->moved, transfer_->repeated) > timeout / 4) {
+      transfer_->repeated = context_.now();
+      Reply(transfer_->sender, transfer_->id, 0, transfer_->staged);
+    }
   } else if (quiet > timeout) {
     // Switching to a large store takes a while, and the leader must keep the entries after it.
     OnProgress({.transfer = transfer_->id, .chunks = transfer_->staged});

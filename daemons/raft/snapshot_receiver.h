@@ -19,7 +19,7 @@ class SnapshotReceiver {
   void OnInstalled(uint64_t transfer);
   void OnApplierDetached();
 
-  // Gives up a transfer whose sender has gone quiet or no longer leads.
+  // Prompts a sender that has gone quiet, and gives up if it stays so or no longer leads.
   void Advance();
 
   bool busy() const { return transfer_.has_value(); }
@@ -33,6 +33,7 @@ class SnapshotReceiver {
     uint64_t staged = 0;
     bool complete = false;  // It is too late to abort.
     TimePoint moved;
+    TimePoint repeated{};  // When the last reply was sent again.
   };
 
   void Reply(Id to, uint64_t id, uint64_t flags, uint64_t staged = 0) const;
