@@ -19,7 +19,7 @@ using logpb::MembershipChange;
 using Strings = google::protobuf::RepeatedPtrField<std::string>;
 
 // Every member's URLs are in every later membership entry, so they are kept small.
-constexpr int kPeerUrlsMax = 64;
+constexpr int kPeerUrlsMax = 32;
 constexpr size_t kPeerUrlBytesMax = 2048;
 
 Change MakeChange(MembershipChange::Kind kind, uint64_t member_id) {
