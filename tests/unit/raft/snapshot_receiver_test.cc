@@ -24,7 +24,7 @@ class SnapshotReceiverTest : public testing::Test, private Host, private Network
   TimePoint now_{};
   std::vector<Message> replies_;
   test::FakePort port_;
-  const Config config_;
+  const Config config_{};
   const Ports ports_{.applier = &port_};
   Log log_{{.term = 2, .mark = 1, .last = 1, .terms = {{1, 1}}, .rosters = {{1, Roster()}}}};
   Core core_{{.self = 1}, {}, log_, *this};
