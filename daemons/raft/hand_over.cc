@@ -40,9 +40,10 @@ void HandOver::Advance(const Wait& disk, const Wait& applier) {
   if (leader == nullptr || leader->transferee() != 0 || context_.now() < next_escape_) return;
   const Duration timeout = context_.config.disk_stall_timeout;
   if (disk.Stalled(timeout) || context_.log.full()) {
-    EscapeStall(*leader, "disk", disk.index);
+    EscapeStall(*leader, "disk", disk.index, /*own_disk_moves=*/false);
   } else if (applier.Stalled(timeout)) {
-    EscapeStall(*leader, "applier", applier.index);
+    EscapeStall(*leader, "applier", applier.index,
+                !disk.Slow(timeout) && context_.log.synced() >= applier.index);
   }
 }
 
@@ -77,14 +78,17 @@ void HandOver::AdvanceLeaving() {
   context_.host.HandedOver();
 }
 
-// The others must be a quorum whose disks have just shown that they move, by syncing the very entry
-// that is held up here.
-void HandOver::EscapeStall(Leader& leader, const char* stalled, Index held_up) {
+// The successor needs a quorum whose disks have just shown that they move, by syncing the very
+// entry that is held up here.
+void HandOver::EscapeStall(Leader& leader, const char* stalled, Index held_up,
+                           bool own_disk_moves) {
   const auto moving = [&](Id id) {
+    if (id == context_.self()) return own_disk_moves;
     return IsFit(leader, id, kUnwell) && leader.followers().at(id).match >= held_up;
   };
   if (!context_.log.roster().HasQuorum(moving)) return;
   const Id successor = Successor(leader, kUnwell);
+  if (successor == 0) return;
   log::Warn("handing over leadership because of a stall",
             {{"stalled", stalled}, {"member-id", log::Hex(successor)}});
   leader.TransferTo(successor);

@@ -32,7 +32,7 @@ class HandOver {
 
   void AnswerMoves();
   void AdvanceLeaving();
-  void EscapeStall(Leader& leader, const char* stalled, Index held_up);
+  void EscapeStall(Leader& leader, const char* stalled, Index held_up, bool own_disk_moves);
   bool IsFit(const Leader& leader, Id id, uint64_t unfit_health) const;
   // The most caught-up voter, or 0.
   Id Successor(const Leader& leader, uint64_t unfit_health) const;
