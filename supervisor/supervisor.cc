@@ -18,6 +18,7 @@ using control::Kind;
 using ipc::Component;
 
 constexpr int kCrashesMax = 12;
+constexpr Duration kSoundRun = std::chrono::minutes(1);
 // For each kind of daemon. Killing one that takes longer loses nothing but a quick next start.
 constexpr Duration kStopTimeout = std::chrono::seconds(15);
 constexpr int kLogLinesPerTurn = 1024;
@@ -177,7 +178,11 @@ void Supervisor::OnExit(Slot& slot, int wait_status) {
 
   ScheduleRestart(slot);
   // One that asks to be restarted, as on a full disk, may be for as long as that takes.
-  const bool crashed_early = code != control::kExitRestart && slot.backoff.failures() > 0;
+  // A crash may come only after a long replay. A kill from outside says less about the daemon.
+  const bool killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
+  const bool crashed_early =
+      code != control::kExitRestart &&
+      (killed ? slot.backoff.failures() > 0 : loop_.now() - slot.started_at < kSoundRun);
   slot.crashes = crashed_early ? slot.crashes + 1 : 0;
   if (slot.crashes == kCrashesMax) {
     log::Write(log::Level::kFatal, "a daemon keeps crashing", fields);
