@@ -122,14 +122,17 @@ absl::Status DataDir::CheckLabels() {
   }
   if (label_->name != config_.name && !config_.force_new_cluster) {
     return Refuse("data directory ", data_dir, " belongs to another member, ", Quote(label_->name),
-                  ", not to --name ", Quote(config_.name));
+                  ", not to --name ", Quote(config_.name), ", according to ",
+                  Quote(member_dir() + kLabelFile));
   }
   if (!wal->has_value()) {
     return Refuse("data directory ", data_dir, " is in use but its log is not in ", wal_dir,
                   "; is --wal-dir right, and mounted?");
   }
   if ((*wal)->instance != label_->instance) {
-    return Refuse("--wal-dir ", wal_dir, " belongs to another member, ", Quote((*wal)->name));
+    return Refuse("--wal-dir ", wal_dir, " belongs to another member, ", Quote((*wal)->name),
+                  ", or one of ", Quote(config_.wal_dir + kLabelFile), " and ",
+                  Quote(member_dir() + kLabelFile), " is damaged");
   }
   return absl::OkStatus();
 }

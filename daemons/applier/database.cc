@@ -5,9 +5,11 @@
 #include <rocksdb/file_checksum.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/perf_context.h>
+#include <rocksdb/sst_file_reader.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/table_properties_collectors.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <utility>
 
@@ -58,7 +60,9 @@ rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
   // Steady writeback keeps a flush from delaying the log's syncs.
   options.bytes_per_sync = 1 << 20;
   options.max_file_opening_threads = 2;
-  options.max_manifest_file_size = 16 << 20;
+  // A new manifest for every change, named in CURRENT once it is synced. An append that a power cut
+  // tore could not be told from damage, and RocksDB would refuse to open the store.
+  options.max_manifest_file_size = 1;
   options.manifest_preallocation_size = 64 << 10;
   options.allow_fallocate = false;
   options.stats_dump_period_sec = 0;
@@ -70,6 +74,8 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
                                               const std::shared_ptr<rocksdb::Cache>& cache) {
   rocksdb::ColumnFamilyOptions options;
   options.write_buffer_size = ours.memtable_bytes;
+  // Writes stop when this many wait for a flush, and ours may begin just after one of RocksDB's.
+  options.max_write_buffer_number = 3;
   options.arena_block_size = std::min<size_t>(256 << 10, ours.memtable_bytes / 16);
   options.compression_per_level = {rocksdb::kNoCompression, rocksdb::kNoCompression,
                                    rocksdb::kLZ4Compression};
@@ -93,6 +99,27 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   return options;
 }
 
+// Why a store did not open. RocksDB's own message often names no file.
+std::string FindDamagedFile(rocksdb::Env& env, const std::string& path) {
+  const std::string folder = path + "/";
+  std::vector<std::string> names;
+  env.GetChildren(path, &names).PermitUncheckedError();
+  std::string current;
+  rocksdb::ReadFileToString(&env, folder + "CURRENT", &current).PermitUncheckedError();
+  const auto manifest = std::find_if(names.begin(), names.end(), [&](const std::string& name) {
+    return name.starts_with("MANIFEST-") && name + "\n" == current;
+  });
+  if (manifest == names.end()) return folder + "CURRENT, or the file that it names";
+  rocksdb::Options options;
+  options.env = &env;
+  for (const std::string& name : names) {
+    if (name.ends_with(".sst") && !rocksdb::SstFileReader(options).Open(folder + name).ok()) {
+      return folder + name;
+    }
+  }
+  return folder + *manifest + ", or a file that it lists";
+}
+
 }  // namespace
 
 absl::Status ToStatus(const rocksdb::Status& status, const std::string& path) {
@@ -112,11 +139,13 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
   }
   std::vector<rocksdb::ColumnFamilyHandle*> handles;
   rocksdb::DB* db = nullptr;
-  rocksdb::Status status =
-      rocksdb::DB::Open(MakeDbOptions(options, create), path, tables, &handles, &db);
-  // These are how RocksDB reports a missing file or table.
-  if (!create && (status.IsInvalidArgument() || status.IsPathNotFound() || status.IsNotFound())) {
-    status = rocksdb::Status::Corruption(status.ToString());
+  const rocksdb::DBOptions db_options = MakeDbOptions(options, create);
+  const rocksdb::Status status = rocksdb::DB::Open(db_options, path, tables, &handles, &db);
+  // The others are how RocksDB reports a missing file or table, and nonsense in a file's footer.
+  if (!create && (status.IsCorruption() || status.IsInvalidArgument() || status.IsPathNotFound() ||
+                  status.IsNotFound() || status.IsNotSupported())) {
+    return absl::DataLossError("the store in " + path + " is damaged: " + status.ToString() +
+                               "; see " + FindDamagedFile(*db_options.env, path));
   }
   RETURN_IF_ERROR(ToStatus(status, path));
   std::shared_ptr<Database> database(new Database(host, path));

@@ -33,7 +33,7 @@ absl::Status CheckFormat(rocksdb::Env& env, const std::string& path) {
   if (version == 0) return absl::DataLossError(file + " is missing or damaged");
   if (version > kFormatVersion) {
     return absl::FailedPreconditionError(
-        "the store in " + path + " has format " + std::to_string(version) +
+        file + " says that the store has format " + std::to_string(version) +
         ", and this release reads only up to " + std::to_string(kFormatVersion) +
         ": run the newer release that wrote it");
   }
