@@ -7,7 +7,7 @@
 #include <set>
 
 #include "daemons/wal/recovery.h"
-#include "shared/disk/posix_directory.h"
+#include "tests/e2e/harness/short_log.h"
 #include "tests/e2e/harness/write_load.h"
 
 namespace bulkhead::e2e {
@@ -124,30 +124,6 @@ TEST(ClusterTest, SigtermHandsOverLeadershipBeforeStopping) {
   cluster.Start();
   load.StopAndVerify();
 }
-
-// Reads a member's log files. They may be changing, so it may fail.
-absl::StatusOr<wal::Recovered> ReadWal(const Member& member) {
-  const auto directory = disk::OpenPosixDirectory(member.WalDir(), disk::Durability::kSynced);
-  return wal::Recover(*directory.value());
-}
-
-// Writes to the key "filler" until the others' logs lack what `absent` needs next. Returns the last
-// revision.
-int64_t LeaveBehind(Cluster& cluster, Client& client, const Member& absent) {
-  const uint64_t missed = client.Status().value().raftindex() + 1;
-  int64_t revision = 0;
-  for (const Member& member : cluster.members()) {
-    if (&member == &absent) continue;
-    WaitFor(member.name() + " to cut its log", [&] {
-      for (int i = 0; i < 10; ++i) revision = client.Set("filler", "v").value();
-      const auto log = ReadWal(member);
-      return log.ok() && log->contents.mark_index() > missed;
-    });
-  }
-  return revision;
-}
-
-Words ShortLog() { return {"--snapshot-count=20", "--snapshot-catchup-entries=5"}; }
 
 TEST(LogTest, OldSegmentsAreDeleted) {
   Cluster cluster(1, ShortLog());

@@ -12,7 +12,8 @@ constexpr std::chrono::milliseconds kPauseAfterError{10};
 
 }  // namespace
 
-WriteLoad::WriteLoad(Cluster& cluster) : cluster_(cluster), counts_(cluster.members().size()) {
+WriteLoad::WriteLoad(Cluster& cluster, std::chrono::milliseconds pause)
+    : cluster_(cluster), pause_(pause), counts_(cluster.members().size()) {
   for (size_t member = 0; member < counts_.size(); ++member) {
     for (int i = 0; i < kClientsPerMember; ++i) {
       threads_.emplace_back(&WriteLoad::Write, this, member,
@@ -25,6 +26,7 @@ WriteLoad::WriteLoad(Cluster& cluster) : cluster_(cluster), counts_(cluster.memb
 void WriteLoad::Write(size_t member, const std::string& address, const std::string& prefix) {
   Client client(address, {.timeout = kPutTimeout});
   for (uint64_t number = 0; !stopping_; ++number) {
+    std::this_thread::sleep_for(pause_);
     const std::string key = prefix + std::to_string(number);
     const absl::StatusOr<int64_t> revision = client.Set(key, "value of " + key);
     if (!revision.ok()) {

@@ -17,7 +17,8 @@ class WriteLoad {
   // A RangeRequest or WatchCreateRequest for all its keys.
   static constexpr const char* kKeys = "key: 'load/' range_end: 'load0'";
 
-  explicit WriteLoad(Cluster& cluster);
+  // Each client rests for `pause` between puts.
+  explicit WriteLoad(Cluster& cluster, std::chrono::milliseconds pause = {});
   ~WriteLoad() { Stop(); }
 
   // Waits until each running member has acknowledged some more puts.
@@ -31,6 +32,7 @@ class WriteLoad {
   void Stop();
 
   Cluster& cluster_;
+  const std::chrono::milliseconds pause_;
   std::atomic<bool> stopping_ = false;
   std::vector<std::atomic<uint64_t>> counts_;  // By member.
   std::mutex mutex_;

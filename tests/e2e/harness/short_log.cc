@@ -1,0 +1,29 @@
+#include "tests/e2e/harness/short_log.h"
+
+#include "daemons/wal/recovery.h"
+#include "shared/disk/posix_directory.h"
+
+namespace bulkhead::e2e {
+
+Words ShortLog() { return {"--snapshot-count=20", "--snapshot-catchup-entries=5"}; }
+
+uint64_t LogMark(const Member& member) {
+  const auto directory = disk::OpenPosixDirectory(member.WalDir(), disk::Durability::kSynced);
+  const auto log = wal::Recover(*directory.value());
+  return log.ok() ? log->contents.mark_index() : 0;
+}
+
+int64_t LeaveBehind(Cluster& cluster, Client& client, const Member& absent) {
+  const uint64_t missed = client.Status().value().raftindex() + 1;
+  int64_t revision = 0;
+  for (const Member& member : cluster.members()) {
+    if (&member == &absent) continue;
+    WaitFor(member.name() + " to cut its log", [&] {
+      for (int i = 0; i < 10; ++i) revision = client.Set("filler", "v").value();
+      return LogMark(member) > missed;
+    });
+  }
+  return revision;
+}
+
+}  // namespace bulkhead::e2e
