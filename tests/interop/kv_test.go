@@ -192,6 +192,16 @@ func TestKVTxnIsAllOrNothing(t *testing.T) {
 	require.Equal(t, []string{"a", "b"}, keysOf(get(t, client, "", clientv3.WithPrefix(), clientv3.WithMaxModRev(3)).Kvs))
 }
 
+func TestKVTxnMayRefillWhatItDeletedToTheEnd(t *testing.T) {
+	ctx := begin(t)
+	client := harness.Single(t).Client()
+	put(t, client, "k", "old")
+	must(client.Txn(ctx).Then(clientv3.OpDelete("a", clientv3.WithFromKey()), clientv3.OpPut("k", "new")).Commit())(t)
+	requireProto(t, &mvccpb.KeyValue{Key: []byte("k"), Value: []byte("new"), CreateRevision: 3, ModRevision: 3, Version: 1},
+		get(t, client, "k").Kvs[0])
+	requireEvents(t, client.Watch(ctx, "k", clientv3.WithRev(3)), "delete k@3", "put k=new@3")
+}
+
 func TestKVCompact(t *testing.T) {
 	ctx := begin(t)
 	c := harness.Start(t, 3)

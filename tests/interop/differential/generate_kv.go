@@ -162,15 +162,18 @@ func (g *generator) txn(depth int) *pb.TxnRequest {
 	return r
 }
 
-// defuse spares etcd a crash. It takes no delete that ends at "\0" for a duplicate, and panics if a
-// later put wants to keep the value or lease of a key which that delete removed.
+// defuse spares etcd two crashes by turning some puts into reads. etcd takes no delete that ends at "\0" for a
+// duplicate, so a later put can bring back a key that it removed. etcd then panics if the put wants to keep the
+// old value or lease, and loses the put if it compacts at that very revision.
 func defuse(r *pb.TxnRequest) {
-	ops := flatten(r)
-	if slices.ContainsFunc(ops, func(op *pb.RequestOp) bool { return string(op.GetRequestDeleteRange().GetRangeEnd()) == "\x00" }) {
-		for _, op := range ops {
-			if put := op.GetRequestPut(); put != nil {
-				put.IgnoreValue, put.IgnoreLease = false, false
-			}
+	var deletedFrom [][]byte
+	for _, op := range flatten(r) {
+		if remove := op.GetRequestDeleteRange(); string(remove.GetRangeEnd()) == "\x00" {
+			deletedFrom = append(deletedFrom, remove.Key)
+		}
+		put := op.GetRequestPut()
+		if put != nil && slices.ContainsFunc(deletedFrom, func(from []byte) bool { return bytes.Compare(from, put.Key) <= 0 }) {
+			op.Request = &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: put.Key}}
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -162,7 +163,7 @@ func (c *Cluster) Leader(except ...*Member) (leader *Member) {
 			}
 		}
 		if leader == nil || len(named) != 1 {
-			return fmt.Errorf("the members name %x", named)
+			return fmt.Errorf("the members name %x", slices.Sorted(maps.Keys(named)))
 		}
 		return nil
 	})
