@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include "shared/base/check.h"
 #include "shared/base/log.h"
 #include "shared/base/version.h"
+#include "shared/control/crowd.h"
 #include "shared/control/link.h"
 #include "shared/control/socket.h"
 #include "shared/ring/channel.h"
@@ -24,6 +26,12 @@ constexpr size_t kLastWordsBytesMax = 8 << 10;
 void AwaitReadable(int fd) {
   pollfd wanted{.fd = fd, .events = POLLIN};
   poll(&wanted, 1, -1);
+}
+
+// Leaves alone any other policy, which an operator must have chosen.
+void SwitchPolicy(int from, int to) {
+  const sched_param no_priority{};
+  if (sched_getscheduler(0) == from) sched_setscheduler(0, to, &no_priority);
 }
 
 }  // namespace
@@ -57,6 +65,7 @@ class Daemon::Impl {
   std::unique_ptr<Sockets> sockets_;
   Sockets::Id control_socket_ = 0;
   ipc::Endpoint* endpoint_ = nullptr;
+  CrowdDetector crowd_;
   std::map<uint64_t, std::unique_ptr<ring::Channel>> channels_;  // By the peer's session.
 };
 
@@ -121,7 +130,12 @@ void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
   const ReadWatch link_watch(loop, kLinkFd, [this] { ServeLink(); });
   const ReadWatch control_watch(loop, sockets_->ReadinessFd(control_socket_),
                                 [this] { ServeControl(); });
-  loop.AtTurnEnd([this] { endpoint_->OnTurnEnd(); });
+  loop.AtTurnEnd([this] {
+    endpoint_->OnTurnEnd();
+    if (!crowd_.OnTurnEnd(loop.now())) return;
+    SwitchPolicy(crowd_.crowded() ? SCHED_OTHER : SCHED_BATCH,
+                 crowd_.crowded() ? SCHED_BATCH : SCHED_OTHER);
+  });
   ServeLink();
   loop.Defer([this] { ServeControl(); });
   loop.Run();
@@ -166,8 +180,11 @@ void Daemon::Impl::Attach(Delivery delivery) {
   CHECK(fds.size() == 3);
   auto channel = ring::Channel::Open(
       loop, {std::move(fds[0]), {std::move(fds[1]), std::move(fds[2])}}, delivery.message.side,
-      {.on_message = [this,
-                      peer](const ipc::Message& message) { endpoint_->OnMessage(peer, message); },
+      {.on_message =
+           [this, peer](const ipc::Message& message) {
+             crowd_.OnMessage();
+             endpoint_->OnMessage(peer, message);
+           },
        .on_damage = [this](const absl::Status& reason) { Exit(kExitRestart, reason); }});
   if (!channel.ok()) Exit(kExitRestart, channel.status());
   endpoint_->OnAttach(peer, *(channels_[peer.session] = *std::move(channel)));

@@ -6,6 +6,7 @@
 #include "shared/base/url.h"
 #include "shared/base/utf8.h"
 #include "shared/base/wire.h"
+#include "shared/control/crowd.h"
 #include "shared/control/protocol.h"
 #include "shared/ipc/events.h"
 #include "shared/loop/event_loop.h"
@@ -105,6 +106,21 @@ TEST(ControlProtocol, SkipsUnknownKeysAndKeepsDefaults) {
 TEST(ControlProtocol, RefusesWhatIsNotAMapOfTheRightTypes) {
   for (const char* bad : {"", "\x01", "\x81\xa4name\x01", "\xdf\x7f\xff\xff\xff"})
     EXPECT_FALSE(control::Decode<Config>(bad));
+}
+
+TEST(CrowdDetector, TakesOneQuickClientForNoCrowdAndSoonForgetsARealOne) {
+  control::CrowdDetector detector;
+  TimePoint now;
+  const auto turn = [&](int messages, Duration after) {
+    for (int i = 0; i < messages; ++i) detector.OnMessage();
+    return detector.OnTurnEnd(now += after);
+  };
+  for (int i = 0; i < 1000; ++i) ASSERT_FALSE(turn(3, 10us));
+  EXPECT_TRUE(turn(50, 10us));
+  EXPECT_FALSE(turn(1, 1ms));
+  EXPECT_TRUE(detector.crowded());
+  EXPECT_TRUE(turn(1, 100ms));
+  EXPECT_FALSE(detector.crowded());
 }
 
 TEST(EventLoop, FiresTimersInOrderExceptCancelledOnes) {
