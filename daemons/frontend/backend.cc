@@ -144,13 +144,16 @@ void Backend::Send(Request& request) {
   }
 }
 
-// Under new ids, so that the parts of two answers cannot mix.
+// Each attempt has an id of its own, so that neither a part of an earlier one's answer nor its late
+// refusal can be taken for this one's.
+void Backend::Renumber(Request& request) {
+  requests_.erase(request.id_);
+  request.id_ = ++last_id_;
+  requests_.emplace(request.id_, &request);
+}
+
 void Backend::SendAgain(Route route) {
-  for (Request& request : sent(route)) {
-    requests_.erase(request.id_);
-    request.id_ = ++last_id_;
-    requests_.emplace(request.id_, &request);
-  }
+  for (Request& request : sent(route)) Renumber(request);
   held(route).splice(held(route).begin(), sent(route));
 }
 
@@ -263,6 +266,7 @@ void Backend::OnStoreStatus(const ipc::StoreStatus& status) {
     while (!sent(route).empty() && sent(route).front().term_ < status.applied_term) {
       Request& request = sent(route).front();
       request.term_ = 0;
+      Renumber(request);
       sent(route).pop_front();
       lost.push_back(request);
     }

@@ -132,6 +132,7 @@ class Backend : public ipc::Endpoint {
   void Fail(Request& request, const absl::Status& status);
   bool CanSend(Route route) const;
   void Send(Request& request);
+  void Renumber(Request& request);
   void SendAgain(Route route);
   void OnResult(const ipc::Result& result, std::string_view payload);
   void OnRole(const ipc::Role& role);

@@ -68,6 +68,17 @@ TEST_F(Requests, AProposalIsRepeatedOnlyOnceALaterTermIsApplied) {
   EXPECT_THAT(Proposed(), ElementsAre(2));
 }
 
+TEST_F(Requests, ALateRefusalOfOneAttemptDoesNotAnswerTheNext) {
+  Start(Route::kPropose);
+  const uint64_t first = raft.sent.back().View().As<ipc::Propose>().request;
+  Lead(2, 3);
+  Receive(kApplier, ipc::StoreStatus{.applied_term = 2});
+  Turn();
+  Receive(kRaft, ipc::Result{.request = first, .kind = ipc::Result::kError, .code = 8}, "refused");
+  Receive(kApplier, ipc::Result{raft.sent.back().View().As<ipc::Propose>().request}, "done");
+  EXPECT_THAT(replies_, ElementsAre("done"));
+}
+
 TEST_F(Requests, AProposalIsNotRepeatedAfterASnapshot) {
   Start(Route::kPropose);
   EXPECT_THAT(Proposed(), ElementsAre(1));
