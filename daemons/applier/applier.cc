@@ -176,7 +176,7 @@ class ApplierImpl final : public Applier {
     // Before the result, so that whoever clears an alarm can write at once.
     PassOnAlarms();
     front_ends_.SendStatus(/*with_size=*/false);
-    if (front_ends_.attached(outcome->session)) SendResult(*outcome);
+    if (front_ends_.AdmitResult(outcome->session)) SendResult(*outcome);
     if (store_.events().bytes.size() > kEventRunBytes) front_ends_.SendEvents();
   }
 

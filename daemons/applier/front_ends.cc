@@ -30,6 +30,14 @@ void FrontEnds::Detach(uint64_t session) {
   UpdateEventDemand();
 }
 
+bool FrontEnds::AdmitResult(uint64_t session) {
+  const auto found = sessions_.find(session);
+  if (found == sessions_.end()) return false;
+  if (found->second.port->Backlog() <= kBacklogBytesMax) return true;
+  ++found->second.epoch;
+  return false;
+}
+
 bool FrontEnds::congested(uint64_t session) const {
   const auto found = sessions_.find(session);
   return found != sessions_.end() && IsCongested(*found->second.port);
@@ -87,16 +95,9 @@ void FrontEnds::SendResult(const Asker& asker, ipc::Result result, std::string_v
                            std::string_view second) {
   const auto found = sessions_.find(asker.session);
   if (found == sessions_.end()) return;
-  Session& session = found->second;
-  // Streams are bounded by their credit, and would not survive a hole.
-  const bool streamed = result.kind == ipc::Result::kPart || result.kind == ipc::Result::kMessage;
-  if (!streamed && session.port->Backlog() > kBacklogBytesMax) {
-    ++session.epoch;
-    return;
-  }
   result.request = asker.request;
   result.revision = store_.revision();
-  session.port->Send(result, {first, second});
+  found->second.port->Send(result, {first, second});
 }
 
 void FrontEnds::SetAlarms(bool no_space, bool corrupt) {

@@ -23,8 +23,8 @@ struct Asker {
 };
 
 // What goes to each front end, and what it has asked for that must wait. A slow front end never
-// holds up the applier: first its queries wait and its events are skipped, and at last its results
-// are skipped too. Whatever is addressed to a session that is gone is dropped.
+// holds up the applier: first its queries wait and its events are skipped, and at last the results
+// of its entries are skipped too. Whatever is addressed to a session that is gone is dropped.
 class FrontEnds {
  public:
   // A query or a WatchSync.
@@ -39,7 +39,9 @@ class FrontEnds {
 
   void Attach(uint64_t session, ipc::Port& port);
   void Detach(uint64_t session);
-  bool attached(uint64_t session) const { return sessions_.contains(session); }
+  // Whether an entry's result is to be sent. Nothing else may be skipped: a front end waits without
+  // limit for a local query, and for the rest of an answer that has begun.
+  bool AdmitResult(uint64_t session);
   bool congested(uint64_t session) const;
 
   // Nothing is served before Open, nor a session before its Hello allows it.

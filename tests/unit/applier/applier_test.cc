@@ -282,6 +282,19 @@ TEST_F(ApplierTest, SlowFrontEndLosesEventsAndThenResultsButIsTold) {
   EXPECT_EQ(marks[0].header.revision, 3);
 }
 
+TEST_F(ApplierTest, SlowFrontEndStillGetsTheAnswersThatItWaitsForWithoutLimit) {
+  Start();
+  Put("a", "");
+  const uint64_t query = Ask("defragment {}");
+  const uint64_t compaction =
+      Submit(FromText<pb::InternalRaftRequest>("compaction { revision: 2 physical: true }"));
+  api.backlog = 100 << 20;
+  Turn();
+  Settle();
+  EXPECT_TRUE(answers[query].done);
+  EXPECT_TRUE(answers[compaction].done);
+}
+
 TEST_F(ApplierTest, StatusOfANewTermFollowsTheResultsOfTheOld) {
   Start();
   Put("a", "");
