@@ -13,6 +13,8 @@ namespace {
 constexpr int kBackOffStepsMax = 3;
 // In a hurry, voters take turns at this fraction of a heartbeat interval.
 constexpr int kStaggersPerHeartbeat = 5;
+// No cluster counts this far, and one that adopted such a term could run out of them.
+constexpr Term kTermMax = Term{1} << 62;
 
 bool CarriesCommit(Kind kind) {
   return kind == Kind::kPreVote || kind == Kind::kPreVoteReply || kind == Kind::kVote ||
@@ -33,6 +35,7 @@ Core::Core(const Options& options, TimePoint now, Log& log, Outbox& outbox)
 }
 
 void Core::Step(Id from, const Message& message) {
+  if (message.term > kTermMax) return;
   // Without a leader, this is how a member learns of a change that decides who may vote.
   if (CarriesCommit(message.kind)) LearnCommit(message.commit, message.hint);
   if (message.kind < Kind::kPreVote || message.kind >= Kind::kFarewell) return;

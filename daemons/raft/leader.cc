@@ -100,8 +100,8 @@ bool Leader::Advance() {
   while (roster_index_ != log_.roster_index()) {
     FollowRoster();
     if (!log_.roster().IsVoter(options_.self)) return false;
-    AdvanceCommit();
     FinishRoundIfAnswered();
+    AdvanceCommit();  // Last, since it may change the roster again.
   }
   if (transferee_ != 0 && now_ >= transfer_ends_) transferee_ = 0;
   return now_ < heartbeat_due_ || HasLiveQuorum();

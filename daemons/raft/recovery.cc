@@ -11,11 +11,11 @@ absl::Status Damaged(const char* what, Index index) {
   return absl::DataLossError(absl::StrCat("the log is damaged: ", what, " at index ", index));
 }
 
-void AppendFounding(const logpb::Membership& membership, Log& log) {
+void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
   logpb::MembershipChange change;
   change.set_kind(logpb::MembershipChange::FOUND);
   *change.mutable_result() = membership;
-  log.Append({log.term(), EntryKind::kMembership, change.SerializeAsString()});
+  log.Append({term, EntryKind::kMembership, change.SerializeAsString()});
   log.CommitTo(log.last());
 }
 
@@ -75,7 +75,8 @@ absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
 void Found(const peerpb::Identity& identity, Log& log) {
   if (!identity.founder() || log.last() > 0) return;
   if (log.term() == 0) log.SetVote(1, 0);
-  AppendFounding(identity.first_membership(), log);
+  // Not in the log's term, which a crash may have saved without this entry.
+  AppendFounding(1, identity.first_membership(), log);
 }
 
 void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
@@ -97,7 +98,7 @@ void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
   }
   log::Warn("forcing a new cluster with this member alone", {{"index", log.last() + 1}});
   log.SetVote(log.term() + 1, self);
-  AppendFounding(membership, log);
+  AppendFounding(log.term(), membership, log);
 }
 
 }  // namespace bulkhead::raft
