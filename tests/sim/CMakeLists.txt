@@ -1,6 +1,17 @@
-bulkhead_library(raft_sim
-  SOURCES checker.cc cluster.cc machine.cc model_applier.cc model_wal.cc raft_process.cc
-          simulator.cc
-  DEPS raft_node test_support)
+# This library comes before the daemons' when linking, so memory_store.cc stands in for the
+# applier's database.cc and store_directory.cc, and simulated_loop.cc for event_loop.cc. If one of
+# those gains a function, the linker reports duplicates until it is added here too.
+bulkhead_library(simulation
+  SOURCES applier_process.cc checker.cc cluster.cc fault_run.cc front_end_process.cc machine.cc
+          memory_store.cc model.cc process.cc raft_process.cc simulated_loop.cc simulator.cc
+          wal_process.cc workload.cc
+  DEPS applier forgetful_disk frontend raft_node wal)
 
-bulkhead_test(raft_sim_test LABEL sim SOURCES raft_faults_test.cc raft_scenario_test.cc DEPS raft_sim)
+bulkhead_program(simulate SOURCES main.cc DEPS simulation)
+set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+bulkhead_test(sim_test LABEL sim SOURCES faults_test.cc raft_scenario_test.cc
+  DEPS simulation test_support)
+add_dependencies(sim_test simulate)
+set_source_files_properties(faults_test.cc PROPERTIES
+  COMPILE_DEFINITIONS SIMULATE_PROGRAM="$<TARGET_FILE:simulate>")

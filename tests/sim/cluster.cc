@@ -36,11 +36,17 @@ void ShowLogs(const Simulator& simulator) {
 
 }  // namespace
 
-Cluster::Cluster(uint64_t seed, size_t founders, const Config& base)
-    : simulator_(seed), base_(base) {
+Cluster::Cluster(uint64_t seed, size_t founders, Config base)
+    : simulator_(seed), checker_(simulator_), base_(std::move(base)) {
   ShowLogs(simulator_);
   for (size_t i = 0; i < founders; ++i) base_.initial_cluster[NameOf(i)] = {UrlOf(i)};
   for (size_t i = 0; i < founders; ++i) machines_.emplace_back(*this, ConfigFor(base_, i));
+}
+
+Cluster::~Cluster() {
+  // The daemons go first, while the ports that they hold are still there.
+  for (Machine& machine : machines_) machine.Kill();
+  log::SetSink(log::Level::kWarn, nullptr);
 }
 
 Machine* Cluster::Find(const std::string& url) {

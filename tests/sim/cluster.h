@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "proto/bulkhead/ipc.pb.h"
 #include "tests/sim/machine.h"
 
 namespace bulkhead::sim {
@@ -14,7 +15,7 @@ struct Weather {
   double loss = 0;
   double duplication = 0;
   double straggling = 0;  // A message is overtaken, for up to several election timeouts.
-  // Each time a stream is looked at: that it breaks, and that it does so because of a partition.
+  // That a message breaks its stream, and that one lost to a partition does.
   double reset = 0;
   double notice_partition = 0;
 };
@@ -23,7 +24,8 @@ struct Weather {
 class Cluster {
  public:
   // The founders are not started yet. They share `base`, apart from their names and URLs.
-  Cluster(uint64_t seed, size_t founders, const Config& base);
+  Cluster(uint64_t seed, size_t founders, Config base);
+  ~Cluster();
 
   Simulator& simulator() { return simulator_; }
   Checker& checker() { return checker_; }
@@ -32,7 +34,6 @@ class Cluster {
   Machine* Find(const std::string& url);
   // The one that leads in the highest term, or null.
   Machine* Leader();
-  uint64_t NewRequest() { return ++requests_; }
 
   // A machine that is to join. It is not started.
   Machine& AddMachine();
@@ -54,7 +55,6 @@ class Cluster {
   Simulator simulator_;
   Checker checker_;
   Config base_;
-  uint64_t requests_ = 0;
   std::deque<Machine> machines_;
 };
 

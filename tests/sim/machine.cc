@@ -1,90 +1,81 @@
 #include "tests/sim/machine.h"
 
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/base/wire.h"
 #include "tests/sim/cluster.h"
+#include "tests/sim/front_end_process.h"
 #include "tests/sim/raft_process.h"
 
 namespace bulkhead::sim {
+namespace {
 
+using frontend::Route;
 using ipc::Component;
+using Entry = etcdserverpb::InternalRaftRequest;
+using Kind = Operation::Kind;
 
-class ModelFrontEnd : public Process {
- public:
-  explicit ModelFrontEnd(Cluster& cluster)
-      : Process(cluster.simulator(), Component::kApi), checker_(cluster.checker()) {}
+bool ShareRings(Component a, Component b) {
+  return a == Component::kRaft || b == Component::kRaft ||
+         (a != Component::kWal && b != Component::kWal);
+}
 
-  template <typename T>
-  uint64_t Send(const T& header, std::string_view payload) {
-    if (raft_ != nullptr) raft_->Send(header, {payload});
-    return header.request;
-  }
+Entry Put(size_t padding) {
+  Entry request;
+  request.mutable_put()->set_key("a");
+  request.mutable_put()->set_value(std::string(padding, ' '));
+  return request;
+}
 
-  void OnAttach(const ipc::Peer& /*peer*/, ipc::Port& port) override { raft_ = &port; }
+std::string Encode(uint64_t operation, const Entry& request) {
+  std::string entry;
+  wire::AppendNumber(entry, Entry::kIDFieldNumber, operation);
+  request.AppendToString(&entry);
+  return entry;
+}
 
-  void OnDetach(const ipc::Peer& /*peer*/) override {
-    raft_ = nullptr;
-    role = {};
-  }
-
-  void OnMessage(const ipc::Peer& /*peer*/, const ipc::Message& message) override {
-    if (message.type == ipc::Type::kRole) role = message.As<ipc::Role>();
-    checker_.Expect(role.member_id != 0, "Role comes before anything else");
-    if (message.type != ipc::Type::kResult) return;
-    const auto result = message.As<ipc::Result>();
-    results[result.request] =
-        absl::Status(static_cast<absl::StatusCode>(result.code), std::string(message.payload));
-    if (result.kind == ipc::Result::kError) checker_.OnRefused(result.request);
-  }
-
-  ipc::Role role{};
-  std::map<uint64_t, absl::Status> results;
-
- private:
-  Checker& checker_;
-  ipc::Port* raft_ = nullptr;
-};
+}  // namespace
 
 Machine::Machine(Cluster& cluster, Config config)
     : config(std::move(config)),
+      disk{std::make_unique<test::ForgetfulDisk>(cluster.simulator().Random())},
       cluster_(cluster),
-      front_end_(std::make_shared<ModelFrontEnd>(cluster)) {}
+      subscriber_(std::make_unique<Subscriber>(cluster.simulator(), cluster.checker())) {}
 
 Machine::~Machine() = default;
 
-void Machine::Start(Component daemon) {
+// ---- Processes ----
+
+std::unique_ptr<Process> Machine::Spawn(Component daemon) {
   Simulator& simulator = cluster_.simulator();
-  if (daemon == Component::kRaft && raft_ == nullptr) {
-    failure = absl::OkStatus();
-    retired = handed_over = false;
-    raft_ = std::make_shared<RaftProcess>(cluster_, *this);
-  } else if (daemon == Component::kWal && wal_ == nullptr) {
-    wal_ = std::make_shared<ModelWal>(simulator, cluster_.checker(), disk);
-  } else if (daemon == Component::kApply && applier_ == nullptr) {
-    applier_ =
-        std::make_shared<ModelApplier>(simulator, cluster_.checker(), store, config.snapshot_count);
+  Checker& checker = cluster_.checker();
+  switch (daemon) {
+    case Component::kRaft:
+      failure = absl::OkStatus();
+      retired = handed_over = false;
+      return std::make_unique<RaftProcess>(cluster_, *this);
+    case Component::kWal:
+      return std::make_unique<WalProcess>(simulator, checker, *this);
+    case Component::kApply:
+      return std::make_unique<ApplierProcess>(simulator, checker, config, store);
+    default:
+      return std::make_unique<FrontEndProcess>(simulator, checker, config, *subscriber_);
   }
-  Wire();
 }
 
-void Machine::Wire() {
-  if (raft_ == nullptr) return;
-  for (const auto& other :
-       std::initializer_list<std::shared_ptr<Process>>{wal_, applier_, front_end_}) {
-    if (other != nullptr) {
-      rings_.try_emplace(other->self().component, cluster_.simulator(), raft_, other);
+void Machine::Start(Component daemon) {
+  if (running(daemon) != nullptr) return;
+  Process& process = *processes_.emplace_back(Spawn(daemon));
+  for (const Component other : kDaemons) {
+    if (running(other) != nullptr && ShareRings(daemon, other)) {
+      Process::Link(process, *running(other), rings);
     }
   }
+  running(daemon) = &process;
 }
 
 void Machine::Kill(Component daemon) {
-  rings_.erase(daemon);
-  if (daemon == Component::kRaft) {
-    rings_.clear();
-    raft_.reset();
-  } else if (daemon == Component::kWal && wal_ != nullptr) {
-    std::exchange(wal_, nullptr)->Crash();
-  } else if (daemon == Component::kApply) {
-    applier_.reset();
-  }
+  if (running(daemon) != nullptr) std::exchange(running(daemon), nullptr)->Kill();
 }
 
 void Machine::Start() {
@@ -95,55 +86,132 @@ void Machine::Kill() {
   for (const Component daemon : kDaemons) Kill(daemon);
 }
 
+void Machine::LosePower() {
+  Kill();
+  disk.files->LosePower();
+}
+
 void Machine::Pause(Component daemon, bool paused) {
-  for (const auto& process :
-       std::initializer_list<std::shared_ptr<Process>>{raft_, wal_, applier_}) {
-    if (process != nullptr && process->self().component == daemon) process->Pause(paused);
-  }
+  if (running(daemon) != nullptr) running(daemon)->Pause(paused);
 }
 
 void Machine::Leave() {
-  if (raft_ != nullptr) raft_->Leave();
+  if (raft() != nullptr) raft()->Leave();
 }
 
-uint64_t Machine::Propose(size_t padding) {
-  const uint64_t request = cluster_.NewRequest();
-  return front_end_->Send(ipc::Propose{request, role().term},
-                          cluster_.checker().NewProposal(request, role().term, padding));
+void Machine::RestartSoon(Process& process) {
+  Simulator& simulator = cluster_.simulator();
+  simulator.After(simulator.UpTo(config.heartbeat_interval), [this, &process] {
+    if (!process.alive()) return;
+    Kill(process.self().component);
+    Start(process.self().component);
+  });
 }
+
+RaftProcess* Machine::raft() const { return Running<RaftProcess>(Component::kRaft); }
+
+FrontEndProcess* Machine::front_end() const { return Running<FrontEndProcess>(Component::kApi); }
+
+ipc::Role Machine::role() const {
+  return front_end() == nullptr || raft() == nullptr ? ipc::Role{} : front_end()->role();
+}
+
+Index Machine::applied() const {
+  const auto* applier = Running<ApplierProcess>(Component::kApply);
+  return applier == nullptr ? 0 : applier->applied();
+}
+
+// ---- Clients ----
+
+uint64_t Machine::Write(const Entry& request) {
+  const Kind kind = request.has_txn()          ? Kind::kSwap
+                    : request.has_compaction() ? Kind::kChange
+                                               : Kind::kWrite;
+  const uint64_t operation = cluster_.checker().Begin(kind);
+  std::string entry = Encode(operation, request);
+  if (request.has_lease_grant()) {
+    // A lease is named after the operation that grants it.
+    Entry grant = request;
+    grant.mutable_lease_grant()->set_id(static_cast<int64_t>(operation));
+    entry = Encode(operation, grant);
+  }
+  if (front_end() != nullptr) front_end()->Submit(operation, Route::kPropose, std::move(entry));
+  return operation;
+}
+
+uint64_t Machine::Propose(size_t padding) { return Write(Put(padding)); }
 
 uint64_t Machine::ProposeAsApplier() {
-  const uint64_t request = cluster_.NewRequest();
-  if (applier_ != nullptr) applier_->Propose(request);
-  return request;
+  const uint64_t operation = cluster_.checker().Begin(Kind::kWrite);
+  if (auto* applier = Running<ApplierProcess>(Component::kApply)) {
+    applier->Propose(operation, Encode(operation, Put(0)));
+  }
+  return operation;
 }
 
-uint64_t Machine::Read() {
-  const uint64_t request = cluster_.NewRequest();
-  cluster_.checker().OnReadBegun(request);
-  return front_end_->Send(ipc::LinearRead{request}, "query");
+uint64_t Machine::Read(bool linearizable, int64_t revision) {
+  const uint64_t operation =
+      cluster_.checker().Begin(linearizable ? Kind::kLinearRead : Kind::kSerialRead, revision);
+  ipcpb::Query query;
+  query.mutable_range()->set_key("a");
+  query.mutable_range()->set_range_end("~");
+  query.mutable_range()->set_revision(revision);
+  if (front_end() != nullptr) {
+    front_end()->Submit(operation, linearizable ? Route::kLinearRead : Route::kLocalQuery,
+                        query.SerializeAsString());
+  }
+  return operation;
+}
+
+uint64_t Machine::Renew(int64_t lease) {
+  const uint64_t operation = cluster_.checker().Begin(Kind::kRenewal, lease);
+  ipcpb::Query query;
+  query.mutable_lease_keep_alive()->set_id(lease);
+  if (front_end() != nullptr) {
+    front_end()->Submit(operation, Route::kLeaderCall, query.SerializeAsString());
+  }
+  return operation;
 }
 
 uint64_t Machine::CallLeader() {
-  const uint64_t request = cluster_.NewRequest();
-  cluster_.checker().OnReadBegun(request);
-  return front_end_->Send(ipc::LeaderCall{request}, "query");
+  const uint64_t operation = cluster_.checker().Begin(Kind::kOther);
+  ipcpb::Query query;
+  query.mutable_lease_time_to_live()->set_id(1);
+  if (front_end() != nullptr) {
+    front_end()->Submit(operation, Route::kLeaderCall, query.SerializeAsString());
+  }
+  return operation;
 }
 
-uint64_t Machine::Administer(const ipcpb::Admin& admin) {
-  const uint64_t request = cluster_.NewRequest();
-  cluster_.checker().NewProposal(request, role().term, 0);
-  return front_end_->Send(ipc::Admin{request, role().term}, admin.SerializeAsString());
+uint64_t Machine::Administer(ipcpb::Admin admin) {
+  const bool logged = admin.has_change_membership();
+  const uint64_t operation = cluster_.checker().Begin(logged ? Kind::kChange : Kind::kOther);
+  if (logged) admin.mutable_change_membership()->add_started_ids(operation);
+  if (front_end() != nullptr) {
+    front_end()->Submit(operation, logged ? Route::kMembership : Route::kAdmin,
+                        admin.SerializeAsString());
+  }
+  return operation;
 }
 
-std::optional<absl::Status> Machine::ResultOf(uint64_t request) const {
-  const auto found = front_end_->results.find(request);
-  if (found == front_end_->results.end()) return std::nullopt;
-  return found->second;
+std::optional<absl::Status> Machine::ResultOf(uint64_t operation) const {
+  return cluster_.checker().operation(operation).answer;
 }
 
-const ipc::Role& Machine::role() const { return front_end_->role; }
+void Machine::SetSubscriberReading(bool reading) {
+  if (std::exchange(subscriber_->reading, reading) == reading || front_end() == nullptr) return;
+  front_end()->TendSubscriber(/*ask_for_progress=*/false);
+}
 
-Index Machine::applied() const { return applier_ == nullptr ? 0 : applier_->applied(); }
+void Machine::RewindSubscriber(int64_t revision) {
+  subscriber_->Rewind(revision);
+  AskForProgress();
+}
+
+void Machine::AskForProgress() {
+  if (front_end() != nullptr) front_end()->TendSubscriber(/*ask_for_progress=*/true);
+}
+
+bool Machine::SubscriberCaughtUp() const { return subscriber_->caught_up(); }
 
 }  // namespace bulkhead::sim

@@ -2,9 +2,10 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "daemons/raft/node.h"
-#include "tests/sim/simulator.h"
+#include "tests/sim/process.h"
 
 namespace bulkhead::sim {
 
@@ -18,23 +19,28 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   RaftProcess(Cluster& cluster, Machine& machine);
 
   void Leave();
-  const raft::Log* log() const { return node_.log(); }
+  // As if that member had sent it.
+  void Inject(raft::Id from, const raft::Message& message);
+  const raft::Log* log() const { return node_->log(); }
   const raft::PeerUrls& peers() const { return peers_; }
-
-  void OnAttach(const ipc::Peer& peer, ipc::Port& port) override;
-  void OnDetach(const ipc::Peer& peer) override;
-  void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override;
 
  private:
   using LinkKey = std::pair<raft::Id, raft::Lane>;
 
   // Both ends keep it. It is up from when it is accepted until either end sees it break.
   struct Stream {
-    std::weak_ptr<RaftProcess> caller;
-    std::weak_ptr<RaftProcess> receiver;
+    RaftProcess* caller = nullptr;
+    RaftProcess* receiver = nullptr;
     bool broken = false;
     TimePoint last_arrival;
   };
+
+  // Thrown through the node, which must not be used again.
+  struct Exit {};
+
+  void TakeTurn() override;
+  ipc::Endpoint& endpoint() override { return *node_; }
+  void OnKilled() override;
 
   TimePoint Now() const override { return simulator().now(); }
   void HandedOver() override;
@@ -46,24 +52,22 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   void Connect(const peerpb::Hello& hello, const raft::PeerUrls& peers) override;
   void Describe(const std::string& url, Duration timeout) override;
 
-  std::shared_ptr<RaftProcess> Reach(const std::string& url) const;
+  // Null unless a connection could be made.
+  RaftProcess* Reach(const std::string& url) const;
   void CheckPromise(raft::Id to, const raft::Message& message);
-  void Receive(raft::Id from, raft::Id to, std::string_view batch);
-  bool IsBroken(Stream& stream);
-  void TendStreams();
-  void Dial(raft::Id id, raft::Lane lane, const std::string& url);
-  void Stop();
-  void Wake();
-  void Turn();
+  void Transmit(Stream& stream, raft::Id to, const std::string& batch);
+  void Deliver(raft::Id from, raft::Id to, std::string_view batch);
+  void Break(Stream& stream);
+  void CloseBrokenStreams();
+  void DialSoon();
+  void DialMissing();
+  bool Dial(raft::Id id, raft::Lane lane, const std::string& url);
 
   Cluster& cluster_;
   Machine& machine_;
   const Config config_;
-  raft::Node node_;
-  bool stopped_ = false;
-  bool tending_ = false;
-  bool turn_scheduled_ = false;
-  TimePoint alarm_ = TimePoint::max();
+  std::optional<raft::Node> node_;
+  bool dialing_ = false;
   peerpb::Hello hello_;
   raft::PeerUrls peers_;
   std::map<LinkKey, std::shared_ptr<Stream>> outgoing_;

@@ -4,10 +4,12 @@
 #include <gtest/gtest.h>
 
 #include "daemons/raft/applier_link.h"
+#include "daemons/raft/leader.h"
 #include "shared/api/errors.h"
 #include "shared/api/ids.h"
 #include "tests/sim/cluster.h"
 #include "tests/sim/raft_process.h"
+#include "tests/unit/wal/rig.h"
 
 namespace bulkhead::sim {
 namespace {
@@ -16,6 +18,14 @@ using namespace std::chrono_literals;
 using ipc::Component;
 using testing::HasSubstr;
 using Change = logpb::MembershipChange;
+
+// Adds a hard state to a stopped member's log.
+void SaveTerm(Disk& disk, Term term) {
+  wal::ManualBackground background;
+  const auto log = wal::Log::Open(*disk.files, background, {}).value();
+  CHECK(log->Add({.type = wal::RecordType::kHardState, .term = term}).ok() && log->Commit().ok());
+  disk.unsynced = {{.type = ipc::Type::kSaveHardState, .term = term}};
+}
 
 class RaftScenarioTest : public testing::Test {
  protected:
@@ -55,7 +65,7 @@ class RaftScenarioTest : public testing::Test {
   bool Write(Machine& machine, Duration limit = 500ms) { return Applied(machine.Propose(), limit); }
   void WriteMany(int count) {
     for (int i = 0; i < count; ++i) ASSERT_TRUE(Write(leader()));
-    cluster().RunFor(300ms);
+    cluster().RunFor(1300ms);  // An applier flushes once a second at most.
   }
   bool CaughtUp(const Machine& machine) {
     return Await([&] { return machine.applied() == checker().last_applied(); });
@@ -158,7 +168,7 @@ TEST_F(RaftScenarioTest, ALeaderWhoseDiskHangsCommitsAndThenHandsOver) {
   // Its store has gone past its log, which is reset to match.
   WriteMany(60);
   old.Kill();
-  ASSERT_GT(old.store.flushed.index, old.disk.synced.last());
+  ASSERT_GT(old.store.flushed, old.disk.synced.last());
   old.disk.hung = false;
   old.Start();
   EXPECT_TRUE(CaughtUp(old));
@@ -296,7 +306,7 @@ TEST_F(RaftScenarioTest, AMemberThatLostItsDataDoesNotRejoin) {
   Machine& machine = Follower();
   cluster().RunFor(200ms);
   machine.Kill();
-  const Disk old_disk = machine.disk;
+  Disk old_disk = machine.disk.Copy();
   machine.Start();
   WriteMany(5);
   machine.Kill();
@@ -305,7 +315,7 @@ TEST_F(RaftScenarioTest, AMemberThatLostItsDataDoesNotRejoin) {
   EXPECT_THAT(FailureOf(machine), HasSubstr("has already been bootstrapped"));
   machine.config.join_existing = true;
   EXPECT_THAT(FailureOf(machine), HasSubstr("has already been bootstrapped"));
-  machine.disk = old_disk;
+  machine.disk = std::move(old_disk);
   EXPECT_THAT(FailureOf(machine), HasSubstr("its data was lost"));
   EXPECT_TRUE(Write(leader()));
 }
@@ -401,6 +411,64 @@ TEST_F(RaftScenarioTest, ForcingANewClusterKeepsAcknowledgedWrites) {
   EXPECT_TRUE(Write(survivor));  // The checker has compared the replayed entries.
   EXPECT_EQ(checker().membership().members_size(), 1);
   EXPECT_EQ(checker().membership().removed_ids_size(), 2);
+}
+
+TEST_F(RaftScenarioTest, AFounderWhoseFirstWriteIsTornStartsWithTheSameEntry) {
+  cluster_.emplace(1, 3, config_);
+  Machine& torn = cluster()[0];
+  torn.Start();
+  ASSERT_TRUE(Await([&] { return torn.disk.synced.has_identity; }));
+  torn.Kill();
+  ASSERT_EQ(torn.disk.synced.last(), 0);
+  // It had heard of a later term by the time it first wrote, and only that reached the disk.
+  SaveTerm(torn.disk, 2);
+  for (Machine& machine : cluster().machines()) machine.Start();
+  ASSERT_TRUE(Await([&] { return cluster().Leader() != nullptr; }));
+  EXPECT_TRUE(Write(torn));
+  EXPECT_TRUE(CaughtUp(torn));
+}
+
+TEST_F(RaftScenarioTest, IgnoresATermThatNoElectionCouldFollow) {
+  Found(3);
+  Machine& target = Follower();
+  const Id from = cluster().IdOf(leader());
+  target.raft()->Inject(from, {.kind = raft::Kind::kTimeoutNow, .term = UINT64_MAX});
+  cluster().RunFor(3s);
+  EXPECT_TRUE(Write(target));
+  EXPECT_EQ(checker().elections(), 1);
+}
+
+class NoPeers : public raft::Outbox {
+  void Send(Id /*to*/, const raft::Message& /*message*/) override {}
+  bool HasRoom(Id /*to*/) const override { return true; }
+};
+
+TEST(LeaderTest, CommitsANewVoterJustAfterACutWithAReadRoundOpen) {
+  logpb::MembershipChange change;
+  for (const Id id : {1, 2}) change.mutable_result()->add_members()->set_id(id);
+  raft::Log log({.term = 1, .rosters = {{0, raft::Roster(change.result())}}});
+  const raft::Options options{.self = 1};
+  const TimePoint now;
+  NoPeers peers;
+  raft::Leader leader(options, now, log, peers);
+  const auto sync_both = [&] {
+    log.BeginSync(log.last());
+    log.OnSynced(log.last());
+    leader.OnAppendReply(2, {.index = log.last(), .hint = log.last()});
+  };
+  sync_both();
+  ASSERT_TRUE(leader.Advance());
+
+  change.mutable_result()->add_members()->set_id(3);
+  leader.Propose(ipc::EntryKind::kMembership, change.SerializeAsString(), 1);
+  leader.RequestRead(1, 7);
+  leader.Send();
+  log.Cut(1);
+  sync_both();
+  ASSERT_TRUE(leader.Advance());
+  EXPECT_EQ(log.roster().voters().size(), 3);
+  leader.OnHeartbeatReply(2, {.id = 1});
+  EXPECT_EQ(leader.read_grant().id, 7);
 }
 
 }  // namespace

@@ -1,15 +1,17 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <initializer_list>
 #include <map>
-#include <memory>
-#include <random>
+#include <string_view>
+#include <vector>
 
 #include "shared/base/time.h"
-#include "shared/ipc/port.h"
 
 namespace bulkhead::sim {
+
+// How often each fault and each rare path occurred, by a name that is a string literal.
+using Tally = std::map<std::string_view, uint64_t>;
 
 // A clock, a queue of events and the only source of randomness.
 class Simulator {
@@ -19,64 +21,47 @@ class Simulator {
   TimePoint now() const { return now_; }
   // Events due at the same time run in the order in which they were added.
   void At(TimePoint when, std::function<void()> event);
+  void After(Duration delay, std::function<void()> event) { At(now_ + delay, std::move(event)); }
   // Returns false, with the clock at `limit`, if the next event is later than that.
   bool RunNext(TimePoint limit);
 
-  uint64_t Random() { return random_(); }
-  uint64_t Below(uint64_t limit) { return random_() % limit; }
+  uint64_t Random();
+  uint64_t Below(uint64_t limit) { return Random() % limit; }
   bool Chance(double probability) {
-    return static_cast<double>(Below(1'000'000)) < probability * 1e6;
+    return probability > 0 && static_cast<double>(Random()) < probability * 0x1p64;
   }
   Duration UpTo(Duration limit);
-
- private:
-  TimePoint now_ = TimePoint() + std::chrono::hours(1);
-  std::multimap<TimePoint, std::function<void()>> events_;
-  std::mt19937_64 random_;
-};
-
-// One run of a daemon. What was to happen to it is dropped when it dies, and waits while it is
-// paused.
-class Process : public std::enable_shared_from_this<Process> {
- public:
-  Process(Simulator& simulator, ipc::Component component)
-      : simulator_(simulator), self_{component, simulator.Random() | 1} {}
-  virtual ~Process() = default;
-
-  const ipc::Peer& self() const { return self_; }
-  void At(TimePoint when, std::function<void()> work);
-  void After(Duration delay, std::function<void()> work) {
-    At(simulator_.now() + delay, std::move(work));
+  template <typename T>
+  T Pick(std::initializer_list<T> choices) {
+    return choices.begin()[Below(choices.size())];
   }
-  void Pause(bool paused);
-  bool paused() const { return paused_; }
 
-  virtual void OnAttach(const ipc::Peer& peer, ipc::Port& port) = 0;
-  virtual void OnDetach(const ipc::Peer& peer) = 0;
-  virtual void OnMessage(const ipc::Peer& peer, const ipc::Message& message) = 0;
+  // Adds a message, and the time, to a hash that tells one run from another.
+  void Trace(std::string_view bytes);
+  uint64_t trace() const { return trace_; }
 
- protected:
-  Simulator& simulator() const { return simulator_; }
+  void Count(std::string_view what) { ++tally_[what]; }
+  const Tally& tally() const { return tally_; }
 
  private:
-  void RunWaiting();
+  struct Due {
+    bool operator<(const Due& other) const {
+      return when != other.when ? when > other.when : order > other.order;
+    }
 
-  Simulator& simulator_;
-  const ipc::Peer self_;
-  bool paused_ = false;
-  std::deque<std::function<void()>> waiting_;
-};
+    TimePoint when;
+    uint64_t order = 0;
+    size_t slot = 0;
+  };
 
-// The rings between two processes. Destroying it loses what is in flight and detaches both.
-class Rings {
- public:
-  Rings(Simulator& simulator, const std::shared_ptr<Process>& a, const std::shared_ptr<Process>& b);
-  ~Rings();
-
- private:
-  class End;
-  std::shared_ptr<End> from_a_;
-  std::shared_ptr<End> from_b_;
+  TimePoint now_ = TimePoint() + std::chrono::hours(1);
+  std::vector<Due> heap_;
+  std::vector<std::function<void()>> slots_;
+  std::vector<size_t> free_slots_;
+  uint64_t added_ = 0;
+  uint64_t random_;
+  uint64_t trace_ = 0;
+  Tally tally_;
 };
 
 }  // namespace bulkhead::sim

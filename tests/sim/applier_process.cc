@@ -1,0 +1,84 @@
+#include "tests/sim/applier_process.h"
+
+#include <stdexcept>
+
+namespace bulkhead::sim {
+
+using ipc::Type;
+
+ApplierProcess::ApplierProcess(Simulator& simulator, Checker& checker, const Config& config,
+                               StoreFiles& files)
+    : Process(simulator, ipc::Component::kApply), checker_(checker), files_(files) {
+  files_.env.simulator = &simulator;
+  applier_ =
+      applier::Applier::Open(*this, config, self().session, {.database = {.env = &files_.env}})
+          .value();
+  checker_.Expect(applied() >= files_.flushed, "a store keeps all that was flushed", applied());
+}
+
+void ApplierProcess::Propose(uint64_t operation, std::string entry) {
+  Post([this, operation, entry = std::move(entry)] {
+    ipc::Port* raft = PortTo(ipc::Component::kRaft);
+    if (raft == nullptr) return;
+    checker_.OnProposed(operation, term_);
+    raft->Send(ipc::Propose{0, term_}, {entry});
+  });
+}
+
+void ApplierProcess::TakeTurn() {
+  Receive();
+  applier_->OnTurnEnd();
+  checker_.OnStore(files_.env.Summary());
+  Publish();
+}
+
+void ApplierProcess::OnReceiving(const ipc::Message& message) {
+  if (message.type == Type::kRole) term_ = message.As<ipc::Role>().term;
+  if (message.type == Type::kInstallAbort) simulator().Count("snapshot abandoned");
+  if (message.type == Type::kEntry) {
+    checker_.OnApplied(message.As<ipc::Entry>(), message.payload, term_);
+  }
+}
+
+void ApplierProcess::OnSending(const ipc::Message& message) {
+  if (message.type == Type::kApplyProgress) {
+    files_.flushed = message.As<ipc::ApplyProgress>().flushed_index;
+  } else if (message.type == Type::kInstallProgress) {
+    simulator().Count("snapshot in chunks");
+  } else if (message.type == Type::kStoreState) {
+    const auto state = message.As<ipc::StoreState>();
+    files_.flushed = state.applied_index;
+    if (state.transfer == 0) return;
+    ++files_.snapshots_installed;
+    simulator().Count("snapshot installed");
+  }
+}
+
+void ApplierProcess::OnKilled() {
+  for (std::deque<Task>& lane : lanes_) lane.clear();
+  applier_.reset();
+}
+
+void ApplierProcess::Run(applier::Lane lane, std::function<void()> work,
+                         std::function<void()> done) {
+  std::deque<Task>& tasks = lanes_[static_cast<size_t>(lane)];
+  tasks.push_back({std::move(work), std::move(done)});
+  if (tasks.size() == 1) RunNextOf(tasks);
+}
+
+// The work falls between two turns, and the process may die before it hears that it is done.
+void ApplierProcess::RunNextOf(std::deque<Task>& lane) {
+  simulator().After(simulator().UpTo(files_.work_time), [this, &lane] {
+    if (!alive()) return;
+    lane.front().work();
+    Post(std::move(lane.front().done));
+    lane.pop_front();
+    if (!lane.empty()) RunNextOf(lane);
+  });
+}
+
+void ApplierProcess::OnFailure(const absl::Status& reason) {
+  throw std::runtime_error("an applier failed: " + reason.ToString());
+}
+
+}  // namespace bulkhead::sim

@@ -1,0 +1,286 @@
+#include "tests/sim/fault_run.h"
+
+#include <algorithm>
+#include <array>
+#include <exception>
+#include <tuple>
+
+#include "shared/base/log.h"
+#include "tests/sim/cluster.h"
+#include "tests/sim/raft_process.h"
+#include "tests/sim/workload.h"
+
+namespace bulkhead::sim {
+namespace {
+
+using namespace std::chrono_literals;
+using Change = logpb::MembershipChange;
+using DiskFault = test::ForgetfulDisk::Fault;
+using ipc::Component;
+
+constexpr Duration kRecoveryTime = 60s;
+constexpr size_t kMachinesMax = 8;
+// Most runs are short. Every so many seeds, one is long or has values that fill several chunks.
+constexpr int kSteps = 120;
+constexpr int kLongSteps = 2000;
+constexpr uint64_t kLongEvery = 100;
+constexpr uint64_t kLargeEvery = 150;
+
+Config ConfigFor(uint64_t seed) {
+  Simulator dice(~seed);
+  Config config;
+  config.election_timeout = dice.Pick<Duration>({500ms, 500ms, 1s});
+  config.disk_stall_timeout = dice.Pick<Duration>({200ms, 1s});
+  config.initial_election_tick_advance = dice.Chance(0.9);
+  config.snapshot_count = 1 + dice.Below(20);
+  config.snapshot_catchup_entries = dice.Chance(0.7) ? dice.Below(5) : 200;
+  config.pre_vote = dice.Chance(0.85);
+  config.strict_reconfig_check = false;
+  config.max_learners = 2;
+  config.lease_checkpoint = dice.Chance(0.3);
+  config.lease_checkpoint_interval = 1s;
+  return config;
+}
+
+size_t FoundersFor(uint64_t seed) {
+  constexpr std::array<size_t, 7> kFounders = {3, 1, 3, 2, 3, 5, 4};
+  return kFounders[seed % kFounders.size()];
+}
+
+class FaultRun {
+ public:
+  explicit FaultRun(uint64_t seed)
+      : cluster_(seed, FoundersFor(seed), ConfigFor(seed)),
+        simulator_(cluster_.simulator()),
+        workload_(cluster_, /*large_values=*/seed % kLargeEvery == 1),
+        steps_(seed % kLongEvery == 0 ? kLongSteps : kSteps),
+        pace_(simulator_.Pick<Duration>({60ms, 150ms, 300ms})),
+        fault_rate_(simulator_.Pick({0.04, 0.1, 0.2})),
+        change_rate_(simulator_.Pick({0.0, 0.03, 0.1})) {}
+
+  Cluster& cluster() { return cluster_; }
+
+  void RunWithFaults() {
+    cluster_.weather = {.latency = simulator_.Pick<Duration>({200us, 2ms, 30ms}),
+                        .loss = simulator_.Pick({0.0, 0.01, 0.1}),
+                        .duplication = simulator_.Pick({0.0, 0.1}),
+                        .straggling = simulator_.Pick({0.0, 0.02, 0.2}),
+                        .reset = simulator_.Pick({0.0, 0.003}),
+                        .notice_partition = simulator_.Pick({0.0, 0.2})};
+    for (Machine& machine : cluster_.machines()) Revive(Equip(machine));
+    for (int step = 0; step < steps_ && sound(); ++step) {
+      cluster_.RunFor(simulator_.UpTo(simulator_.UpTo(pace_)));
+      for (uint64_t count = simulator_.Pick({0, 1, 1, 3}); count > 0; --count) {
+        workload_.Issue(AnyRunning());
+      }
+      if (simulator_.Chance(change_rate_)) ChangeMembership();
+      if (!simulator_.Chance(fault_rate_)) continue;
+      // So that the fault often finds the work just issued half done.
+      cluster_.RunFor(simulator_.UpTo(simulator_.UpTo(3 * cluster_.weather.latency + 2ms)));
+      Break(Victim());
+    }
+  }
+
+  // Every member must come to serve again, and all others must stop.
+  void Recover() {
+    std::string amiss;
+    cluster_.weather = {};
+    const TimePoint end = simulator_.now() + kRecoveryTime;
+    for (Duration patience = 100ms; simulator_.now() < end && sound(); patience += 200ms) {
+      for (Machine& machine : cluster_.machines()) {
+        machine.disk.lateness = 0;
+        machine.disk.files->Heal();
+        if (!machine.retired || IsMember(machine)) Mend(machine);
+      }
+      amiss = TryEveryMember(patience);
+      if (amiss.empty()) return;
+    }
+    cluster_.checker().Expect(false, ("all recover once the faults end, but " + amiss).c_str());
+  }
+
+ private:
+  bool sound() { return cluster_.checker().violation().empty(); }
+  const raft::Roster& roster() { return cluster_.checker().roster(); }
+  bool WasRemoved(const Machine& machine) { return roster().WasRemoved(cluster_.IdOf(machine)); }
+  bool IsMember(const Machine& machine) {
+    return machine.config.join_existing ? roster().Find(cluster_.IdOf(machine)) != nullptr
+                                        : !WasRemoved(machine);
+  }
+
+  Machine& AnyMachine() { return cluster_[simulator_.Below(cluster_.machines().size())]; }
+
+  Machine& AnyRunning() {
+    Machine& machine = AnyMachine();
+    return machine.raft() != nullptr ? machine : Victim();
+  }
+
+  Machine& Victim() {
+    Machine* leader = cluster_.Leader();
+    return leader != nullptr && simulator_.Chance(0.5) ? *leader : AnyMachine();
+  }
+
+  Machine& Equip(Machine& machine) {
+    machine.disk.sync_time = simulator_.Pick<Duration>({200us, 2ms, 50ms});
+    machine.disk.lateness = simulator_.Pick({0.0, 0.0, 0.03});
+    machine.store.work_time = simulator_.Pick<Duration>({1ms, 20ms, 200ms});
+    machine.rings = simulator_.Pick<RingShape>({{}, {}, {.bytes = 200}, {200, 1 << 18}});
+    return machine;
+  }
+
+  void ChangeMembership() {
+    const auto kind = simulator_.Pick(
+        {Change::ADD, Change::ADD, Change::REMOVE, Change::UPDATE, Change::PROMOTE});
+    const bool fresh = kind == Change::ADD && cluster_.machines().size() < kMachinesMax;
+    Machine& subject = fresh                     ? Equip(cluster_.AddMachine())
+                       : kind == Change::PROMOTE ? cluster_.machines().back()
+                                                 : Victim();
+    Victim().Administer(cluster_.Change(kind, subject, simulator_.Chance(0.5)));
+    if (fresh) MendLater(subject);
+  }
+
+  void Break(Machine& machine) {
+    MendLater(machine);
+    const uint64_t kind = simulator_.Below(10);
+    if (kind < 4) return Crash(machine);
+    if (kind < 7) return Stall(machine);
+    if (kind < 9) return Partition(machine);
+    ipcpb::Admin move;
+    move.set_move_leader_to(cluster_.IdOf(AnyMachine()));
+    machine.Administer(move);
+  }
+
+  void Crash(Machine& machine) {
+    const uint64_t kind = simulator_.Below(8);
+    if (kind < 5) {
+      simulator_.Count("daemon killed");
+      machine.Kill(kDaemons[simulator_.Below(kDaemons.size())]);
+    } else if (kind < 7) {
+      simulator_.Count("member lost power");
+      machine.LosePower();
+    } else {
+      simulator_.Count("cluster lost power");
+      for (Machine& each : cluster_.machines()) {
+        each.LosePower();
+        MendLater(each);
+      }
+    }
+    if (simulator_.Chance(0.1))
+      machine.disk.files->FailAfter(simulator_.Below(12), DiskFault::kCrash);
+    if (simulator_.Chance(0.3)) Revive(machine);
+  }
+
+  void Stall(Machine& machine) {
+    const uint64_t kind = simulator_.Below(6);
+    if (kind < 3) {
+      simulator_.Count("daemon paused");
+      machine.Pause(kDaemons[simulator_.Below(kDaemons.size())], true);
+    } else if (kind < 5) {
+      simulator_.Count("disk hung");
+      machine.disk.hung = true;
+    } else if (!machine.disk.files->has_failed()) {
+      machine.disk.files->FailAfter(simulator_.Below(4), DiskFault::kIoError);
+    }
+  }
+
+  void Partition(Machine& machine) {
+    simulator_.Count("partition");
+    const uint64_t kind = simulator_.Below(5);
+    for (Machine& other : cluster_.machines()) {
+      if (kind == 0) machine.side = 1;
+      if (kind == 1) machine.cannot_reach.insert(&other);
+      if (kind == 2) other.cannot_reach.insert(&machine);
+      if (kind == 3 && simulator_.Chance(0.5)) other.cannot_reach.insert(&machine);
+      if (kind == 4 && simulator_.Chance(0.4)) {
+        other.side = 1;
+        MendLater(other);
+      }
+    }
+  }
+
+  void MendLater(Machine& machine) {
+    simulator_.After(simulator_.UpTo(simulator_.Pick<Duration>({100ms, 1s, 4s})), [this, &machine] {
+      if (!machine.retired || simulator_.Chance(0.3)) Mend(machine);
+    });
+  }
+
+  void Mend(Machine& machine) {
+    machine.side = 0;
+    machine.cannot_reach.clear();
+    for (Machine& other : cluster_.machines()) other.cannot_reach.erase(&machine);
+    machine.disk.hung = false;
+    machine.SetSubscriberReading(true);
+    for (const Component daemon : kDaemons) machine.Pause(daemon, false);
+    Revive(machine);
+  }
+
+  void Revive(Machine& machine) {
+    const bool never_ran = !machine.disk.synced.has_identity;
+    // Without data, a member may be turned away: the list that it was given may be out of date.
+    const bool may_fail = never_ran && (machine.config.join_existing || WasRemoved(machine));
+    cluster_.checker().Expect(machine.failure.ok() || may_fail,
+                              std::string(machine.failure.message()).c_str());
+    if (never_ran && !IsMember(machine)) return machine.Kill();
+    if (machine.config.join_existing) cluster_.ListMembersFor(machine);
+    machine.Start();
+  }
+
+  // Returns what is amiss, or nothing.
+  std::string TryEveryMember(Duration patience) {
+    std::vector<std::tuple<const Machine*, const char*, uint64_t>> operations;
+    for (Machine& machine : cluster_.machines()) {
+      if (!IsMember(machine)) continue;
+      operations.insert(operations.end(), {{&machine, " serves no write", machine.Propose()},
+                                           {&machine, " serves no read", machine.Read()},
+                                           {&machine, " reaches no leader", machine.CallLeader()}});
+    }
+    cluster_.RunFor(patience);
+    Checker& checker = cluster_.checker();
+    const auto name = [&](const Machine& machine) { return log::Hex(cluster_.IdOf(machine)); };
+    for (const auto& [machine, complaint, operation] : operations) {
+      if (!checker.WasServed(operation)) return name(*machine) + complaint;
+    }
+    for (const Machine& machine : cluster_.machines()) {
+      if (!IsMember(machine)) {
+        if (IsOwedRetirement(machine)) return name(machine) + " was removed and still runs";
+      } else if (machine.applied() != checker.last_applied()) {
+        return name(machine) + " lags";
+      } else if (!machine.SubscriberCaughtUp()) {
+        return name(machine) + " holds back events";
+      }
+    }
+    return {};
+  }
+
+  // A removed member hears of it from any member that it knows of.
+  bool IsOwedRetirement(const Machine& machine) {
+    if (machine.raft() == nullptr) return false;
+    const raft::PeerUrls& known = machine.raft()->peers();
+    return std::any_of(known.begin(), known.end(),
+                       [&](const auto& each) { return roster().Find(each.first) != nullptr; });
+  }
+
+  Cluster cluster_;
+  Simulator& simulator_;
+  Workload workload_;
+  const int steps_;
+  const Duration pace_;  // The longest wait between steps.
+  const double fault_rate_;
+  const double change_rate_;
+};
+
+}  // namespace
+
+RunReport RunWithFaults(uint64_t seed) {
+  FaultRun run(seed);
+  Checker& checker = run.cluster().checker();
+  try {
+    run.RunWithFaults();
+    run.Recover();
+  } catch (const std::exception& error) {
+    checker.Expect(false, error.what());
+  }
+  const Simulator& simulator = run.cluster().simulator();
+  return {checker.violation(), simulator.trace(), simulator.tally()};
+}
+
+}  // namespace bulkhead::sim
