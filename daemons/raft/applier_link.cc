@@ -28,6 +28,7 @@ void ApplierLink::OnProgress(const ipc::ApplyProgress& progress) {
   applied_ = progress.applied_index;
   waiting_since_.reset();
   last_wait_ = std::exchange(waited_, {});
+  last_wait_ended_ = context_.now();
 }
 
 void ApplierLink::Send() {
@@ -48,6 +49,8 @@ void ApplierLink::Send() {
   }
 }
 
-Wait ApplierLink::wait() const { return {waited_, last_wait_, !ready_, applied_ + 1}; }
+Wait ApplierLink::wait() const {
+  return {waited_, last_wait_, context_.now() - last_wait_ended_, !ready_, applied_ + 1};
+}
 
 }  // namespace bulkhead::raft

@@ -48,6 +48,7 @@ class ApplierLink {
   // Progress arrives quietly, so only time during which it was seen not to move counts.
   Duration waited_{};
   Duration last_wait_{};
+  TimePoint last_wait_ended_;
 };
 
 }  // namespace bulkhead::raft

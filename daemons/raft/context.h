@@ -44,17 +44,24 @@ struct Context {
 // A daemon that has died is given this many stall timeouts to come back.
 inline constexpr int kRestartGrace = 5;
 
+// Slow work is held against a member for this many stall timeouts after it has finished.
+inline constexpr int kSlownessMemory = 5;
+
 // How long the oldest unfinished work of the disk or the applier has waited.
 struct Wait {
   // Whether a leader should not count on it. The margin keeps members that are all equally slow
   // from handing over to each other.
-  bool Slow(Duration stall_timeout) const { return std::max(current, last) > stall_timeout / 2; }
+  bool Slow(Duration stall_timeout) const {
+    return current > stall_timeout / 2 ||
+           (last > stall_timeout / 2 && since_last < kSlownessMemory * stall_timeout);
+  }
   bool Stalled(Duration stall_timeout) const {
     return current > stall_timeout * (restarting ? kRestartGrace : 1);
   }
 
   Duration current{};
   Duration last{};  // Of the last work that finished.
+  Duration since_last{};
   bool restarting = false;
   Index index = 0;  // An entry that is held up.
 };

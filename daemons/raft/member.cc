@@ -15,6 +15,7 @@ namespace {
 // another knows too, and how long a store that is too old waits for a snapshot to begin.
 constexpr int kFarewellPatience = 30;
 constexpr int kRepairPatience = 60;
+constexpr Duration kStallWarningInterval = std::chrono::seconds(10);
 
 Options OptionsFor(const Config& config, Id self, uint64_t seed) {
   return {.self = self,
@@ -286,6 +287,7 @@ uint64_t Member::Health() const {
 
 void Member::DoChores() {
   chores_due_ = core_.now() + context_.config.heartbeat_interval / 2;
+  WarnOfStalls();
   CutLog();
   CheckStoreCanBeRepaired();
   // Once there has been a leader, whoever is connected may have acknowledged entries.
@@ -297,6 +299,17 @@ void Member::DoChores() {
       farewell_ends_ = core_.now() + kFarewellPatience * context_.config.election_timeout;
     }
     if (core_.now() >= *farewell_ends_) PrepareToRetire();
+  }
+}
+
+void Member::WarnOfStalls() {
+  if (core_.now() < next_stall_warning_) return;
+  for (const auto& [name, wait] :
+       {std::pair("disk", wal_.wait()), std::pair("applier", applier_.wait())}) {
+    if (!wait.Stalled(context_.config.disk_stall_timeout)) continue;
+    log::Warn("this member is stalled",
+              {{"stalled", name}, {"waited-ms", wait.current / std::chrono::milliseconds(1)}});
+    next_stall_warning_ = core_.now() + kStallWarningInterval;
   }
 }
 

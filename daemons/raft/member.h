@@ -66,6 +66,7 @@ class Member {
   void NoteHasRun(Id id);
   // What need not be looked at in every turn.
   void DoChores();
+  void WarnOfStalls();
   void CutLog();
   void TrimTail();
   void CheckStoreCanBeRepaired();
@@ -87,6 +88,7 @@ class Member {
 
   ipc::Role role_{};  // As last sent.
   TimePoint chores_due_;
+  TimePoint next_stall_warning_;
   std::optional<uint64_t> held_back_from_;  // In bytes appended.
   std::optional<TimePoint> needs_store_since_;
   std::optional<TimePoint> farewell_ends_;

@@ -57,6 +57,7 @@ void WalLink::OnSynced(uint64_t sequence) {
   restarting_ = false;
   if (pending_.empty() || pending_.front().sequence > sequence) return;
   last_wait_ = context_.now() - pending_.front().since;
+  last_wait_ended_ = context_.now();
   while (!pending_.empty() && pending_.front().sequence <= sequence) pending_.pop_front();
 }
 
@@ -131,8 +132,10 @@ void WalLink::Fetch(ipc::Port& port) {
 }
 
 Wait WalLink::wait() const {
-  if (pending_.empty()) return {.last = last_wait_};
-  return {context_.now() - pending_.front().since, last_wait_, restarting_, pending_.front().last};
+  const Duration since_last = context_.now() - last_wait_ended_;
+  if (pending_.empty()) return {.last = last_wait_, .since_last = since_last};
+  return {context_.now() - pending_.front().since, last_wait_, since_last, restarting_,
+          pending_.front().last};
 }
 
 }  // namespace bulkhead::raft

@@ -54,6 +54,7 @@ class WalLink {
   uint64_t sequence_ = kIdentitySequence;
   std::deque<PendingSync> pending_;  // The last may be one that could not be sent yet.
   Duration last_wait_{};
+  TimePoint last_wait_ended_;
   uint64_t fetches_ = 0;
   std::optional<EntryRun> fetching_;
   Term fetched_term_ = 0;
