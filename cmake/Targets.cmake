@@ -50,10 +50,13 @@ function(bulkhead_program name)
   _bulkhead_configure(${name})
 endfunction()
 
-# bulkhead_test(name LABEL unit|sim|e2e SOURCES ... DEPS ...) lands in tests/. Each of its cases
-# is a CTest test.
+# bulkhead_test(name LABEL unit|sim|e2e [TIMEOUT seconds] SOURCES ... DEPS ...) lands in tests/.
+# Each of its cases is a CTest test.
 function(bulkhead_test name)
-  cmake_parse_arguments(arg "" "LABEL" "SOURCES;DEPS" ${ARGN})
+  cmake_parse_arguments(arg "" "LABEL;TIMEOUT" "SOURCES;DEPS" ${ARGN})
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 300)
+  endif()
   bulkhead_program(${name} SOURCES ${arg_SOURCES} DEPS ${arg_DEPS} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   # Optimising test bodies costs more to compile than it saves to run. A simulation is the exception.
@@ -61,7 +64,7 @@ function(bulkhead_test name)
     target_compile_options(${name} PRIVATE -O0)
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES LABELS ${arg_LABEL} TIMEOUT 300)
+                       PROPERTIES LABELS ${arg_LABEL} TIMEOUT ${arg_TIMEOUT})
 endfunction()
 
 # bulkhead_proto(name [GRPC] PROTOS ... DEPS ...) compiles the messages of the files or, with GRPC,

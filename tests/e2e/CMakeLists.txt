@@ -12,7 +12,8 @@ bulkhead_test(e2e_test LABEL e2e
   DEPS e2e_harness disk wal)
 add_dependencies(e2e_test bulkhead bulkhead-api bulkhead-apply bulkhead-raft bulkhead-wal)
 
-bulkhead_test(faults_test LABEL e2e
+# Each wait has its own limit, and scripts/test --full asks for hundreds of power cuts in one case.
+bulkhead_test(faults_test LABEL e2e TIMEOUT 3600
   SOURCES bad_disk_test.cc catch_up_test.cc power_loss_test.cc stall_test.cc
   DEPS e2e_harness)
 add_dependencies(faults_test bulkhead bulkhead-api bulkhead-apply bulkhead-raft bulkhead-wal)

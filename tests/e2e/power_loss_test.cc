@@ -93,6 +93,8 @@ void LosePowerUnderLoad(size_t members, bool everywhere, uint64_t rounds) {
   for (const uint64_t seed : test::Seeds(rounds * kMoments.size())) {
     const Moment& moment = kMoments.at(seed % kMoments.size());
     std::cout << "seed " << seed << ": " << moment << std::endl;
+    // Keeps the store small, and puts purges among the work that is cut short.
+    cluster[0].client().Compact(cluster[0].client().Revision()).IgnoreError();
     load.WaitForProgress();
     LosePowerAt(moment, cluster, everywhere, seed);
   }

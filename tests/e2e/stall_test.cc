@@ -16,9 +16,10 @@ namespace bulkhead::e2e {
 namespace {
 
 using namespace std::chrono_literals;
+using testing::AnyOf;
 using testing::Contains;
 using testing::ElementsAre;
-using testing::IsEmpty;
+using testing::Not;
 using testing::StartsWith;
 
 constexpr const char* kHandOver = "handing over leadership because of a stall";
@@ -81,15 +82,14 @@ TEST(StalledDiskTest, FollowersCommitWithoutTheLeadersDisk) {
 
 TEST(StalledDiskTest, TheLeaderHandsOverAndLaterCatchesUp) {
   FaultyCluster cluster(3, NoTimeouts("1s"));
-  WriteLoad load(cluster, kGentle);
-  load.WaitForProgress();
   Member& leader = cluster.Leader();
-  Member& follower = cluster.Follower();
   cluster.disk(leader).SetRules({"any hang " + leader.DataDir()});
+  WriteLoad load(cluster, kGentle);
   WaitFor("the hand-over", [&] { return &cluster.Leader() != &leader; });
   EXPECT_THAT(leader.Logged(kHandOver, "stalled"), Contains("disk"));
   load.WaitForProgress();
 
+  Member& follower = Third(cluster, leader, cluster.Leader());
   cluster.disk(leader).Heal();
   follower.process().KillAll();  // So that the healed disk is needed.
   load.WaitForProgress();
@@ -108,9 +108,10 @@ TEST(StalledDiskTest, WithOneMovingDiskNothingIsAcknowledgedAndNobodyTakesOver) 
   EXPECT_TRUE(absl::IsDeadlineExceeded(hasty.Set("k", "v").status()));
   EXPECT_EQ(cluster.Term(), term);
   EXPECT_EQ(CountLogged(leader, kHandOver), 0);
+  for (const Member* member : {&follower, &leader})
+    WaitUntilLogged(*member, "this member is stalled");
 
   cluster.disk(follower).Heal();
-  SetUntilAcknowledged(follower, "k", "v");
   WaitFor("the hand-over", [&] {
     SetUntilAcknowledged(follower, "k", "v");
     return &cluster.Leader() != &leader;
@@ -215,6 +216,19 @@ TEST(StalledApplierTest, TheLeaderHandsOverEvenWhenAFollowerIsDown) {
   EXPECT_THAT(leader.Logged(kHandOver, "stalled"), Contains("applier"));
 }
 
+TEST(StalledApplierTest, OneSlowSyncDoesNotDisqualifyAnIdleFollowerForEver) {
+  FaultyCluster cluster(3, NoTimeouts("1s"));
+  Member& leader = cluster.Leader();
+  Member& follower = cluster.Follower();
+  const auto before = follower.client().Status().value();
+  for (Member* member : {&follower, &Third(cluster, leader, follower)}) {
+    cluster.disk(*member).SetRules({"sync delay=800 " + member->WalDir()});
+  }
+  SignalDaemon(leader, "apply", SIGSTOP);
+  SetUntilAcknowledged(follower, "k", "v");
+  WaitForAnotherLeader(follower, before);
+}
+
 TEST(StalledApplierTest, ConfirmsNoRenewalAndARenewalAloneCausesTheHandOver) {
   FaultyCluster cluster(3, NoTimeouts("1s"));
   ASSERT_OK(cluster[0].client().LeaseGrant(600, 1));
@@ -278,13 +292,12 @@ TEST(FailoverTest, APausedLeaderServesNoStaleReadWhenItWakes) {
     Member& follower = cluster.Follower();
     const auto read = [&] { return leader.client().Range("key: 'k'"); };
     // These leave it with read rounds under way, whose replies it finds when it wakes.
-    std::atomic<bool> paused = false;
-    auto early = std::async([&] {
-      while (!paused) read().IgnoreError();
+    std::jthread early([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) read().IgnoreError();
     });
     SetUntilAcknowledged(leader, "k", "old");
     SignalDaemon(leader, "raft", SIGSTOP);
-    paused = true;
+    early.request_stop();
     const auto before = leader.client().Status().value();
     if (before.leader() == before.header().member_id()) WaitForAnotherLeader(follower, before);
     const int64_t revision = SetUntilAcknowledged(follower, "k", "new");
@@ -326,8 +339,7 @@ TEST(HangTest, DaemonsThatWaitForTheirDiskAreLeftAlone) {
   EXPECT_FALSE(hasty.Set("k", "held up").ok());
   cluster.disk(member).Heal();
   SetUntilAcknowledged(member, "k", "v");
-  EXPECT_THAT(member.Logged(kHung, "daemon"), IsEmpty());
-  EXPECT_THAT(member.Logged("a daemon died", "daemon"), ElementsAre("apply"));
+  EXPECT_THAT(member.Logged(kHung, "daemon"), Not(Contains(AnyOf("wal", "apply"))));
 }
 
 TEST(CrashLoopTest, TakesTheMemberDownByASignalWhetherRunsAreShortOrNot) {

@@ -19,7 +19,7 @@ int64_t LeaveBehind(Cluster& cluster, Client& client, const Member& absent) {
   for (const Member& member : cluster.members()) {
     if (&member == &absent) continue;
     WaitFor(member.name() + " to cut its log", [&] {
-      for (int i = 0; i < 10; ++i) revision = client.Set("filler", "v").value();
+      for (int i = 0; i < 10; ++i) revision = client.Set("filler", "v").value_or(revision);
       return LogMark(member) > missed;
     });
   }
