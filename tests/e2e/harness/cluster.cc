@@ -60,7 +60,9 @@ void Cluster::ExpectSameData() {
   for (Member& member : members_) {
     if (!member.Running()) continue;
     EXPECT_GE(member.client().Revision(), revision) << member.name();
-    hashes.insert(member.client().HashKv(revision).value().hash());
+    // A hash reads the whole store, at low priority.
+    Client patient(member.client_port().Address(), {.timeout = 15 * kPatience});
+    hashes.insert(patient.HashKv(revision).value().hash());
   }
   EXPECT_EQ(hashes.size(), 1) << "the members differ at revision " << revision;
 }
