@@ -256,7 +256,12 @@ void Backend::OnRole(const ipc::Role& role) {
 }
 
 void Backend::OnStoreStatus(const ipc::StoreStatus& status) {
-  if (applier_spoke_ && status.epoch != store_.epoch) GiveUpRetrying();
+  if (applier_spoke_ && status.epoch != store_.epoch) {
+    GiveUpRetrying();
+    // Their answers may have been skipped too, and a local query has no deadline to end it.
+    SendAgain(Route::kLocalQuery);
+    SendAgain(Route::kLinearRead);
+  }
   applier_spoke_ = true;
   store_ = status;
   // A proposal can only become an entry of its own term. Those have all been applied and answered,

@@ -79,6 +79,16 @@ TEST_F(Requests, ALateRefusalOfOneAttemptDoesNotAnswerTheNext) {
   EXPECT_THAT(replies_, ElementsAre("done"));
 }
 
+TEST_F(Requests, AQueryIsRepeatedIfItsAnswerMayHaveBeenSkipped) {
+  Start(Route::kLocalQuery);
+  applier.sent.clear();
+  Receive(kApplier, ipc::StoreStatus{.applied_term = 1, .epoch = 1});
+  Turn();
+  ASSERT_EQ(applier.sent.size(), 1U);
+  Receive(kApplier, ipc::Result{applier.sent[0].View().As<ipc::LocalQuery>().request}, "done");
+  EXPECT_THAT(replies_, ElementsAre("done"));
+}
+
 TEST_F(Requests, AProposalIsNotRepeatedAfterASnapshot) {
   Start(Route::kPropose);
   EXPECT_THAT(Proposed(), ElementsAre(1));
