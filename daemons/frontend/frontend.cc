@@ -49,6 +49,15 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
                                             MakeHealthRoutes(backend_, std::move(json)));
   metrics_http_ = MakeHealthRoutes(backend_, nullptr);
 
+  // Probes must get an answer from a member that is still waiting for its quorum.
+  for (control::Listener& listener : std::exchange(listeners_, {})) {
+    if (listener.kind == control::ListenerKind::kMetrics) {
+      server_.Serve(std::move(listener.socket), ServicesFor(listener.kind));
+    } else {
+      listeners_.push_back(std::move(listener));
+    }
+  }
+
   backend_.set_role_observer([this] {
     if (!std::exchange(introduced_, true)) Publish();
   });

@@ -17,7 +17,8 @@ namespace bulkhead::frontend {
 class Frontend {
  public:
   // Clients wait in the sockets' queues until the member has published its name through the log,
-  // which shows that it has a quorum and has caught up. Then `on_ready` is called.
+  // which shows that it has a quorum and has caught up. Then `on_ready` is called. The metrics
+  // ports are served from the start.
   Frontend(EventLoop& loop, const Config& config, uint64_t session,
            std::vector<control::Listener> listeners, std::function<void()> on_ready);
 
