@@ -11,6 +11,7 @@
 #include <set>
 
 #include "shared/base/status.h"
+#include "shared/base/utf8.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -78,6 +79,7 @@ absl::Status ParseValue(std::string_view text, std::vector<Url>& out) {
 
 absl::Status ParseValue(std::string_view text,
                         std::map<std::string, std::vector<std::string>>& out) {
+  RETURN_IF_ERROR(Expect(IsUtf8(text), "valid UTF-8"));  // The names go into the log.
   std::vector<std::string> items;
   RETURN_IF_ERROR(ParseValue(text, items));
   out.clear();

@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "shared/base/status.h"
+#include "shared/base/utf8.h"
 
 namespace bulkhead {
 namespace {
@@ -39,6 +40,8 @@ const char* ParseInto(std::string_view text, Url& url) {
                   [](char c) { return c == ' ' || absl::ascii_iscntrl(c); })) {
     return "it holds a space or a control character";
   }
+  // URLs go into log entries as protobuf strings, which no member could parse otherwise.
+  if (!IsUtf8(text)) return "it is not valid UTF-8";
   const size_t colon = text.find(':');
   url.scheme = absl::AsciiStrToLower(ToAbsl(text.substr(0, colon)));
   if (colon == std::string_view::npos || (url.scheme != "http" && url.scheme != "https" &&

@@ -94,7 +94,9 @@ TEST_F(Flags, ThatCannotBeReadAreNamed) {
         "--listen-peer-urls=localhost:1", "--initial-cluster=a",
         "--initial-cluster=a=,b=http://b:1", "--initial-cluster=a=http://a:1,b=http://a:1",
         "--feature-gates=Nope=true", "--grpc-keepalive-timeout=5", "--log-level=loud",
-        "--initial-cluster-state=old", "--listen-client-urls=https://127.0.0.1:1"}) {
+        "--initial-cluster-state=old", "--initial-cluster=\xff=http://a:1",
+        "--advertise-client-urls=http://\xff:1", "--initial-cluster=a=unix:\xff",
+        "--listen-client-urls=https://127.0.0.1:1"}) {
     const absl::Status status = Refusal({flag});
     EXPECT_TRUE(absl::IsInvalidArgument(status)) << flag;
     EXPECT_THAT(Text(status), HasSubstr(std::string(flag, std::strcspn(flag, "="))));
