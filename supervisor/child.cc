@@ -46,6 +46,15 @@ std::string ProgramName(ipc::Component component) {
 
 }  // namespace
 
+void FillClosedStandardStreams() {
+  // Each open takes the lowest free number.
+  Fd null(open("/dev/null", O_RDWR));
+  while (null.valid() && null.get() <= STDERR_FILENO) {
+    null.Release();
+    null.Reset(open("/dev/null", O_RDWR));
+  }
+}
+
 Duration Backoff::After(Duration lifetime) {
   failures_ = lifetime >= kLastingRun ? 0 : failures_ + 1;
   if (failures_ == 0) return {};

@@ -12,6 +12,10 @@
 
 namespace bulkhead::supervisor {
 
+// Puts /dev/null on any of the descriptors 0 to 2 that is closed, for us and our daemons. Otherwise
+// a socket, a ring or a data file would take its number, and receive what is written to stderr.
+void FillClosedStandardStreams();
+
 // Chooses the pause before each restart of one daemon.
 class Backoff {
  public:

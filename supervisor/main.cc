@@ -26,6 +26,7 @@ constexpr int kExitBadFlag = 2;
 
 // The daemons inherit all of this.
 void PrepareProcess() {
+  FillClosedStandardStreams();
   const sigset_t signals = SupervisedSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide every exit.

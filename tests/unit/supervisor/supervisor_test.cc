@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -155,6 +156,20 @@ TEST_F(Directories, OfANewerOrDamagedLayoutAreRefused) {
   EXPECT_THAT(Text(Claim("a", "data", "log")), HasSubstr("newer"));
   std::ofstream(Path("data/member/bulkhead.json")) << "{";
   EXPECT_THAT(Text(Claim("a", "data", "log")), HasSubstr("bulkhead.json\" is damaged"));
+}
+
+TEST(StandardStreams, ThatAreClosedCannotBeTakenByAFile) {
+  const pid_t child = fork();
+  if (child == 0) {
+    close(STDIN_FILENO);
+    close(STDERR_FILENO);
+    FillClosedStandardStreams();
+    _exit(open("/", O_RDONLY | O_CLOEXEC) > STDERR_FILENO && write(STDERR_FILENO, "x", 1) == 1 ? 0
+                                                                                               : 1);
+  }
+  int wait_status = -1;
+  waitpid(child, &wait_status, 0);
+  EXPECT_EQ(wait_status, 0);
 }
 
 TEST(Backoff, DoublesToALimitAndForgetsAfterALongRun) {
