@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
@@ -204,19 +203,6 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
   FillDefaults(settings);
   RETURN_IF_ERROR(Check(settings, given));
   return settings;
-}
-
-absl::Status CheckInitialCluster(const Config& config) {
-  const auto self = config.initial_cluster.find(config.name);
-  if (self == config.initial_cluster.end()) {
-    return Invalid("couldn't find local name ", Quote(config.name), " in --initial-cluster");
-  }
-  if (self->second != config.initial_advertise_peer_urls) {
-    return Invalid("--initial-cluster gives ", Quote(config.name), " the URLs ",
-                   absl::StrJoin(self->second, ","), " but --initial-advertise-peer-urls is ",
-                   absl::StrJoin(config.initial_advertise_peer_urls, ","));
-  }
-  return absl::OkStatus();
 }
 
 std::string HelpText() {

@@ -16,9 +16,6 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
                                       const std::vector<std::string>& environment,
                                       std::vector<std::string>& warnings);
 
-// The checks on --initial-cluster, which matter only until the member has data.
-absl::Status CheckInitialCluster(const Config& config);
-
 std::string HelpText();
 
 }  // namespace bulkhead::supervisor

@@ -16,6 +16,7 @@
 
 #include "shared/base/status.h"
 #include "shared/base/version.h"
+#include "shared/config/initial_cluster.h"
 #include "supervisor/flags.h"
 #include "supervisor/supervisor.h"
 

@@ -6,7 +6,7 @@ bulkhead_library(raft_node
   SOURCES applier_link.cc bootstrap.cc context.cc hand_over.cc member.cc membership_rules.cc node.cc
           peers.cc proposals.cc reads.cc recovery.cc snapshot_receiver.cc snapshot_sender.cc
           wal_link.cc
-  DEPS raft_core api ipc proto_peer)
+  DEPS raft_core api config ipc proto_peer)
 
 bulkhead_library(raft_transport
   SOURCES dialer.cc peer_service.cc rpc.cc

@@ -9,6 +9,7 @@
 #include <future>
 #include <thread>
 
+#include "shared/config/initial_cluster.h"
 #include "supervisor/child.h"
 #include "supervisor/data_dir.h"
 #include "supervisor/flags.h"

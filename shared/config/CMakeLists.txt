@@ -1,0 +1,1 @@
+bulkhead_library(config SOURCES initial_cluster.cc DEPS base)
