@@ -191,7 +191,13 @@ absl::Status Database::Reclaim() {
   options.exclusive_manual_compaction = false;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
   options.canceled = &reclaim_abandoned_;
+  // CompactRange begins with a flush, for which RocksDB before 8.1 picks the tables that are not
+  // empty and only then stops writers. A batch written in between would reach the disk in part. So
+  // we leave no table empty, by deleting a key that none has.
+  Batch padding(*this);
+  for (size_t i = 0; i < kTableCount; ++i) padding.Delete(static_cast<Table>(i), "");
   for (rocksdb::ColumnFamilyHandle* handle : handles_) {
+    RETURN_IF_ERROR(Write(padding));
     const rocksdb::Status status = db_->CompactRange(options, handle, nullptr, nullptr);
     if (reclaim_abandoned_) break;
     RETURN_IF_ERROR(ToStatus(status, path_));

@@ -41,11 +41,13 @@ class FaultyEnv : public rocksdb::EnvWrapper {
   rocksdb::Status NewWritableFile(const std::string& name,
                                   std::unique_ptr<rocksdb::WritableFile>* file,
                                   const rocksdb::EnvOptions& options) override {
+    if (on_table_file && name.ends_with(".sst")) on_table_file();
     if (failing && name.ends_with(".sst")) return rocksdb::Status::IOError(name, "refused");
     return EnvWrapper::NewWritableFile(name, file, options);
   }
 
   std::atomic<bool> failing = false;
+  std::function<void()> on_table_file;  // Runs on RocksDB's threads.
 };
 
 class ApplierRecoveryTest : public testing::Test, protected Member {
@@ -143,6 +145,38 @@ TEST_F(ApplierRecoveryTest, CrashNeitherSkipsNorRepeatsAnEntry) {
     EXPECT_EQ(Read(R"(range { key: "z" })").As<pb::RangeResponse>().kvs(0).version(), 150 * round);
   }
   EXPECT_GT(IndexOnDisk(), 0);
+}
+
+TEST_F(ApplierRecoveryTest, BatchWrittenDuringADefragmentReachesTheDiskWholeOrNotAtAll) {
+  const std::string path = directory.path() + "/tables";
+  options.database.memtable_bytes = 64 << 20;
+  std::shared_ptr<Database> database = *Database::Open(host, options.database, path, true);
+  Batch first(*database);
+  first.Put(Table::kMeta, "first", "");
+  ASSERT_OK(database->Write(first));
+  // It takes a while to get from its first table to its second.
+  Batch slow(*database);
+  for (int i = 0; i < 200'000; ++i) slow.Put(Table::kMeta, std::to_string(i), "");
+  slow.Put(Table::kOlder, "0", "");
+
+  // The batch begins during the first flush, and the second is the last before a crash.
+  std::atomic<int> files = 0;
+  std::future<absl::Status> written;
+  env_.on_table_file = [&, open = database.get()] {
+    const int file = ++files;
+    if (file == 1)
+      written = std::async(std::launch::async, [&, open] { return open->Write(slow); });
+    if (file == 2) open->AbandonReclaim();
+  };
+  EXPECT_OK(database->Reclaim());
+  EXPECT_OK(written.get());
+  database.reset();
+  env_.on_table_file = nullptr;
+
+  database = *Database::Open(host, options.database, path, false);
+  std::string value;
+  EXPECT_EQ(database->Get(Table::kMeta, "0", nullptr, value),
+            database->Get(Table::kOlder, "0", nullptr, value));
 }
 
 TEST_F(ApplierRecoveryTest, RevisionSurvivesCompactingEverythingAndThePurgeResumes) {
