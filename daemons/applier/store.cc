@@ -61,7 +61,7 @@ void Store::Put(std::string_view key, std::string_view value, int64_t lease,
   record.Encode(record_bytes_);
   CHECK(record.Decode(key, record_bytes_));
   batch_->Put(Table::kLatest, key, record.stored);
-  Remember(key, record.stored);
+  unsorted_puts_.push_back(Remember(key, record.stored));
   progress_.logical_bytes += record.LogicalBytes();
   MoveLease(key, previous != nullptr ? previous->lease : 0, lease);
   RecordChange(position, &record, previous);
@@ -75,12 +75,16 @@ bool Store::Delete(std::string_view key) {
 
 int64_t Store::DeleteRange(const KeyRange& range) {
   if (range.empty()) return 0;
+  sorted_puts_.insert(unsorted_puts_.begin(), unsorted_puts_.end());
+  unsorted_puts_.clear();
   // This entry's own puts, which the cursor cannot see, with the lowest key last.
   std::vector<std::string_view> fresh;
-  for (const auto& [key, stored] : uncommitted_) {
-    if (!stored.empty() && range.Contains(ToStd(key))) fresh.push_back(ToStd(key));
+  auto put = sorted_puts_.lower_bound(std::string_view(range.begin));
+  while (put != sorted_puts_.end() && range.Contains(*put)) {
+    fresh.push_back(*put);
+    put = sorted_puts_.erase(put);
   }
-  std::sort(fresh.rbegin(), fresh.rend());
+  std::reverse(fresh.begin(), fresh.end());
 
   int64_t deleted = 0;
   TableCursor rows(*database_, Table::kLatest, range, {});
@@ -172,10 +176,11 @@ void Store::ClearEvents() {
   if (events_.bytes.capacity() > kEventBytesKept) events_.bytes.shrink_to_fit();
 }
 
-void Store::Remember(std::string_view key, std::string_view stored) {
+std::string_view Store::Remember(std::string_view key, std::string_view stored) {
   char* copy = static_cast<char*>(arena_.allocate(key.size() + stored.size() + 1, 1));
   std::copy(stored.begin(), stored.end(), std::copy(key.begin(), key.end(), copy));
   uncommitted_[absl::string_view(copy, key.size())] = {copy + key.size(), stored.size()};
+  return {copy, key.size()};
 }
 
 void Store::ForEachLeaseKey(int64_t lease, absl::FunctionRef<void(std::string_view)> visit) const {
@@ -236,6 +241,8 @@ void Store::Write(Batch& batch) {
 
 void Store::ForgetUncommitted() {
   uncommitted_.clear();
+  unsorted_puts_.clear();
+  sorted_puts_.clear();
   arena_.release();
   dirty_ = false;
 }

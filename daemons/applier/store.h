@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/btree_set.h>
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
@@ -88,7 +89,8 @@ class Store {
   Position NextPosition();
   void MoveLease(std::string_view key, int64_t from, int64_t to);
   void AddEvent(int64_t revision, const Record* record, const Record* previous);
-  void Remember(std::string_view key, std::string_view stored);
+  // Returns its copy of the key.
+  std::string_view Remember(std::string_view key, std::string_view stored);
   void Write(Batch& batch);
   void ForgetUncommitted();
 
@@ -103,6 +105,9 @@ class Store {
 
   // The batch's rows of Table::kLatest; an empty value is a deletion.
   absl::flat_hash_map<absl::string_view, std::string_view> uncommitted_;
+  // The keys that the batch has put. They are sorted only when a range is deleted.
+  std::vector<std::string_view> unsorted_puts_;
+  absl::btree_set<std::string_view, std::less<>> sorted_puts_;
   std::vector<char> arena_block_;
   std::pmr::monotonic_buffer_resource arena_;
 

@@ -157,6 +157,23 @@ TEST_F(ApplierTest, AppliesTheDeepestTxnThatAFrontEndAccepts) {
   EXPECT_EQ(Count(), 1);
 }
 
+TEST_F(ApplierTest, TxnOfVeryManyRangeDeletesFindsItsOwnPuts) {
+  constexpr int kKeys = 40'000;
+  Start();
+  pb::InternalRaftRequest request;
+  pb::TxnRequest& txn = *request.mutable_txn();
+  for (int i = 0; i < kKeys; ++i) {
+    txn.add_success()->mutable_request_put()->set_key(std::to_string(kKeys + i));
+  }
+  for (int i = 0; i < kKeys; i += 2) {
+    pb::DeleteRangeRequest& range = *txn.add_success()->mutable_request_delete_range();
+    range.set_key(std::to_string(kKeys + i));
+    range.set_range_end(std::to_string(kKeys + i + 1));
+  }
+  Submit(request, kOtherId);
+  EXPECT_EQ(Count(), kKeys / 2);
+}
+
 TEST_F(ApplierTest, PagingCountsOnlyOnce) {
   Start();
   Fill(5000, 10);
