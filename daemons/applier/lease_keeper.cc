@@ -121,6 +121,9 @@ void LeaseKeeper::OnRevoked(int64_t id) {
 void LeaseKeeper::OnCheckpointed(int64_t id, const Lease& lease) {
   const auto found = tracked_.find(id);
   if (found == tracked_.end()) return;
+  // One that we did not expect was meant for an earlier lease with this id, or was overtaken by a
+  // renewal. Left in place, it would let the next leader cut this lease short.
+  if (lease.remaining_ttl > 0 && !found->second.checkpointed) checkpoints_.emplace_back(id, 0);
   found->second.checkpointed = lease.remaining_ttl > 0;
   if (lease.remaining_ttl == 0) retry_held_ = true;
 }

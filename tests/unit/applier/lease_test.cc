@@ -243,6 +243,23 @@ TEST_F(ApplierLeaseTest, CheckpointOutlivesTheLeaderAndARenewalClearsIt) {
   EXPECT_EQ(TimeToLive(1).ttl(), 101);
 }
 
+TEST_F(ApplierLeaseTest, CheckpointOfAnEarlierLeaseWithTheSameIdIsCleared) {
+  config.lease_checkpoint = true;
+  config.lease_checkpoint_interval = seconds(10);
+  Start();
+  Lead();
+  Grant(1, 12);
+  Advance(seconds(10), /*commit=*/false);
+  const pb::InternalRaftRequest checkpoint = TakeProposals().at(0);
+  ASSERT_TRUE(checkpoint.has_lease_checkpoint());
+  ASSERT_OK(Write("lease_revoke { ID: 1 }").status);
+  Grant(1, 600);
+  Append(checkpoint.SerializeAsString());
+  Advance(seconds(1));
+  Lead();
+  EXPECT_GE(TimeToLive(1).ttl(), 600);
+}
+
 TEST_F(ApplierLeaseTest, RenewalWaitsForACheckpointThatIsOnItsWay) {
   config.lease_checkpoint = true;
   config.lease_checkpoint_interval = seconds(10);
