@@ -41,6 +41,7 @@ TEST(Url, SaysWhatIsWrong) {
   EXPECT_THAT(problem("http://a:1/path"), HasSubstr("path"));
   EXPECT_THAT(problem("http://::1:80"), HasSubstr("brackets"));
   EXPECT_THAT(problem("http://a\nb:80"), HasSubstr("a\\nb"));
+  EXPECT_THAT(problem("http://caf\xe9:80"), HasSubstr("UTF-8"));
   EXPECT_THAT(problem("unix://"), HasSubstr("no socket"));
 }
 
