@@ -148,7 +148,7 @@ class FlippedByteTest : public testing::TestWithParam<std::string> {
     }
     std::sort(files.begin(), files.end());
     std::mt19937_64 random(seed);
-    const fs::path file = files.at(random() % std::max<size_t>(files.size(), 1));
+    fs::path file = files.at(random() % std::max<size_t>(files.size(), 1));
     std::string bytes = ReadFile(file);
     // A segment ends in unused zeros, and a table's index and footer are a small part of it.
     const size_t used = bytes.find_last_not_of('\0') + 1;
