@@ -14,13 +14,18 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG")
 
 set(BULKHEAD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 if(BULKHEAD_SANITIZE)
+  # Optimising instrumented code takes longer than the tests would save.
   add_compile_options(-fsanitize=${BULKHEAD_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -O1)
+                      -fno-omit-frame-pointer -O0)
   add_link_options(-fsanitize=${BULKHEAD_SANITIZE})
 endif()
 
 # Designated initialisers are how we name arguments, so leaving a field out is deliberate.
 set(BULKHEAD_WARNINGS -Wall -Wextra -Werror -Wno-missing-field-initializers)
+if(BULKHEAD_SANITIZE STREQUAL "thread")
+  # TSan cannot follow the fences that order a ring's wake-ups. No data depends on them.
+  list(APPEND BULKHEAD_WARNINGS -Wno-tsan)
+endif()
 
 # Paths relative to the checkout keep logs short and let checkouts share one ccache.
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)

@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <random>
+#include <thread>
 
 #include "shared/ipc/messages.h"
 #include "tests/support/support.h"
@@ -125,6 +126,33 @@ TEST(Message, ReadsFieldsThatAnOlderSenderLacksAsZero) {
       ipc::Type::kPropose, {reinterpret_cast<const char*>(&request), sizeof request}, {}};
   EXPECT_EQ(message.As<ipc::Propose>().request, 9U);
   EXPECT_EQ(message.As<ipc::Propose>().term, 0U);
+}
+
+// Threads that share one mapping, so that ThreadSanitizer can check the memory ordering.
+TEST(Ring, PublishesWholeFramesToAnotherThread) {
+  constexpr uint32_t kCount = 20'000;
+  std::vector<char> data(4096);
+  Cursors cursors{};
+  std::thread producer([&] {
+    Writer writer(cursors, data);
+    for (uint32_t number = 1; number <= kCount; ++number) {
+      char* out = nullptr;
+      while ((out = writer.Reserve(number, number % 100)) == nullptr) std::this_thread::yield();
+      std::memset(out, static_cast<char>(number), number % 100);
+      writer.Publish();
+    }
+  });
+  Reader reader(cursors, data);
+  for (uint32_t number = 1; number <= kCount;) {
+    if (!reader.Refresh()) std::this_thread::yield();
+    while (const std::optional<Frame> frame = reader.Next().value()) {
+      EXPECT_EQ(frame->tag, number);
+      EXPECT_EQ(frame->bytes, std::string(number % 100, static_cast<char>(number)));
+      ++number;
+    }
+    reader.Release();
+  }
+  producer.join();
 }
 
 TEST(Ring, NeverReadsOutsideItsMemoryWhateverTheWriterLeft) {
