@@ -113,8 +113,9 @@ void FrontEnds::SendStatus(bool with_size) {
                                   .no_space_alarm = no_space_,
                                   .corrupt_alarm = corrupt_};
     const std::optional<ipc::StoreStatus>& told = session.told;
-    const bool urgent = !told || told->applied_term != status.applied_term ||
-                        told->epoch != status.epoch ||
+    // A size that falls must not wait: an idle front end would refuse its next put for space.
+    const bool urgent = !told || (with_size && status.db_size < told->db_size) ||
+                        told->applied_term != status.applied_term || told->epoch != status.epoch ||
                         told->no_space_alarm != status.no_space_alarm ||
                         told->corrupt_alarm != status.corrupt_alarm;
     if (urgent && session.port->Backlog() <= kBacklogBytesMax) {

@@ -11,6 +11,8 @@ namespace {
 // A page ends with the revision in which it reaches either bound.
 constexpr size_t kPageBytes = 1 << 20;
 constexpr size_t kPageChanges = 16384;
+// A revision is never split, so one that is larger than this cannot be watched.
+constexpr size_t kRevisionBytesMax = 1 << 30;
 
 class HistoryJob : public ReadJob {
  public:
@@ -30,6 +32,11 @@ class HistoryJob : public ReadJob {
       const Position position = cursor.position();
       const bool full = page_.size() >= kPageBytes || changes_ >= kPageChanges;
       if (full && position.revision != next_.revision) return Finish(position.revision);
+      if (page_.size() > kRevisionBytesMax) {
+        return Output::Error(absl::ResourceExhaustedError(
+            "bulkhead: the events of revision " + std::to_string(position.revision) +
+            " exceed 1 GiB; watch a narrower range, or without prev_kv"));
+      }
       if (budget.exhausted()) return std::nullopt;
       budget.SpendOnRow(cursor.change().key.size());
       if (range_.Contains(cursor.change().key)) {

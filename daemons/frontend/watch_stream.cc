@@ -223,6 +223,7 @@ void WatchStream::CatchUp() {
 void WatchStream::OnHistory(const Reply& reply) {
   if (!reply.status.ok()) {
     hub_.EndCatchUp(*this);
+    if (absl::IsResourceExhausted(reply.status)) return call_.Finish(reply.status);
     // On this code, clients open a new stream and resume where they were.
     return call_.Finish(absl::UnavailableError(reply.status.message()));
   }

@@ -332,7 +332,7 @@ struct Hello {
 };
 
 // The applier's first message to each front end, and again after each change: in order with
-// results, and quietly if only `db_size` changed.
+// results, and quietly if only `db_size` grew.
 struct StoreStatus {
   static constexpr Type kType = Type::kStoreStatus;
   // Of the last entry applied. Every earlier entry's Result has been sent, except as `epoch` says.

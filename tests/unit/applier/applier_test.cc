@@ -299,6 +299,24 @@ TEST_F(ApplierTest, SlowFrontEndLosesEventsAndThenResultsButIsTold) {
   EXPECT_EQ(marks[0].header.revision, 3);
 }
 
+TEST_F(ApplierTest, FrontEndIsWokenWhenSpaceIsFreedButNotWhenItIsUsed) {
+  Start();
+  const auto last_status = [this] {
+    return *std::find_if(api.sent.rbegin(), api.sent.rend(),
+                         [](const auto& sent) { return sent.type == ipc::Type::kStoreStatus; });
+  };
+  Put("a", "old");
+  Put("a", "new");
+  Turn();
+  const auto grown = last_status();
+  EXPECT_FALSE(grown.wake);
+  EXPECT_OK(Write("compaction { revision: 3 physical: true }").status);
+  Settle();
+  EXPECT_LT(last_status().View().As<ipc::StoreStatus>().db_size,
+            grown.View().As<ipc::StoreStatus>().db_size);
+  EXPECT_TRUE(last_status().wake);
+}
+
 TEST_F(ApplierTest, SlowFrontEndStillGetsTheAnswersThatItWaitsForWithoutLimit) {
   Start();
   Put("a", "");
