@@ -169,7 +169,6 @@ const rocksdb::Snapshot* Database::TakeSnapshot() {
   return new rocksdb::Snapshot{db_->tables->sequence};
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
 void Database::ReleaseSnapshot(const rocksdb::Snapshot* snapshot) { delete snapshot; }
 
 uint64_t Database::TakeDeletedRowsSkipped() { return 0; }

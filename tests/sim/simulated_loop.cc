@@ -41,14 +41,12 @@ void EventLoop::Run() {
 }
 
 // The listener is linked with the front end, though never started.
-// NOLINTBEGIN(readability-convert-member-functions-to-static)
 void EventLoop::Watch(int /*fd*/, uint32_t /*epoll_events*/, FdHandler* /*handler*/) {
   CHECK(false);
 }
 void EventLoop::Unwatch(int /*fd*/) { CHECK(false); }
 void EventLoop::AddPoller(Poller* /*poller*/) { CHECK(false); }
 void EventLoop::RemovePoller(Poller* /*poller*/) { CHECK(false); }
-// NOLINTEND(readability-convert-member-functions-to-static)
 
 void EventLoop::FireTimers() {
   while (!timers_.empty() && timers_.begin()->first < now_) {
