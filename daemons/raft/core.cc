@@ -101,7 +101,7 @@ void Core::Send() {
   }
   if (vote_unsent_ && log_.vote_synced()) {
     vote_unsent_ = false;
-    if (standing_) AskVoters(Kind::kVote, term(), vote_flags_);
+    if (standing_) AskMembers(Kind::kVote, term(), vote_flags_);
     if (log_.vote() != self()) {
       SendWithCommit(log_.vote(), {.kind = Kind::kVoteReply, .term = term()});
     }
@@ -313,7 +313,7 @@ void Core::Poll() {
   polling_ = true;
   pre_votes_ = {self()};
   RestartElectionTimer();
-  AskVoters(Kind::kPreVote, term() + 1, 0);
+  AskMembers(Kind::kPreVote, term() + 1, 0);
 }
 
 void Core::Stand(uint64_t flags) {
@@ -340,8 +340,11 @@ void Core::CountVotes() {
   }
 }
 
-void Core::AskVoters(Kind kind, Term term, uint64_t flags) {
-  for (const Id id : log_.roster().voters()) {
+// Learners are asked too, though their answers do not count. One of them may be the last to know
+// that the removal of a voter is committed, and it never speaks unasked.
+void Core::AskMembers(Kind kind, Term term, uint64_t flags) {
+  for (const logpb::Member& member : log_.roster().membership().members()) {
+    const Id id = member.id();
     if (id == self()) continue;
     SendWithCommit(id, {.kind = kind,
                         .term = term,

@@ -76,7 +76,7 @@ class Core {
   void Poll();
   void Stand(uint64_t flags);
   void CountVotes();
-  void AskVoters(Kind kind, Term term, uint64_t flags);
+  void AskMembers(Kind kind, Term term, uint64_t flags);
   void SendWithCommit(Id to, Message message);
   Duration RandomUpTo(Duration limit);
 

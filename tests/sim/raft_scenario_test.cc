@@ -386,6 +386,19 @@ TEST_F(RaftScenarioTest, ALeaderThatRemovesItselfIsReplacedAndStaysOut) {
   EXPECT_TRUE(Await([&] { return old.retired; }, 100ms));
 }
 
+TEST_F(RaftScenarioTest, TheLastVoterHearsOfARemovalThatOnlyALearnerKnowsOf) {
+  Found(2);
+  Machine& old = leader();
+  Machine& last = Follower();
+  Add(true).Start();
+  cluster().RunFor(6s);
+  old.Administer(cluster().Change(Change::REMOVE, old));
+  ASSERT_TRUE(Await([&] { return last.raft()->log()->has_uncommitted_roster(); }));
+  old.cannot_reach.insert(&last);
+  ASSERT_TRUE(Await([&] { return old.retired; }));
+  EXPECT_TRUE(Write(last, 5s));
+}
+
 TEST_F(RaftScenarioTest, AMemberRemovedWhileAwayIsToldWhenItReturns) {
   Found(3);
   Machine& away = Follower();
