@@ -144,6 +144,7 @@ class TransportTest : public testing::Test {
 
   TestMember& Start(size_t number) {
     config_.name = Name(number);
+    config_.initial_advertise_peer_urls = config_.initial_cluster.at(config_.name);
     return members_.try_emplace(number, loop_, config_, ports_[number]).first->second;
   }
 
