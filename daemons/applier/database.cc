@@ -46,6 +46,9 @@ class Logger : public rocksdb::Logger {
 rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
   rocksdb::DBOptions options;
   if (ours.env != nullptr) options.env = ours.env;
+  // Databases share the flush threads. Neither the store nor a snapshot that is being staged beside
+  // it should wait for the other's flush.
+  options.env->IncBackgroundThreadsIfNeeded(2, rocksdb::Env::HIGH);
   options.create_if_missing = create;
   options.create_missing_column_families = create;
   options.info_log = std::make_shared<Logger>();
