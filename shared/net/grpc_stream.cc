@@ -157,7 +157,7 @@ void GrpcStream::OnHeadersEnd() {
   if (!is_grpc_ && http_status_ != 415) Refuse(415, WrongContentType(""));
   if (!is_post_) Refuse(405, WrongHttpMethod(""));
   if (method_ == nullptr && status_.ok()) OnPath("");
-  if (deadline_ <= group_.connection.loop().now()) Refuse(200, DeadlinePassed());
+  if (deadline_ != TimePoint::max() && deadline_ <= Clock::now()) Refuse(200, DeadlinePassed());
   if (!status_.ok()) return Finish(absl::Status(status_));
   if (method_->request_stream) Start();
 }
