@@ -102,7 +102,7 @@ absl::Status Apply(const Flag& flag, const Given& given, Settings& settings,
       break;
   }
   const absl::Status status = flag.set(given.value, settings, warnings);
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("invalid value ", Quote(given.value), " for ",
                                                  given.source, ": ", status.message()));
 }

@@ -181,7 +181,8 @@ void Database::FailDamaged(Table table) const {
 Batch::Batch(const Database& database)
     : database_(database), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
 
-Batch::~Batch() = default;
+// The real store needs `database_`, here and in a cursor.
+Batch::~Batch() { (void)database_; }
 
 void Batch::Put(Table table, std::string_view key, std::string_view value) {
   batch_->rows.push_back({table, std::string(key), {.value = std::string(value)}});
@@ -229,7 +230,7 @@ TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
       impl_(new Impl{(*database.db_->tables)[table], std::move(range),
                      database.db_->SequenceOf(options.snapshot)}) {}
 
-TableCursor::~TableCursor() = default;
+TableCursor::~TableCursor() { (void)database_; }
 
 bool TableCursor::First() { return SeekAtOrAfter(impl_->range.begin); }
 
