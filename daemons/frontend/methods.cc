@@ -7,6 +7,7 @@ namespace bulkhead::frontend {
 namespace {
 
 constexpr int kLeaderlessChecksMax = 3;
+constexpr Duration kLeaderPollPause = std::chrono::milliseconds(20);
 
 bool RequiresLeader(const net::Call& call) { return call.Metadata("hasleader") == "true"; }
 
@@ -18,6 +19,7 @@ class Methods::Stream : public net::CallHandler {
   Stream(Methods& methods, net::Call& call, std::unique_ptr<net::CallHandler> inner)
       : methods_(methods), call_(call), inner_(std::move(inner)) {
     methods_.streams_.insert(&call_);
+    if (methods_.backend_.role().leader == 0 && RequiresLeader(call_)) AwaitLeader();
   }
   ~Stream() override { methods_.streams_.erase(&call_); }
 
@@ -26,31 +28,52 @@ class Methods::Stream : public net::CallHandler {
   void OnRoom() override { inner_->OnRoom(); }
 
  private:
+  // A dead leader's clients reconnect at once, in the middle of the election, and give up their
+  // watches for good on "no leader". etcd's followers spare them by believing in that leader for an
+  // election timeout. Ours do not, so the stream waits that long instead.
+  void AwaitLeader() {
+    Backend& backend = methods_.backend_;
+    const TimePoint end = backend.loop().now() + backend.config().election_timeout;
+    call_.PauseReading(true);
+    leader_poll_ = std::make_unique<Timer>(backend.loop(), [this, &backend, end] {
+      if (backend.role().leader != 0) return call_.PauseReading(false);
+      if (backend.loop().now() >= end) return call_.Finish(errors::kNoLeader);
+      leader_poll_->StartAfter(kLeaderPollPause);
+    });
+    leader_poll_->StartAfter(kLeaderPollPause);
+  }
+
   Methods& methods_;
   net::Call& call_;
   std::unique_ptr<net::CallHandler> inner_;
+  std::unique_ptr<Timer> leader_poll_;
 };
 
 Methods::Methods(Backend& backend)
     : backend_(backend), leader_timer_(backend.loop(), [this] { CheckLeader(); }) {}
 
 void Methods::Add(const std::string& path, Factory factory, OnLearner on_learner) {
-  table_[path].start = [this, on_learner, factory = std::move(factory)](net::Call& call) {
-    return Admit(call, on_learner) ? factory(call) : nullptr;
+  table_[path].start = [this, on_learner, factory = std::move(factory)](
+                           net::Call& call) -> std::unique_ptr<net::CallHandler> {
+    if (!Admit(call, on_learner)) return nullptr;
+    if (backend_.role().leader != 0 || !RequiresLeader(call)) return factory(call);
+    call.Finish(errors::kNoLeader);
+    return nullptr;
   };
 }
 
 void Methods::AddStream(const std::string& path, bool request_stream, Factory factory) {
-  Add(path,
-      [this, factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
-        if (stopping_) {
-          call.Finish(errors::kStopped);
-          return nullptr;
-        }
-        if (!leader_timer_.running()) leader_timer_.StartAfter(backend_.config().election_timeout);
-        return std::make_unique<Stream>(*this, call, factory(call));
-      });
   table_[path].request_stream = request_stream;
+  table_[path].start =
+      [this, factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
+    if (!Admit(call, OnLearner::kRefuse)) return nullptr;
+    if (stopping_) {
+      call.Finish(errors::kStopped);
+      return nullptr;
+    }
+    if (!leader_timer_.running()) leader_timer_.StartAfter(backend_.config().election_timeout);
+    return std::make_unique<Stream>(*this, call, factory(call));
+  };
 }
 
 bool Methods::Admit(net::Call& call, OnLearner on_learner) const {
@@ -58,8 +81,6 @@ bool Methods::Admit(net::Call& call, OnLearner on_learner) const {
     call.Finish(errors::kNotForLearner);
   } else if (!IsUtf8(call.Metadata("client-api-version").value_or(""))) {
     call.Finish(errors::kInvalidClientApiVersion);
-  } else if (backend_.role().leader == 0 && RequiresLeader(call)) {
-    call.Finish(errors::kNoLeader);
   } else {
     return true;
   }

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "daemons/frontend/methods.h"
 #include "daemons/frontend/watch_hub.h"
 #include "daemons/frontend/watch_stream.h"
 #include "proto/bulkhead/ipc.pb.h"
@@ -84,6 +85,36 @@ class FakeCall : public net::Call {
 
   std::deque<pb::WatchResponse> responses;
 };
+
+class CallThatRequiresALeader : public FakeCall {
+ public:
+  std::optional<std::string_view> Metadata(std::string_view /*key*/) const override {
+    return "true";
+  }
+  void Finish(const absl::Status& status) override { ending = std::string(status.message()); }
+  void PauseReading(bool now_paused) override { paused = now_paused; }
+
+  std::string ending;
+  bool paused = false;
+};
+
+TEST(Watch, AStreamThatRequiresALeaderWaitsOutAnElectionButNoLonger) {
+  for (const uint64_t elected : {3, 0}) {
+    Rig rig;
+    rig.config.election_timeout = std::chrono::milliseconds(50);
+    WatchHub hub(rig.backend);
+    Methods methods(rig.backend);
+    methods.AddStream("/watch", true,
+                      [&](net::Call& call) { return std::make_unique<WatchStream>(hub, call); });
+    rig.Lead(2, 0);
+    CallThatRequiresALeader call;
+    const auto handler = methods.table().at("/watch").start(call);
+    EXPECT_TRUE(call.paused);
+    rig.Lead(2, elected);
+    while (call.paused && call.ending.empty()) rig.Turn();
+    EXPECT_EQ(call.ending, elected != 0 ? "" : "etcdserver: no leader");
+  }
+}
 
 // A client that reads when it likes, against an applier that skips events, answers late, compacts
 // and dies. Each watcher must get exactly its events, or be cancelled for a true reason.
