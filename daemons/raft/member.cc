@@ -294,6 +294,8 @@ void Member::DoChores() {
   for (const logpb::Member& member : log_.roster().membership().members()) {
     if (log_.last() > 1 && peers_.IsCalling(member.id())) NoteHasRun(member.id());
   }
+  // A notice can be lost, and a removed member that is no voter in its own eyes never speaks again.
+  for (const Id id : log_.roster().membership().removed_ids()) peers_.OweNotice(id);
   if (log_.roster().WasRemoved(core_.self())) {
     if (!farewell_ends_) {
       farewell_ends_ = core_.now() + kFarewellPatience * context_.config.election_timeout;

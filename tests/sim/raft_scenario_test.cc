@@ -399,6 +399,19 @@ TEST_F(RaftScenarioTest, TheLastVoterHearsOfARemovalThatOnlyALearnerKnowsOf) {
   EXPECT_TRUE(Write(last, 5s));
 }
 
+TEST_F(RaftScenarioTest, ARemovedLearnerIsToldAgainIfTheNoticeIsLost) {
+  Found(1);
+  Machine& voter = leader();
+  Machine& learner = Add(true);
+  learner.Start();
+  cluster().RunFor(1s);
+  voter.cannot_reach.insert(&learner);
+  voter.Administer(cluster().Change(Change::REMOVE, learner));
+  cluster().RunFor(500ms);
+  voter.cannot_reach.clear();
+  EXPECT_TRUE(Await([&] { return learner.retired; }));
+}
+
 TEST_F(RaftScenarioTest, AMemberRemovedWhileAwayIsToldWhenItReturns) {
   Found(3);
   Machine& away = Follower();
