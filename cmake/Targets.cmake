@@ -34,9 +34,18 @@ function(_bulkhead_configure target)
   _bulkhead_check_layering(${target})
 endfunction()
 
-# bulkhead_library(name SOURCES ... DEPS ...)
+# Without SOURCES, a target is made of every .cc file in its folder but main.cc.
+macro(_bulkhead_default_sources)
+  if(NOT arg_SOURCES)
+    file(GLOB arg_SOURCES CONFIGURE_DEPENDS *.cc)
+    list(REMOVE_ITEM arg_SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/main.cc)
+  endif()
+endmacro()
+
+# bulkhead_library(name [SOURCES ...] DEPS ...)
 function(bulkhead_library name)
   cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
+  _bulkhead_default_sources()
   add_library(${name} STATIC ${arg_SOURCES})
   target_link_libraries(${name} PUBLIC ${arg_DEPS})
   _bulkhead_configure(${name})
@@ -50,10 +59,11 @@ function(bulkhead_program name)
   _bulkhead_configure(${name})
 endfunction()
 
-# bulkhead_test(name LABEL unit|sim|e2e [TIMEOUT seconds] SOURCES ... DEPS ...) lands in tests/.
+# bulkhead_test(name LABEL unit|sim|e2e [TIMEOUT seconds] [SOURCES ...] DEPS ...) lands in tests/.
 # Each of its cases is a CTest test.
 function(bulkhead_test name)
   cmake_parse_arguments(arg "" "LABEL;TIMEOUT" "SOURCES;DEPS" ${ARGN})
+  _bulkhead_default_sources()
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 300)
   endif()

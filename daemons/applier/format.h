@@ -27,6 +27,10 @@ inline constexpr size_t kTableCount = 4;
 
 // The first byte of a key in Table::kMeta. Ids are big-endian.
 enum class MetaTag : char {
+  kAuth = 'A',        // -> logpb.AuthState. Absent until the first change.
+  kRole = 'R',        // Name -> authpb.Role.
+  kUser = 'U',        // Name -> authpb.User.
+  kVersion = 'V',     // -> logpb.ClusterVersion. Absent until it is decided.
   kAlarm = 'a',       // Member id, alarm type -> nothing.
   kAttributes = 'b',  // Member id -> membershippb.Attributes.
   kLease = 'l',       // Lease id -> Lease.

@@ -10,7 +10,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
   # BULKHEAD_BIN names programs that are already built, for build_programs to leave alone.
   BIN_DIR=${BULKHEAD_BIN:-$ROOT/build/bin}
 
-  SERVER_TARGETS=(bulkhead bulkhead-raft bulkhead-wal bulkhead-apply bulkhead-api)
+  SERVER_TARGETS=(bulkhead bulkhead-raft bulkhead-wal bulkhead-apply bulkhead-api bulkheadctl)
 
   BUILD_PACKAGES=(
     build-essential ccache cmake mold ninja-build pkg-config
@@ -18,10 +18,11 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
     cppzmq-dev libabsl-dev libboost-dev libc-ares-dev libcli11-dev libgrpc++-dev
     libmsgpack-cxx-dev libnghttp2-dev libprotobuf-dev libre2-dev librocksdb-dev libspdlog-dev
     libssl-dev libwslay-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev zlib1g-dev
+    libcpp-jwt-dev libcrypt-dev libsystemd-dev libyaml-cpp-dev prometheus-cpp-dev
   )
   BENCH_PACKAGES=(iproute2 jq perl procps strace)
   TEST_PACKAGES=(curl etcd-client libgmock-dev libgtest-dev "${BENCH_PACKAGES[@]}")
-  LINT_PACKAGES=(clang-format-14 clang-tidy-14 clang-tools-14 git jq shellcheck)
+  LINT_PACKAGES=(clang-format-14 clang-tidy-22 clang-tools-22 git jq shellcheck)
 }
 
 note() { printf '%s\n' "$*" >&2; }

@@ -29,7 +29,7 @@ scan_units() {
                  | IN($files[0][]) or ($headers and (startswith("build/") | not))))
     | unique_by(.file)' build/compile_commands.json >"$work/compile_commands.json"
   # A unit that cannot be scanned is left out here, and reported below if it was asked for.
-  clang-scan-deps-14 --compilation-database="$work/compile_commands.json" -j "$(nproc)" \
+  clang-scan-deps-22 --compilation-database="$work/compile_commands.json" -j "$(nproc)" \
     --format=experimental-full >"$work/scan.json" 2>"$work/scan.log" || true
   jq --arg root "$ROOT/" --slurpfile files "$work/files.json" \
     --slurpfile commands "$work/compile_commands.json" '
@@ -59,7 +59,7 @@ scan_units() {
 # Writes WORK/N.manifest for each unit: its name, its settings, then lines of sha256sum.
 write_manifests() {
   local work=$1 settings
-  settings=$({ clang-tidy-14 --version | grep -i version && cat .clang-tidy; } | sha256sum)
+  settings=$({ clang-tidy-22 --version | grep -i version && cat .clang-tidy; } | sha256sum)
   jq -r '[.[].reads[]] | unique[]' "$work/units.json" | xargs -r -d '\n' sha256sum >"$work/hashes"
   jq -r --arg settings "$settings" \
     '.[] | "unit \(.file)", "flags \($settings) \(.flags)", "reads \(.reads[])"' "$work/units.json" |
@@ -81,7 +81,7 @@ tidy_unit() {
     touch "$verdict"
     output=$(<"$verdict")
   else
-    output=$(clang-tidy-14 --quiet --config-file=.clang-tidy -p "${manifest%/*}" "$file" 2>&1) ||
+    output=$(clang-tidy-22 --quiet --config-file=.clang-tidy -p "${manifest%/*}" "$file" 2>&1) ||
       status=$?
     if ((status == 0)); then
       output=

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "shared/base/time.h"
+#include "shared/config/tls.h"
 
 namespace bulkhead {
 
@@ -61,7 +62,32 @@ struct Config {
   std::vector<std::string> cors = {"*"};
   std::vector<std::string> host_whitelist = {"*"};
 
+  TlsConfig client_tls;
+  TlsConfig peer_tls;
+  std::string auth_token = "simple";
+  Duration auth_token_ttl = std::chrono::seconds(300);
+  uint64_t bcrypt_cost = 10;
+
+  // Each is for one front end.
+  uint64_t max_connections = 50'000;
+  uint64_t max_watchers = 2'000'000;
+  uint64_t max_inflight_bytes = 512 << 20;
+
+  bool initial_corrupt_check = false;  // Feature gates.
+  bool compact_hash_check = true;
+  Duration corrupt_check_time{};  // Zero for never.
+  Duration compact_hash_check_time = std::chrono::minutes(1);
+  Duration downgrade_check_time = std::chrono::seconds(5);
+
   std::string log_level = "info";
+  Duration warning_apply_duration = std::chrono::milliseconds(100);
+  Duration warning_unary_request_duration = std::chrono::milliseconds(300);
+  bool extensive_metrics = false;  // --metrics=extensive
+  bool enable_distributed_tracing = false;
+  std::string distributed_tracing_address = "localhost:4317";
+  std::string distributed_tracing_service_name = "etcd";
+  std::string distributed_tracing_instance_id;
+  uint64_t distributed_tracing_sampling_rate = 0;  // Per million.
 
   // The member has published its name and served clients since the supervisor started.
   bool member_was_ready = false;

@@ -1,6 +1,4 @@
 bulkhead_library(gateway
-  SOURCES access_control.cc gateway.cc json_call.cc json_decoder.cc json_encoder.cc json_scanner.cc
-          websocket.cc
   DEPS net proto_services nlohmann_json::nlohmann_json OpenSSL::Crypto ${WSLAY_LIBRARY})
 # Descriptors are found by name, so no symbol would draw them out of their archive.
 target_link_libraries(gateway INTERFACE $<TARGET_OBJECTS:proto_services>)

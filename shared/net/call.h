@@ -22,6 +22,9 @@ class Call {
 
   // The first value of a lower-case metadata key.
   virtual std::optional<std::string_view> Metadata(std::string_view key) const = 0;
+  // Of the client's certificate, if the connection has one that was verified. Always empty for a
+  // call that came through the JSON gateway.
+  virtual std::string_view CommonName() const { return {}; }
   // TimePoint::max() without one. When it passes the call ends with DEADLINE_EXCEEDED.
   virtual TimePoint deadline() const = 0;
 

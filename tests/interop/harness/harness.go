@@ -33,6 +33,12 @@ func ServerBinary() string {
 // ReferenceBinary is the etcd to compare with: $ETCD_BIN, or the one in the build tree.
 func ReferenceBinary() string { return binary("ETCD_BIN", "interop/etcd") }
 
+// EtcdTool is etcd's own "etcdctl" or "etcdutl", from the build tree.
+func EtcdTool(name string) string { return FromRoot(filepath.Join("build", "interop", name)) }
+
+// CtlBinary is the bulkheadctl beside the server under test.
+func CtlBinary() string { return filepath.Join(filepath.Dir(ServerBinary()), "bulkheadctl") }
+
 // binary takes relative paths from the repository's root, where people run the scripts.
 func binary(variable, inBuildTree string) string {
 	path := os.Getenv(variable)

@@ -1,3 +1,1 @@
-bulkhead_test(shared_test LABEL unit
-  SOURCES base_test.cc channel_test.cc
-  DEPS api control ring test_support)
+bulkhead_test(shared_test LABEL unit DEPS api control ring test_support)

@@ -1,1 +1,1 @@
-bulkhead_test(supervisor_test LABEL unit SOURCES supervisor_test.cc DEPS supervisor test_support)
+bulkhead_test(supervisor_test LABEL unit DEPS supervisor test_support)

@@ -1,0 +1,23 @@
+// bulkheadctl: the command line for a cluster, a running member, and a stopped member's files.
+
+#include <iostream>
+
+#include "shared/base/version.h"
+#include "tools/ctl/command.h"
+
+namespace bulkhead::ctl {
+namespace {
+
+void AddCommands(Command root) {
+  root.Add("version", "Print the version.").Does([](const Globals& /*globals*/) {
+    std::cout << "bulkheadctl version: " << kVersion << '\n';
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+}  // namespace bulkhead::ctl
+
+int main(int argc, char** argv) {
+  return bulkhead::ctl::Run(argc, argv, bulkhead::ctl::AddCommands);
+}
