@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "shared/base/wire.h"
+
 namespace bulkhead::applier {
 
 inline void AppendBigEndian(std::string& out, uint64_t value, size_t size = 8) {
@@ -24,12 +26,7 @@ class Decoder {
 
   uint64_t Varint() {
     uint64_t value = 0;
-    for (int shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<uint8_t>(rest_.front());
-      rest_.remove_prefix(1);
-      value |= uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) return value;
-    }
+    if (wire::TakeVarint(rest_, value)) return value;
     Reject();
     return 0;
   }

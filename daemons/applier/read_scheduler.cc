@@ -22,6 +22,7 @@ void ReadScheduler::StartQuery(const Asker& asker, std::unique_ptr<ReadJob> job)
   if (readers_.size() >= kReadersMax && !(output && output->last)) {
     output = Output::Error(errors::kTooManyRequests);
   }
+  if (!output) front_ends_.Send(asker, {.kind = ipc::Result::kUnderWay});
   Continue(asker, std::move(job), std::move(output));
 }
 

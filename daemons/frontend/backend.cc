@@ -68,12 +68,7 @@ absl::Status Backend::Begin(Request& request) {
   request.answering_ = false;
   requests_.emplace(request.id_, &request);
   request_bytes_ += request.envelope_.size();
-  // A local query waits for no other member, and may rightly be slow, as a defragmentation is.
-  if (request.route_ != Route::kLocalQuery) {
-    request.deadline_ = loop_.now() + config_.RequestTimeout();
-    by_deadline_.push_back(request);
-    if (!deadline_timer_.running()) deadline_timer_.StartAt(request.deadline_);
-  }
+  SetDeadline(request);
   if (held(request.route_).empty() && CanSend(request.route_)) {
     Send(request);
   } else {
@@ -81,6 +76,14 @@ absl::Status Backend::Begin(Request& request) {
     loop_.StayAwake();
   }
   return absl::OkStatus();
+}
+
+void Backend::SetDeadline(Request& request) {
+  // A local query waits for no other member, and may rightly be slow, as a defragmentation is.
+  if (request.route_ == Route::kLocalQuery) return;
+  request.deadline_ = loop_.now() + config_.RequestTimeout();
+  by_deadline_.push_back(request);
+  if (!deadline_timer_.running()) deadline_timer_.StartAt(request.deadline_);
 }
 
 void Backend::Forget(Request& request) {
@@ -153,7 +156,13 @@ void Backend::Renumber(Request& request) {
 }
 
 void Backend::SendAgain(Route route) {
-  for (Request& request : sent(route)) Renumber(request);
+  for (Request& request : sent(route)) {
+    if (std::exchange(request.answering_, false)) {
+      if (applier_ != nullptr) applier_->Send(ipc::Cancel{request.id_});
+      SetDeadline(request);
+    }
+    Renumber(request);
+  }
   held(route).splice(held(route).begin(), sent(route));
 }
 
@@ -222,7 +231,8 @@ void Backend::OnResult(const ipc::Result& result, std::string_view payload) {
   const bool is_piece = result.kind == ipc::Result::kMessage || result.kind == ipc::Result::kPart;
   const auto found = requests_.find(result.request);
   if (found == requests_.end()) {
-    if (is_piece && applier_ != nullptr) applier_->Send(ipc::Cancel{result.request});
+    if ((is_piece || result.kind == ipc::Result::kUnderWay) && applier_ != nullptr)
+      applier_->Send(ipc::Cancel{result.request});
     return;
   }
   Request& request = *found->second;
@@ -230,6 +240,11 @@ void Backend::OnResult(const ipc::Result& result, std::string_view payload) {
     const auto code =
         result.code == 0 ? errors::Code::kUnknown : static_cast<errors::Code>(result.code);
     return Fail(request, {code, ToAbsl(payload)});
+  }
+  if (result.kind == ipc::Result::kUnderWay) {
+    // The time limit is on waiting for the cluster. A large scan takes what its client allows.
+    request.answering_ = true;
+    return request.deadline_hook_.unlink();
   }
   if (result.kind == ipc::Result::kPart) request.part_bytes_ += payload.size();
   const bool is_last = result.kind == ipc::Result::kResponse ||

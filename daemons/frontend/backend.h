@@ -75,7 +75,7 @@ class Request {
   uint64_t part_bytes_ = 0;
   TimePoint deadline_;
   Route route_{};
-  bool answering_ = false;
+  bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
   Hook queue_hook_;
   Hook deadline_hook_;
 };
@@ -128,6 +128,7 @@ class Backend : public ipc::Endpoint {
   Queue& sent(Route route) { return sent_[static_cast<size_t>(route)]; }
 
   absl::Status Begin(Request& request);
+  void SetDeadline(Request& request);
   void Forget(Request& request);
   void Fail(Request& request, const absl::Status& status);
   bool CanSend(Route route) const;

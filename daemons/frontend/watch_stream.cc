@@ -32,13 +32,10 @@ Duration ProgressPause(const Config& config) {
 
 // The size of the first field of `events`, with its one-byte tag and its length.
 size_t FirstEventSize(std::string_view events) {
-  size_t size = 0;
-  size_t used = 1;
-  for (int shift = 0;; shift += 7) {
-    const auto byte = static_cast<uint8_t>(events[used++]);
-    size |= size_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return used + size;
-  }
+  std::string_view rest = events;
+  wire::Field first;
+  wire::TakeField(rest, first);
+  return events.size() - rest.size();
 }
 
 }  // namespace

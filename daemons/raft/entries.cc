@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "daemons/raft/field_reader.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::raft {
@@ -17,11 +16,11 @@ constexpr size_t kFramingBytesMax = 32;
 }  // namespace
 
 bool TakeEntry(std::string_view& entries, Entry& entry) {
-  WireField field;
-  if (!TakeField(entries, field) || field.number != kEntriesField) return false;
+  wire::Field field;
+  if (!wire::TakeField(entries, field) || field.number != kEntriesField) return false;
   entry = {};
   for (std::string_view rest = field.bytes; !rest.empty();) {
-    if (!TakeField(rest, field)) return false;
+    if (!wire::TakeField(rest, field)) return false;
     if (field.number == kTermField) entry.term = field.value;
     if (field.number == kKindField) entry.kind = static_cast<EntryKind>(field.value);
     if (field.number == kPayloadField) entry.payload = field.bytes;

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "daemons/raft/field_reader.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::raft {
@@ -52,12 +51,12 @@ void AppendToBatch(std::string& batch, const Message& message) {
 }
 
 bool TakeFromBatch(std::string_view& batch, Message& message) {
-  WireField field;
-  if (!TakeField(batch, field)) return false;
+  wire::Field field;
+  if (!wire::TakeField(batch, field)) return false;
   message = {};
   if (field.number != kMessagesField) return true;  // Of no kind, so it is ignored.
   for (std::string_view rest = field.bytes; !rest.empty();) {
-    if (!TakeField(rest, field)) return false;
+    if (!wire::TakeField(rest, field)) return false;
     if (field.number == kKindField) {
       message.kind = static_cast<Kind>(field.value);
     } else if (field.number == kDataField) {

@@ -92,6 +92,8 @@ struct Result {
     // Payload: the next bytes of a response that has `size` in all. More follow after a Credit,
     // unless these complete it.
     kPart,
+    // A query has arrived, and its answer may take long. It is still safe to repeat.
+    kUnderWay,
   };
   uint64_t request;
   Kind kind;

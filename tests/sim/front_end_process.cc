@@ -1,9 +1,9 @@
 #include "tests/sim/front_end_process.h"
 
-#include "daemons/raft/field_reader.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/parse.h"
+#include "shared/base/wire.h"
 #include "tests/sim/simulated_loop.h"
 
 namespace bulkhead::sim {
@@ -123,8 +123,8 @@ void FrontEndProcess::OnReceiving(const ipc::Message& message) {
 void FrontEndProcess::OnSending(const ipc::Message& message) {
   if (message.type == ipc::Type::kPropose) {
     std::string_view entry = message.payload;
-    raft::WireField id;
-    raft::TakeField(entry, id);
+    wire::Field id;
+    wire::TakeField(entry, id);
     checker_.OnProposed(id.value, message.As<ipc::Propose>().term);
   } else if (message.type == ipc::Type::kAdmin) {
     ipcpb::Admin admin;

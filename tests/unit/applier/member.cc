@@ -110,6 +110,8 @@ void Member::File(const ipc::Result& result, const std::string& payload) {
       answer.status = absl::Status(static_cast<absl::StatusCode>(result.code), payload);
       answer.done = true;
       break;
+    case ipc::Result::kUnderWay:
+      break;
     case ipc::Result::kApplied:
       answer.applied = true;
       break;

@@ -138,6 +138,32 @@ TEST_F(Requests, AHalfSentAnswerFailsWhenTheApplierDies) {
   EXPECT_THAT(replies_, ElementsAre("half", errors::kTimeout.status().ToString()));
 }
 
+TEST_F(Requests, ALongScanOutlastsTheTimeoutAndTheApplier) {
+  config.election_timeout = std::chrono::milliseconds(-2500);  // A request timeout of zero.
+  const auto last_read = [&] { return raft.sent.back().View().As<ipc::LinearRead>().request; };
+  Start(Route::kLinearRead);
+  Receive(kApplier, ipc::Result{.request = last_read(), .kind = ipc::Result::kUnderWay});
+  bool later_one_timed_out = false;
+  Request later(backend, [&](const Reply& /*reply*/) { later_one_timed_out = true; });
+  ASSERT_OK(later.Start(Route::kLinearRead, ""));
+  while (!later_one_timed_out) Turn();
+
+  config.election_timeout = std::chrono::hours(1);
+  backend.OnDetach(kApplier);
+  StartApplier();
+  Turn();
+  Receive(kApplier, ipc::Result{last_read()}, "done");
+  EXPECT_THAT(replies_, ElementsAre("done"));
+}
+
+TEST_F(Requests, AnAbandonedScanIsCancelledBeforeItsFirstPart) {
+  Start(Route::kLocalQuery);
+  const uint64_t id = applier.sent.back().View().As<ipc::LocalQuery>().request;
+  Receive(kApplier, ipc::Result{.request = id, .kind = ipc::Result::kUnderWay});
+  request_.Abandon();
+  EXPECT_EQ(applier.sent.back().type, ipc::Type::kCancel);
+}
+
 TEST_F(Requests, AreRefusedPastTheBound) {
   Lead(2, 0);
   std::deque<Request> many;
