@@ -1,1 +1,1 @@
-bulkhead_library(ipc SOURCES events.cc DEPS base)
+bulkhead_library(ipc SOURCES events.cc DEPS base metrics)

@@ -1,1 +1,1 @@
-bulkhead_library(loop SOURCES event_loop.cc DEPS base)
+bulkhead_library(loop SOURCES event_loop.cc DEPS base metrics)

@@ -1,0 +1,3 @@
+bulkhead_library(metrics
+  SOURCES metrics.cc table.cc
+  DEPS base)
