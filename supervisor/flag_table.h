@@ -11,24 +11,60 @@
 
 namespace bulkhead::supervisor {
 
+using Warnings = std::vector<std::string>;
+
+// One setting: a flag, an ETCD_* variable, a YAML key, and an entry in --help and in
+// docs/configuration.md.
 struct Flag {
   enum class Support : uint8_t {
     kWorks,
     kNoEffect,  // Accepted with a warning; `help` says why it does nothing.
     kRefused,   // Ignoring it would be unsafe, so any value but its default is an error.
   };
+  using Setter = std::function<absl::Status(std::string_view value, Settings&, Warnings&)>;
+  using Getter = std::function<std::string(const Settings&)>;
 
-  std::string_view name;
-  std::string_view default_value;
-  std::string_view help;
-  // May add warnings.
-  std::function<absl::Status(std::string_view value, Settings&, std::vector<std::string>& warnings)>
-      set;
+  Flag WithYamlKey(std::string key) && {
+    yaml_key = std::move(key);
+    return std::move(*this);
+  }
+  Flag Secret() && {
+    is_secret = true;
+    return std::move(*this);
+  }
+
+  std::string name;
+  std::string default_value;
+  std::string help;
+  Setter set;            // Always called, in the table's order: with the default if need be.
   bool is_bool = false;  // Takes a value only after "=".
   Support support = Support::kWorks;
+  Getter get = nullptr;      // For --check-config, which otherwise prints the value as given.
+  std::string yaml_key{};    // As "parent.key", where it is not the flag's name.
+  bool is_list = false;      // May be a YAML sequence.
+  bool is_duration = false;  // A bare number in YAML means nanoseconds.
+  bool is_secret = false;
 };
 
+struct FlagTopic {
+  std::string_view title;
+  std::vector<Flag> flags;
+};
+
+// Each is in the file flags_<topic>.cc.
+std::vector<Flag> MemberFlags();
+std::vector<Flag> ClusterFlags();
+std::vector<Flag> ServingFlags();
+std::vector<Flag> TlsFlags();
+std::vector<Flag> AuthFlags();
+std::vector<Flag> MonitoringFlags();
+std::vector<Flag> LogFlags();
+std::vector<Flag> ProcessFlags();
+std::vector<Flag> FeatureFlags();
+std::vector<Flag> UnusedFlags();
+
 // Every flag, in the order of --help.
+const std::vector<FlagTopic>& FlagTopics();
 const std::vector<Flag>& FlagTable();
 
 }  // namespace bulkhead::supervisor

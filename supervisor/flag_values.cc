@@ -4,6 +4,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <absl/time/time.h>
 
@@ -66,10 +67,6 @@ absl::Status ParseValue(std::string_view text, std::vector<Url>& out) {
   for (const std::string& item : items) {
     const absl::StatusOr<Url> url = Url::Parse(item);
     if (!url.ok()) return url.status();
-    if (url->is_secure()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(Quote(item), " needs TLS, which this version lacks"));
-    }
     sorted.emplace(url->text, *url);
   }
   out.clear();
@@ -97,6 +94,25 @@ absl::Status ParseValue(std::string_view text,
     urls.insert(std::upper_bound(urls.begin(), urls.end(), url), url);
   }
   return absl::OkStatus();
+}
+
+std::string FormatValue(const std::string& value) { return value; }
+std::string FormatValue(bool value) { return value ? "true" : "false"; }
+std::string FormatValue(int64_t value) { return absl::StrCat(value); }
+std::string FormatValue(uint64_t value) { return absl::StrCat(value); }
+std::string FormatValue(Duration value) { return absl::FormatDuration(absl::FromChrono(value)); }
+std::string FormatValue(const std::vector<std::string>& value) { return absl::StrJoin(value, ","); }
+
+std::string FormatValue(const std::vector<Url>& value) {
+  return absl::StrJoin(value, ",", [](std::string* out, const Url& url) { *out += url.text; });
+}
+
+std::string FormatValue(const std::map<std::string, std::vector<std::string>>& value) {
+  std::vector<std::string> items;
+  for (const auto& [name, urls] : value) {
+    for (const std::string& url : urls) items.push_back(absl::StrCat(name, "=", url));
+  }
+  return FormatValue(items);
 }
 
 std::string Quote(std::string_view text) {

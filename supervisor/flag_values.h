@@ -24,6 +24,16 @@ absl::Status ParseValue(std::string_view text, std::vector<Url>& out);
 absl::Status ParseValue(std::string_view text,
                         std::map<std::string, std::vector<std::string>>& out);
 
+// The reverse of ParseValue.
+std::string FormatValue(const std::string& value);
+std::string FormatValue(bool value);
+std::string FormatValue(int64_t value);
+std::string FormatValue(uint64_t value);
+std::string FormatValue(Duration value);
+std::string FormatValue(const std::vector<std::string>& value);
+std::string FormatValue(const std::vector<Url>& value);
+std::string FormatValue(const std::map<std::string, std::vector<std::string>>& value);
+
 // A user's text, safe to show on one line.
 std::string Quote(std::string_view text);
 

@@ -17,6 +17,7 @@ struct Settings {
   std::vector<Url> listen_client_http_urls;
   std::vector<Url> listen_metrics_urls;
   bool socket_reuse_port = false;
+  uint64_t self_signed_cert_validity = 1;  // Years.
   uint64_t frontends = 1;
   Duration daemon_hang_timeout{};
 

@@ -75,10 +75,9 @@ TEST_F(Flags, BeatVariablesWithAWarning) {
 }
 
 TEST_F(Flags, ThatDoNothingSaySo) {
-  EXPECT_TRUE(
-      Read({"--max-wals=3", "--feature-gates=InitialCorruptCheck=true,LeaseCheckpoint=true"})
-          .lease_checkpoint);
-  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("InitialCorruptCheck does nothing"),
+  EXPECT_TRUE(Read({"--max-wals=3", "--feature-gates=PriorityRequest=true,LeaseCheckpoint=true"})
+                  .lease_checkpoint);
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("PriorityRequest does nothing"),
                                      HasSubstr("--max-wals does nothing")));
 }
 
@@ -98,7 +97,7 @@ TEST_F(Flags, ThatCannotBeReadAreNamed) {
         "--feature-gates=Nope=true", "--grpc-keepalive-timeout=5", "--log-level=loud",
         "--initial-cluster-state=old", "--initial-cluster=\xff=http://a:1",
         "--advertise-client-urls=http://\xff:1", "--initial-cluster=a=unix:\xff",
-        "--listen-client-urls=https://127.0.0.1:1"}) {
+        "--listen-client-urls=ftp://127.0.0.1:1"}) {
     const absl::Status status = Refusal({flag});
     EXPECT_TRUE(absl::IsInvalidArgument(status)) << flag;
     EXPECT_THAT(Text(status), HasSubstr(std::string(flag, std::strcspn(flag, "="))));
@@ -106,10 +105,9 @@ TEST_F(Flags, ThatCannotBeReadAreNamed) {
 }
 
 TEST_F(Flags, ThatMakeNoSenseAreNamed) {
-  for (const char* flag :
-       {"stray", "--election-timeout=499", "--election-timeout=50001", "--heartbeat-interval=0",
-        "--listen-client-urls=http://127.0.0.1:1", "--cert-file=a.pem", "--client-cert-auth",
-        "--frontends=0", "--auto-compaction-retention=soon", "--name=\xff"}) {
+  for (const char* flag : {"stray", "--election-timeout=499", "--election-timeout=50001",
+                           "--heartbeat-interval=0", "--listen-client-urls=http://127.0.0.1:1",
+                           "--frontends=0", "--auto-compaction-retention=soon", "--name=\xff"}) {
     const absl::Status status = Refusal({flag});
     EXPECT_TRUE(absl::IsFailedPrecondition(status)) << flag;
     EXPECT_THAT(Text(status), HasSubstr(std::string(flag, std::strcspn(flag, "="))));

@@ -1,0 +1,29 @@
+#include "supervisor/flag_kinds.h"
+
+namespace bulkhead::supervisor {
+
+std::vector<Flag> MemberFlags() {
+  return {
+      Plain("name", "default", &Config::name, "This member's name."),
+      Path(Plain("data-dir", "", &Config::data_dir, "Where its data lives. Default: <name>.etcd")),
+      Path(Plain("wal-dir", "", &Config::wal_dir,
+                 "Where its log lives. Default: <data-dir>/member/wal")),
+      Plain("snapshot-count", "10000", &Config::snapshot_count,
+            "Applied entries after which the store is flushed and the log cut."),
+      Plain("snapshot-catchup-entries", "5000", &Config::snapshot_catchup_entries,
+            "Entries kept after a cut, for followers that are behind."),
+      Plain("unsafe-no-fsync", "false", &Config::unsafe_no_fsync,
+            "Do not sync the log. A power cut then loses acknowledged writes."),
+      Plain("quota-backend-bytes", "0", &Config::quota_backend_bytes,
+            "Raise NOSPACE at this size. 0 means 2 GiB; a negative number, never."),
+      OneOf({"periodic", "revision"},
+            Plain("auto-compaction-mode", "periodic", &Settings::auto_compaction_mode,
+                  "periodic or revision.")),
+      Plain("auto-compaction-retention", "0", &Settings::auto_compaction_retention,
+            "History to keep: a duration or hours, or revisions. 0 keeps all."),
+      Plain("version", "false", &Settings::show_version, "Print the version."),
+      Plain("help", "false", &Settings::show_help, "Print the flags."),
+  };
+}
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,31 @@
+#include "supervisor/flag_kinds.h"
+
+namespace bulkhead::supervisor {
+
+std::vector<Flag> MonitoringFlags() {
+  return {
+      Plain("listen-metrics-urls", "", &Settings::listen_metrics_urls,
+            "Also serve /metrics and the health routes here."),
+      Either("basic", "extensive",
+             Plain("metrics", "basic", &Config::extensive_metrics,
+                   "basic, or extensive to add a histogram of each gRPC method's latency.")),
+      Plain("warning-apply-duration", "100ms", &Config::warning_apply_duration,
+            "Warn of an entry that takes longer to apply."),
+      Plain("warning-unary-request-duration", "300ms", &Config::warning_unary_request_duration,
+            "Warn of a request that takes longer to answer."),
+      Plain("enable-distributed-tracing", "false", &Config::enable_distributed_tracing,
+            "Export traces over OTLP."),
+      Plain("distributed-tracing-address", "localhost:4317", &Config::distributed_tracing_address,
+            "The collector's host and port."),
+      Plain("distributed-tracing-service-name", "etcd", &Config::distributed_tracing_service_name,
+            "The service that spans name. Use one for the whole cluster."),
+      Plain("distributed-tracing-instance-id", "", &Config::distributed_tracing_instance_id,
+            "Tells this member's spans from the others'."),
+      Between(0, 1'000'000,
+              Plain("distributed-tracing-sampling-rate", "0",
+                    &Config::distributed_tracing_sampling_rate,
+                    "Requests traced in a million, besides those that their clients trace.")),
+  };
+}
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,42 @@
+#include "supervisor/flag_kinds.h"
+
+namespace bulkhead::supervisor {
+
+std::vector<Flag> ServingFlags() {
+  return {
+      Plain("listen-client-urls", "http://localhost:2379", &Settings::listen_client_urls,
+            "Where to serve clients."),
+      Plain("listen-client-http-urls", "", &Settings::listen_client_http_urls,
+            "Serve HTTP here, and only gRPC on the client URLs."),
+      Urls(Plain("advertise-client-urls", "http://localhost:2379", &Config::advertise_client_urls,
+                 "How clients reach this member.")),
+      Plain("max-txn-ops", "128", &Config::max_txn_ops, "Operations allowed in a transaction."),
+      Plain("max-request-bytes", "1572864", &Config::max_request_bytes, "The largest write."),
+      Plain("max-concurrent-streams", "4294967295", &Config::max_concurrent_streams,
+            "Calls allowed at once on a connection."),
+      Plain("max-connections", "50000", &Config::max_connections,
+            "Client connections allowed in each front end."),
+      Plain("max-watchers", "2000000", &Config::max_watchers,
+            "Watchers allowed in each front end."),
+      Plain("max-inflight-bytes", "536870912", &Config::max_inflight_bytes,
+            "Bytes of unanswered requests allowed in each front end."),
+      Plain("grpc-keepalive-min-time", "5s", &Config::grpc_keepalive_min_time,
+            "Disconnect a client that pings more often."),
+      Plain("grpc-keepalive-interval", "2h", &Config::grpc_keepalive_interval,
+            "Ping a connection that is silent this long. 0 never does."),
+      Plain("grpc-keepalive-timeout", "20s", &Config::grpc_keepalive_timeout,
+            "Close it if that ping gets no answer in this time."),
+      Plain("socket-reuse-port", "false", &Settings::socket_reuse_port,
+            "Set SO_REUSEPORT on the listening sockets.")
+          .WithYamlKey("socket-options.reuse-port"),
+      Plain("watch-progress-notify-interval", "10m", &Config::watch_progress_notify_interval,
+            "Time between progress notifications."),
+      Plain("enable-grpc-gateway", "true", &Config::enable_grpc_gateway,
+            "Serve the API as JSON under /v3/."),
+      Plain("cors", "*", &Config::cors, "Origins that browsers may call from."),
+      Plain("host-whitelist", "*", &Config::host_whitelist,
+            "Host names accepted in HTTP requests."),
+  };
+}
+
+}  // namespace bulkhead::supervisor
