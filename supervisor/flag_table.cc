@@ -12,6 +12,7 @@ const std::vector<FlagTopic>& FlagTopics() {
       {"Monitoring", MonitoringFlags()},
       {"Logs", LogFlags()},
       {"Processes", ProcessFlags()},
+      {"Priorities", PriorityFlags()},
       {"Feature gates and checks", FeatureFlags()},
       {"Without effect", UnusedFlags()},
   };

@@ -60,6 +60,7 @@ std::vector<Flag> AuthFlags();
 std::vector<Flag> MonitoringFlags();
 std::vector<Flag> LogFlags();
 std::vector<Flag> ProcessFlags();
+std::vector<Flag> PriorityFlags();
 std::vector<Flag> FeatureFlags();
 std::vector<Flag> UnusedFlags();
 

@@ -5,6 +5,7 @@
 
 #include "shared/base/url.h"
 #include "shared/config/config.h"
+#include "supervisor/priority_settings.h"
 
 namespace bulkhead::supervisor {
 
@@ -20,6 +21,7 @@ struct Settings {
   uint64_t self_signed_cert_validity = 1;  // Years.
   uint64_t frontends = 1;
   Duration daemon_hang_timeout{};
+  PrioritySettings priorities;
 
   std::string log_format;
   std::vector<std::string> log_outputs;

@@ -17,6 +17,7 @@
 #include "daemons/applier/store_directory.h"
 #include "shared/base/check.h"
 #include "shared/base/log.h"
+#include "shared/priority/threads.h"
 
 namespace bulkhead::applier {
 namespace {
@@ -151,6 +152,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
                                "; see " + FindDamagedFile(*db_options.env, path));
   }
   RETURN_IF_ERROR(ToStatus(status, path));
+  priority::LowerBackgroundThreads();  // Opening started RocksDB's.
   std::shared_ptr<Database> database(new Database(host, path));
   database->db_.reset(db);
   std::copy(handles.begin(), handles.end(), database->handles_.begin());

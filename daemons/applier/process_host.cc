@@ -1,10 +1,10 @@
 #include "daemons/applier/process_host.h"
 
 #include <pthread.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include <utility>
+
+#include "shared/priority/threads.h"
 
 namespace bulkhead::applier {
 namespace {
@@ -12,21 +12,11 @@ namespace {
 struct LaneTraits {
   const char* thread_name;
   size_t threads;
-  int niceness;  // Added to the process's.
 };
 
-// Scans are not made as nice as they could be, because they take RocksDB's locks, and a starved
-// holder would keep the applier waiting.
-constexpr std::array<LaneTraits, kLaneCount> kLanes = {{{"apply-flush", 1, 0},
-                                                        {"apply-snapshot", 1, 5},
-                                                        {"apply-scan", 2, 10},
-                                                        {"apply-reclaim", 1, 10}}};
-
-// On Linux a niceness belongs to one thread. If this is refused, the work is merely less polite.
-void LowerPriority(int niceness) {
-  const auto thread = static_cast<id_t>(gettid());
-  setpriority(PRIO_PROCESS, thread, getpriority(PRIO_PROCESS, thread) + niceness);
-}
+// A thread's name decides its priority: see shared/priority/threads.cc.
+constexpr std::array<LaneTraits, kLaneCount> kLanes = {
+    {{"apply-flush", 1}, {"apply-snapshot", 1}, {"apply-scan", 2}, {"apply-reclaim", 1}}};
 
 }  // namespace
 
@@ -59,7 +49,7 @@ void ProcessHost::Run(Lane lane, std::function<void()> work, std::function<void(
 void ProcessHost::Work(Lane lane) {
   const auto index = static_cast<size_t>(lane);
   pthread_setname_np(pthread_self(), kLanes[index].thread_name);
-  LowerPriority(kLanes[index].niceness);
+  priority::LowerThisThread();
   Queue& queue = queues_[index];
   while (true) {
     std::unique_lock lock(mutex_);

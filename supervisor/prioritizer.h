@@ -1,0 +1,40 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <sys/types.h>
+
+#include <set>
+#include <string>
+
+#include "supervisor/cgroups.h"
+#include "supervisor/priority_settings.h"
+
+namespace bulkhead::supervisor {
+
+// Gives each daemon its priorities. What the flags leave out follows from the supervisor's own, so
+// `nice bulkhead` and a unit's Nice= still move the whole member. Nothing here fails: whatever the
+// kernel refuses is warned of once.
+class Prioritizer {
+ public:
+  explicit Prioritizer(const PrioritySettings& settings) { Configure(settings); }
+
+  // Sets the sub-groups' weights and limits. Follow it with Apply for each running daemon.
+  void Configure(const PrioritySettings& settings);
+  // To every thread of the process.
+  void Apply(ipc::Component component, pid_t process);
+  // fork(2) for a daemon. It returns in the child only once that has its priorities, which its
+  // threads will inherit, and can gain no privileges.
+  pid_t Fork(ipc::Component component);
+
+ private:
+  void ConfigureGroup(ipc::Component component);
+  // `given` is the value of the component's flag for `setting`, or empty if that was left out.
+  void Report(const absl::Status& status, ipc::Component component, const std::string& setting,
+              const std::string& given);
+
+  PrioritySettings settings_;
+  absl::StatusOr<Cgroups> cgroups_;
+  std::set<std::string> reported_;
+};
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "shared/ipc/port.h"
+#include "shared/loop/event_loop.h"
+
+namespace bulkhead::supervisor {
+
+// Tells systemd how the member is, and feeds its watchdog from the supervisor's loop. Without
+// NOTIFY_SOCKET it does nothing. It leaves the environment as it is, so that a supervisor which
+// replaces itself can carry on.
+class ServiceManager {
+ public:
+  ServiceManager(EventLoop& loop, std::string member_name);
+
+  void Started(ipc::Component component, pid_t daemon);
+  // `death` says why, and is empty if the daemon was asked to go.
+  void Ended(pid_t daemon, const std::string& death);
+
+  void Ready();
+  void Reloading();
+  void Reloaded(const absl::Status& outcome);
+  void Stopping();
+
+ private:
+  enum class Phase : uint8_t { kStarting, kServing, kReloading, kStopping };
+
+  void Tick();
+  void Notify(const std::string& assignments) const;
+  std::string StatusText() const;
+  uint64_t DiskBytesMoved() const;
+
+  const bool enabled_;
+  const std::string member_name_;
+  Duration watchdog_{};
+  Timer timer_;
+  Phase phase_ = Phase::kStarting;
+  std::map<pid_t, ipc::Component> daemons_;
+  uint64_t disk_bytes_moved_ = 0;
+  uint64_t deaths_ = 0;
+  std::string last_death_;
+  std::string reload_error_;
+};
+
+// Our environment without the variables through which a process speaks for the service. Make it
+// before forking.
+class DaemonEnvironment {
+ public:
+  DaemonEnvironment();
+
+  char* const* get() const { return entries_.data(); }
+
+ private:
+  std::vector<char*> entries_;
+};
+
+}  // namespace bulkhead::supervisor
