@@ -53,13 +53,15 @@ absl::Status Apply(const SegmentReader& reader, uint64_t offset, const Record& r
 
 // Replays the part of a segment that is known to have been synced.
 absl::Status ReplayUpTo(SegmentReader& reader, uint64_t end, Contents& contents) {
-  for (uint64_t offset = sizeof(SegmentHeader); offset < end;) {
+  uint64_t offset = sizeof(SegmentHeader);
+  while (offset < end) {
     const auto record = reader.Read(offset);
     RETURN_IF_ERROR(record.status());
     RETURN_IF_ERROR(Apply(reader, offset, *record, contents));
     offset += RecordBytes(*record);
   }
-  return absl::OkStatus();
+  if (offset == end) return absl::OkStatus();
+  return reader.Damage(end, "a segment's header says that a record ends here, but none does");
 }
 
 // Replays what follows the last segment's prelude, as far as the records are whole.

@@ -9,145 +9,16 @@
 #include "shared/net/grpc_wire.h"
 #include "tests/support/support.h"
 #include "tests/unit/net/harness.h"
+#include "tests/unit/net/http2_client.h"
 #include "tests/unit/net/test_methods.h"
 
 namespace bulkhead::test {
 namespace {
 
-using Headers = std::map<std::string, std::string>;
 using std::chrono::hours;
 using std::chrono::milliseconds;
 
-constexpr int kClosed = -1;
 constexpr uint32_t kDefaultWindow = 65'535;
-
-std::string BigEndian(uint32_t number) { return {net::MessagePrefix(number).data() + 1, 4}; }
-uint32_t Number(std::string_view bytes) { return net::MessageSize("." + std::string(bytes)); }
-std::string Message(const std::string& text) { return '\0' + BigEndian(text.size()) + text; }
-
-std::string FrameText(int type, int flags, uint32_t stream, const std::string& payload) {
-  return BigEndian(payload.size()).substr(1) + static_cast<char>(type) + static_cast<char>(flags) +
-         BigEndian(stream) + payload;
-}
-
-std::string Data(uint32_t stream, const std::string& bytes, bool last = true) {
-  return FrameText(NGHTTP2_DATA, last ? NGHTTP2_FLAG_END_STREAM : 0, stream, bytes);
-}
-
-std::string Ping() { return FrameText(NGHTTP2_PING, 0, 0, "12345678"); }
-
-std::string WindowUpdate(uint32_t stream, uint32_t bytes) {
-  return FrameText(NGHTTP2_WINDOW_UPDATE, 0, stream, BigEndian(bytes));
-}
-
-// An empty value in `headers` leaves a usual header out.
-std::string Open(uint32_t stream, const std::string& method, Headers headers = {}) {
-  headers.insert({{":method", "POST"},
-                  {":scheme", "http"},
-                  {":path", "/t.T/" + method},
-                  {":authority", "/a/socket/path"},
-                  {"content-type", "application/grpc"}});
-  const auto literal = [](const std::string& text) {
-    std::string size(1, static_cast<char>(std::min<size_t>(text.size(), 127)));
-    if (text.size() < 127) return size + text;
-    size_t rest = text.size() - 127;
-    for (; rest >= 128; rest >>= 7) size += static_cast<char>(rest | 128);
-    return size + static_cast<char>(rest) + text;
-  };
-  std::string block;
-  for (const auto& [name, value] : headers) {
-    if (!value.empty()) block += '\0' + literal(name) + literal(value);
-  }
-  return FrameText(NGHTTP2_HEADERS, NGHTTP2_FLAG_END_HEADERS, stream, block);
-}
-
-const std::string& Preface() {
-  static const std::string kPreface =
-      NGHTTP2_CLIENT_MAGIC + FrameText(NGHTTP2_SETTINGS, 0, 0, "") + WindowUpdate(0, 1 << 30);
-  return kPreface;
-}
-
-struct Frame {
-  int type = kClosed;
-  int flags = 0;
-  uint32_t stream = 0;
-  std::string payload;
-  Headers headers;
-};
-
-class Client : public Socket {
- public:
-  explicit Client(uint16_t port, bool greet = true) : Socket(port) {
-    CHECK(nghttp2_hd_inflate_new(&inflater_) == 0);
-    if (!greet) return;
-    Send(Preface());
-    Until(NGHTTP2_SETTINGS);
-    Send(FrameText(NGHTTP2_SETTINGS, NGHTTP2_FLAG_ACK, 0, ""));
-  }
-  Client(const Client&) = delete;
-  Client& operator=(const Client&) = delete;
-  ~Client() { nghttp2_hd_inflate_del(inflater_); }
-
-  Frame Next() {
-    const std::string head = Read(9);
-    if (head.size() < 9) return {};
-    Frame frame{.type = head[3],
-                .flags = head[4],
-                .stream = Number(head.substr(5)),
-                .payload = Read(Number('\0' + head.substr(0, 3)))};
-    if (frame.type == NGHTTP2_HEADERS) frame.headers = Inflate(frame.payload);
-    if (frame.type == NGHTTP2_DATA) data[frame.stream] += frame.payload;
-    if (frame.type == NGHTTP2_WINDOW_UPDATE) granted[frame.stream] += Number(frame.payload);
-    return frame;
-  }
-
-  Frame Until(int type) {
-    Frame frame = Next();
-    while (frame.type != type && frame.type != kClosed) frame = Next();
-    return frame;
-  }
-
-  Headers Trailers(uint32_t stream) {
-    while (true) {
-      Frame frame = Until(NGHTTP2_HEADERS);
-      if (frame.type == kClosed) return {};
-      if (frame.stream == stream && frame.headers.contains("grpc-status")) return frame.headers;
-    }
-  }
-
-  // Returns once the server has dealt with, and answered, everything sent before. An
-  // acknowledgement overtakes the answers of its own turn, hence the second ping.
-  bool Sync() {
-    for (int i = 0; i < 2; ++i) {
-      Send(Ping());
-      if (Until(NGHTTP2_PING).type == kClosed) return false;
-    }
-    return true;
-  }
-
-  std::map<uint32_t, std::string> data;
-  std::map<uint32_t, size_t> granted;
-
- private:
-  Headers Inflate(std::string_view block) {
-    Headers headers;
-    for (int flags = 0; (flags & NGHTTP2_HD_INFLATE_FINAL) == 0;) {
-      nghttp2_nv field;
-      const ssize_t used =
-          nghttp2_hd_inflate_hd2(inflater_, &field, &flags,
-                                 reinterpret_cast<const uint8_t*>(block.data()), block.size(), 1);
-      CHECK(used >= 0);
-      block.remove_prefix(used);
-      if ((flags & NGHTTP2_HD_INFLATE_EMIT) == 0) continue;
-      headers[std::string(field.name, field.name + field.namelen)] =
-          std::string(field.value, field.value + field.valuelen);
-    }
-    nghttp2_hd_inflate_end_headers(inflater_);
-    return headers;
-  }
-
-  nghttp2_hd_inflater* inflater_ = nullptr;
-};
 
 class Http2Test : public testing::Test {
  protected:

@@ -305,6 +305,17 @@ TEST_F(WalDamageTest, StrangeSegmentsAreRefused) {
   EXPECT_THAT(Open(files), HasSubstr("the format version is 2"));
 }
 
+TEST_F(WalDamageTest, AHeaderThatPointsInsideARecordIsRefused) {
+  for (const auto end : {&SegmentHeader::prelude_end, &SegmentHeader::previous_end}) {
+    Files files = Write(false);
+    std::string& bytes = files[SegmentName(3)];
+    SegmentHeader header = *DecodeSegmentHeader(bytes.substr(0, sizeof header));
+    header.*end -= 1;
+    bytes.replace(0, sizeof header, EncodeSegmentHeader(header));
+    EXPECT_THAT(Open(files), HasSubstr("says that a record ends here, but none does"));
+  }
+}
+
 TEST_F(WalDamageTest, DamageFoundByAReadIsReported) {
   Rig rig(disk_, kSmall);
   Append(rig, 1, 3);
