@@ -2,7 +2,7 @@
 # compile descriptors or gRPC.
 
 bulkhead_proto(proto_messages PROTOS
-  bulkhead/ipc.proto bulkhead/log.proto
+  bulkhead/ipc.proto bulkhead/log.proto bulkhead/note.proto
   etcd/auth.proto etcd/auth_types.proto etcd/cluster.proto etcd/election.proto etcd/header.proto
   etcd/health.proto etcd/kv.proto etcd/lease.proto etcd/lease_record.proto etcd/lock.proto
   etcd/log_entry.proto etcd/maintenance.proto etcd/membership.proto etcd/mvcc.proto

@@ -6,12 +6,15 @@
 #include "daemons/applier/compactor.h"
 #include "daemons/applier/flusher.h"
 #include "daemons/applier/front_ends.h"
+#include "daemons/applier/hash_check.h"
 #include "daemons/applier/lease_keeper.h"
 #include "daemons/applier/queries.h"
 #include "daemons/applier/read_scheduler.h"
 #include "daemons/applier/snapshots.h"
 #include "daemons/applier/state_machine.h"
+#include "daemons/applier/version_poll.h"
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/api/parse.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::applier {
@@ -35,6 +38,8 @@ class ApplierImpl final : public Applier {
         auto_compaction_(config_, host.Now()),
         lease_keeper_(host, config_, session, store_, state_.leases(), raft_),
         queries_({config_, raft_, state_, front_ends_, reads_, compactor_, lease_keeper_}),
+        version_poll_(raft_, state_, config_.downgrade_check_time, session),
+        hash_check_(host, config_, session, raft_, state_, compactor_),
         sender_(host, store_, raft_),
         receiver_(host, directory_, raft_,
                   [this](const SnapshotReceiver::Staged& staged) { Install(staged); }) {}
@@ -43,7 +48,10 @@ class ApplierImpl final : public Applier {
     auto database = directory_.Open();
     RETURN_IF_ERROR(database.status());
     Load(*std::move(database));
-    log::Info("opened the store", {{"applied-index", applied_index()},
+    RETURN_IF_ERROR(state_.version().CheckRunnable());
+    front_ends_.set_withheld(hash_check_.holds_clients());
+    log::Info("opened the store", {{"cluster-version", state_.version().level()},
+                                   {"applied-index", applied_index()},
                                    {"revision", store_.revision()},
                                    {"compact-revision", store_.progress().compact_revision}});
     return absl::OkStatus();
@@ -54,6 +62,7 @@ class ApplierImpl final : public Applier {
     if (peer.component != ipc::Component::kRaft) return;
     raft_.port = &port;
     SendStoreState(0);
+    raft_knows_downgraded_.reset();
   }
 
   void OnDetach(const ipc::Peer& peer) override {
@@ -76,15 +85,16 @@ class ApplierImpl final : public Applier {
 
   void OnTurnEnd() override {
     store_.Commit();
+    const TimePoint now = host_.Now();
+    const TimePoint checks_due = TickChecks(now);
     front_ends_.SendStatus(/*with_size=*/true);
     front_ends_.SendEvents();
     ServeHeld();
     compactor_.Pump();
     reads_.Pump();
     ReportProgress();
-    const TimePoint now = host_.Now();
-    const TimePoint wake_at =
-        std::min({flusher_.Tick(now), lease_keeper_.Tick(now), TickAutoCompaction(now)});
+    const TimePoint wake_at = std::min(
+        {flusher_.Tick(now), lease_keeper_.Tick(now), TickAutoCompaction(now), checks_due});
     host_.WakeAt(wake_at);
   }
 
@@ -101,12 +111,35 @@ class ApplierImpl final : public Applier {
     flusher_.OnLoaded();
     compactor_.OnLoaded();
     lease_keeper_.OnLoaded();
-    PassOnAlarms();
+    PassOnFacts();
   }
 
-  void PassOnAlarms() {
+  void PassOnFacts() {
     front_ends_.SetAlarms(state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
                           state_.cluster().HasAlarm(etcdserverpb::CORRUPT));
+    front_ends_.set_downgraded(state_.version().downgraded());
+  }
+
+  TimePoint TickChecks(TimePoint now) {
+    const bool downgraded = state_.version().downgraded();
+    if (std::exchange(raft_knows_downgraded_, downgraded) != downgraded) {
+      raft_.Send(ipc::Downgraded{downgraded});
+    }
+    const bool leading = lease_keeper_.active();
+    const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
+    front_ends_.set_withheld(hash_check_.holds_clients());
+    return std::min(hash_check_due, version_poll_.Tick(now, leading));
+  }
+
+  void OnNote(uint64_t from, std::string_view payload) {
+    notepb::Note note;
+    if (!ParseMessage(payload, note)) return;
+    version_poll_.OnNote(from, note);
+    hash_check_.OnNote(from, note);
+  }
+
+  bool Replayed() const {
+    return raft_.role.member_id != 0 && replay_to_ && applied_index() >= *replay_to_;
   }
 
   void OnRaftMessage(const ipc::Message& message) {
@@ -120,6 +153,8 @@ class ApplierImpl final : public Applier {
       case ipc::Type::kReplayTo:
         replay_to_ = std::max(replay_to_.value_or(0), message.As<ipc::ReplayTo>().index);
         return;
+      case ipc::Type::kNote:
+        return OnNote(message.As<ipc::Note>().member, message.payload);
       case ipc::Type::kSnapshotOpen:
         return sender_.Open(message.As<ipc::SnapshotOpen>().transfer, EncodedMembership());
       case ipc::Type::kSnapshotPull:
@@ -174,7 +209,7 @@ class ApplierImpl final : public Applier {
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);
     // Before the result, so that whoever clears an alarm can write at once.
-    PassOnAlarms();
+    PassOnFacts();
     front_ends_.SendStatus(/*with_size=*/false);
     if (front_ends_.AdmitResult(outcome->session)) SendResult(*outcome);
     if (store_.events().bytes.size() > kEventRunBytes) front_ends_.SendEvents();
@@ -235,9 +270,7 @@ class ApplierImpl final : public Applier {
   }
 
   void ServeHeld() {
-    if (raft_.role.member_id != 0 && replay_to_ && applied_index() >= *replay_to_) {
-      front_ends_.Open();
-    }
+    if (Replayed()) front_ends_.Open();
     front_ends_.Release([this](uint64_t session, const FrontEnds::Held& held) {
       if (held.watch_sync) {
         front_ends_.OnWatchSync(session, *held.watch_sync);
@@ -302,6 +335,8 @@ class ApplierImpl final : public Applier {
     old->RemoveOnClose();
     old->AbandonReclaim();
     Load(*std::move(database));
+    if (const absl::Status status = state_.version().CheckRunnable(); !status.ok())
+      host_.Fail(status);
     front_ends_.OnStoreReplaced();
     front_ends_.SendStatus(/*with_size=*/true);
     // Closing it takes a while. If it still has readers, the last of them does that.
@@ -324,11 +359,14 @@ class ApplierImpl final : public Applier {
   AutoCompaction auto_compaction_;
   LeaseKeeper lease_keeper_;
   Queries queries_;
+  VersionPoll version_poll_;
+  HashCheck hash_check_;
   SnapshotSender sender_;
   SnapshotReceiver receiver_;
 
   Response response_;
   std::optional<uint64_t> replay_to_;
+  std::optional<bool> raft_knows_downgraded_;
   ipc::ApplyProgress reported_{};
 };
 

@@ -45,6 +45,8 @@ void Cluster::Load() {
   });
 }
 
+bool Cluster::IsMember(uint64_t id) const { return FindMember(membership_, id) != nullptr; }
+
 void Cluster::ChangeMembership(const logpb::MembershipChange& change, std::string& response) {
   membership_ = change.result();
   store_.PutMeta(MetaKey(MetaTag::kMembership), membership_.SerializeAsString());

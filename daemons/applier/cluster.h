@@ -21,6 +21,7 @@ class Cluster {
   void Load();
 
   const logpb::Membership& membership() const { return membership_; }
+  bool IsMember(uint64_t id) const;
   void ChangeMembership(const logpb::MembershipChange& change, std::string& response);
   // Ignored for one that is not a member.
   void Publish(uint64_t member_id, const membershippb::Attributes& attributes);

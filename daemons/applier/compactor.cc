@@ -137,6 +137,12 @@ const KvHash* Compactor::FindHash(int64_t revision) const {
   return nullptr;
 }
 
+const KvHash* Compactor::NewestHash() const {
+  const auto found = std::find_if(hashes_.rbegin(), hashes_.rend(),
+                                  [](const KeptHash& kept) { return kept.hashing == nullptr; });
+  return found == hashes_.rend() ? nullptr : &found->hash;
+}
+
 bool Compactor::AfterPurge(Callback callback) {
   return Add({Wait::kPurge, store_.progress().compact_revision, std::move(callback)});
 }

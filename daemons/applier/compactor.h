@@ -31,6 +31,7 @@ class Compactor {
   bool KeepsHash(int64_t revision) const;
   // Null unless it is kept and has been computed.
   const KvHash* FindHash(int64_t revision) const;
+  const KvHash* NewestHash() const;
 
   // Each of these calls back later, or returns false because too many are waiting.
   // Once all compactions so far have been purged.

@@ -106,18 +106,21 @@ void FrontEnds::SetAlarms(bool no_space, bool corrupt) {
 }
 
 void FrontEnds::SendStatus(bool with_size) {
+  if (withheld_) return;
   for (auto& [id, session] : sessions_) {
     const ipc::StoreStatus status{.applied_term = store_.progress().applied_term,
                                   .epoch = session.epoch,
                                   .db_size = store_.progress().logical_bytes,
                                   .no_space_alarm = no_space_,
-                                  .corrupt_alarm = corrupt_};
+                                  .corrupt_alarm = corrupt_,
+                                  .downgraded = downgraded_};
     const std::optional<ipc::StoreStatus>& told = session.told;
     // A size that falls must not wait: an idle front end would refuse its next put for space.
     const bool urgent = !told || (with_size && status.db_size < told->db_size) ||
                         told->applied_term != status.applied_term || told->epoch != status.epoch ||
                         told->no_space_alarm != status.no_space_alarm ||
-                        told->corrupt_alarm != status.corrupt_alarm;
+                        told->corrupt_alarm != status.corrupt_alarm ||
+                        told->downgraded != status.downgraded;
     if (urgent && session.port->Backlog() <= kBacklogBytesMax) {
       session.port->Send(status);
       session.told = status;

@@ -59,6 +59,9 @@ class FrontEnds {
   }
 
   void SetAlarms(bool no_space, bool corrupt);
+  void set_downgraded(bool downgraded) { downgraded_ = downgraded; }
+  // A front end sends no request before its first status, so withholding that holds its clients.
+  void set_withheld(bool withheld) { withheld_ = withheld; }
   // Tells each front end what has changed. A change of size alone is told only `with_size`.
   void SendStatus(bool with_size);
 
@@ -93,6 +96,8 @@ class FrontEnds {
   bool open_ = false;
   bool no_space_ = false;
   bool corrupt_ = false;
+  bool downgraded_ = false;
+  bool withheld_ = false;
   std::string header_bytes_;
 };
 

@@ -7,6 +7,7 @@
 #include "daemons/applier/history.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/versions.h"
 #include "shared/base/version.h"
 
 namespace bulkhead::applier {
@@ -191,8 +192,10 @@ void Queries::Status(const Asker& asker) {
   status.set_raftterm(role.term);
   status.set_raftappliedindex(progress().applied_index);
   status.set_islearner(role.is_learner != 0);
-  status.set_storageversion(kEtcdStorageVersion);
-  status.mutable_downgradeinfo();
+  const ClusterVersion& version = parts_.state.version();
+  status.set_storageversion(EtcdClusterVersion(version.downgraded()));
+  status.mutable_downgradeinfo()->set_enabled(version.downgraded());
+  status.mutable_downgradeinfo()->set_targetversion(version.downgrade_target());
   if (role.leader == 0) status.add_errors(errors::kNoLeader.text);
   parts_.state.cluster().DescribeAlarms(status);
   status.AppendToString(&response_.bytes());

@@ -31,6 +31,13 @@ struct RaftLink {
     Send(ipc::Propose{.request = 0, .term = role.term}, {payload});
   }
 
+  // Sends a notepb.Note to another member's applier. It may be lost.
+  template <typename Note>
+  void Tell(uint64_t member, const Note& note) const {
+    if (port != nullptr && port->HasRoom())
+      port->Send(ipc::Note{member}, {note.SerializeAsString()});
+  }
+
   ipc::Port* port = nullptr;
   ipc::Role role{};  // With the highest `commit` heard of.
 };

@@ -4,6 +4,7 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/versions.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::applier {
@@ -32,6 +33,7 @@ void StateMachine::Load(std::shared_ptr<Database> database) {
   store_.Load(std::move(database));
   leases_.Load();
   cluster_.Load();
+  version_.Load();
 }
 
 absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entry,
@@ -68,17 +70,22 @@ absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& co
 absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& context) {
   Decoder decoder(payload);
   Decoder::Field request;
+  uint64_t needs_version = 0;
   while (!decoder.empty()) {
     const Decoder::Field field = decoder.NextField();
     if (field.number == Entry::kOriginFieldNumber) {
       if (!ParseMessage(field.bytes, origin_)) return Malformed();
       Address(origin_, context.member_id, context.outcome);
+    } else if (field.number == Entry::kNeedsClusterVersionFieldNumber) {
+      needs_version = field.integer;
     } else if (field.number != Entry::kIDFieldNumber && field.number != Entry::kHeaderFieldNumber) {
       if (request.number != 0) return Malformed();
       request = field;
     }
   }
   if (!decoder.ok()) return Malformed();
+  if (needs_version != 0) context.outcome.status = version_.Permits(needs_version);
+  if (!context.outcome.status.ok()) return absl::OkStatus();
   return payload.empty() ? absl::OkStatus() : Dispatch(request.number, request.bytes, context);
 }
 
@@ -86,6 +93,14 @@ template <typename Request>
 absl::Status StateMachine::Run(std::string_view body, Request&& request, Context& context) {
   if (!ParseMessage(body, request)) return Malformed();
   context.outcome.status = Execute(request, context);
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::RaiseVersion(std::string_view body) {
+  logpb::ClusterVersion version;
+  if (!ParseMessage(body, version)) return Malformed();
+  RETURN_IF_ERROR(ClusterVersion::CheckRunnable(version.level()));
+  version_.Raise(version.level());
   return absl::OkStatus();
 }
 
@@ -111,6 +126,10 @@ absl::Status StateMachine::Dispatch(uint64_t kind, std::string_view body, Contex
       return Run(body, pb::AlarmRequest(), context);
     case Entry::kClusterMemberAttrSetFieldNumber:
       return Run(body, membershippb::ClusterMemberAttrSetRequest(), context);
+    case Entry::kClusterVersionFieldNumber:
+      return RaiseVersion(body);
+    case Entry::kDowngradeInfoSetFieldNumber:
+      return Run(body, membershippb::DowngradeInfoSetRequest(), context);
     case Entry::kBarrierFieldNumber:
       return Run(body, logpb::Barrier(), context);
     default:
@@ -194,6 +213,13 @@ absl::Status StateMachine::Execute(const membershippb::ClusterMemberAttrSetReque
                                    Context& context) {
   cluster_.Publish(request.member_id(), request.member_attributes());
   context.outcome.header = HeaderKind::kNone;
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::Execute(const membershippb::DowngradeInfoSetRequest& request,
+                                   Context& /*context*/) {
+  // An adopted log may hold a downgrade to some older etcd, which means nothing here.
+  version_.SetDowngrade(request.enabled() && request.ver() == kEtcdDowngradeTarget);
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "daemons/applier/cluster.h"
+#include "daemons/applier/cluster_version.h"
 #include "daemons/applier/kv.h"
 #include "daemons/applier/leases.h"
 #include "daemons/applier/response.h"
@@ -49,6 +50,7 @@ class StateMachine {
   Store& store() { return store_; }
   Leases& leases() { return leases_; }
   const Cluster& cluster() const { return cluster_; }
+  const ClusterVersion& version() const { return version_; }
   Kv& kv() { return kv_; }
 
  private:
@@ -64,6 +66,7 @@ class StateMachine {
 
   absl::Status ApplyMembership(std::string_view payload, Context& context);
   absl::Status ApplyNormal(std::string_view payload, Context& context);
+  absl::Status RaiseVersion(std::string_view body);
   absl::Status Dispatch(uint64_t kind, std::string_view body, Context& context);
   // Parses `body` into `request` and gives it to Execute.
   template <typename Request>
@@ -80,12 +83,14 @@ class StateMachine {
   absl::Status Execute(const logpb::LeaseExpiry& request, Context& context);
   absl::Status Execute(const etcdserverpb::AlarmRequest& request, Context& context);
   absl::Status Execute(const membershippb::ClusterMemberAttrSetRequest& request, Context& context);
+  absl::Status Execute(const membershippb::DowngradeInfoSetRequest& request, Context& context);
   static absl::Status Execute(const logpb::Barrier& request, Context& context);
 
   Store store_;
   Leases leases_;
   Cluster cluster_;
   Kv kv_;
+  ClusterVersion version_{store_};
 
   // Reused, so that the common entries allocate little or nothing.
   logpb::Origin origin_;

@@ -7,8 +7,8 @@
 
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/errors.h"
+#include "shared/api/versions.h"
 #include "shared/base/status.h"
-#include "shared/base/version.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -167,10 +167,7 @@ net::HttpService MakeHealthRoutes(Backend& backend, net::HttpService gateway) {
       exchange.AddHeader("Allow", "GET");
       RespondError(exchange, 405, "Method Not Allowed");
     } else if (path == "/version") {
-      exchange.Respond(
-          200, "application/json",
-          absl::StrCat(R"({"etcdserver":")", kEtcdVersion, R"(","etcdcluster":")",
-                       kEtcdClusterVersion, R"(","storage":")", kEtcdStorageVersion, R"("})"));
+      exchange.Respond(200, "application/json", VersionJson(backend.store().downgraded != 0));
     } else if (path == "/health") {
       return std::make_unique<Health>(backend, exchange);
     } else {

@@ -65,6 +65,7 @@ void AddMaintenanceService(Methods& methods, HealthService& health) {
   AddRelay<pb::HashRequest>(methods, service + "Hash", Route::kLocalQuery, Query::kHashFieldNumber);
   AddRelay<pb::HashKVRequest>(methods, service + "HashKV", Route::kLocalQuery,
                               Query::kHashKvFieldNumber);
+  AddDowngrade(methods);
   AddUnary<pb::MoveLeaderRequest>(methods, service + "MoveLeader", MoveLeader);
   AddUnary<pb::DefragmentRequest>(
       methods, service + "Defragment",

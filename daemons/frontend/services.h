@@ -13,6 +13,7 @@ void AddWatchService(Methods& methods, WatchHub& hub);
 void AddLeaseService(Methods& methods);
 void AddClusterService(Methods& methods);
 void AddMaintenanceService(Methods& methods, HealthService& health);
+void AddDowngrade(Methods& methods);  // Part of Maintenance.
 void AddLockService(Methods& methods, DetachedCalls& detached);
 void AddElectionService(Methods& methods, DetachedCalls& detached);
 // Only the two calls by which a client learns that authentication is off.

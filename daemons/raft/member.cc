@@ -135,6 +135,9 @@ void Member::OnApplierMessage(const ipc::Message& message) {
                                 EntryKind::kNormal, message.payload);
     case ipc::Type::kRoutedResult:
       return reads_.OnRoutedResult(message.As<ipc::RoutedResult>(), message.payload);
+    case ipc::Type::kNote:
+      return context_.network.Send(message.As<ipc::Note>().member,
+                                   {.kind = Kind::kNote, .data = message.payload});
     case ipc::Type::kSnapshotOpened:
       return snapshot_sender_.OnOpened(message.As<ipc::SnapshotOpened>());
     case ipc::Type::kSnapshotChunk:
@@ -173,6 +176,11 @@ void Member::OnPeerMessage(Id from, const Message& message) {
       return snapshot_receiver_.OnChunk(from, message);
     case Kind::kSnapshotReply:
       return snapshot_sender_.OnReply(from, message);
+    case Kind::kNote:
+      if (ipc::Port* applier = applier_.port(); applier != nullptr && applier->HasRoom()) {
+        applier->Send(ipc::Note{from}, {message.data});
+      }
+      return;
     case Kind::kRemoved:
       return OnRemoved(message);
     case Kind::kVote:

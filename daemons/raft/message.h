@@ -53,6 +53,7 @@ enum class Kind : uint64_t {
   kSnapshotChunk = 26,     // `id`, `sequence` from 0, `data` and kLast.
   // `sequence` chunks of `id` are staged. kLast if no more are needed, or kRejected.
   kSnapshotReply = 27,
+  kNote = 30,  // `data`, from one applier to another.
 };
 
 inline constexpr uint64_t kRejected = 1 << 0;

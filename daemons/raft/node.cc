@@ -40,6 +40,7 @@ class Node::Impl {
   std::optional<Bootstrap> bootstrap_;
   std::optional<peerpb::Identity> new_identity_;
   bool saving_identity_ = false;
+  bool downgraded_ = false;
   std::unique_ptr<Member> member_;
 };
 
@@ -129,6 +130,10 @@ void Node::OnDetach(const ipc::Peer& peer) {
 }
 
 void Node::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
+  if (message.type == ipc::Type::kDowngraded) {
+    impl_->downgraded_ = message.As<ipc::Downgraded>().downgraded != 0;
+    return;
+  }
   if (Member* member = impl_->member()) return member->OnMessage(peer, message);
   if (const absl::Status status = impl_->OnStartUpMessage(message); !status.ok()) {
     impl_->host_.Fail(status);
@@ -183,6 +188,8 @@ peerpb::Description Node::Describe() const {
 }
 
 bool Node::leads() const { return impl_->member_ != nullptr && impl_->member_->leads(); }
+
+bool Node::downgraded() const { return impl_->downgraded_; }
 
 const Log* Node::log() const {
   return impl_->member_ == nullptr ? nullptr : &impl_->member_->log();

@@ -45,6 +45,8 @@ class Node : public ipc::Endpoint {
   // Null until the member has started.
   const Log* log() const;
   bool leads() const;
+  // Whether the applier has said that a downgrade is enabled.
+  bool downgraded() const;
 
  private:
   class Impl;

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "shared/api/versions.h"
 #include "shared/base/log.h"
-#include "shared/base/version.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -24,17 +24,14 @@ net::ServerOptions OptionsFor(const Config& config) {
           .keepalive_timeout = patience};
 }
 
-std::unique_ptr<net::HttpHandler> ServeHttp(net::HttpExchange& exchange) {
+std::unique_ptr<net::HttpHandler> ServeHttp(const Node& node, net::HttpExchange& exchange) {
   if (exchange.request().path != "/version") {
     exchange.Respond(404, "text/plain; charset=utf-8", "404 page not found\n");
   } else if (exchange.request().method != "GET") {
     exchange.AddHeader("Allow", "GET");
     exchange.Respond(405, "text/plain; charset=utf-8", "Method Not Allowed\n");
   } else {
-    exchange.Respond(
-        200, "application/json",
-        absl::StrCat(R"({"etcdserver":")", kEtcdVersion, R"(","etcdcluster":")",
-                     kEtcdClusterVersion, R"(","storage":")", kEtcdStorageVersion, "\"}"));
+    exchange.Respond(200, "application/json", VersionJson(node.downgraded()));
   }
   return nullptr;
 }
@@ -109,7 +106,7 @@ PeerService::PeerService(EventLoop& loop, const Config& config, Node& node,
     : loop_(loop),
       node_(node),
       on_stream_change_(std::move(on_stream_change)),
-      http_(ServeHttp),
+      http_([&node](net::HttpExchange& exchange) { return ServeHttp(node, exchange); }),
       server_(loop, OptionsFor(config)) {
   methods_[kStreamMethod] = {.request_stream = true, .start = [this](net::Call& call) {
                                return std::make_unique<Stream>(*this, call);

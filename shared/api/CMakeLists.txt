@@ -1,1 +1,1 @@
-bulkhead_library(api SOURCES ids.cc DEPS base OpenSSL::Crypto)
+bulkhead_library(api DEPS base OpenSSL::Crypto)

@@ -40,6 +40,8 @@ enum class Type : uint16_t {
   kInstallChunk = 51,
   kInstallProgress = 52,
   kInstallAbort = 53,
+  kNote = 60,
+  kDowngraded = 61,
 
   kHello = 70,
   kStoreStatus = 71,
@@ -322,6 +324,19 @@ struct InstallAbort {
   uint64_t transfer;
 };
 
+// From the applier, for that of `member`; to the applier, from it. Payload: a notepb.Note. It may
+// be dropped at any step.
+struct Note {
+  static constexpr Type kType = Type::kNote;
+  uint64_t member;
+};
+
+// To Raft, for /version on the peer port, after the first StoreState and each change.
+struct Downgraded {
+  static constexpr Type kType = Type::kDowngraded;
+  uint64_t downgraded;
+};
+
 // ---- Between a front end and the applier ----
 // The applier answers an entry whose Origin names this member and an attached session, and counts
 // on Origin.request being the Result's `request`.
@@ -345,6 +360,7 @@ struct StoreStatus {
   uint64_t db_size;  // Logical bytes, for the quota.
   uint64_t no_space_alarm;
   uint64_t corrupt_alarm;
+  uint64_t downgraded;
 };
 
 // A query that needs no ReadIndex round. Payload: a Query.

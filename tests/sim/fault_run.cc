@@ -39,6 +39,10 @@ Config ConfigFor(uint64_t seed) {
   config.max_learners = 2;
   config.lease_checkpoint = dice.Chance(0.3);
   config.lease_checkpoint_interval = 1s;
+  // No member diverges here, so an alarm or a refused start would be a false one.
+  config.initial_corrupt_check = dice.Chance(0.3);
+  config.corrupt_check_time = dice.Pick<Duration>({0ms, 700ms});
+  config.compact_hash_check_time = 500ms;
   return config;
 }
 

@@ -98,6 +98,7 @@ void Member::Turn() {
 }
 
 void Member::File(const ipc::Result& result, const std::string& payload) {
+  if (result.kind == ipc::Result::kUnderWay) return;
   Answer& answer = answers[result.request];
   CHECK(!answer.done && !answer.owes_credit);
   switch (result.kind) {
