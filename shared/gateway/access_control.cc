@@ -39,7 +39,8 @@ net::HttpService WithAccessControl(std::vector<std::string> cors,
   return [cors = std::move(cors), hosts = std::move(host_whitelist), inner = std::move(inner)](
              net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
     const std::string_view host = WithoutPort(exchange.request().Header("host").value_or(""));
-    if (!Allows(hosts, host)) {
+    // Under TLS the browser has checked our name, so rebinding gains nothing.
+    if (!exchange.request().is_tls && !Allows(hosts, host)) {
       RespondPlainError(exchange, 421,
                         "The Host header " + net::Quote(host) +
                             " is not in --host-whitelist, which guards against DNS rebinding.\n");

@@ -1,2 +1,2 @@
 bulkhead_library(net
-  DEPS loop absl::inlined_vector Boost::headers PkgConfig::Nghttp2 ZLIB::ZLIB)
+  DEPS loop tls absl::inlined_vector Boost::headers PkgConfig::Nghttp2 ZLIB::ZLIB)

@@ -20,7 +20,7 @@ constexpr Duration kLastWords = std::chrono::seconds(1);
 
 Connection::Connection(ConnectionSet& set, Fd socket, Services services)
     : set_(set),
-      transport_(std::move(socket)),
+      transport_(std::move(socket), services, [this] { OnChecked(); }),
       services_(services),
       events_(EPOLLIN),
       close_timer_(set.loop_, [this] { Close(); }) {
@@ -65,21 +65,26 @@ void Connection::OnReady(uint32_t epoll_events) {
 void Connection::Read() {
   const Transport::ReadResult result = transport_.Read(set_.input_);
   input_ended_ = result.ended;
-  if (result.failed || (result.ended && (session_ == nullptr || state_ == State::kLingering))) {
-    Close();
-  } else if (state_ != State::kOpen) {
-    return;
-  } else if (session_ == nullptr) {
-    Sniff(result.bytes);
-  } else if (result.ended) {
-    session_->OnInputEnd();
-  } else if (!result.bytes.empty()) {
-    session_->OnInput(result.bytes);
+  if (result.failed || (result.ended && state_ == State::kLingering)) return Close();
+  // Once its calls have begun, a refused client is owed nothing.
+  if (transport_.refused()) return session_ == nullptr ? CloseAfterWriting() : Close();
+  if (state_ == State::kOpen && !result.bytes.empty()) {
+    session_ == nullptr ? Sniff(result.bytes) : session_->OnInput(result.bytes);
   }
+  if (!result.ended) return;
+  if (session_ == nullptr) return Close();
+  if (state_ == State::kOpen) session_->OnInputEnd();
+}
+
+void Connection::OnChecked() {
+  if (state_ != State::kOpen) return;
+  transport_.refused() ? CloseAfterWriting() : Sniff({});
+  WriteSoon();
 }
 
 void Connection::Sniff(std::string_view bytes) {
   sniffed_.append(bytes);
+  if (transport_.checking()) return;
   if (sniffed_.starts_with(kHttp2Preface)) {
     session_ = NewHttp2Session(*this);
   } else if (!kHttp2Preface.starts_with(sniffed_)) {
@@ -94,14 +99,9 @@ void Connection::Sniff(std::string_view bytes) {
 }
 
 void Connection::Write() {
-  if (state_ == State::kClosed || state_ == State::kLingering || session_ == nullptr) return;
-  bool more = true;
-  if (blocked()) {
-    const std::optional<size_t> written = transport_.Write(unsent_.view());
-    if (!written) return Close();
-    unsent_.Consume(*written);
-  }
-  if (!blocked()) more = WriteNew();
+  if (state_ == State::kClosed || state_ == State::kLingering) return;
+  if (blocked() && !transport_.Flush()) return Close();
+  const bool more = session_ != nullptr && (blocked() || WriteNew());
   if (state_ == State::kClosed) return;
 
   if (!blocked() && more) WriteSoon();
@@ -113,12 +113,7 @@ bool Connection::WriteNew() {
   std::string& output = set_.output_;
   output.clear();
   const bool more = session_->Produce(output);
-  if (output.empty()) return more;
-  if (const std::optional<size_t> written = transport_.Write(output)) {
-    unsent_.Append(std::string_view(output).substr(*written));
-  } else {
-    Close();
-  }
+  if (!output.empty() && !transport_.Write(output)) Close();
   return more;
 }
 
@@ -132,7 +127,8 @@ void Connection::Linger() {
 void Connection::UpdateEvents() {
   uint32_t events = 0;
   if (blocked()) events |= EPOLLOUT;
-  if (!input_ended_ && (state_ != State::kOpen || session_->WantsInput())) events |= EPOLLIN;
+  const bool wants_input = session_ == nullptr ? !transport_.checking() : session_->WantsInput();
+  if (!input_ended_ && (state_ != State::kOpen || wants_input)) events |= EPOLLIN;
   if (std::exchange(events_, events) != events) loop().Watch(transport_.fd(), events, this);
 }
 

@@ -59,7 +59,10 @@ class Connection final : public Link<OpenTag>,
   const ServerOptions& options() const;
   const Services& services() const { return services_; }
   // Whether output is waiting for room in the socket.
-  bool blocked() const { return !unsent_.empty(); }
+  bool blocked() const { return transport_.blocked(); }
+  bool is_tls() const { return transport_.is_tls(); }
+  // Of the client's verified certificate.
+  std::string_view common_name() const { return transport_.common_name(); }
 
   void SettleSoon();
   void WriteSoon();
@@ -80,6 +83,7 @@ class Connection final : public Link<OpenTag>,
 
   void OnReady(uint32_t epoll_events) override;
   void Read();
+  void OnChecked();
   void Sniff(std::string_view bytes);
   void Write();
   bool WriteNew();
@@ -93,7 +97,6 @@ class Connection final : public Link<OpenTag>,
   bool input_ended_ = false;
   uint32_t events_;
   std::string sniffed_;
-  ByteQueue unsent_;
   Timer close_timer_;
   std::unique_ptr<Session> session_;
 };

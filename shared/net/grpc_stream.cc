@@ -8,6 +8,7 @@
 #include "shared/base/check.h"
 #include "shared/base/status.h"
 #include "shared/net/grpc_wire.h"
+#include "shared/net/http2_headers.h"
 #include "shared/net/http2_session.h"
 
 namespace bulkhead::net {
@@ -22,18 +23,9 @@ constexpr size_t kStreamQueueBytesMin = 8 << 10;
 constexpr size_t kBriefResponseBytesMax = 16 << 10;
 // The most that we set aside on the word of a message's prefix.
 constexpr size_t kReserveBytesMax = 256 << 10;
-// What HTTP/2 counts for a header besides its name and value.
-constexpr size_t kHeaderOverheadBytes = 32;
-
-std::string_view View(nghttp2_rcbuf* buffer) {
-  const nghttp2_vec bytes = nghttp2_rcbuf_get_buf(buffer);
-  return {reinterpret_cast<const char*>(bytes.base), bytes.len};
-}
 
 nghttp2_nv CopiedHeader(std::string_view name, std::string_view value) {
-  return {reinterpret_cast<uint8_t*>(const_cast<char*>(name.data())),
-          reinterpret_cast<uint8_t*>(const_cast<char*>(value.data())), name.size(), value.size(),
-          NGHTTP2_NV_FLAG_NO_COPY_NAME};
+  return MakeHeader(name, value, NGHTTP2_NV_FLAG_NO_COPY_NAME);
 }
 
 nghttp2_nv StaticHeader(std::string_view name, std::string_view value) {
@@ -344,7 +336,8 @@ void GrpcStream::OnDeadline() {
 
 void GrpcStream::Submit() {
   if (closed_) return;
-  if (!finished_ || output_.size() > kBriefResponseBytesMax) TakeTurns();
+  const bool brief = finished_ && output_.size() <= kBriefResponseBytesMax;
+  if (!brief && !std::exchange(takes_turns_, true)) TakeTurns(group_.h2, id_);
   if (response_ == Response::kStarved) {
     response_ = Response::kSending;
     nghttp2_session_resume_data(group_.h2, id_);
@@ -357,14 +350,6 @@ void GrpcStream::Submit() {
     const nghttp2_data_provider body{.source = {.ptr = this}, .read_callback = SizeDataFrame};
     nghttp2_submit_response(group_.h2, id_, headers.data(), headers.size(), &body);
   }
-}
-
-// Left alone, nghttp2 serves the oldest stream first, and a busy one would starve the rest.
-void GrpcStream::TakeTurns() {
-  if (std::exchange(takes_turns_, true)) return;
-  const nghttp2_extpri priority{.urgency = NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
-  nghttp2_session_change_extpri_stream_priority(group_.h2, id_, &priority,
-                                                /*ignore_client_signal=*/1);
 }
 
 void GrpcStream::SubmitStatus(bool with_headers) {

@@ -41,6 +41,7 @@ class GrpcStream final : public Call,
   ~GrpcStream() override;
 
   std::optional<std::string_view> Metadata(std::string_view key) const override;
+  std::string_view CommonName() const override { return group_.connection.common_name(); }
   TimePoint deadline() const override { return deadline_; }
   void Write(std::initializer_list<std::string_view> parts) override;
   void BeginMessage(size_t size) override;
@@ -95,7 +96,6 @@ class GrpcStream final : public Call,
 
   void Queue(std::string_view bytes);
   bool IsUnder(size_t share) const;
-  void TakeTurns();
   void SubmitStatus(bool with_headers);
   void SettleSoon();
   void WriteSoon();

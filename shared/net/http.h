@@ -27,6 +27,8 @@ struct HttpRequest {
   std::string path;     // Decoded, without the query.
   std::string query;    // As sent, without the "?".
   HttpHeaders headers;  // Names are in lower case.
+  bool is_tls = false;
+  std::string common_name;  // Of the client's certificate, if it has one that was verified.
 };
 
 // One plain HTTP request and its response. It keeps the rules of Call: no method calls the handler

@@ -53,7 +53,7 @@ class Http1Parser::Impl final : public http::basic_parser<true> {
     return {.consumed = consumed, .body = body_};
   }
 
-  const HttpRequest& request() const { return request_; }
+  HttpRequest& request() { return request_; }
   bool is_http10() const { return is_http10_; }
 
  private:
@@ -124,6 +124,7 @@ Http1Parser::Step Http1Parser::Parse(std::string_view input) { return impl_->Par
 bool Http1Parser::headers_done() const { return impl_->is_header_done(); }
 bool Http1Parser::done() const { return impl_->is_done(); }
 const HttpRequest& Http1Parser::request() const { return impl_->request(); }
+HttpRequest& Http1Parser::request() { return impl_->request(); }
 bool Http1Parser::is_http10() const { return impl_->is_http10(); }
 bool Http1Parser::keep_alive() const { return impl_->keep_alive(); }
 size_t Http1Parser::content_length() const { return impl_->content_length().value_or(0); }

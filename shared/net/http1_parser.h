@@ -33,6 +33,7 @@ class Http1Parser {
 
   // These hold once the headers are done.
   const HttpRequest& request() const;
+  HttpRequest& request();
   bool is_http10() const;
   bool keep_alive() const;
   // Zero for a chunked body.

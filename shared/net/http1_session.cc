@@ -209,6 +209,8 @@ void Http1Session::Start() {
   Exchange& exchange = *exchange_;
   connection_.EndHandshake();
   served_any_ = exchange.started = true;
+  exchange.parser.request().is_tls = connection_.is_tls();
+  exchange.parser.request().common_name = connection_.common_name();
   exchange.awaits_continue =
       request().Header("expect") && !exchange.parser.is_http10() && !exchange.parser.done();
   const HttpService* service = connection_.services().http;

@@ -9,6 +9,7 @@
 #include "shared/base/check.h"
 #include "shared/net/grpc_stream.h"
 #include "shared/net/grpc_wire.h"
+#include "shared/net/http2_exchanges.h"
 
 namespace bulkhead::net {
 namespace {
@@ -55,6 +56,7 @@ class Http2Session final : public Session {
   void OnData(int32_t id, std::string_view bytes);
   void OnFrame(const nghttp2_frame& frame);
   void OnStreamFrame(const nghttp2_frame_hd& frame);
+  void DivertPlainHttp(int32_t id);
   void OnFrameSent(const nghttp2_frame& frame);
   void OnStreamClose(int32_t id);
 
@@ -66,6 +68,7 @@ class Http2Session final : public Session {
 
   Connection& connection_;
   StreamGroup group_;
+  std::unique_ptr<Http2Exchanges> exchanges_;  // Under TLS.
   // The stream found last, since its frames and headers come together.
   int32_t recent_id_ = 0;
   GrpcStream* recent_ = nullptr;
@@ -97,6 +100,9 @@ Http2Session::Http2Session(Connection& connection)
       keepalive_timer_(connection.loop(), [this] { CheckAlive(); }),
       goaway_timer_(connection.loop(), [this] { SayLastGoaway(); }) {
   CHECK(nghttp2_session_server_new2(&group_.h2, Callbacks(), this, Options()) == 0);
+  if (connection.is_tls() && connection.services().http != nullptr) {
+    exchanges_ = std::make_unique<Http2Exchanges>(connection, group_.h2);
+  }
   SubmitSettings();
   const ServerOptions& options = connection.options();
   if (options.keepalive_interval > Duration::zero() &&
@@ -107,6 +113,7 @@ Http2Session::Http2Session(Connection& connection)
 
 Http2Session::~Http2Session() {
   group_.open.clear_and_dispose(std::default_delete<GrpcStream>());
+  exchanges_.reset();
   nghttp2_session_del(group_.h2);
 }
 
@@ -150,7 +157,9 @@ void Http2Session::SetReceiveCallbacks(nghttp2_session_callbacks* callbacks) {
       callbacks, [](nghttp2_session*, const nghttp2_frame* frame, nghttp2_rcbuf* name,
                     nghttp2_rcbuf* value, uint8_t, void* self) {
         GrpcStream* stream = Self(self).Find(frame->hd.stream_id);
-        if (stream != nullptr) stream->OnHeader(name, value);
+        if (stream == nullptr) return 0;
+        stream->OnHeader(name, value);
+        if (Self(self).exchanges_) Self(self).exchanges_->OnHeader(name, value);
         return 0;
       });
   nghttp2_session_callbacks_set_on_data_chunk_recv_callback(
@@ -234,6 +243,7 @@ GrpcStream* Http2Session::Find(int32_t id) {
 }
 
 void Http2Session::OnStreamOpen(int32_t id) {
+  if (exchanges_) exchanges_->ForgetHeaders();
   recent_id_ = id;
   recent_ = new GrpcStream(group_, id);
   group_.open.Add(*recent_);
@@ -242,12 +252,17 @@ void Http2Session::OnStreamOpen(int32_t id) {
 
 void Http2Session::OnData(int32_t id, std::string_view bytes) {
   unacknowledged_bytes_ += bytes.size();
-  if (GrpcStream* stream = Find(id)) stream->OnData(bytes);
+  if (GrpcStream* stream = Find(id)) return stream->OnData(bytes);
+  if (exchanges_) exchanges_->OnData(id, bytes);
 }
 
 void Http2Session::OnFrame(const nghttp2_frame& frame) {
   const bool is_ack = (frame.hd.flags & NGHTTP2_FLAG_ACK) != 0;
   if (frame.hd.type == NGHTTP2_DATA || frame.hd.type == NGHTTP2_HEADERS) {
+    if (exchanges_ && frame.hd.type == NGHTTP2_HEADERS &&
+        frame.headers.cat == NGHTTP2_HCAT_REQUEST) {
+      DivertPlainHttp(frame.hd.stream_id);
+    }
     OnStreamFrame(frame.hd);
   } else if (frame.hd.type == NGHTTP2_SETTINGS) {
     connection_.EndHandshake();
@@ -259,22 +274,40 @@ void Http2Session::OnFrame(const nghttp2_frame& frame) {
   }
 }
 
+// Every stream begins as gRPC, which nearly all are.
+void Http2Session::DivertPlainHttp(int32_t id) {
+  if (GrpcStream* stream = Find(id); stream != nullptr && exchanges_->WantsStream()) {
+    delete stream;
+    recent_ = nullptr;
+    nghttp2_session_set_stream_user_data(group_.h2, id, nullptr);
+    exchanges_->Start(id);
+  }
+  exchanges_->ForgetHeaders();
+}
+
 void Http2Session::OnStreamFrame(const nghttp2_frame_hd& frame) {
   traffic_since_ping_ = true;
   GrpcStream* stream = Find(frame.stream_id);
+  const bool last = (frame.flags & NGHTTP2_FLAG_END_STREAM) != 0;
+  if (stream == nullptr && exchanges_ && last) exchanges_->OnRequestEnd(frame.stream_id);
   if (stream == nullptr) return;
   if (frame.type == NGHTTP2_HEADERS) {
     stream->OnHeadersEnd();
     WatchDeadline(*stream);
   }
-  if ((frame.flags & NGHTTP2_FLAG_END_STREAM) != 0) stream->OnRequestEnd();
+  if (last) stream->OnRequestEnd();
 }
 
 void Http2Session::OnFrameSent(const nghttp2_frame& frame) {
   if (frame.hd.type == NGHTTP2_HEADERS) {
     traffic_since_ping_ = true;
     if ((frame.hd.flags & NGHTTP2_FLAG_END_STREAM) == 0) return;
-    if (GrpcStream* stream = Find(frame.hd.stream_id)) stream->OnResponseEnd();
+    if (GrpcStream* stream = Find(frame.hd.stream_id)) return stream->OnResponseEnd();
+    if (exchanges_) exchanges_->OnResponseEnd(frame.hd.stream_id);
+  } else if (frame.hd.type == NGHTTP2_DATA && exchanges_) {
+    traffic_since_ping_ = true;
+    if ((frame.hd.flags & NGHTTP2_FLAG_END_STREAM) == 0) return;
+    exchanges_->OnResponseEnd(frame.hd.stream_id);
   } else if (frame.hd.type == NGHTTP2_GOAWAY && goaway_ == Goaway::kAnnounced) {
     // Not sooner, because a ping overtakes whatever is queued.
     nghttp2_submit_ping(group_.h2, NGHTTP2_FLAG_NONE, kDrainPing.data());
@@ -284,12 +317,14 @@ void Http2Session::OnFrameSent(const nghttp2_frame& frame) {
 void Http2Session::OnStreamClose(int32_t id) {
   GrpcStream* stream = Find(id);
   recent_ = nullptr;
+  if (stream == nullptr && exchanges_) exchanges_->OnClosed(id);
   if (stream == nullptr) return;
   stream->OnClosed();
   if (stream->disposable()) delete stream;
 }
 
 void Http2Session::Settle() {
+  if (exchanges_) exchanges_->Settle();
   while (GrpcStream* stream = group_.unsettled.Take()) {
     stream->Settle();
     if (stream->disposable()) delete stream;
@@ -299,6 +334,7 @@ void Http2Session::Settle() {
 bool Http2Session::Produce(std::string& out) {
   blocked_input_bytes_ = 0;
   while (GrpcStream* stream = group_.unwritten.Take()) stream->Submit();
+  if (exchanges_) exchanges_->Submit();
   out_ = &out;
   while (out.size() < kTurnOutputBytesMax) {
     const uint8_t* bytes = nullptr;
@@ -386,6 +422,7 @@ void Http2Session::SayLastGoaway() {
 void Http2Session::EndCalls() {
   SayLastGoaway();
   for (GrpcStream& stream : group_.open) stream.Finish(Draining());
+  if (exchanges_) exchanges_->EndCalls();
 }
 
 }  // namespace

@@ -9,6 +9,10 @@
 #include "shared/net/call.h"
 #include "shared/net/http.h"
 
+namespace bulkhead::tls {
+class ServerContext;
+}
+
 namespace bulkhead::net {
 
 struct ServerOptions {
@@ -23,17 +27,21 @@ struct ServerOptions {
   // Zero turns that off.
   Duration keepalive_interval{};
   Duration keepalive_timeout{};
-  // A connection is closed if its HTTP/2 preface or an HTTP/1 request's headers take longer.
+  // A connection is closed if its TLS handshake and HTTP/2 preface, or an HTTP/1 request's
+  // headers, take longer.
   Duration handshake_timeout = std::chrono::seconds(30);
 };
 
-// What a listening socket serves. Either may be null; both must outlive the server.
+// What a listening socket serves. Any may be null; all must outlive the server.
 struct Services {
   const MethodTable* grpc = nullptr;
   const HttpService* http = nullptr;
+  // With this, clients must speak TLS, unless `plain_too` is set.
+  tls::ServerContext* tls = nullptr;
+  bool plain_too = false;
 };
 
-// Serves gRPC and HTTP/1.1 on the same ports, on one event loop.
+// Serves gRPC and HTTP on the same ports, on one event loop.
 class Server {
  public:
   Server(EventLoop& loop, const ServerOptions& options);

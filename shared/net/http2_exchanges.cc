@@ -1,0 +1,356 @@
+#include "shared/net/http2_exchanges.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/time/clock.h>
+#include <absl/time/time.h>
+
+#include <algorithm>
+#include <string>
+
+#include "shared/base/check.h"
+#include "shared/base/status.h"
+#include "shared/net/grpc_wire.h"
+#include "shared/net/http2_headers.h"
+#include "shared/net/http2_session.h"
+
+namespace bulkhead::net {
+namespace {
+
+// A stream has room below the first bound, or below the third once its connection has queued the
+// second.
+constexpr size_t kStreamQueueBytesMax = 256 << 10;
+constexpr size_t kConnectionQueueBytesMax = 16 << 20;
+constexpr size_t kStreamQueueBytesMin = 8 << 10;
+
+constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
+
+// HTTP/2 has its own framing, and forbids these.
+bool IsAboutTheConnection(std::string_view name) {
+  return name == "connection" || name == "upgrade" || name == "transfer-encoding" ||
+         name == "keep-alive";
+}
+
+}  // namespace
+
+class Http2Exchanges::Stream final : public HttpExchange {
+ public:
+  Stream(Http2Exchanges& owner, int32_t id, HttpRequest request)
+      : owner_(owner), id_(id), request_(std::move(request)) {}
+  ~Stream() override {
+    closed_ = ended_ = true;
+    handler_.reset();
+    owner_.queued_bytes_ -= output_.size();
+  }
+
+  const HttpRequest& request() const override { return request_; }
+  void AddHeader(std::string name, std::string value) override;
+  void Respond(int status, std::string_view content_type, std::string_view body) override;
+  void BeginResponse(int status, std::string_view content_type) override;
+  void Write(std::string_view chunk) override;
+  bool HasRoom() override;
+  void EndResponse() override;
+  void AbortResponse() override;
+  void PauseReading(bool paused) override;
+  void SwitchProtocols(std::string_view protocol) override;
+
+  void Start(const HttpService& service);
+  void OnData(std::string_view bytes);
+  void OnRequestEnd();
+  void OnResponseEnd();
+  void OnClosed();
+  void OnShutdown();
+  void Settle();
+  void Submit();
+  bool closed() const { return closed_; }
+
+ private:
+  static ssize_t ReadOutput(nghttp2_session* h2, int32_t id, uint8_t* buffer, size_t size_max,
+                            uint32_t* flags, nghttp2_data_source* source, void* user_data);
+
+  void Pump();
+  bool IsUnderBound() const;
+  void SettleSoon();
+  void WriteSoon();
+
+  Http2Exchanges& owner_;
+  const int32_t id_;
+  const HttpRequest request_;
+  HttpHeaders response_headers_;
+  std::string input_;  // At most one window, which reopens as the handler takes it.
+  ByteQueue output_;
+  bool request_ended_ = false;
+  bool body_end_delivered_ = false;
+  bool paused_ = false;
+  bool wants_room_ = false;
+  bool begun_ = false;
+  bool submitted_ = false;
+  bool ended_ = false;
+  bool aborted_ = false;
+  bool closed_ = false;
+  std::unique_ptr<HttpHandler> handler_;
+};
+
+void Http2Exchanges::Stream::Start(const HttpService& service) {
+  if (request_.method.empty() || request_.path.empty()) {
+    return Respond(400, kPlainText, "400 Bad Request: it needs :method and :path\n");
+  }
+  handler_ = service(*this);
+  if (handler_ != nullptr) return;
+  Respond(500, kPlainText, "the service gave no answer\n");
+  EndResponse();
+}
+
+void Http2Exchanges::Stream::OnData(std::string_view bytes) {
+  if (ended_) return;
+  input_.append(bytes);
+  Pump();
+}
+
+void Http2Exchanges::Stream::OnRequestEnd() {
+  request_ended_ = true;
+  Pump();
+}
+
+void Http2Exchanges::Stream::Pump() {
+  if (!ended_ && !paused_ && !input_.empty()) {
+    const std::string bytes = std::exchange(input_, {});
+    nghttp2_session_consume_stream(owner_.h2_, id_, bytes.size());
+    owner_.connection_.WriteSoon();
+    handler_->OnBody(bytes);
+  }
+  if (!ended_ && !paused_ && request_ended_ && !std::exchange(body_end_delivered_, true)) {
+    handler_->OnBodyEnd();
+  }
+}
+
+void Http2Exchanges::Stream::PauseReading(bool paused) {
+  if (std::exchange(paused_, paused) && !paused) SettleSoon();
+}
+
+void Http2Exchanges::Stream::AddHeader(std::string name, std::string value) {
+  absl::AsciiStrToLower(&name);
+  if (IsAboutTheConnection(name)) return;
+  std::ranges::replace_if(value, [](char c) { return c == '\r' || c == '\n' || c == '\0'; }, ' ');
+  response_headers_.emplace_back(std::move(name), std::move(value));
+}
+
+void Http2Exchanges::Stream::Respond(int status, std::string_view content_type,
+                                     std::string_view body) {
+  if (begun_ || ended_) return;
+  const bool bodiless = status == 204 || status == 304;
+  if (!bodiless) AddHeader("content-length", std::to_string(body.size()));
+  BeginResponse(status, content_type);
+  if (!bodiless) Write(body);
+  EndResponse();
+}
+
+void Http2Exchanges::Stream::BeginResponse(int status, std::string_view content_type) {
+  if (ended_ || std::exchange(begun_, true)) return;
+  response_headers_.emplace(response_headers_.begin(), ":status", std::to_string(status));
+  if (!content_type.empty()) AddHeader("content-type", std::string(content_type));
+  AddHeader("date",
+            absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", absl::Now(), absl::UTCTimeZone()));
+  WriteSoon();
+  if (request_.method == "HEAD") EndResponse();
+}
+
+void Http2Exchanges::Stream::SwitchProtocols(std::string_view /*protocol*/) {
+  Respond(505, kPlainText, "an upgrade needs HTTP/1.1\n");
+}
+
+void Http2Exchanges::Stream::Write(std::string_view chunk) {
+  if (ended_ || chunk.empty()) return;
+  CHECK(begun_);
+  output_.Append(chunk);
+  owner_.queued_bytes_ += chunk.size();
+  WriteSoon();
+}
+
+bool Http2Exchanges::Stream::IsUnderBound() const {
+  const bool crowded = owner_.queued_bytes_ >= kConnectionQueueBytesMax;
+  return output_.size() < (crowded ? kStreamQueueBytesMin : kStreamQueueBytesMax);
+}
+
+bool Http2Exchanges::Stream::HasRoom() {
+  if (!ended_ && IsUnderBound()) return true;
+  wants_room_ = true;
+  return false;
+}
+
+void Http2Exchanges::Stream::EndResponse() {
+  if (std::exchange(ended_, true)) return;
+  CHECK(begun_);
+  SettleSoon();
+  WriteSoon();
+}
+
+void Http2Exchanges::Stream::AbortResponse() {
+  if (std::exchange(ended_, true)) return;
+  aborted_ = true;
+  SettleSoon();
+  WriteSoon();
+}
+
+void Http2Exchanges::Stream::OnShutdown() {
+  if (ended_) return;
+  handler_->OnShutdown();
+  Respond(503, kPlainText, "the server is shutting down\n");
+  AbortResponse();
+}
+
+void Http2Exchanges::Stream::Submit() {
+  if (closed_) return;
+  if (aborted_) {
+    nghttp2_submit_rst_stream(owner_.h2_, NGHTTP2_FLAG_NONE, id_, NGHTTP2_INTERNAL_ERROR);
+  } else if (std::exchange(submitted_, true)) {
+    nghttp2_session_resume_data(owner_.h2_, id_);
+  } else {
+    std::vector<nghttp2_nv> headers;
+    for (const auto& [name, value] : response_headers_) {
+      headers.push_back(MakeHeader(name, value, NGHTTP2_NV_FLAG_NONE));
+    }
+    TakeTurns(owner_.h2_, id_);
+    const nghttp2_data_provider body{.source = {.ptr = this}, .read_callback = ReadOutput};
+    nghttp2_submit_response(owner_.h2_, id_, headers.data(), headers.size(),
+                            ended_ && output_.empty() ? nullptr : &body);
+  }
+}
+
+ssize_t Http2Exchanges::Stream::ReadOutput(nghttp2_session* /*h2*/, int32_t /*id*/, uint8_t* buffer,
+                                           size_t size_max, uint32_t* flags,
+                                           nghttp2_data_source* source, void* /*user_data*/) {
+  Stream& stream = *static_cast<Stream*>(source->ptr);
+  const size_t size = stream.output_.view().copy(reinterpret_cast<char*>(buffer), size_max);
+  stream.output_.Consume(size);
+  stream.owner_.queued_bytes_ -= size;
+  if (stream.wants_room_ && stream.IsUnderBound()) stream.SettleSoon();
+  if (stream.ended_ && !stream.aborted_ && stream.output_.empty()) {
+    *flags = NGHTTP2_DATA_FLAG_EOF;
+  } else if (size == 0) {
+    return NGHTTP2_ERR_DEFERRED;
+  }
+  return static_cast<ssize_t>(size);
+}
+
+void Http2Exchanges::Stream::OnResponseEnd() {
+  if (request_ended_) return;
+  nghttp2_submit_rst_stream(owner_.h2_, NGHTTP2_FLAG_NONE, id_, NGHTTP2_NO_ERROR);
+}
+
+void Http2Exchanges::Stream::OnClosed() {
+  SettleSoon();
+  closed_ = ended_ = true;
+}
+
+void Http2Exchanges::Stream::Settle() {
+  Pump();
+  if (!ended_ && wants_room_ && IsUnderBound()) {
+    wants_room_ = false;
+    handler_->OnRoom();
+  }
+  if (ended_) handler_.reset();
+}
+
+void Http2Exchanges::Stream::SettleSoon() {
+  if (closed_) return;
+  owner_.unsettled_.insert(id_);
+  owner_.connection_.SettleSoon();
+}
+
+void Http2Exchanges::Stream::WriteSoon() {
+  owner_.unwritten_.insert(id_);
+  owner_.connection_.WriteSoon();
+}
+
+Http2Exchanges::Http2Exchanges(Connection& connection, nghttp2_session* h2)
+    : connection_(connection), h2_(h2) {}
+
+Http2Exchanges::~Http2Exchanges() { ForgetHeaders(); }
+
+void Http2Exchanges::OnHeader(nghttp2_rcbuf* name, nghttp2_rcbuf* value) {
+  if (is_grpc_) return;
+  header_bytes_ += View(name).size() + View(value).size() + kHeaderOverheadBytes;
+  is_grpc_ = View(name) == "content-type" && IsGrpcContentType(View(value));
+  if (!WantsStream()) return;
+  nghttp2_rcbuf_incref(name);
+  nghttp2_rcbuf_incref(value);
+  headers_.emplace_back(name, value);
+}
+
+// Headers that are too large get gRPC's refusal, which has the right HTTP status.
+bool Http2Exchanges::WantsStream() const { return !is_grpc_ && header_bytes_ <= kMetadataBytesMax; }
+
+void Http2Exchanges::ForgetHeaders() {
+  for (const auto& [name, value] : headers_) {
+    nghttp2_rcbuf_decref(name);
+    nghttp2_rcbuf_decref(value);
+  }
+  headers_.clear();
+  header_bytes_ = 0;
+  is_grpc_ = false;
+}
+
+void Http2Exchanges::Start(int32_t id) {
+  HttpRequest request{.is_tls = true, .common_name = std::string(connection_.common_name())};
+  for (const auto& header : headers_) {
+    const std::string_view name = View(header.first);
+    const std::string_view value = View(header.second);
+    if (name == ":method") {
+      request.method = value;
+    } else if (name == ":path") {
+      const size_t question = value.find('?');
+      request.path = PercentDecode(value.substr(0, question));
+      if (question != std::string_view::npos) request.query = value.substr(question + 1);
+    } else if (name == ":authority") {
+      request.headers.emplace_back("host", value);
+    } else if (std::string lower = absl::AsciiStrToLower(ToAbsl(name));
+               !name.starts_with(':') && !IsAboutTheConnection(lower)) {
+      request.headers.emplace_back(std::move(lower), value);
+    }
+  }
+  Stream& stream = *(streams_[id] = std::make_unique<Stream>(*this, id, std::move(request)));
+  stream.Start(*connection_.services().http);
+}
+
+Http2Exchanges::Stream* Http2Exchanges::Find(int32_t id) {
+  const auto found = streams_.find(id);
+  return found == streams_.end() ? nullptr : found->second.get();
+}
+
+void Http2Exchanges::OnData(int32_t id, std::string_view bytes) {
+  if (Stream* stream = Find(id)) stream->OnData(bytes);
+}
+
+void Http2Exchanges::OnRequestEnd(int32_t id) {
+  if (Stream* stream = Find(id)) stream->OnRequestEnd();
+}
+
+void Http2Exchanges::OnResponseEnd(int32_t id) {
+  if (Stream* stream = Find(id)) stream->OnResponseEnd();
+}
+
+void Http2Exchanges::OnClosed(int32_t id) {
+  if (Stream* stream = Find(id)) stream->OnClosed();
+}
+
+void Http2Exchanges::Settle() {
+  while (!unsettled_.empty()) {
+    const int32_t id = unsettled_.extract(unsettled_.begin()).value();
+    Stream* stream = Find(id);
+    if (stream == nullptr) continue;
+    stream->Settle();
+    if (stream->closed()) streams_.erase(id);
+  }
+}
+
+void Http2Exchanges::EndCalls() {
+  for (const auto& [id, stream] : streams_) stream->OnShutdown();
+}
+
+void Http2Exchanges::Submit() {
+  for (const int32_t id : std::exchange(unwritten_, {})) {
+    if (Stream* stream = Find(id)) stream->Submit();
+  }
+}
+
+}  // namespace bulkhead::net

@@ -1,0 +1,1 @@
+bulkhead_library(tls DEPS loop OpenSSL::SSL)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "shared/config/tls.h"
+#include "shared/loop/event_loop.h"
+#include "shared/tls/material.h"
+
+struct ssl_ctx_st;
+
+namespace bulkhead::tls {
+
+class NameChecker;
+class Trust;
+
+enum class Side : uint8_t { kClient, kPeer };
+
+// What the accepted TLS connections of one side share. It must outlive them, and reads no file.
+class ServerContext {
+ public:
+  // Every handshake fails until Load has succeeded.
+  ServerContext(EventLoop& loop, TlsConfig config, Side side);
+  ~ServerContext();
+
+  // Serves new connections with this, and ends the open ones whose certificate it revokes before
+  // they carry another byte. A failure changes nothing.
+  absl::Status Load(const Material& material);
+
+  // Whether Load would succeed.
+  static absl::Status Check(const TlsConfig& config, const Material& material);
+
+ private:
+  friend class Stream;
+
+  bool checks_addresses() const {
+    return side_ == Side::kPeer && !config_.skip_client_san_verification;
+  }
+  void LogRefusal(const std::string& address, const std::string& cause);
+
+  EventLoop& loop_;
+  const TlsConfig config_;
+  const Side side_;
+  std::shared_ptr<ssl_ctx_st> ssl_;
+  std::shared_ptr<const Trust> trust_;
+  std::unique_ptr<NameChecker> name_checker_;
+  uint32_t loads_ = 0;
+  std::set<std::string> logged_causes_;
+  TimePoint forget_causes_at_;
+  uint64_t unlogged_refusals_ = 0;
+};
+
+}  // namespace bulkhead::tls

@@ -1,0 +1,238 @@
+#include "shared/tls/stream.h"
+
+#include <absl/strings/str_cat.h>
+#include <netdb.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "shared/base/check.h"
+#include "shared/tls/name_checker.h"
+#include "shared/tls/trust.h"
+
+namespace bulkhead::tls {
+namespace {
+
+struct Remote {
+  std::string Text() const {
+    if (host.empty()) return local ? "unix socket" : "gone";
+    const bool is_ipv6 = host.find(':') != std::string::npos;
+    return absl::StrCat(is_ipv6 ? "[" : "", host, is_ipv6 ? "]:" : ":", port);
+  }
+
+  bool local = false;
+  std::string host;
+  std::string port;
+};
+
+Remote RemoteOf(int socket) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  if (getpeername(socket, address, &size) != 0) return {};
+  if (address->sa_family == AF_UNIX) return {.local = true};
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    return {};
+  }
+  // How a socket for both families shows an IPv4 client.
+  constexpr std::string_view kMapped = "::ffff:";
+  std::string_view text = host.data();
+  if (text.starts_with(kMapped) && text.find('.') != std::string_view::npos) {
+    text.remove_prefix(kMapped.size());
+  }
+  return {.host = std::string(text), .port = port.data()};
+}
+
+Chain ChainOf(X509* leaf, const STACK_OF(X509) * others) {
+  if (leaf == nullptr) return {};
+  Chain chain = {leaf};
+  for (int i = 0; i < sk_X509_num(others); ++i) chain.push_back(sk_X509_value(others, i));
+  return chain;
+}
+
+std::string TakeCause() {
+  const int reason = ERR_GET_REASON(ERR_peek_error());
+  std::string text = TakeError();
+  switch (reason) {
+    case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
+      return "no certificate was presented";
+    case SSL_R_HTTP_REQUEST:
+    case SSL_R_HTTPS_PROXY_REQUEST:
+    case SSL_R_WRONG_VERSION_NUMBER:
+      return "the client does not speak TLS";
+    case SSL_R_UNSUPPORTED_PROTOCOL:
+      return "the client offers no TLS version that is allowed";
+    case SSL_R_NO_SHARED_CIPHER:
+      return "the client offers no cipher suite that is allowed";
+    default:
+      return reason > SSL_AD_REASON_OFFSET ? "the client gave up: " + text : text;
+  }
+}
+
+}  // namespace
+
+// Lends OpenSSL the caller's buffers, so that an idle connection holds none.
+const BIO_METHOD* Stream::BioMethod() {
+  static const BIO_METHOD* const kMethod = [] {
+    BIO_METHOD* method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "stream");
+    CHECK(method != nullptr);
+    BIO_meth_set_read_ex(method, [](BIO* bio, char* bytes, size_t size, size_t* count) {
+      std::string_view& input = static_cast<Stream*>(BIO_get_data(bio))->input_;
+      *count = input.copy(bytes, size);
+      input.remove_prefix(*count);
+      BIO_clear_retry_flags(bio);
+      if (*count == 0) BIO_set_retry_read(bio);
+      return *count == 0 ? 0 : 1;
+    });
+    BIO_meth_set_write_ex(method, [](BIO* bio, const char* bytes, size_t size, size_t* count) {
+      static_cast<Stream*>(BIO_get_data(bio))->out_->append(bytes, size);
+      *count = size;
+      return 1;
+    });
+    BIO_meth_set_ctrl(method, [](BIO*, int command, auto /*number*/, void*) {
+      return command == BIO_CTRL_FLUSH ? 1L : 0L;
+    });
+    return method;
+  }();
+  return kMethod;
+}
+
+Stream::Stream(ServerContext& context, int socket, std::function<void()> on_checked)
+    : context_(context),
+      socket_(socket),
+      loads_seen_(context.loads_),
+      on_checked_(std::move(on_checked)) {
+  if (context.ssl_ == nullptr) {
+    Refuse("this member has no certificate");
+    return;
+  }
+  ssl_ = SSL_new(context.ssl_.get());
+  BIO* bio = BIO_new(BioMethod());
+  CHECK(ssl_ != nullptr && bio != nullptr);
+  BIO_set_data(bio, this);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(ssl_, bio, bio);
+  SSL_set_app_data(ssl_, this);
+  SSL_set_accept_state(ssl_);
+}
+
+Stream::~Stream() {
+  if (state_ == State::kHandshaking) Refuse("the client did not finish the handshake");
+  if (state_ == State::kChecking) Refuse("DNS did not answer in time for the certificate's names");
+  SSL_free(ssl_);
+}
+
+int Stream::VerifyClient(X509_STORE_CTX* presented, void* /*argument*/) {
+  const auto* ssl = static_cast<const SSL*>(
+      X509_STORE_CTX_get_ex_data(presented, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  Stream& stream = *static_cast<Stream*>(SSL_get_app_data(ssl));
+  int error = 0;
+  const absl::Status status = stream.context_.trust_->Verify(
+      ChainOf(X509_STORE_CTX_get0_cert(presented), X509_STORE_CTX_get0_untrusted(presented)),
+      Role::kClient, &error);
+  X509_STORE_CTX_set_error(presented, error);
+  if (!status.ok()) stream.Refuse(std::string(status.message()));
+  return status.ok() ? 1 : 0;
+}
+
+size_t Stream::Decrypt(std::string_view input, std::span<char> plain, std::string& out) {
+  CHECK(plain.size() >= input.size() + kHeldBytesMax);
+  input_ = input;
+  out_ = &out;
+  ERR_clear_error();
+  if (state_ == State::kHandshaking) Handshake();
+  CheckRevocation();
+  size_t size = 0;
+  while (state_ == State::kOpen || state_ == State::kChecking) {
+    size_t count = 0;
+    if (SSL_read_ex(ssl_, plain.data() + size, plain.size() - size, &count) != 1) {
+      const int error = SSL_get_error(ssl_, 0);
+      ended_ = error == SSL_ERROR_ZERO_RETURN;
+      if (!ended_ && error != SSL_ERROR_WANT_READ) Refuse(TakeCause());
+      break;
+    }
+    size += count;
+    if (input_.empty() && SSL_pending(ssl_) == 0) break;
+  }
+  input_ = {};
+  return refused() ? 0 : size;
+}
+
+void Stream::Encrypt(std::string_view plain, std::string& out) {
+  out_ = &out;
+  CheckRevocation();
+  if (refused()) return;
+  CHECK(state_ == State::kOpen);
+  size_t count = 0;
+  if (SSL_write_ex(ssl_, plain.data(), plain.size(), &count) != 1) Refuse(TakeCause());
+}
+
+void Stream::SayGoodbye(std::string& out) {
+  out_ = &out;
+  if (state_ == State::kOpen && SSL_shutdown(ssl_) < 0) ERR_clear_error();
+}
+
+void Stream::Handshake() {
+  if (const int result = SSL_do_handshake(ssl_); result != 1) {
+    if (SSL_get_error(ssl_, result) != SSL_ERROR_WANT_READ) Refuse(TakeCause());
+    return;
+  }
+  state_ = State::kOpen;
+  const X509* leaf = SSL_get0_peer_certificate(ssl_);
+  if (leaf == nullptr) return;
+  common_name_ = CommonName(leaf);
+  if (context_.checks_addresses()) CheckAddress();
+}
+
+// As in etcd, a certificate that names no host is good from any address.
+void Stream::CheckAddress() {
+  X509* leaf = SSL_get0_peer_certificate(ssl_);
+  const Remote remote = RemoteOf(socket_);
+  const std::vector<std::string> names = DnsNames(leaf);
+  if (remote.local || (names.empty() && !HasIpAddresses(leaf))) return;
+  if (IsValidFor(leaf, remote.host)) return;
+  if (names.empty() || remote.host.empty()) {
+    return OnAddressChecked(
+        absl::UnauthenticatedError("is not valid for the address " + remote.host));
+  }
+  state_ = State::kChecking;
+  on_answer_ = std::make_shared<NameChecker::Callback>([this](const absl::Status& status) {
+    if (!checking()) return;
+    OnAddressChecked(status);
+    on_checked_();
+  });
+  if (const auto known = context_.name_checker_->Check(remote.host, names, on_answer_)) {
+    OnAddressChecked(*known);
+  }
+}
+
+void Stream::OnAddressChecked(const absl::Status& status) {
+  if (status.ok()) {
+    state_ = State::kOpen;
+  } else {
+    Refuse(absl::StrCat(Describe(SSL_get0_peer_certificate(ssl_)), " ", status.message()));
+  }
+}
+
+void Stream::CheckRevocation() {
+  if (state_ != State::kOpen || std::exchange(loads_seen_, context_.loads_) == context_.loads_) {
+    return;
+  }
+  const absl::Status status = context_.trust_->CheckRevocation(
+      ChainOf(SSL_get0_peer_certificate(ssl_), SSL_get_peer_cert_chain(ssl_)));
+  if (!status.ok()) Refuse(std::string(status.message()));
+}
+
+void Stream::Refuse(const std::string& cause) {
+  if (std::exchange(state_, State::kRefused) == State::kRefused) return;
+  context_.LogRefusal(RemoteOf(socket_).Text(), cause);
+}
+
+}  // namespace bulkhead::tls

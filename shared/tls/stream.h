@@ -1,0 +1,73 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "shared/tls/server_context.h"
+
+struct bio_method_st;
+struct ssl_st;
+struct x509_store_ctx_st;
+
+namespace bulkhead::tls {
+
+// The server's end of one TLS connection. It only turns bytes into bytes: its owner reads and
+// writes the socket, and sends whatever a method appends to `out`. It logs why it refuses.
+class Stream {
+ public:
+  // Decrypt may yield this much more than it is given, from a record that began earlier.
+  static constexpr size_t kHeldBytesMax = 32 << 10;
+
+  // `socket` is only asked for the client's address. `on_checked` follows the end of checking().
+  Stream(ServerContext& context, int socket, std::function<void()> on_checked);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  // Uses all of `input`, and returns how much it put in `plain`.
+  size_t Decrypt(std::string_view input, std::span<char> plain, std::string& out);
+  void Encrypt(std::string_view plain, std::string& out);
+  void SayGoodbye(std::string& out);
+
+  // The client's address is being looked up. What it has sent must not be acted on yet.
+  bool checking() const { return state_ == State::kChecking; }
+  // Nothing more passes, either way.
+  bool refused() const { return state_ == State::kRefused; }
+  // The client will send no more.
+  bool ended() const { return ended_; }
+  // Of the client's verified certificate.
+  const std::string& common_name() const { return common_name_; }
+
+  // OpenSSL's callback.
+  static int VerifyClient(x509_store_ctx_st* presented, void* argument);
+
+ private:
+  enum class State : uint8_t { kHandshaking, kChecking, kOpen, kRefused };
+
+  static const bio_method_st* BioMethod();
+  void Handshake();
+  void CheckAddress();
+  void OnAddressChecked(const absl::Status& status);
+  void CheckRevocation();
+  void Refuse(const std::string& cause);
+
+  ServerContext& context_;
+  ssl_st* ssl_ = nullptr;
+  const int socket_;
+  State state_ = State::kHandshaking;
+  bool ended_ = false;
+  uint32_t loads_seen_;
+  std::string_view input_;      // During a call.
+  std::string* out_ = nullptr;  // Likewise.
+  std::string common_name_;
+  std::function<void()> on_checked_;
+  std::shared_ptr<std::function<void(const absl::Status&)>> on_answer_;
+};
+
+}  // namespace bulkhead::tls

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "shared/config/tls.h"
+#include "shared/tls/material.h"
+#include "shared/tls/x509.h"
+
+namespace bulkhead::tls {
+
+enum class Role : uint8_t { kClient, kServer };
+
+// Whose certificates we accept, on the connections that we take and those that we make. It never
+// changes, reads no file, and may be used from any thread.
+class Trust {
+ public:
+  static absl::StatusOr<std::shared_ptr<const Trust>> Make(const TlsConfig& config,
+                                                           const Material& material);
+
+  // Checks the authority, dates, usage, revocation and allowed names of what the other end sent.
+  // An error names the cause, and sets `x509_error`, from which OpenSSL chooses its alert.
+  absl::Status Verify(const Chain& chain, Role role, int* x509_error = nullptr) const;
+  absl::Status CheckRevocation(const Chain& chain) const;
+
+  const std::vector<Certificate>& authorities() const { return authorities_; }
+
+ private:
+  Trust() = default;
+  absl::Status CheckNames(X509* leaf) const;
+
+  std::vector<Certificate> authorities_;
+  Owned<X509_STORE, X509_STORE_free> store_;
+  std::set<std::string> revoked_;
+  std::vector<std::string> allowed_cns_;
+  std::vector<std::string> allowed_hostnames_;
+};
+
+}  // namespace bulkhead::tls

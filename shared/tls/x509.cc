@@ -1,0 +1,169 @@
+#include "shared/tls/x509.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+
+#include <ctime>
+
+#include "shared/base/status.h"
+
+namespace bulkhead::tls {
+namespace {
+
+using Bio = Owned<BIO, BIO_free>;
+using Crl = Owned<X509_CRL, X509_CRL_free>;
+
+Bio Reader(std::string_view bytes) {
+  return Bio(BIO_new_mem_buf(bytes.empty() ? "" : bytes.data(), static_cast<int>(bytes.size())));
+}
+
+// Without this OpenSSL would ask the terminal.
+int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*argument*/) { return -1; }
+
+// OpenSSL takes half of a BEGIN line for a comment.
+bool EndsInsideAMarker(std::string_view pem) {
+  std::string_view line = ToStd(absl::StripTrailingAsciiWhitespace(ToAbsl(pem)));
+  line.remove_prefix(line.rfind('\n') + 1);
+  return line.starts_with('-') && !line.starts_with("-----END ");
+}
+
+template <typename Item, typename Read>
+absl::StatusOr<std::vector<Item>> ParseAll(std::string_view pem, const char* what, Read read) {
+  ERR_clear_error();
+  const Bio reader = Reader(pem);
+  std::vector<Item> items;
+  while (Item item{read(reader.get(), nullptr, NoPassword, nullptr)}) {
+    items.push_back(std::move(item));
+  }
+  const bool at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+  ERR_clear_error();
+  if (!at_end || EndsInsideAMarker(pem)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(what, " ", items.size() + 1, " is damaged or cut short"));
+  }
+  if (items.empty()) return absl::InvalidArgumentError(absl::StrCat("no ", what, " was found"));
+  return items;
+}
+
+std::string_view View(const ASN1_STRING* text) {
+  return {reinterpret_cast<const char*>(ASN1_STRING_get0_data(text)),
+          static_cast<size_t>(ASN1_STRING_length(text))};
+}
+
+std::string Hex(const ASN1_INTEGER* number) { return absl::BytesToHexString(ToAbsl(View(number))); }
+
+absl::Time ToTime(const ASN1_TIME* time) {
+  std::tm fields{};
+  if (ASN1_TIME_to_tm(time, &fields) != 1) return absl::UnixEpoch();
+  return absl::FromTM(fields, absl::UTCTimeZone());
+}
+
+std::vector<std::string> AlternativeNames(const X509* certificate, int wanted_type) {
+  const Owned<GENERAL_NAMES, GENERAL_NAMES_free> names(static_cast<GENERAL_NAMES*>(
+      X509_get_ext_d2i(certificate, NID_subject_alt_name, nullptr, nullptr)));
+  std::vector<std::string> found;
+  for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
+    int type = 0;
+    const void* value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names.get(), i), &type);
+    if (type == wanted_type) found.emplace_back(View(static_cast<const ASN1_STRING*>(value)));
+  }
+  return found;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Certificate>> ParseCertificates(std::string_view pem) {
+  return ParseAll<Certificate>(pem, "PEM certificate", PEM_read_bio_X509);
+}
+
+absl::StatusOr<Identity> ParseIdentity(std::string_view cert_pem, std::string_view key_pem) {
+  auto chain = ParseCertificates(cert_pem);
+  RETURN_IF_ERROR(chain.status());
+  Key key(PEM_read_bio_PrivateKey(Reader(key_pem).get(), nullptr, NoPassword, nullptr));
+  const bool matches = key && X509_check_private_key(chain->front().get(), key.get()) == 1;
+  ERR_clear_error();
+  if (!key) return absl::InvalidArgumentError("no whole, unencrypted PEM private key was found");
+  if (!matches) return absl::InvalidArgumentError("the private key does not match the certificate");
+  return Identity{*std::move(chain), std::move(key)};
+}
+
+absl::StatusOr<std::set<std::string>> ParseRevoked(std::string_view crl) {
+  absl::StatusOr<std::vector<Crl>> lists = std::vector<Crl>();
+  if (Crl der{d2i_X509_CRL_bio(Reader(crl).get(), nullptr)}) {
+    lists->push_back(std::move(der));
+  } else {
+    lists = ParseAll<Crl>(crl, "revocation list", PEM_read_bio_X509_CRL);
+  }
+  RETURN_IF_ERROR(lists.status());
+  std::set<std::string> serials;
+  for (const Crl& list : *lists) {
+    const auto* entries = X509_CRL_get_REVOKED(list.get());
+    for (int i = 0; i < sk_X509_REVOKED_num(entries); ++i) {
+      serials.insert(Hex(X509_REVOKED_get0_serialNumber(sk_X509_REVOKED_value(entries, i))));
+    }
+  }
+  return serials;
+}
+
+Chain Borrow(const std::vector<Certificate>& certificates) {
+  Chain chain;
+  for (const Certificate& certificate : certificates) chain.push_back(certificate.get());
+  return chain;
+}
+
+// Of several, Go takes the last.
+std::string CommonName(const X509* certificate) {
+  const X509_NAME* subject = X509_get_subject_name(certificate);
+  int last = -1;
+  for (int i = -1; (i = X509_NAME_get_index_by_NID(subject, NID_commonName, i)) >= 0;) last = i;
+  if (last < 0) return {};
+  unsigned char* utf8 = nullptr;
+  const int size =
+      ASN1_STRING_to_UTF8(&utf8, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, last)));
+  if (size < 0) return {};
+  std::string name(reinterpret_cast<const char*>(utf8), size);
+  OPENSSL_free(utf8);
+  return name;
+}
+
+std::string Serial(const X509* certificate) { return Hex(X509_get0_serialNumber(certificate)); }
+absl::Time NotBefore(const X509* certificate) { return ToTime(X509_get0_notBefore(certificate)); }
+absl::Time NotAfter(const X509* certificate) { return ToTime(X509_get0_notAfter(certificate)); }
+
+std::vector<std::string> DnsNames(const X509* certificate) {
+  return AlternativeNames(certificate, GEN_DNS);
+}
+
+bool HasIpAddresses(const X509* certificate) {
+  return !AlternativeNames(certificate, GEN_IPADD).empty();
+}
+
+bool IsValidFor(X509* certificate, const std::string& host) {
+  constexpr int kNotAnAddress = -2;
+  const int result = X509_check_ip_asc(certificate, host.substr(0, host.find('%')).c_str(), 0);
+  if (result != kNotAnAddress) return result == 1;
+  // To OpenSSL a leading dot means any subdomain.
+  const size_t size = host.size() - (host.ends_with('.') ? 1 : 0);
+  return size > 0 && !host.starts_with('.') &&
+         X509_check_host(certificate, host.data(), size,
+                         X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS,
+                         nullptr) == 1;
+}
+
+std::string Describe(const X509* certificate) {
+  constexpr size_t kBytesMax = 128;  // Anyone can send a certificate.
+  return absl::StrCat("certificate \"", absl::CEscape(CommonName(certificate).substr(0, kBytesMax)),
+                      "\" (serial ", Serial(certificate).substr(0, kBytesMax), ")");
+}
+
+std::string TakeError() {
+  const char* reason = ERR_reason_error_string(ERR_peek_error());
+  ERR_clear_error();
+  return reason == nullptr ? "unknown TLS error" : reason;
+}
+
+}  // namespace bulkhead::tls

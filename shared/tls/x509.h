@@ -1,0 +1,55 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+#include <openssl/x509.h>
+
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Reading certificates, keys and revocation lists. An error never quotes the input.
+namespace bulkhead::tls {
+
+template <auto kFree>
+struct Freer {
+  void operator()(auto* object) const { kFree(object); }
+};
+template <typename T, auto kFree>
+using Owned = std::unique_ptr<T, Freer<kFree>>;
+
+using Certificate = Owned<X509, X509_free>;
+using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
+// The leaf comes first.
+using Chain = std::vector<X509*>;
+
+struct Identity {
+  std::vector<Certificate> chain;
+  Key key;
+};
+
+// Each needs at least one item, and refuses a text that was cut short.
+absl::StatusOr<std::vector<Certificate>> ParseCertificates(std::string_view pem);
+absl::StatusOr<Identity> ParseIdentity(std::string_view cert_pem, std::string_view key_pem);
+// The serial numbers in one DER list, or in any number of PEM ones.
+absl::StatusOr<std::set<std::string>> ParseRevoked(std::string_view crl);
+
+Chain Borrow(const std::vector<Certificate>& certificates);
+
+std::string CommonName(const X509* certificate);
+std::string Serial(const X509* certificate);  // In hexadecimal.
+absl::Time NotBefore(const X509* certificate);
+absl::Time NotAfter(const X509* certificate);
+std::vector<std::string> DnsNames(const X509* certificate);
+bool HasIpAddresses(const X509* certificate);
+// Whether an alternative name covers this host name or IP address. The common name does not count.
+bool IsValidFor(X509* certificate, const std::string& host);
+// Names it in a message: `certificate "CN" (serial 1f)`.
+std::string Describe(const X509* certificate);
+
+// The reason for OpenSSL's oldest error on this thread. Forgets them all.
+std::string TakeError();
+
+}  // namespace bulkhead::tls
