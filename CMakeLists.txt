@@ -3,11 +3,14 @@ project(Bulkhead VERSION 0.1.0 LANGUAGES C CXX)
 
 option(BULKHEAD_TESTS "Build the tests" ON)
 
+set(CMAKE_INSTALL_DOCDIR share/doc/bulkhead CACHE PATH "Where the documents are installed")
+include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-bulkhead_add_folders(proto shared/* daemons/* supervisor tools/*)
+bulkhead_add_folders(proto shared/* daemons/* supervisor systemd tools/*)
+include(cmake/Package.cmake)
 
 if(BULKHEAD_TESTS)
   enable_testing()

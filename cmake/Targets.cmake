@@ -51,12 +51,16 @@ function(bulkhead_library name)
   _bulkhead_configure(${name})
 endfunction()
 
-# bulkhead_program(name SOURCES ... DEPS ...) lands in bin/.
+# bulkhead_program(name SOURCES ... DEPS ...) lands in bin/, and is installed unless it is a test's.
 function(bulkhead_program name)
   cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_DEPS})
   _bulkhead_configure(${name})
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  if(folder MATCHES "^(daemons|supervisor|tools)(/|$)")
+    install(TARGETS ${name})
+  endif()
 endfunction()
 
 # bulkhead_test(name LABEL unit|sim|e2e [TIMEOUT seconds] [SOURCES ...] DEPS ...) lands in tests/.
