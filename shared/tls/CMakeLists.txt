@@ -1,1 +1,1 @@
-bulkhead_library(tls DEPS loop OpenSSL::SSL)
+bulkhead_library(tls DEPS loop absl::time OpenSSL::SSL)

@@ -81,9 +81,9 @@ ServerContext::ServerContext(EventLoop& loop, TlsConfig config, Side side)
 
 ServerContext::~ServerContext() = default;
 
-absl::Status ServerContext::Check(const TlsConfig& config, const Material& material) {
-  RETURN_IF_ERROR(MakeContext(config, material).status());
-  return Trust::Make(config, material).status();
+absl::Status ServerContext::CheckIdentity(const TlsConfig& config, const std::string& cert,
+                                          const std::string& key) {
+  return MakeContext(config, {.cert = cert, .key = key}).status();
 }
 
 absl::Status ServerContext::Load(const Material& material) {

@@ -31,8 +31,9 @@ class ServerContext {
   // they carry another byte. A failure changes nothing.
   absl::Status Load(const Material& material);
 
-  // Whether Load would succeed.
-  static absl::Status Check(const TlsConfig& config, const Material& material);
+  // Whether OpenSSL will use this certificate and key.
+  static absl::Status CheckIdentity(const TlsConfig& config, const std::string& cert,
+                                    const std::string& key);
 
  private:
   friend class Stream;

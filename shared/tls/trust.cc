@@ -64,10 +64,7 @@ absl::StatusOr<std::shared_ptr<const Trust>> Trust::Make(const TlsConfig& config
   if (!material.authorities.empty()) {
     auto authorities = ParseCertificates(material.authorities);
     RETURN_IF_ERROR(authorities.status());
-    trust->authorities_ = *std::move(authorities);
-  }
-  for (const Certificate& authority : trust->authorities_) {
-    X509_STORE_add_cert(trust->store_.get(), authority.get());
+    for (X509* authority : Borrow(*authorities)) X509_STORE_add_cert(trust->store_.get(), authority);
   }
   if (!material.crl.empty()) {
     auto revoked = ParseRevoked(material.crl);

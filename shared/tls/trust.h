@@ -28,13 +28,10 @@ class Trust {
   absl::Status Verify(const Chain& chain, Role role, int* x509_error = nullptr) const;
   absl::Status CheckRevocation(const Chain& chain) const;
 
-  const std::vector<Certificate>& authorities() const { return authorities_; }
-
  private:
   Trust() = default;
   absl::Status CheckNames(X509* leaf) const;
 
-  std::vector<Certificate> authorities_;
   Owned<X509_STORE, X509_STORE_free> store_;
   std::set<std::string> revoked_;
   std::vector<std::string> allowed_cns_;

@@ -1,0 +1,1 @@
+bulkhead_library(dial DEPS tls PkgConfig::Grpc)

@@ -1,0 +1,134 @@
+#include "shared/dial/credentials.h"
+
+#include <absl/strings/str_cat.h>
+#include <grpc/support/log.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/tls_credentials_options.h>
+
+#include <cstdlib>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "shared/base/log.h"
+#include "shared/base/status.h"
+#include "shared/tls/ciphers.h"
+#include "shared/tls/files.h"
+#include "shared/tls/self_signed.h"
+#include "shared/tls/trust.h"
+
+namespace bulkhead::dial {
+namespace {
+
+namespace experimental = grpc::experimental;
+
+// gRPC's own check would parse every authority again for each connection, could not take a list of
+// revocations from memory, and would not say why it failed. It still proves that the server holds
+// the certificate's key, and sends nothing of the call until this has passed.
+class Verifier final : public experimental::ExternalCertificateVerifier {
+ public:
+  explicit Verifier(std::shared_ptr<const tls::Trust> trust) : trust_(std::move(trust)) {}
+
+  bool Verify(experimental::TlsCustomVerificationCheckRequest* request,
+              std::function<void(grpc::Status)> /*later*/, grpc::Status* now) override {
+    const absl::Status status = Check(*request);
+    *now = status.ok() ? grpc::Status::OK
+                       : grpc::Status(grpc::UNAUTHENTICATED,
+                                      absl::StrCat("the server's ", status.message()));
+    return true;
+  }
+  void Cancel(experimental::TlsCustomVerificationCheckRequest* /*request*/) override {}
+
+ private:
+  absl::Status Check(const experimental::TlsCustomVerificationCheckRequest& request) const {
+    const grpc::string_ref pem = request.peer_cert_full_chain();
+    const auto chain = tls::ParseCertificates({pem.data(), pem.size()});
+    RETURN_IF_ERROR(chain.status());
+    RETURN_IF_ERROR(trust_->Verify(tls::Borrow(*chain), tls::Role::kServer));
+    const std::string host = HostOf({request.target_name().data(), request.target_name().size()});
+    if (tls::IsValidFor(chain->front().get(), host)) return absl::OkStatus();
+    return absl::UnauthenticatedError(
+        absl::StrCat(tls::Describe(chain->front().get()), " is not valid for ", host));
+  }
+
+  static std::string HostOf(std::string_view target) {
+    if (target.starts_with('[')) return std::string(target.substr(1, target.find(']') - 1));
+    const size_t colon = target.find(':');
+    return std::string(colon == target.rfind(':') ? target.substr(0, colon) : target);
+  }
+
+  const std::shared_ptr<const tls::Trust> trust_;
+};
+
+// Given no authority, gRPC would read the system's from the disk.
+const std::string& UnusedAuthority() {
+  static const std::string kPem = tls::MakeSelfSigned({}, absl::ZeroDuration()).cert;
+  return kPem;
+}
+
+}  // namespace
+
+absl::StatusOr<Credentials> Credentials::Read(const TlsOptions& options) {
+  const TlsConfig config{.client_cert_file = options.cert,
+                         .client_key_file = options.key,
+                         .trusted_ca_file = options.cacert};
+  const bool verify = !options.insecure_skip_tls_verify;
+  tls::Files files(config,
+                   {.client_cert = options.flag_prefix + "cert",
+                    .client_key = options.flag_prefix + "key",
+                    .authorities = options.flag_prefix + "cacert"},
+                   verify);
+  RETURN_IF_ERROR(files.Load());
+  return Make(config, files.material(), verify);
+}
+
+absl::StatusOr<Credentials> Credentials::Make(const TlsConfig& config,
+                                              const tls::Material& material, bool verify_servers) {
+  auto trust = tls::Trust::Make(config, material);
+  RETURN_IF_ERROR(trust.status());
+  std::vector<experimental::IdentityKeyCertPair> identities;
+  if (!material.client_cert.empty()) {
+    identities.push_back({material.client_key, material.client_cert});
+  } else if (!material.cert.empty()) {
+    identities.push_back({material.key, material.cert});
+  }
+  experimental::TlsChannelCredentialsOptions options;
+  options.set_certificate_provider(
+      std::make_shared<experimental::StaticDataCertificateProvider>(UnusedAuthority(), identities));
+  options.watch_root_certs();
+  if (!identities.empty()) options.watch_identity_key_cert_pairs();
+  options.set_verify_server_certs(false);
+  options.set_check_call_host(false);
+  options.set_certificate_verifier(
+      verify_servers ? experimental::ExternalCertificateVerifier::Create<Verifier>(*trust)
+                     : std::make_shared<experimental::NoOpCertificateVerifier>());
+  Credentials credentials;
+  credentials.trust_ = *std::move(trust);
+  credentials.secure_ = experimental::TlsCredentials(options);
+  if (credentials.secure_ == nullptr) return absl::InternalError("gRPC refuses the TLS settings");
+  return credentials;
+}
+
+std::shared_ptr<grpc::ChannelCredentials> Credentials::For(const Url& url) const {
+  return url.is_secure() ? secure_ : grpc::InsecureChannelCredentials();
+}
+
+absl::Status Credentials::CheckRevocation(std::string_view chain) const {
+  const auto certificates = tls::ParseCertificates(chain);
+  RETURN_IF_ERROR(certificates.status());
+  return trust_->CheckRevocation(tls::Borrow(*certificates));
+}
+
+void LimitCiphers(const TlsConfig& config) {
+  if (config.cipher_suites.empty()) return;
+  const std::string list = tls::CipherList(config.cipher_suites).value_or("");
+  // gRPC 1.51 has no other way to be told.
+  if (!list.empty()) setenv("GRPC_SSL_CIPHER_SUITES", list.c_str(), /*overwrite=*/1);
+}
+
+void QuietenGrpc() {
+  gpr_set_log_function(
+      [](gpr_log_func_args* line) { log::Debug("gRPC says", {{"text", line->message}}); });
+}
+
+}  // namespace bulkhead::dial

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "shared/base/url.h"
+#include "shared/config/tls.h"
+#include "shared/tls/material.h"
+
+namespace grpc {
+class ChannelCredentials;
+}
+
+namespace bulkhead::tls {
+class Trust;
+}
+
+namespace bulkhead::dial {
+
+// What etcdctl's flags of these names say. Any may be empty.
+struct TlsOptions {
+  std::string cert;
+  std::string key;
+  std::string cacert;  // Without it, the system's authorities are trusted.
+  bool insecure_skip_tls_verify = false;
+  std::string flag_prefix = "--";  // For messages: "--discovery-" gives --discovery-cert.
+};
+
+// What gRPC channels are made with. It never changes, is cheap to copy, and reads no file once
+// made. A server that is refused fails the call with UNAVAILABLE and a message that names the cause.
+class Credentials {
+ public:
+  // An error names the flag and the file.
+  static absl::StatusOr<Credentials> Read(const TlsOptions& options);
+  // Presents the material's client certificate, or else its other one.
+  static absl::StatusOr<Credentials> Make(const TlsConfig& config, const tls::Material& material,
+                                          bool verify_servers);
+
+  // TLS. The server must be valid for the host of the channel's target, or of its
+  // GRPC_SSL_TARGET_NAME_OVERRIDE_ARG; on a unix socket, for localhost.
+  const std::shared_ptr<grpc::ChannelCredentials>& secure() const { return secure_; }
+  // TLS for https and unixs, and none otherwise.
+  std::shared_ptr<grpc::ChannelCredentials> For(const Url& url) const;
+
+  // For a chain that was accepted earlier, in PEM.
+  absl::Status CheckRevocation(std::string_view chain) const;
+
+ private:
+  Credentials() = default;
+
+  std::shared_ptr<const tls::Trust> trust_;
+  std::shared_ptr<grpc::ChannelCredentials> secure_;
+};
+
+// Makes this process dial TLS 1.2 with --cipher-suites, if that is set. Call it before gRPC starts.
+void LimitCiphers(const TlsConfig& config);
+
+// gRPC writes a line to standard error for each failed handshake, which the call's status repeats.
+// This makes its lines debug lines of ours.
+void QuietenGrpc();
+
+}  // namespace bulkhead::dial

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "shared/loop/event_loop.h"
+#include "shared/tls/files.h"
+
+namespace bulkhead::tls {
+
+// Refreshes loaded files on a thread of its own, so that a slow disk holds up nobody, and exports
+// their certificates' expiry as a metric.
+class Watcher {
+ public:
+  // `on_change` runs on the loop. `upkeep`, if set, runs on the thread about once a minute, and must
+  // own whatever it uses.
+  Watcher(EventLoop& loop, Files files, std::function<void(const Material&)> on_change,
+          std::function<void()> upkeep = nullptr);
+  Watcher(const Watcher&) = delete;
+  Watcher& operator=(const Watcher&) = delete;
+  // Does not wait for the thread.
+  ~Watcher();
+
+  const Material& material() const { return material_; }
+
+ private:
+  struct Shared;
+
+  static void Watch(const std::shared_ptr<Shared>& shared, Files& files,
+                    const std::function<void()>& upkeep);
+  void Export(std::vector<Files::Expiry> expiries) const;
+
+  EventLoop& loop_;
+  Material material_;
+  std::function<void(const Material&)> on_change_;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace bulkhead::tls
