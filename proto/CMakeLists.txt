@@ -17,3 +17,5 @@ bulkhead_proto(proto_stubs GRPC PROTOS ${services} DEPS proto_services)
 
 # Raft calls its peers through gRPC's generic API, so this needs no stubs.
 bulkhead_proto(proto_peer PROTOS bulkhead/peer.proto DEPS proto_messages)
+
+bulkhead_proto(proto_otlp PROTOS otlp/trace.proto)

@@ -1,6 +1,6 @@
 bulkhead_library(raft_core
-  SOURCES core.cc entries.cc leader.cc log.cc message.cc roster.cc
-  DEPS base proto_messages)
+  SOURCES core.cc entries.cc leader.cc log.cc message.cc meter.cc roster.cc
+  DEPS base metrics proto_messages)
 
 bulkhead_library(raft_node
   SOURCES applier_link.cc bootstrap.cc context.cc hand_over.cc member.cc membership_rules.cc node.cc
@@ -9,7 +9,7 @@ bulkhead_library(raft_node
   DEPS raft_core api config ipc proto_peer)
 
 bulkhead_library(raft_transport
-  SOURCES dialer.cc peer_service.cc rpc.cc
+  SOURCES dialer.cc peer_meter.cc peer_service.cc rpc.cc
   DEPS raft_node loop net PkgConfig::Grpc)
 
 bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft_transport control absl::synchronization)

@@ -6,6 +6,7 @@
 #include <map>
 #include <vector>
 
+#include "daemons/raft/peer_meter.h"
 #include "daemons/raft/peer_service.h"
 #include "daemons/raft/rpc.h"
 #include "shared/base/log.h"
@@ -118,6 +119,7 @@ void Dialer::Impl::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
   hello_ = hello;
   for (auto& [id, peer] : peers_) {
     if (peers.contains(id)) continue;
+    if (peer.link(Lane::kControl).up) PeerMeter::Of(id).OnLinkChanged(hello_.from(), false);
     for (Link& link : peer.links) Abandon(std::move(link.rpc));
   }
   std::erase_if(peers_, [&](const auto& each) { return !peers.contains(each.first); });
@@ -205,6 +207,7 @@ void Dialer::Impl::Tend(Node& node, Id id, Peer& peer, Lane lane) {
     link.batches.clear();
     link.queued_bytes = 0;
     if (lane == Lane::kControl) {
+      PeerMeter::Of(id).OnLinkChanged(hello_.from(), up);
       log::Info(up ? "connected to a peer" : "lost the connection to a peer",
                 {{"member-id", log::Hex(id)}});
     }
@@ -300,13 +303,15 @@ void Dialer::Send(Id to, const Message& message) {
   const auto found = impl_->peers_.find(to);
   if (found == impl_->peers_.end()) return;
   Link& link = found->second.link(LaneOf(message.kind));
-  if (!link.up || link.queued_bytes >= kQueueBytesMax) return;
+  PeerMeter& meter = PeerMeter::Of(to);
+  if (!link.up || link.queued_bytes >= kQueueBytesMax) return meter.send_failures.Add();
   if (link.batches.empty() || link.batches.back().size() >= kBatchBytes) {
     link.batches.push_back(std::exchange(link.spare, {}));
   }
   std::string& batch = link.batches.back();
   const size_t before = batch.size();
-  AppendToBatch(batch, message);
+  AppendToBatch(batch, meter.Stamp(message, impl_->loop_.now()));
+  meter.sent_bytes.Add(batch.size() - before);
   link.queued_bytes += batch.size() - before;
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "daemons/raft/meter.h"
 #include "shared/base/check.h"
 
 namespace bulkhead::raft {
@@ -154,7 +155,10 @@ void Leader::TransferTo(Id target) {
 void Leader::Send() {
   if (round_wanted_ && !round_open_ && CommittedInTerm()) BeginRound();
   if (now_ >= round_widens_) AskEveryone();
-  if (now_ >= heartbeat_due_) SendHeartbeats();
+  if (now_ >= heartbeat_due_) {
+    if (!followers_.empty()) CountHeartbeat(now_ - heartbeat_due_, options_.heartbeat_interval);
+    SendHeartbeats();
+  }
   for (auto& [id, progress] : followers_) {
     Replicate(id, progress);
     SendCommit(id, progress);

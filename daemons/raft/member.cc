@@ -255,6 +255,7 @@ void Member::OnTurnEnd() {
   applier_.Send();
   reads_.Send();
   wal_.Send();
+  meter_.Update(context_, role_, wal_.wait());
   TrimTail();
 }
 

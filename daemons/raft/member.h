@@ -5,6 +5,7 @@
 #include "daemons/raft/applier_link.h"
 #include "daemons/raft/context.h"
 #include "daemons/raft/hand_over.h"
+#include "daemons/raft/meter.h"
 #include "daemons/raft/peers.h"
 #include "daemons/raft/proposals.h"
 #include "daemons/raft/reads.h"
@@ -85,6 +86,7 @@ class Member {
   SnapshotSender snapshot_sender_;
   SnapshotReceiver snapshot_receiver_;
   HandOver hand_over_;
+  MemberMeter meter_;
 
   ipc::Role role_{};  // As last sent.
   TimePoint chores_due_;

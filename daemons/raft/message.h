@@ -28,7 +28,7 @@ enum class Kind : uint64_t {
   // it lacks the leader's entry `index`, and the logs may agree at (hint, log_term).
   kAppendReply = 6,
   // (index, log_term) is the last entry that the receiver acknowledged, and `id` the latest read
-  // round. Also `commit`.
+  // round. Also `commit`. It and its reply lend `session` and `sequence` to PeerMeter.
   kHeartbeat = 7,
   // `index` and `hint` as in kAppendReply, the heartbeat's `id`, and the sender's health flags.
   kHeartbeatReply = 8,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "daemons/raft/peer_meter.h"
 #include "shared/api/versions.h"
 #include "shared/base/log.h"
 
@@ -53,11 +54,14 @@ class PeerService::Stream : public net::CallHandler {
 
   void OnMessage(std::string_view batch) override {
     if (from_ == 0) return OnHello(batch);
+    PeerMeter::Of(from_).received_bytes.Add(batch.size());
     Message message;
     while (!batch.empty()) {
       if (!TakeFromBatch(batch, message)) {
+        PeerMeter::Of(from_).receive_failures.Add();
         return call_.Finish(absl::InvalidArgumentError("a malformed message"));
       }
+      PeerMeter::Of(from_).OnMessage(message, service_.loop_.now());
       service_.node_.OnPeerMessage(from_, message);
     }
   }

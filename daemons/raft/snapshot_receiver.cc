@@ -20,7 +20,9 @@ void SnapshotReceiver::OnBegin(Id from, const Message& message) {
   if (message.index < context_.log.mark()) return Reply(from, message.id, kRejected);
 
   log::Info("receiving a snapshot", {{"leader-id", log::Hex(from)}, {"index", message.index}});
+  if (transfer_) transfer_->meter.End(/*succeeded=*/false);
   transfer_ = {.sender = from, .id = message.id, .term = message.term, .moved = context_.now()};
+  transfer_->meter.Begin(TransferMeter::Direction::kReceive, from);
   applier_.port()->Send(ipc::InstallBegin{message.id, message.index, message.log_term});
   Reply(from, message.id, 0);
 }
@@ -92,6 +94,7 @@ void SnapshotReceiver::End(uint64_t flags) {
     log::Warn("gave up receiving a snapshot", {{"chunks", transfer_->received}});
   }
   Reply(transfer_->sender, transfer_->id, flags);
+  transfer_->meter.End(flags == kLast);
   transfer_.reset();
 }
 

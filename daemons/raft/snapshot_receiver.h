@@ -4,6 +4,7 @@
 
 #include "daemons/raft/applier_link.h"
 #include "daemons/raft/context.h"
+#include "daemons/raft/meter.h"
 
 namespace bulkhead::raft {
 
@@ -34,6 +35,7 @@ class SnapshotReceiver {
     bool complete = false;  // It is too late to abort.
     TimePoint moved;
     TimePoint repeated{};  // When the last reply was sent again.
+    TransferMeter meter{};
   };
 
   void Reply(Id to, uint64_t id, uint64_t flags, uint64_t staged = 0) const;

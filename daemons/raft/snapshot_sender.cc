@@ -96,6 +96,7 @@ void SnapshotSender::StartNeeded(const Leader& leader) {
                       .term = context_.core.term(),
                       .index = context_.log.mark(),
                       .moved = context_.now()};
+    transfers_[id].meter.Begin(TransferMeter::Direction::kSend, id);
     applier_.port()->Send(ipc::SnapshotOpen{last_id_});
   }
 }
@@ -110,6 +111,7 @@ void SnapshotSender::End(Iterator transfer, const char* problem) {
   rests_[transfer->first] = {context_.now() + context_.config.election_timeout / 2,
                              transfer->second.index};
   applier_.port()->Send(ipc::SnapshotClose{transfer->second.id});
+  transfer->second.meter.End(problem == nullptr);
   transfers_.erase(transfer);
 }
 

@@ -4,6 +4,7 @@
 
 #include "daemons/raft/applier_link.h"
 #include "daemons/raft/context.h"
+#include "daemons/raft/meter.h"
 
 namespace bulkhead::raft {
 
@@ -42,6 +43,7 @@ class SnapshotSender {
     uint64_t sent = 0;
     uint64_t staged = 0;
     TimePoint moved;
+    TransferMeter meter{};
   };
   // After a transfer, while the receiver's next replies show what it needs now.
   struct Rest {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "daemons/wal/meter.h"
 #include "daemons/wal/recovery.h"
 #include "shared/base/status.h"
 
@@ -121,7 +122,7 @@ absl::Status Log::WriteBatch() {
   // Writing part of a block that has left the page cache would read the block first.
   const uint64_t last_block = (new_end - 1) / kBlockBytes * kBlockBytes;
   if (last_block >= end_) batch_.resize(last_block + kBlockBytes - end_);
-  RETURN_IF_ERROR(WriteAndSync(*file_, end_, batch_));
+  RETURN_IF_ERROR(WriteAndSyncMetered(*file_, end_, batch_));
   end_ = new_end;
   batch_.clear();
   if (batch_.capacity() > 4 * options_.batch_bytes_max) batch_.shrink_to_fit();

@@ -1,3 +1,11 @@
 bulkhead_library(metrics
-  SOURCES metrics.cc table.cc
+  SOURCES board.cc metrics.cc slow.cc table.cc usage.cc
   DEPS base)
+
+bulkhead_library(metrics_exposition
+  SOURCES exposition.cc
+  DEPS metrics PkgConfig::Prometheus)
+
+bulkhead_library(metrics_operations
+  SOURCES operations.cc
+  DEPS metrics proto_messages)
