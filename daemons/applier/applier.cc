@@ -12,6 +12,7 @@
 #include "daemons/applier/read_scheduler.h"
 #include "daemons/applier/snapshots.h"
 #include "daemons/applier/state_machine.h"
+#include "daemons/applier/token_keeper.h"
 #include "daemons/applier/version_poll.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/parse.h"
@@ -37,7 +38,9 @@ class ApplierImpl final : public Applier {
         compactor_(host, store_),
         auto_compaction_(config_, host.Now()),
         lease_keeper_(host, config_, session, store_, state_.leases(), raft_),
-        queries_({config_, raft_, state_, front_ends_, reads_, compactor_, lease_keeper_}),
+        token_keeper_(host, config_, state_.auth().tokens(), raft_),
+        queries_({config_, raft_, state_, front_ends_, reads_, compactor_, lease_keeper_,
+                  token_keeper_}),
         version_poll_(raft_, state_, config_.downgrade_check_time, session),
         hash_check_(host, config_, session, raft_, state_, compactor_),
         sender_(host, store_, raft_),
@@ -118,6 +121,7 @@ class ApplierImpl final : public Applier {
     front_ends_.SetAlarms(state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
                           state_.cluster().HasAlarm(etcdserverpb::CORRUPT));
     front_ends_.set_downgraded(state_.version().downgraded());
+    front_ends_.SetAuth(state_.auth().enabled(), state_.auth().tokens().newest());
   }
 
   TimePoint TickChecks(TimePoint now) {
@@ -128,7 +132,8 @@ class ApplierImpl final : public Applier {
     const bool leading = lease_keeper_.active();
     const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
     front_ends_.set_withheld(hash_check_.holds_clients());
-    return std::min(hash_check_due, version_poll_.Tick(now, leading));
+    return std::min(
+        {hash_check_due, version_poll_.Tick(now, leading), token_keeper_.Tick(now, leading)});
   }
 
   void OnNote(uint64_t from, std::string_view payload) {
@@ -208,6 +213,7 @@ class ApplierImpl final : public Applier {
     flusher_.OnApplied(payload.size());
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);
+    if (outcome->used_token != 0) token_keeper_.OnUsed(outcome->used_token, /*report=*/false);
     // Before the result, so that whoever clears an alarm can write at once.
     PassOnFacts();
     front_ends_.SendStatus(/*with_size=*/false);
@@ -358,6 +364,7 @@ class ApplierImpl final : public Applier {
   Compactor compactor_;
   AutoCompaction auto_compaction_;
   LeaseKeeper lease_keeper_;
+  TokenKeeper token_keeper_;
   Queries queries_;
   VersionPoll version_poll_;
   HashCheck hash_check_;

@@ -29,6 +29,7 @@ inline constexpr size_t kTableCount = 4;
 enum class MetaTag : char {
   kAuth = 'A',        // -> logpb.AuthState. Absent until the first change.
   kRole = 'R',        // Name -> authpb.Role.
+  kToken = 'T',       // Index of its login -> logpb.Token.
   kUser = 'U',        // Name -> authpb.User.
   kVersion = 'V',     // -> logpb.ClusterVersion. Absent until it is decided.
   kAlarm = 'a',       // Member id, alarm type -> nothing.

@@ -1,6 +1,7 @@
 #include "daemons/applier/front_ends.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "shared/api/errors.h"
 
@@ -41,6 +42,11 @@ bool FrontEnds::AdmitResult(uint64_t session) {
 bool FrontEnds::congested(uint64_t session) const {
   const auto found = sessions_.find(session);
   return found != sessions_.end() && IsCongested(*found->second.port);
+}
+
+void FrontEnds::Open() {
+  // Whether auth is on must be known before any answer.
+  if (!std::exchange(open_, true)) SendStatus(/*with_size=*/false);
 }
 
 void FrontEnds::OnHello(uint64_t session, const ipc::Hello& hello) {
@@ -107,20 +113,26 @@ void FrontEnds::SetAlarms(bool no_space, bool corrupt) {
 
 void FrontEnds::SendStatus(bool with_size) {
   if (withheld_) return;
+  using Auth = ipc::StoreStatus::Auth;
+  const Auth known = auth_enabled_ ? Auth::kOn : Auth::kOff;
+  const Auth auth = open_ ? known : Auth::kUnknown;
   for (auto& [id, session] : sessions_) {
     const ipc::StoreStatus status{.applied_term = store_.progress().applied_term,
                                   .epoch = session.epoch,
                                   .db_size = store_.progress().logical_bytes,
                                   .no_space_alarm = no_space_,
                                   .corrupt_alarm = corrupt_,
-                                  .downgraded = downgraded_};
+                                  .downgraded = downgraded_,
+                                  .auth = auth,
+                                  .newest_token = newest_token_};
     const std::optional<ipc::StoreStatus>& told = session.told;
     // A size that falls must not wait: an idle front end would refuse its next put for space.
     const bool urgent = !told || (with_size && status.db_size < told->db_size) ||
                         told->applied_term != status.applied_term || told->epoch != status.epoch ||
                         told->no_space_alarm != status.no_space_alarm ||
                         told->corrupt_alarm != status.corrupt_alarm ||
-                        told->downgraded != status.downgraded;
+                        told->downgraded != status.downgraded || told->auth != status.auth ||
+                        told->newest_token != status.newest_token;
     if (urgent && session.port->Backlog() <= kBacklogBytesMax) {
       session.port->Send(status);
       session.told = status;

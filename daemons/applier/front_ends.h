@@ -45,7 +45,7 @@ class FrontEnds {
   bool congested(uint64_t session) const;
 
   // Nothing is served before Open, nor a session before its Hello allows it.
-  void Open() { open_ = true; }
+  void Open();
   void OnHello(uint64_t session, const ipc::Hello& hello);
   bool CanServe(uint64_t session) const;
   // Keeps a request until the session can be served. Too many queries are refused.
@@ -59,6 +59,10 @@ class FrontEnds {
   }
 
   void SetAlarms(bool no_space, bool corrupt);
+  void SetAuth(bool enabled, uint64_t newest_token) {
+    auth_enabled_ = enabled;
+    newest_token_ = newest_token;
+  }
   void set_downgraded(bool downgraded) { downgraded_ = downgraded; }
   // A front end sends no request before its first status, so withholding that holds its clients.
   void set_withheld(bool withheld) { withheld_ = withheld; }
@@ -96,6 +100,8 @@ class FrontEnds {
   bool open_ = false;
   bool no_space_ = false;
   bool corrupt_ = false;
+  bool auth_enabled_ = false;
+  uint64_t newest_token_ = 0;
   bool downgraded_ = false;
   bool withheld_ = false;
   std::string header_bytes_;

@@ -53,14 +53,27 @@ void Queries::Answer(const Asker& asker, std::string_view query) {
 }
 
 void Queries::AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
-  const absl::StatusOr<LeaseKeeper::Call> call = ParseCall(from, query);
-  if (call.ok()) {
-    parts_.lease_keeper.OnCall(*call);
-    return;
-  }
-  const auto code = static_cast<uint64_t>(call.status().code());
+  const absl::Status status = ServeLeaderCall(from, query);
+  if (status.ok()) return;
+  const auto code = static_cast<uint64_t>(status.code());
   parts_.raft.Send(ipc::RoutedResult{from.session, from.request, from.caller, code},
-                   {ToStd(call.status().message())});
+                   {ToStd(status.message())});
+}
+
+absl::Status Queries::ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
+  // The keeper would hold the call, and answer from a later state than was checked. Dropped, it is
+  // sent again.
+  if (parts_.state.auth().enabled() && !parts_.lease_keeper.active()) return absl::OkStatus();
+  RETURN_IF_ERROR(guard_.Check(query));
+  if (const Decoder::Field field = Decoder(query).NextField(); QueryGuard::Answers(field.number)) {
+    std::string response;
+    RETURN_IF_ERROR(guard_.Answer(field.number, field.bytes, response));
+    parts_.raft.Send(ipc::RoutedResult{from.session, from.request, from.caller, 0}, {response});
+    return absl::OkStatus();
+  }
+  const absl::StatusOr<LeaseKeeper::Call> call = ParseCall(from, query);
+  if (call.ok()) parts_.lease_keeper.OnCall(*call);
+  return call.status();
 }
 
 template <typename Request>
@@ -72,6 +85,12 @@ absl::Status Queries::Dispatch(const Asker& asker, std::string_view query) {
   Decoder decoder(query);
   const Decoder::Field field = decoder.NextField();
   if (!decoder.ok()) return Malformed();
+  RETURN_IF_ERROR(guard_.Check(query));
+  if (QueryGuard::Answers(field.number)) {
+    RETURN_IF_ERROR(guard_.Answer(field.number, field.bytes, response_.bytes()));
+    Respond(asker);
+    return absl::OkStatus();
+  }
   switch (field.number) {
     case Query::kRangeFieldNumber:
       return Run(asker, field.bytes, range_);

@@ -5,6 +5,7 @@
 #include "daemons/applier/compactor.h"
 #include "daemons/applier/front_ends.h"
 #include "daemons/applier/lease_keeper.h"
+#include "daemons/applier/query_guard.h"
 #include "daemons/applier/raft_link.h"
 #include "daemons/applier/read_scheduler.h"
 #include "daemons/applier/state_machine.h"
@@ -24,14 +25,17 @@ class Queries {
     ReadScheduler& reads;
     Compactor& compactor;
     LeaseKeeper& lease_keeper;
+    TokenKeeper& token_keeper;
   };
 
-  explicit Queries(const Parts& parts) : parts_(parts) {}
+  explicit Queries(const Parts& parts) : parts_(parts), guard_(parts.state, parts.token_keeper) {}
 
   void Answer(const Asker& asker, std::string_view query);
   void AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
 
  private:
+  // Returns an error for the caller, or sees to the answer.
+  absl::Status ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
   absl::Status Dispatch(const Asker& asker, std::string_view query);
   // Parses `body` into `request` and gives it to Serve.
   template <typename Request>
@@ -53,6 +57,7 @@ class Queries {
   const Progress& progress() const { return parts_.state.store().progress(); }
 
   const Parts parts_;
+  QueryGuard guard_;
   Response response_;
   etcdserverpb::RangeRequest range_;
   etcdserverpb::TxnRequest txn_;

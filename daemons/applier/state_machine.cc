@@ -1,5 +1,6 @@
 #include "daemons/applier/state_machine.h"
 
+#include "daemons/applier/auth_entries.h"
 #include "daemons/applier/coding.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
@@ -33,6 +34,7 @@ void StateMachine::Load(std::shared_ptr<Database> database) {
   store_.Load(std::move(database));
   leases_.Load();
   cluster_.Load();
+  auth_.Load();
   version_.Load();
 }
 
@@ -70,6 +72,8 @@ absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& co
 absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& context) {
   Decoder decoder(payload);
   Decoder::Field request;
+  std::string_view header;
+  std::string_view caller;
   uint64_t needs_version = 0;
   while (!decoder.empty()) {
     const Decoder::Field field = decoder.NextField();
@@ -78,21 +82,41 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
       Address(origin_, context.member_id, context.outcome);
     } else if (field.number == Entry::kNeedsClusterVersionFieldNumber) {
       needs_version = field.integer;
-    } else if (field.number != Entry::kIDFieldNumber && field.number != Entry::kHeaderFieldNumber) {
+    } else if (field.number == Entry::kHeaderFieldNumber) {
+      header = field.bytes;
+    } else if (field.number == Entry::kCallerFieldNumber) {
+      caller = field.bytes;
+    } else if (field.number != Entry::kIDFieldNumber) {
       if (request.number != 0) return Malformed();
       request = field;
     }
   }
   if (!decoder.ok()) return Malformed();
   if (needs_version != 0) context.outcome.status = version_.Permits(needs_version);
+  if (auth_.enabled()) {
+    context.outcome.status.Update(access_.Identify(header, caller));
+    context.outcome.used_token = access_.token();
+  }
   if (!context.outcome.status.ok()) return absl::OkStatus();
   return payload.empty() ? absl::OkStatus() : Dispatch(request.number, request.bytes, context);
+}
+
+absl::Status StateMachine::ApplyAuth(uint64_t kind, std::string_view body, Context& context) {
+  std::string request;
+  wire::AppendBytes(request, kind, body);
+  Entry entry;
+  if (!ParseMessage(request, entry)) return Malformed();
+  context.outcome.status = ApplyAuthEntry(
+      entry, context.index, auth_.enabled() ? &access_ : nullptr, auth_, context.response.bytes());
+  if (entry.has_login()) context.outcome.used_token = context.index;
+  return absl::OkStatus();
 }
 
 template <typename Request>
 absl::Status StateMachine::Run(std::string_view body, Request&& request, Context& context) {
   if (!ParseMessage(body, request)) return Malformed();
-  context.outcome.status = Execute(request, context);
+  if (auth_.enabled()) context.outcome.status = access_.Check(request);
+  if (context.outcome.status.ok()) context.outcome.status = Execute(request, context);
   return absl::OkStatus();
 }
 
@@ -133,7 +157,7 @@ absl::Status StateMachine::Dispatch(uint64_t kind, std::string_view body, Contex
     case Entry::kBarrierFieldNumber:
       return Run(body, logpb::Barrier(), context);
     default:
-      return UnknownKind(kind);
+      return IsAuthEntry(kind) ? ApplyAuth(kind, body, context) : UnknownKind(kind);
   }
 }
 

@@ -3,6 +3,8 @@
 #include <memory>
 #include <optional>
 
+#include "daemons/applier/access.h"
+#include "daemons/applier/auth_store.h"
 #include "daemons/applier/cluster.h"
 #include "daemons/applier/cluster_version.h"
 #include "daemons/applier/kv.h"
@@ -34,6 +36,7 @@ class StateMachine {
     };
     std::optional<Compaction> compaction;
     uint64_t barrier_token = 0;
+    uint64_t used_token = 0;  // The simple token that it showed or issued.
   };
 
   StateMachine(Host& host, size_t sort_bytes_max)
@@ -52,6 +55,8 @@ class StateMachine {
   const Cluster& cluster() const { return cluster_; }
   const ClusterVersion& version() const { return version_; }
   Kv& kv() { return kv_; }
+  AuthStore& auth() { return auth_; }
+  Access& access() { return access_; }
 
  private:
   // One entry, while it is applied.
@@ -66,9 +71,10 @@ class StateMachine {
 
   absl::Status ApplyMembership(std::string_view payload, Context& context);
   absl::Status ApplyNormal(std::string_view payload, Context& context);
+  absl::Status ApplyAuth(uint64_t kind, std::string_view body, Context& context);
   absl::Status RaiseVersion(std::string_view body);
   absl::Status Dispatch(uint64_t kind, std::string_view body, Context& context);
-  // Parses `body` into `request` and gives it to Execute.
+  // Parses `body` into `request` and gives it to Execute, if its caller may.
   template <typename Request>
   absl::Status Run(std::string_view body, Request&& request, Context& context);
   absl::Status Refusal(bool needs_space) const;
@@ -90,6 +96,8 @@ class StateMachine {
   Leases leases_;
   Cluster cluster_;
   Kv kv_;
+  AuthStore auth_{store_};
+  Access access_{auth_, store_};
   ClusterVersion version_{store_};
 
   // Reused, so that the common entries allocate little or nothing.

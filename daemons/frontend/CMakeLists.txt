@@ -1,3 +1,3 @@
 bulkhead_library(frontend
-  DEPS api ipc loop net gateway proto_messages Boost::boost)
+  DEPS api auth ipc loop net gateway proto_messages Boost::boost)
 bulkhead_program(bulkhead-api SOURCES main.cc DEPS frontend control)

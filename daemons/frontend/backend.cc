@@ -279,6 +279,8 @@ void Backend::OnStoreStatus(const ipc::StoreStatus& status) {
   }
   applier_spoke_ = true;
   store_ = status;
+  if (status.auth != ipc::StoreStatus::Auth::kUnknown)
+    auth_enabled_ = status.auth == ipc::StoreStatus::Auth::kOn;
   // A proposal can only become an entry of its own term. Those have all been applied and answered,
   // so one that is still waiting never will be.
   for (const Route route : kLoggedRoutes) {

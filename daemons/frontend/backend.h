@@ -19,6 +19,7 @@ class ResponseHeader;
 namespace bulkhead::frontend {
 
 class Backend;
+class Callers;
 
 // The way that a request takes through the member.
 enum class Route : uint8_t {
@@ -99,6 +100,7 @@ class Backend : public ipc::Endpoint {
   Backend(EventLoop& loop, const Config& config, uint64_t session);
 
   void set_event_sink(EventSink* sink) { event_sink_ = sink; }
+  void set_callers(Callers* callers) { callers_ = callers; }
   // Called after each Role.
   void set_role_observer(std::function<void()> observer) { role_observer_ = std::move(observer); }
 
@@ -107,6 +109,10 @@ class Backend : public ipc::Endpoint {
   // All zero until Raft has said who this member is.
   const ipc::Role& role() const { return role_; }
   const ipc::StoreStatus& store() const { return store_; }
+  // True until an applier that has caught up says otherwise. It only spares work: a request that
+  // names no caller is refused by the applier if auth is on after all.
+  bool auth_enabled() const { return auth_enabled_; }
+  Callers& callers() const { return *callers_; }
   // Null while the applier is down.
   ipc::Port* applier() const { return applier_; }
   void FillHeader(etcdserverpb::ResponseHeader& header) const;
@@ -145,11 +151,13 @@ class Backend : public ipc::Endpoint {
   const Config& config_;
   const uint64_t session_;
   EventSink* event_sink_ = nullptr;
+  Callers* callers_ = nullptr;
   std::function<void()> role_observer_;
   ipc::Port* raft_ = nullptr;
   ipc::Port* applier_ = nullptr;
   bool raft_spoke_ = false;
   bool applier_spoke_ = false;
+  bool auth_enabled_ = true;
   ipc::Role role_{};
   ipc::StoreStatus store_{};
   int64_t revision_seen_ = 0;

@@ -19,11 +19,22 @@ net::ServerOptions OptionsFrom(const Config& config) {
           .keepalive_timeout = config.grpc_keepalive_timeout};
 }
 
+// The supervisor has checked the keys, but they may have gone since. Clients with a certificate,
+// and all clients while auth is off, can still be served.
+auth::TokenScheme LoadTokenScheme(const Config& config) {
+  absl::StatusOr<auth::TokenScheme> scheme = auth::TokenScheme::Load(config.auth_token);
+  if (scheme.ok()) return *std::move(scheme);
+  log::Error("cannot use --auth-token, so every login and token will be refused",
+             {{"error", scheme.status()}});
+  return {};
+}
+
 }  // namespace
 
 Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
                    std::vector<control::Listener> listeners, std::function<void()> on_ready)
     : backend_(loop, config, session),
+      callers_(backend_, LoadTokenScheme(config)),
       hub_(backend_),
       methods_(backend_),
       health_(methods_),

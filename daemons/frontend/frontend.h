@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "daemons/frontend/backend.h"
+#include "daemons/frontend/callers.h"
 #include "daemons/frontend/health_service.h"
 #include "daemons/frontend/local_call.h"
 #include "daemons/frontend/methods.h"
@@ -33,6 +34,7 @@ class Frontend {
   net::Services ServicesFor(control::ListenerKind kind) const;
 
   Backend backend_;
+  Callers callers_;
   WatchHub hub_;
   Methods methods_;
   HealthService health_;

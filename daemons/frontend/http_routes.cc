@@ -8,6 +8,7 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/versions.h"
+#include "shared/auth/caller.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::frontend {
@@ -43,7 +44,7 @@ class Probe {
     timer_.StartAfter(backend_.config().RequestTimeout());
     const absl::Status status =
         request_.Start(serializable ? Route::kLocalQuery : Route::kLinearRead,
-                       ipcpb::Query::kRangeFieldNumber, range.SerializeAsString());
+                       auth::OwnQuery(ipcpb::Query::kRangeFieldNumber, range));
     if (!status.ok()) End(status);
   }
 

@@ -43,13 +43,13 @@ Recipe::~Recipe() {
   if (create_revision_ == 0) return;
   pb::TxnRequest leave = IfCreatedAt(key_, create_revision_);
   leave.add_success()->mutable_request_delete_range()->set_key(key_);
-  detached_.Start(kTxnPath, leave);
+  detached_.Start(credentials_, kTxnPath, leave);
 }
 
 void Recipe::Call(std::string_view path, const google::protobuf::MessageLite& request,
                   std::function<void(std::string_view)> next) {
   step_.emplace(
-      detached_.methods(), path, request,
+      detached_.methods(), credentials_, path, request,
       [this, next = std::move(next)](const absl::Status& status, std::string_view response) {
         if (!status.ok()) return Fail(ToStd(status.message()));
         next(response);

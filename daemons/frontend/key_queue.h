@@ -28,7 +28,8 @@ etcdserverpb::TxnRequest IfCreatedAt(const std::string& key, int64_t revision);
 // A call that is served by a series of local calls, one at a time.
 class Recipe : public net::CallHandler {
  public:
-  Recipe(DetachedCalls& detached, net::Call& call) : detached_(detached), call_(call) {}
+  Recipe(DetachedCalls& detached, net::Call& call)
+      : detached_(detached), call_(call), credentials_(call) {}
   // Leaves the queue, unless the client has been told that it holds the name.
   ~Recipe() override;
 
@@ -76,6 +77,7 @@ class Recipe : public net::CallHandler {
 
   DetachedCalls& detached_;
   net::Call& call_;
+  const Credentials credentials_;
   std::optional<LocalCall> step_;
   std::string name_;
   std::string key_;

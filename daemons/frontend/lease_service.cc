@@ -1,5 +1,6 @@
 #include <deque>
 
+#include "daemons/frontend/callers.h"
 #include "daemons/frontend/services.h"
 #include "daemons/frontend/unary.h"
 #include "proto/bulkhead/ipc.pb.h"
@@ -62,8 +63,9 @@ class KeepAliveStream : public net::CallHandler {
     absl::Status status = ParseRequest(message, request);
     if (status.ok()) {
       request.DiscardUnknownFields();
-      status = renewals_.emplace_back(*this).request.Start(
-          Route::kLeaderCall, Query::kLeaseKeepAliveFieldNumber, request.SerializeAsString());
+      status = backend_.callers().Ask(renewals_.emplace_back(*this).request, call_,
+                                      Route::kLeaderCall, Query::kLeaseKeepAliveFieldNumber,
+                                      request.SerializeAsString());
     }
     if (!status.ok()) return call_.Finish(status);
     Advance();

@@ -4,9 +4,11 @@
 
 namespace bulkhead::frontend {
 
-LocalCall::LocalCall(const Methods& methods, std::string_view path,
+LocalCall::LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
                      const google::protobuf::MessageLite& request, Receiver receiver)
-    : receiver_(std::move(receiver)), timer_(methods.backend().loop(), [this] { DeliverNext(); }) {
+    : credentials_(std::move(credentials)),
+      receiver_(std::move(receiver)),
+      timer_(methods.backend().loop(), [this] { DeliverNext(); }) {
   const auto method = methods.table().find(path);
   CHECK(method != methods.table().end());
   handler_ = method->second.start(*this);
@@ -52,9 +54,10 @@ void LocalCall::DeliverNext() {
   }
 }
 
-void DetachedCalls::Start(std::string_view path, const google::protobuf::MessageLite& request) {
+void DetachedCalls::Start(const Credentials& credentials, std::string_view path,
+                          const google::protobuf::MessageLite& request) {
   const auto slot = calls_.emplace(calls_.end());
-  slot->emplace(methods_, path, request,
+  slot->emplace(methods_, credentials, path, request,
                 [this, slot](const absl::Status& /*status*/, std::string_view /*response*/) {
                   calls_.erase(slot);
                 });

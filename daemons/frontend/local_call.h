@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "daemons/frontend/credentials.h"
 #include "daemons/frontend/methods.h"
 #include "shared/net/call.h"
 
@@ -22,16 +23,18 @@ class LocalCall : private net::Call {
   // destroy the call.
   using Receiver = std::function<void(const absl::Status& status, std::string_view response)>;
 
-  LocalCall(const Methods& methods, std::string_view path,
+  LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
             const google::protobuf::MessageLite& request, Receiver receiver);
 
   // Holds responses back, and with them the method, until it is called again with false.
   void Hold(bool held);
 
  private:
-  std::optional<std::string_view> Metadata(std::string_view /*key*/) const override {
+  std::optional<std::string_view> Metadata(std::string_view key) const override {
+    if (key == "token" && credentials_.token) return *credentials_.token;
     return std::nullopt;
   }
+  std::string_view CommonName() const override { return credentials_.common_name; }
   TimePoint deadline() const override { return TimePoint::max(); }
   void Write(std::initializer_list<std::string_view> parts) override;
   void BeginMessage(size_t size) override { partial_size_ = size; }
@@ -42,6 +45,7 @@ class LocalCall : private net::Call {
 
   void DeliverNext();
 
+  const Credentials credentials_;
   Receiver receiver_;
   Timer timer_;
   std::deque<std::string> responses_;
@@ -59,7 +63,8 @@ class DetachedCalls {
   explicit DetachedCalls(const Methods& methods) : methods_(methods) {}
 
   const Methods& methods() const { return methods_; }
-  void Start(std::string_view path, const google::protobuf::MessageLite& request);
+  void Start(const Credentials& credentials, std::string_view path,
+             const google::protobuf::MessageLite& request);
 
  private:
   const Methods& methods_;

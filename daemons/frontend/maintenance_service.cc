@@ -4,8 +4,6 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
-#include "shared/api/parse.h"
-#include "shared/base/check.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -41,19 +39,6 @@ absl::Status Defragment(Unary& unary, HealthService& health) {
   return unary.Ask(Route::kLocalQuery, Query::kDefragmentFieldNumber, {});
 }
 
-absl::Status AuthStatus(Unary& unary, const pb::AuthStatusRequest& /*request*/,
-                        std::string_view /*bytes*/) {
-  unary.Then([](Unary& self, std::string_view answer) {
-    pb::StatusResponse status;
-    CHECK(ParseMessage(answer, status));
-    pb::AuthStatusResponse response;
-    *response.mutable_header() = status.header();
-    response.set_authrevision(1);  // Where it starts; nothing can raise it.
-    return self.Respond(response);
-  });
-  return unary.Ask(Route::kLinearRead, Query::kStatusFieldNumber, {});
-}
-
 }  // namespace
 
 void AddMaintenanceService(Methods& methods, HealthService& health) {
@@ -71,14 +56,6 @@ void AddMaintenanceService(Methods& methods, HealthService& health) {
       methods, service + "Defragment",
       [&health](Unary& unary, const pb::DefragmentRequest& /*request*/,
                 std::string_view /*bytes*/) { return Defragment(unary, health); });
-}
-
-void AddAuthService(Methods& methods) {
-  AddUnary<pb::AuthStatusRequest>(methods, "/etcdserverpb.Auth/AuthStatus", AuthStatus);
-  methods.Add("/etcdserverpb.Auth/Authenticate", [](net::Call& call) {
-    call.Finish(errors::kAuthNotEnabled);
-    return nullptr;
-  });
 }
 
 }  // namespace bulkhead::frontend

@@ -16,7 +16,6 @@ void AddMaintenanceService(Methods& methods, HealthService& health);
 void AddDowngrade(Methods& methods);  // Part of Maintenance.
 void AddLockService(Methods& methods, DetachedCalls& detached);
 void AddElectionService(Methods& methods, DetachedCalls& detached);
-// Only the two calls by which a client learns that authentication is off.
 void AddAuthService(Methods& methods);
 
 }  // namespace bulkhead::frontend

@@ -1,7 +1,8 @@
 #include "daemons/frontend/unary.h"
 
+#include "daemons/frontend/callers.h"
 #include "proto/etcd/log_entry.pb.h"
-#include "shared/api/errors.h"
+#include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
 #include "shared/base/wire.h"
 
@@ -21,6 +22,13 @@ Unary::Unary(Backend& backend, net::Call& call, const Step& first)
       first_(first),
       request_(backend, [this](const Reply& reply) { OnReply(reply); }) {}
 
+absl::Status Unary::Ask(Route route, uint32_t field, std::string_view message) {
+  const bool is_query =
+      route == Route::kLinearRead || route == Route::kLocalQuery || route == Route::kLeaderCall;
+  if (!backend_.auth_enabled() || !is_query) return request_.Start(route, field, message);
+  return backend_.callers().Ask(request_, call_, route, field, message);
+}
+
 absl::Status Unary::Propose(uint32_t field, std::string_view message) {
   // The limit is on the entry that etcd would make. Its header is a request id that begins with
   // the low 16 bits of the member's.
@@ -30,7 +38,36 @@ absl::Status Unary::Propose(uint32_t field, std::string_view message) {
   if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
     return errors::kRequestTooLarge;
   }
-  return Ask(Route::kPropose, field, message);
+  if (!backend_.auth_enabled()) return request_.Start(Route::kPropose, field, message);
+  std::string entry;
+  wire::AppendBytes(entry, field, message);
+  return ProposeAsCaller(std::move(entry));
+}
+
+absl::Status Unary::ProposeAsCaller(std::string entry) {
+  Callers& callers = backend_.callers();
+  const logpb::Caller caller = callers.Identify(call_);
+  if (const std::string fields = callers.EntryFields(caller); !fields.empty()) {
+    entry += fields;
+    return Ask(Route::kPropose, std::move(entry));
+  }
+  return AfterIdentifying([&callers, caller, entry = std::move(entry),
+                           next = std::exchange(next_, nullptr)](Unary& self,
+                                                                 std::string_view bytes) {
+    ipcpb::AuthAnswer answer;
+    RETURN_IF_ERROR(ParseRequest(bytes, answer));
+    callers.NameToken(caller, answer.value());
+    self.Then(next);
+    return self.Ask(Route::kPropose, entry + callers.EntryFields(caller));
+  });
+}
+
+absl::Status Unary::AfterIdentifying(Step next) {
+  Then(std::move(next));
+  ipcpb::Authorize need;
+  need.set_need(ipcpb::Authorize::IDENTITY);
+  // Linearizable, because auth may just have been turned off through another member.
+  return backend_.callers().Authorize(request_, call_, need, Route::kLinearRead);
 }
 
 absl::Status Unary::Respond(const google::protobuf::MessageLite& response) {
@@ -45,6 +82,13 @@ bool Unary::FitsQuota(uint64_t cost) const {
 }
 
 absl::Status Unary::RefuseForSpace() {
+  if (!backend_.auth_enabled()) return RaiseNoSpace();
+  // The alarm stops everyone's writes, so a stranger must not be able to raise it.
+  return AfterIdentifying(
+      [](Unary& self, std::string_view /*answer*/) { return self.RaiseNoSpace(); });
+}
+
+absl::Status Unary::RaiseNoSpace() {
   etcdserverpb::AlarmRequest alarm;
   alarm.set_action(etcdserverpb::AlarmRequest::ACTIVATE);
   alarm.set_memberid(backend_.role().member_id);
@@ -58,7 +102,11 @@ void Unary::Run(const Step& step, std::string_view bytes) {
 }
 
 void Unary::OnReply(const Reply& reply) {
-  if (!reply.status.ok()) return call_.Finish(reply.status);
+  if (!reply.status.ok()) {
+    if (reply.status.code() == errors::kInvalidAuthToken.code)
+      backend_.callers().NameToken(backend_.callers().Identify(call_), {});
+    return call_.Finish(reply.status);
+  }
   if (next_) return Run(std::exchange(next_, nullptr), reply.bytes);
   if (reply.kind == ipc::Result::kPart) {
     if (!std::exchange(in_message_, true)) call_.BeginMessage(reply.whole_size);

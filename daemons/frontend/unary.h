@@ -28,13 +28,12 @@ class Unary : public net::CallHandler {
 
   Backend& backend() const { return backend_; }
 
-  absl::Status Ask(Route route, uint32_t field, std::string_view message) {
-    return request_.Start(route, field, message);
-  }
+  // A query goes in the caller's name; anything else in the member's.
+  absl::Status Ask(Route route, uint32_t field, std::string_view message);
   absl::Status Ask(Route route, std::string envelope) {
     return request_.Start(route, std::move(envelope));
   }
-  // Asks through the log, unless the entry would be over --max-request-bytes.
+  // Asks through the log, in the caller's name, unless the entry would be over --max-request-bytes.
   absl::Status Propose(uint32_t field, std::string_view message);
   // Gives the next answer, which must come whole, to `next` instead of the client.
   void Then(Step next) { next_ = std::move(next); }
@@ -49,6 +48,10 @@ class Unary : public net::CallHandler {
   void OnRoom() override;
 
  private:
+  absl::Status ProposeAsCaller(std::string entry);
+  // Takes the step once the applier has said who the caller is, or that auth is off.
+  absl::Status AfterIdentifying(Step next);
+  absl::Status RaiseNoSpace();
   void Run(const Step& step, std::string_view bytes);
   void OnReply(const Reply& reply);
 

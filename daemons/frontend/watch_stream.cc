@@ -1,7 +1,9 @@
 #include "daemons/frontend/watch_stream.h"
 
 #include <cstring>
+#include <optional>
 
+#include "daemons/frontend/callers.h"
 #include "daemons/frontend/services.h"
 #include "daemons/frontend/unary.h"
 #include "daemons/frontend/watch_hub.h"
@@ -38,17 +40,30 @@ size_t FirstEventSize(std::string_view events) {
   return events.size() - rest.size();
 }
 
+// The cancel_reason for a caller who may not watch, or nothing if `status` is no such verdict.
+std::optional<std::string> DescribeRefusal(const absl::Status& status) {
+  if (status.ok()) return "";
+  const char* code = nullptr;
+  if (absl::IsPermissionDenied(status)) code = "PermissionDenied";
+  if (absl::IsUnauthenticated(status)) code = "Unauthenticated";
+  if (absl::IsInvalidArgument(status)) code = "InvalidArgument";
+  if (code == nullptr) return std::nullopt;
+  return std::string("rpc error: code = ") + code + " desc = " + std::string(status.message());
+}
+
 }  // namespace
 
 struct WatchStream::Waiting {
   pb::WatchRequest request;
   uint64_t token = 0;
   size_t bytes = 0;
+  std::optional<std::string> refusal;  // Empty once the caller has been approved.
 };
 
 WatchStream::WatchStream(WatchHub& hub, net::Call& call)
     : hub_(hub),
       call_(call),
+      check_(hub.backend(), [this](const Reply& reply) { OnChecked(reply.status); }),
       history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
       progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }) {
   hub_.Join(*this);
@@ -80,9 +95,13 @@ void WatchStream::PauseIfBusy() {
 }
 
 bool WatchStream::OnSynced(uint64_t token) {
+  synced_token_ = std::max(synced_token_, token);  // A mark that nobody asked for has token 0.
   for (; !waiting_.empty() && waiting_.front().token <= token; waiting_.pop_front()) {
     const pb::WatchRequest& request = waiting_.front().request;
-    if (request.has_create_request()) Create(request.create_request());
+    if (request.has_create_request()) {
+      if (AwaitsCheck()) break;
+      Create(request.create_request(), waiting_.front().refusal.value_or(""));
+    }
     if (request.has_cancel_request()) Cancel(request.cancel_request().watch_id());
     if (request.has_progress_request()) ReportProgress();
     waiting_bytes_ -= waiting_.front().bytes;
@@ -91,13 +110,35 @@ bool WatchStream::OnSynced(uint64_t token) {
   return waiting_.empty();
 }
 
-void WatchStream::Create(const pb::WatchCreateRequest& request) {
+// The applier's word on whether auth is on comes before its sync, so it is new enough to go by.
+bool WatchStream::AwaitsCheck() {
+  if (check_.active()) return true;
+  if (!hub_.backend().auth_enabled() || waiting_.front().refusal) return false;
+  const pb::WatchCreateRequest& request = waiting_.front().request.create_request();
+  ipcpb::Authorize need;
+  need.set_need(ipcpb::Authorize::READ);
+  need.set_key(request.key().empty() ? std::string(kZeroByte) : request.key());
+  need.set_range_end(request.range_end());
+  const absl::Status status = hub_.backend().callers().Authorize(check_, call_, need);
+  if (!status.ok()) call_.Finish(absl::UnavailableError(status.message()));
+  return true;
+}
+
+void WatchStream::OnChecked(const absl::Status& status) {
+  waiting_.front().refusal = DescribeRefusal(status);
+  if (!waiting_.front().refusal) return call_.Finish(absl::UnavailableError(status.message()));
+  OnSynced(synced_token_);
+}
+
+void WatchStream::Create(const pb::WatchCreateRequest& request, const std::string& refusal) {
   const std::string_view key = request.key().empty() ? kZeroByte : request.key();
   const std::string_view end = request.range_end();
   pb::WatchResponse response;
   response.set_created(true);
   if (request.start_revision() < 0) {
     response.set_cancel_reason(errors::kCompacted.text);
+  } else if (!refusal.empty()) {
+    response.set_cancel_reason(refusal);
   } else if (!end.empty() && end != kZeroByte && key >= end) {
     response.set_cancel_reason("mvcc: watcher range is empty");
   } else if (request.watch_id() != 0 && watchers_.contains(request.watch_id())) {

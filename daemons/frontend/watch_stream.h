@@ -45,7 +45,10 @@ class WatchStream : public net::CallHandler {
  private:
   struct Waiting;
 
-  void Create(const etcdserverpb::WatchCreateRequest& request);
+  // Whether the first waiting request has yet to learn if its caller may read the range.
+  bool AwaitsCheck();
+  void OnChecked(const absl::Status& status);
+  void Create(const etcdserverpb::WatchCreateRequest& request, const std::string& refusal);
   void Cancel(int64_t id);
   void ReportProgress();
   void OnProgressTick();
@@ -68,6 +71,8 @@ class WatchStream : public net::CallHandler {
   int64_t next_id_ = 0;
   std::list<Waiting> waiting_;
   size_t waiting_bytes_ = 0;
+  uint64_t synced_token_ = 0;
+  Request check_;
   absl::btree_set<int64_t> lagging_;
   int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
   Request history_;

@@ -361,6 +361,12 @@ struct StoreStatus {
   uint64_t no_space_alarm;
   uint64_t corrupt_alarm;
   uint64_t downgraded;
+  enum class Auth : uint64_t {
+    kOff,
+    kOn,
+    kUnknown,  // The applier is still replaying the log.
+  } auth;
+  uint64_t newest_token;  // The index of the newest simple token that is alive, or 0.
 };
 
 // A query that needs no ReadIndex round. Payload: a Query.

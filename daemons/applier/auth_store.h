@@ -1,0 +1,79 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "daemons/applier/range_set.h"
+#include "daemons/applier/store.h"
+#include "daemons/applier/tokens.h"
+#include "proto/bulkhead/log.pb.h"
+#include "proto/etcd/auth.pb.h"
+
+namespace bulkhead::applier {
+
+inline constexpr std::string_view kRoot = "root";  // A user and a role.
+
+// Users, roles and tokens: replicated state, all of which is also in memory. It does not ask who
+// wants a change; see Access. A change that fails has changed nothing.
+class AuthStore {
+ public:
+  template <typename T>
+  using ByName = std::map<std::string, T, std::less<>>;
+
+  // What a user's roles add up to.
+  struct Rights {
+    bool is_root = false;
+    RangeSet read;
+    RangeSet write;
+  };
+
+  explicit AuthStore(Store& store) : store_(store), tokens_(store) {}
+
+  void Load();
+
+  bool enabled() const { return state_.enabled(); }
+  uint64_t revision() const { return state_.revision(); }
+  const ByName<authpb::User>& users() const { return users_; }
+  const ByName<authpb::Role>& roles() const { return roles_; }
+  Tokens& tokens() { return tokens_; }
+  // Null for an unknown user. Lasts until the next change.
+  const Rights* RightsOf(std::string_view user);
+  bool HasRole(std::string_view user, std::string_view role) const;
+  // The hash that a login must match.
+  absl::StatusOr<std::string> PasswordOf(std::string_view user) const;
+
+  // `index` is the entry's.
+  absl::Status Enable();
+  void Disable();
+  absl::Status Login(const logpb::Login& request, uint64_t index);
+  absl::Status AddUser(const etcdserverpb::AuthUserAddRequest& request, uint64_t index);
+  absl::Status DeleteUser(const std::string& name);
+  absl::Status ChangePassword(const etcdserverpb::AuthUserChangePasswordRequest& request,
+                              uint64_t index);
+  absl::Status GrantRole(const std::string& user, const std::string& role);
+  absl::Status RevokeRole(const std::string& user, const std::string& role);
+  absl::Status AddRole(const std::string& name);
+  absl::Status DeleteRole(const std::string& name);
+  absl::Status GrantPermission(const etcdserverpb::AuthRoleGrantPermissionRequest& request);
+  absl::Status RevokePermission(const etcdserverpb::AuthRoleRevokePermissionRequest& request);
+
+ private:
+  void Save(const authpb::User& user);
+  void Save(const authpb::Role& role);
+  void SaveState();
+  // Ends every change of users or roles. Always OK.
+  absl::Status NextRevision();
+
+  Store& store_;
+  Tokens tokens_;
+  logpb::AuthState state_;
+  ByName<authpb::User> users_;
+  ByName<authpb::Role> roles_;
+  ByName<Rights> rights_;  // Worked out on demand, and dropped by every change and load.
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,75 @@
+#include "daemons/applier/token_keeper.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "proto/etcd/log_entry.pb.h"
+
+namespace bulkhead::applier {
+namespace {
+
+constexpr Duration kSweepPause = std::chrono::seconds(1);
+// Time for word of a last-moment use to arrive.
+constexpr Duration kGrace = std::chrono::seconds(1);
+
+}  // namespace
+
+TokenKeeper::TokenKeeper(Host& host, const Config& config, const Tokens& tokens,
+                         const RaftLink& raft)
+    : host_(host),
+      ttl_(config.auth_token_ttl > Duration::zero() ? config.auth_token_ttl
+                                                    : Config().auth_token_ttl),
+      tokens_(tokens),
+      raft_(raft) {}
+
+void TokenKeeper::OnUsed(uint64_t index, bool report) {
+  if (!tokens_.all().contains(index)) return;
+  Use& use = uses_[index];
+  use.at = host_.Now();
+  if (!report || raft_.leading() || use.unreported) return;
+  if (static_cast<size_t>(report_.indexes_size()) >= Tokens::kTokensMax) return;
+  use.unreported = true;
+  report_.add_indexes(index);
+}
+
+logpb::TokenList TokenKeeper::TakeReport() {
+  for (const uint64_t index : report_.indexes()) {
+    if (const auto found = uses_.find(index); found != uses_.end())
+      found->second.unreported = false;
+  }
+  return std::exchange(report_, {});
+}
+
+void TokenKeeper::OnReport(const logpb::TokenList& report) {
+  for (const uint64_t index : report.indexes()) OnUsed(index, /*report=*/false);
+}
+
+bool TokenKeeper::IsOverdue(uint64_t index) const {
+  if (raft_.role.leader != 0) return false;
+  const auto found = uses_.find(index);
+  return found != uses_.end() && host_.Now() - found->second.at > ttl_;
+}
+
+TimePoint TokenKeeper::Tick(TimePoint now, bool leading) {
+  leading_since_ = leading ? std::min(leading_since_, now) : TimePoint::max();
+  if (uses_.empty() && tokens_.all().empty()) return TimePoint::max();
+  if (now >= next_sweep_) Sweep(now);
+  return next_sweep_;
+}
+
+void TokenKeeper::Sweep(TimePoint now) {
+  next_sweep_ = now + kSweepPause;
+  absl::erase_if(uses_, [this](const auto& use) { return !tokens_.all().contains(use.first); });
+  logpb::TokenList expired;
+  for (const auto& [index, token] : tokens_.all()) {
+    // Uses before we started, or reported to an earlier leader, are unknown: count from then.
+    const TimePoint used = uses_.try_emplace(index, Use{.at = now}).first->second.at;
+    const TimePoint since = std::max(used, leading_since_);
+    if (since < now && now - since - kGrace > ttl_) expired.add_indexes(index);
+  }
+  if (!expired.indexes().empty())
+    raft_.Propose(etcdserverpb::InternalRaftRequest::kTokenExpiryFieldNumber, expired);
+}
+
+}  // namespace bulkhead::applier

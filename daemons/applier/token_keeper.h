@@ -1,0 +1,51 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+
+#include "daemons/applier/host.h"
+#include "daemons/applier/raft_link.h"
+#include "daemons/applier/tokens.h"
+#include "proto/bulkhead/log.pb.h"
+#include "shared/config/config.h"
+
+namespace bulkhead::applier {
+
+// When each simple token was last used. The leader expires tokens through the log, as it does
+// leases, so that a dead one stays dead whatever restarts. It sees writes as it applies them, and
+// the other members' front ends bring it word of their reads.
+class TokenKeeper {
+ public:
+  TokenKeeper(Host& host, const Config& config, const Tokens& tokens, const RaftLink& raft);
+
+  // `report` is for a use that the leader does not see for itself.
+  void OnUsed(uint64_t index, bool report);
+  logpb::TokenList TakeReport();
+  void OnReport(const logpb::TokenList& report);
+
+  // A member without a leader hears of no expiry, so it goes by the uses that it has seen.
+  bool IsOverdue(uint64_t index) const;
+
+  // Call it at the end of each turn. Returns when to call again.
+  TimePoint Tick(TimePoint now, bool leading);
+
+ private:
+  struct Use {
+    TimePoint at;
+    bool unreported = false;
+  };
+
+  void Sweep(TimePoint now);
+
+  Host& host_;
+  const Duration ttl_;
+  const Tokens& tokens_;
+  const RaftLink& raft_;
+  absl::flat_hash_map<uint64_t, Use> uses_;
+  logpb::TokenList report_;
+  TimePoint leading_since_ = TimePoint::max();
+  TimePoint next_sweep_ = TimePoint::min();
+};
+
+}  // namespace bulkhead::applier

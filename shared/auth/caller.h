@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "proto/bulkhead/ipc.pb.h"
+#include "shared/base/wire.h"
+
+namespace bulkhead::auth {
+
+// The auth revision of a caller whose rights are looked up at each use, and so are never old.
+inline constexpr uint64_t kAlwaysCurrent = UINT64_MAX;
+
+// Says who asks the encoded ipcpb.Query. One that names no caller is nobody's.
+inline void AppendCaller(std::string& query, const logpb::Caller& caller) {
+  wire::AppendBytes(query, ipcpb::Query::kCallerFieldNumber, caller.SerializeAsString());
+}
+
+// An encoded ipcpb.Query that the member asks for itself, and which may therefore read any key.
+inline std::string OwnQuery(uint32_t field, const google::protobuf::MessageLite& request) {
+  std::string query;
+  wire::AppendBytes(query, field, request.SerializeAsString());
+  logpb::Caller member;
+  member.set_is_member(true);
+  AppendCaller(query, member);
+  return query;
+}
+
+}  // namespace bulkhead::auth
