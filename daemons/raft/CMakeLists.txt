@@ -10,6 +10,6 @@ bulkhead_library(raft_node
 
 bulkhead_library(raft_transport
   SOURCES dialer.cc peer_meter.cc peer_service.cc rpc.cc
-  DEPS raft_node loop net PkgConfig::Grpc)
+  DEPS raft_node dial loop net PkgConfig::Grpc)
 
 bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft_transport control absl::synchronization)

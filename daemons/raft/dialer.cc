@@ -4,12 +4,14 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "daemons/raft/peer_meter.h"
 #include "daemons/raft/peer_service.h"
 #include "daemons/raft/rpc.h"
 #include "shared/base/log.h"
+#include "shared/base/url.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -23,8 +25,11 @@ constexpr size_t kQueueBytesSoftMax = 4 << 20;
 constexpr size_t kQueueBytesMax = 64 << 20;
 
 constexpr Duration kRedialDelay = milliseconds(75);
+// A TLS attempt is dear to both loops. A peer that comes back dials us, and is then tried at once.
+constexpr Duration kSecureRedialDelay = milliseconds(300);
 constexpr Duration kDeadAfterMin = milliseconds(2000);
 constexpr Duration kComplaintInterval = std::chrono::seconds(30);
+constexpr Duration kNewComplaintInterval = std::chrono::seconds(2);
 // The wait between looks at something outstanding is a quarter of its age, within these limits.
 constexpr Duration kPollMin = milliseconds(1);
 constexpr Duration kPollMax = milliseconds(20);
@@ -51,7 +56,8 @@ struct Peer {
 
   std::vector<std::string> urls;
   std::array<Link, 2> links;
-  TimePoint next_complaint;
+  std::string complaint;
+  TimePoint complained = TimePoint::min();
 };
 
 struct Question {
@@ -90,6 +96,7 @@ class Dialer::Impl {
   EventLoop& loop_;
   const Duration dead_after_;
   grpc::CompletionQueue queue_;
+  std::optional<dial::Credentials> credentials_;
   peerpb::Hello hello_;
   std::map<Id, Peer> peers_;
   std::vector<Question> questions_;
@@ -234,7 +241,11 @@ void Dialer::Impl::Dial(Id id, Peer& peer, Lane lane) {
   *batch.mutable_hello() = hello_;
   batch.mutable_hello()->set_to(id);
   batch.mutable_hello()->set_bulk(lane == Lane::kBulk);
-  auto rpc = Rpc::Start(queue_, peer.urls[link.url % peer.urls.size()], kStreamMethod,
+  const std::string& url = peer.urls[link.url % peer.urls.size()];
+  if (Url::Parse(url).value_or(Url()).is_secure()) {
+    link.redial_due = loop_.now() + kSecureRedialDelay;
+  }
+  auto rpc = Rpc::Start(queue_, credentials_, url, kStreamMethod,
                         batch.SerializeAsString(), dead_after_);
   if (!rpc.ok()) return OnFailure(id, peer, lane, rpc.status());
   link.rpc = *std::move(rpc);
@@ -243,8 +254,11 @@ void Dialer::Impl::Dial(Id id, Peer& peer, Lane lane) {
 void Dialer::Impl::OnFailure(Id id, Peer& peer, Lane lane, const absl::Status& status) {
   Link& link = peer.link(lane);
   if (peer.urls.empty()) return;
-  if (loop_.now() >= peer.next_complaint) {
-    peer.next_complaint = loop_.now() + kComplaintInterval;
+  // A peer that was down and is now refused must not wait long to be reported.
+  const bool is_new = status.message() != peer.complaint;
+  if (loop_.now() >= peer.complained + (is_new ? kNewComplaintInterval : kComplaintInterval)) {
+    peer.complained = loop_.now();
+    peer.complaint = std::string(status.message());
     log::Warn("cannot reach a peer", {{"member-id", log::Hex(id)},
                                       {"url", peer.urls[link.url % peer.urls.size()]},
                                       {"error", status}});
@@ -329,8 +343,23 @@ void Dialer::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
 void Dialer::Describe(const std::string& url, Duration timeout) {
   const TimePoint now = impl_->loop_.now();
   impl_->questions_.push_back(
-      {url, Rpc::Start(impl_->queue_, url, kDescribeMethod, {}, impl_->dead_after_), now,
+      {url, Rpc::Start(impl_->queue_, impl_->credentials_, url, kDescribeMethod, {}, impl_->dead_after_), now,
        now + timeout});
+}
+
+void Dialer::UseCredentials(dial::Credentials credentials) {
+  for (auto& [id, peer] : impl_->peers_) {
+    for (Link& link : peer.links) {
+      if (link.rpc == nullptr) continue;
+      // One that has not answered yet may have been judged by the old list.
+      const std::string chain = link.rpc->PeerChain();
+      if (!link.rpc->answer() || (!chain.empty() && !credentials.CheckRevocation(chain).ok())) {
+        link.rpc->Cancel();
+      }
+    }
+  }
+  impl_->credentials_ = std::move(credentials);
+  impl_->loop_.StayAwake();
 }
 
 void Dialer::Flush(Node& node) { impl_->Flush(node); }

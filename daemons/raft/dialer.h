@@ -4,6 +4,7 @@
 
 #include "daemons/raft/environment.h"
 #include "daemons/raft/node.h"
+#include "shared/dial/credentials.h"
 #include "shared/loop/event_loop.h"
 
 namespace bulkhead::raft {
@@ -22,6 +23,9 @@ class Dialer : public Network {
   bool HasRoom(Id to) const override;
   void Connect(const peerpb::Hello& hello, const PeerUrls& peers) override;
   void Describe(const std::string& url, Duration timeout) override;
+
+  // For the connections made from now on. Those open to a peer that it revokes are dropped.
+  void UseCredentials(dial::Credentials credentials);
 
   // At the end of each turn: writes what was sent, once for each link, and reports to `node`. If it
   // has anything to report, the loop takes another turn.

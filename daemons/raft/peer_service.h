@@ -18,7 +18,10 @@ class PeerService {
   PeerService(EventLoop& loop, const Config& config, Node& node,
               std::function<void(Id)> on_stream_change);
 
-  void Serve(Fd listener) { server_.Serve(std::move(listener), {&methods_, &http_}); }
+  // With `tls`, which must outlive this, peers must speak TLS.
+  void Serve(Fd listener, tls::ServerContext* tls = nullptr) {
+    server_.Serve(std::move(listener), {.grpc = &methods_, .http = &http_, .tls = tls});
+  }
 
  private:
   class Stream;

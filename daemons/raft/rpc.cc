@@ -1,6 +1,7 @@
 #include "daemons/raft/rpc.h"
 
 #include <absl/strings/str_cat.h>
+#include <grpc/grpc_security_constants.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
@@ -34,17 +35,18 @@ grpc::ChannelArguments ArgumentsFor(Duration dead_after) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Rpc>> Rpc::Start(grpc::CompletionQueue& queue,
+absl::StatusOr<std::unique_ptr<Rpc>> Rpc::Start(grpc::CompletionQueue& queue, const std::optional<dial::Credentials>& credentials,
                                                 const std::string& url, const char* method,
                                                 std::string_view first, Duration dead_after) {
   const absl::StatusOr<Url> parsed = Url::Parse(url);
   RETURN_IF_ERROR(parsed.status());
-  if (parsed->is_secure()) {
-    return absl::UnimplementedError(absl::StrCat(url, ": TLS between peers is not supported"));
+  if (parsed->is_secure() && !credentials) {
+    return absl::FailedPreconditionError(
+        "dialling a peer over TLS needs --peer-trusted-ca-file, --peer-cert-file or --peer-auto-tls");
   }
   std::unique_ptr<Rpc> rpc(new Rpc);
   rpc->channel_ = grpc::CreateCustomChannel(
-      parsed->GrpcTarget(), grpc::InsecureChannelCredentials(), ArgumentsFor(dead_after));
+      parsed->GrpcTarget(), parsed->is_secure() ? credentials->secure() : grpc::InsecureChannelCredentials(), ArgumentsFor(dead_after));
   // The headers leave with the first message, so starting the call has no event of its own.
   rpc->context_.set_initial_metadata_corked(true);
   rpc->stream_ = grpc::GenericStub(rpc->channel_).PrepareCall(&rpc->context_, method, &queue);
@@ -78,6 +80,13 @@ void Rpc::OnComplete(const Operation& operation, bool ok) {
 }
 
 bool Rpc::ended() const { return !write_.pending && !read_.pending && !finish_.pending; }
+
+std::string Rpc::PeerChain() const {
+  const auto facts = answer_ ? context_.auth_context() : nullptr;
+  if (facts == nullptr) return {};
+  const auto chains = facts->FindPropertyValues(GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME);
+  return chains.empty() ? std::string() : std::string(chains[0].data(), chains[0].size());
+}
 
 absl::Status Rpc::status() const {
   if (status_.ok()) return absl::UnavailableError("the peer ended the call");

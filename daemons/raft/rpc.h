@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "shared/base/time.h"
+#include "shared/dial/credentials.h"
 
 namespace bulkhead::raft {
 
@@ -20,8 +21,8 @@ namespace bulkhead::raft {
 class Rpc {
  public:
   // Opens the call and sends `first`. The connection is dropped if what is written stays
-  // unacknowledged for `dead_after`.
-  static absl::StatusOr<std::unique_ptr<Rpc>> Start(grpc::CompletionQueue& queue,
+  // unacknowledged for `dead_after`. An https or unixs URL fails without `credentials`.
+  static absl::StatusOr<std::unique_ptr<Rpc>> Start(grpc::CompletionQueue& queue, const std::optional<dial::Credentials>& credentials,
                                                     const std::string& url, const char* method,
                                                     std::string_view first, Duration dead_after);
   static void Complete(void* tag, bool ok);
@@ -31,6 +32,8 @@ class Rpc {
   bool open() const { return !closed_; }
   bool writing() const { return write_.pending; }
   bool ended() const;
+  // The certificates that the peer showed, in PEM, once it has answered. Empty without TLS.
+  std::string PeerChain() const;
   // Why it ended.
   absl::Status status() const;
 

@@ -41,7 +41,7 @@ type kubernetes struct {
 	dir string
 }
 
-func startKubernetes(t *testing.T, c *harness.Cluster) *kubernetes {
+func startKubernetes(t *testing.T, c *harness.Cluster, flags ...string) *kubernetes {
 	k := &kubernetes{t: t, dir: harness.TempDir(t)}
 	write := func(name string, content []byte) string {
 		require.NoError(t, os.WriteFile(filepath.Join(k.dir, name), content, 0o600))
@@ -56,7 +56,7 @@ func startKubernetes(t *testing.T, c *harness.Cluster) *kubernetes {
 	for _, m := range c.Members {
 		endpoints = append(endpoints, m.ClientURL)
 	}
-	process := harness.Spawn(t, "kube-apiserver", exec.Command(tool(t, "kube-apiserver"),
+	process := harness.Spawn(t, "kube-apiserver", exec.Command(tool(t, "kube-apiserver"), append(flags,
 		"--etcd-servers="+strings.Join(endpoints, ","),
 		"--etcd-compaction-interval=15s",
 		"--watch-cache-sizes=secrets#0", // Secrets are listed and watched in the store itself.
@@ -64,7 +64,7 @@ func startKubernetes(t *testing.T, c *harness.Cluster) *kubernetes {
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24",
 		"--cert-dir="+k.dir, "--token-auth-file="+write("tokens", []byte(token+",admin,1,system:masters")),
 		"--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile, "--service-account-issuer="+server,
-	))
+	)...))
 	process.WaitForLog("Serving securely")
 	k.eventually("", "get", "--raw=/readyz")
 	return k

@@ -25,6 +25,8 @@ type Config struct {
 	Binary        string   // ServerBinary if empty.
 	Env           []string // Added to the environment.
 	Partitionable bool     // Peer traffic goes through relays, so that Isolate works.
+	CA            *CA      // Mutual TLS on both ports, with certificates from this authority. Clients are "root".
+	AutoTLS       bool     // TLS on both ports, with self-signed certificates.
 }
 
 // Cluster is a set of members. Like Member, it is for use by the test's own goroutine.
@@ -86,6 +88,7 @@ func (c *Cluster) NewMember() *Member {
 	if c.network != nil {
 		m.PeerURL = c.network.relayTo(m)
 	}
+	m.secure(c.config)
 	return m
 }
 

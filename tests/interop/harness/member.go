@@ -17,7 +17,6 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 )
 
 // Member is one server and its data directory, across restarts. Its fields may be changed while it is down.
@@ -30,6 +29,7 @@ type Member struct {
 	ClientURL string
 	PeerURL   string   // As advertised.
 	Flags     []string // In the form --name=value; each replaces the harness's own flag of that name.
+	Certs     Certs
 
 	t             testing.TB
 	env           []string
@@ -193,6 +193,7 @@ func NewClient(t testing.TB, endpoints ...string) *clientv3.Client {
 	t.Helper()
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:          endpoints,
+		TLS:                TLSFor(endpoints...),
 		Logger:             zap.NewNop(),
 		MaxCallSendMsgSize: 16 << 20,
 		DialOptions:        []grpc.DialOption{reconnectQuickly, grpc.WithNoProxy()},
@@ -204,11 +205,13 @@ func NewClient(t testing.TB, endpoints ...string) *clientv3.Client {
 	return client
 }
 
+var asTarget = strings.NewReplacer("http://", "passthrough:///", "https://", "passthrough:///")
+
 // Dial returns a bare gRPC connection, closed when the test ends.
 func Dial(t testing.TB, url string, options ...grpc.DialOption) *grpc.ClientConn {
 	t.Helper()
-	conn, err := grpc.NewClient(strings.Replace(url, "http://", "passthrough:///", 1), append(options,
-		reconnectQuickly, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()),
+	conn, err := grpc.NewClient(asTarget.Replace(url), append(options,
+		reconnectQuickly, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentialsFor(url)),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))...)
 	if err != nil {
 		t.Fatal(err)

@@ -80,7 +80,7 @@ func (n *network) relay(in net.Conn, to *Member) {
 	if !n.admit(l) {
 		return
 	}
-	out, err := net.Dial("tcp", strings.TrimPrefix(to.peerListenURL, "http://"))
+	out, err := net.Dial("tcp", strings.TrimPrefix(HTTPS(to.peerListenURL), "https://"))
 	if err != nil {
 		return
 	}
