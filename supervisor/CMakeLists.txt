@@ -1,3 +1,3 @@
 bulkhead_library(supervisor
-  DEPS config control nlohmann_json::nlohmann_json spdlog::spdlog priority PkgConfig::Systemd)
+  DEPS config control nlohmann_json::nlohmann_json discovery_job yaml-cpp ZLIB::ZLIB priority PkgConfig::Systemd)
 bulkhead_program(bulkhead SOURCES main.cc DEPS supervisor)

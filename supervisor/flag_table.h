@@ -20,6 +20,7 @@ struct Flag {
     kWorks,
     kNoEffect,  // Accepted with a warning; `help` says why it does nothing.
     kRefused,   // Ignoring it would be unsafe, so any value but its default is an error.
+    kRenamed,   // Read as `successor`, with a warning.
   };
   using Setter = std::function<absl::Status(std::string_view value, Settings&, Warnings&)>;
   using Getter = std::function<std::string(const Settings&)>;
@@ -32,6 +33,13 @@ struct Flag {
     is_secret = true;
     return std::move(*this);
   }
+  Flag Command() && {
+    is_command = true;
+    return std::move(*this);
+  }
+
+  std::string YamlKey() const { return yaml_key.empty() ? name : yaml_key; }
+  std::string Variable() const;  // Empty if it has none.
 
   std::string name;
   std::string default_value;
@@ -44,6 +52,9 @@ struct Flag {
   bool is_list = false;      // May be a YAML sequence.
   bool is_duration = false;  // A bare number in YAML means nanoseconds.
   bool is_secret = false;
+  bool is_command = false;  // Says what to do or what to read, so it is no setting of the member.
+  bool is_listed = true;    // In --help and in suggestions.
+  std::string successor{};  // A flag or a feature gate.
 };
 
 struct FlagTopic {
@@ -52,8 +63,10 @@ struct FlagTopic {
 };
 
 // Each is in the file flags_<topic>.cc.
+std::vector<Flag> CommandFlags();
 std::vector<Flag> MemberFlags();
 std::vector<Flag> ClusterFlags();
+std::vector<Flag> DiscoveryFlags();
 std::vector<Flag> ServingFlags();
 std::vector<Flag> TlsFlags();
 std::vector<Flag> AuthFlags();
@@ -63,9 +76,12 @@ std::vector<Flag> ProcessFlags();
 std::vector<Flag> PriorityFlags();
 std::vector<Flag> FeatureFlags();
 std::vector<Flag> UnusedFlags();
+std::vector<Flag> RenamedFlags(const std::vector<FlagTopic>& current);
 
 // Every flag, in the order of --help.
 const std::vector<FlagTopic>& FlagTopics();
 const std::vector<Flag>& FlagTable();
+// Null if there is none.
+const Flag* FindFlag(std::string_view name);
 
 }  // namespace bulkhead::supervisor

@@ -2,13 +2,16 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "shared/base/status.h"
@@ -25,6 +28,24 @@ absl::Status Expect(bool parsed, const char* expected) {
                 : absl::InvalidArgumentError(absl::StrCat("expected ", expected));
 }
 
+// Also as Go and YAML write them: 0x400, 1_000, and 8.589934592e+09 from a template. Those two read
+// a leading zero as octal, which few people mean, so it is refused.
+template <typename T>
+bool ParseWhole(std::string_view text, T& out) {
+  constexpr double kExactMax = 1ULL << 53;
+  std::string digits(absl::StripAsciiWhitespace(ToAbsl(text)));
+  std::erase(digits, '_');
+  if (digits.starts_with("0x")) return absl::SimpleHexAtoi(digits, &out);
+  if (digits.size() > 1 && digits[0] == '0') return false;
+  if (absl::SimpleAtoi(digits, &out)) return true;
+  double number = 0;
+  // Not 10.000, which may mean ten thousand.
+  return (digits.find_first_of("eE") != std::string::npos || digits.ends_with(".0")) &&
+         absl::SimpleAtod(digits, &number) && std::abs(number) <= kExactMax &&
+         number == std::floor(number) &&
+         absl::SimpleAtoi(absl::StrCat(static_cast<int64_t>(number)), &out);
+}
+
 }  // namespace
 
 absl::Status ParseValue(std::string_view text, std::string& out) {
@@ -37,11 +58,11 @@ absl::Status ParseValue(std::string_view text, bool& out) {
 }
 
 absl::Status ParseValue(std::string_view text, int64_t& out) {
-  return Expect(absl::SimpleAtoi(ToAbsl(text), &out), "a whole number");
+  return Expect(ParseWhole(text, out), "a whole number with no leading zero");
 }
 
 absl::Status ParseValue(std::string_view text, uint64_t& out) {
-  return Expect(absl::SimpleAtoi(ToAbsl(text), &out), "a whole number, 0 or more");
+  return Expect(ParseWhole(text, out), "a whole number, 0 or more, with no leading zero");
 }
 
 absl::Status ParseValue(std::string_view text, Duration& out) {
@@ -54,7 +75,9 @@ absl::Status ParseValue(std::string_view text, Duration& out) {
 
 absl::Status ParseValue(std::string_view text, std::vector<std::string>& out) {
   out.clear();
-  for (const absl::string_view item : absl::StrSplit(ToAbsl(text), ',', absl::SkipWhitespace())) {
+  const char separator = text.find(kItemSeparator) == std::string_view::npos ? ',' : kItemSeparator;
+  for (const absl::string_view item :
+       absl::StrSplit(ToAbsl(text), separator, absl::SkipWhitespace())) {
     out.emplace_back(absl::StripAsciiWhitespace(item));
   }
   return absl::OkStatus();
@@ -65,7 +88,9 @@ absl::Status ParseValue(std::string_view text, std::vector<Url>& out) {
   RETURN_IF_ERROR(ParseValue(text, items));
   std::map<std::string, Url> sorted;
   for (const std::string& item : items) {
-    const absl::StatusOr<Url> url = Url::Parse(item);
+    const bool is_path = absl::StartsWithIgnoreCase(item, "unix");
+    const absl::StatusOr<Url> url =
+        Url::Parse(is_path ? item : ToStd(absl::StripSuffix(item, "/")));
     if (!url.ok()) return url.status();
     sorted.emplace(url->text, *url);
   }
@@ -90,7 +115,8 @@ absl::Status ParseValue(std::string_view text,
     const std::string& url = parsed.front().text;
     if (!seen.insert(url).second)
       return absl::InvalidArgumentError(absl::StrCat(Quote(url), " appears twice"));
-    std::vector<std::string>& urls = out[item.substr(0, equals)];
+    std::vector<std::string>& urls =
+        out[std::string(absl::StripAsciiWhitespace(item.substr(0, equals)))];
     urls.insert(std::upper_bound(urls.begin(), urls.end(), url), url);
   }
   return absl::OkStatus();

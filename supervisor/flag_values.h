@@ -13,6 +13,9 @@
 // The text of a flag's value, in etcd's syntax, to its type. An error says what was expected.
 namespace bulkhead::supervisor {
 
+// Parts a list in place of the comma if it occurs, so that an item from YAML can hold a comma.
+inline constexpr char kItemSeparator = '\0';
+
 absl::Status ParseValue(std::string_view text, std::string& out);
 absl::Status ParseValue(std::string_view text, bool& out);
 absl::Status ParseValue(std::string_view text, int64_t& out);

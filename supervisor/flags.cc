@@ -2,17 +2,21 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <netdb.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <map>
+#include <set>
 
 #include "shared/base/check.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
+#include "supervisor/discovery.h"
 #include "supervisor/flag_table.h"
 #include "supervisor/flag_values.h"
+#include "supervisor/given.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -23,88 +27,31 @@ constexpr uint64_t kFrontendsMax = 64;
 // Leaves a peer message or a log record far below the 2 GiB that protobuf can encode.
 constexpr uint64_t kRequestBytesLimit = 1 << 30;
 
-struct Given {
-  std::string source;  // "--name" or "ETCD_NAME".
-  std::string value;
-};
-using GivenFlags = std::map<std::string_view, Given>;
-
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
-}
-
-const Flag* FindFlag(std::string_view name) {
-  const std::vector<Flag>& flags = FlagTable();
-  const auto found =
-      std::find_if(flags.begin(), flags.end(), [&](const Flag& flag) { return flag.name == name; });
-  return found == flags.end() ? nullptr : &*found;
-}
-
-// Go's syntax, which CLI11 cannot be made to follow: one dash or two, "--flag=" for an empty value,
-// and a boolean that never takes the next word.
-absl::Status ReadArguments(const std::vector<std::string>& arguments, GivenFlags& given) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    std::string_view word = arguments[i];
-    if (word == "--" && i + 1 == arguments.size()) break;
-    if (word.size() < 2 || !word.starts_with('-') || word == "--") {
-      return Invalid(Quote(word), " is not a flag (a boolean is written --flag=false)");
-    }
-    word.remove_prefix(word.starts_with("--") ? 2 : 1);
-    const size_t equals = word.find('=');
-    const std::string_view name = word.substr(0, equals);
-    const Flag* flag = FindFlag(name == "h" ? "help" : name);
-    const std::string source = absl::StrCat("--", ToAbsl(name));
-    if (flag == nullptr)
-      return absl::InvalidArgumentError("flag provided but not defined: " + Quote(source));
-    if (equals != std::string_view::npos) {
-      given[flag->name] = {source, std::string(word.substr(equals + 1))};
-    } else if (flag->is_bool) {
-      given[flag->name] = {source, "true"};
-    } else if (++i < arguments.size()) {
-      given[flag->name] = {source, arguments[i]};
-    } else {
-      return absl::InvalidArgumentError(source + " needs a value");
-    }
-  }
-  return absl::OkStatus();
-}
-
-void ReadEnvironment(const std::vector<std::string>& environment, GivenFlags& given,
-                     std::vector<std::string>& warnings) {
-  constexpr std::string_view kPrefix = "ETCD_";
-  for (const std::string& entry : environment) {
-    const size_t equals = entry.find('=');
-    if (!entry.starts_with(kPrefix) || equals == std::string::npos || equals + 1 == entry.size())
-      continue;
-    const std::string variable = entry.substr(0, equals);
-    const Flag* flag = FindFlag(
-        absl::StrReplaceAll(absl::AsciiStrToLower(variable.substr(kPrefix.size())), {{"_", "-"}}));
-    if (flag == nullptr || flag->name == "version" || flag->name == "help") {
-      warnings.push_back(Quote(variable) + " is not a setting, and is ignored");
-    } else if (!given.try_emplace(flag->name, Given{variable, entry.substr(equals + 1)}).second) {
-      warnings.push_back(
-          absl::StrCat(variable, " is ignored because --", ToAbsl(flag->name), " is given"));
-    }
-  }
 }
 
 absl::Status Apply(const Flag& flag, const Given& given, Settings& settings,
                    std::vector<std::string>& warnings) {
   switch (flag.support) {
     case Flag::Support::kNoEffect:
-      warnings.push_back(absl::StrCat(given.source, " does nothing: ", ToAbsl(flag.help)));
+      warnings.push_back(absl::StrCat(given.Source(), " does nothing: ", ToAbsl(flag.help)));
       return absl::OkStatus();
     case Flag::Support::kRefused:
       if (given.value == flag.default_value) return absl::OkStatus();
-      return Invalid(given.source, " cannot be used: ", ToAbsl(flag.help));
+      return Invalid(given.Source(), " cannot be used: ", ToAbsl(flag.help));
+    case Flag::Support::kRenamed:
+      return absl::OkStatus();
     case Flag::Support::kWorks:
       break;
   }
   const absl::Status status = flag.set(given.value, settings, warnings);
   if (status.ok()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("invalid value ", Quote(given.value), " for ",
-                                                 given.source, ": ", status.message()));
+  const std::string value = flag.is_secret ? "" : " " + Quote(given.value);
+  return absl::InvalidArgumentError(absl::StrCat(given.place, given.place.empty() ? "" : ": ",
+                                                 "invalid value", value, " for ", given.key, ": ",
+                                                 status.message()));
 }
 
 absl::Status ResolveAutoCompaction(Settings& settings) {
@@ -137,8 +84,12 @@ void FillDefaults(Settings& settings) {
   config.wal_dir =
       config.wal_dir.empty() ? member_dir / "wal" : std::filesystem::absolute(config.wal_dir);
   config.store_dir = member_dir / "store";
-  if (config.initial_cluster.empty())
+  if (config.initial_cluster.empty() && !settings.discovery.enabled())
     config.initial_cluster[config.name] = config.initial_advertise_peer_urls;
+  // A browser sends its origin without the slash.
+  for (std::string& origin : config.cors) origin = std::string(absl::StripSuffix(origin, "/"));
+  if (settings.self_signed_cert_validity == 0 && !settings.config_file.empty())
+    settings.self_signed_cert_validity = 1;
   if (config.quota_backend_bytes == 0) config.quota_backend_bytes = defaults.quota_backend_bytes;
   if (config.snapshot_count == 0) config.snapshot_count = defaults.snapshot_count;
   if (config.snapshot_catchup_entries == 0)
@@ -148,6 +99,20 @@ void FillDefaults(Settings& settings) {
   Duration& progress = config.watch_progress_notify_interval;
   progress = progress == Duration{} ? defaults.watch_progress_notify_interval
                                     : std::max<Duration>(progress, milliseconds(100));
+}
+
+absl::Status CheckListenHosts(const char* flag, const std::vector<Url>& urls) {
+  for (const Url& url : urls) {
+    if (url.is_unix() || url.host.empty() || url.host == "localhost") continue;
+    addrinfo numeric{};
+    numeric.ai_flags = AI_NUMERICHOST;
+    addrinfo* address = nullptr;
+    if (getaddrinfo(url.host.c_str(), nullptr, &numeric, &address) != 0)
+      return Invalid("cannot listen on ", url.text, " (", flag,
+                     "): the host must be an IP address or localhost");
+    freeaddrinfo(address);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Check(const Settings& settings, const GivenFlags& given) {
@@ -170,15 +135,68 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
     return Invalid("--max-request-bytes must be at most ", kRequestBytesLimit);
   if (settings.frontends < 1 || settings.frontends > kFrontendsMax)
     return Invalid("--frontends must be from 1 to ", kFrontendsMax);
+  if (config.compact_hash_check_time == Duration{})
+    return Invalid("--compact-hash-check-time must be above 0");
+  if (settings.enable_log_rotation &&
+      std::count_if(
+          settings.log_outputs.begin(), settings.log_outputs.end(),
+          [](const std::string& output) { return LogTargetOf(output) == LogTarget::kFile; }) != 1)
+    return Invalid("--enable-log-rotation needs exactly one file in --log-outputs");
+  RETURN_IF_ERROR(CheckListenHosts("--listen-client-urls", settings.listen_client_urls));
+  RETURN_IF_ERROR(CheckListenHosts("--listen-client-http-urls", settings.listen_client_http_urls));
+  RETURN_IF_ERROR(CheckListenHosts("--listen-metrics-urls", settings.listen_metrics_urls));
+  RETURN_IF_ERROR(CheckListenHosts("--listen-peer-urls", settings.listen_peer_urls));
   if (settings.listen_client_urls.empty()) return Invalid("--listen-client-urls names no URL");
   if (settings.listen_peer_urls.empty()) return Invalid("--listen-peer-urls names no URL");
   if (config.initial_advertise_peer_urls.empty())
     return Invalid("--initial-advertise-peer-urls names no URL");
   if (config.advertise_client_urls.empty() ||
-      (given.contains("listen-client-urls") && !given.contains("advertise-client-urls"))) {
+      (given.contains("listen-client-urls") && !given.contains("advertise-client-urls") &&
+       settings.config_file.empty())) {
     return Invalid(
         "--advertise-client-urls is required when --listen-client-urls is set explicitly");
   }
+  return absl::OkStatus();
+}
+
+// The checks speak of flags. This adds where each one that they name was written.
+absl::Status WithSources(const absl::Status& failure, const GivenFlags& given) {
+  std::string text(failure.message());
+  std::set<absl::string_view> seen;
+  for (absl::string_view word : absl::StrSplit(failure.message(), absl::ByAnyChar(" ,;:=()"))) {
+    if (!absl::ConsumePrefix(&word, "--") || !seen.insert(word).second) continue;
+    const auto found = given.find(ToStd(word));
+    if (found != given.end() && found->second.Source() != absl::StrCat("--", word))
+      absl::StrAppend(&text, "\n  --", word, " is set by ", found->second.Source());
+  }
+  return {failure.code(), text};
+}
+
+std::string Describe(const Settings& settings, const GivenFlags& given) {
+  std::string text;
+  for (const Flag& flag : FlagTable()) {
+    if (!flag.set || flag.is_command) continue;
+    const auto found = given.find(flag.name);
+    std::string value = found == given.end() ? flag.default_value : found->second.value;
+    if (flag.get) value = flag.get(settings);
+    if (flag.is_secret && !value.empty()) value = "********";
+    const bool is_plain =
+        IsUtf8(value) && std::none_of(value.begin(), value.end(), absl::ascii_iscntrl);
+    absl::StrAppend(&text, "--", flag.name, "=", is_plain ? value : Quote(value), "\n");
+  }
+  return text;
+}
+
+absl::Status Resolve(Settings& settings, const GivenFlags& given) {
+  RETURN_IF_ERROR(ResolveDiscovery(settings));
+  RETURN_IF_ERROR(ResolveAutoCompaction(settings));
+  FillDefaults(settings);
+  RETURN_IF_ERROR(Check(settings, given));
+  // A member that has a log never reads these flags, whatever they say.
+  if (std::error_code ignored;
+      settings.check_config &&
+      !std::filesystem::exists(settings.config.data_dir + "/member", ignored))
+    return CheckFirstStart(settings);
   return absl::OkStatus();
 }
 
@@ -187,9 +205,9 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
 absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
                                       const std::vector<std::string>& environment,
                                       std::vector<std::string>& warnings) {
-  GivenFlags given;
-  RETURN_IF_ERROR(ReadArguments(arguments, given));
-  ReadEnvironment(environment, given, warnings);
+  const absl::StatusOr<GivenFlags> gathered = GatherFlags(arguments, environment, warnings);
+  RETURN_IF_ERROR(gathered.status());
+  const GivenFlags& given = *gathered;
   Settings settings;
   for (const Flag& flag : FlagTable()) {
     if (const auto found = given.find(flag.name); found != given.end()) {
@@ -199,24 +217,10 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
     }
   }
   if (settings.show_help || settings.show_version) return settings;
-  RETURN_IF_ERROR(ResolveAutoCompaction(settings));
-  FillDefaults(settings);
-  RETURN_IF_ERROR(Check(settings, given));
+  if (const absl::Status status = Resolve(settings, given); !status.ok())
+    return WithSources(status, given);
+  settings.description = Describe(settings, given);
   return settings;
-}
-
-std::string HelpText() {
-  std::string text =
-      "Usage: bulkhead [flags]\n\n"
-      "Runs one member of a cluster that serves etcd's API. A flag may also be given as a "
-      "variable:\n"
-      "ETCD_DATA_DIR for --data-dir. Lists are separated by commas.\n\n";
-  for (const Flag& flag : FlagTable()) {
-    if (flag.support != Flag::Support::kWorks) continue;
-    absl::StrAppend(&text, "  --", ToAbsl(flag.name), flag.default_value.empty() ? "" : "=",
-                    ToAbsl(flag.default_value), "\n      ", ToAbsl(flag.help), "\n");
-  }
-  return text;
 }
 
 }  // namespace bulkhead::supervisor

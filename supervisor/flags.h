@@ -9,13 +9,15 @@
 
 namespace bulkhead::supervisor {
 
-// Reads the command line (without the program's name) and the ETCD_* variables among `environment`,
-// and checks the result as a whole. A flag that cannot be read is INVALID_ARGUMENT; settings that
-// do not make sense are FAILED_PRECONDITION.
+// Reads the command line (without the program's name), the ETCD_* variables among `environment` and
+// the files that they name, and checks the result as a whole. A setting that cannot be read is
+// INVALID_ARGUMENT. It changes nothing, so a reload can call it again.
 absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
                                       const std::vector<std::string>& environment,
                                       std::vector<std::string>& warnings);
 
 std::string HelpText();
+// The tables that end docs/configuration.md.
+std::string FlagReference();
 
 }  // namespace bulkhead::supervisor

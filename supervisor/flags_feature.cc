@@ -1,3 +1,4 @@
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 
 #include "shared/base/status.h"
 #include "supervisor/flag_kinds.h"
+#include "supervisor/given.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -34,16 +36,18 @@ constexpr std::array<Gate, 9> kGates = {{
 absl::Status SetFeatureGates(Text value, Settings& settings, Warnings& warnings) {
   std::vector<std::string> items;
   RETURN_IF_ERROR(ParseValue(value, items));
+  std::vector<std::string> names = {"AllAlpha", "AllBeta"};
+  for (const Gate& gate : kGates) names.emplace_back(gate.name);
   std::map<std::string, bool, std::less<>> given;
   for (const std::string& item : items) {
     const size_t equals = item.find('=');
-    const std::string name = item.substr(0, equals);
-    if (name != "AllAlpha" && name != "AllBeta" &&
-        std::none_of(kGates.begin(), kGates.end(),
-                     [&](const Gate& gate) { return gate.name == name; })) {
-      return absl::InvalidArgumentError(absl::StrCat("unrecognized feature gate: ", Quote(name)));
+    const std::string name(absl::StripAsciiWhitespace(item.substr(0, equals)));
+    if (std::find(names.begin(), names.end(), name) == names.end()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("unrecognized feature gate: ", Quote(name), Suggest(name, names)));
     }
-    if (equals == std::string::npos || !ParseValue(item.substr(equals + 1), given[name]).ok()) {
+    if (equals == std::string::npos ||
+        !ParseValue(ToStd(absl::StripAsciiWhitespace(item.substr(equals + 1))), given[name]).ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat("expected ", name, "=true or ", name, "=false"));
     }

@@ -10,7 +10,15 @@ std::vector<Flag> LogFlags() {
       OneOf({"json", "console"},
             Plain("log-format", "json", &Settings::log_format, "json or console.")),
       Plain("log-outputs", "default", &Settings::log_outputs,
-            "stderr (the default), stdout, or files."),
+            "Any of stderr (the default), stdout, systemd/journal and files."),
+      Plain("enable-log-rotation", "false", &Settings::enable_log_rotation,
+            "Rotate the one file in --log-outputs."),
+      {.name = "log-rotation-config-json",
+       .default_value = "",
+       .help = "A JSON object: maxsize (MiB, 100), maxage (days), maxbackups, localtime, compress.",
+       .set = [](std::string_view json, Settings& settings,
+                 Warnings& /*warnings*/) { return settings.log_rotation.Parse(json); },
+       .get = [](const Settings& settings) { return settings.log_rotation.Format(); }},
   };
 }
 

@@ -21,8 +21,6 @@ std::vector<Flag> MemberFlags() {
                   "periodic or revision.")),
       Plain("auto-compaction-retention", "0", &Settings::auto_compaction_retention,
             "History to keep: a duration or hours, or revisions. 0 keeps all."),
-      Plain("version", "false", &Settings::show_version, "Print the version."),
-      Plain("help", "false", &Settings::show_help, "Print the flags."),
   };
 }
 

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "supervisor/flag_table.h"
 
 namespace bulkhead::supervisor {
@@ -30,12 +32,33 @@ std::vector<Flag> UnusedFlags() {
   AddUnused(flags, kNoEffect, "peer links are checked by heartbeats",
             {"raft-read-timeout", "raft-write-timeout"});
   AddUnused(flags, kNoEffect, "SO_REUSEADDR is always set", {"socket-reuse-address?"});
+  flags.back().yaml_key = "socket-options.reuse-address";
   AddUnused(flags, kNoEffect, "there is no v2 store", {"v2-deprecation"});
-  AddUnused(flags, kNoEffect, "this version lacks the feature",
-            {"enable-log-rotation?", "log-rotation-config-json"});
-  AddUnused(flags, kRefused, "this version reads only flags and ETCD_* variables", {"config-file"});
-  AddUnused(flags, kRefused, "this version needs --initial-cluster",
-            {"discovery-srv", "discovery-token", "discovery-endpoints"});
+  AddUnused(flags, kNoEffect, "a failed discovery always stops the member", {"discovery-fallback"});
+
+  const size_t listed = flags.size();
+  AddUnused(flags, kNoEffect, "etcd ignores it too",
+            {"cluster-active-size?", "cluster-remove-delay?", "cluster-sync-interval?", "config?",
+             "force?", "max-result-buffer?", "max-retry-attempts?", "peer-heartbeat-interval?",
+             "peer-election-timeout?", "retry-interval?", "snapshot?", "v?", "vv?",
+             "test.coverprofile?", "test.outputdir?"});
+  AddUnused(flags, kNoEffect, "it is gone from etcd too",
+            {"debug?", "discovery-proxy", "enable-v2?", "experimental-enable-v2v3", "log-output",
+             "log-package-levels", "proxy-dial-timeout", "proxy-failure-wait", "proxy-read-timeout",
+             "proxy-refresh-interval", "proxy-write-timeout"});
+  // These have only a key in etcd.
+  for (const auto& [name, key] : std::initializer_list<std::pair<Text, Text>>{
+           {"client-skip-client-san-verification?",
+            "client-transport-security.skip-client-san-verification"},
+           {"discovery-max-recv-bytes", "discovery-config.max-recv-bytes"},
+           {"discovery-max-request-bytes", "discovery-config.max-request-bytes"},
+           {"grpc-additional-server-options", ""}}) {
+    AddUnused(flags, kNoEffect, "Bulkhead has no such limit or check", {name});
+    flags.back().yaml_key = key;
+  }
+  AddUnused(flags, kRefused, "the v2 proxy is gone, so it must be off", {"proxy"});
+  flags.back().default_value = "off";
+  for (size_t i = listed; i < flags.size(); ++i) flags[i].is_listed = false;
   return flags;
 }
 

@@ -2,16 +2,18 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
-#include <spdlog/logger.h>
-#include <spdlog/sinks/basic_file_sink.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
 #include <condition_variable>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "shared/base/status.h"
+#include "supervisor/log_output.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -23,15 +25,54 @@ std::string JsonString(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-spdlog::sink_ptr OpenSink(const std::string& output) {
-  if (output == "default" || output == "stderr")
-    return std::make_shared<spdlog::sinks::stderr_sink_st>();
-  if (output == "stdout") return std::make_shared<spdlog::sinks::stdout_sink_st>();
-  if (output == "systemd/journal") {
-    throw spdlog::spdlog_ex("use stderr, which systemd passes to the journal");
+absl::StatusOr<std::unique_ptr<LogOutput>> OpenOutput(const std::string& name,
+                                                      const Settings& settings) {
+  switch (LogTargetOf(name)) {
+    case LogTarget::kStderr:
+      return OpenLogStream(STDERR_FILENO);
+    case LogTarget::kStdout:
+      return OpenLogStream(STDOUT_FILENO);
+    case LogTarget::kJournal:
+      return OpenJournal();
+    case LogTarget::kFile:
+      break;
   }
-  return std::make_shared<spdlog::sinks::basic_file_sink_st>(output);
+  return OpenLogFile(
+      name, settings.enable_log_rotation ? std::optional(settings.log_rotation) : std::nullopt);
 }
+
+LogEntry MakeEntry(std::string_view component, const log::Record& record, bool as_json) {
+  return {std::string(component), record, FormatLogLine(component, record, as_json) + "\n"};
+}
+
+LogEntry Notice(const char* message, const log::Field& field, bool as_json) {
+  return MakeEntry("supervisor",
+                   {log::Level::kWarn,
+                    absl::ToUnixMicros(absl::Now()),
+                    "supervisor/log_writer.cc",
+                    message,
+                    {field}},
+                   as_json);
+}
+
+struct Output {
+  // A failure, such as a full disk, is told once on standard error until the output recovers.
+  void Write(const std::vector<LogEntry>& batch, bool as_json) {
+    absl::Status status;
+    for (const LogEntry& entry : batch) status.Update(place->Write(entry));
+    status.Update(place->Tidy());
+    if (!std::exchange(is_failing, !status.ok()) && is_failing)
+      WriteWhole(STDERR_FILENO,
+                 Notice("a log output is failing",
+                        {"error", absl::StrCat(name, ": ", status.message())}, as_json)
+                     .line)
+          .IgnoreError();
+  }
+
+  std::string name;
+  std::unique_ptr<LogOutput> place;
+  bool is_failing = false;
+};
 
 }  // namespace
 
@@ -53,24 +94,18 @@ std::string FormatLogLine(std::string_view component, const log::Record& record,
 }
 
 struct LogWriter::Queue {
-  void Serve(spdlog::logger& logger, bool as_json) {
+  void Serve(std::vector<Output>& outputs, bool as_json) {
     std::unique_lock lock(mutex);
     while (!closing || !lines.empty()) {
       changed.wait(lock, [this] { return closing || !lines.empty(); });
-      std::vector<std::string> batch = std::exchange(lines, {});
+      std::vector<LogEntry> batch = std::exchange(lines, {});
       bytes = 0;
       if (dropped > 0) {
-        const log::Record notice{log::Level::kWarn,
-                                 absl::ToUnixMicros(absl::Now()),
-                                 "supervisor/log_writer.cc",
-                                 "dropped log lines because the output was slow",
-                                 {{"lines", std::exchange(dropped, 0)}}};
-        batch.push_back(FormatLogLine("supervisor", notice, as_json));
+        batch.push_back(Notice("dropped log lines because the output was slow",
+                               {"lines", std::exchange(dropped, 0)}, as_json));
       }
       lock.unlock();
-      for (const std::string& line : batch)
-        logger.log(spdlog::level::info, spdlog::string_view_t(line));
-      logger.flush();
+      for (Output& output : outputs) output.Write(batch, as_json);
       lock.lock();
     }
     finished = true;
@@ -79,26 +114,30 @@ struct LogWriter::Queue {
 
   std::mutex mutex;
   std::condition_variable changed;
-  std::vector<std::string> lines;
+  std::vector<LogEntry> lines;
   size_t bytes = 0;
   uint64_t dropped = 0;
   bool closing = false;
   bool finished = false;
 };
 
-absl::StatusOr<std::unique_ptr<LogWriter>> LogWriter::Open(const std::vector<std::string>& outputs,
-                                                           bool as_json) {
-  spdlog::logger logger("bulkhead");
-  try {
-    for (const std::string& output : outputs) logger.sinks().push_back(OpenSink(output));
-    if (outputs.empty()) logger.sinks().push_back(OpenSink("default"));
-  } catch (const spdlog::spdlog_ex& error) {
-    return absl::FailedPreconditionError(absl::StrCat("--log-outputs: ", error.what()));
+absl::StatusOr<std::unique_ptr<LogWriter>> LogWriter::Open(const Settings& settings) {
+  const bool as_json = settings.log_format == "json";
+  std::vector<Output> outputs;
+  std::set<std::pair<LogTarget, std::string>> seen;
+  for (const std::string& name : settings.log_outputs) {
+    const LogTarget target = LogTargetOf(name);
+    if (!seen.emplace(target, target == LogTarget::kFile ? name : "").second) continue;
+    auto output = OpenOutput(name, settings);
+    if (!output.ok())
+      return absl::FailedPreconditionError(
+          absl::StrCat("--log-outputs: ", output.status().message()));
+    outputs.push_back({name, *std::move(output)});
   }
-  logger.set_pattern("%v");
+  if (outputs.empty()) outputs.push_back({"stderr", OpenLogStream(STDERR_FILENO)});
   auto queue = std::make_shared<Queue>();
-  std::thread([queue, logger = std::move(logger), as_json]() mutable {
-    queue->Serve(logger, as_json);
+  std::thread([queue, outputs = std::move(outputs), as_json]() mutable {
+    queue->Serve(outputs, as_json);
   }).detach();
   return std::unique_ptr<LogWriter>(new LogWriter(std::move(queue), as_json));
 }
@@ -111,14 +150,14 @@ LogWriter::~LogWriter() {
 }
 
 void LogWriter::Write(std::string_view component, const log::Record& record) {
-  std::string line = FormatLogLine(component, record, as_json_);
+  LogEntry entry = MakeEntry(component, record, as_json_);
   const std::lock_guard lock(queue_->mutex);
   if (queue_->bytes > kQueueBytesMax) {
     ++queue_->dropped;
     return;
   }
-  queue_->bytes += line.size();
-  queue_->lines.push_back(std::move(line));
+  queue_->bytes += entry.line.size();
+  queue_->lines.push_back(std::move(entry));
   queue_->changed.notify_all();
 }
 

@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "shared/base/log.h"
+#include "supervisor/settings.h"
 
 namespace bulkhead::supervisor {
 
@@ -18,8 +18,7 @@ std::string FormatLogLine(std::string_view component, const log::Record& record,
 // nobody. Past 4 MiB of waiting lines, more are dropped, and counted in a later line.
 class LogWriter {
  public:
-  static absl::StatusOr<std::unique_ptr<LogWriter>> Open(const std::vector<std::string>& outputs,
-                                                         bool as_json);
+  static absl::StatusOr<std::unique_ptr<LogWriter>> Open(const Settings& settings);
   // Gives the waiting lines a second to get out.
   ~LogWriter();
 

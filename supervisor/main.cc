@@ -16,7 +16,7 @@
 
 #include "shared/base/status.h"
 #include "shared/base/version.h"
-#include "shared/config/initial_cluster.h"
+#include "supervisor/discovery.h"
 #include "supervisor/flags.h"
 #include "supervisor/supervisor.h"
 
@@ -38,12 +38,12 @@ void PrepareProcess() {
   }
 }
 
-absl::StatusOr<Ending> RunMember(const Settings& settings, LogWriter& log_writer) {
+absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   const Config& config = settings.config;
   // Everything that can be refused is checked before anything is created.
   DataDir data_dir(config);
   RETURN_IF_ERROR(data_dir.Inspect());
-  if (data_dir.is_new()) RETURN_IF_ERROR(CheckInitialCluster(config));
+  if (data_dir.is_new()) RETURN_IF_ERROR(CheckFirstStart(settings));
   Listeners listeners;
   RETURN_IF_ERROR(listeners.Open(settings));
   umask(077);  // After the unix sockets, which other users may need.
@@ -53,12 +53,15 @@ absl::StatusOr<Ending> RunMember(const Settings& settings, LogWriter& log_writer
                                   {"name", config.name},
                                   {"data-dir", config.data_dir},
                                   {"wal-dir", config.wal_dir}});
+  const absl::StatusOr<int> interruption = Discover(settings, data_dir.is_new(), log_writer);
+  RETURN_IF_ERROR(interruption.status());
+  if (*interruption != 0) return Ending{.signal = *interruption};
   return Supervisor(settings, data_dir, listeners, log_writer).Run();
 }
 
 Ending Serve(const Settings& settings, const std::vector<std::string>& warnings) {
   PrepareProcess();
-  const auto log_writer = LogWriter::Open(settings.log_outputs, settings.log_format == "json");
+  const auto log_writer = LogWriter::Open(settings);
   if (!log_writer.ok()) {
     std::cerr << "bulkhead: " << log_writer.status().message() << '\n';
     return {.status = 1};
@@ -93,6 +96,10 @@ int Main(const std::vector<std::string>& arguments) {
   for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   std::vector<std::string> warnings;
   const absl::StatusOr<Settings> settings = ReadSettings(arguments, environment, warnings);
+  if (!settings.ok() || settings->check_config) {
+    for (const std::string& warning : warnings)
+      std::cerr << "bulkhead: warning: " << warning << '\n';
+  }
   if (!settings.ok()) {
     std::cerr << "bulkhead: " << settings.status().message() << "\nSee bulkhead --help.\n";
     return absl::IsInvalidArgument(settings.status()) ? kExitBadFlag : 1;
@@ -103,6 +110,10 @@ int Main(const std::vector<std::string>& arguments) {
   }
   if (settings->show_version) {
     std::cout << "Bulkhead Version: " << kVersion << "\netcd Version: " << kEtcdVersion << '\n';
+    return 0;
+  }
+  if (settings->check_config) {
+    std::cout << settings->description;
     return 0;
   }
   const Ending ending = Serve(*settings, warnings);

@@ -5,6 +5,8 @@
 
 #include "shared/base/url.h"
 #include "shared/config/config.h"
+#include "shared/discovery/options.h"
+#include "supervisor/log_options.h"
 #include "supervisor/priority_settings.h"
 
 namespace bulkhead::supervisor {
@@ -25,11 +27,22 @@ struct Settings {
 
   std::string log_format;
   std::vector<std::string> log_outputs;
+  bool enable_log_rotation = false;
+  LogRotation log_rotation;
+
+  discovery::Options discovery;
+  std::string v2_discovery_url;
 
   // These become parts of `config` once every flag has been read.
   std::string auto_compaction_mode;
   std::string auto_compaction_retention;
 
+  // Every setting as it was resolved, a line each, in the form of flags. Secrets are masked.
+  std::string description;
+
+  std::string config_file;
+  std::vector<std::string> environment_files;
+  bool check_config = false;
   bool show_help = false;
   bool show_version = false;
 };

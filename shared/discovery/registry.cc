@@ -1,0 +1,283 @@
+#include "shared/discovery/registry.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/security/tls_credentials_options.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
+#include <thread>
+#include <utility>
+
+#include "proto/etcd/auth_service.grpc.pb.h"
+#include "proto/etcd/kv_service.grpc.pb.h"
+#include "shared/api/ids.h"
+#include "shared/base/fd.h"
+#include "shared/base/log.h"
+#include "shared/base/status.h"
+#include "shared/base/url.h"
+#include "shared/base/utf8.h"
+
+namespace bulkhead::discovery {
+namespace {
+
+namespace pb = etcdserverpb;
+using std::chrono::milliseconds;
+
+// A few members read a few keys, so asking again is cheap, and needs no recovery as a watch does.
+constexpr Duration kPollPause = milliseconds(250);
+constexpr Duration kRetryPauseMax = std::chrono::seconds(8);
+// Servers close a connection that pings more often than every 5 s.
+constexpr Duration kKeepaliveTimeMin = std::chrono::seconds(10);
+
+template <typename... Parts>
+absl::Status Refuse(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat("discovery: ", parts...));
+}
+
+int Millis(Duration duration) {
+  return static_cast<int>(std::min<int64_t>(duration / milliseconds(1), INT32_MAX));
+}
+
+absl::Status ReadPem(const std::string& path, std::string& pem) {
+  if (path.empty()) return absl::OkStatus();
+  const std::ifstream file(path);
+  if (!file) return ErrnoError("cannot read " + path);
+  std::ostringstream text;
+  text << file.rdbuf();
+  pem = text.str();
+  return pem.find("-----BEGIN ") == std::string::npos ? Refuse(path, " is not in PEM form")
+                                                      : absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TlsCredentials(const Options& options) {
+  namespace tls = grpc::experimental;
+  grpc::SslCredentialsOptions pems;
+  RETURN_IF_ERROR(ReadPem(options.ca_file, pems.pem_root_certs));
+  RETURN_IF_ERROR(ReadPem(options.cert_file, pems.pem_cert_chain));
+  RETURN_IF_ERROR(ReadPem(options.key_file, pems.pem_private_key));
+  if (!options.skip_tls_verify) return grpc::SslCredentials(pems);
+  tls::TlsChannelCredentialsOptions lax;
+  lax.set_verify_server_certs(false);
+  lax.set_check_call_host(false);
+  lax.set_certificate_verifier(std::make_shared<tls::NoOpCertificateVerifier>());
+  if (!options.cert_file.empty()) {
+    lax.set_certificate_provider(std::make_shared<tls::StaticDataCertificateProvider>(
+        std::vector<tls::IdentityKeyCertPair>{{pems.pem_private_key, pems.pem_cert_chain}}));
+    lax.watch_identity_key_cert_pairs();
+  }
+  return tls::TlsCredentials(lax);
+}
+
+// One connection to one endpoint. A failure that waiting may cure is UNAVAILABLE.
+class Session {
+ public:
+  explicit Session(const Options& options) : options_(options), token_(options.auth_token) {}
+
+  absl::Status Open(const std::string& endpoint) {
+    const absl::StatusOr<Url> url = Url::Parse(endpoint);
+    RETURN_IF_ERROR(url.status());
+    std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+    grpc::ChannelArguments arguments;
+    if (url->is_secure()) {
+      const auto secure = TlsCredentials(options_);
+      RETURN_IF_ERROR(secure.status());
+      credentials = *secure;
+      if (!options_.server_name.empty()) arguments.SetSslTargetNameOverride(options_.server_name);
+    }
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    if (options_.keepalive_time != Duration{}) {
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
+                       Millis(std::max(options_.keepalive_time, kKeepaliveTimeMin)));
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                       std::max(Millis(options_.keepalive_timeout), 1));
+    }
+    const auto channel = grpc::CreateCustomChannel(url->GrpcTarget(), credentials, arguments);
+    kv_ = pb::KV::NewStub(channel);
+    const auto deadline = std::chrono::system_clock::now() + options_.dial_timeout;
+    for (auto state = channel->GetState(true);
+         state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING;
+         state = channel->GetState(true)) {
+      if (!channel->WaitForStateChange(state, deadline))
+        return absl::UnavailableError("no connection within --discovery-dial-timeout");
+    }
+    // If the connection failed, the first call says why.
+    return options_.user.empty() ? absl::OkStatus() : LogIn(*pb::Auth::NewStub(channel));
+  }
+
+  absl::Status Get(const pb::RangeRequest& request, pb::RangeResponse& response) {
+    return Translate(kv_->Range(NewContext().get(), request, &response));
+  }
+
+  absl::Status Put(const pb::PutRequest& request) {
+    pb::PutResponse response;
+    return Translate(kv_->Put(NewContext().get(), request, &response));
+  }
+
+ private:
+  std::unique_ptr<grpc::ClientContext> NewContext() const {
+    auto context = std::make_unique<grpc::ClientContext>();
+    context->set_deadline(std::chrono::system_clock::now() + options_.request_timeout);
+    if (!token_.empty()) context->AddMetadata("token", token_);
+    return context;
+  }
+
+  absl::Status LogIn(pb::Auth::Stub& auth) {
+    pb::AuthenticateRequest request;
+    request.set_name(options_.user);
+    request.set_password(options_.password);
+    pb::AuthenticateResponse response;
+    const grpc::Status status = auth.Authenticate(NewContext().get(), request, &response);
+    if (status.error_message() == "etcdserver: authentication is not enabled")
+      return absl::OkStatus();
+    token_ = response.token();
+    return Translate(status);
+  }
+
+  absl::Status Translate(const grpc::Status& status) const {
+    if (status.ok()) return absl::OkStatus();
+    const grpc::StatusCode code = status.error_code();
+    const bool is_stale_login =
+        code == grpc::UNAUTHENTICATED ||
+        status.error_message() == "etcdserver: revision of auth store is old";
+    const bool is_final = is_stale_login
+                              ? options_.user.empty()
+                              : code == grpc::INVALID_ARGUMENT || code == grpc::PERMISSION_DENIED;
+    return is_final ? Refuse("the service refused: ", status.error_message())
+                    : absl::UnavailableError(status.error_message());
+  }
+
+  const Options& options_;
+  std::string token_;
+  std::unique_ptr<pb::KV::Stub> kv_;
+};
+
+// Reads "name=URL,name=URL", with one name.
+absl::Status AddMember(const std::string& value, Members& members) {
+  std::set<std::string> names;
+  std::set<std::string> urls;
+  for (const absl::string_view item : absl::StrSplit(absl::StripAsciiWhitespace(value), ',')) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(item, absl::MaxSplits('=', 1));
+    const absl::StatusOr<Url> url = Url::Parse(parts.second);
+    if (!url.ok()) return Refuse("invalid peer URL: ", url.status().message());
+    names.insert(parts.first);
+    urls.insert(url->text);
+  }
+  const std::string& name = *names.begin();
+  if (names.size() != 1 || name.empty() || !IsUtf8(name))
+    return Refuse("a member registered without one valid name");
+  for (const auto& [other, taken] : members) {
+    if (other == name)
+      return Refuse("two members registered as \"", absl::Utf8SafeCHexEscape(name),
+                    "\"; give each its own --name, and start again with a new token");
+    for (const std::string& url : taken) {
+      if (urls.contains(url)) return Refuse("two members registered the duplicate url ", url);
+    }
+  }
+  members[name].assign(urls.begin(), urls.end());
+  return absl::OkStatus();
+}
+
+class Registrant {
+ public:
+  explicit Registrant(const Job& job) {
+    // The form that Go's path.Join gives.
+    const std::string root =
+        std::filesystem::path("/_etcd/registry/" + job.options.token + "/").lexically_normal();
+    size_request_.set_key(root + "_config/size");
+    members_request_.set_key(root + "members/");
+    members_request_.set_range_end(root + "members0");
+    members_request_.set_sort_target(pb::RangeRequest::CREATE);
+    members_request_.set_sort_order(pb::RangeRequest::ASCEND);
+    own_.set_key(members_request_.key() + log::Hex(MemberId(job.peer_urls, job.options.token)));
+    own_.set_value(job.name + "=" + absl::StrJoin(job.peer_urls, "," + job.name + "="));
+  }
+
+  // Returns only with the members or a failure.
+  absl::StatusOr<Members> Run(Session& session) {
+    while (true) {
+      const absl::StatusOr<size_t> size = ReadSize(session);
+      RETURN_IF_ERROR(size.status());
+      pb::RangeResponse found;
+      RETURN_IF_ERROR(session.Get(members_request_, found));
+      std::vector<const mvccpb::KeyValue*> first;
+      for (const mvccpb::KeyValue& entry : found.kvs()) {
+        // etcd's members pass over such an entry, and all must count alike.
+        if (entry.value().find('=') != std::string::npos && first.size() < *size)
+          first.push_back(&entry);
+      }
+      const auto own = std::find_if(first.begin(), first.end(), [this](const auto* entry) {
+        return entry->key() == own_.key();
+      });
+      if (own == first.end() && first.size() == *size)
+        return Refuse("cluster is full: ", *size, " other members registered first");
+      if (own == first.end() || (*own)->value() != own_.value()) {
+        if (own != first.end() && has_registered_)
+          return Refuse("another member registered this one's peer URLs");
+        RETURN_IF_ERROR(session.Put(own_));
+        has_registered_ = true;
+        continue;
+      }
+      has_registered_ = true;
+      if (first.size() == *size) return Parse(first);
+      if (std::exchange(last_count_, first.size()) != first.size())
+        log::Info("waiting for peers from discovery service",
+                  {{"found-peers", first.size()}, {"cluster-size", *size}});
+      std::this_thread::sleep_for(kPollPause);
+    }
+  }
+
+ private:
+  absl::StatusOr<size_t> ReadSize(Session& session) const {
+    constexpr const char* kAdvice =
+        "; put the number of members in /_etcd/registry/TOKEN/_config/size";
+    pb::RangeResponse response;
+    RETURN_IF_ERROR(session.Get(size_request_, response));
+    if (response.kvs().empty()) return Refuse("size key not found", kAdvice);
+    size_t size = 0;
+    if (!absl::SimpleAtoi(response.kvs(0).value(), &size) || size == 0)
+      return Refuse("size key is bad", kAdvice);
+    return size;
+  }
+
+  static absl::StatusOr<Members> Parse(const std::vector<const mvccpb::KeyValue*>& entries) {
+    Members members;
+    for (const mvccpb::KeyValue* entry : entries)
+      RETURN_IF_ERROR(AddMember(entry->value(), members));
+    return members;
+  }
+
+  pb::RangeRequest size_request_;
+  pb::RangeRequest members_request_;
+  pb::PutRequest own_;
+  bool has_registered_ = false;
+  size_t last_count_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Members> FindMembersInRegistry(const Job& job) {
+  const std::vector<std::string>& endpoints = job.options.endpoints;
+  Registrant registrant(job);
+  for (Duration pause = kPollPause;; pause = std::min(2 * pause, kRetryPauseMax)) {
+    for (const std::string& endpoint : endpoints) {
+      Session session(job.options);
+      const absl::Status opened = session.Open(endpoint);
+      absl::StatusOr<Members> members = opened.ok() ? registrant.Run(session) : opened;
+      if (!absl::IsUnavailable(members.status())) return members;
+      log::Warn("retry connecting to discovery service",
+                {{"endpoint", endpoint}, {"error", members.status()}});
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace bulkhead::discovery
