@@ -19,3 +19,5 @@ bulkhead_proto(proto_stubs GRPC PROTOS ${services} DEPS proto_services)
 bulkhead_proto(proto_peer PROTOS bulkhead/peer.proto DEPS proto_messages)
 
 bulkhead_proto(proto_otlp PROTOS otlp/trace.proto)
+
+bulkhead_proto(proto_files PROTOS bulkhead/offline.proto etcd/raft_files.proto)

@@ -140,6 +140,9 @@ absl::Status StateMachine::Dispatch(uint64_t kind, std::string_view body, Contex
       return Run(body, pb::CompactionRequest(), context);
     case Entry::kLeaseGrantFieldNumber:
       return Run(body, pb::LeaseGrantRequest(), context);
+    case Entry::kAdoptedLeaseGrantFieldNumber:
+      context.index = 0;
+      return Run(body, pb::LeaseGrantRequest(), context);
     case Entry::kLeaseRevokeFieldNumber:
       return Run(body, pb::LeaseRevokeRequest(), context);
     case Entry::kLeaseCheckpointFieldNumber:

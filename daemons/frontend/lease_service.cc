@@ -38,8 +38,7 @@ absl::Status Grant(Unary& unary, pb::LeaseGrantRequest request, uint64_t& counte
     request.set_id(static_cast<int64_t>(id & INT64_MAX));
   }
   // Raised here, because what an entry does must not depend on the flags of whoever applies it.
-  const auto ttl_min =
-      std::chrono::ceil<std::chrono::seconds>(unary.backend().config().election_timeout * 3 / 2);
+  const auto ttl_min = unary.backend().config().LeaseTtlMin();
   request.set_ttl(std::max<int64_t>(request.ttl(), ttl_min.count()));
   return unary.Propose(Entry::kLeaseGrantFieldNumber, request.SerializeAsString());
 }

@@ -16,6 +16,10 @@ namespace bulkhead {
 struct Config {
   // How long a request may wait for the cluster.
   Duration RequestTimeout() const { return std::chrono::seconds(5) + 2 * election_timeout; }
+  // A lease must outlast an election.
+  std::chrono::seconds LeaseTtlMin() const {
+    return std::chrono::ceil<std::chrono::seconds>(election_timeout * 3 / 2);
+  }
   // The largest message that a client may send.
   uint64_t MessageBytesMax() const { return max_request_bytes + (512 << 10); }
 

@@ -1,1 +1,1 @@
-bulkhead_library(disk SOURCES posix_directory.cc DEPS base)
+bulkhead_library(disk DEPS base)

@@ -1,0 +1,1 @@
+bulkhead_library(bolt DEPS base disk)

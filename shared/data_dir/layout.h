@@ -1,0 +1,41 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <optional>
+#include <string>
+
+#include "shared/disk/paths.h"
+
+// What lies where in a member's directories. docs/formats.md describes it.
+namespace bulkhead::data_dir {
+
+using disk::Path;
+
+// In the data directory.
+inline constexpr const char* kMemberDir = "member";
+inline constexpr const char* kRestoringDir = "member.restoring";  // Becomes kMemberDir.
+// In the member directory.
+inline constexpr const char* kStoreDir = "store";
+inline constexpr const char* kDefaultWalDir = "wal";
+inline constexpr const char* kEtcdSnapDir = "snap";
+inline constexpr const char* kStagingDir = "importing";
+// In the log's directory.
+inline constexpr const char* kLogStagingDir = "importing-log";
+// In both.
+inline constexpr const char* kLabelFile = "bulkhead.json";
+
+// Ties the two directories to each other and to the member's name.
+struct Label {
+  static absl::StatusOr<std::optional<Label>> Read(const Path& dir);
+  absl::Status Write(const Path& dir) const;
+
+  std::string name;
+  std::string instance;  // Random, and the same in both directories.
+};
+
+// Puts a file where etcd needs a directory, unless it is there. Started here by mistake, etcd would
+// otherwise begin an empty cluster and delete our log.
+absl::Status KeepEtcdOut(const Path& member_dir);
+
+}  // namespace bulkhead::data_dir

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <string>
+
+#include "shared/config/config.h"
+#include "shared/offline/run.h"
+
+namespace bulkhead::data_dir {
+
+struct RestoreOptions {
+  std::string file;
+  bool skip_hash_check = false;
+  uint64_t bump_revision = 0;
+};
+
+// Makes a member of a new cluster from a snapshot. Of `config` it reads the name, the two
+// directories, which must be absent or empty, and the initial cluster.
+//
+// After an error, nothing that it made is left. If it is killed, what is left starts no member, and
+// the next restore removes it.
+absl::Status Restore(const Config& config, const RestoreOptions& options,
+                     const offline::Listener& listener);
+
+}  // namespace bulkhead::data_dir

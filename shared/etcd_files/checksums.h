@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct evp_md_ctx_st;
+
+namespace bulkhead::etcd_files {
+
+// The CRC-32C of some earlier bytes, whose CRC is `crc`, followed by `bytes`. That of nothing is 0.
+uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes);
+
+class Sha256 {
+ public:
+  static constexpr size_t kBytes = 32;
+
+  Sha256();
+
+  void Add(std::string_view bytes);
+  // Call it once.
+  std::string Finish();
+
+ private:
+  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+};
+
+}  // namespace bulkhead::etcd_files

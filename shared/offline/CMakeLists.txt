@@ -1,0 +1,1 @@
+bulkhead_library(offline DEPS base disk)

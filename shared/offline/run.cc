@@ -1,0 +1,131 @@
+#include "shared/offline/run.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <vector>
+
+#include "shared/base/status.h"
+#include "shared/disk/paths.h"
+
+namespace bulkhead::offline {
+namespace {
+
+constexpr int kExitCannotExecute = 127;
+constexpr int kSignalCheckMillis = 100;
+constexpr size_t kLineBytesMax = 64 << 10;
+
+// Between fork and exec, in a process that may have had threads: only async-signal-safe calls.
+[[noreturn]] void Become(char* const* argv, int reports, pid_t parent) {
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+      dup2(reports, STDERR_FILENO) >= 0) {
+    close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+    execv(argv[0], argv);
+  }
+  _exit(kExitCannotExecute);
+}
+
+// A line that follows no rule, such as a failed check's, counts as a warning.
+void Hear(const std::string& line, const Listener& listener, absl::Status& error) {
+  std::string unescaped;
+  absl::string_view text = absl::CUnescape(line, &unescaped) ? unescaped : line;
+  if (absl::ConsumePrefix(&text, ToAbsl(kProgressWord))) {
+    const std::vector<std::string> words = absl::StrSplit(text, absl::MaxSplits(' ', 2));
+    Progress progress{.stage = words.back()};
+    if (words.size() == 3 && absl::SimpleAtoi(words[0], &progress.done) &&
+        absl::SimpleAtoi(words[1], &progress.total)) {
+      listener.on_progress(progress);
+    }
+  } else if (absl::ConsumePrefix(&text, ToAbsl(kErrorWord))) {
+    const std::vector<std::string> words = absl::StrSplit(text, absl::MaxSplits(' ', 1));
+    int code = 0;
+    const bool known = absl::SimpleAtoi(words.front(), &code) && code != 0;
+    error = {known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown,
+             words.back()};
+  } else {
+    listener.on_warning(std::string(absl::StripPrefix(text, ToAbsl(kWarningWord))));
+  }
+}
+
+// Until the program closes `reports`, or we are told to stop.
+absl::Status Listen(int reports, const Listener& listener) {
+  absl::Status error;
+  std::string line;
+  std::array<char, 4096> buffer{};
+  while (PendingStopSignal() == 0) {
+    pollfd wanted{reports, POLLIN, 0};
+    if (poll(&wanted, 1, kSignalCheckMillis) <= 0) continue;
+    const ssize_t got = read(reports, buffer.data(), buffer.size());
+    if (got == 0) return error;
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) return ErrnoError("read");
+    for (const char byte : std::string_view(buffer.data(), static_cast<size_t>(got))) {
+      if (byte == '\n') {
+        Hear(std::exchange(line, {}), listener, error);
+      } else if (line.size() < kLineBytesMax) {
+        line.push_back(byte);
+      }
+    }
+  }
+  return absl::CancelledError("interrupted");
+}
+
+}  // namespace
+
+int PendingStopSignal() {
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int number : {SIGTERM, SIGINT}) {
+    if (sigismember(&pending, number) == 1) return number;
+  }
+  return 0;
+}
+
+absl::Status Run(const std::string& program, const std::string& command,
+                 const std::string& directory, const Arguments& arguments,
+                 const Listener& listener) {
+  std::error_code ignored;
+  const disk::Path path =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / program;
+  if (access(path.c_str(), X_OK) != 0) return ErrnoError("cannot run " + disk::Show(path));
+  std::vector<std::string> words = {path, std::string(kModeWord), std::string(kProtocolVersion),
+                                    command, directory};
+  for (const auto& [name, value] : arguments) words.push_back(absl::StrCat(name, "=", value));
+  std::vector<char*> argv(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
+
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return ErrnoError("pipe");
+  const Fd ours(ends[0]);
+  Fd theirs(ends[1]);
+  (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide the exit status.
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return ErrnoError("fork");
+  if (pid == 0) Become(argv.data(), theirs.get(), parent);
+  theirs.Reset();
+
+  absl::Status status = Listen(ours.get(), listener);
+  if (!status.ok()) kill(pid, SIGKILL);
+  int ending = 0;
+  while (waitpid(pid, &ending, 0) < 0) {
+    if (errno != EINTR) return ErrnoError("waitpid");
+  }
+  if (!status.ok() || ending == 0) return status;
+  return absl::InternalError(
+      WIFSIGNALED(ending) ? absl::StrCat(program, " was killed by signal ", WTERMSIG(ending))
+                          : absl::StrCat(program, " exited with status ", WEXITSTATUS(ending)));
+}
+
+}  // namespace bulkhead::offline
