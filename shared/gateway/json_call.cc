@@ -14,6 +14,7 @@
 #include "shared/gateway/json_scanner.h"
 #include "shared/net/byte_queue.h"
 #include "shared/net/grpc_wire.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::gateway {
 namespace {
@@ -77,6 +78,7 @@ class JsonCall final : public net::HttpHandler, private net::Call {
 
  private:
   std::optional<std::string_view> Metadata(std::string_view key) const override;
+  net::Account* account() const override { return &exchange_.account(); }
   TimePoint deadline() const override { return deadline_; }
   void Write(std::initializer_list<std::string_view> parts) override;
   void BeginMessage(size_t size) override;
@@ -87,6 +89,8 @@ class JsonCall final : public net::HttpHandler, private net::Call {
 
   void Start();
   void Pump();
+  void AwaitMore();
+  void OnSilence();
   bool ReadRequest();
   void EndRequests();
   void OnRequest(const absl::StatusOr<std::string>& wire);
@@ -102,6 +106,7 @@ class JsonCall final : public net::HttpHandler, private net::Call {
   const TimePoint deadline_;
   Timer deadline_timer_;
   Timer resume_timer_;
+  Timer silence_timer_;
 
   net::ByteQueue input_;
   JsonScanner scanner_;
@@ -128,9 +133,18 @@ JsonCall::JsonCall(EventLoop& loop, const Route& route, net::HttpExchange& excha
       exchange_(exchange),
       deadline_(deadline),
       deadline_timer_(loop, [this] { Finish(net::DeadlinePassed()); }),
-      resume_timer_(loop, [this] { Pump(); }) {
+      resume_timer_(loop, [this] { Pump(); }),
+      silence_timer_(loop, [this] { OnSilence(); }),
+      input_(&exchange.account()) {
   if (deadline_ != TimePoint::max()) deadline_timer_.StartAt(deadline_);
-  if (route_.method->request_stream) Start();
+  if (const absl::Status status = exchange.account().AdmitCall(route.method->urgent);
+      !status.ok()) {
+    Finish(status);
+  } else if (route_.method->request_stream) {
+    Start();
+  } else {
+    AwaitMore();
+  }
 }
 
 JsonCall::~JsonCall() {
@@ -157,9 +171,22 @@ std::optional<std::string_view> JsonCall::Metadata(std::string_view key) const {
 // Requests.
 
 void JsonCall::OnBody(std::string_view bytes) {
-  if (requests_ended_) return;
+  if (requests_ended_ || finished_) return;
   input_.Append(bytes);
   Pump();
+  if (!input_.charged() || account()->HasShare()) return;
+  Finish(net::Account::OutOfMemory());
+  input_.Clear();
+}
+
+void JsonCall::AwaitMore() { silence_timer_.StartAfter(account()->ledger().half_sent_timeout); }
+
+void JsonCall::OnSilence() {
+  if (finished_ || paused_ || requests_ended_) return;
+  // A stream may rest between its messages.
+  if (!route_.method->request_stream || !std::ranges::all_of(input_.view(), IsJsonSpace)) {
+    Finish(net::HalfSent());
+  }
 }
 
 void JsonCall::OnBodyEnd() {
@@ -182,7 +209,7 @@ void JsonCall::Pump() {
       if (!std::exchange(half_close_delivered_, true)) handler_->OnHalfClose();
       return;
     } else if (!ReadRequest()) {
-      return;
+      return AwaitMore();
     }
   }
 }
@@ -195,8 +222,9 @@ bool JsonCall::ReadRequest() {
   if (!scanned.ok()) {
     OnRequest(scanned.status());
   } else if (scanned_bytes_ > bytes_max) {
-    Finish(absl::ResourceExhaustedError(
-        absl::StrCat("received JSON message larger than max (", bytes_max, " bytes)")));
+    Finish(net::Refusal("message",
+                        absl::ResourceExhaustedError(absl::StrCat(
+                            "received JSON message larger than max (", bytes_max, " bytes)"))));
   } else if (scanner_.done()) {
     OnRequest(JsonToWire(input_.view().substr(0, scanned_bytes_), *route_.request));
     input_.Consume(std::exchange(scanned_bytes_, 0));
@@ -258,6 +286,7 @@ void JsonCall::BeginMessage(size_t size) {
 void JsonCall::WritePart(std::string_view bytes) {
   if (finished_ || bytes.empty()) return;
   CHECK(bytes.size() <= owed_bytes_);
+  if (!account()->Affords(bytes.size())) return Finish(net::Account::OutOfMemory());
   owed_bytes_ -= bytes.size();
   if (piecewise_) return WritePiece(bytes);
   message_.append(bytes);

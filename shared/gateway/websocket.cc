@@ -7,16 +7,19 @@
 #include <openssl/sha.h>
 #include <wslay/wslay.h>
 
+#include <algorithm>
 #include <array>
 
 #include "shared/base/check.h"
 #include "shared/base/status.h"
 #include "shared/gateway/plain_error.h"
+#include "shared/net/account.h"
 
 namespace bulkhead::gateway {
 namespace {
 
 constexpr size_t kKeyBytes = 16;
+constexpr uint16_t kTryAgainLater = 1013;
 
 // RFC 6455, section 4.2.2.
 std::string AcceptValue(std::string_view key) {
@@ -60,6 +63,7 @@ class WebSocket final : public net::HttpHandler, private net::HttpExchange {
 
  private:
   const net::HttpRequest& request() const override { return request_; }
+  net::Account& account() const override { return socket_.account(); }
   // A status and headers have no place in a WebSocket message.
   void AddHeader(std::string /*name*/, std::string /*value*/) override {}
   void BeginResponse(int /*status*/, std::string_view /*content_type*/) override {}
@@ -88,6 +92,7 @@ class WebSocket final : public net::HttpHandler, private net::HttpExchange {
   const net::HttpRequest request_;
   wslay_event_context_ptr wslay_ = nullptr;
   std::string_view unread_;  // During OnBody.
+  net::Charge partial_;      // What wslay holds of the next message.
   std::string received_;
   std::string line_;
   bool paused_ = false;
@@ -98,7 +103,7 @@ class WebSocket final : public net::HttpHandler, private net::HttpExchange {
 
 WebSocket::WebSocket(net::HttpExchange& socket, const net::HttpService& service,
                      size_t message_bytes_max)
-    : socket_(socket), request_(AsPost(socket.request())) {
+    : socket_(socket), request_(AsPost(socket.request())), partial_(&socket.account()) {
   const wslay_event_callbacks callbacks{
       .recv_callback = Receive, .send_callback = Send, .on_msg_recv_callback = OnMessage};
   CHECK(wslay_event_context_server_init(&wslay_, &callbacks, this) == 0);
@@ -122,6 +127,8 @@ ssize_t WebSocket::Receive(wslay_event_context_ptr wslay, uint8_t* buffer, size_
   }
   const size_t count = unread.copy(reinterpret_cast<char*>(buffer), size);
   unread.remove_prefix(count);
+  net::Charge& partial = static_cast<WebSocket*>(self)->partial_;
+  partial.Set(partial.bytes() + count);
   return static_cast<ssize_t>(count);
 }
 
@@ -133,7 +140,13 @@ ssize_t WebSocket::Send(wslay_event_context_ptr /*wslay*/, const uint8_t* data, 
 
 void WebSocket::OnMessage(wslay_event_context_ptr /*wslay*/,
                           const wslay_event_on_msg_recv_arg* message, void* self) {
-  if (wslay_is_ctrl_frame(message->opcode)) return;
+  constexpr size_t kControlFramingBytes = 6;
+  net::Charge& partial = static_cast<WebSocket*>(self)->partial_;
+  if (wslay_is_ctrl_frame(message->opcode)) {
+    return partial.Set(partial.bytes() -
+                       std::min(partial.bytes(), kControlFramingBytes + message->msg_length));
+  }
+  partial.Set(0);
   std::string& received = static_cast<WebSocket*>(self)->received_;
   received.append(reinterpret_cast<const char*>(message->msg), message->msg_length).append("\n");
 }
@@ -147,6 +160,10 @@ void WebSocket::OnBody(std::string_view bytes) {
   std::string lines;
   lines.swap(received_);
   if (!lines.empty()) handler_->OnBody(lines);
+  if (partial_.bytes() > 0 && !account().HasShare()) {
+    net::Account::OutOfMemory().IgnoreError();
+    return Close(kTryAgainLater);
+  }
   Flush();
   if (!ended_) UpdatePause();
 }

@@ -3,11 +3,16 @@
 #include <string>
 #include <string_view>
 
+#include "shared/net/account.h"
+
 namespace bulkhead::net {
 
 // Contiguous bytes, added at the back and taken from the front. An empty queue holds little memory.
 class ByteQueue {
  public:
+  // Its memory counts against `account`, once it is more than that little.
+  explicit ByteQueue(Account* account = nullptr) : charge_(account) {}
+
   bool empty() const { return bytes_.empty(); }
   size_t size() const { return bytes_.size() - head_; }
   // Valid until the next change.
@@ -22,6 +27,7 @@ class ByteQueue {
       head_ = 0;
     }
     bytes_.reserve(bytes_.size() + more);
+    if (bytes_.capacity() > kIdleBytesMax) charge_.Set(bytes_.capacity());
   }
 
   void Append(std::string_view bytes) {
@@ -31,20 +37,25 @@ class ByteQueue {
 
   void Consume(size_t count) {
     head_ += count;
-    if (head_ == bytes_.size()) Clear();
+    head_ == bytes_.size() ? Clear() : charge_.NoteProgress(count);
   }
 
   void Clear() {
     head_ = 0;
     bytes_.clear();
-    if (bytes_.capacity() > kIdleBytesMax) std::string().swap(bytes_);
+    if (bytes_.capacity() <= kIdleBytesMax) return;
+    std::string().swap(bytes_);
+    charge_.Set(0);
   }
+
+  bool charged() const { return charge_.bytes() > 0; }
 
  private:
   static constexpr size_t kIdleBytesMax = 512;
 
   std::string bytes_;
   size_t head_ = 0;
+  Charge charge_;
 };
 
 }  // namespace bulkhead::net

@@ -14,6 +14,8 @@
 
 namespace bulkhead::net {
 
+class Account;
+
 // The server's side of one RPC, whether it came as gRPC, JSON or WebSocket. Messages are encoded
 // protobuf. No method calls the handler back or destroys it before returning.
 class Call {
@@ -25,6 +27,8 @@ class Call {
   // Of the client's certificate, if the connection has one that was verified. Always empty for a
   // call that came through the JSON gateway.
   virtual std::string_view CommonName() const { return {}; }
+  // Of the call's connection. Null if it has none.
+  virtual Account* account() const { return nullptr; }
   // TimePoint::max() without one. When it passes the call ends with DEADLINE_EXCEEDED.
   virtual TimePoint deadline() const = 0;
 
@@ -64,6 +68,8 @@ struct Method {
   bool request_stream = false;
   // May finish the call at once and return null.
   std::function<std::unique_ptr<CallHandler>(Call&)> start;
+  // Its calls are small, and are admitted where others would be refused.
+  bool urgent = false;
 };
 
 // By path, such as "/etcdserverpb.KV/Range".

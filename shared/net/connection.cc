@@ -4,6 +4,7 @@
 
 #include "shared/net/http1_session.h"
 #include "shared/net/http2_session.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::net {
 namespace {
@@ -18,12 +19,16 @@ constexpr Duration kLastWords = std::chrono::seconds(1);
 
 }  // namespace
 
-Connection::Connection(ConnectionSet& set, Fd socket, Services services)
+Connection::Connection(ConnectionSet& set, Fd socket, Services services, bool surplus)
     : set_(set),
-      transport_(std::move(socket), services, [this] { OnChecked(); }),
+      regular_(!surplus),
+      opened_(set.loop_.now()),
+      account_(set.ledger_, surplus),
+      transport_(std::move(socket), services, account_, [this] { OnChecked(); }),
       services_(services),
       events_(EPOLLIN),
-      close_timer_(set.loop_, [this] { Close(); }) {
+      close_timer_(set.loop_, [this] { OnCloseTimer(); }) {
+  if (regular_) ++set_.regular_count_;
   loop().Watch(transport_.fd(), events_, this);
   BeginHandshake();
 }
@@ -31,6 +36,15 @@ Connection::Connection(ConnectionSet& set, Fd socket, Services services)
 Connection::~Connection() {
   session_.reset();
   loop().Unwatch(transport_.fd());
+  if (regular_) --set_.regular_count_;
+}
+
+void Connection::OnCloseTimer() {
+  if (state_ == State::kOpen) {
+    Refusal("handshake", absl::UnavailableError("a handshake or a request's headers took too long"))
+        .IgnoreError();
+  }
+  Close();
 }
 
 void Connection::BeginHandshake() {
@@ -135,19 +149,18 @@ void Connection::UpdateEvents() {
 ConnectionSet::ConnectionSet(EventLoop& loop, const ServerOptions& options)
     : loop_(loop),
       options_(options),
+      ledger_{options.buffered_bytes_max, options.streams_max, options.half_sent_timeout},
       input_(kTurnInputBytesMax),
       self_(std::make_shared<ConnectionSet*>(this)),
-      grace_timer_(loop, [this] { OnGraceOver(); }) {
+      grace_timer_(loop, [this] { OnGraceOver(); }),
+      surplus_timer_(loop, [this] { CloseOldSurplus(); }),
+      sweep_timer_(loop, [this] { Sweep(); }) {
   loop_.AddPoller(this);
 }
 
 ConnectionSet::~ConnectionSet() {
   open_.clear_and_dispose(std::default_delete<Connection>());
   loop_.RemovePoller(this);
-}
-
-void ConnectionSet::Add(Fd socket, Services services) {
-  open_.Add(*new Connection(*this, std::move(socket), services));
 }
 
 void ConnectionSet::Drain(Duration grace, std::function<void()> done) {
@@ -196,6 +209,9 @@ void ConnectionSet::Flush() {
   List<Connection, UnwrittenTag> batch;
   batch.swap(unwritten_);
   while (Connection* connection = batch.Take()) connection->Write();
+  if (ledger_.bytes > ledger_.bytes_max / 2 && !sweep_timer_.running()) {
+    sweep_timer_.StartAfter(options_.sweep_interval);
+  }
 }
 
 }  // namespace bulkhead::net

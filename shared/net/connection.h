@@ -43,21 +43,26 @@ class Session {
 
 class ConnectionSet;
 struct OpenTag;
+struct SurplusTag;
 struct UnsettledTag;
 struct UnwrittenTag;
 
 // One accepted socket. It finds out which protocol the client speaks, and moves a session's bytes.
 class Connection final : public Link<OpenTag>,
+                         public Link<SurplusTag>,
                          public Link<UnsettledTag>,
                          public Link<UnwrittenTag>,
                          private EventLoop::FdHandler {
  public:
-  Connection(ConnectionSet& set, Fd socket, Services services);
+  Connection(ConnectionSet& set, Fd socket, Services services, bool surplus);
   ~Connection() override;
 
   EventLoop& loop() const;
   const ServerOptions& options() const;
   const Services& services() const { return services_; }
+  // Whether the session may still be given input.
+  bool is_open() const { return state_ == State::kOpen; }
+  Account& account() { return account_; }
   // Whether output is waiting for room in the socket.
   bool blocked() const { return transport_.blocked(); }
   bool is_tls() const { return transport_.is_tls(); }
@@ -84,6 +89,7 @@ class Connection final : public Link<OpenTag>,
   void OnReady(uint32_t epoll_events) override;
   void Read();
   void OnChecked();
+  void OnCloseTimer();
   void Sniff(std::string_view bytes);
   void Write();
   bool WriteNew();
@@ -91,6 +97,11 @@ class Connection final : public Link<OpenTag>,
   void UpdateEvents();
 
   ConnectionSet& set_;
+  const bool regular_;
+  const TimePoint opened_;
+  Account account_;
+  size_t held_at_sweep_ = 0;
+  size_t released_at_sweep_ = 0;
   Transport transport_;
   Services services_;
   State state_ = State::kOpen;
@@ -110,6 +121,7 @@ class ConnectionSet final : private EventLoop::Poller {
   void Add(Fd socket, Services services);
   // As Server::Drain. `done` may destroy the set.
   void Drain(Duration grace, std::function<void()> done);
+  const Ledger& ledger() const { return ledger_; }
 
  private:
   friend class Connection;
@@ -123,11 +135,19 @@ class ConnectionSet final : private EventLoop::Poller {
   void Settle();
   void OnGraceOver();
 
+  // Returns false if there is none to be had.
+  bool MakeRoomForSurplus(size_t count_max);
+  void CloseOldSurplus();
+  void Sweep();
+
   EventLoop& loop_;
   const ServerOptions options_;
+  Ledger ledger_;
+  size_t regular_count_ = 0;
   std::vector<char> input_;
   std::string output_;
   List<Connection, OpenTag> open_;
+  List<Connection, SurplusTag> surplus_;  // Oldest first.
   List<Connection, UnsettledTag> unsettled_;
   List<Connection, UnwrittenTag> unwritten_;
   // Deferred work cannot be withdrawn, so it holds this weakly.
@@ -136,6 +156,8 @@ class ConnectionSet final : private EventLoop::Poller {
   bool draining_ = false;
   bool calls_ended_ = false;
   Timer grace_timer_;
+  Timer surplus_timer_;
+  Timer sweep_timer_;
   std::vector<std::function<void()>> when_drained_;
 };
 

@@ -10,12 +10,14 @@
 #include "shared/net/grpc_wire.h"
 #include "shared/net/http2_headers.h"
 #include "shared/net/http2_session.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::net {
 namespace {
 
-// A stream has room below the first bound. Once its connection has queued the second, it has room
-// only below the third, so that stalled streams cannot take the room of those that are read.
+// A stream has room below the first bound. Once its connection has queued the second, or the server
+// is short of memory, it has room only below the third, so that stalled streams cannot take the
+// room of those that are read.
 constexpr size_t kStreamQueueBytesMax = 256 << 10;
 constexpr size_t kConnectionQueueBytesMax = 16 << 20;
 constexpr size_t kStreamQueueBytesMin = 8 << 10;
@@ -23,6 +25,10 @@ constexpr size_t kStreamQueueBytesMin = 8 << 10;
 constexpr size_t kBriefResponseBytesMax = 16 << 10;
 // The most that we set aside on the word of a message's prefix.
 constexpr size_t kReserveBytesMax = 256 << 10;
+// The bound on streams covers this much of each. A token fits.
+constexpr size_t kOrdinaryHeaderBytes = 2 << 10;
+// A refused stream and its answer, which stay for as long as the client does not read.
+constexpr size_t kRefusedStreamBytes = 1 << 10;
 
 nghttp2_nv CopiedHeader(std::string_view name, std::string_view value) {
   return MakeHeader(name, value, NGHTTP2_NV_FLAG_NO_COPY_NAME);
@@ -64,9 +70,19 @@ absl::Status CutShort() { return absl::InternalError("unexpected EOF in a reques
 
 }  // namespace
 
+GrpcStream::GrpcStream(StreamGroup& group, int32_t id)
+    : group_(group),
+      id_(id),
+      input_(&group.connection.account()),
+      output_(&group.connection.account()),
+      charge_(&group.connection.account()) {
+  group_.connection.account().OpenStream();
+}
+
 GrpcStream::~GrpcStream() {
   closed_ = finished_ = true;
   handler_.reset();
+  group_.connection.account().CloseStream();
   if (group_.borrower == this) group_.borrower = nullptr;
   group_.queued_bytes -= output_.size();
   for (const Header& header : metadata_) {
@@ -85,13 +101,16 @@ std::optional<std::string_view> GrpcStream::Metadata(std::string_view key) const
 // The request's headers.
 
 void GrpcStream::OnHeader(nghttp2_rcbuf* name_buffer, nghttp2_rcbuf* value_buffer) {
-  if (headers_ended_) return;  // Trailers mean nothing in a request.
+  // Trailers mean nothing in a request.
+  if (headers_ended_ || header_bytes_ > kMetadataBytesMax) return;
   const std::string_view name = View(name_buffer);
   const std::string_view value = View(value_buffer);
   header_bytes_ += name.size() + value.size() + kHeaderOverheadBytes;
+  if (header_bytes_ > kOrdinaryHeaderBytes) charge_.Set(header_bytes_);
   if (header_bytes_ > kMetadataBytesMax) {
-    Refuse(431, absl::ResourceExhaustedError(
-                    absl::StrCat("request metadata is larger than ", kMetadataBytesMax, " bytes")));
+    Refuse(431, Refusal("headers",
+                        absl::ResourceExhaustedError(absl::StrCat(
+                            "request metadata is larger than ", kMetadataBytesMax, " bytes"))));
   } else if (name.starts_with(':')) {
     OnPseudoHeader(name, value);
   } else if (name == "content-type") {
@@ -134,7 +153,7 @@ void GrpcStream::OnPath(std::string_view path) {
       return;
     }
   }
-  Refuse(200, UnknownPath(methods, path));
+  Refuse(200, UnknownPath(methods, path.substr(0, kQuotedBytesMax)));
 }
 
 // The first reason wins, except that not being gRPC at all beats any other.
@@ -150,7 +169,11 @@ void GrpcStream::OnHeadersEnd() {
   if (!is_post_) Refuse(405, WrongHttpMethod(""));
   if (method_ == nullptr && status_.ok()) OnPath("");
   if (deadline_ != TimePoint::max() && deadline_ <= Clock::now()) Refuse(200, DeadlinePassed());
-  if (!status_.ok()) return Finish(absl::Status(status_));
+  if (status_.ok()) status_ = account()->AdmitCall(method_->urgent);
+  if (!status_.ok()) {
+    charge_.Set(std::max(charge_.bytes(), kRefusedStreamBytes));
+    return Finish(absl::Status(status_));
+  }
   if (method_->request_stream) Start();
 }
 
@@ -165,12 +188,14 @@ void GrpcStream::Start() {
 void GrpcStream::OnData(std::string_view bytes) {
   if (finished_ || bytes.empty()) return;
   unacknowledged_bytes_ += bytes.size();
+  quiet_ = false;
   if (group_.borrower != nullptr) group_.borrower->KeepInput();
   if (input_.empty()) {
     borrowed_ = bytes;
     group_.borrower = this;
   } else {
     input_.Append(bytes);
+    if (input_.charged() && !account()->HasShare()) return RefuseInput(Account::OutOfMemory());
   }
   if (method_->request_stream) return Pump();
   CheckSingleMessage();
@@ -185,6 +210,25 @@ void GrpcStream::KeepInput() {
     input_.Reserve(std::min(kMessagePrefixBytes + MessageSize(bytes), kReserveBytesMax));
   }
   input_.Append(bytes);
+  if (input_.charged() && !account()->HasShare()) RefuseInput(Account::OutOfMemory());
+}
+
+void GrpcStream::RefuseInput(const absl::Status& status) {
+  Finish(status);
+  input_.Clear();
+}
+
+bool GrpcStream::CheckHalfSent() {
+  if (finished_ || request_ended_) return false;
+  if (headers_ended_ && method_->request_stream) {
+    if (input_.empty()) return false;
+    if (paused_ || Link<PostponedTag>::is_linked()) quiet_ = false;  // The wait is ours.
+  }
+  if (!std::exchange(quiet_, true)) return true;
+  RefuseInput(HalfSent());
+  // No other frame may come between those of a header block.
+  if (!headers_ended_) group_.connection.Close();
+  return false;
 }
 
 void GrpcStream::ConsumeInput(size_t size) {
@@ -238,6 +282,13 @@ void GrpcStream::Pump() {
     if (bytes.size() < kMessagePrefixBytes || !AcceptPrefix(bytes)) break;
     const size_t size = kMessagePrefixBytes + MessageSize(bytes);
     if (bytes.size() < size) break;
+    // A plain call of one message has been paid for.
+    if (group_.budget.spent() && (method_->request_stream || bytes[0] != 0)) {
+      group_.postponed.Add(*this);
+      group_.connection.WriteSoon();  // Which also reconsiders whether to read.
+      if (!group_.next_turn.running()) group_.next_turn.StartAfter({});
+      return;
+    }
     Deliver(bytes.substr(0, size));
     ConsumeInput(size);
   }
@@ -249,8 +300,11 @@ void GrpcStream::Pump() {
 
 void GrpcStream::Deliver(std::string_view prefixed) {
   const std::string_view message = prefixed.substr(kMessagePrefixBytes);
+  group_.budget.Spend(TurnBudget::kMessageCost);
   if (prefixed[0] == 0) return handler_->OnMessage(message);
-  const auto plain = Gunzip(message, group_.connection.options().message_bytes_max);
+  const size_t bytes_max = group_.connection.options().message_bytes_max;
+  const auto plain = Gunzip(message, bytes_max);
+  group_.budget.Spend(TurnBudget::kGzipCost + (plain.ok() ? plain->size() : bytes_max));
   if (!plain.ok()) return Finish(plain.status());
   handler_->OnMessage(*plain);
 }
@@ -275,9 +329,12 @@ void GrpcStream::Write(std::initializer_list<std::string_view> parts) {
   if (finished_) return;
   size_t size = 0;
   for (const std::string_view part : parts) size += part.size();
+  if (!account()->Affords(size)) return Finish(Account::OutOfMemory());
   output_.Reserve(kMessagePrefixBytes + size);
   BeginMessage(size);
-  for (const std::string_view part : parts) WritePart(part);
+  if (finished_) return;
+  owed_bytes_ = 0;
+  for (const std::string_view part : parts) Queue(part);
 }
 
 void GrpcStream::BeginMessage(size_t size) {
@@ -295,6 +352,7 @@ void GrpcStream::BeginMessage(size_t size) {
 void GrpcStream::WritePart(std::string_view bytes) {
   if (finished_) return;
   CHECK(bytes.size() <= owed_bytes_);
+  if (!account()->Affords(bytes.size())) return Finish(Account::OutOfMemory());
   owed_bytes_ -= bytes.size();
   Queue(bytes);
 }
@@ -306,7 +364,7 @@ void GrpcStream::Queue(std::string_view bytes) {
 }
 
 bool GrpcStream::IsUnder(size_t share) const {
-  const bool crowded = group_.queued_bytes >= kConnectionQueueBytesMax;
+  const bool crowded = group_.queued_bytes >= kConnectionQueueBytesMax || account()->crowded();
   return output_.size() < (crowded ? kStreamQueueBytesMin : kStreamQueueBytesMax) / share;
 }
 

@@ -11,20 +11,25 @@
 #include "shared/net/call.h"
 #include "shared/net/connection.h"
 #include "shared/net/list.h"
+#include "shared/net/turn_budget.h"
 
 namespace bulkhead::net {
 
 class GrpcStream;
 struct DeadlineTag;
+struct PostponedTag;
 
 // What the streams of one HTTP/2 connection share.
 struct StreamGroup {
   Connection& connection;
+  TurnBudget budget;
+  Timer& next_turn;  // Started when work is left over.
   nghttp2_session* h2 = nullptr;
   List<GrpcStream, OpenTag> open;
   List<GrpcStream, UnsettledTag> unsettled;
   List<GrpcStream, UnwrittenTag> unwritten;
   List<GrpcStream, DeadlineTag> with_deadline;
+  List<GrpcStream, PostponedTag> postponed;
   size_t queued_bytes = 0;
   // The one stream that may point into the read buffer.
   GrpcStream* borrower = nullptr;
@@ -35,13 +40,15 @@ class GrpcStream final : public Call,
                          public Link<OpenTag>,
                          public Link<UnsettledTag>,
                          public Link<UnwrittenTag>,
-                         public Link<DeadlineTag> {
+                         public Link<DeadlineTag>,
+                         public Link<PostponedTag> {
  public:
-  GrpcStream(StreamGroup& group, int32_t id) : group_(group), id_(id) {}
+  GrpcStream(StreamGroup& group, int32_t id);
   ~GrpcStream() override;
 
   std::optional<std::string_view> Metadata(std::string_view key) const override;
   std::string_view CommonName() const override { return group_.connection.common_name(); }
+  Account* account() const override { return &group_.connection.account(); }
   TimePoint deadline() const override { return deadline_; }
   void Write(std::initializer_list<std::string_view> parts) override;
   void BeginMessage(size_t size) override;
@@ -57,6 +64,11 @@ class GrpcStream final : public Call,
   void KeepInput();
   void OnRequestEnd();
   void OnDeadline();
+  // Refuses a request of which nothing more has come since the last time. Returns whether part of
+  // one is still awaited.
+  bool CheckHalfSent();
+  // Gives the handler the messages that are waiting.
+  void Pump();
   // Moves the payload of the DATA frame being written to `out`.
   void TakeOutput(size_t size, std::string& out);
   void OnResponseEnd();
@@ -90,9 +102,9 @@ class GrpcStream final : public Call,
   void ConsumeInput(size_t size);
   bool AcceptPrefix(std::string_view prefix);
   void CheckSingleMessage();
-  void Pump();
   void Deliver(std::string_view prefixed);
   void AwaitMore();
+  void RefuseInput(const absl::Status& status);
 
   void Queue(std::string_view bytes);
   bool IsUnder(size_t share) const;
@@ -115,6 +127,7 @@ class GrpcStream final : public Call,
   bool takes_turns_ = false;
   bool finished_ = false;
   bool closed_ = false;
+  bool quiet_ = false;  // Since CheckHalfSent.
   size_t header_bytes_ = 0;
   size_t unacknowledged_bytes_ = 0;
   size_t owed_bytes_ = 0;  // Of a message opened by BeginMessage.
@@ -124,6 +137,7 @@ class GrpcStream final : public Call,
   std::string_view borrowed_;  // Input still in the read buffer. Never set together with input_.
   ByteQueue input_;
   ByteQueue output_;
+  Charge charge_;  // For what is out of the ordinary: long headers, or a refusal.
   absl::Status status_;
   std::unique_ptr<CallHandler> handler_;
 };

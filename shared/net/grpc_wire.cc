@@ -13,6 +13,7 @@
 
 #include "shared/base/check.h"
 #include "shared/base/status.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::net {
 namespace {
@@ -22,7 +23,7 @@ constexpr Duration kTimeoutMax = std::chrono::hours(365 * 24);
 // gRPC's C core refuses more than 8 KiB of metadata.
 constexpr size_t kStatusMessageBytesMax = 7 << 10;
 constexpr int kGzipWindowBits = MAX_WBITS + 16;
-constexpr size_t kInflateStepBytes = 64 << 10;
+constexpr size_t kInflateStepBytes = 32 << 10;
 
 std::optional<Duration> TimeoutUnit(char letter) {
   switch (letter) {
@@ -84,18 +85,19 @@ absl::StatusOr<std::string> Gunzip(std::string_view compressed, size_t bytes_max
   stream.avail_in = compressed.size();
 
   std::string plain;
+  std::array<char, kInflateStepBytes> step;
   for (int result = Z_OK; result != Z_STREAM_END || stream.avail_in > 0;) {
     if (result == Z_STREAM_END) inflateReset(&stream);  // Another gzip member follows.
-    const size_t had = plain.size();
-    stream.avail_out = std::min(kInflateStepBytes, bytes_max - had) + 1;
-    plain.resize(had + stream.avail_out);
-    stream.next_out = reinterpret_cast<Bytef*>(plain.data() + had);
+    stream.avail_out = step.size();
+    stream.next_out = reinterpret_cast<Bytef*>(step.data());
     result = inflate(&stream, Z_NO_FLUSH);
-    plain.resize(plain.size() - stream.avail_out);
-    if (plain.size() > bytes_max) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("grpc: received message after decompression larger than max ", bytes_max));
+    const size_t size = step.size() - stream.avail_out;
+    if (size > bytes_max - plain.size()) {
+      return Refusal("message", absl::ResourceExhaustedError(absl::StrCat(
+                                    "grpc: received message after decompression larger than max ",
+                                    bytes_max)));
     }
+    plain.append(step.data(), size);
     if (result != Z_OK && result != Z_STREAM_END) {
       return absl::InternalError(
           absl::StrCat("grpc: failed to decompress the received message: ",
@@ -106,12 +108,13 @@ absl::StatusOr<std::string> Gunzip(std::string_view compressed, size_t bytes_max
 }
 
 std::string Quote(std::string_view text) {
-  return absl::StrCat("\"", absl::CHexEscape(ToAbsl(text)), "\"");
+  return absl::StrCat("\"", absl::CHexEscape(ToAbsl(text.substr(0, kQuotedBytesMax))), "\"");
 }
 
 absl::Status MessageTooLarge(size_t size, size_t bytes_max) {
-  return absl::ResourceExhaustedError(
-      absl::StrCat("grpc: received message larger than max (", size, " vs. ", bytes_max, ")"));
+  return Refusal("message",
+                 absl::ResourceExhaustedError(absl::StrCat(
+                     "grpc: received message larger than max (", size, " vs. ", bytes_max, ")")));
 }
 
 absl::Status DeadlinePassed() { return absl::DeadlineExceededError("context deadline exceeded"); }

@@ -40,8 +40,9 @@ std::string EncodeStatusMessage(std::string_view text);
 // Fails rather than return more than `bytes_max`.
 absl::StatusOr<std::string> Gunzip(std::string_view compressed, size_t bytes_max);
 
-// The text in double quotes, with escapes.
+// The text in double quotes, with escapes. A long one is cut.
 std::string Quote(std::string_view text);
+inline constexpr size_t kQuotedBytesMax = 256;
 
 absl::Status MessageTooLarge(size_t size, size_t bytes_max);
 absl::Status DeadlinePassed();

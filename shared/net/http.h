@@ -10,6 +10,8 @@
 
 namespace bulkhead::net {
 
+class Account;
+
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 // Decodes %XX. A "%" that begins no such escape stands for itself.
@@ -38,6 +40,8 @@ class HttpExchange {
   virtual ~HttpExchange() = default;
 
   virtual const HttpRequest& request() const = 0;
+  // Of the exchange's connection.
+  virtual Account& account() const = 0;
   // Adds a header to the response, before it begins.
   virtual void AddHeader(std::string name, std::string value) = 0;
 

@@ -10,6 +10,7 @@
 #include "shared/base/check.h"
 #include "shared/base/status.h"
 #include "shared/net/http1_parser.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::net {
 namespace {
@@ -18,6 +19,8 @@ namespace {
 constexpr size_t kInputBytesMax = 2 * Http1Parser::kHeaderBytesMax;
 // With this much unwritten a handler has no room, and no further request begins.
 constexpr size_t kOutputBytesMax = 256 << 10;
+// The bound on connections covers this much of each.
+constexpr size_t kOrdinaryHeaderBytes = 4 << 10;
 // How much of a body we skip after an early response, to keep the connection.
 constexpr size_t kSkippedBytesMax = 256 << 10;
 // A client that has gone and one that has only closed its sending side look the same. One that
@@ -43,6 +46,7 @@ struct Exchange {
   bool last = false;
   bool paused = false;
   bool wants_room = false;
+  size_t header_bytes = 0;
   size_t skipped_bytes = 0;
   std::unique_ptr<HttpHandler> handler;
 };
@@ -51,7 +55,11 @@ using Response = Exchange::Response;
 class Http1Session final : public Session, private HttpExchange {
  public:
   explicit Http1Session(Connection& connection)
-      : connection_(connection), silence_timer_(connection.loop(), [this] { Close(); }) {}
+      : connection_(connection),
+        input_(&account()),
+        output_(&account()),
+        headers_(&account()),
+        silence_timer_(connection.loop(), [this] { Close(); }) {}
   ~Http1Session() override { DropHandler(); }
 
   bool WantsInput() const override { return input_.size() < kInputBytesMax; }
@@ -64,6 +72,7 @@ class Http1Session final : public Session, private HttpExchange {
 
  private:
   const HttpRequest& request() const override { return exchange_->parser.request(); }
+  Account& account() const override { return connection_.account(); }
   void AddHeader(std::string name, std::string value) override;
   void Respond(int status, std::string_view content_type, std::string_view body) override;
   void BeginResponse(int status, std::string_view content_type) override;
@@ -95,6 +104,7 @@ class Http1Session final : public Session, private HttpExchange {
   Connection& connection_;
   ByteQueue input_;
   ByteQueue output_;
+  Charge headers_;
   std::optional<Exchange> exchange_;
   TimePoint last_input_;
   Timer silence_timer_;
@@ -115,6 +125,11 @@ void Http1Session::OnInput(std::string_view bytes) {
     input_.Append(bytes);
     ProcessQueued();
   }
+  const bool holds_input = input_.charged() || headers_.bytes() > 0;
+  if (closed_ || !holds_input || account().HasShare()) return;
+  const absl::Status status = Account::OutOfMemory();
+  exchange_ ? Reject(503, ToStd(status.message())) : Close();
+  input_.Clear();
 }
 
 void Http1Session::OnInputEnd() {
@@ -188,6 +203,7 @@ bool Http1Session::Parse(std::string_view& input) {
   Exchange& exchange = *exchange_;
   const Http1Parser::Step step = input.empty() ? Http1Parser::Step() : exchange.parser.Parse(input);
   if (step.error_status != 0) {
+    if (step.error_status == 431) Refusal("headers", absl::UnknownError(step.error)).IgnoreError();
     Reject(step.error_status, step.error);
     return false;
   }
@@ -196,6 +212,12 @@ bool Http1Session::Parse(std::string_view& input) {
     return false;
   }
   input.remove_prefix(step.consumed);
+  if (!exchange.started) {
+    exchange.header_bytes += step.consumed;
+    const size_t held =
+        exchange.header_bytes + request().headers.size() * sizeof(HttpHeaders::value_type);
+    if (held > kOrdinaryHeaderBytes) headers_.Set(held);
+  }
   if (exchange.response == Response::kEnded) {
     exchange.skipped_bytes += step.consumed;
     exchange.last = exchange.skipped_bytes > kSkippedBytesMax;
@@ -229,6 +251,7 @@ void Http1Session::Start() {
 void Http1Session::EndExchange() {
   if (exchange_->last) return Close();
   exchange_.reset();
+  headers_.Set(0);
 }
 
 void Http1Session::Reject(int status, std::string_view reason) {

@@ -35,14 +35,24 @@ bool IsAboutTheConnection(std::string_view name) {
 class Http2Exchanges::Stream final : public HttpExchange {
  public:
   Stream(Http2Exchanges& owner, int32_t id, HttpRequest request)
-      : owner_(owner), id_(id), request_(std::move(request)) {}
+      : owner_(owner),
+        id_(id),
+        request_(std::move(request)),
+        input_(&account()),
+        output_(&account()),
+        charge_(&account()) {
+    account().OpenStream();
+    charge_.Set(owner.header_bytes_);
+  }
   ~Stream() override {
     closed_ = ended_ = true;
     handler_.reset();
     owner_.queued_bytes_ -= output_.size();
+    account().CloseStream();
   }
 
   const HttpRequest& request() const override { return request_; }
+  Account& account() const override { return owner_.connection_.account(); }
   void AddHeader(std::string name, std::string value) override;
   void Respond(int status, std::string_view content_type, std::string_view body) override;
   void BeginResponse(int status, std::string_view content_type) override;
@@ -76,8 +86,9 @@ class Http2Exchanges::Stream final : public HttpExchange {
   const int32_t id_;
   const HttpRequest request_;
   HttpHeaders response_headers_;
-  std::string input_;  // At most one window, which reopens as the handler takes it.
+  ByteQueue input_;  // At most one window, which reopens as the handler takes it.
   ByteQueue output_;
+  Charge charge_;  // For the request's headers.
   bool request_ended_ = false;
   bool body_end_delivered_ = false;
   bool paused_ = false;
@@ -94,6 +105,10 @@ void Http2Exchanges::Stream::Start(const HttpService& service) {
   if (request_.method.empty() || request_.path.empty()) {
     return Respond(400, kPlainText, "400 Bad Request: it needs :method and :path\n");
   }
+  // It may be a probe. The gateway asks again for its own calls.
+  if (const absl::Status status = account().AdmitCall(/*urgent=*/true); !status.ok()) {
+    return Respond(503, kPlainText, std::string(status.message()) + "\n");
+  }
   handler_ = service(*this);
   if (handler_ != nullptr) return;
   Respond(500, kPlainText, "the service gave no answer\n");
@@ -102,8 +117,12 @@ void Http2Exchanges::Stream::Start(const HttpService& service) {
 
 void Http2Exchanges::Stream::OnData(std::string_view bytes) {
   if (ended_) return;
-  input_.append(bytes);
+  input_.Append(bytes);
   Pump();
+  if (!input_.charged() || account().HasShare()) return;
+  Respond(503, kPlainText, std::string(Account::OutOfMemory().message()) + "\n");
+  AbortResponse();
+  input_.Clear();
 }
 
 void Http2Exchanges::Stream::OnRequestEnd() {
@@ -113,10 +132,10 @@ void Http2Exchanges::Stream::OnRequestEnd() {
 
 void Http2Exchanges::Stream::Pump() {
   if (!ended_ && !paused_ && !input_.empty()) {
-    const std::string bytes = std::exchange(input_, {});
-    nghttp2_session_consume_stream(owner_.h2_, id_, bytes.size());
+    nghttp2_session_consume_stream(owner_.h2_, id_, input_.size());
     owner_.connection_.WriteSoon();
-    handler_->OnBody(bytes);
+    handler_->OnBody(input_.view());
+    input_.Clear();
   }
   if (!ended_ && !paused_ && request_ended_ && !std::exchange(body_end_delivered_, true)) {
     handler_->OnBodyEnd();
@@ -130,7 +149,8 @@ void Http2Exchanges::Stream::PauseReading(bool paused) {
 void Http2Exchanges::Stream::AddHeader(std::string name, std::string value) {
   absl::AsciiStrToLower(&name);
   if (IsAboutTheConnection(name)) return;
-  std::ranges::replace_if(value, [](char c) { return c == '\r' || c == '\n' || c == '\0'; }, ' ');
+  std::ranges::replace_if(
+      value, [](char c) { return c == '\r' || c == '\n' || c == '\0'; }, ' ');
   response_headers_.emplace_back(std::move(name), std::move(value));
 }
 
@@ -167,7 +187,7 @@ void Http2Exchanges::Stream::Write(std::string_view chunk) {
 }
 
 bool Http2Exchanges::Stream::IsUnderBound() const {
-  const bool crowded = owner_.queued_bytes_ >= kConnectionQueueBytesMax;
+  const bool crowded = owner_.queued_bytes_ >= kConnectionQueueBytesMax || account().crowded();
   return output_.size() < (crowded ? kStreamQueueBytesMin : kStreamQueueBytesMax);
 }
 

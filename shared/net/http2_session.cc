@@ -10,6 +10,7 @@
 #include "shared/net/grpc_stream.h"
 #include "shared/net/grpc_wire.h"
 #include "shared/net/http2_exchanges.h"
+#include "shared/net/http2_headers.h"
 
 namespace bulkhead::net {
 namespace {
@@ -23,6 +24,11 @@ constexpr int32_t kConnectionWindowBytes = 64 << 20;
 constexpr size_t kBlockedInputBytesMax = 1 << 20;
 // Enough acknowledgements for a read buffer full of pings. A client that lets more pile up is cut.
 constexpr size_t kAcknowledgementsMax = 16 << 10;
+// About what nghttp2 keeps for a frame that waits to be sent.
+constexpr size_t kQueuedFrameBytes = 256;
+// Looking through the streams for deadlines is put off by this for each, so that it never takes
+// more than a small part of the time.
+constexpr Duration kDeadlineSlackPerStream = std::chrono::microseconds(1);
 constexpr int kEarlyPingsMax = 2;
 // How long we wait to learn that a client has seen the first GOAWAY.
 constexpr Duration kGoawayRoundTripMax = std::chrono::seconds(1);
@@ -33,7 +39,7 @@ class Http2Session final : public Session {
   explicit Http2Session(Connection& connection);
   ~Http2Session() override;
 
-  bool WantsInput() const override { return blocked_input_bytes_ < kBlockedInputBytesMax; }
+  bool WantsInput() const override;
   void OnInput(std::string_view bytes) override;
   void OnInputEnd() override;
   void Settle() override;
@@ -51,6 +57,12 @@ class Http2Session final : public Session {
   static const nghttp2_option* Options();
 
   void SubmitSettings();
+  // Returns how many of the bytes it had the budget for.
+  size_t Receive(std::string_view bytes);
+  void OnNextTurn();
+  void WatchHalfSent();
+  void CheckHalfSent();
+  int OnHeader(int32_t id, nghttp2_rcbuf* name, nghttp2_rcbuf* value);
   GrpcStream* Find(int32_t id);
   void OnStreamOpen(int32_t id);
   void OnData(int32_t id, std::string_view bytes);
@@ -67,6 +79,7 @@ class Http2Session final : public Session {
   void SayLastGoaway();
 
   Connection& connection_;
+  Timer next_turn_;
   StreamGroup group_;
   std::unique_ptr<Http2Exchanges> exchanges_;  // Under TLS.
   // The stream found last, since its frames and headers come together.
@@ -76,10 +89,15 @@ class Http2Session final : public Session {
   size_t unacknowledged_bytes_ = 0;
   size_t blocked_input_bytes_ = 0;
   bool input_ended_ = false;
+  bool interrupted_ = false;  // nghttp2 is to go on with `unread_` in the next turn.
+  ByteQueue unread_;
+  Charge queued_frames_;
+  Timer half_sent_timer_;
 
   // One timer serves every stream, and is left running when they end early.
   Timer deadline_timer_;
   TimePoint next_deadline_ = TimePoint::max();
+  TimePoint next_deadline_min_;
 
   Timer keepalive_timer_;
   TimePoint last_input_;
@@ -95,7 +113,13 @@ class Http2Session final : public Session {
 
 Http2Session::Http2Session(Connection& connection)
     : connection_(connection),
-      group_{.connection = connection},
+      next_turn_(connection.loop(), [this] { OnNextTurn(); }),
+      group_{.connection = connection,
+             .budget = {connection.loop(), connection.options().turn_work_max},
+             .next_turn = next_turn_},
+      unread_(&connection.account()),
+      queued_frames_(&connection.account()),
+      half_sent_timer_(connection.loop(), [this] { CheckHalfSent(); }),
       deadline_timer_(connection.loop(), [this] { ExpireDeadlines(); }),
       keepalive_timer_(connection.loop(), [this] { CheckAlive(); }),
       goaway_timer_(connection.loop(), [this] { SayLastGoaway(); }) {
@@ -154,14 +178,9 @@ void Http2Session::SetReceiveCallbacks(nghttp2_session_callbacks* callbacks) {
         return 0;
       });
   nghttp2_session_callbacks_set_on_header_callback2(
-      callbacks, [](nghttp2_session*, const nghttp2_frame* frame, nghttp2_rcbuf* name,
-                    nghttp2_rcbuf* value, uint8_t, void* self) {
-        GrpcStream* stream = Self(self).Find(frame->hd.stream_id);
-        if (stream == nullptr) return 0;
-        stream->OnHeader(name, value);
-        if (Self(self).exchanges_) Self(self).exchanges_->OnHeader(name, value);
-        return 0;
-      });
+      callbacks,
+      [](nghttp2_session*, const nghttp2_frame* frame, nghttp2_rcbuf* name, nghttp2_rcbuf* value,
+         uint8_t, void* self) { return Self(self).OnHeader(frame->hd.stream_id, name, value); });
   nghttp2_session_callbacks_set_on_data_chunk_recv_callback(
       callbacks,
       [](nghttp2_session*, uint8_t, int32_t id, const uint8_t* data, size_t size, void* self) {
@@ -215,17 +234,64 @@ void Http2Session::SubmitSettings() {
                                               kConnectionWindowBytes) == 0);
 }
 
+bool Http2Session::WantsInput() const {
+  if (interrupted_ || !group_.postponed.empty()) return false;
+  return blocked_input_bytes_ == 0 ||
+         (blocked_input_bytes_ < kBlockedInputBytesMax && connection_.account().HasShare());
+}
+
 void Http2Session::OnInput(std::string_view bytes) {
   last_input_ = connection_.loop().now();
   awaiting_pong_ = false;
   if (connection_.blocked()) blocked_input_bytes_ += bytes.size();
+  if (!interrupted_) bytes.remove_prefix(Receive(bytes));
+  unread_.Append(bytes);
+}
+
+size_t Http2Session::Receive(std::string_view bytes) {
+  interrupted_ = false;
   const ssize_t result = nghttp2_session_mem_recv(
       group_.h2, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
   if (group_.borrower != nullptr) group_.borrower->KeepInput();
-  if (result < 0) return connection_.Close();
+  if (result < 0) connection_.Close();
+  if (connection_.blocked()) {
+    queued_frames_.Set(kQueuedFrameBytes * nghttp2_session_get_outbound_queue_size(group_.h2));
+  }
   if (unacknowledged_bytes_ >= kConnectionWindowBytes / 16) {
     nghttp2_session_consume_connection(group_.h2, std::exchange(unacknowledged_bytes_, 0));
   }
+  if (!half_sent_timer_.running() && !group_.open.empty()) WatchHalfSent();
+  return interrupted_ && result >= 0 ? result : bytes.size();
+}
+
+int Http2Session::OnHeader(int32_t id, nghttp2_rcbuf* name, nghttp2_rcbuf* value) {
+  if (GrpcStream* stream = Find(id)) {
+    stream->OnHeader(name, value);
+    if (exchanges_) exchanges_->OnHeader(name, value);
+  }
+  group_.budget.Spend(kHeaderOverheadBytes + View(name).size() + View(value).size());
+  if (!group_.budget.spent()) return 0;
+  interrupted_ = true;
+  next_turn_.StartAfter({});
+  return NGHTTP2_ERR_PAUSE;
+}
+
+void Http2Session::OnNextTurn() {
+  // Each gets to the back if it has more, so that they take turns.
+  while (!group_.budget.spent() && !group_.postponed.empty()) group_.postponed.Take()->Pump();
+  if (interrupted_ && connection_.is_open()) unread_.Consume(Receive(unread_.view()));
+  if (!group_.postponed.empty()) next_turn_.StartAfter({});
+  connection_.WriteSoon();
+}
+
+void Http2Session::WatchHalfSent() {
+  half_sent_timer_.StartAfter(connection_.options().half_sent_timeout);
+}
+
+void Http2Session::CheckHalfSent() {
+  bool awaited = false;
+  for (GrpcStream& stream : group_.open) awaited |= stream.CheckHalfSent();
+  if (awaited) WatchHalfSent();
 }
 
 // No HTTP/2 client can carry on without sending, so what is ready now is all that it gets.
@@ -245,6 +311,7 @@ GrpcStream* Http2Session::Find(int32_t id) {
 void Http2Session::OnStreamOpen(int32_t id) {
   if (exchanges_) exchanges_->ForgetHeaders();
   recent_id_ = id;
+  group_.budget.Spend(TurnBudget::kCallCost);
   recent_ = new GrpcStream(group_, id);
   group_.open.Add(*recent_);
   nghttp2_session_set_stream_user_data(group_.h2, id, recent_);
@@ -343,6 +410,9 @@ bool Http2Session::Produce(std::string& out) {
     if (size <= 0) break;
     out.append(reinterpret_cast<const char*>(bytes), size);
   }
+  queued_frames_.Set(out.size() < kTurnOutputBytesMax
+                         ? 0
+                         : kQueuedFrameBytes * nghttp2_session_get_outbound_queue_size(group_.h2));
   if (input_ended_ ||
       (nghttp2_session_want_read(group_.h2) == 0 && nghttp2_session_want_write(group_.h2) == 0)) {
     connection_.CloseAfterWriting();
@@ -355,21 +425,25 @@ void Http2Session::WatchDeadline(GrpcStream& stream) {
   group_.with_deadline.Add(stream);
   if (stream.deadline() >= next_deadline_) return;
   next_deadline_ = stream.deadline();
-  deadline_timer_.StartAt(next_deadline_);
+  deadline_timer_.StartAt(std::max(next_deadline_, next_deadline_min_));
 }
 
 void Http2Session::ExpireDeadlines() {
   next_deadline_ = TimePoint::max();
+  next_deadline_min_ = connection_.loop().now();
   for (auto it = group_.with_deadline.begin(); it != group_.with_deadline.end();) {
     if (it->deadline() <= connection_.loop().now()) {
       it->OnDeadline();
       it = group_.with_deadline.erase(it);
     } else {
       next_deadline_ = std::min(next_deadline_, it->deadline());
+      next_deadline_min_ += kDeadlineSlackPerStream;
       ++it;
     }
   }
-  if (next_deadline_ != TimePoint::max()) deadline_timer_.StartAt(next_deadline_);
+  if (next_deadline_ != TimePoint::max()) {
+    deadline_timer_.StartAt(std::max(next_deadline_, next_deadline_min_));
+  }
 }
 
 // Clients ping after traffic to measure bandwidth, so only pings with nothing between them count.

@@ -22,6 +22,8 @@ class Server::Impl {
     connections_.Drain(grace, std::move(done));
   }
 
+  const Ledger& ledger() const { return connections_.ledger(); }
+
  private:
   EventLoop& loop_;
   ConnectionSet connections_;
@@ -34,6 +36,8 @@ Server::Server(EventLoop& loop, const ServerOptions& options)
 Server::~Server() = default;
 
 void Server::Serve(Fd listener, Services services) { impl_->Serve(std::move(listener), services); }
+
+const Ledger& Server::ledger() const { return impl_->ledger(); }
 
 void Server::Drain(Duration grace, std::function<void()> done) {
   impl_->Drain(grace, std::move(done));

@@ -6,6 +6,7 @@
 
 #include "shared/base/fd.h"
 #include "shared/loop/event_loop.h"
+#include "shared/net/account.h"
 #include "shared/net/call.h"
 #include "shared/net/http.h"
 
@@ -30,6 +31,18 @@ struct ServerOptions {
   // A connection is closed if its TLS handshake and HTTP/2 preface, or an HTTP/1 request's
   // headers, take longer.
   Duration handshake_timeout = std::chrono::seconds(30);
+  // A request that stops arriving for this long is refused, within as long again.
+  Duration half_sent_timeout = std::chrono::seconds(30);
+
+  // Over all connections; account.h says how they are shared. The limit on open files may allow
+  // fewer connections. The bytes are those of unfinished requests and unread responses.
+  size_t connections_max = 50'000;
+  size_t streams_max = 250'000;
+  size_t buffered_bytes_max = 512 << 20;
+  // While memory is short, how often stalled connections are looked for.
+  Duration sweep_interval = std::chrono::seconds(1);
+  // What one connection may spend of a TurnBudget: enough for some two thousand small calls.
+  size_t turn_work_max = 2 << 20;
 };
 
 // What a listening socket serves. Any may be null; all must outlive the server.
@@ -53,6 +66,8 @@ class Server {
   // Stops accepting and tells clients to go elsewhere. Calls still open after `grace` end with
   // UNAVAILABLE. Calls `done` once every connection has closed.
   void Drain(Duration grace, std::function<void()> done);
+
+  const Ledger& ledger() const;
 
  private:
   class Impl;

@@ -36,11 +36,13 @@ bool CanRetry() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-Transport::Transport(Fd socket, const Services& services, std::function<void()> on_checked)
+Transport::Transport(Fd socket, const Services& services, Account& account,
+                     std::function<void()> on_checked)
     : socket_(std::move(socket)),
       undecided_(services.tls),
       plain_too_(services.plain_too),
-      on_checked_(std::move(on_checked)) {
+      on_checked_(std::move(on_checked)),
+      unsent_(&account) {
   if (!SetOption(fd(), IPPROTO_TCP, TCP_NODELAY, 1)) return;  // A unix socket.
   SetOption(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
   SetOption(fd(), IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds);

@@ -27,7 +27,8 @@ class Transport {
   };
 
   // `on_checked` follows the end of checking().
-  Transport(Fd socket, const Services& services, std::function<void()> on_checked);
+  Transport(Fd socket, const Services& services, Account& account,
+            std::function<void()> on_checked);
   ~Transport();
 
   int fd() const { return socket_.get(); }

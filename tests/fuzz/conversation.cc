@@ -49,10 +49,12 @@ void Conversation::HalfClose() {
 }
 
 std::string Conversation::Close() {
-  constexpr int kTurnsMax = 16;
+  constexpr int kTurnsMax = 1000;
   client_ = Fd();
   Turn();
-  for (int turns = 0; CheckedHandler::LiveCount() > 0; ++turns) {
+  for (int turns = 0;
+       CheckedHandler::LiveCount() + server_.ledger().bytes + server_.ledger().streams > 0;
+       ++turns) {
     CHECK(turns < kTurnsMax);
     Turn();
   }

@@ -67,8 +67,9 @@ Conversation& TheServer() {
       {"/etcdserverpb.Lease/LeaseKeepAlive", MethodFor<pb::LeaseKeepAliveRequest>(true)}};
   static const net::HttpService kService = gateway::WithAccessControl(
       {"http://a"}, {"h"}, gateway::MakeJsonService(loop, kMethods, kMessageBytesMax));
-  static Conversation conversation(loop, {.message_bytes_max = kMessageBytesMax},
-                                   {.http = &kService});
+  static Conversation conversation(
+      loop, {.message_bytes_max = kMessageBytesMax, .buffered_bytes_max = 24 << 10},
+      {.http = &kService});
   return conversation;
 }
 

@@ -40,9 +40,12 @@ Conversation& TheServer() {
   }();
   static Conversation conversation(loop,
                                    {.message_bytes_max = kMessageBytesMax,
-                                    .concurrent_streams_max = 8,
+                                    .concurrent_streams_max = 16,
                                     .stream_window_bytes = 8 << 10,
-                                    .ping_interval_min = std::chrono::hours(1)},
+                                    .ping_interval_min = std::chrono::hours(1),
+                                    .streams_max = 20,
+                                    .buffered_bytes_max = 40 << 10,
+                                    .turn_work_max = 3000},
                                    {.grpc = &kMethods});
   return conversation;
 }
