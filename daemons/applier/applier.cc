@@ -8,6 +8,7 @@
 #include "daemons/applier/front_ends.h"
 #include "daemons/applier/hash_check.h"
 #include "daemons/applier/lease_keeper.h"
+#include "daemons/applier/meter.h"
 #include "daemons/applier/queries.h"
 #include "daemons/applier/read_scheduler.h"
 #include "daemons/applier/snapshots.h"
@@ -48,6 +49,7 @@ class ApplierImpl final : public Applier {
                   [this](const SnapshotReceiver::Staged& staged) { Install(staged); }) {}
 
   absl::Status OpenStore() {
+    meter::SetSlowLimit(config_.warning_apply_duration);
     auto database = directory_.Open();
     RETURN_IF_ERROR(database.status());
     Load(*std::move(database));
@@ -96,6 +98,7 @@ class ApplierImpl final : public Applier {
     compactor_.Pump();
     reads_.Pump();
     ReportProgress();
+    meter::NoteProgress(store_.progress());
     const TimePoint wake_at = std::min(
         {flusher_.Tick(now), lease_keeper_.Tick(now), TickAutoCompaction(now), checks_due});
     host_.WakeAt(wake_at);
@@ -208,8 +211,12 @@ class ApplierImpl final : public Applier {
       host_.Fail(absl::InternalError("Raft sent entry " + std::to_string(entry.index) + " after " +
                                      std::to_string(applied_index())));
     }
+    const metrics::Stopwatch stopwatch;
     const auto outcome = state_.Apply(entry, payload, raft_.role.member_id, response_);
     if (!outcome.ok()) host_.Fail(outcome.status());
+    if (entry.kind == ipc::EntryKind::kNormal) {
+      meter::CountApply(payload, outcome->status.ok(), stopwatch.Elapsed());
+    }
     flusher_.OnApplied(payload.size());
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);

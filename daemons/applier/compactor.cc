@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemons/applier/meter.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::applier {
@@ -50,6 +51,7 @@ struct Compactor::PurgeStep {
     AppendPosition(key, position);
     deletions.Delete(Table::kChanges, key);
     bytes_freed += bytes;
+    meter::rows_purged.Add();
   }
 
   std::shared_ptr<const View> view;
@@ -86,6 +88,7 @@ void Compactor::Pump() {
 
 void Compactor::StartPurgeStep() {
   PurgeProgress start = store_.progress().purge;
+  if (start.target == start.finished) pass_stopwatch_ = {};
   if (start.target == start.finished) start.target = store_.progress().compact_revision;
   const auto step = std::make_shared<PurgeStep>(store_.Pin(), start);
   purging_ = true;
@@ -94,8 +97,11 @@ void Compactor::StartPurgeStep() {
       [this, step] {
         purging_ = false;
         if (&step->view->database() != store_.database().get()) return;
+        const metrics::Stopwatch pause;
         store_.CommitPurge(step->deletions, step->progress, step->bytes_freed);
+        meter::CountPurgeStep(pause.Elapsed());
         if (step->progress.finished == step->progress.target) {
+          meter::CountCompaction(pass_stopwatch_.Elapsed());
           log::Info("finished scheduled compaction",
                     {{"compact-revision", step->progress.finished},
                      {"current-db-size-bytes", store_.progress().logical_bytes}});
@@ -194,14 +200,17 @@ void Compactor::WakeWaiters() {
 void Compactor::StartReclaim(std::vector<Callback> callbacks) {
   store_.Commit();
   reclaiming_ = true;
+  meter::defragmenting.Set(1);
   log::Info("starting defragment");
   host_.Run(
       Lane::kReclaim,
       [&host = host_, database = store_.database()] {
         if (const absl::Status status = database->Reclaim(); !status.ok()) host.Fail(status);
       },
-      [this, callbacks = std::move(callbacks)] {
+      [this, callbacks = std::move(callbacks), stopwatch = metrics::Stopwatch()] {
         reclaiming_ = false;
+        meter::defragmenting.Set(0);
+        meter::defragmentations.Observe(stopwatch.Elapsed());
         log::Info("finished defragment");
         for (const Callback& callback : callbacks) callback();
       });

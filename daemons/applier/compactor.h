@@ -9,6 +9,7 @@
 #include "daemons/applier/hash.h"
 #include "daemons/applier/host.h"
 #include "daemons/applier/store.h"
+#include "shared/metrics/slow.h"
 
 namespace bulkhead::applier {
 
@@ -68,6 +69,7 @@ class Compactor {
   std::deque<KeptHash> hashes_;
   std::vector<Waiter> waiters_;
   bool purging_ = false;
+  metrics::Stopwatch pass_stopwatch_;
   bool hashing_ = false;
   bool reclaiming_ = false;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "daemons/applier/meter.h"
+
 namespace bulkhead::applier {
 namespace {
 
@@ -13,7 +15,9 @@ constexpr uint64_t kUnflushedBytesMax = 64 << 20;
 constexpr uint64_t kDeletedRowsSkippedMax = 500'000;
 
 void FlushOrFail(Host& host, Database& database) {
+  const metrics::Stopwatch stopwatch;
   if (const absl::Status status = database.Flush(); !status.ok()) host.Fail(status);
+  meter::flushes.Observe(stopwatch.Elapsed());
 }
 
 }  // namespace

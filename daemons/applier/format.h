@@ -151,6 +151,7 @@ struct Progress {
   int64_t compact_revision = -1;
   uint64_t logical_bytes = kEmptyStoreBytes;
   PurgeProgress purge;
+  uint64_t keys = 0;  // That exist. A store that says 0 is counted when it is loaded.
 };
 
 }  // namespace bulkhead::applier

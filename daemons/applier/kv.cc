@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemons/applier/meter.h"
 #include "shared/api/errors.h"
 #include "shared/base/wire.h"
 
@@ -84,6 +85,7 @@ absl::Status Kv::Txn(const pb::TxnRequest& request, Response* response) {
   outcomes_.clear();
   next_outcome_ = 0;
   RETURN_IF_ERROR(Plan(request));
+  meter::transactions.Add();
   Run(request, response);
   return absl::OkStatus();
 }
@@ -176,6 +178,7 @@ void Kv::RunOp(const pb::RequestOp& op, Response* response) {
 }
 
 void Kv::RunRange(const pb::RangeRequest& request, Response& response) {
+  meter::ranges.Add();
   if (!request.range_end().empty() || request.revision() > 0 || !HasRoom(response)) {
     response.AddScan(NewScan(request), pb::RangeResponse::kKvsFieldNumber, /*with_count=*/true);
     return;
@@ -211,6 +214,7 @@ void Kv::RunPut(const pb::PutRequest& request, Response* response) {
 
 void Kv::RunDelete(const pb::DeleteRangeRequest& request, Response* response) {
   constexpr uint32_t kField = pb::DeleteRangeResponse::kPrevKvsFieldNumber;
+  meter::deletes.Add();
   const Position before = store_.now();
   bool wants_previous = response != nullptr && request.prev_kv();
   int64_t deleted = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemons/applier/meter.h"
 #include "proto/etcd/log_entry.pb.h"
 
 namespace bulkhead::applier {
@@ -162,6 +163,7 @@ bool LeaseKeeper::Renew(int64_t id, std::string& response) {
     }
     return false;
   }
+  meter::leases_renewed.Add();
   wire::AppendNumber(response, pb::LeaseKeepAliveResponse::kTTLFieldNumber, lease->ttl);
   return true;
 }
@@ -230,7 +232,7 @@ void LeaseKeeper::Expire(TimePoint cutoff) {
     while (expiry.leases_size() < kExpiriesPerEntry && any_due()) {
       const int64_t id = deadlines_.begin()->second;
       Tracked& tracked = tracked_.at(id);
-      tracked.expired = true;
+      if (!std::exchange(tracked.expired, true)) meter::leases_expired.Add();
       SetDeadline(id, tracked, retry_at);
       logpb::LeaseExpiry::Lease* lease = expiry.add_leases();
       lease->set_id(id);

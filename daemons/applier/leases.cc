@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemons/applier/coding.h"
+#include "daemons/applier/meter.h"
 #include "shared/api/errors.h"
 
 namespace bulkhead::applier {
@@ -32,6 +33,7 @@ absl::Status Leases::Grant(int64_t id, int64_t ttl, uint64_t index) {
   if (!leases_.try_emplace(id, lease).second) return errors::kLeaseExists;
   store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());
   store_.AddLogicalBytes(kLeaseBytes);
+  meter::CountGrant(ttl);
   if (observer_ != nullptr) observer_->OnGranted(id, lease);
   return absl::OkStatus();
 }
@@ -42,6 +44,7 @@ absl::Status Leases::Revoke(int64_t id) {
   store_.FinishRevision();
   store_.DeleteMeta(MetaKey(MetaTag::kLease, id));
   store_.AddLogicalBytes(-static_cast<int64_t>(kLeaseBytes));
+  meter::leases_revoked.Add();
   if (observer_ != nullptr) observer_->OnRevoked(id);
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 #include "daemons/applier/coding.h"
 #include "daemons/applier/hash.h"
 #include "daemons/applier/history.h"
+#include "daemons/applier/meter.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/api/versions.h"
@@ -48,7 +49,9 @@ absl::StatusOr<LeaseKeeper::Call> ParseCall(const ipc::RoutedQuery& from, std::s
 
 void Queries::Answer(const Asker& asker, std::string_view query) {
   response_.Clear();
+  const meter::QueryTimer timer(query);
   const absl::Status status = Dispatch(asker, query);
+  timer.End(status.ok());
   if (!status.ok()) parts_.front_ends.Refuse(asker, status);
 }
 
@@ -175,6 +178,7 @@ absl::Status Queries::Serve(const Asker& asker, const pb::HashKVRequest& request
 
 absl::Status Queries::RangeStream(const Asker& asker, std::string_view body) {
   if (!ParseMessage(body, range_)) return Malformed();
+  meter::ranges.Add();
   Kv& kv = parts_.state.kv();
   RETURN_IF_ERROR(kv.CheckReadable(range_.revision()));
   parts_.reads.StartQuery(

@@ -42,6 +42,7 @@ void ReadScheduler::Continue(const Asker& asker, std::unique_ptr<ReadJob> job,
                                                       .job = std::move(job),
                                                       .view = store_.Pin(),
                                                       .awaits_credit = output.has_value()});
+  if (!output) reader->timer = meter::QueryTimer::Defer();
   readers_[asker] = reader;
   if (!reader->awaits_credit) ready_.push_back(reader);
 }
@@ -68,6 +69,7 @@ void ReadScheduler::CancelSession(uint64_t session) {
 }
 
 void ReadScheduler::Pump() {
+  meter::open_reads.Set(readers_.size());
   for (size_t left = ready_.size(); left > 0 && running_ < kRunningMax; --left) {
     const std::shared_ptr<Reader> reader = ready_.front().lock();
     ready_.pop_front();
@@ -99,6 +101,7 @@ void ReadScheduler::OnStepDone(const std::shared_ptr<Reader>& reader) {
   --running_;
   if (reader->cancelled) return;
   const Output output = *std::exchange(reader->output, std::nullopt);
+  if (auto timer = std::exchange(reader->timer, {})) timer->End(output.kind != ipc::Result::kError);
   front_ends_.Send(reader->asker, output);
   reader->awaits_credit = true;
   if (output.last) readers_.erase(reader->asker);

@@ -6,6 +6,7 @@
 
 #include "daemons/applier/front_ends.h"
 #include "daemons/applier/host.h"
+#include "daemons/applier/meter.h"
 #include "daemons/applier/read_job.h"
 #include "daemons/applier/store.h"
 
@@ -38,6 +39,7 @@ class ReadScheduler {
     std::optional<Output> output;
     bool awaits_credit = false;
     bool cancelled = false;
+    std::optional<meter::QueryTimer::Rest> timer{};
   };
 
   std::optional<Output> StepInline(ReadJob& job);

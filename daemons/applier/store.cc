@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "daemons/applier/coding.h"
+#include "daemons/applier/meter.h"
 #include "shared/base/check.h"
 #include "shared/ipc/events.h"
 
@@ -31,6 +32,10 @@ void Store::Load(std::shared_ptr<Database> database) {
     database_->Verify(progress_.Decode(value_bytes_), Table::kMeta);
   }
   head_ = Position::After(progress_.revision);
+  if (progress_.keys == 0 && progress_.revision > 1) {
+    TableCursor rows(*database_, Table::kLatest, {}, {.fill_cache = false});
+    for (rows.First(); rows.valid(); rows.Next()) ++progress_.keys;
+  }
 }
 
 const Record* Store::Find(std::string_view key) {
@@ -63,6 +68,8 @@ void Store::Put(std::string_view key, std::string_view value, int64_t lease,
   batch_->Put(Table::kLatest, key, record.stored);
   unsorted_puts_.push_back(Remember(key, record.stored));
   progress_.logical_bytes += record.LogicalBytes();
+  if (previous == nullptr) ++progress_.keys;
+  meter::CountPut(key.size() + value.size());
   MoveLease(key, previous != nullptr ? previous->lease : 0, lease);
   RecordChange(position, &record, previous);
 }
@@ -108,6 +115,7 @@ void Store::Remove(const Record& previous) {
   const Position position = NextPosition();
   batch_->Delete(Table::kLatest, previous.key);
   Remember(previous.key, {});
+  --progress_.keys;
   progress_.logical_bytes += kChangeBytes + previous.key.size();
   MoveLease(previous.key, previous.lease, 0);
   RecordChange(position, nullptr, &previous);
@@ -236,7 +244,9 @@ void Store::Write(Batch& batch) {
   value_bytes_.clear();
   progress_.Encode(value_bytes_);
   batch.Put(Table::kMeta, MetaKey(MetaTag::kProgress), value_bytes_);
+  const metrics::Stopwatch stopwatch;
   if (const absl::Status status = database_->Write(batch); !status.ok()) host_.Fail(status);
+  meter::commits.Observe(stopwatch.Elapsed());
 }
 
 void Store::ForgetUncommitted() {
