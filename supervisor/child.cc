@@ -1,18 +1,18 @@
 #include "supervisor/child.h"
 
+#include <absl/strings/str_cat.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
-#include <filesystem>
 
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "shared/control/link.h"
-#include "supervisor/flag_values.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -22,24 +22,22 @@ constexpr Duration kPauseFirst = std::chrono::milliseconds(25);
 constexpr Duration kPauseMax = std::chrono::seconds(3);
 constexpr int kExitCannotExecute = 127;
 
-std::string ProgramName(ipc::Component component) {
-  return std::string("bulkhead-") + control::ComponentName(component);
-}
-
 // Between fork and exec, in a process that had threads: only async-signal-safe calls.
-[[noreturn]] void Become(int program, int link, pid_t parent, char* const* argv) {
+[[noreturn]] void Become(int program, int copy, int link, pid_t parent, char* const* argv) {
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(kExitCannotExecute);
   // A terminal or systemd signals the whole group, but stopping must go in our order.
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) (void)signal(number, SIG_IGN);
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  // Either may be at kLinkFd now.
+  // Any of them may be at kLinkFd now.
   program = fcntl(program, F_DUPFD_CLOEXEC, control::kLinkFd + 1);
+  copy = fcntl(copy, F_DUPFD_CLOEXEC, control::kLinkFd + 1);
   link = fcntl(link, F_DUPFD_CLOEXEC, control::kLinkFd + 1);
   if (dup2(link, control::kLinkFd) >= 0) {
     close_range(control::kLinkFd + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     fexecve(program, argv, environ);
+    fexecve(copy, argv, environ);  // The file is open for writing, or has lost its permissions.
   }
   _exit(kExitCannotExecute);
 }
@@ -55,21 +53,15 @@ void FillClosedStandardStreams() {
   }
 }
 
+std::string DescribeExit(int wait_status) {
+  if (WIFSIGNALED(wait_status)) return absl::StrCat("killed by signal ", WTERMSIG(wait_status));
+  return absl::StrCat("exit status ", WEXITSTATUS(wait_status));
+}
+
 Duration Backoff::After(Duration lifetime) {
   failures_ = lifetime >= kLastingRun ? 0 : failures_ + 1;
   if (failures_ == 0) return {};
   return std::min(kPauseMax, kPauseFirst * (1 << std::min(failures_ - 1, 16)));
-}
-
-absl::StatusOr<Child> Child::Open(ipc::Component component) {
-  std::error_code error;
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
-  if (error) return absl::FailedPreconditionError("cannot read /proc/self/exe: " + error.message());
-  const std::string path = self.parent_path() / ProgramName(component);
-  Fd program(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!program.valid() || access(path.c_str(), X_OK) != 0)
-    return ErrnoError("cannot run " + Quote(path));
-  return Child(component, std::move(program));
 }
 
 absl::Status Child::Start(control::Message setup, const std::vector<int>& fds) {
@@ -78,34 +70,38 @@ absl::Status Child::Start(control::Message setup, const std::vector<int>& fds) {
     return ErrnoError("socketpair");
   Fd ours(ends[0]);
   const Fd theirs(ends[1]);
-  peer_.session = RandomId();
-  setup.peer = peer_;
+  peer.session = RandomId();
+  setup.peer = peer;
   RETURN_IF_ERROR(control::SendOnLink(ours.get(), setup, fds));
 
-  std::string program_name = ProgramName(peer_.component);
+  std::string program_name = ProgramName(peer.component);
   const std::array<char*, 2> argv = {program_name.data(), nullptr};
+  const int executable = program->executable();
   const pid_t parent = getpid();
-  const pid_t pid = fork();
-  if (pid < 0) return ErrnoError("fork");
-  if (pid == 0) Become(program_.get(), theirs.get(), parent, argv.data());
-  pid_ = pid;
-  link_ = std::move(ours);
+  // Only ever from the main thread: a daemon dies with the thread that forked it, and no other
+  // outlives the supervisor's exec.
+  const pid_t forked = fork();
+  if (forked < 0) return ErrnoError("fork");
+  if (forked == 0) Become(executable, program->copy(), theirs.get(), parent, argv.data());
+  pid = forked;
+  link = std::move(ours);
   return absl::OkStatus();
 }
 
-void Child::Send(const control::Message& message, const std::vector<int>& fds) {
-  if (running() && !control::SendOnLink(link_.get(), message, fds).ok()) Kill();
+void Child::Send(const control::Message& message, const std::vector<int>& fds) const {
+  if (running() && !control::SendOnLink(link.get(), message, fds).ok()) Kill();
 }
 
 void Child::Kill() const {
-  if (running()) kill(pid_, SIGKILL);
+  if (running()) kill(pid, SIGKILL);
 }
 
-std::string Child::Reaped() {
-  pid_ = 0;
-  const Fd link = std::move(link_);
-  const auto last = control::ReceiveFromLink(link.get());
-  return last.ok() && last->has_value() ? (*last)->message.text : std::string();
+void Child::Reaped(int wait_status) {
+  pid = 0;
+  const auto last_words = control::ReceiveFromLink(link.get());
+  link.Reset();
+  if (last_words.ok() && last_words->has_value()) exit_reason = (*last_words)->message.text;
+  if (exit_reason.empty()) exit_reason = DescribeExit(wait_status);
 }
 
 }  // namespace bulkhead::supervisor

@@ -10,19 +10,22 @@
 // its full time again.
 
 #include "daemons/applier/applier.h"
+#include "daemons/applier/format.h"
 #include "daemons/applier/process_host.h"
 #include "shared/control/daemon.h"
 
 int main(int argc, char** argv) {
   using bulkhead::applier::Applier;
 
-  bulkhead::control::Daemon daemon(argc, argv);
+  bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kApply,
+                                   {{"store format", bulkhead::applier::kFormatVersion}});
   bulkhead::applier::ProcessHost host(daemon.loop(), [&](const absl::Status& reason) {
     if (absl::IsDataLoss(reason) || absl::IsFailedPrecondition(reason)) daemon.FailMember(reason);
     daemon.Restart(reason);
   });
   const auto applier = Applier::Open(host, daemon.config(), daemon.session(), {});
   if (!applier.ok()) host.Fail(applier.status());
+  daemon.ReportReady();
   daemon.Run(**applier);
   (*applier)->Stop();
   host.Join();

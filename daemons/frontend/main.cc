@@ -11,10 +11,11 @@
 #include "shared/control/daemon.h"
 
 int main(int argc, char** argv) {
-  bulkhead::control::Daemon daemon(argc, argv);
+  bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kApi);
   bulkhead::frontend::Frontend frontend(daemon.loop(), daemon.config(), daemon.session(),
                                         daemon.TakeListeners(), [&] { daemon.ReportReady(); });
-  daemon.OnStop([&] { frontend.Stop([&] { daemon.loop().Stop(); }); });
+  daemon.OnStop(
+      [&](bulkhead::Duration /*grace*/) { frontend.Stop([&] { daemon.loop().Stop(); }); });
   daemon.Run(frontend.endpoint());
   return 0;
 }

@@ -10,7 +10,9 @@
 
 #include <absl/synchronization/mutex.h>
 
+#include "daemons/raft/bootstrap.h"
 #include "daemons/raft/dialer.h"
+#include "daemons/raft/message.h"
 #include "daemons/raft/node.h"
 #include "daemons/raft/peer_service.h"
 #include "shared/base/random.h"
@@ -43,6 +45,7 @@ class Process : public ipc::Endpoint, private Host {
   void OnTurnEnd() override {
     node_.OnTurnEnd();
     dialer_.Flush(node_);
+    if (node_.log() != nullptr) daemon_.ReportReady();
     const TimePoint due = node_.NextDeadline();
     if (due != timer_due_ || !timer_.running()) timer_.StartAt(timer_due_ = due);
   }
@@ -65,7 +68,9 @@ class Process : public ipc::Endpoint, private Host {
 }  // namespace bulkhead::raft
 
 int main(int argc, char** argv) {
-  bulkhead::control::Daemon daemon(argc, argv);
+  bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kRaft,
+                                   {{"peer protocol", bulkhead::raft::kPeerProtocolVersion},
+                                    {"identity format", bulkhead::raft::kIdentityVersion}});
   // Debian builds Abseil with this on, and gRPC would pay for it at every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   bulkhead::raft::Process process(daemon);

@@ -10,6 +10,7 @@
 
 #include <thread>
 
+#include "daemons/wal/format.h"
 #include "daemons/wal/log.h"
 #include "daemons/wal/writer.h"
 #include "shared/base/log.h"
@@ -37,7 +38,7 @@ class ThreadBackground : public Background {
 };
 
 int Main(int argc, char** argv) {
-  control::Daemon daemon(argc, argv);
+  control::Daemon daemon(argc, argv, ipc::Component::kWal, {{"log format", kFormatVersion}});
   const Config& config = daemon.config();
   const auto exit_on_error = [&daemon](const absl::Status& status) {
     if (absl::IsDataLoss(status)) daemon.FailMember(status);
@@ -57,6 +58,7 @@ int Main(int argc, char** argv) {
                                {"last-index", wal.contents().last_index()}});
 
   Writer writer(wal, daemon.session(), exit_on_error);
+  daemon.ReportReady();
   daemon.Run(writer);
   exit_on_error(wal.Seal());
   return 0;

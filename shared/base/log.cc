@@ -42,6 +42,8 @@ void SetSink(Level lowest, std::function<void(const Record&)> sink) {
   current_sink = std::move(sink);
 }
 
+void SetLevel(Level lowest) { lowest_level = lowest; }
+
 void Write(Level level, Text text, std::initializer_list<Field> fields) {
   if (level < lowest_level.load(std::memory_order_relaxed)) return;
   const auto now = std::chrono::system_clock::now().time_since_epoch();

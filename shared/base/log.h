@@ -52,6 +52,8 @@ struct Text {
 // warnings and errors go to standard error.
 void SetSink(Level lowest, std::function<void(const Record&)> sink);
 
+void SetLevel(Level lowest);
+
 void Write(Level level, Text text, std::initializer_list<Field> fields);
 
 inline void Debug(Text text, std::initializer_list<Field> fields = {}) {

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <mutex>
 
 #include "shared/base/check.h"
 #include "shared/base/log.h"
@@ -22,6 +23,7 @@ namespace bulkhead::control {
 namespace {
 
 constexpr size_t kLastWordsBytesMax = 8 << 10;
+constexpr size_t kParkedLinesMax = 1024;
 
 void AwaitReadable(int fd) {
   pollfd wanted{.fd = fd, .events = POLLIN};
@@ -38,23 +40,33 @@ void SwitchPolicy(int from, int to) {
 
 class Daemon::Impl {
  public:
-  explicit Impl(const char* program);
+  Impl(const char* program, const Build& build);
   ~Impl();
 
   void Run(ipc::Endpoint& endpoint);
-  void Tell(Kind kind);
+  void Tell(const Message& message);
   [[noreturn]] void Exit(int status, const absl::Status& reason);
 
   EventLoop loop;
   Config config;
   ipc::Peer self;
   std::vector<Listener> listeners;
-  std::function<void()> on_hand_over = [this] { Tell(Kind::kHandedOver); };
-  std::function<void()> on_stop = [this] { loop.Stop(); };
+  std::map<std::string, Fd> shared_files;
+  bool ready = false;
+  Done handed_over = [] {};
+  std::function<void()> on_hand_over = [this] { handed_over(); };
+  std::function<void(Duration)> on_stop = [this](Duration /*grace*/) { loop.Stop(); };
+  std::function<void(ipc::Component, Done)> on_prepare = [](auto, const Done& done) { done(); };
+  std::function<void(ipc::Component, Done)> on_hold = on_prepare;
+  std::function<void()> on_release = [] {};
 
  private:
   void TakeSetup(const char* program);
-  void FetchConfig();
+  void FetchConfig(const Build& build);
+  void Log(const log::Record& record);
+  void Park(uint64_t ticket);
+  void Unpark();
+  void Obey(const Message& order);
   void ServeLink();
   void ServeControl();
   void Attach(Delivery delivery);
@@ -64,12 +76,16 @@ class Daemon::Impl {
       held_;  // The runtime directory, then the locks, which must last as long as we do.
   std::unique_ptr<Sockets> sockets_;
   Sockets::Id control_socket_ = 0;
+  Sockets::Id log_socket_ = 0;
+  std::mutex log_mutex_;  // For the next two.
+  uint64_t dropped_lines_ = 0;
+  std::optional<std::vector<log::Record>> parked_lines_;
   ipc::Endpoint* endpoint_ = nullptr;
   CrowdDetector crowd_;
   std::map<uint64_t, std::unique_ptr<ring::Channel>> channels_;  // By the peer's session.
 };
 
-Daemon::Impl::Impl(const char* program) {
+Daemon::Impl::Impl(const char* program, const Build& build) {
   // Older kernels name a process after the descriptor that it was started from.
   prctl(PR_SET_NAME, program);
   TakeSetup(program);
@@ -80,16 +96,44 @@ Daemon::Impl::Impl(const char* program) {
   control_socket_ = *control;
   const auto logs = sockets_->Open(Sockets::Type::kPush, kLogSocket);
   if (!logs.ok()) Exit(kExitRestart, logs.status());
-  FetchConfig();
+  log_socket_ = *logs;
+  FetchConfig(build);
   log::SetSink(log::ParseLevel(config.log_level).value_or(log::Level::kInfo),
-               [this, socket = *logs, dropped = uint64_t{0}](const log::Record& record) mutable {
-                 const bool sent =
-                     sockets_->Send(socket, {Encode(LogLine{self.component, record, dropped})});
-                 dropped = sent ? 0 : dropped + 1;
-               });
+               [this](const log::Record& record) { Log(record); });
 }
 
-Daemon::Impl::~Impl() { log::SetSink(log::Level::kWarn, nullptr); }
+Daemon::Impl::~Impl() {
+  log::SetSink(log::Level::kWarn, nullptr);
+  Unpark();
+}
+
+void Daemon::Impl::Log(const log::Record& record) {
+  const std::lock_guard lock(log_mutex_);
+  if (!parked_lines_) {
+    const bool sent =
+        sockets_->Send(log_socket_, {Encode(LogLine{self.component, record, dropped_lines_})});
+    dropped_lines_ = sent ? 0 : dropped_lines_ + 1;
+  } else if (parked_lines_->size() < kParkedLinesMax) {
+    parked_lines_->push_back(record);
+  } else {
+    ++dropped_lines_;
+  }
+}
+
+void Daemon::Impl::Park(uint64_t ticket) {
+  const std::lock_guard lock(log_mutex_);
+  if (!parked_lines_) parked_lines_.emplace();
+  sockets_->Send(log_socket_,
+                 {Encode(LogLine{.parked_session = self.session, .parked_ticket = ticket})});
+}
+
+void Daemon::Impl::Unpark() {
+  std::unique_lock lock(log_mutex_);
+  const auto lines = std::exchange(parked_lines_, std::nullopt);
+  lock.unlock();
+  if (!lines) return;
+  for (const log::Record& record : *lines) Log(record);
+}
 
 void Daemon::Impl::TakeSetup(const char* program) {
   auto setup = ReceiveFromLink(kLinkFd);  // It was sent before we were started.
@@ -109,10 +153,13 @@ void Daemon::Impl::TakeSetup(const char* program) {
       held_.push_back(std::move(fd));
     }
   }
+  CHECK(held_.size() > message.shared_files.size());
+  for (size_t i = message.shared_files.size(); i > 0; --i, held_.pop_back())
+    shared_files[message.shared_files[i - 1]] = std::move(held_.back());
 }
 
-void Daemon::Impl::FetchConfig() {
-  Tell(Kind::kHello);
+void Daemon::Impl::FetchConfig(const Build& build) {
+  Tell({.kind = Kind::kHello, .build = build});
   std::vector<std::string> parts;
   while ((parts = sockets_->Receive(control_socket_)).empty()) {
     AwaitReadable(sockets_->ReadinessFd(control_socket_));
@@ -141,23 +188,49 @@ void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
   loop.Run();
 }
 
-void Daemon::Impl::Tell(Kind kind) {
-  sockets_->Send(control_socket_, {Encode(Message{.kind = kind})});
+void Daemon::Impl::Tell(const Message& message) {
+  sockets_->Send(control_socket_, {Encode(message)});
   // Sending may have used up the socket's one notice of a waiting message.
   if (endpoint_ != nullptr) loop.Defer([this] { ServeControl(); });
 }
 
 void Daemon::Impl::ServeControl() {
   for (std::vector<std::string> parts; !(parts = sockets_->Receive(control_socket_)).empty();) {
-    const Kind kind = Decode<Message>(parts.front()).value_or(Message{}).kind;
-    if (kind == Kind::kPing) {
-      Tell(Kind::kPong);
-      continue;
-    }
-    if (kind == Kind::kHandOver) on_hand_over();
-    if (kind == Kind::kStop) on_stop();
+    const Message order = Decode<Message>(parts.front()).value_or(Message{});
+    Obey(order);
     // The handler may have left work for a turn's end, which this turn may be past.
-    loop.StayAwake();
+    if (order.kind != Kind::kPing) loop.StayAwake();
+  }
+}
+
+void Daemon::Impl::Obey(const Message& order) {
+  const Done done = [this, ticket = order.ticket] {
+    Tell({.kind = Kind::kDone, .ticket = ticket});
+  };
+  switch (order.kind) {
+    case Kind::kPing:
+      return Tell({.kind = Kind::kPong});
+    case Kind::kStop:
+      return on_stop(order.grace);
+    case Kind::kLogLevel:
+      return log::SetLevel(log::ParseLevel(order.text).value_or(log::Level::kInfo));
+    case Kind::kHandOver:
+      handed_over = done;
+      return on_hand_over();
+    case Kind::kPrepare:
+      return on_prepare(order.peer.component, done);
+    case Kind::kHold:
+      return on_hold(order.peer.component, done);
+    case Kind::kRelease:
+      return on_release();
+    case Kind::kPark:
+      return Park(order.ticket);
+    case Kind::kResume:
+      Unpark();
+      if (ready) Tell({.kind = Kind::kReady});  // The last supervisor may have missed it.
+      return done();
+    default:
+      return;
   }
 }
 
@@ -202,12 +275,18 @@ void Daemon::Impl::Detach(const ipc::Peer& peer) {
 void Daemon::Impl::Exit(int status, const absl::Status& reason) {
   const std::string text(reason.message().substr(0, kLastWordsBytesMax));
   SendOnLink(kLinkFd, {.kind = Kind::kLastWords, .text = text}).IgnoreError();
+  Unpark();
   if (sockets_) sockets_->Close();
   _exit(status);
 }
 
-Daemon::Daemon(int argc, char** argv)
-    : impl_(std::make_unique<Impl>(argc > 0 ? basename(argv[0]) : "")) {}
+Daemon::Daemon(int argc, char** argv, ipc::Component component, Formats formats) {
+  formats.insert(
+      {{"control protocol", kProtocolVersion}, {"ring protocol", ipc::kProtocolVersion}});
+  impl_ = std::make_unique<Impl>(argc > 0 ? basename(argv[0]) : "",
+                                 Build{kVersion, ComponentName(component), std::move(formats)});
+}
+
 Daemon::~Daemon() = default;
 
 const Config& Daemon::config() const { return impl_->config; }
@@ -216,9 +295,27 @@ uint64_t Daemon::session() const { return impl_->self.session; }
 std::vector<Listener> Daemon::TakeListeners() { return std::move(impl_->listeners); }
 
 void Daemon::OnHandOver(std::function<void()> handler) { impl_->on_hand_over = std::move(handler); }
-void Daemon::HandedOver() { impl_->Tell(Kind::kHandedOver); }
-void Daemon::OnStop(std::function<void()> handler) { impl_->on_stop = std::move(handler); }
-void Daemon::ReportReady() { impl_->Tell(Kind::kReady); }
+void Daemon::HandedOver() { impl_->handed_over(); }
+void Daemon::OnStop(std::function<void(Duration)> handler) { impl_->on_stop = std::move(handler); }
+void Daemon::OnRelease(std::function<void()> handler) { impl_->on_release = std::move(handler); }
+
+void Daemon::OnPrepare(std::function<void(ipc::Component, Done)> handler) {
+  impl_->on_prepare = std::move(handler);
+}
+
+void Daemon::OnHold(std::function<void(ipc::Component, Done)> handler) {
+  impl_->on_hold = std::move(handler);
+}
+
+int Daemon::SharedFile(const std::string& name) const {
+  const auto found = impl_->shared_files.find(name);
+  return found == impl_->shared_files.end() ? -1 : found->second.get();
+}
+
+void Daemon::ReportReady() {
+  if (!std::exchange(impl_->ready, true)) impl_->Tell({.kind = Kind::kReady});
+}
+
 void Daemon::Run(ipc::Endpoint& endpoint) { impl_->Run(endpoint); }
 
 void Daemon::Restart(const absl::Status& reason) { impl_->Exit(kExitRestart, reason); }

@@ -24,8 +24,12 @@ struct Listener {
 // makes one before anything else, builds its logic, and calls Run.
 class Daemon {
  public:
-  // Exits with a message unless a supervisor started this process.
-  Daemon(int argc, char** argv);
+  // A task's handler calls this when it has finished, at once or later.
+  using Done = std::function<void()>;
+
+  // Exits with a message unless a supervisor started this process. Blocks until it is this
+  // process's turn, which for a successor is when it has been found compatible by its `formats`.
+  Daemon(int argc, char** argv, ipc::Component component, Formats formats = {});
   ~Daemon();
 
   const Config& config() const;
@@ -34,14 +38,22 @@ class Daemon {
   uint64_t session() const;
   // Raft gets the peer sockets, and front ends the rest.
   std::vector<Listener> TakeListeners();
+  // A descriptor that the supervisor gives to every daemon, or -1.
+  int SharedFile(const std::string& name) const;
 
   // Raft only: give up leadership, if it has any to give, then call HandedOver.
   void OnHandOver(std::function<void()> handler);
   void HandedOver();
   // The handler must lead to loop().Stop(), which is also the default. A member stops its front
   // ends, Raft, the applier and the WAL writer, in that order.
-  void OnStop(std::function<void()> handler);
-  // Front ends only: clients are being served.
+  // Its argument is zero unless a front end has a successor, and then how long it may drain.
+  void OnStop(std::function<void(Duration grace)> handler);
+  // Before a daemon is replaced: see kPrepare, kHold and kRelease. By default there is nothing to
+  // do.
+  void OnPrepare(std::function<void(ipc::Component replaced, Done done)> handler);
+  void OnHold(std::function<void(ipc::Component replaced, Done done)> handler);
+  void OnRelease(std::function<void()> handler);
+  // It is doing its job. A successor that never says so is rejected. Only the first call counts.
   void ReportReady();
 
   // Runs the loop, connecting `endpoint` to the other daemons, until it is stopped. The main then

@@ -1,18 +1,11 @@
 #include "shared/control/protocol.h"
 
-#include <msgpack.hpp>
-
-MSGPACK_ADD_ENUM(bulkhead::control::Kind)
-MSGPACK_ADD_ENUM(bulkhead::control::ListenerKind)
-MSGPACK_ADD_ENUM(bulkhead::ipc::Component)
-MSGPACK_ADD_ENUM(bulkhead::log::Level)
+#include "shared/control/codec.h"
 
 namespace bulkhead::control {
-namespace {
 
-#define FIELD(member) visit(#member, value.member)
+#define FIELD CODEC_FIELD
 
-// Each lists a type's fields once, for both directions.
 template <typename Visitor>
 void Fields(Config& value, Visitor&& visit) {
   FIELD(name);
@@ -103,6 +96,13 @@ void Fields(Config& value, Visitor&& visit) {
 }
 
 template <typename Visitor>
+void Fields(Build& value, Visitor&& visit) {
+  FIELD(version);
+  FIELD(program);
+  FIELD(formats);
+}
+
+template <typename Visitor>
 void Fields(Message& value, Visitor&& visit) {
   FIELD(version);
   FIELD(kind);
@@ -110,13 +110,19 @@ void Fields(Message& value, Visitor&& visit) {
   FIELD(peer.session);
   FIELD(side);
   FIELD(listeners);
+  FIELD(shared_files);
   FIELD(text);
+  FIELD(build);
+  FIELD(ticket);
+  FIELD(grace);
 }
 
 template <typename Visitor>
 void Fields(LogLine& value, Visitor&& visit) {
   FIELD(component);
   FIELD(dropped_before);
+  FIELD(parked_session);
+  FIELD(parked_ticket);
   FIELD(record.level);
   FIELD(record.unix_micros);
   FIELD(record.caller);
@@ -126,74 +132,10 @@ void Fields(LogLine& value, Visitor&& visit) {
 
 #undef FIELD
 
-using Packer = msgpack::packer<msgpack::sbuffer>;
-using PackedField = std::tuple<std::string, std::string, bool>;
-
-template <typename T>
-void Pack(Packer& packer, const T& value) {
-  packer.pack(value);
-}
-void Pack(Packer& packer, Duration value) { packer.pack(value.count()); }
-void Pack(Packer& packer, const std::vector<log::Field>& fields) {
-  packer.pack_array(fields.size());
-  for (const log::Field& field : fields)
-    packer.pack(PackedField(field.key, field.value, field.is_number));
-}
-
-template <typename T>
-void Unpack(const msgpack::object& object, T& value) {
-  value = object.as<T>();
-}
-void Unpack(const msgpack::object& object, Duration& value) {
-  value = Duration(object.as<int64_t>());
-}
-void Unpack(const msgpack::object& object, std::vector<log::Field>& fields) {
-  for (const auto& [key, text, is_number] : object.as<std::vector<PackedField>>()) {
-    fields.emplace_back(key, text).is_number = is_number;
-  }
-}
-
-}  // namespace
-
-template <typename T>
-std::string Encode(const T& value) {
-  T& fields = const_cast<T&>(value);  // These visitors only read.
-  uint32_t count = 0;
-  Fields(fields, [&](const char* /*name*/, const auto& /*field*/) { ++count; });
-  msgpack::sbuffer buffer;
-  Packer packer(buffer);
-  packer.pack_map(count);
-  Fields(fields, [&](const char* name, const auto& field) {
-    packer.pack(name);
-    Pack(packer, field);
-  });
-  return {buffer.data(), buffer.size()};
-}
-
-template <typename T>
-std::optional<T> Decode(std::string_view bytes) {
-  try {
-    // No count in honest input can exceed its length.
-    const size_t most = bytes.size();
-    const msgpack::unpack_limit limit(most, most, most, most, most, /*depth=*/8);
-    const auto handle = msgpack::unpack(bytes.data(), bytes.size(), nullptr, nullptr, limit);
-    const auto map = handle->as<std::map<std::string, msgpack::object>>();
-    T value;
-    Fields(value, [&](const char* name, auto& field) {
-      if (const auto found = map.find(name); found != map.end()) Unpack(found->second, field);
-    });
-    return value;
-  } catch (const std::exception&) {
-    return std::nullopt;
-  }
-}
-
-template std::string Encode(const Config&);
-template std::string Encode(const Message&);
-template std::string Encode(const LogLine&);
-template std::optional<Config> Decode(std::string_view);
-template std::optional<Message> Decode(std::string_view);
-template std::optional<LogLine> Decode(std::string_view);
+CODEC_FOR(Config);
+CODEC_FOR(Build);
+CODEC_FOR(Message);
+CODEC_FOR(LogLine);
 
 const char* ComponentName(ipc::Component component) {
   switch (component) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -36,23 +37,42 @@ enum class ListenerKind : uint8_t {
 
 enum class Kind : uint8_t {
   // Over the link (see link.h), to a daemon.
-  kSetup =
-      1,  // `peer` is the daemon itself. Descriptors: `listeners`, the runtime directory, locks.
+  // `peer` is the daemon. Descriptors: `listeners`, the runtime directory, locks, `shared_files`.
+  kSetup = 1,
   kAttach = 2,  // `peer`, `side`. Descriptors: a channel's memory and two bells.
   kDetach = 3,  // `peer`.
   // Over the link, from a daemon: `text` is why it is about to exit.
   kLastWords = 4,
 
   // Over ZeroMQ, from a daemon.
-  kHello = 20,
+  kHello = 20,  // `build`. It then touches nothing until it has its configuration.
   kReady = 21,
-  kHandedOver = 22,
+  kDone = 22,  // The task with `ticket`.
   kPong = 23,
   // Over ZeroMQ, to a daemon.
-  kConfig = 40,  // `text` is an encoded Config.
-  kHandOver = 41,
-  kStop = 42,
-  kPing = 43,  // Answered from the event loop.
+  kConfig = 40,    // `text` is an encoded Config.
+  kStop = 42,      // `grace`, if not zero, is how long a front end that has a successor may drain.
+  kPing = 43,      // Answered from the event loop.
+  kLogLevel = 44,  // `text`.
+  kRelease = 45,   // Ends kPrepare and kHold.
+
+  // Tasks: orders with a `ticket`, each answered by kDone.
+  kHandOver = 60,
+  kPrepare = 61,  // `peer.component` will be replaced: do now whatever shortens the pause.
+  kHold = 62,     // To a front end: hold new requests, and finish those under way.
+  // The supervisor is about to exec: keep log lines back. Answered by a LogLine, behind the others.
+  kPark = 63,
+  kResume = 64,  // Ends kPark. It is sent until it is answered, as the sockets must reconnect.
+};
+
+// The versions of the protocols and file formats that a program uses, by name.
+using Formats = std::map<std::string, uint64_t>;
+
+// What a program says of itself. One replaces another only if all but their `version` agree.
+struct Build {
+  std::string version;
+  std::string program;  // "raft", "supervisor", ...
+  Formats formats;
 };
 
 struct Message {
@@ -60,7 +80,11 @@ struct Message {
   ipc::Peer peer;
   uint32_t side = 0;
   std::vector<ListenerKind> listeners;
+  std::vector<std::string> shared_files;
   std::string text;
+  Build build;
+  uint64_t ticket = 0;
+  Duration grace{};
   uint32_t version = kProtocolVersion;
 };
 
@@ -68,9 +92,12 @@ struct LogLine {
   ipc::Component component{};
   log::Record record;
   uint64_t dropped_before = 0;  // Lines that the daemon could not queue.
+  // Instead of a record, the answer to kPark.
+  uint64_t parked_session = 0;
+  uint64_t parked_ticket = 0;
 };
 
-// T is Message, LogLine or Config.
+// T is any type that has a CODEC_FOR (see codec.h).
 template <typename T>
 std::string Encode(const T& value);
 template <typename T>

@@ -4,11 +4,13 @@
 
 #include "shared/base/version.h"
 #include "tools/ctl/command.h"
+#include "tools/ctl/component.h"
 
 namespace bulkhead::ctl {
 namespace {
 
 void AddCommands(Command root) {
+  AddComponentCommands(root);
   root.Add("version", "Print the version.").Does([](const Globals& /*globals*/) {
     std::cout << "bulkheadctl version: " << kVersion << '\n';
     return absl::OkStatus();

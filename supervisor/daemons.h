@@ -1,0 +1,129 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "shared/control/socket.h"
+#include "shared/loop/event_loop.h"
+#include "supervisor/child.h"
+#include "supervisor/data_dir.h"
+#include "supervisor/listeners.h"
+#include "supervisor/log_writer.h"
+#include "supervisor/observer.h"
+
+namespace bulkhead::supervisor {
+
+// How the supervisor's process should end: by `signal` if that is not 0, or else with `status`.
+struct Ending {
+  int status = 0;
+  int signal = 0;
+};
+
+// One daemon's place in the member, which a series of processes fills.
+struct Slot {
+  Slot(EventLoop& loop, ipc::Component component, std::function<void(Slot&)> restart)
+      : component(component), restart_timer(loop, [this, restart] { restart(*this); }) {}
+
+  const ipc::Component component;
+  // The last that was known to be good, from which a crash is restarted, and what it said of
+  // itself.
+  std::shared_ptr<const Program> program;
+  control::Build build;
+
+  Child child;
+  // During a planned replacement: the successor on trial, and then the predecessor on its way out.
+  Child other;
+  // A replacement has stopped `child`, and will fill the slot itself.
+  bool vacated = false;
+
+  Backoff backoff;
+  Timer restart_timer;
+  uint64_t restarts = 0;  // Planned or not.
+  uint64_t crashes = 0;
+  int early_crashes = 0;  // In a row, each after a short run.
+};
+
+// The member's processes: starts them, joins them with rings, talks to them, passes their log lines
+// on, and restarts those that die.
+class Daemons {
+ public:
+  struct Context {
+    EventLoop& loop;
+    Config& config;
+    const DataDir& data_dir;
+    const Listeners& listeners;
+    LogWriter& log_writer;
+    const std::vector<Observer*>& observers;
+    std::function<void(Ending)> end_member;
+  };
+
+  Daemons(Context context, uint64_t frontends);
+
+  // Opens the control sockets.
+  absl::Status Open();
+  // Gives `file` to each daemon started from now on, as Daemon::SharedFile(name). It outlives the
+  // supervisor's exec, so look in shared_files() before making it.
+  void Share(const std::string& name, Fd file) { shared_files_[name] = std::move(file); }
+  const std::map<std::string, Fd>& shared_files() const { return shared_files_; }
+
+  // In the order of stopping.
+  std::deque<Slot>& slots() { return slots_; }
+  std::vector<Child*> Running();
+  std::vector<Child*> Running(ipc::Component component);
+
+  // Starts the slot's last good program.
+  void Start(Slot& slot);
+  // Starts `slot.other`, which says hello and then waits to be admitted.
+  absl::Status StartStandby(Slot& slot, std::shared_ptr<const Program> program);
+  void Admit(Child& child);
+  // Takes its rings from the others, who carry on as if it had died.
+  void Detach(const Child& child);
+  // From now on, nothing that dies is restarted.
+  void StopRestarting();
+
+  void Order(const Child& child, const control::Message& message);
+  // Gives it the task with this ticket, if it can take orders and has not had it yet. Returns
+  // whether it has finished. Tickets come from NewTicket.
+  bool Task(Child& child, control::Message task, uint64_t ticket);
+  uint64_t NewTicket() { return ++last_ticket_; }
+  // Kills one that has not been configured, and so has nothing to save.
+  void Stop(Child& child, Duration grace = {});
+
+  // For each turn's end, after any order.
+  void Serve();
+  // For SIGCHLD.
+  void Reap();
+  // For each of HangDetector's checks.
+  void CheckForHangs();
+
+  // Hears of every process that is reaped, daemon or not.
+  std::function<void(pid_t pid, int wait_status)> on_reaped;
+
+ private:
+  absl::Status Spawn(Child& child, ipc::Component component,
+                     std::shared_ptr<const Program> program);
+  void Join(const Child& first, const Child& second);
+  void Configure(const Child& child);
+  void ServeLogs();
+  void OnReport(Slot& slot, Child& child, const control::Message& message);
+  void OnExit(Slot& slot, Child& child, int wait_status);
+  void OnCrash(Slot& slot, int wait_status);
+  void ScheduleRestart(Slot& slot);
+
+  Context context_;
+  control::Sockets sockets_;
+  control::Sockets::Id control_socket_ = 0;
+  control::Sockets::Id log_socket_ = 0;
+  std::deque<ReadWatch> watches_;
+  std::map<std::string, Fd> shared_files_;
+  std::deque<Slot> slots_;
+  uint64_t last_ticket_;
+  bool restarting_ = true;
+};
+
+}  // namespace bulkhead::supervisor
