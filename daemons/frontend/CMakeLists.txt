@@ -1,3 +1,4 @@
 bulkhead_library(frontend
-  DEPS api auth ipc loop net gateway proto_messages Boost::boost)
+  DEPS api auth ipc loop net gateway metrics_exposition metrics_operations trace proto_messages
+       Boost::boost)
 bulkhead_program(bulkhead-api SOURCES main.cc DEPS frontend control)

@@ -63,6 +63,7 @@ void Backend::FillHeader(etcdserverpb::ResponseHeader& header) const {
 absl::Status Backend::Begin(Request& request) {
   if (requests_.size() >= kRequestsMax || request_bytes_ >= kRequestBytesMax)
     return errors::kTooManyRequests;
+  request.meter_.Begin(request.route_, request.envelope_, loop_.now());
   request.id_ = ++last_id_;
   request.term_ = request.part_bytes_ = 0;
   request.answering_ = false;
@@ -87,6 +88,7 @@ void Backend::SetDeadline(Request& request) {
 }
 
 void Backend::Forget(Request& request) {
+  request.meter_.End(loop_.now());
   requests_.erase(std::exchange(request.id_, 0));
   request_bytes_ -= request.envelope_.size();
   request.queue_hook_.unlink();
@@ -94,6 +96,7 @@ void Backend::Forget(Request& request) {
 }
 
 void Backend::Fail(Request& request, const absl::Status& status) {
+  request.meter_.OnFailure();
   Forget(request);
   const auto receiver = request.receiver_;  // It may destroy the request.
   receiver({.status = status});
@@ -236,6 +239,7 @@ void Backend::OnResult(const ipc::Result& result, std::string_view payload) {
     return;
   }
   Request& request = *found->second;
+  request.meter_.OnResult(result, loop_.now());
   if (result.kind == ipc::Result::kError) {
     const auto code =
         result.code == 0 ? errors::Code::kUnknown : static_cast<errors::Code>(result.code);

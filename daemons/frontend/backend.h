@@ -8,6 +8,7 @@
 #include <functional>
 #include <string>
 
+#include "daemons/frontend/request_meter.h"
 #include "shared/config/config.h"
 #include "shared/ipc/messages.h"
 #include "shared/loop/event_loop.h"
@@ -77,6 +78,7 @@ class Request {
   TimePoint deadline_;
   Route route_{};
   bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
+  RequestMeter meter_;
   Hook queue_hook_;
   Hook deadline_hook_;
 };

@@ -1,6 +1,7 @@
 #include "daemons/frontend/frontend.h"
 
 #include "daemons/frontend/http_routes.h"
+#include "daemons/frontend/monitoring_routes.h"
 #include "daemons/frontend/services.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
@@ -56,9 +57,10 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   net::HttpService json;
   if (config.enable_grpc_gateway)
     json = gateway::MakeJsonService(loop, methods_.table(), config.MessageBytesMax());
-  client_http_ = gateway::WithAccessControl(config.cors, config.host_whitelist,
-                                            MakeHealthRoutes(backend_, std::move(json)));
-  metrics_http_ = MakeHealthRoutes(backend_, nullptr);
+  client_http_ = gateway::WithAccessControl(
+      config.cors, config.host_whitelist,
+      WithMetrics(backend_, WithDebugPages(backend_, MakeHealthRoutes(backend_, std::move(json)))));
+  metrics_http_ = WithMetrics(backend_, MakeHealthRoutes(backend_, nullptr));
 
   // Probes must get an answer from a member that is still waiting for its quorum.
   for (control::Listener& listener : std::exchange(listeners_, {})) {

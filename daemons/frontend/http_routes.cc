@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "daemons/frontend/monitoring_routes.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/versions.h"
@@ -82,6 +83,7 @@ class Health : public net::HttpHandler {
 
  private:
   void Report(std::string reason) {
+    CountHealth(reason.empty());
     if (reason.empty()) return exchange_.Respond(200, kText, R"({"health":"true","reason":""})");
     // An error from the store can hold a file's name.
     std::replace_if(
@@ -131,6 +133,7 @@ class Checks : public net::HttpHandler {
 
   void Record(absl::string_view failure) {
     const absl::string_view name = ToAbsl(names_.front());
+    CountCheck(exchange_.request().path, names_.front(), failure.empty());
     names_.pop_front();
     failed_ |= !failure.empty();
     report_ += failure.empty() ? absl::StrCat("[+]", name, " ok\n")

@@ -1,5 +1,6 @@
 #include "daemons/frontend/methods.h"
 
+#include "daemons/frontend/call_meter.h"
 #include "daemons/frontend/requirements.h"
 #include "shared/api/errors.h"
 #include "shared/base/utf8.h"
@@ -55,6 +56,7 @@ Methods::Methods(Backend& backend)
 
 void Methods::Add(const std::string& path, Factory factory, OnLearner on_learner) {
   factory = WithRequirement(backend_, path, std::move(factory));
+  table_[path].observer = NewCallMeter(backend_.loop(), backend_.config(), path);
   table_[path].start = [this, on_learner, factory = std::move(factory)](
                            net::Call& call) -> std::unique_ptr<net::CallHandler> {
     if (!Admit(call, on_learner)) return nullptr;
@@ -66,6 +68,7 @@ void Methods::Add(const std::string& path, Factory factory, OnLearner on_learner
 
 void Methods::AddStream(const std::string& path, bool request_stream, Factory factory) {
   factory = WithRequirement(backend_, path, std::move(factory));
+  table_[path].observer = NewCallMeter(backend_.loop(), backend_.config(), path);
   table_[path].request_stream = request_stream;
   table_[path].start =
       [this, factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {

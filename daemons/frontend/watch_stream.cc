@@ -106,6 +106,7 @@ bool WatchStream::OnSynced(uint64_t token) {
     if (request.has_progress_request()) ReportProgress();
     waiting_bytes_ -= waiting_.front().bytes;
   }
+  meter_.Update(watchers_.size(), lagging_.size());
   PauseIfBusy();
   return waiting_.empty();
 }
@@ -233,6 +234,7 @@ void WatchStream::Lag(Watcher& watcher, int64_t next_revision) {
   watcher.state = State::kLagging;
   watcher.next_revision = next_revision;
   lagging_.insert(watcher.id);
+  meter_.Update(watchers_.size(), lagging_.size());
   if (call_.HasRoom()) hub_.RequestCatchUp(*this);
 }
 
@@ -302,12 +304,14 @@ void WatchStream::CancelAsCompacted(Watcher& watcher, int64_t compact_revision) 
 }
 
 void WatchStream::EndCatchUp() {
+  meter_.Update(watchers_.size(), lagging_.size());
   hub_.EndCatchUp(*this);
   if (!lagging_.empty() && call_.HasRoom()) hub_.RequestCatchUp(*this);
 }
 
 void WatchStream::SendEvents(Watcher& watcher, int64_t revision, std::string_view events) {
   watcher.quiet = false;
+  WatchMeter::CountEvents(events);
   if (watcher.fragment) {
     std::string more;
     wire::AppendNumber(more, pb::WatchResponse::kFragmentFieldNumber, 1);

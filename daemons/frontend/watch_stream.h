@@ -9,6 +9,7 @@
 
 #include "daemons/frontend/backend.h"
 #include "daemons/frontend/watch_index.h"
+#include "daemons/frontend/watch_meter.h"
 #include "shared/ipc/events.h"
 #include "shared/net/call.h"
 
@@ -77,6 +78,7 @@ class WatchStream : public net::CallHandler {
   int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
   Request history_;
   Timer progress_timer_;
+  WatchMeter meter_;
 };
 
 }  // namespace bulkhead::frontend

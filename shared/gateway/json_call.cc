@@ -13,6 +13,7 @@
 #include "shared/gateway/json_encoder.h"
 #include "shared/gateway/json_scanner.h"
 #include "shared/net/byte_queue.h"
+#include "shared/net/call_observer.h"
 #include "shared/net/grpc_wire.h"
 #include "shared/net/refusals.h"
 
@@ -124,6 +125,7 @@ class JsonCall final : public net::HttpHandler, private net::Call {
   bool response_begun_ = false;
   bool finished_ = false;
 
+  net::Observation observation_;
   std::unique_ptr<net::CallHandler> handler_;
 };
 
@@ -154,6 +156,7 @@ JsonCall::~JsonCall() {
 
 void JsonCall::Start() {
   if (deadline_ <= Clock::now()) return Finish(net::DeadlinePassed());
+  observation_.Start(*route_.method, *this);
   handler_ = route_.method->start(*this);
   if (handler_ == nullptr) Finish(absl::InternalError("the method gave no answer"));
 }
@@ -203,7 +206,7 @@ void JsonCall::PauseReading(bool paused) {
 void JsonCall::Pump() {
   while (!finished_ && !paused_) {
     if (request_) {
-      handler_->OnMessage(*std::exchange(request_, std::nullopt));
+      observation_.Deliver(*handler_, *std::exchange(request_, std::nullopt));
     } else if (requests_ended_) {
       input_.Clear();
       if (!std::exchange(half_close_delivered_, true)) handler_->OnHalfClose();
@@ -277,6 +280,7 @@ void JsonCall::Write(std::initializer_list<std::string_view> parts) {
 void JsonCall::BeginMessage(size_t size) {
   if (finished_) return;
   CHECK(owed_bytes_ == 0);
+  observation_.Sent(size);
   owed_bytes_ = size;
   if (!route_.response_stream && size > kWholeResponseBytesMax)
     piecewise_.emplace(*route_.response);
@@ -330,6 +334,7 @@ void JsonCall::Finish(const absl::Status& status) {
   const absl::Status outcome = owed_bytes_ > 0 && status.ok()
                                    ? absl::InternalError("the response ended inside a message")
                                    : status;
+  observation_.End(outcome);
   if (route_.response_stream) return FinishStream(outcome);
   FinishSingle(outcome);
 }

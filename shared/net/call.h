@@ -64,10 +64,13 @@ class CallHandler {
   virtual void OnRoom() {}
 };
 
+class CallObserver;  // See call_observer.h.
+
 struct Method {
   bool request_stream = false;
   // May finish the call at once and return null.
   std::function<std::unique_ptr<CallHandler>(Call&)> start;
+  std::shared_ptr<CallObserver> observer{};  // May be null.
   // Its calls are small, and are admitted where others would be refused.
   bool urgent = false;
 };

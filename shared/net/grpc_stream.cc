@@ -178,6 +178,7 @@ void GrpcStream::OnHeadersEnd() {
 }
 
 void GrpcStream::Start() {
+  observation_.Start(*method_, *this);
   handler_ = method_->start(*this);
   if (handler_ == nullptr && !finished_) Finish(absl::InternalError("the method gave no answer"));
   if (handler_ != nullptr && finished_) SettleSoon();
@@ -301,12 +302,12 @@ void GrpcStream::Pump() {
 void GrpcStream::Deliver(std::string_view prefixed) {
   const std::string_view message = prefixed.substr(kMessagePrefixBytes);
   group_.budget.Spend(TurnBudget::kMessageCost);
-  if (prefixed[0] == 0) return handler_->OnMessage(message);
+  if (prefixed[0] == 0) return observation_.Deliver(*handler_, message);
   const size_t bytes_max = group_.connection.options().message_bytes_max;
   const auto plain = Gunzip(message, bytes_max);
   group_.budget.Spend(TurnBudget::kGzipCost + (plain.ok() ? plain->size() : bytes_max));
   if (!plain.ok()) return Finish(plain.status());
-  handler_->OnMessage(*plain);
+  observation_.Deliver(*handler_, *plain);
 }
 
 // The window reopens only when no whole message is waiting, so a stream holds at most one window
@@ -344,6 +345,7 @@ void GrpcStream::BeginMessage(size_t size) {
     return Finish(
         absl::ResourceExhaustedError(absl::StrCat("grpc: message too large (", size, " bytes)")));
   }
+  observation_.Sent(size);
   const auto prefix = MessagePrefix(size);
   Queue({prefix.data(), prefix.size()});
   owed_bytes_ = size;
@@ -378,6 +380,7 @@ void GrpcStream::Finish(const absl::Status& status) {
   if (std::exchange(finished_, true)) return;
   const bool cut_short = owed_bytes_ > 0 && status.ok();
   status_ = cut_short ? absl::InternalError("the response ended inside a message") : status;
+  observation_.End(status_);
   if (handler_ != nullptr) SettleSoon();
   WriteSoon();
 }

@@ -9,6 +9,7 @@
 
 #include "shared/net/byte_queue.h"
 #include "shared/net/call.h"
+#include "shared/net/call_observer.h"
 #include "shared/net/connection.h"
 #include "shared/net/list.h"
 #include "shared/net/turn_budget.h"
@@ -139,6 +140,7 @@ class GrpcStream final : public Call,
   ByteQueue output_;
   Charge charge_;  // For what is out of the ordinary: long headers, or a refusal.
   absl::Status status_;
+  Observation observation_;
   std::unique_ptr<CallHandler> handler_;
 };
 

@@ -1,1 +1,1 @@
-bulkhead_library(trace SOURCES context.cc span.cc DEPS base proto_otlp)
+bulkhead_library(trace DEPS base ipc proto_otlp)

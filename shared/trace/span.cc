@@ -1,12 +1,16 @@
 #include "shared/trace/span.h"
 
+#include <absl/strings/escaping.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <utility>
 
 #include "proto/otlp/trace.pb.h"
+#include "shared/base/status.h"
 #include "shared/base/time.h"
+#include "shared/base/utf8.h"
+#include "shared/metrics/metrics.h"
 
 namespace bulkhead::trace {
 namespace {
@@ -43,7 +47,7 @@ Span& Span::operator=(Span&&) noexcept = default;
 Span::~Span() = default;
 
 void Span::Set(std::string_view key, std::string_view value) {
-  AddAttribute(*span_, key).set_string_value(value.data(), value.size());
+  AddAttribute(*span_, key).set_string_value(AsText(value));
 }
 
 void Span::Set(std::string_view key, int64_t value) {
@@ -61,9 +65,19 @@ void Span::End(absl::StatusCode outcome) {
   Set("bulkhead.member", sink.member);
   Set("bulkhead.component", sink.component);
   Set("process.pid", getpid());
-  sink.send(span_->SerializeAsString());
+  if (!sink.send(span_->SerializeAsString())) CountDropped(1);
+}
+
+std::string AsText(std::string_view bytes) {
+  return IsUtf8(bytes) ? std::string(bytes) : absl::CEscape(ToAbsl(bytes));
 }
 
 void SetSink(Sink sink) { TheSink() = std::move(sink); }
+
+void CountDropped(size_t spans) {
+  static const metrics::Counter dropped("bulkhead_trace_spans_dropped_total",
+                                        "Spans that did not reach the collector.");
+  dropped.Add(spans);
+}
 
 }  // namespace bulkhead::trace

@@ -40,13 +40,20 @@ class Span {
   std::unique_ptr<otlp::Span> span_;
 };
 
+// Escapes what is not UTF-8, for which a collector would refuse a whole batch.
+std::string AsText(std::string_view bytes);
+
 // Where this process's spans go.
 struct Sink {
   std::string member;
   std::string component;
-  std::function<void(std::string_view span)> send;  // Must not block.
+  // Must not block. Returns false if the span was dropped.
+  std::function<bool(std::string_view span)> send;
 };
 void SetSink(Sink sink);
+
+// For spans that will not reach the collector.
+void CountDropped(size_t spans);
 
 // The sampled call whose request a front end is handling at this instant, or null.
 inline const Context* current = nullptr;

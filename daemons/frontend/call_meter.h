@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "shared/config/config.h"
+#include "shared/loop/event_loop.h"
+#include "shared/net/call_observer.h"
+
+namespace bulkhead::frontend {
+
+// Counts and traces the calls of one method, and warns of those that are slow.
+std::shared_ptr<net::CallObserver> NewCallMeter(const EventLoop& loop, const Config& config,
+                                                std::string_view path);
+
+}  // namespace bulkhead::frontend
