@@ -1,3 +1,4 @@
 bulkhead_library(supervisor
-  DEPS config control nlohmann_json::nlohmann_json discovery_job yaml-cpp ZLIB::ZLIB priority PkgConfig::Systemd)
+  DEPS config control data_dir
+       nlohmann_json::nlohmann_json discovery_job yaml-cpp ZLIB::ZLIB priority PkgConfig::Systemd)
 bulkhead_program(bulkhead SOURCES main.cc DEPS supervisor)

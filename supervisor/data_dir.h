@@ -8,6 +8,8 @@
 
 #include "shared/base/fd.h"
 #include "shared/config/config.h"
+#include "shared/data_dir/adoption.h"
+#include "shared/data_dir/layout.h"
 
 namespace bulkhead::supervisor {
 
@@ -15,13 +17,14 @@ namespace bulkhead::supervisor {
 // it to the other and to the member's name.
 class DataDir {
  public:
-  explicit DataDir(const Config& config) : config_(config) {}
+  explicit DataDir(const Config& config) : config_(config), adoption_(config) {}
 
-  // Locks what exists and checks that it is this member's. Changes nothing on disk.
+  // Locks what exists and checks that it is this member's, or a stopped etcd's.
+  // Changes nothing on disk.
   absl::Status Inspect();
   // The member has no log yet. Valid after Inspect.
   bool is_new() const { return is_new_; }
-  // Creates and labels whatever is missing.
+  // Adopts etcd's files, if there are any. Creates and labels whatever is missing.
   absl::Status Prepare();
 
   // The private directory for the control sockets.
@@ -30,22 +33,16 @@ class DataDir {
   std::vector<int> locks() const;
 
  private:
-  struct Label {
-    std::string name;
-    std::string instance;  // Random, and the same in both directories.
-  };
-
-  static absl::StatusOr<std::optional<Label>> ReadLabel(const std::string& dir);
-  static absl::Status WriteLabel(const std::string& dir, const Label& label);
-  std::string member_dir() const { return config_.data_dir + "/member"; }
+  std::string member_dir() const { return config_.data_dir + "/" + data_dir::kMemberDir; }
   absl::Status LockExisting();
   absl::Status CheckLabels();
 
   const Config& config_;
+  data_dir::Adoption adoption_;
   Fd data_lock_;
   Fd wal_lock_;
   Fd runtime_dir_;
-  std::optional<Label> label_;
+  std::optional<data_dir::Label> label_;
   bool is_new_ = true;
 };
 

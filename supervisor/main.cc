@@ -47,7 +47,9 @@ absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   Listeners listeners;
   RETURN_IF_ERROR(listeners.Open(settings));
   umask(077);  // After the unix sockets, which other users may need.
-  RETURN_IF_ERROR(data_dir.Prepare());
+  const absl::Status prepared = data_dir.Prepare();
+  if (absl::IsCancelled(prepared)) return Ending{.signal = offline::PendingStopSignal()};
+  RETURN_IF_ERROR(prepared);
   log::Info("starting Bulkhead", {{"version", kVersion},
                                   {"etcd-version", kEtcdVersion},
                                   {"name", config.name},

@@ -58,12 +58,13 @@ absl::Status Adoption::Inspect() {
   const Path log_file = disk::FindByExtension(wal_, ".wal");
   if (disk::Exists(database) && !log_file.empty()) return LockOutEtcd(log_file);
   if (!log_file.empty()) {
-    return Refuse("etcd's log is in ", Show(wal_), ", but its database ", Show(database),
-                  " is missing; is --data-dir right, and mounted?");
+    return Refuse("etcd's files include the log ", Show(log_file), ", but not the database ",
+                  Show(database), "; is --data-dir right, and mounted?");
   }
-  if (!disk::List(member_ / kEtcdSnapDir).empty() ||
-      !disk::FindByExtension(member_ / kDefaultWalDir, ".wal").empty()) {
-    return Refuse("etcd's files are in ", Show(member_), ", but its log is not in ", Show(wal_),
+  for (const Path& path : {database, disk::FindByExtension(member_ / kEtcdSnapDir, ".snap"),
+                           disk::FindByExtension(member_ / kDefaultWalDir, ".wal")}) {
+    if (!disk::Exists(path)) continue;
+    return Refuse("etcd's files include ", Show(path), ", but its log is not in ", Show(wal_),
                   "; is --wal-dir right, and mounted? To use a database that has no log, see "
                   "`bulkheadctl snapshot restore --skip-hash-check`");
   }

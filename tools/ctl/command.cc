@@ -1,5 +1,7 @@
 #include "tools/ctl/command.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <absl/time/time.h>
 
 #include <CLI/CLI.hpp>
@@ -76,6 +78,13 @@ int Run(int argc, char** argv, const std::function<void(Command root)>& add_comm
   Command::Action chosen;
   Command root(app, chosen);
   root.Option("-w,--write-out", globals.write_out, "simple, json, table, fields or protobuf.");
+  globals.connection.AddTo(root);
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr()) continue;
+    const std::string name = absl::StrReplaceAll(option->get_single_name(), {{"-", "_"}});
+    option->envname("ETCDCTL_" + absl::AsciiStrToUpper(name))->take_last();
+  }
+  app.get_option("--endpoints")->join(',');
   add_commands(root);
   try {
     app.parse(argc, argv);

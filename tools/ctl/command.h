@@ -7,15 +7,18 @@
 #include <string>
 #include <vector>
 
+#include "tools/ctl/connection_flags.h"
+
 namespace CLI {
 class App;
 }
 
 namespace bulkhead::ctl {
 
-// The flags that every command takes, before or after its name.
+// The flags that every command takes, before or after its name, or from ETCDCTL_* variables.
 struct Globals {
   std::string write_out = "simple";
+  ConnectionFlags connection;
 };
 
 // A command or a group of them. It keeps CLI11, which is slow to compile, in one file.
