@@ -99,6 +99,7 @@ absl::Status Daemons::Spawn(Child& child, Component component,
   for (const control::Listener& listener : context_.listeners.all()) {
     if (!Serves(component, listener.kind)) continue;
     setup.listeners.push_back(listener.kind);
+    setup.schemes.push_back(listener.schemes);
     fds.push_back(listener.socket.get());
   }
   fds.push_back(context_.data_dir.runtime_dir());
@@ -139,6 +140,7 @@ void Daemons::Join(const Child& first, const Child& second) {
 }
 
 void Daemons::Configure(const Child& child) {
+  for (Observer* observer : context_.observers) observer->OnConfiguring(child);
   Order(child, {.kind = Kind::kConfig, .text = control::Encode(context_.config)});
 }
 

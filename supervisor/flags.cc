@@ -17,6 +17,7 @@
 #include "supervisor/flag_table.h"
 #include "supervisor/flag_values.h"
 #include "supervisor/given.h"
+#include "supervisor/tls_settings.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -187,11 +188,13 @@ std::string Describe(const Settings& settings, const GivenFlags& given) {
   return text;
 }
 
-absl::Status Resolve(Settings& settings, const GivenFlags& given) {
+absl::Status Resolve(Settings& settings, const GivenFlags& given,
+                     std::vector<std::string>& warnings) {
   RETURN_IF_ERROR(ResolveDiscovery(settings));
   RETURN_IF_ERROR(ResolveAutoCompaction(settings));
   FillDefaults(settings);
   RETURN_IF_ERROR(Check(settings, given));
+  RETURN_IF_ERROR(ResolveTls(settings, warnings));
   // A member that has a log never reads these flags, whatever they say.
   if (std::error_code ignored;
       settings.check_config &&
@@ -217,7 +220,7 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
     }
   }
   if (settings.show_help || settings.show_version) return settings;
-  if (const absl::Status status = Resolve(settings, given); !status.ok())
+  if (const absl::Status status = Resolve(settings, given, warnings); !status.ok())
     return WithSources(status, given);
   settings.description = Describe(settings, given);
   return settings;

@@ -9,6 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <thread>
 
@@ -16,6 +17,7 @@ namespace bulkhead::supervisor {
 namespace {
 
 using control::ListenerKind;
+using control::Schemes;
 
 // The daemons of a supervisor that was just killed take a moment to let go of its ports.
 constexpr int kBindAttempts = 25;
@@ -71,6 +73,13 @@ absl::StatusOr<Fd> ListenOnUnix(const std::string& path) {
   return BindAndListen(generic, sizeof address, false);
 }
 
+bool IsListedWithBothSchemes(const Url& url, const std::vector<Url>& urls) {
+  return std::ranges::any_of(urls, [&](const Url& other) {
+    return other.is_secure() != url.is_secure() && other.is_unix() == url.is_unix() &&
+           other.host == url.host && other.port == url.port;
+  });
+}
+
 }  // namespace
 
 Listeners::~Listeners() {
@@ -92,13 +101,18 @@ absl::Status Listeners::Open(const Settings& settings) {
                  ListenerKind::kClientHttp},
            Group{"--listen-metrics-urls", settings.listen_metrics_urls, ListenerKind::kMetrics},
        }) {
+    const bool for_clients =
+        group.kind != ListenerKind::kPeer && group.kind != ListenerKind::kMetrics;
     for (const Url& url : group.urls) {
+      const bool both = for_clients && IsListedWithBothSchemes(url, group.urls);
+      if (both && url.is_secure()) continue;  // It shares the plain one's socket.
       absl::StatusOr<Fd> socket = Listen(url, settings.socket_reuse_port);
       if (!socket.ok()) {
         return {socket.status().code(), absl::StrCat("cannot listen on ", url.text, " (",
                                                      group.flag, "): ", socket.status().message())};
       }
-      listeners_.push_back({group.kind, *std::move(socket)});
+      const Schemes alone = url.is_secure() ? Schemes::kTls : Schemes::kPlain;
+      listeners_.push_back({group.kind, *std::move(socket), both ? Schemes::kBoth : alone});
     }
   }
   return absl::OkStatus();

@@ -18,6 +18,8 @@ class Observer {
   virtual void OnStarted(const Child& /*child*/) {}
   // `child.pid` is 0 by now. `planned` is false for a crash.
   virtual void OnExit(const Child& /*child*/, pid_t /*pid*/, bool /*planned*/) {}
+  // Just before a daemon is sent its configuration, after which it begins to serve.
+  virtual void OnConfiguring(const Child& /*child*/) {}
   // Every message from a daemon.
   virtual void OnReport(const Child& /*child*/, const control::Message& /*message*/) {}
 

@@ -55,6 +55,8 @@ absl::Status Supervisor::Open() {
     last = &slot;
   }
   RETURN_IF_ERROR(daemons_.Open());
+  RETURN_IF_ERROR(certificates_.Open(settings_));
+  observers_.push_back(&certificates_);
   absl::StatusOr<Fd> listener = control::ListenForOperators(data_dir_.runtime_dir());
   RETURN_IF_ERROR(listener.status());
   operators_.Serve(*std::move(listener));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "shared/loop/event_loop.h"
+#include "supervisor/certificates.h"
 #include "supervisor/daemons.h"
 #include "supervisor/observer.h"
 #include "supervisor/operator_server.h"
@@ -43,6 +44,7 @@ class Supervisor {
   EventLoop loop_;
   std::vector<Observer*> observers_;
   Daemons daemons_;
+  Certificates certificates_{loop_, daemons_};
   OperatorServer operators_;
   Fd signals_;
   Timer hang_timer_;

@@ -44,6 +44,7 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
       on_ready_(std::move(on_ready)),
       publication_(backend_, [this](const Reply& reply) { OnPublished(reply.status); }),
       publish_timer_(loop, [this] { Publish(); }),
+      tls_(loop, config.client_tls, tls::Side::kClient),
       server_(loop, OptionsFrom(config)) {
   AddKvService(methods_);
   AddWatchService(methods_, hub_);
@@ -65,7 +66,7 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   // Probes must get an answer from a member that is still waiting for its quorum.
   for (control::Listener& listener : std::exchange(listeners_, {})) {
     if (listener.kind == control::ListenerKind::kMetrics) {
-      server_.Serve(std::move(listener.socket), ServicesFor(listener.kind));
+      server_.Serve(std::move(listener.socket), ServicesFor(listener));
     } else {
       listeners_.push_back(std::move(listener));
     }
@@ -96,16 +97,19 @@ void Frontend::OnPublished(const absl::Status& status) {
     return publish_timer_.StartAfter(backend_.config().heartbeat_interval);
   }
   for (control::Listener& listener : std::exchange(listeners_, {})) {
-    server_.Serve(std::move(listener.socket), ServicesFor(listener.kind));
+    server_.Serve(std::move(listener.socket), ServicesFor(listener));
   }
   on_ready_();
 }
 
-net::Services Frontend::ServicesFor(control::ListenerKind kind) const {
+net::Services Frontend::ServicesFor(const control::Listener& listener) {
   using enum control::ListenerKind;
-  if (kind == kMetrics) return {.http = &metrics_http_};
-  return {.grpc = kind == kClientHttp ? nullptr : &methods_.table(),
-          .http = kind == kClientGrpc ? nullptr : &client_http_};
+  const control::ListenerKind kind = listener.kind;
+  const net::HttpService* http = kind == kMetrics ? &metrics_http_ : &client_http_;
+  return {.grpc = kind == kMetrics || kind == kClientHttp ? nullptr : &methods_.table(),
+          .http = kind == kClientGrpc ? nullptr : http,
+          .tls = listener.schemes == control::Schemes::kPlain ? nullptr : &tls_,
+          .plain_too = listener.schemes == control::Schemes::kBoth};
 }
 
 void Frontend::Stop(std::function<void()> done) {

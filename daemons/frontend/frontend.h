@@ -11,6 +11,7 @@
 #include "daemons/frontend/watch_hub.h"
 #include "shared/control/daemon.h"
 #include "shared/net/server.h"
+#include "shared/tls/server_context.h"
 
 namespace bulkhead::frontend {
 
@@ -24,6 +25,7 @@ class Frontend {
            std::vector<control::Listener> listeners, std::function<void()> on_ready);
 
   ipc::Endpoint& endpoint() { return backend_; }
+  tls::ServerContext& tls() { return tls_; }
 
   // Lets the requests in flight finish, and sends streams elsewhere.
   void Stop(std::function<void()> done);
@@ -31,7 +33,7 @@ class Frontend {
  private:
   void Publish();
   void OnPublished(const absl::Status& status);
-  net::Services ServicesFor(control::ListenerKind kind) const;
+  net::Services ServicesFor(const control::Listener& listener);
 
   Backend backend_;
   Callers callers_;
@@ -46,6 +48,7 @@ class Frontend {
   Request publication_;
   Timer publish_timer_;
   bool introduced_ = false;
+  tls::ServerContext tls_;
   net::Server server_;  // Last, so that its handlers go before what they use.
 };
 

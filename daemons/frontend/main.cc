@@ -14,6 +14,7 @@ int main(int argc, char** argv) {
   bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kApi);
   bulkhead::frontend::Frontend frontend(daemon.loop(), daemon.config(), daemon.session(),
                                         daemon.TakeListeners(), [&] { daemon.ReportReady(); });
+  daemon.OnTls([&](const auto& material) { return frontend.tls().Load(material); });
   daemon.OnStop(
       [&](bulkhead::Duration /*grace*/) { frontend.Stop([&] { daemon.loop().Stop(); }); });
   daemon.Run(frontend.endpoint());

@@ -16,7 +16,10 @@
 #include "daemons/raft/node.h"
 #include "daemons/raft/peer_service.h"
 #include "shared/base/random.h"
+#include "shared/base/status.h"
 #include "shared/control/daemon.h"
+#include "shared/dial/credentials.h"
+#include "shared/tls/server_context.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -26,13 +29,16 @@ class Process : public ipc::Endpoint, private Host {
  public:
   explicit Process(control::Daemon& daemon)
       : daemon_(daemon),
+        tls_(daemon.loop(), daemon.config().peer_tls, tls::Side::kPeer),
         dialer_(daemon.loop(), daemon.config()),
         node_(daemon.config(), *this, dialer_, RandomId()),
         service_(daemon.loop(), daemon.config(), node_, [this](Id peer) { dialer_.Recheck(peer); }),
         timer_(daemon.loop(), [] {}) {
     for (control::Listener& listener : daemon.TakeListeners()) {
-      service_.Serve(std::move(listener.socket));
+      const bool plain = listener.schemes == control::Schemes::kPlain;
+      service_.Serve(std::move(listener.socket), plain ? nullptr : &tls_);
     }
+    daemon.OnTls([this](const tls::Material& material) { return UseTls(material); });
     daemon.OnHandOver([this] { node_.Leave(); });
   }
 
@@ -51,12 +57,23 @@ class Process : public ipc::Endpoint, private Host {
   }
 
  private:
+  absl::Status UseTls(const tls::Material& material) {
+    const TlsConfig& config = daemon_.config().peer_tls;
+    auto credentials =
+        dial::Credentials::Make(config, material, /*verify_servers=*/!config.auto_tls);
+    RETURN_IF_ERROR(credentials.status());
+    if (!material.cert.empty()) RETURN_IF_ERROR(tls_.Load(material));
+    dialer_.UseCredentials(*std::move(credentials));
+    return absl::OkStatus();
+  }
+
   TimePoint Now() const override { return daemon_.loop().now(); }
   void HandedOver() override { daemon_.HandedOver(); }
   void Fail(const absl::Status& reason) override { daemon_.FailMember(reason); }
   void Retire(const absl::Status& reason) override { daemon_.RetireMember(reason); }
 
   control::Daemon& daemon_;
+  tls::ServerContext tls_;
   Dialer dialer_;
   Node node_;
   PeerService service_;
@@ -73,6 +90,8 @@ int main(int argc, char** argv) {
                                     {"identity format", bulkhead::raft::kIdentityVersion}});
   // Debian builds Abseil with this on, and gRPC would pay for it at every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  bulkhead::dial::QuietenGrpc();
+  bulkhead::dial::LimitCiphers(daemon.config().peer_tls);
   bulkhead::raft::Process process(daemon);
   daemon.Run(process);
   return 0;

@@ -45,6 +45,7 @@ class Daemon::Impl {
 
   void Run(ipc::Endpoint& endpoint);
   void Tell(const Message& message);
+  void UseTls();
   [[noreturn]] void Exit(int status, const absl::Status& reason);
 
   EventLoop loop;
@@ -59,6 +60,7 @@ class Daemon::Impl {
   std::function<void(ipc::Component, Done)> on_prepare = [](auto, const Done& done) { done(); };
   std::function<void(ipc::Component, Done)> on_hold = on_prepare;
   std::function<void()> on_release = [] {};
+  std::function<absl::Status(const tls::Material&)> on_tls;
 
  private:
   void TakeSetup(const char* program);
@@ -80,6 +82,7 @@ class Daemon::Impl {
   std::mutex log_mutex_;  // For the next two.
   uint64_t dropped_lines_ = 0;
   std::optional<std::vector<log::Record>> parked_lines_;
+  std::optional<tls::Material> unused_tls_;
   ipc::Endpoint* endpoint_ = nullptr;
   CrowdDetector crowd_;
   std::map<uint64_t, std::unique_ptr<ring::Channel>> channels_;  // By the peer's session.
@@ -138,7 +141,8 @@ void Daemon::Impl::Unpark() {
 void Daemon::Impl::TakeSetup(const char* program) {
   auto setup = ReceiveFromLink(kLinkFd);  // It was sent before we were started.
   if (!setup.ok() || !setup->has_value() || (*setup)->message.kind != Kind::kSetup ||
-      (*setup)->fds.size() <= (*setup)->message.listeners.size()) {
+      (*setup)->fds.size() <= (*setup)->message.listeners.size() ||
+      (*setup)->message.schemes.size() != (*setup)->message.listeners.size()) {
     (void)std::fprintf(stderr, "%s is part of Bulkhead %s, and is started by its own `bulkhead`.\n",
                        program, kVersion);
     _exit(kExitFailMember);
@@ -148,7 +152,8 @@ void Daemon::Impl::TakeSetup(const char* program) {
   self = message.peer;
   for (Fd& fd : (*setup)->fds) {
     if (listeners.size() < message.listeners.size()) {
-      listeners.push_back({message.listeners[listeners.size()], std::move(fd)});
+      const size_t i = listeners.size();
+      listeners.push_back({message.listeners[i], std::move(fd), message.schemes[i]});
     } else {
       held_.push_back(std::move(fd));
     }
@@ -160,16 +165,28 @@ void Daemon::Impl::TakeSetup(const char* program) {
 
 void Daemon::Impl::FetchConfig(const Build& build) {
   Tell({.kind = Kind::kHello, .build = build});
-  std::vector<std::string> parts;
-  while ((parts = sockets_->Receive(control_socket_)).empty()) {
-    AwaitReadable(sockets_->ReadinessFd(control_socket_));
-  }
-  const auto message = Decode<Message>(parts.front());
+  std::optional<Message> message;
+  do {
+    if (message) unused_tls_ = Decode<tls::Material>(message->text);
+    std::vector<std::string> parts;
+    while ((parts = sockets_->Receive(control_socket_)).empty()) {
+      AwaitReadable(sockets_->ReadinessFd(control_socket_));
+    }
+    message = Decode<Message>(parts.front());
+  } while (message && message->kind == Kind::kTls);
   auto received =
       message && message->kind == Kind::kConfig ? Decode<Config>(message->text) : std::nullopt;
   if (!received)
     Exit(kExitFailMember, absl::InternalError("cannot read the supervisor's configuration"));
   config = *std::move(received);
+}
+
+void Daemon::Impl::UseTls() {
+  if (!on_tls || !unused_tls_) return;
+  if (const absl::Status status = on_tls(*unused_tls_); !status.ok()) {
+    log::Error("cannot use the TLS files", {{"error", status}});
+  }
+  unused_tls_.reset();
 }
 
 void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
@@ -210,6 +227,9 @@ void Daemon::Impl::Obey(const Message& order) {
   switch (order.kind) {
     case Kind::kPing:
       return Tell({.kind = Kind::kPong});
+    case Kind::kTls:
+      unused_tls_ = Decode<tls::Material>(order.text);
+      return UseTls();
     case Kind::kStop:
       return on_stop(order.grace);
     case Kind::kLogLevel:
@@ -293,6 +313,11 @@ const Config& Daemon::config() const { return impl_->config; }
 EventLoop& Daemon::loop() { return impl_->loop; }
 uint64_t Daemon::session() const { return impl_->self.session; }
 std::vector<Listener> Daemon::TakeListeners() { return std::move(impl_->listeners); }
+
+void Daemon::OnTls(std::function<absl::Status(const tls::Material&)> handler) {
+  impl_->on_tls = std::move(handler);
+  impl_->UseTls();
+}
 
 void Daemon::OnHandOver(std::function<void()> handler) { impl_->on_hand_over = std::move(handler); }
 void Daemon::HandedOver() { impl_->handed_over(); }

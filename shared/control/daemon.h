@@ -12,12 +12,14 @@
 #include "shared/control/protocol.h"
 #include "shared/ipc/port.h"
 #include "shared/loop/event_loop.h"
+#include "shared/tls/material.h"
 
 namespace bulkhead::control {
 
 struct Listener {
   ListenerKind kind{};
   Fd socket;
+  Schemes schemes = Schemes::kPlain;
 };
 
 // A daemon's tie to its supervisor: configuration, sockets, ports, logging and orders. A main
@@ -40,6 +42,10 @@ class Daemon {
   std::vector<Listener> TakeListeners();
   // A descriptor that the supervisor gives to every daemon, or -1.
   int SharedFile(const std::string& name) const;
+
+  // The handler gets the contents of this daemon's TLS files, if it has any: before this returns,
+  // and after each change. It must keep what it had if it fails.
+  void OnTls(std::function<absl::Status(const tls::Material&)> handler);
 
   // Raft only: give up leadership, if it has any to give, then call HandedOver.
   void OnHandOver(std::function<void()> handler);

@@ -1,6 +1,7 @@
 #include "shared/control/protocol.h"
 
 #include "shared/control/codec.h"
+#include "shared/tls/material.h"
 
 namespace bulkhead::control {
 
@@ -110,6 +111,7 @@ void Fields(Message& value, Visitor&& visit) {
   FIELD(peer.session);
   FIELD(side);
   FIELD(listeners);
+  FIELD(schemes);
   FIELD(shared_files);
   FIELD(text);
   FIELD(build);
@@ -130,12 +132,23 @@ void Fields(LogLine& value, Visitor&& visit) {
   FIELD(record.fields);
 }
 
+template <typename Visitor>
+void Fields(tls::Material& value, Visitor&& visit) {
+  FIELD(cert);
+  FIELD(key);
+  FIELD(client_cert);
+  FIELD(client_key);
+  FIELD(authorities);
+  FIELD(crl);
+}
+
 #undef FIELD
 
 CODEC_FOR(Config);
 CODEC_FOR(Build);
 CODEC_FOR(Message);
 CODEC_FOR(LogLine);
+CODEC_FOR(tls::Material);
 
 const char* ComponentName(ipc::Component component) {
   switch (component) {

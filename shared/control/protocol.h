@@ -35,6 +35,9 @@ enum class ListenerKind : uint8_t {
   kMetrics,
 };
 
+// Which URLs name a listening socket. Only a client port can have both.
+enum class Schemes : uint8_t { kPlain, kTls, kBoth };
+
 enum class Kind : uint8_t {
   // Over the link (see link.h), to a daemon.
   // `peer` is the daemon. Descriptors: `listeners`, the runtime directory, locks, `shared_files`.
@@ -55,6 +58,7 @@ enum class Kind : uint8_t {
   kPing = 43,      // Answered from the event loop.
   kLogLevel = 44,  // `text`.
   kRelease = 45,   // Ends kPrepare and kHold.
+  kTls = 50,  // `text` is an encoded tls::Material. It comes before kConfig, and at each change.
 
   // Tasks: orders with a `ticket`, each answered by kDone.
   kHandOver = 60,
@@ -80,6 +84,7 @@ struct Message {
   ipc::Peer peer;
   uint32_t side = 0;
   std::vector<ListenerKind> listeners;
+  std::vector<Schemes> schemes;  // One for each of `listeners`.
   std::vector<std::string> shared_files;
   std::string text;
   Build build;
