@@ -58,6 +58,8 @@ class Reader {
       return absl::InvalidArgumentError(absl::StrCat(Place(path_, std::max(error.mark.line, 0) + 1),
                                                      ": not valid YAML: ", Quote(error.msg)));
     }
+    if (given_.empty())
+      warnings_.push_back(Quote(path_) + " holds no setting, so all have their defaults");
     return given_;
   }
 

@@ -7,24 +7,21 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/security/tls_credentials_options.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <set>
-#include <sstream>
 #include <thread>
 #include <utility>
 
 #include "proto/etcd/auth_service.grpc.pb.h"
 #include "proto/etcd/kv_service.grpc.pb.h"
 #include "shared/api/ids.h"
-#include "shared/base/fd.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/base/url.h"
 #include "shared/base/utf8.h"
+#include "shared/dial/credentials.h"
 
 namespace bulkhead::discovery {
 namespace {
@@ -47,52 +44,17 @@ int Millis(Duration duration) {
   return static_cast<int>(std::min<int64_t>(duration / milliseconds(1), INT32_MAX));
 }
 
-absl::Status ReadPem(const std::string& path, std::string& pem) {
-  if (path.empty()) return absl::OkStatus();
-  const std::ifstream file(path);
-  if (!file) return ErrnoError("cannot read " + path);
-  std::ostringstream text;
-  text << file.rdbuf();
-  pem = text.str();
-  return pem.find("-----BEGIN ") == std::string::npos ? Refuse(path, " is not in PEM form")
-                                                      : absl::OkStatus();
-}
-
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TlsCredentials(const Options& options) {
-  namespace tls = grpc::experimental;
-  grpc::SslCredentialsOptions pems;
-  RETURN_IF_ERROR(ReadPem(options.ca_file, pems.pem_root_certs));
-  RETURN_IF_ERROR(ReadPem(options.cert_file, pems.pem_cert_chain));
-  RETURN_IF_ERROR(ReadPem(options.key_file, pems.pem_private_key));
-  if (!options.skip_tls_verify) return grpc::SslCredentials(pems);
-  tls::TlsChannelCredentialsOptions lax;
-  lax.set_verify_server_certs(false);
-  lax.set_check_call_host(false);
-  lax.set_certificate_verifier(std::make_shared<tls::NoOpCertificateVerifier>());
-  if (!options.cert_file.empty()) {
-    lax.set_certificate_provider(std::make_shared<tls::StaticDataCertificateProvider>(
-        std::vector<tls::IdentityKeyCertPair>{{pems.pem_private_key, pems.pem_cert_chain}}));
-    lax.watch_identity_key_cert_pairs();
-  }
-  return tls::TlsCredentials(lax);
-}
-
 // One connection to one endpoint. A failure that waiting may cure is UNAVAILABLE.
 class Session {
  public:
   explicit Session(const Options& options) : options_(options), token_(options.auth_token) {}
 
-  absl::Status Open(const std::string& endpoint) {
+  absl::Status Open(const std::string& endpoint, const dial::Credentials& credentials) {
     const absl::StatusOr<Url> url = Url::Parse(endpoint);
     RETURN_IF_ERROR(url.status());
-    std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
     grpc::ChannelArguments arguments;
-    if (url->is_secure()) {
-      const auto secure = TlsCredentials(options_);
-      RETURN_IF_ERROR(secure.status());
-      credentials = *secure;
-      if (!options_.server_name.empty()) arguments.SetSslTargetNameOverride(options_.server_name);
-    }
+    if (url->is_secure() && !options_.server_name.empty())
+      arguments.SetSslTargetNameOverride(options_.server_name);
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     if (options_.keepalive_time != Duration{}) {
       arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
@@ -100,7 +62,8 @@ class Session {
       arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
                        std::max(Millis(options_.keepalive_timeout), 1));
     }
-    const auto channel = grpc::CreateCustomChannel(url->GrpcTarget(), credentials, arguments);
+    const auto channel =
+        grpc::CreateCustomChannel(url->GrpcTarget(), credentials.For(*url), arguments);
     kv_ = pb::KV::NewStub(channel);
     const auto deadline = std::chrono::system_clock::now() + options_.dial_timeout;
     for (auto state = channel->GetState(true);
@@ -265,12 +228,17 @@ class Registrant {
 }  // namespace
 
 absl::StatusOr<Members> FindMembersInRegistry(const Job& job) {
-  const std::vector<std::string>& endpoints = job.options.endpoints;
+  const Options& options = job.options;
+  dial::QuietenGrpc();
+  const auto credentials =
+      dial::Credentials::Read({options.cert_file, options.key_file, options.ca_file,
+                               options.skip_tls_verify, "--discovery-"});
+  RETURN_IF_ERROR(credentials.status());
   Registrant registrant(job);
   for (Duration pause = kPollPause;; pause = std::min(2 * pause, kRetryPauseMax)) {
-    for (const std::string& endpoint : endpoints) {
-      Session session(job.options);
-      const absl::Status opened = session.Open(endpoint);
+    for (const std::string& endpoint : options.endpoints) {
+      Session session(options);
+      const absl::Status opened = session.Open(endpoint, *credentials);
       absl::StatusOr<Members> members = opened.ok() ? registrant.Run(session) : opened;
       if (!absl::IsUnavailable(members.status())) return members;
       log::Warn("retry connecting to discovery service",
