@@ -2,6 +2,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
@@ -42,6 +43,22 @@ struct ContentFinder : YAML::EventHandler {
   int line = 0;
 };
 
+// Adds to yaml-cpp's terse message the line's key, and any cause that an editor does not show.
+std::string Explain(const std::string& text, size_t index) {
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  if (index >= lines.size()) return {};
+  const std::string& line = lines[index];
+  const absl::string_view rest = absl::StripLeadingAsciiWhitespace(line);
+  const size_t end = rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-");
+  std::string more;
+  if (end > 0 && end < rest.size() && rest[end] == ':')
+    absl::StrAppend(&more, " at ", rest.substr(0, end));
+  if (line.find('\t') < line.size() - rest.size()) return more + "; indent with spaces, not tabs";
+  if ((line + lines[index == 0 ? 0 : index - 1]).find("\u00a0") != std::string::npos)
+    return more + "; there is a no-break space on this line or the one before";
+  return more;
+}
+
 class Reader {
  public:
   Reader(const std::string& path, Warnings& warnings) : path_(path), warnings_(warnings) {}
@@ -55,8 +72,9 @@ class Reader {
                                           ": expected lines of the form key: value");
       RETURN_IF_ERROR(ReadSection(root, ""));
     } catch (const YAML::Exception& error) {
-      return absl::InvalidArgumentError(absl::StrCat(Place(path_, std::max(error.mark.line, 0) + 1),
-                                                     ": not valid YAML: ", Quote(error.msg)));
+      const size_t line = std::max(error.mark.line, 0);
+      return absl::InvalidArgumentError(absl::StrCat(
+          Place(path_, line + 1), ": not valid YAML: ", Quote(error.msg), Explain(text, line)));
     }
     if (given_.empty())
       warnings_.push_back(Quote(path_) + " holds no setting, so all have their defaults");

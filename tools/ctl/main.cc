@@ -5,12 +5,14 @@
 #include "shared/base/version.h"
 #include "tools/ctl/command.h"
 #include "tools/ctl/component.h"
+#include "tools/ctl/discover.h"
 
 namespace bulkhead::ctl {
 namespace {
 
 void AddCommands(Command root) {
   AddComponentCommands(root);
+  AddDiscoverCommand(root);
   root.Add("version", "Print the version.").Does([](const Globals& /*globals*/) {
     std::cout << "bulkheadctl version: " << kVersion << '\n';
     return absl::OkStatus();

@@ -186,6 +186,8 @@ TEST_F(Sources, YamlErrorsNameTheFileLineAndKey) {
            {"data-dir: \u201c/a\u201d", "f:2: data-dir: the value is in curly quotes"},
            {"data-dir: \"/a\nwal-dir: /b\n", "not valid YAML"},
            {"  data-dir: /a", "f:2: not valid YAML"},
+           {"socket-options:\n\treuse-port: true", "at reuse-port; indent with spaces"},
+           {"data-dir:\u00a0/a\nwal-dir: /b", "no-break space"},
            {"cors: &x [*x]", "f:2: cors: expected a list of plain values"},
            {"---\ndata-dir: /a", "f:3: a second YAML document"},
            {"---\n,", "YAML"},
