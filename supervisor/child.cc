@@ -13,6 +13,8 @@
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "shared/control/link.h"
+#include "supervisor/prioritizer.h"
+#include "supervisor/service_manager.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -23,7 +25,8 @@ constexpr Duration kPauseMax = std::chrono::seconds(3);
 constexpr int kExitCannotExecute = 127;
 
 // Between fork and exec, in a process that had threads: only async-signal-safe calls.
-[[noreturn]] void Become(int program, int copy, int link, pid_t parent, char* const* argv) {
+[[noreturn]] void Become(int program, int copy, int link, pid_t parent, char* const* argv,
+                         char* const* environment) {
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(kExitCannotExecute);
   // A terminal or systemd signals the whole group, but stopping must go in our order.
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) (void)signal(number, SIG_IGN);
@@ -36,8 +39,8 @@ constexpr int kExitCannotExecute = 127;
   link = fcntl(link, F_DUPFD_CLOEXEC, control::kLinkFd + 1);
   if (dup2(link, control::kLinkFd) >= 0) {
     close_range(control::kLinkFd + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    fexecve(program, argv, environ);
-    fexecve(copy, argv, environ);  // The file is open for writing, or has lost its permissions.
+    fexecve(program, argv, environment);
+    fexecve(copy, argv, environment);  // The file is open for writing, or has lost its permissions.
   }
   _exit(kExitCannotExecute);
 }
@@ -64,7 +67,8 @@ Duration Backoff::After(Duration lifetime) {
   return std::min(kPauseMax, kPauseFirst * (1 << std::min(failures_ - 1, 16)));
 }
 
-absl::Status Child::Start(control::Message setup, const std::vector<int>& fds) {
+absl::Status Child::Start(control::Message setup, const std::vector<int>& fds,
+                          Prioritizer& prioritizer) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return ErrnoError("socketpair");
@@ -77,12 +81,14 @@ absl::Status Child::Start(control::Message setup, const std::vector<int>& fds) {
   std::string program_name = ProgramName(peer.component);
   const std::array<char*, 2> argv = {program_name.data(), nullptr};
   const int executable = program->executable();
+  const DaemonEnvironment environment;
   const pid_t parent = getpid();
   // Only ever from the main thread: a daemon dies with the thread that forked it, and no other
   // outlives the supervisor's exec.
-  const pid_t forked = fork();
+  const pid_t forked = prioritizer.Fork(peer.component);
   if (forked < 0) return ErrnoError("fork");
-  if (forked == 0) Become(executable, program->copy(), theirs.get(), parent, argv.data());
+  if (forked == 0)
+    Become(executable, program->copy(), theirs.get(), parent, argv.data(), environment.get());
   pid = forked;
   link = std::move(ours);
   return absl::OkStatus();

@@ -34,10 +34,12 @@ class Backoff {
   int failures_ = 0;
 };
 
+class Prioritizer;
+
 // One run of a daemon. It is not running before Start or after Reaped.
 struct Child {
   // Starts `program`, under a new session, with `setup` and `fds` waiting on its link.
-  absl::Status Start(control::Message setup, const std::vector<int>& fds);
+  absl::Status Start(control::Message setup, const std::vector<int>& fds, Prioritizer& prioritizer);
   // A process that cannot take the message is hung or dying, and is killed.
   void Send(const control::Message& message, const std::vector<int>& fds = {}) const;
   void Kill() const;

@@ -111,7 +111,7 @@ absl::Status Daemons::Spawn(Child& child, Component component,
     fds.push_back(file.get());
   }
   child = {.peer = {component}, .program = std::move(program), .started_at = context_.loop.now()};
-  RETURN_IF_ERROR(child.Start(setup, fds));
+  RETURN_IF_ERROR(child.Start(setup, fds, context_.prioritizer));
   log::Info("started a daemon", {{"daemon", child.name()}, {"pid", child.pid}});
   for (Observer* observer : context_.observers) observer->OnStarted(child);
   return absl::OkStatus();

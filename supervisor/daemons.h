@@ -58,6 +58,7 @@ class Daemons {
     const DataDir& data_dir;
     const Listeners& listeners;
     LogWriter& log_writer;
+    Prioritizer& prioritizer;
     const std::vector<Observer*>& observers;
     std::function<void(Ending)> end_member;
   };

@@ -127,7 +127,21 @@ void Prioritizer::ConfigureGroup(Component component) {
   if (!memory.empty()) Report(limited, component, "memory-max", memory);
 }
 
+void Prioritizer::OnStarted(const Child& child) {
+  if (!daemons_.contains(child.pid)) Apply(child.component(), child.pid);  // It was handed over.
+}
+
+void Prioritizer::OnExit(const Child& /*child*/, pid_t pid, bool /*planned*/) {
+  daemons_.erase(pid);
+}
+
+void Prioritizer::OnSettings(const Settings& settings) {
+  Configure(settings.priorities);
+  for (const auto& [pid, component] : daemons_) Apply(component, pid);
+}
+
 void Prioritizer::Apply(Component component, pid_t process) {
+  daemons_[process] = component;
   const ComponentPriorities& asked = settings_.of(component);
   if (cgroups_.ok()) {
     const absl::Status status = cgroups_->Add(component, process);

@@ -15,7 +15,6 @@
 #include <utility>
 
 #include "shared/base/status.h"
-#include "shared/control/protocol.h"
 #include "shared/priority/kernel.h"
 #include "supervisor/flag_values.h"
 
@@ -49,25 +48,23 @@ ServiceManager::ServiceManager(EventLoop& loop, std::string member_name)
   timer_.StartAfter({});
 }
 
-void ServiceManager::Started(ipc::Component component, pid_t daemon) {
-  daemons_[daemon] = component;
-}
+void ServiceManager::OnStarted(const Child& child) { daemons_[child.pid] = child.component(); }
 
-void ServiceManager::Ended(pid_t daemon, const std::string& death) {
-  const auto ended = daemons_.extract(daemon);
-  if (ended.empty() || death.empty()) return;
+void ServiceManager::OnExit(const Child& child, pid_t pid, bool planned) {
+  daemons_.erase(pid);
+  if (planned) return;
   ++deaths_;
-  last_death_ = absl::StrCat(control::ComponentName(ended.mapped()), ", ", Brief(death));
+  last_death_ = absl::StrCat(child.name(), ", ", Brief(child.exit_reason));
   Notify("");
 }
 
-void ServiceManager::Ready() {
+void ServiceManager::OnMemberReady() {
   if (phase_ != Phase::kStarting) return;
   phase_ = Phase::kServing;
   Notify("READY=1\n");
 }
 
-void ServiceManager::Reloading() {
+void ServiceManager::OnReloading() {
   // A reload that ended with READY=1 would say that a member without a quorum had started.
   if (phase_ != Phase::kServing) return;
   phase_ = Phase::kReloading;
@@ -75,14 +72,14 @@ void ServiceManager::Reloading() {
       absl::StrCat("RELOADING=1\nMONOTONIC_USEC=", Micros(Clock::now().time_since_epoch()), "\n"));
 }
 
-void ServiceManager::Reloaded(const absl::Status& outcome) {
+void ServiceManager::OnReloaded(const absl::Status& outcome) {
   reload_error_ = outcome.ok() ? "" : Brief(ToStd(outcome.message()));
   if (phase_ != Phase::kReloading) return Notify("");
   phase_ = Phase::kServing;
   Notify("READY=1\n");
 }
 
-void ServiceManager::Stopping() {
+void ServiceManager::OnStopping() {
   if (std::exchange(phase_, Phase::kStopping) != Phase::kStopping) Notify("STOPPING=1\n");
 }
 

@@ -10,24 +10,23 @@
 
 #include "shared/ipc/port.h"
 #include "shared/loop/event_loop.h"
+#include "supervisor/observer.h"
 
 namespace bulkhead::supervisor {
 
 // Tells systemd how the member is, and feeds its watchdog from the supervisor's loop. Without
 // NOTIFY_SOCKET it does nothing. It leaves the environment as it is, so that a supervisor which
 // replaces itself can carry on.
-class ServiceManager {
+class ServiceManager : public Observer {
  public:
   ServiceManager(EventLoop& loop, std::string member_name);
 
-  void Started(ipc::Component component, pid_t daemon);
-  // `death` says why, and is empty if the daemon was asked to go.
-  void Ended(pid_t daemon, const std::string& death);
-
-  void Ready();
-  void Reloading();
-  void Reloaded(const absl::Status& outcome);
-  void Stopping();
+  void OnStarted(const Child& child) override;
+  void OnExit(const Child& child, pid_t pid, bool planned) override;
+  void OnMemberReady() override;
+  void OnReloading() override;
+  void OnReloaded(const absl::Status& outcome) override;
+  void OnStopping() override;
 
  private:
   enum class Phase : uint8_t { kStarting, kServing, kReloading, kStopping };

@@ -32,12 +32,16 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
     : settings_(settings),
       config_(settings.config),
       data_dir_(data_dir),
-      daemons_({loop_, config_, data_dir, listeners, log_writer, observers_,
+      prioritizer_(settings.priorities),
+      service_manager_(loop_, config_.name),
+      daemons_({loop_, config_, data_dir, listeners, log_writer, prioritizer_, observers_,
                 [this](Ending ending) { BeginStop(ending); }},
                settings.frontends),
       operators_(loop_),
       hang_timer_(loop_, [this] { CheckForHangs(); }),
       started_at_(loop_.now()) {
+  observers_.push_back(&prioritizer_);
+  observers_.push_back(&service_manager_);
   operators_.Handle("list",
                     [this](const auto& /*request*/, Caller caller) { caller.Reply(List()); });
 }

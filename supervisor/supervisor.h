@@ -12,6 +12,8 @@
 #include "supervisor/daemons.h"
 #include "supervisor/observer.h"
 #include "supervisor/operator_server.h"
+#include "supervisor/prioritizer.h"
+#include "supervisor/service_manager.h"
 #include "supervisor/settings.h"
 #include "supervisor/shutdown.h"
 
@@ -43,6 +45,8 @@ class Supervisor {
   const DataDir& data_dir_;
   EventLoop loop_;
   std::vector<Observer*> observers_;
+  Prioritizer prioritizer_;
+  ServiceManager service_manager_;
   Daemons daemons_;
   Certificates certificates_{loop_, daemons_};
   OperatorServer operators_;
