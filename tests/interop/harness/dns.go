@@ -1,7 +1,7 @@
 package harness
 
 import (
-	"encoding/binary"
+	wire "encoding/binary"
 	"io"
 	"net"
 	"net/netip"
@@ -54,11 +54,11 @@ func ServeDNS(t testing.TB, zone Zone) string {
 func (z Zone) serveStream(conn net.Conn) {
 	defer conn.Close()
 	var size uint16
-	for binary.Read(conn, binary.BigEndian, &size) == nil {
+	for wire.Read(conn, wire.BigEndian, &size) == nil {
 		query := make([]byte, size)
 		io.ReadFull(conn, query)
 		reply := z.answer(query, 1<<16-1)
-		conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
+		conn.Write(append(wire.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
 	}
 }
 
