@@ -55,8 +55,9 @@ void FrontEnds::OnHello(uint64_t session, const ipc::Hello& hello) {
 }
 
 bool FrontEnds::IsReady(const Session& session) const {
-  return open_ && session.revision_seen && *session.revision_seen <= store_.revision() &&
-         !IsCongested(*session.port);
+  const bool knows_auth = session.told && session.told->auth != ipc::StoreStatus::Auth::kUnknown;
+  return open_ && knows_auth && session.revision_seen &&
+         *session.revision_seen <= store_.revision() && !IsCongested(*session.port);
 }
 
 bool FrontEnds::CanServe(uint64_t session) const {

@@ -11,6 +11,7 @@
 
 #include "daemons/applier/process_host.h"
 #include "shared/api/errors.h"
+#include "shared/base/wire.h"
 #include "tests/unit/applier/member.h"
 
 namespace bulkhead::applier {
@@ -224,8 +225,8 @@ TEST_F(ApplierRecoveryTest, ServesNothingUntilItHasCaughtUpWithRaftAndTheFrontEn
 }
 
 TEST_F(ApplierRecoveryTest, EntryThatItCannotUnderstandStopsTheMember) {
-  const std::string unknown =
-      FromText<pb::InternalRaftRequest>("auth_enable {}").SerializeAsString();
+  std::string unknown;
+  wire::AppendBytes(unknown, /*field=*/18000, {});
   for (const std::string& payload :
        {std::string("\x22\x7f"), std::string("\x22\x01\xff"), unknown}) {
     Start();

@@ -104,11 +104,11 @@ TEST(Watch, AStreamThatRequiresALeaderWaitsOutAnElectionButNoLonger) {
     rig.config.election_timeout = std::chrono::milliseconds(50);
     WatchHub hub(rig.backend);
     Methods methods(rig.backend);
-    methods.AddStream("/watch", true,
+    methods.AddStream("/etcdserverpb.Watch/Watch", true,
                       [&](net::Call& call) { return std::make_unique<WatchStream>(hub, call); });
     rig.Lead(2, 0);
     CallThatRequiresALeader call;
-    const auto handler = methods.table().at("/watch").start(call);
+    const auto handler = methods.table().at("/etcdserverpb.Watch/Watch").start(call);
     EXPECT_TRUE(call.paused);
     rig.Lead(2, elected);
     while (call.paused && call.ending.empty()) rig.Turn();
