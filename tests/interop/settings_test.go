@@ -157,7 +157,7 @@ func TestLogsRotate(t *testing.T) {
 		must(time.Parse(time.RFC3339, fields["ts"].(string)))(t)
 		components[fields["component"]] = true
 	}
-	require.Subset(t, components, map[any]bool{"supervisor": true, "raft": true, "api": true})
+	require.Subset(t, components, map[any]bool{"supervisor": true, "raft": true, "wal": true})
 }
 
 func TestLogsOnAFullDiskStopNothing(t *testing.T) {
