@@ -1,4 +1,5 @@
 bulkhead_library(applier
-  DEPS api auth base ipc loop priority metrics_operations proto_messages PkgConfig::RocksDb PkgConfig::XxHash)
+  DEPS api auth base bolt etcd_files ipc loop metrics_operations offline priority proto_messages
+       PkgConfig::RocksDb PkgConfig::XxHash)
 
 bulkhead_program(bulkhead-apply SOURCES main.cc DEPS applier control)

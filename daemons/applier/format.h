@@ -106,6 +106,9 @@ void AppendDeletedKeyValue(std::string& out, std::string_view key, int64_t revis
 struct Change {
   void Encode(std::string& out) const;
   [[nodiscard]] bool Decode(std::string_view bytes);
+  // Neither: where a restore raised the revision. It has no record. etcd keeps an empty row there,
+  // which counts in its hash.
+  bool is_bump() const { return key.empty(); }
 
   std::string_view key;
   bool is_delete = false;
@@ -124,13 +127,15 @@ inline constexpr uint64_t kLeaseBytes = 64;
 void AppendOlderPrefix(std::string& out, std::string_view key);
 [[nodiscard]] bool DecodeOlderKey(std::string_view bytes, std::string& key, Position& replaced_at);
 
+inline constexpr int64_t kLeaseTtlMax = 9'000'000'000;
+
 struct Lease {
   std::string Encode() const;
   [[nodiscard]] bool Decode(std::string_view bytes);
 
   int64_t ttl = 0;
   int64_t remaining_ttl = 0;  // From the last checkpoint, or 0.
-  uint64_t grant_index = 0;
+  uint64_t grant_index = 0;   // 0 for one that was restored or adopted.
 };
 
 // How far this member has got in removing what compaction made unreadable. It works in passes.

@@ -113,6 +113,8 @@ void KvHasher::Add(Finder& finder, Position position, const Change& change) {
     if (compacted) return;
     row_.push_back('t');
     AppendDeletedKeyValue(row_, change.key, 0);
+  } else if (change.is_bump()) {
+    with_replaced_.reset();
   } else {
     const Record& record = finder.FindPut(change.key, position);
     if (finder.replaced_in() <= compact_revision_) return;  // Not yet purged.

@@ -39,7 +39,7 @@ class HistoryJob : public ReadJob {
       }
       if (budget.exhausted()) return std::nullopt;
       budget.SpendOnRow(cursor.change().key.size());
-      if (range_.Contains(cursor.change().key)) {
+      if (range_.Contains(cursor.change().key) && !cursor.change().is_bump()) {
         AddEvent(finder, position, cursor.change());
         budget.SpendOnLookup(kv_.size() + prev_kv_.size());
       }

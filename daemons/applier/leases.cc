@@ -7,11 +7,6 @@
 #include "shared/api/errors.h"
 
 namespace bulkhead::applier {
-namespace {
-
-constexpr int64_t kTtlMax = 9'000'000'000;
-
-}  // namespace
 
 void Leases::Load() {
   leases_.clear();
@@ -28,7 +23,7 @@ const Lease* Leases::Find(int64_t id) const {
 
 absl::Status Leases::Grant(int64_t id, int64_t ttl, uint64_t index) {
   if (id == 0) return errors::kLeaseNotFound;
-  if (ttl > kTtlMax) return errors::kLeaseTtlTooLarge;
+  if (ttl > kLeaseTtlMax) return errors::kLeaseTtlTooLarge;
   const Lease lease{.ttl = ttl, .grant_index = index};
   if (!leases_.try_emplace(id, lease).second) return errors::kLeaseExists;
   store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());

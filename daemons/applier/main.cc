@@ -11,12 +11,15 @@
 
 #include "daemons/applier/applier.h"
 #include "daemons/applier/format.h"
+#include "daemons/applier/offline.h"
 #include "daemons/applier/process_host.h"
 #include "shared/control/daemon.h"
 
 int main(int argc, char** argv) {
   using bulkhead::applier::Applier;
 
+  if (const auto status = bulkhead::offline::Serve(argc, argv, bulkhead::applier::OfflineCommands()))
+    return *status;
   bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kApply,
                                    {{"store format", bulkhead::applier::kFormatVersion}});
   bulkhead::applier::ProcessHost host(daemon.loop(), [&](const absl::Status& reason) {

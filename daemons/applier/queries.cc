@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemons/applier/backup.h"
 #include "daemons/applier/coding.h"
 #include "daemons/applier/hash.h"
 #include "daemons/applier/history.h"
@@ -109,6 +110,9 @@ absl::Status Queries::Dispatch(const Asker& asker, std::string_view query) {
       return Defragment(asker);
     case Query::kHashFieldNumber:
       parts_.reads.StartQuery(asker, NewHashJob(MakeHeader(), progress().compact_revision));
+      return absl::OkStatus();
+    case Query::kSnapshotFieldNumber:
+      parts_.reads.StartQuery(asker, NewBackupJob(progress()));
       return absl::OkStatus();
     case Query::kLeaseLeasesFieldNumber:
       ListLeases(asker);

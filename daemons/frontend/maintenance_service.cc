@@ -50,6 +50,8 @@ void AddMaintenanceService(Methods& methods, HealthService& health) {
   AddRelay<pb::HashRequest>(methods, service + "Hash", Route::kLocalQuery, Query::kHashFieldNumber);
   AddRelay<pb::HashKVRequest>(methods, service + "HashKV", Route::kLocalQuery,
                               Query::kHashKvFieldNumber);
+  AddRelay<pb::SnapshotRequest>(methods, service + "Snapshot", Route::kLocalQuery,
+                                Query::kSnapshotFieldNumber, OnLearner::kServe);
   AddDowngrade(methods);
   AddUnary<pb::MoveLeaderRequest>(methods, service + "MoveLeader", MoveLeader);
   AddUnary<pb::DefragmentRequest>(

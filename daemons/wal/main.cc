@@ -12,6 +12,7 @@
 
 #include "daemons/wal/format.h"
 #include "daemons/wal/log.h"
+#include "daemons/wal/offline.h"
 #include "daemons/wal/writer.h"
 #include "shared/base/log.h"
 #include "shared/base/random.h"
@@ -38,6 +39,7 @@ class ThreadBackground : public Background {
 };
 
 int Main(int argc, char** argv) {
+  if (const auto status = offline::Serve(argc, argv, OfflineCommands())) return *status;
   control::Daemon daemon(argc, argv, ipc::Component::kWal, {{"log format", kFormatVersion}});
   const Config& config = daemon.config();
   const auto exit_on_error = [&daemon](const absl::Status& status) {

@@ -6,6 +6,7 @@
 #include "tools/ctl/command.h"
 #include "tools/ctl/component.h"
 #include "tools/ctl/discover.h"
+#include "tools/ctl/snapshot.h"
 
 namespace bulkhead::ctl {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 void AddCommands(Command root) {
   AddComponentCommands(root);
   AddDiscoverCommand(root);
+  AddSnapshotCommands(root);
   root.Add("version", "Print the version.").Does([](const Globals& /*globals*/) {
     std::cout << "bulkheadctl version: " << kVersion << '\n';
     return absl::OkStatus();
