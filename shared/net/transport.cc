@@ -72,6 +72,7 @@ Transport::ReadResult Transport::Read(std::span<char> buffer) {
 
 // Takes no more than is sure to fit, since epoll would not report what was left inside OpenSSL.
 Transport::ReadResult Transport::ReadTls(std::span<char> buffer) {
+  if (!tls_->TakeTurn()) return {};  // The socket stays readable.
   thread_local std::vector<char> input;
   input.resize(buffer.size() - tls::Stream::kHeldBytesMax);
   const ReadResult received = Receive(input, 0);

@@ -20,6 +20,9 @@ namespace {
 // A cause is logged once in each period, and only so many causes.
 constexpr Duration kLogPeriod = std::chrono::seconds(5);
 constexpr size_t kLoggedCausesMax = 32;
+// A step takes up to a millisecond, so a crowd of new clients would hold up the old, and
+// heartbeats.
+constexpr int kHandshakeStepsPerTurnMax = 8;
 
 // A client that offers neither protocol is still served: its first bytes show what it speaks.
 int ChooseProtocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* chosen_size,
@@ -101,6 +104,11 @@ absl::Status ServerContext::Load(const Material& material) {
   trust_ = *std::move(trust);
   ++loads_;
   return absl::OkStatus();
+}
+
+bool ServerContext::TakeHandshakeStep() {
+  if (std::exchange(turn_, loop_.now()) != loop_.now()) steps_in_turn_ = 0;
+  return ++steps_in_turn_ <= kHandshakeStepsPerTurnMax;
 }
 
 void ServerContext::LogRefusal(const std::string& address, const std::string& cause) {

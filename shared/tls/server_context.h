@@ -41,6 +41,7 @@ class ServerContext {
   bool checks_addresses() const {
     return side_ == Side::kPeer && !config_.skip_client_san_verification;
   }
+  bool TakeHandshakeStep();
   void LogRefusal(const std::string& address, const std::string& cause);
 
   EventLoop& loop_;
@@ -50,6 +51,8 @@ class ServerContext {
   std::shared_ptr<const Trust> trust_;
   std::unique_ptr<NameChecker> name_checker_;
   uint32_t loads_ = 0;
+  TimePoint turn_;
+  int steps_in_turn_ = 0;
   std::set<std::string> logged_causes_;
   TimePoint forget_causes_at_;
   uint64_t unlogged_refusals_ = 0;

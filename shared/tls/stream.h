@@ -30,6 +30,8 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
   ~Stream();
 
+  // Whether Decrypt may be called in this turn of the loop, which has room for few handshakes.
+  bool TakeTurn() { return state_ != State::kHandshaking || context_.TakeHandshakeStep(); }
   // Uses all of `input`, and returns how much it put in `plain`.
   size_t Decrypt(std::string_view input, std::span<char> plain, std::string& out);
   void Encrypt(std::string_view plain, std::string& out);

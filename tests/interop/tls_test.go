@@ -3,6 +3,11 @@ package interop
 import (
 	"bufio"
 	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
@@ -279,5 +284,27 @@ func TestTLSBadSettingsStopTheStart(t *testing.T) {
 		require.Contains(t, string(output), complaint, flags)
 		require.Equal(t, 1, cmd.ProcessState.ExitCode(), flags)
 		require.NoDirExists(t, data, flags)
+	}
+}
+
+func TestTLSPeersWithEveryKindOfAddressAndKey(t *testing.T) {
+	t.Parallel()
+	ca := newCA(t)
+	c := harness.New(t, harness.Config{Size: 3, CA: ca})
+	_, edwards, _ := ed25519.GenerateKey(rand.Reader)
+	keys := []crypto.Signer{edwards, must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))(t), must(ecdsa.GenerateKey(elliptic.P521(), rand.Reader))(t)}
+	urls := []string{
+		fmt.Sprint("https://localhost:", harness.Port(t)), fmt.Sprint("https://[::1]:", harness.Port(t)),
+		"unixs://" + filepath.Join(harness.TempDir(t), "peer"),
+	}
+	for i, m := range c.Members {
+		m.Certs.Peer.Overwrite(t, ca.Issue(harness.Cert{Hosts: []string{"localhost", "::1"}, Key: keys[i]}))
+		m.Flags = append(m.Flags, "--listen-peer-urls="+urls[i], "--initial-advertise-peer-urls="+urls[i],
+			fmt.Sprintf("--initial-cluster=m1=%s,m2=%s,m3=%s", urls[0], urls[1], urls[2]))
+	}
+	put(t, c.Start().Client(), "k", "v")
+	c.Converge()
+	for _, m := range c.Members {
+		harness.Eventually(t, "both links", func(context.Context) error { return expect(true, linesWith(m, "connected to a peer") >= 2) })
 	}
 }

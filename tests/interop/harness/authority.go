@@ -24,7 +24,8 @@ type Cert struct {
 	Hosts    []string // Names and IP addresses.
 	Usage    []x509.ExtKeyUsage
 	NotAfter time.Time
-	RSA      bool // 2,048 bits, in place of P-256.
+	RSA      bool          // 2,048 bits, in place of P-256.
+	Key      crypto.Signer // In place of either.
 }
 
 // Pair is a certificate and its key, in memory and in PEM files.
@@ -58,11 +59,11 @@ func (ca *CA) Issue(cert Cert) Pair { return issue(ca.t, cert, false, ca) }
 
 func issue(t testing.TB, cert Cert, isCA bool, parent *CA) (pair Pair) {
 	t.Helper()
-	var key crypto.Signer
+	key := cert.Key
 	var err error
 	if cert.RSA {
 		key, err = rsa.GenerateKey(rand.Reader, 2048)
-	} else {
+	} else if key == nil {
 		key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	}
 	check(t, err)
