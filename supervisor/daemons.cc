@@ -7,6 +7,7 @@
 
 #include "shared/base/random.h"
 #include "shared/base/status.h"
+#include "shared/metrics/board.h"
 #include "shared/ring/channel.h"
 
 namespace bulkhead::supervisor {
@@ -229,6 +230,7 @@ void Daemons::CheckForHangs() {
   for (Child* child : Running()) {
     if (!child->admitted) continue;  // A standby's replacement has time limits of its own.
     if (!std::exchange(child->owes_answer, true)) {
+      metrics::NotePingSent(child->peer.session);
       Order(*child, {.kind = Kind::kPing});
     } else if (child->hang_detector.OnSilence(child->component(), ReadActivity(child->pid))) {
       log::Error("killing a daemon that is hung", {{"daemon", child->name()}, {"pid", child->pid}});

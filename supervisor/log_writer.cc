@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "shared/base/status.h"
+#include "shared/metrics/metrics.h"
 #include "supervisor/log_output.h"
 
 namespace bulkhead::supervisor {
@@ -73,6 +74,9 @@ struct Output {
   std::unique_ptr<LogOutput> place;
   bool is_failing = false;
 };
+
+const metrics::Counter dropped_lines("bulkhead_log_lines_dropped_total",
+                                     "Log lines dropped because an output was slow.");
 
 }  // namespace
 
@@ -154,6 +158,7 @@ void LogWriter::Write(std::string_view component, const log::Record& record) {
   const std::lock_guard lock(queue_->mutex);
   if (queue_->bytes > kQueueBytesMax) {
     ++queue_->dropped;
+    dropped_lines.Add();
     return;
   }
   queue_->bytes += entry.line.size();
@@ -164,6 +169,7 @@ void LogWriter::Write(std::string_view component, const log::Record& record) {
 void LogWriter::CountDropped(uint64_t lines) {
   const std::lock_guard lock(queue_->mutex);
   queue_->dropped += lines;
+  dropped_lines.Add(lines);
 }
 
 }  // namespace bulkhead::supervisor

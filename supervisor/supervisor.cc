@@ -59,6 +59,8 @@ absl::Status Supervisor::Open() {
     last = &slot;
   }
   RETURN_IF_ERROR(daemons_.Open());
+  monitor_.Open(loop_, config_, data_dir_.runtime_dir(), daemons_, operators_);
+  observers_.push_back(&monitor_);
   RETURN_IF_ERROR(certificates_.Open(settings_));
   observers_.push_back(&certificates_);
   absl::StatusOr<Fd> listener = control::ListenForOperators(data_dir_.runtime_dir());

@@ -10,6 +10,7 @@
 #include "shared/loop/event_loop.h"
 #include "supervisor/certificates.h"
 #include "supervisor/daemons.h"
+#include "supervisor/monitor.h"
 #include "supervisor/observer.h"
 #include "supervisor/operator_server.h"
 #include "supervisor/prioritizer.h"
@@ -50,6 +51,7 @@ class Supervisor {
   Daemons daemons_;
   Certificates certificates_{loop_, daemons_};
   OperatorServer operators_;
+  Monitor monitor_;
   Fd signals_;
   Timer hang_timer_;
   TimePoint started_at_;

@@ -1,2 +1,2 @@
 bulkhead_library(control
-  DEPS ring PkgConfig::Zmq Boost::boost)
+  DEPS ring trace PkgConfig::Zmq Boost::boost)

@@ -17,7 +17,11 @@
 #include "shared/control/crowd.h"
 #include "shared/control/link.h"
 #include "shared/control/socket.h"
+#include "shared/metrics/board.h"
+#include "shared/metrics/names.h"
 #include "shared/ring/channel.h"
+#include "shared/trace/exporter.h"
+#include "shared/trace/hops.h"
 
 namespace bulkhead::control {
 namespace {
@@ -69,6 +73,8 @@ class Daemon::Impl {
   void Park(uint64_t ticket);
   void Unpark();
   void Obey(const Message& order);
+  void StartMonitoring();
+  void NoteRings() const;
   void ServeLink();
   void ServeControl();
   void Attach(Delivery delivery);
@@ -85,6 +91,7 @@ class Daemon::Impl {
   std::optional<tls::Material> unused_tls_;
   ipc::Endpoint* endpoint_ = nullptr;
   CrowdDetector crowd_;
+  std::optional<trace::Hops> hops_;
   std::map<uint64_t, std::unique_ptr<ring::Channel>> channels_;  // By the peer's session.
 };
 
@@ -103,10 +110,12 @@ Daemon::Impl::Impl(const char* program, const Build& build) {
   FetchConfig(build);
   log::SetSink(log::ParseLevel(config.log_level).value_or(log::Level::kInfo),
                [this](const log::Record& record) { Log(record); });
+  StartMonitoring();
 }
 
 Daemon::Impl::~Impl() {
   log::SetSink(log::Level::kWarn, nullptr);
+  trace::SetSink({});
   Unpark();
 }
 
@@ -189,6 +198,30 @@ void Daemon::Impl::UseTls() {
   unused_tls_.reset();
 }
 
+void Daemon::Impl::StartMonitoring() {
+  const char* const name = ComponentName(self.component);
+  const auto board = shared_files.find(metrics::names::kBoardFile);
+  const absl::Status joined = board != shared_files.end() && metrics::IsBoard(board->second.get())
+                                  ? metrics::JoinBoard(board->second.get(), name, self.session)
+                                  : absl::NotFoundError("the supervisor has no place for them");
+  if (!joined.ok()) log::Warn("this daemon's metrics are not shared", {{"error", joined}});
+  if (!config.enable_distributed_tracing) return;
+  const auto spans = sockets_->Open(Sockets::Type::kPush, trace::kSpanSocket);
+  if (!spans.ok()) return log::Warn("this daemon cannot trace", {{"error", spans.status()}});
+  trace::SetSink({config.name, name, [this, socket = *spans](std::string_view span) {
+                    return sockets_->Send(socket, {span});
+                  }});
+  if (self.component != ipc::Component::kApi) hops_.emplace(self.component);
+}
+
+void Daemon::Impl::NoteRings() const {
+  size_t index = 0;
+  for (const auto& [session, channel] : channels_) {
+    metrics::NoteRing(index++, {session, channel->bytes_sent(), channel->bytes_taken()});
+  }
+  metrics::NoteRing(index, {});
+}
+
 void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
   endpoint_ = &endpoint;
   const ReadWatch link_watch(loop, kLinkFd, [this] { ServeLink(); });
@@ -196,6 +229,7 @@ void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
                                 [this] { ServeControl(); });
   loop.AtTurnEnd([this] {
     endpoint_->OnTurnEnd();
+    NoteRings();
     if (!crowd_.OnTurnEnd(loop.now())) return;
     SwitchPolicy(crowd_.crowded() ? SCHED_OTHER : SCHED_BATCH,
                  crowd_.crowded() ? SCHED_BATCH : SCHED_OTHER);
@@ -226,6 +260,7 @@ void Daemon::Impl::Obey(const Message& order) {
   };
   switch (order.kind) {
     case Kind::kPing:
+      metrics::NotePingReceived();
       return Tell({.kind = Kind::kPong});
     case Kind::kTls:
       unused_tls_ = Decode<tls::Material>(order.text);
@@ -271,14 +306,19 @@ void Daemon::Impl::Attach(Delivery delivery) {
   const ipc::Peer peer = delivery.message.peer;
   std::vector<Fd>& fds = delivery.fds;
   CHECK(fds.size() == 3);
+  std::function<void(const ipc::Message&)> on_send;
+  if (hops_) on_send = [this, peer](const ipc::Message& message) { hops_->OnSend(peer, message); };
   auto channel = ring::Channel::Open(
       loop, {std::move(fds[0]), {std::move(fds[1]), std::move(fds[2])}}, delivery.message.side,
       {.on_message =
            [this, peer](const ipc::Message& message) {
              crowd_.OnMessage();
+             if (hops_) hops_->OnReceive(peer, message);
              endpoint_->OnMessage(peer, message);
+             if (hops_) hops_->OnHandled();
            },
-       .on_damage = [this](const absl::Status& reason) { Exit(kExitRestart, reason); }});
+       .on_damage = [this](const absl::Status& reason) { Exit(kExitRestart, reason); },
+       .on_send = std::move(on_send)});
   if (!channel.ok()) Exit(kExitRestart, channel.status());
   endpoint_->OnAttach(peer, *(channels_[peer.session] = *std::move(channel)));
 }

@@ -103,6 +103,9 @@ Channel::~Channel() {
 void Channel::Write(ipc::Type type, std::string_view header,
                     std::initializer_list<std::string_view> payload, bool wake) {
   CHECK(header.size() <= kHeaderSizeMax);
+  if (callbacks_.on_send) {
+    callbacks_.on_send({type, header, payload.size() > 0 ? *payload.begin() : std::string_view()});
+  }
   const uint32_t tag = kNonZero | header.size() << kHeaderSizeShift | static_cast<uint32_t>(type);
   size_t left = header.size();
   for (const std::string_view part : payload) left += part.size();

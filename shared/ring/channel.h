@@ -35,6 +35,8 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
     std::function<void(const ipc::Message&)> on_message;
     // The other side wrote nonsense. Nothing more is delivered.
     std::function<void(const absl::Status&)> on_damage;
+    // May be empty. Sees each message that is sent, with the first part of its payload.
+    std::function<void(const ipc::Message&)> on_send{};
   };
 
   // `side` is 0 in one process and 1 in the other. Fails if the memory is of another version.
@@ -44,6 +46,10 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
 
   size_t Backlog() const override { return backlog_bytes_; }
   void PauseReceiving(bool paused) override { paused_ = paused; }
+
+  // Since the channel was made. What one side has sent less what the other has taken is waiting.
+  uint64_t bytes_sent() const { return writer_.position() + backlog_bytes_; }
+  uint64_t bytes_taken() const { return reader_.position(); }
 
   // Delivers what has arrived. The loop does this every turn.
   void Poll() override;

@@ -39,6 +39,7 @@ class Writer {
   char* Reserve(uint32_t tag, size_t size);
   // Shows the reserved frames to the reader. Returns whether there were any.
   bool Publish();
+  uint64_t position() const { return position_; }
 
  private:
   size_t PaddingBefore(size_t size) const;
@@ -61,6 +62,7 @@ class Reader {
   absl::StatusOr<std::optional<Frame>> Next();
   // Gives the space of the frames read back to the writer. Returns whether there were any.
   bool Release();
+  uint64_t position() const { return position_; }
 
  private:
   Cursors& cursors_;
