@@ -7,12 +7,14 @@
 #include "tools/ctl/component.h"
 #include "tools/ctl/discover.h"
 #include "tools/ctl/snapshot.h"
+#include "tools/ctl/top.h"
 
 namespace bulkhead::ctl {
 namespace {
 
 void AddCommands(Command root) {
   AddComponentCommands(root);
+  AddTopCommand(root);
   AddDiscoverCommand(root);
   AddSnapshotCommands(root);
   root.Add("version", "Print the version.").Does([](const Globals& /*globals*/) {
