@@ -16,7 +16,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
     build-essential ccache cmake mold ninja-build pkg-config
     protobuf-compiler protobuf-compiler-grpc
     cppzmq-dev libabsl-dev libboost-dev libc-ares-dev libcli11-dev libgrpc++-dev
-    libmsgpack-cxx-dev libnghttp2-dev libprotobuf-dev libre2-dev librocksdb-dev libspdlog-dev
+    libmsgpack-cxx-dev libnghttp2-dev libprotobuf-dev libre2-dev librocksdb-dev
     libssl-dev libwslay-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev zlib1g-dev
     libcpp-jwt-dev libcrypt-dev libsystemd-dev libyaml-cpp-dev prometheus-cpp-dev
   )
