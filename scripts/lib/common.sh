@@ -22,7 +22,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
   )
   BENCH_PACKAGES=(iproute2 jq perl procps strace)
   PACKAGING_PACKAGES=(dpkg-dev file)
-  TEST_PACKAGES=(curl etcd-client libgmock-dev libgtest-dev systemd "${BENCH_PACKAGES[@]}" "${PACKAGING_PACKAGES[@]}")
+  TEST_PACKAGES=(curl etcd-client libgmock-dev libgtest-dev openssl systemd "${BENCH_PACKAGES[@]}" "${PACKAGING_PACKAGES[@]}")
   FUZZ_PACKAGES=(clang-22 libclang-rt-22-dev libgmock-dev libgtest-dev)
   LINT_PACKAGES=(clang-format-14 clang-tidy-22 clang-tools-22 git jq shellcheck)
 }
