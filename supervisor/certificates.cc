@@ -42,17 +42,22 @@ absl::Status Certificates::Open(const Settings& settings, tls::Side side,
                                 std::optional<tls::Watcher>& watcher) {
   std::optional<tls::Files> files = TlsFilesOf(settings, side);
   if (!files) return absl::OkStatus();
+  const auto& inherited = side == tls::Side::kPeer ? inherited_peer_ : inherited_client_;
   std::function<void()> renew;
   if (TlsOf(settings, side).auto_tls) {
     const auto sign = SelfSigner(settings, side);
-    RETURN_IF_ERROR(sign());
+    if (!inherited) RETURN_IF_ERROR(sign());
     renew = [sign] {
       if (const absl::Status status = sign(); !status.ok()) {
         log::Warn("cannot renew a self-signed certificate", {{"error", status}});
       }
     };
   }
-  RETURN_IF_ERROR(files->Load());
+  if (inherited) {
+    files->StartFrom(*inherited);
+  } else {
+    RETURN_IF_ERROR(files->Load());
+  }
   const Component user = side == tls::Side::kPeer ? Component::kRaft : Component::kApi;
   const auto on_change = [this, user](const tls::Material& /*material*/) {
     for (const Child* child : daemons_.Running(user)) {

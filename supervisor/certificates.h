@@ -12,6 +12,9 @@
 
 namespace bulkhead::supervisor {
 
+class Bequest;
+struct Inheritance;
+
 // The only reader of the member's TLS files. It sends their last good contents to Raft and the
 // front ends, which therefore never wait for a disk, and restart well while the files are bad.
 class Certificates final : public Observer {
@@ -20,6 +23,9 @@ class Certificates final : public Observer {
 
   // Makes any self-signed certificates, reads the files, and begins to watch them.
   absl::Status Open(const Settings& settings);
+  // For the supervisor's exec. Adopt comes before Open.
+  void Bequeath(Bequest& bequest) const;
+  void Adopt(const Inheritance& state);
 
   void OnConfiguring(const Child& child) override;
   void OnReport(const Child& child, const control::Message& message) override;
@@ -33,6 +39,8 @@ class Certificates final : public Observer {
   Daemons& daemons_;
   std::optional<tls::Watcher> client_;
   std::optional<tls::Watcher> peer_;
+  std::optional<tls::Material> inherited_client_;
+  std::optional<tls::Material> inherited_peer_;
   std::set<uint64_t> supplied_;  // Sessions.
 };
 

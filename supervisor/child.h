@@ -65,6 +65,8 @@ struct Child {
   control::Build build;
   std::string exit_reason;
 
+  // Its sockets may not have found us since an exec, so orders could be lost.
+  bool resuming = false;
   bool owes_answer = true;  // Its hello, or a pong.
   HangDetector hang_detector;
   // Of the last task that it was given, and of the last that it finished.

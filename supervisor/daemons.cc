@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <utility>
 
@@ -19,6 +20,7 @@ using ipc::Component;
 constexpr int kCrashesMax = 12;
 constexpr Duration kSoundRun = std::chrono::minutes(1);
 constexpr int kLogLinesPerTurn = 1024;
+constexpr Duration kResumePause = std::chrono::milliseconds(20);
 
 bool AreJoined(Component a, Component b) {
   if (a == b) return false;
@@ -41,12 +43,14 @@ Daemons::Daemons(Context context, uint64_t frontends)
       last_ticket_(RandomId() / 2) {
   std::vector<Component> components(frontends, Component::kApi);
   components.insert(components.end(), {Component::kRaft, Component::kApply, Component::kWal});
-  for (const Component component : components) {
-    slots_.emplace_back(context_.loop, component, [this](Slot& slot) {
-      ++slot.restarts;
-      Start(slot);
-    });
-  }
+  for (const Component component : components) AddSlot(component);
+}
+
+Slot& Daemons::AddSlot(Component component) {
+  return slots_.emplace_back(context_.loop, component, [this](Slot& slot) {
+    ++slot.restarts;
+    Start(slot);
+  });
 }
 
 absl::Status Daemons::Open() {
@@ -159,8 +163,32 @@ void Daemons::Order(const Child& child, const control::Message& message) {
   context_.loop.StayAwake();  // Sending may have used up the notice of a waiting message.
 }
 
+void Daemons::PassOnLogLevel() {
+  for (const Child* child : Running()) {
+    if (child->connected && child->admitted)
+      Order(*child, {.kind = Kind::kLogLevel, .text = context_.config.log_level});
+  }
+}
+
+void Daemons::Resume() {
+  resume_ticket_ = NewTicket();
+  for (Child* child : Running()) child->resuming = child->connected && child->admitted;
+  RepeatResume();
+}
+
+bool Daemons::resuming() { return std::ranges::any_of(Running(), &Child::resuming); }
+
+void Daemons::RepeatResume() {
+  for (const Child* child : Running()) {
+    if (!child->resuming) continue;
+    Order(*child, {.kind = Kind::kResume, .ticket = resume_ticket_});
+    resume_timer_.StartAfter(kResumePause);
+  }
+}
+
 bool Daemons::Task(Child& child, control::Message task, uint64_t ticket) {
-  if (child.connected && child.admitted && std::exchange(child.ticket_given, ticket) != ticket) {
+  if (child.connected && child.admitted && !child.resuming &&
+      std::exchange(child.ticket_given, ticket) != ticket) {
     task.ticket = ticket;
     Order(child, task);
   }
@@ -209,7 +237,9 @@ void Daemons::ServeLogs() {
 }
 
 void Daemons::OnReport(Slot& slot, Child& child, const control::Message& message) {
-  if (message.kind == Kind::kHello || message.kind == Kind::kPong) {
+  const bool resumed = message.kind == Kind::kDone && message.ticket == resume_ticket_;
+  if (resumed) child.resuming = false;
+  if (resumed || message.kind == Kind::kHello || message.kind == Kind::kPong) {
     child.owes_answer = false;
     child.hang_detector.OnAnswer();
   }
@@ -220,7 +250,7 @@ void Daemons::OnReport(Slot& slot, Child& child, const control::Message& message
     if (child.admitted) Configure(child);
   }
   if (message.kind == Kind::kReady) child.ready = true;
-  if (message.kind == Kind::kDone) child.ticket_done = message.ticket;
+  if (message.kind == Kind::kDone && !resumed) child.ticket_done = message.ticket;
   for (Observer* observer : context_.observers) observer->OnReport(child, message);
 }
 
@@ -264,7 +294,12 @@ void Daemons::OnExit(Slot& slot, Child& child, int wait_status) {
   for (Observer* observer : context_.observers) observer->OnExit(child, pid, planned);
   // A successor on trial cannot end the member: if its complaint is true, the last good program
   // will make it too.
-  if (&child == &slot.other && !child.ready) return;
+  if (&child == &slot.other && !child.ready) {
+    // It may have outlasted its replacement, which could not fill the slot while it lived.
+    if (restarting_ && !slot.vacated && !slot.child.running() && !slot.restart_timer.running())
+      ScheduleRestart(slot);
+    return;
+  }
 
   const std::initializer_list<log::Field> fields = {{"daemon", child.name()},
                                                     {"reason", child.exit_reason}};

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,10 +19,15 @@
 
 namespace bulkhead::supervisor {
 
+class Bequest;
+struct Inheritance;
+
 // How the supervisor's process should end: by `signal` if that is not 0, or else with `status`.
+// With a bequest it does not end, but becomes its successor.
 struct Ending {
   int status = 0;
   int signal = 0;
+  std::shared_ptr<Bequest> bequest;
 };
 
 // One daemon's place in the member, which a series of processes fills.
@@ -72,6 +78,13 @@ class Daemons {
   void Share(const std::string& name, Fd file) { shared_files_[name] = std::move(file); }
   const std::map<std::string, Fd>& shared_files() const { return shared_files_; }
 
+  // For the supervisor's exec.
+  void Bequeath(Bequest& bequest) const;
+  void Adopt(const Inheritance& state);
+  // Ends kPark, and finds out when each daemon can be reached again.
+  void Resume();
+  bool resuming();
+
   // In the order of stopping.
   std::deque<Slot>& slots() { return slots_; }
   std::vector<Child*> Running();
@@ -88,6 +101,7 @@ class Daemons {
   void StopRestarting();
 
   void Order(const Child& child, const control::Message& message);
+  void PassOnLogLevel();
   // Gives it the task with this ticket, if it can take orders and has not had it yet. Returns
   // whether it has finished. Tickets come from NewTicket.
   bool Task(Child& child, control::Message task, uint64_t ticket);
@@ -106,6 +120,8 @@ class Daemons {
   std::function<void(pid_t pid, int wait_status)> on_reaped;
 
  private:
+  Slot& AddSlot(ipc::Component component);
+  void RepeatResume();
   absl::Status Spawn(Child& child, ipc::Component component,
                      std::shared_ptr<const Program> program);
   void Join(const Child& first, const Child& second);
@@ -125,6 +141,8 @@ class Daemons {
   std::deque<Slot> slots_;
   uint64_t last_ticket_;
   bool restarting_ = true;
+  uint64_t resume_ticket_ = 0;
+  Timer resume_timer_{context_.loop, [this] { RepeatResume(); }};
 };
 
 }  // namespace bulkhead::supervisor

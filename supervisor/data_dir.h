@@ -13,6 +13,9 @@
 
 namespace bulkhead::supervisor {
 
+class Bequest;
+struct Inheritance;
+
 // The member's claim on its data and log directories. Each holds a label, bulkhead.json, that ties
 // it to the other and to the member's name.
 class DataDir {
@@ -26,6 +29,9 @@ class DataDir {
   bool is_new() const { return is_new_; }
   // Adopts etcd's files, if there are any. Creates and labels whatever is missing.
   absl::Status Prepare();
+  // For the supervisor's exec. TakeOver stands for Inspect and Prepare.
+  void Bequeath(Bequest& bequest) const;
+  void TakeOver(const Inheritance& state);
 
   // The private directory for the control sockets.
   int runtime_dir() const { return runtime_dir_.get(); }

@@ -132,6 +132,8 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
       settings.daemon_hang_timeout < milliseconds(100)) {
     return Invalid("--daemon-hang-timeout must be 0, or at least 100ms");
   }
+  if (settings.upgrade_timeout < milliseconds(100))
+    return Invalid("--upgrade-timeout must be at least 100ms");
   if (config.max_request_bytes > kRequestBytesLimit)
     return Invalid("--max-request-bytes must be at most ", kRequestBytesLimit);
   if (settings.frontends < 1 || settings.frontends > kFrontendsMax)

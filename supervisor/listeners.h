@@ -10,6 +10,9 @@
 
 namespace bulkhead::supervisor {
 
+class Bequest;
+struct Inheritance;
+
 // The member's listening sockets. Holding them here keeps a port open while its daemon restarts.
 class Listeners {
  public:
@@ -21,6 +24,11 @@ class Listeners {
 
   // An error names the flag and the URL.
   absl::Status Open(const Settings& settings);
+  // For the supervisor's exec. Adopt stands for Open.
+  void Bequeath(Bequest& bequest) const;
+  void Adopt(const Inheritance& state);
+  // Leaves the files of unix sockets to another supervisor.
+  void KeepFiles() { socket_files_.clear(); }
 
   const std::vector<control::Listener>& all() const { return listeners_; }
 

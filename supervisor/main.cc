@@ -4,7 +4,8 @@
 // kinds of daemon. Writes only the directories' labels and the log output, and never sees a
 // request.
 //
-// If it is killed, the kernel kills its daemons, and the ports and the lock are free at once.
+// If it is killed, the kernel kills its daemons, and the ports and the lock are free at once. To be
+// upgraded it execs its successor, which keeps them all.
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -19,11 +20,14 @@
 #include "supervisor/discovery.h"
 #include "supervisor/flags.h"
 #include "supervisor/supervisor.h"
+#include "supervisor/takeover.h"
 
 namespace bulkhead::supervisor {
 namespace {
 
 constexpr int kExitBadFlag = 2;
+
+std::vector<std::string> command_line;
 
 // The daemons inherit all of this.
 void PrepareProcess() {
@@ -36,6 +40,23 @@ void PrepareProcess() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
+}
+
+absl::StatusOr<Ending> Supervise(const Settings& settings, const DataDir& data_dir,
+                                 Listeners& listeners, LogWriter& log_writer, Takeover* takeover) {
+  absl::StatusOr<Ending> ending =
+      Supervisor(settings, data_dir, listeners, log_writer, command_line).Run(takeover);
+  if (takeover != nullptr && !ending.ok()) takeover->Fail(ending.status());
+  if (ending.ok() && ending->bequest) listeners.KeepFiles();
+  return ending;
+}
+
+absl::StatusOr<Ending> ResumeMember(Takeover& takeover, LogWriter& log_writer) {
+  DataDir data_dir(takeover.settings().config);
+  data_dir.TakeOver(takeover.state());
+  Listeners listeners;
+  listeners.Adopt(takeover.state());
+  return Supervise(takeover.settings(), data_dir, listeners, log_writer, &takeover);
 }
 
 absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
@@ -58,12 +79,21 @@ absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   const absl::StatusOr<int> interruption = Discover(settings, data_dir.is_new(), log_writer);
   RETURN_IF_ERROR(interruption.status());
   if (*interruption != 0) return Ending{.signal = *interruption};
-  return Supervisor(settings, data_dir, listeners, log_writer).Run();
+  return Supervise(settings, data_dir, listeners, log_writer, nullptr);
 }
 
-Ending Serve(const Settings& settings, const std::vector<std::string>& warnings) {
+Ending Serve(const Settings& settings, std::vector<std::string> warnings, Takeover* takeover) {
   PrepareProcess();
-  const auto log_writer = LogWriter::Open(settings);
+  auto log_writer = LogWriter::Open(settings);
+  if (!log_writer.ok() && takeover != nullptr) {
+    takeover->Fail(log_writer.status());
+    // A member that is serving is worth more than its log file.
+    warnings.push_back("logging to stderr instead: " + std::string(log_writer.status().message()));
+    Settings plain = settings;
+    plain.log_outputs = {"stderr"};
+    plain.enable_log_rotation = false;
+    log_writer = LogWriter::Open(plain);
+  }
   if (!log_writer.ok()) {
     std::cerr << "bulkhead: " << log_writer.status().message() << '\n';
     return {.status = 1};
@@ -72,11 +102,12 @@ Ending Serve(const Settings& settings, const std::vector<std::string>& warnings)
                [&](const log::Record& record) { (*log_writer)->Write("supervisor", record); });
   for (const std::string& warning : warnings)
     log::Warn("check the configuration", {{"warning", warning}});
-  const absl::StatusOr<Ending> ending = RunMember(settings, **log_writer);
-  if (ending.ok()) {
-    log::Info("stopped");
-  } else {
+  const absl::StatusOr<Ending> ending = takeover != nullptr ? ResumeMember(*takeover, **log_writer)
+                                                            : RunMember(settings, **log_writer);
+  if (!ending.ok()) {
     log::Write(log::Level::kFatal, "cannot start", {{"error", ending.status()}});
+  } else if (!ending->bequest) {
+    log::Info("stopped");
   }
   log::SetSink(log::Level::kWarn, nullptr);
   return ending.value_or(Ending{.status = 1});
@@ -93,7 +124,20 @@ void DieBy(int number) {
   (void)raise(number);
 }
 
-int Main(const std::vector<std::string>& arguments) {
+[[noreturn]] void End(const Ending& ending) {
+  if (ending.bequest) ExecSuccessor(*ending.bequest);
+  if (ending.signal != 0) DieBy(ending.signal);
+  _exit(ending.status);  // Not exit, which would wait for a log output that is blocked.
+}
+
+int Main(int argc, char** argv) {
+  if (argc < 1) return kExitBadFlag;
+  command_line.assign(argv, argv + argc);
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (arguments.size() == 1 && arguments.front() == kRehearseFlag) return RehearseTakeover();
+  if (const auto takeover = Takeover::Begin(argv))
+    End(Serve(takeover->settings(), {}, takeover.get()));
+
   std::vector<std::string> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   std::vector<std::string> warnings;
@@ -118,12 +162,10 @@ int Main(const std::vector<std::string>& arguments) {
     std::cout << settings->description;
     return 0;
   }
-  const Ending ending = Serve(*settings, warnings);
-  if (ending.signal != 0) DieBy(ending.signal);
-  _exit(ending.status);  // Not exit, which would wait for a log output that is blocked.
+  End(Serve(*settings, warnings, nullptr));
 }
 
 }  // namespace
 }  // namespace bulkhead::supervisor
 
-int main(int argc, char** argv) { return bulkhead::supervisor::Main({argv + 1, argv + argc}); }
+int main(int argc, char** argv) { return bulkhead::supervisor::Main(argc, argv); }

@@ -25,6 +25,8 @@ namespace fs = std::filesystem;
 
 constexpr unsigned kMemfdExec = 0x10;  // MFD_EXEC, which kernels before 6.3 refuse.
 
+std::string restored_path;
+
 std::string Stamp(const struct stat& file) {
   return absl::StrCat(file.st_dev, ":", file.st_ino, ":", file.st_size, ":", file.st_mtim.tv_sec,
                       ".", file.st_mtim.tv_nsec);
@@ -90,7 +92,10 @@ int Program::executable() const {
   return !copy_.valid() || StampOf(file_.get()) == stamp_ ? file_.get() : copy_.get();
 }
 
+void RestoreOwnPath(std::string path) { restored_path = std::move(path); }
+
 absl::StatusOr<std::string> OwnPath() {
+  if (!restored_path.empty()) return restored_path;
   std::error_code error;
   const fs::path real = fs::read_symlink("/proc/self/exe", error);
   if (error) return absl::FailedPreconditionError("cannot read /proc/self/exe: " + error.message());

@@ -39,6 +39,8 @@ class Program {
 
 // The path by which this process was started, with its links unresolved: an upgrade may move them.
 absl::StatusOr<std::string> OwnPath();
+// After an exec from a descriptor, which loses it.
+void RestoreOwnPath(std::string path);
 
 // "bulkhead-raft".
 std::string ProgramName(ipc::Component component);

@@ -23,6 +23,7 @@ struct Settings {
   uint64_t self_signed_cert_validity = 1;  // Years.
   uint64_t frontends = 1;
   Duration daemon_hang_timeout{};
+  Duration upgrade_timeout{};
   PrioritySettings priorities;
 
   std::string log_format;

@@ -18,6 +18,7 @@ Shutdown::Shutdown(EventLoop& loop, Daemons& daemons, Duration hand_over_timeout
 
 bool Shutdown::Advance() {
   if (handing_over_) {
+    if (daemons_.resuming()) return false;
     for (Child* raft : daemons_.Running(ipc::Component::kRaft)) {
       if (raft->connected && raft->admitted && !raft->told_to_stop &&
           !daemons_.Task(*raft, {.kind = control::Kind::kHandOver}, ticket_)) {

@@ -28,9 +28,10 @@ sigset_t SupervisedSignals() {
 }
 
 Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
-                       const Listeners& listeners, LogWriter& log_writer)
+                       const Listeners& listeners, LogWriter& log_writer,
+                       std::vector<std::string> command_line)
     : settings_(settings),
-      config_(settings.config),
+      config_(settings_.config),
       data_dir_(data_dir),
       prioritizer_(settings.priorities),
       service_manager_(loop_, config_.name),
@@ -38,6 +39,12 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
                 [this](Ending ending) { BeginStop(ending); }},
                settings.frontends),
       operators_(loop_),
+      upgrader_({loop_, settings_, daemons_, operators_, observers_, std::move(command_line),
+                 [this, &listeners](Bequest& bequest) {
+                   data_dir_.Bequeath(bequest);
+                   listeners.Bequeath(bequest);
+                   certificates_.Bequeath(bequest);
+                 }}),
       hang_timer_(loop_, [this] { CheckForHangs(); }),
       started_at_(loop_.now()) {
   observers_.push_back(&prioritizer_);
@@ -46,24 +53,21 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
                     [this](const auto& /*request*/, Caller caller) { caller.Reply(List()); });
 }
 
-absl::Status Supervisor::Open() {
-  const absl::StatusOr<std::string> own_path = OwnPath();
-  RETURN_IF_ERROR(own_path.status());
-  const Slot* last = nullptr;
-  for (Slot& slot : daemons_.slots()) {
-    const auto program = last != nullptr && last->component == slot.component
-                             ? last->program
-                             : Program::Open(DaemonPath(*own_path, slot.component));
-    RETURN_IF_ERROR(program.status());
-    slot.program = *program;
-    last = &slot;
+absl::Status Supervisor::Open(const Takeover* takeover) {
+  if (takeover != nullptr) {
+    upgrader_.Adopt(*takeover);
+    certificates_.Adopt(takeover->state());
+  } else {
+    RETURN_IF_ERROR(upgrader_.Open());
   }
   RETURN_IF_ERROR(daemons_.Open());
   monitor_.Open(loop_, config_, data_dir_.runtime_dir(), daemons_, operators_);
   observers_.push_back(&monitor_);
   RETURN_IF_ERROR(certificates_.Open(settings_));
   observers_.push_back(&certificates_);
-  absl::StatusOr<Fd> listener = control::ListenForOperators(data_dir_.runtime_dir());
+  absl::StatusOr<Fd> listener = takeover != nullptr
+                                    ? Inherit(takeover->state().operator_socket)
+                                    : control::ListenForOperators(data_dir_.runtime_dir());
   RETURN_IF_ERROR(listener.status());
   operators_.Serve(*std::move(listener));
   const sigset_t signals = SupervisedSignals();
@@ -71,12 +75,19 @@ absl::Status Supervisor::Open() {
   return signals_.valid() ? absl::OkStatus() : ErrnoError("signalfd");
 }
 
-absl::StatusOr<Ending> Supervisor::Run() {
-  RETURN_IF_ERROR(Open());
+absl::StatusOr<Ending> Supervisor::Run(Takeover* takeover) {
+  RETURN_IF_ERROR(Open(takeover));
+  for (const Child* child : daemons_.Running()) {
+    for (Observer* observer : observers_) observer->OnStarted(*child);
+  }
+  if (takeover != nullptr) takeover->Complete();
+  daemons_.Resume();
   const ReadWatch signal_watch(loop_, signals_.get(), [this] { OnSignal(); });
   loop_.AtTurnEnd([this] { OnTurnEnd(); });
   if (settings_.daemon_hang_timeout != Duration{}) CheckForHangs();
-  for (Slot& slot : daemons_.slots()) daemons_.Start(slot);
+  for (Slot& slot : daemons_.slots()) {
+    if (!slot.child.running()) daemons_.Start(slot);
+  }
   loop_.Run();
   return ending_.value_or(Ending{});
 }
@@ -85,7 +96,7 @@ void Supervisor::OnSignal() {
   signalfd_siginfo info{};
   while (read(signals_.get(), &info, sizeof info) == sizeof info) {
     const int number = static_cast<int>(info.ssi_signo);
-    if (number == SIGHUP) log::Warn("ignoring SIGHUP: there is nothing to reload");
+    if (number == SIGHUP) upgrader_.ReloadSoon();
     if ((number == SIGINT || number == SIGTERM) && !ending_) {
       log::Info("received signal; shutting down",
                 {{"signal", number == SIGINT ? "interrupt" : "terminated"}});
@@ -102,16 +113,21 @@ void Supervisor::OnTurnEnd() {
     return;
   }
   NoticeReadiness();
+  if (auto bequest = upgrader_.Advance()) {
+    ending_ = {.bequest = std::move(bequest)};
+    loop_.Stop();
+  }
 }
 
 void Supervisor::NoticeReadiness() {
-  if (config_.member_was_ready ||
-      std::ranges::none_of(daemons_.Running(ipc::Component::kApi), &Child::ready)) {
-    return;
+  if (announced_ready_) return;
+  if (!config_.member_was_ready) {
+    if (std::ranges::none_of(daemons_.Running(ipc::Component::kApi), &Child::ready)) return;
+    config_.member_was_ready = true;
+    config_.force_new_cluster = false;
+    log::Info("ready to serve client requests");
   }
-  config_.member_was_ready = true;
-  config_.force_new_cluster = false;
-  log::Info("ready to serve client requests");
+  announced_ready_ = true;
   for (Observer* observer : observers_) observer->OnMemberReady();
 }
 
@@ -123,6 +139,7 @@ void Supervisor::CheckForHangs() {
 void Supervisor::BeginStop(Ending ending) {
   if (!ending_ || ending.status != 0) ending_ = ending;
   if (shutdown_) return;
+  upgrader_.OnStopping();
   for (Observer* observer : observers_) observer->OnStopping();
   shutdown_.emplace(loop_, daemons_, config_.RequestTimeout());
 }
@@ -133,7 +150,8 @@ control::OperatorReply Supervisor::List() {
                               .pid = getpid(),
                               .version = kVersion,
                               .state = shutdown_ ? "stopping" : "running",
-                              .uptime = loop_.now() - started_at_});
+                              .uptime = loop_.now() - started_at_,
+                              .restarts = upgrader_.restarts()});
   for (const Slot& slot : daemons_.slots()) {
     for (const Child* child : {&slot.child, &slot.other}) {
       if (child == &slot.other && !child->running()) continue;
@@ -146,6 +164,9 @@ control::OperatorReply Supervisor::List() {
            .restarts = slot.restarts,
            .crashes = slot.crashes});
     }
+  }
+  for (control::ComponentStatus& status : reply.components) {
+    if (status.pid != 0) status.priorities = priority::Observe(static_cast<pid_t>(status.pid));
   }
   return reply;
 }

@@ -17,6 +17,7 @@
 #include "supervisor/service_manager.h"
 #include "supervisor/settings.h"
 #include "supervisor/shutdown.h"
+#include "supervisor/upgrader.h"
 
 namespace bulkhead::supervisor {
 
@@ -27,13 +28,13 @@ sigset_t SupervisedSignals();
 class Supervisor {
  public:
   Supervisor(const Settings& settings, const DataDir& data_dir, const Listeners& listeners,
-             LogWriter& log_writer);
+             LogWriter& log_writer, std::vector<std::string> command_line);
 
-  // Returns once every daemon has gone.
-  absl::StatusOr<Ending> Run();
+  // Returns once every daemon has gone, or it is time to exec. `takeover` is null at a first start.
+  absl::StatusOr<Ending> Run(Takeover* takeover);
 
  private:
-  absl::Status Open();
+  absl::Status Open(const Takeover* takeover);
   void OnSignal();
   void OnTurnEnd();
   void NoticeReadiness();
@@ -41,8 +42,8 @@ class Supervisor {
   void BeginStop(Ending ending);
   control::OperatorReply List();
 
-  const Settings& settings_;
-  Config config_;
+  Settings settings_;  // Those in force.
+  Config& config_;
   const DataDir& data_dir_;
   EventLoop loop_;
   std::vector<Observer*> observers_;
@@ -51,10 +52,12 @@ class Supervisor {
   Daemons daemons_;
   Certificates certificates_{loop_, daemons_};
   OperatorServer operators_;
+  Upgrader upgrader_;
   Monitor monitor_;
   Fd signals_;
   Timer hang_timer_;
   TimePoint started_at_;
+  bool announced_ready_ = false;
   std::optional<Ending> ending_;
   std::optional<Shutdown> shutdown_;
 };

@@ -2,7 +2,8 @@
 
 namespace bulkhead {
 
-inline constexpr const char* kVersion = BULKHEAD_VERSION;
+// In a file of its own, so that tests can link a second build cheaply.
+extern const char* const kVersion;
 
 // What we report through etcd's API. Clients parse each part as an integer, so no suffixes.
 inline constexpr const char* kEtcdVersion = "3.7.4";

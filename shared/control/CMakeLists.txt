@@ -1,2 +1,2 @@
 bulkhead_library(control
-  DEPS ring trace PkgConfig::Zmq Boost::boost)
+  DEPS priority ring trace PkgConfig::Zmq Boost::boost)

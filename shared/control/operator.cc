@@ -33,6 +33,15 @@ void Fields(ComponentStatus& value, auto&& visit) {
   CODEC_FIELD(uptime);
   CODEC_FIELD(restarts);
   CODEC_FIELD(crashes);
+  CODEC_FIELD(priorities.nice);
+  CODEC_FIELD(priorities.io_class);
+  CODEC_FIELD(priorities.io_level);
+  CODEC_FIELD(priorities.cpus);
+  CODEC_FIELD(priorities.oom_score_adj);
+  CODEC_FIELD(priorities.cgroup);
+  CODEC_FIELD(priorities.cpu_weight);
+  CODEC_FIELD(priorities.io_weight);
+  CODEC_FIELD(priorities.memory_max);
 }
 
 void Fields(OperatorReply& value, auto&& visit) {

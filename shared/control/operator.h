@@ -9,6 +9,7 @@
 
 #include "shared/base/fd.h"
 #include "shared/base/time.h"
+#include "shared/priority/observed.h"
 
 // How bulkheadctl talks to a running member: one request and one reply on a connection to the
 // socket <data-dir>/run/operator. Unlike ZeroMQ's, such a connection fails at once when nobody
@@ -34,6 +35,7 @@ struct ComponentStatus {
   Duration uptime{};
   uint64_t restarts = 0;  // Planned or not.
   uint64_t crashes = 0;
+  priority::Observed priorities;
 };
 
 struct OperatorReply {

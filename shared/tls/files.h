@@ -37,6 +37,8 @@ class Files {
 
   // An error names the flag and the file.
   absl::Status Load();
+  // In place of Load: contents that were good earlier. Refresh then looks at the files.
+  void StartFrom(const Material& material) { material_ = material; }
   // Takes each replacement that is good and has not changed since the last call, and returns
   // whether there was one. Logs each bad one once. A certificate and its key go together.
   bool Refresh();

@@ -47,6 +47,18 @@ void PrintColumns(const std::vector<Row>& rows) {
   }
 }
 
+Json ToJson(const priority::Observed& observed) {
+  return {{"nice", observed.nice},
+          {"io_class", observed.io_class},
+          {"io_level", observed.io_level},
+          {"cpus", observed.cpus},
+          {"oom_score_adj", observed.oom_score_adj},
+          {"cgroup", observed.cgroup},
+          {"cpu_weight", observed.cpu_weight},
+          {"io_weight", observed.io_weight},
+          {"memory_max", observed.memory_max}};
+}
+
 Json ToJson(const ComponentStatus& status) {
   return {{"name", status.name},
           {"pid", status.pid},
@@ -54,7 +66,8 @@ Json ToJson(const ComponentStatus& status) {
           {"state", status.state},
           {"uptime_seconds", std::chrono::duration<double>(status.uptime).count()},
           {"restarts", status.restarts},
-          {"crashes", status.crashes}};
+          {"crashes", status.crashes},
+          {"priorities", status.pid == 0 ? Json() : ToJson(status.priorities)}};
 }
 
 Row ToRow(const ComponentStatus& status) {
@@ -65,7 +78,8 @@ Row ToRow(const ComponentStatus& status) {
           status.version.empty() ? "-" : status.version,
           status.state,
           up ? absl::FormatDuration(uptime) : "-",
-          absl::StrCat(status.restarts)};
+          absl::StrCat(status.restarts),
+          up ? status.priorities.Describe() : "-"};
 }
 
 absl::Status List(const MemberFlags& member, const Globals& globals) {
@@ -78,7 +92,8 @@ absl::Status List(const MemberFlags& member, const Globals& globals) {
     for (const ComponentStatus& status : reply->components) components.push_back(ToJson(status));
     PrintJson({{"components", components}});
   } else {
-    std::vector<Row> rows = {{"NAME", "PID", "VERSION", "STATE", "UPTIME", "RESTARTS"}};
+    std::vector<Row> rows = {
+        {"NAME", "PID", "VERSION", "STATE", "UPTIME", "RESTARTS", "PRIORITIES"}};
     for (const ComponentStatus& status : reply->components) rows.push_back(ToRow(status));
     PrintColumns(rows);
   }

@@ -1,0 +1,7 @@
+#include "shared/base/version.h"
+
+namespace bulkhead {
+
+const char* const kVersion = BULKHEAD_VERSION;
+
+}  // namespace bulkhead
