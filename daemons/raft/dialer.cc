@@ -245,8 +245,8 @@ void Dialer::Impl::Dial(Id id, Peer& peer, Lane lane) {
   if (Url::Parse(url).value_or(Url()).is_secure()) {
     link.redial_due = loop_.now() + kSecureRedialDelay;
   }
-  auto rpc = Rpc::Start(queue_, credentials_, url, kStreamMethod,
-                        batch.SerializeAsString(), dead_after_);
+  auto rpc =
+      Rpc::Start(queue_, credentials_, url, kStreamMethod, batch.SerializeAsString(), dead_after_);
   if (!rpc.ok()) return OnFailure(id, peer, lane, rpc.status());
   link.rpc = *std::move(rpc);
 }
@@ -343,8 +343,9 @@ void Dialer::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
 void Dialer::Describe(const std::string& url, Duration timeout) {
   const TimePoint now = impl_->loop_.now();
   impl_->questions_.push_back(
-      {url, Rpc::Start(impl_->queue_, impl_->credentials_, url, kDescribeMethod, {}, impl_->dead_after_), now,
-       now + timeout});
+      {url,
+       Rpc::Start(impl_->queue_, impl_->credentials_, url, kDescribeMethod, {}, impl_->dead_after_),
+       now, now + timeout});
 }
 
 void Dialer::UseCredentials(dial::Credentials credentials) {

@@ -35,18 +35,22 @@ grpc::ChannelArguments ArgumentsFor(Duration dead_after) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Rpc>> Rpc::Start(grpc::CompletionQueue& queue, const std::optional<dial::Credentials>& credentials,
+absl::StatusOr<std::unique_ptr<Rpc>> Rpc::Start(grpc::CompletionQueue& queue,
+                                                const std::optional<dial::Credentials>& credentials,
                                                 const std::string& url, const char* method,
                                                 std::string_view first, Duration dead_after) {
   const absl::StatusOr<Url> parsed = Url::Parse(url);
   RETURN_IF_ERROR(parsed.status());
   if (parsed->is_secure() && !credentials) {
     return absl::FailedPreconditionError(
-        "dialling a peer over TLS needs --peer-trusted-ca-file, --peer-cert-file or --peer-auto-tls");
+        "dialling a peer over TLS needs --peer-trusted-ca-file, --peer-cert-file or "
+        "--peer-auto-tls");
   }
   std::unique_ptr<Rpc> rpc(new Rpc);
   rpc->channel_ = grpc::CreateCustomChannel(
-      parsed->GrpcTarget(), parsed->is_secure() ? credentials->secure() : grpc::InsecureChannelCredentials(), ArgumentsFor(dead_after));
+      parsed->GrpcTarget(),
+      parsed->is_secure() ? credentials->secure() : grpc::InsecureChannelCredentials(),
+      ArgumentsFor(dead_after));
   // The headers leave with the first message, so starting the call has no event of its own.
   rpc->context_.set_initial_metadata_corked(true);
   rpc->stream_ = grpc::GenericStub(rpc->channel_).PrepareCall(&rpc->context_, method, &queue);

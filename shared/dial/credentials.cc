@@ -127,8 +127,9 @@ void LimitCiphers(const TlsConfig& config) {
 }
 
 void QuietenGrpc() {
-  gpr_set_log_function(
-      [](gpr_log_func_args* line) { log::Debug("gRPC says", {{"text", line->message}}); });
+  gpr_set_log_function([](gpr_log_func_args* line) {
+    log::Debug("gRPC says", {{"text", line->message}});
+  });
 }
 
 }  // namespace bulkhead::dial

@@ -30,7 +30,8 @@ struct TlsOptions {
 };
 
 // What gRPC channels are made with. It never changes, is cheap to copy, and reads no file once
-// made. A server that is refused fails the call with UNAVAILABLE and a message that names the cause.
+// made. A server that is refused fails the call with UNAVAILABLE and a message that names the
+// cause.
 class Credentials {
  public:
   // An error names the flag and the file.

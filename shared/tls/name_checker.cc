@@ -54,9 +54,9 @@ absl::Status LookUp(const std::string& address, const std::vector<std::string>& 
                                   : absl::EqualsIgnoreCase(reverse, name);
   };
   if (!reverse.empty() && std::ranges::any_of(names, covers)) return absl::OkStatus();
-  return absl::UnauthenticatedError(
-      absl::StrCat("is not valid for the address ", address, ", which is none of ",
-                   absl::CEscape(absl::StrJoin(names, ", "))));
+  return absl::UnauthenticatedError(absl::StrCat("is not valid for the address ", address,
+                                                 ", which is none of ",
+                                                 absl::CEscape(absl::StrJoin(names, ", "))));
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ void AddHosts(X509* certificate, const std::vector<std::string>& hosts) {
   const Owned<GENERAL_NAMES, GENERAL_NAMES_free> names(GENERAL_NAMES_new());
   for (const std::string& host : hosts) {
     GENERAL_NAME* name = a2i_GENERAL_NAME(nullptr, nullptr, nullptr, GEN_IPADD, host.c_str(), 0);
-    if (name == nullptr) name = a2i_GENERAL_NAME(nullptr, nullptr, nullptr, GEN_DNS, host.c_str(), 0);
+    if (name == nullptr)
+      name = a2i_GENERAL_NAME(nullptr, nullptr, nullptr, GEN_DNS, host.c_str(), 0);
     CHECK(name != nullptr && sk_GENERAL_NAME_push(names.get(), name) > 0);
   }
   ERR_clear_error();

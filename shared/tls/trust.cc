@@ -64,7 +64,8 @@ absl::StatusOr<std::shared_ptr<const Trust>> Trust::Make(const TlsConfig& config
   if (!material.authorities.empty()) {
     auto authorities = ParseCertificates(material.authorities);
     RETURN_IF_ERROR(authorities.status());
-    for (X509* authority : Borrow(*authorities)) X509_STORE_add_cert(trust->store_.get(), authority);
+    for (X509* authority : Borrow(*authorities))
+      X509_STORE_add_cert(trust->store_.get(), authority);
   }
   if (!material.crl.empty()) {
     auto revoked = ParseRevoked(material.crl);

@@ -59,7 +59,8 @@ void Watcher::Watch(const std::shared_ptr<Shared>& shared, Files& files,
         owner->Export(expiries);
       });
     }
-    if (shared->ended.wait_for(lock, kPollInterval, [&] { return shared->owner == nullptr; })) break;
+    if (shared->ended.wait_for(lock, kPollInterval, [&] { return shared->owner == nullptr; }))
+      break;
   }
 }
 

@@ -13,8 +13,8 @@ namespace bulkhead::tls {
 // their certificates' expiry as a metric.
 class Watcher {
  public:
-  // `on_change` runs on the loop. `upkeep`, if set, runs on the thread about once a minute, and must
-  // own whatever it uses.
+  // `on_change` runs on the loop. `upkeep`, if set, runs on the thread about once a minute, and
+  // must own whatever it uses.
   Watcher(EventLoop& loop, Files files, std::function<void(const Material&)> on_change,
           std::function<void()> upkeep = nullptr);
   Watcher(const Watcher&) = delete;
