@@ -20,6 +20,7 @@
 #include "shared/discovery/job.h"
 #include "supervisor/flag_values.h"
 #include "supervisor/log_output.h"
+#include "supervisor/service_manager.h"
 #include "supervisor/text_file.h"
 
 namespace bulkhead::supervisor {
@@ -45,6 +46,7 @@ absl::StatusOr<pid_t> StartFinder(const discovery::Job& job, const Fd& output) {
   lseek(input.get(), 0, SEEK_SET);
   std::string command = "discover";
   const std::array<char*, 3> argv = {path.data(), command.data(), nullptr};
+  const DaemonEnvironment environment;
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) return ErrnoError("fork");
@@ -52,7 +54,7 @@ absl::StatusOr<pid_t> StartFinder(const discovery::Job& job, const Fd& output) {
   // Signals stay blocked: one sent to the whole group is ours to act on.
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
       dup2(input.get(), STDIN_FILENO) >= 0 && dup2(output.get(), STDOUT_FILENO) >= 0)
-    execv(argv[0], argv.data());
+    execve(argv[0], argv.data(), environment.get());
   _exit(1);
 }
 
