@@ -12,9 +12,6 @@
 namespace bulkhead::auth {
 namespace {
 
-constexpr uint64_t kCostMin = 4;
-constexpr uint64_t kCostMax = 31;
-
 bool HasZeroByte(std::string_view text) { return text.find('\0') != std::string_view::npos; }
 
 // Empty on failure. The library stops at a zero byte, so "secret\0x" would pass for "secret".
@@ -39,7 +36,7 @@ absl::Status ValidatePassword(std::string_view password) {
 }
 
 std::string HashPassword(std::string_view password, uint64_t cost, std::string_view seed) {
-  if (cost < kCostMin || cost > kCostMax) cost = kDefaultCost;
+  if (!IsCost(cost)) cost = kDefaultCost;
   const std::string salt = Digest(seed);
   std::array<char, CRYPT_GENSALT_OUTPUT_SIZE> setting{};
   CHECK(crypt_gensalt_rn("$2a$", cost, seed.empty() ? nullptr : salt.data(),

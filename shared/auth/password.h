@@ -10,6 +10,7 @@
 namespace bulkhead::auth {
 
 inline constexpr uint64_t kDefaultCost = 10;
+inline bool IsCost(uint64_t cost) { return cost >= 4 && cost <= 31; }
 // bcrypt reads no further.
 inline constexpr size_t kPasswordBytesMax = 72;
 

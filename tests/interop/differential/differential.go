@@ -33,6 +33,7 @@ var serverFlags = []string{
 	"--unsafe-no-fsync=true",
 	"--heartbeat-interval=20",
 	"--election-timeout=100",
+	"--bcrypt-cost=4",
 	fmt.Sprint("--max-txn-ops=", maxTxnOps),
 	fmt.Sprint("--max-request-bytes=", maxRequestBytes),
 }

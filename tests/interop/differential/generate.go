@@ -29,6 +29,9 @@ type generator struct {
 	unusedAddress string // Reserved and closed, for peer URLs.
 	// HashKV depends on whether a compaction has finished, so a round has either it or background compactions.
 	backgroundCompaction bool
+	// With auth on, whether etcd allows an inverted range depends on the shape of a tree.
+	noInvertedRanges bool
+	permissions      []*pb.AuthRoleRevokePermissionRequest // Those that may have been granted.
 }
 
 // generate returns the steps of a round: at least size, and the same ones first whatever the size.
@@ -36,12 +39,19 @@ func generate(seed uint64, size int, unusedAddress string) []step {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), unusedAddress: unusedAddress}
 	g.keys = allKeys[:pick(g, 5, 14, len(allKeys), len(allKeys))]
 	g.backgroundCompaction = g.percent(25)
-	for len(g.steps) < size {
-		g.anything()
+	next, last := g.anything, func(add func()) { add() }
+	if seed%authRoundEvery == 0 {
+		g.setUpAuth()
+		next, last = g.withAuth, func(add func()) { g.by("root", add) }
 	}
-	g.add(settleWatches{})
-	g.call(rangeMethod, &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}})
-	g.hashKV(0)
+	for len(g.steps) < size {
+		next()
+	}
+	last(func() {
+		g.add(settleWatches{})
+		g.call(rangeMethod, &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}})
+		g.hashKV(0)
+	})
 	return g.steps
 }
 

@@ -41,6 +41,9 @@ func (g *generator) keyRange() (key, end []byte) {
 		choice{15, func() { key, end = []byte("a"), []byte("b") }},
 		choice{5, func() { end = append(bytes.Clone(key), 0) }},
 	)
+	if g.noInvertedRanges && bytes.Compare(key, end) >= 0 && !bytes.Equal(end, []byte{0}) {
+		end = nil
+	}
 	return key, end
 }
 

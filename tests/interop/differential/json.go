@@ -53,6 +53,7 @@ func (s *session) send(ctx context.Context, verb, route string, body []byte, o *
 	if err != nil {
 		panic(err)
 	}
+	s.tokens.authorize(request)
 	reply, err := s.http.Do(request)
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())

@@ -39,6 +39,8 @@ type session struct {
 	conn *grpc.ClientConn
 	http *http.Client
 
+	tokens tokens
+
 	head, compacted int64
 	streams         [watchSlots]*watchStream
 }
@@ -46,6 +48,8 @@ type session struct {
 func newSession(t testing.TB, url string, options []grpc.DialOption) *session {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &session{ctx: ctx, url: url, head: 1, http: &http.Client{Transport: &http.Transport{}}}
+	s.tokens.byUser = map[string]string{}
+	options = append(s.tokens.dialOptions(), options...)
 	// A fixed window spares a ping for every answer.
 	s.conn = harness.Dial(t, url, append([]grpc.DialOption{grpc.WithStaticStreamWindowSize(1 << 20)}, options...)...)
 	t.Cleanup(s.http.CloseIdleConnections)
