@@ -11,6 +11,9 @@ namespace {
 
 namespace pb = etcdserverpb;
 
+// A client may name any member id and any type, and every entry applied looks through the alarms.
+constexpr size_t kAlarmsMax = 256;
+
 std::string AlarmRow(uint64_t member_id, int type) {
   std::string key = MetaKey(MetaTag::kAlarm, member_id);
   AppendBigEndian(key, static_cast<uint32_t>(type), sizeof(uint32_t));
@@ -95,7 +98,7 @@ pb::Member Cluster::Describe(const logpb::Member& member) const {
   return result;
 }
 
-void Cluster::Alarm(const pb::AlarmRequest& request, std::string& response) {
+absl::Status Cluster::Alarm(const pb::AlarmRequest& request, std::string& response) {
   pb::AlarmResponse answer;
   const auto report = [&](const AlarmKey& alarm) {
     pb::AlarmMember* member = answer.add_alarms();
@@ -108,6 +111,11 @@ void Cluster::Alarm(const pb::AlarmRequest& request, std::string& response) {
       if (named.second == pb::NONE || named.second == alarm.second) report(alarm);
     }
   } else if (request.action() == pb::AlarmRequest::ACTIVATE && named.second != pb::NONE) {
+    const bool real =
+        FindMember(membership_, named.first) != nullptr && pb::AlarmType_IsValid(named.second);
+    if (alarms_.size() >= kAlarmsMax && !real && !alarms_.contains(named)) {
+      return absl::ResourceExhaustedError("bulkhead: too many alarms are raised");
+    }
     if (alarms_.insert(named).second) store_.PutMeta(AlarmRow(named.first, named.second), {});
     report(named);
   } else if (request.action() == pb::AlarmRequest::DEACTIVATE && alarms_.erase(named) != 0) {
@@ -115,6 +123,7 @@ void Cluster::Alarm(const pb::AlarmRequest& request, std::string& response) {
     report(named);
   }
   answer.AppendToString(&response);
+  return absl::OkStatus();
 }
 
 bool Cluster::HasAlarm(pb::AlarmType type) const {

@@ -27,7 +27,8 @@ class Cluster {
   void Publish(uint64_t member_id, const membershippb::Attributes& attributes);
   void ListMembers(std::string& response) const;
 
-  void Alarm(const etcdserverpb::AlarmRequest& request, std::string& response);
+  // Refuses to raise one if there are too many, unless it is a real one of a real member.
+  absl::Status Alarm(const etcdserverpb::AlarmRequest& request, std::string& response);
   bool HasAlarm(etcdserverpb::AlarmType type) const;
   // Adds a line to `errors` for each alarm.
   void DescribeAlarms(etcdserverpb::StatusResponse& status) const;

@@ -232,8 +232,7 @@ absl::Status StateMachine::Execute(const logpb::LeaseExpiry& request, Context& /
 }
 
 absl::Status StateMachine::Execute(const pb::AlarmRequest& request, Context& context) {
-  cluster_.Alarm(request, context.response.bytes());
-  return absl::OkStatus();
+  return cluster_.Alarm(request, context.response.bytes());
 }
 
 absl::Status StateMachine::Execute(const membershippb::ClusterMemberAttrSetRequest& request,

@@ -1,5 +1,7 @@
 #include "daemons/frontend/backend.h"
 
+#include <algorithm>
+
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
 #include "shared/base/check.h"
@@ -10,6 +12,13 @@ namespace bulkhead::frontend {
 namespace {
 
 constexpr std::array<Route, 2> kLoggedRoutes = {Route::kPropose, Route::kMembership};
+// Urgent requests go ahead though a ring is full, until this much waits for room in it.
+constexpr size_t kUrgentBacklogBytesMax = 8 << 20;
+// Each waiter reads its whole queue, so it costs far more than its one watcher.
+constexpr size_t kWatchersPerWaiter = 100;
+constexpr size_t kWaitersMin = 16;
+
+absl::Status ShedError(Route route) { return route == Route::kPropose ? ShedWrite() : Shed(); }
 
 }  // namespace
 
@@ -36,6 +45,7 @@ void Request::Continue() {
 void Request::Abandon() {
   if (!active()) return;
   if (answering_ && backend_.applier_ != nullptr) backend_.applier_->Send(ipc::Cancel{id_});
+  Admission::NoteAbandoned(*this, backend_.loop_.now());
   backend_.Forget(*this);
 }
 
@@ -43,6 +53,9 @@ Backend::Backend(EventLoop& loop, const Config& config, uint64_t session)
     : loop_(loop),
       config_(config),
       session_(session),
+      admission_(config.max_inflight_bytes),
+      watchers_{config.max_watchers},
+      waiters_{std::max<size_t>(config.max_watchers / kWatchersPerWaiter, kWaitersMin)},
       deadline_timer_(loop, [this] { ExpireRequests(); }),
       leader_call_timer_(loop, [this] {
         // Only those that have waited a while: a busy member always has some in flight.
@@ -61,22 +74,23 @@ void Backend::FillHeader(etcdserverpb::ResponseHeader& header) const {
 }
 
 absl::Status Backend::Begin(Request& request) {
-  if (requests_.size() >= kRequestsMax || request_bytes_ >= kRequestBytesMax)
-    return errors::kTooManyRequests;
+  const auto verdict = admission_.Enter(request, request.envelope_.size(), loop_.now());
+  if (verdict == Admission::Verdict::kShed) return ShedError(request.route_);
   request.meter_.Begin(request.route_, request.envelope_, loop_.now());
   request.id_ = ++last_id_;
   request.term_ = request.part_bytes_ = 0;
   request.answering_ = false;
   requests_.emplace(request.id_, &request);
-  request_bytes_ += request.envelope_.size();
   SetDeadline(request);
-  if (held(request.route_).empty() && CanSend(request.route_)) {
-    Send(request);
-  } else {
-    held(request.route_).push_back(request);
-    loop_.StayAwake();
-  }
+  if (verdict == Admission::Verdict::kWait) return absl::OkStatus();
+  const bool is_next = request.urgent() || held(request.route_).empty();
+  is_next&& CanSend(request) ? Send(request) : Hold(request);
   return absl::OkStatus();
+}
+
+void Backend::Hold(Request& request) {
+  held(request.route_).push_back(request);
+  loop_.StayAwake();
 }
 
 void Backend::SetDeadline(Request& request) {
@@ -90,9 +104,10 @@ void Backend::SetDeadline(Request& request) {
 void Backend::Forget(Request& request) {
   request.meter_.End(loop_.now());
   requests_.erase(std::exchange(request.id_, 0));
-  request_bytes_ -= request.envelope_.size();
   request.queue_hook_.unlink();
   request.deadline_hook_.unlink();
+  admission_.Leave(request);
+  while (Ticket* next = admission_.Release(request)) Hold(static_cast<Request&>(*next));
 }
 
 void Backend::Fail(Request& request, const absl::Status& status) {
@@ -102,10 +117,12 @@ void Backend::Fail(Request& request, const absl::Status& status) {
   receiver({.status = status});
 }
 
-bool Backend::CanSend(Route route) const {
-  if (route == Route::kLocalQuery) return applier_spoke_ && applier_->HasRoom();
-  if (!raft_spoke_ || !raft_->HasRoom()) return false;
-  switch (route) {
+bool Backend::CanSend(const Request& request) const {
+  const size_t backlog_max = request.urgent() ? kUrgentBacklogBytesMax : 0;
+  if (request.route_ == Route::kLocalQuery)
+    return applier_spoke_ && applier_->Backlog() <= backlog_max;
+  if (!raft_spoke_ || raft_->Backlog() > backlog_max) return false;
+  switch (request.route_) {
     case Route::kPropose:
     case Route::kMembership:
       return role_.leader != 0 && applier_spoke_ && store_.applied_term <= role_.term;
@@ -140,7 +157,7 @@ void Backend::Send(Request& request) {
       request.term_ = role_.term;
       return raft_->Send(ipc::Admin{id, role_.term}, {envelope});
     case Route::kLinearRead:
-      return raft_->Send(ipc::LinearRead{id}, {envelope});
+      return raft_->Send(ipc::LinearRead{id, request.urgent()}, {envelope});
     case Route::kLeaderCall:
       if (!leader_call_timer_.running())
         leader_call_timer_.StartAfter(config_.election_timeout / 2);
@@ -171,7 +188,7 @@ void Backend::SendAgain(Route route) {
 
 void Backend::OnTurnEnd() {
   for (Queue& queue : held_) {
-    while (!queue.empty() && CanSend(queue.front().route_)) {
+    while (!queue.empty() && CanSend(queue.front())) {
       Request& request = queue.front();
       queue.pop_front();
       Send(request);
@@ -206,10 +223,10 @@ void Backend::OnDetach(const ipc::Peer& peer) {
   while (!answering_.empty()) Fail(answering_.front(), errors::kTimeout);
 }
 
-void Backend::OnMessage(const ipc::Peer& /*peer*/, const ipc::Message& message) {
+void Backend::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
   switch (message.type) {
     case ipc::Type::kResult:
-      return OnResult(message.As<ipc::Result>(), message.payload);
+      return OnResult(peer, message.As<ipc::Result>(), message.payload);
     case ipc::Type::kRole:
       return OnRole(message.As<ipc::Role>());
     case ipc::Type::kStoreStatus:
@@ -229,7 +246,7 @@ void Backend::OnMessage(const ipc::Peer& /*peer*/, const ipc::Message& message) 
   }
 }
 
-void Backend::OnResult(const ipc::Result& result, std::string_view payload) {
+void Backend::OnResult(const ipc::Peer& from, const ipc::Result& result, std::string_view payload) {
   revision_seen_ = std::max(revision_seen_, result.revision);
   const bool is_piece = result.kind == ipc::Result::kMessage || result.kind == ipc::Result::kPart;
   const auto found = requests_.find(result.request);
@@ -241,6 +258,11 @@ void Backend::OnResult(const ipc::Result& result, std::string_view payload) {
   Request& request = *found->second;
   request.meter_.OnResult(result, loop_.now());
   if (result.kind == ipc::Result::kError) {
+    // The applier's answer to a proposal comes from the log, so it is never one to repeat.
+    if (payload == errors::kTooManyRequests.text &&
+        (from.component == ipc::Component::kRaft || request.route_ != Route::kPropose)) {
+      return Fail(request, ShedError(request.route_));
+    }
     const auto code =
         result.code == 0 ? errors::Code::kUnknown : static_cast<errors::Code>(result.code);
     return Fail(request, {code, ToAbsl(payload)});

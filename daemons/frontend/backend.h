@@ -8,6 +8,7 @@
 #include <functional>
 #include <string>
 
+#include "daemons/frontend/admission.h"
 #include "daemons/frontend/request_meter.h"
 #include "shared/config/config.h"
 #include "shared/ipc/messages.h"
@@ -44,12 +45,13 @@ struct Reply {
 
 // One question at a time to the rest of the member. It is held while nobody can take it, and sent
 // again whenever that is safe. Destroying it abandons the answer.
-class Request {
+class Request : private Ticket {
  public:
   // The receiver is never called from Start. It may destroy the request, or start it again after a
-  // last reply.
-  Request(Backend& backend, std::function<void(const Reply&)> receiver)
-      : backend_(backend), receiver_(std::move(receiver)) {}
+  // last reply. `account` is that of the client that it is for.
+  Request(Backend& backend, std::function<void(const Reply&)> receiver,
+          net::Account* account = nullptr, Urgency urgency = Urgency::kOrdinary)
+      : Ticket(account, urgency), backend_(backend), receiver_(std::move(receiver)) {}
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
   ~Request();
@@ -86,10 +88,6 @@ class Request {
 // A front end's view of its member: who leads, what the store reports, and the requests in flight.
 class Backend : public ipc::Endpoint {
  public:
-  // Past either, a request is refused with "too many requests".
-  static constexpr size_t kRequestsMax = 100'000;
-  static constexpr size_t kRequestBytesMax = 512 << 20;
-
   // Gets what the applier sends for watchers.
   class EventSink {
    public:
@@ -117,6 +115,8 @@ class Backend : public ipc::Endpoint {
   Callers& callers() const { return *callers_; }
   // Null while the applier is down.
   ipc::Port* applier() const { return applier_; }
+  Pool& watchers() { return watchers_; }
+  Pool& waiters() { return waiters_; }  // For a lock or an election.
   void FillHeader(etcdserverpb::ResponseHeader& header) const;
 
   void OnAttach(const ipc::Peer& peer, ipc::Port& port) override;
@@ -139,11 +139,12 @@ class Backend : public ipc::Endpoint {
   void SetDeadline(Request& request);
   void Forget(Request& request);
   void Fail(Request& request, const absl::Status& status);
-  bool CanSend(Route route) const;
+  bool CanSend(const Request& request) const;
+  void Hold(Request& request);
   void Send(Request& request);
   void Renumber(Request& request);
   void SendAgain(Route route);
-  void OnResult(const ipc::Result& result, std::string_view payload);
+  void OnResult(const ipc::Peer& from, const ipc::Result& result, std::string_view payload);
   void OnRole(const ipc::Role& role);
   void OnStoreStatus(const ipc::StoreStatus& status);
   void GiveUpRetrying();
@@ -165,7 +166,9 @@ class Backend : public ipc::Endpoint {
   int64_t revision_seen_ = 0;
 
   uint64_t last_id_ = 0;
-  size_t request_bytes_ = 0;
+  Admission admission_;
+  Pool watchers_;
+  Pool waiters_;
   absl::flat_hash_map<uint64_t, Request*> requests_;
   std::array<Queue, kRouteCount> held_;
   std::array<Queue, kRouteCount> sent_;  // Those that may be sent again.

@@ -17,7 +17,9 @@ net::ServerOptions OptionsFrom(const Config& config) {
           .concurrent_streams_max = static_cast<uint32_t>(config.max_concurrent_streams),
           .ping_interval_min = config.grpc_keepalive_min_time,
           .keepalive_interval = config.grpc_keepalive_interval,
-          .keepalive_timeout = config.grpc_keepalive_timeout};
+          .keepalive_timeout = config.grpc_keepalive_timeout,
+          .connections_max = config.max_connections,
+          .buffered_bytes_max = config.max_inflight_bytes};
 }
 
 // The supervisor has checked the keys, but they may have gone since. Clients with a certificate,
@@ -54,6 +56,8 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   AddAuthService(methods_);
   AddLockService(methods_, detached_);
   AddElectionService(methods_, detached_);
+  methods_.MarkUrgent("/etcdserverpb.Lease/LeaseKeepAlive");
+  methods_.MarkUrgent("/grpc.health.v1.Health/Check");
 
   net::HttpService json;
   if (config.enable_grpc_gateway)

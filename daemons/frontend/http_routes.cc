@@ -32,9 +32,10 @@ class Probe {
  public:
   using Done = std::function<void(const absl::Status&)>;
 
-  explicit Probe(Backend& backend)
+  Probe(Backend& backend, net::Account& account)
       : backend_(backend),
-        request_(backend, [this](const Reply& reply) { End(reply.status); }),
+        request_(
+            backend, [this](const Reply& reply) { End(reply.status); }, &account, Urgency::kUrgent),
         timer_(backend.loop(), [this] { End(errors::kDeadlineExceeded); }) {}
 
   void Start(bool serializable, Done done) {
@@ -64,7 +65,8 @@ class Probe {
 
 class Health : public net::HttpHandler {
  public:
-  Health(Backend& backend, net::HttpExchange& exchange) : exchange_(exchange), probe_(backend) {
+  Health(Backend& backend, net::HttpExchange& exchange)
+      : exchange_(exchange), probe_(backend, exchange.account()) {
     const net::HttpRequest& request = exchange.request();
     const std::vector<std::string> serializable = request.Query("serializable");
     const bool local = !serializable.empty() && serializable.front() == "true";
@@ -111,7 +113,10 @@ std::deque<std::string_view> ChecksFor(std::string_view path) {
 class Checks : public net::HttpHandler {
  public:
   Checks(Backend& backend, net::HttpExchange& exchange, std::deque<std::string_view> names)
-      : backend_(backend), exchange_(exchange), names_(std::move(names)), probe_(backend) {
+      : backend_(backend),
+        exchange_(exchange),
+        names_(std::move(names)),
+        probe_(backend, exchange.account()) {
     std::erase_if(names_,
                   [&](std::string_view name) { return Excludes(exchange.request(), name); });
     RunNext();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "proto/etcd/lease.pb.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -53,7 +54,8 @@ void Recipe::Call(std::string_view path, const google::protobuf::MessageLite& re
       [this, next = std::move(next)](const absl::Status& status, std::string_view response) {
         if (!status.ok()) return Fail(ToStd(status.message()));
         next(response);
-      });
+      },
+      call_.account());
   if (!call_.HasRoom()) step_->Hold(true);
 }
 
@@ -64,7 +66,9 @@ void Recipe::Watch(const std::string& key, const std::string& range_end, int64_t
   request.mutable_create_request()->set_range_end(range_end);
   request.mutable_create_request()->set_start_revision(start_revision);
   Ask<pb::WatchResponse>("/etcdserverpb.Watch/Watch", request,
-                         [next = std::move(next)](pb::WatchResponse& response) {
+                         [this, next = std::move(next)](pb::WatchResponse& response) {
+                           if (!response.cancel_reason().empty())
+                             return Fail(response.cancel_reason());
                            if (response.canceled() || !response.events().empty()) next(response);
                          });
 }
@@ -80,6 +84,11 @@ void Recipe::WithLease(int64_t lease, std::function<void(int64_t)> next) {
 
 void Recipe::Enqueue(const std::string& name, int64_t lease, const std::string& value,
                      std::function<void(pb::TxnResponse&)> next) {
+  if (!place_.Take(1)) {
+    return call_.Finish(net::Refusal(
+        "waiters",
+        absl::UnavailableError("bulkhead: too many calls wait for a lock or an election")));
+  }
   name_ = name;
   key_ = absl::StrCat(name, "/", SignedHex(lease));
   pb::TxnRequest txn = IfCreatedAt(key_, 0);

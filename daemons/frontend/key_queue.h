@@ -29,7 +29,10 @@ etcdserverpb::TxnRequest IfCreatedAt(const std::string& key, int64_t revision);
 class Recipe : public net::CallHandler {
  public:
   Recipe(DetachedCalls& detached, net::Call& call)
-      : detached_(detached), call_(call), credentials_(call) {}
+      : detached_(detached),
+        call_(call),
+        credentials_(call),
+        place_(detached.methods().backend().waiters(), call.account(), &Client::waiters) {}
   // Leaves the queue, unless the client has been told that it holds the name.
   ~Recipe() override;
 
@@ -78,6 +81,7 @@ class Recipe : public net::CallHandler {
   DetachedCalls& detached_;
   net::Call& call_;
   const Credentials credentials_;
+  Holding place_;
   std::optional<LocalCall> step_;
   std::string name_;
   std::string key_;
@@ -87,20 +91,25 @@ class Recipe : public net::CallHandler {
 // A factory for calls that `start(recipe, request)` serves. The request lasts as long as the call.
 template <typename Message>
 Methods::Factory RecipeFactory(DetachedCalls& detached, void (*start)(Recipe&, const Message&)) {
+  // A request is kept, with a few copies of its name, for as long as its call waits.
+  static constexpr size_t kOrdinaryBytesMax = 1 << 10;
+  static constexpr size_t kCopies = 4;
   class Handler : public Recipe {
    public:
     Handler(DetachedCalls& detached, net::Call& call, void (*start)(Recipe&, const Message&))
-        : Recipe(detached, call), start_(start) {}
+        : Recipe(detached, call), start_(start), charge_(call.account()) {}
 
     void OnMessage(std::string_view bytes) override {
       if (const absl::Status status = ParseRequest(bytes, request_); !status.ok())
         return call().Finish(status);
+      if (bytes.size() > kOrdinaryBytesMax) charge_.Set(kCopies * bytes.size());
       start_(*this, request_);
     }
 
    private:
     void (*start_)(Recipe&, const Message&);
     Message request_;
+    net::Charge charge_;
   };
   return [&detached, start](net::Call& call) {
     return std::make_unique<Handler>(detached, call, start);

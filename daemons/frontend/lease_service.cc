@@ -62,9 +62,9 @@ class KeepAliveStream : public net::CallHandler {
     absl::Status status = ParseRequest(message, request);
     if (status.ok()) {
       request.DiscardUnknownFields();
-      status = backend_.callers().Ask(renewals_.emplace_back(*this).request, call_,
-                                      Route::kLeaderCall, Query::kLeaseKeepAliveFieldNumber,
-                                      request.SerializeAsString());
+      status =
+          backend_.callers().Ask(renewals_.emplace_back(*this).request, call_, Route::kLeaderCall,
+                                 Query::kLeaseKeepAliveFieldNumber, request.SerializeAsString());
     }
     if (!status.ok()) return call_.Finish(status);
     Advance();
@@ -80,8 +80,10 @@ class KeepAliveStream : public net::CallHandler {
  private:
   struct Renewal {
     explicit Renewal(KeepAliveStream& stream)
-        : request(stream.backend_,
-                  [this, &stream](const Reply& reply) { stream.OnReply(*this, reply); }) {}
+        : request(
+              stream.backend_,
+              [this, &stream](const Reply& reply) { stream.OnReply(*this, reply); },
+              stream.call_.account(), Urgency::kUrgent) {}
 
     Request request;
     std::string response;  // Never empty once it has come.

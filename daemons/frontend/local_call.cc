@@ -5,8 +5,10 @@
 namespace bulkhead::frontend {
 
 LocalCall::LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
-                     const google::protobuf::MessageLite& request, Receiver receiver)
+                     const google::protobuf::MessageLite& request, Receiver receiver,
+                     net::Account* account)
     : credentials_(std::move(credentials)),
+      account_(account),
       receiver_(std::move(receiver)),
       timer_(methods.backend().loop(), [this] { DeliverNext(); }) {
   const auto method = methods.table().find(path);

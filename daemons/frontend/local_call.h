@@ -24,7 +24,8 @@ class LocalCall : private net::Call {
   using Receiver = std::function<void(const absl::Status& status, std::string_view response)>;
 
   LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
-            const google::protobuf::MessageLite& request, Receiver receiver);
+            const google::protobuf::MessageLite& request, Receiver receiver,
+            net::Account* account = nullptr);
 
   // Holds responses back, and with them the method, until it is called again with false.
   void Hold(bool held);
@@ -35,6 +36,7 @@ class LocalCall : private net::Call {
     return std::nullopt;
   }
   std::string_view CommonName() const override { return credentials_.common_name; }
+  net::Account* account() const override { return account_; }
   TimePoint deadline() const override { return TimePoint::max(); }
   void Write(std::initializer_list<std::string_view> parts) override;
   void BeginMessage(size_t size) override { partial_size_ = size; }
@@ -46,6 +48,7 @@ class LocalCall : private net::Call {
   void DeliverNext();
 
   const Credentials credentials_;
+  net::Account* const account_;
   Receiver receiver_;
   Timer timer_;
   std::deque<std::string> responses_;

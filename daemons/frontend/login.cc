@@ -25,11 +25,14 @@ Login::Login(Backend& backend, PasswordWorkers& workers, net::Call& call)
     : backend_(backend),
       workers_(workers),
       call_(call),
-      fetch_(backend,
-             [this](const Reply& reply) {
-               FinishOnError(reply.status.ok() ? CheckPassword(reply.bytes) : reply.status);
-             }),
-      proposal_(backend, [this](const Reply& reply) { OnProposed(reply); }) {}
+      fetch_(
+          backend,
+          [this](const Reply& reply) {
+            FinishOnError(reply.status.ok() ? CheckPassword(reply.bytes) : reply.status);
+          },
+          call.account()),
+      proposal_(
+          backend, [this](const Reply& reply) { OnProposed(reply); }, call.account()) {}
 
 void Login::OnMessage(std::string_view message) {
   etcdserverpb::AuthenticateRequest request;
@@ -90,7 +93,8 @@ absl::Status Login::Respond(std::string_view answer) {
   *response.mutable_header() = logged_in.header();
   if (const auth::TokenScheme& scheme = backend_.callers().scheme(); scheme.jwt) {
     const auto now = std::chrono::system_clock::now().time_since_epoch();
-    const std::chrono::duration<double> expiry = std::chrono::duration<double>(now) + scheme.jwt_ttl;
+    const std::chrono::duration<double> expiry =
+        std::chrono::duration<double>(now) + scheme.jwt_ttl;
     const absl::StatusOr<std::string> token = scheme.jwt->Issue(
         request_.name(), logged_in.auth_revision(), static_cast<int64_t>(expiry.count()));
     RETURN_IF_ERROR(token.status());

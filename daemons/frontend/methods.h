@@ -23,6 +23,9 @@ class Methods {
   // A call that lasts until someone ends it, as EndStreams does.
   void AddStream(const std::string& path, bool request_stream, Factory factory);
 
+  // For a method that has been added. See net::Method.
+  void MarkUrgent(const std::string& path) { table_.at(path).urgent = true; }
+
   // Ends the streams, now and from now on, with an error that sends clients to another member.
   void EndStreams();
 

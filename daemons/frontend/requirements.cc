@@ -109,7 +109,8 @@ class Gate : public net::CallHandler {
         call_(call),
         need_(need),
         factory_(factory),
-        check_(backend, [this](const Reply& reply) { OnChecked(reply.status); }),
+        check_(
+            backend, [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
         timer_(backend.loop(), [this] { call_.Finish(errors::kTimeout); }) {}
 
   void OnMessage(std::string_view message) override {

@@ -5,6 +5,7 @@
 #include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
 #include "shared/base/wire.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::frontend {
 
@@ -13,14 +14,16 @@ using Entry = etcdserverpb::InternalRaftRequest;
 absl::Status ParseRequest(std::string_view bytes, google::protobuf::MessageLite& message) {
   if (ParseMessage(bytes, message, kRequestDepthMax)) return absl::OkStatus();
   return absl::InternalError("grpc: error unmarshalling request: it is not a valid " +
-                             message.GetTypeName());
+                             message.GetTypeName() + ", or nests more than " +
+                             std::to_string(kRequestDepthMax) + " deep");
 }
 
 Unary::Unary(Backend& backend, net::Call& call, const Step& first)
     : backend_(backend),
       call_(call),
       first_(first),
-      request_(backend, [this](const Reply& reply) { OnReply(reply); }) {}
+      request_(
+          backend, [this](const Reply& reply) { OnReply(reply); }, call.account()) {}
 
 absl::Status Unary::Ask(Route route, uint32_t field, std::string_view message) {
   const bool is_query =
@@ -36,7 +39,7 @@ absl::Status Unary::Propose(uint32_t field, std::string_view message) {
   const size_t header_size =
       wire::BytesSize(Entry::kHeaderFieldNumber, 1 + wire::VarintSize(etcd_request_id));
   if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
-    return errors::kRequestTooLarge;
+    return net::Refusal("message", errors::kRequestTooLarge);
   }
   if (!backend_.auth_enabled()) return request_.Start(Route::kPropose, field, message);
   std::string entry;
@@ -51,15 +54,15 @@ absl::Status Unary::ProposeAsCaller(std::string entry) {
     entry += fields;
     return Ask(Route::kPropose, std::move(entry));
   }
-  return AfterIdentifying([&callers, caller, entry = std::move(entry),
-                           next = std::exchange(next_, nullptr)](Unary& self,
-                                                                 std::string_view bytes) {
-    ipcpb::AuthAnswer answer;
-    RETURN_IF_ERROR(ParseRequest(bytes, answer));
-    callers.NameToken(caller, answer.value());
-    self.Then(next);
-    return self.Ask(Route::kPropose, entry + callers.EntryFields(caller));
-  });
+  return AfterIdentifying(
+      [&callers, caller, entry = std::move(entry), next = std::exchange(next_, nullptr)](
+          Unary& self, std::string_view bytes) {
+        ipcpb::AuthAnswer answer;
+        RETURN_IF_ERROR(ParseRequest(bytes, answer));
+        callers.NameToken(caller, answer.value());
+        self.Then(next);
+        return self.Ask(Route::kPropose, entry + callers.EntryFields(caller));
+      });
 }
 
 absl::Status Unary::AfterIdentifying(Step next) {

@@ -7,6 +7,7 @@
 
 #include "shared/api/errors.h"
 #include "shared/base/status.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -17,6 +18,9 @@ using etcdserverpb::TxnRequest;
 using Ops = google::protobuf::RepeatedPtrField<RequestOp>;
 
 constexpr uint64_t kPutOverheadBytes = 256;
+// --max-txn-ops bounds each path through nested transactions, which leaves room for hundreds of
+// thousands of operations. All of them, with the compares, may be this many times its value.
+constexpr uint64_t kTotalOpsFactor = 128;
 
 absl::Status ValidateShape(const TxnRequest& txn, uint64_t budget);
 
@@ -38,7 +42,7 @@ absl::Status ValidateShape(const RequestOp& op, uint64_t budget) {
 
 absl::Status ValidateShape(const TxnRequest& txn, uint64_t budget) {
   const uint64_t widest = std::max({txn.compare_size(), txn.success_size(), txn.failure_size()});
-  if (widest > budget) return errors::kTooManyOps;
+  if (widest > budget) return net::Refusal("txn_ops", errors::kTooManyOps);
   for (const auto& compare : txn.compare()) {
     if (compare.key().empty()) return errors::kEmptyKey;
   }
@@ -48,7 +52,18 @@ absl::Status ValidateShape(const TxnRequest& txn, uint64_t budget) {
   return absl::OkStatus();
 }
 
-// The keys that a branch may write.
+uint64_t TotalOps(const TxnRequest& txn) {
+  uint64_t total = txn.compare_size();
+  for (const Ops* branch : {&txn.success(), &txn.failure()}) {
+    for (const RequestOp& op : *branch) {
+      total += 1 + (op.has_request_txn() ? TotalOps(op.request_txn()) : 0);
+    }
+  }
+  return total;
+}
+
+// The keys that a branch may write. The smaller of two sets always joins the larger, so that deep
+// nesting does not go over the same keys at every level.
 class Writes {
  public:
   // Returns false if the branch could write a key twice. Like etcd, it misses a delete that runs to
@@ -73,28 +88,45 @@ class Writes {
     Writes success;
     Writes failure;
     if (!success.Collect(txn.success()) || !failure.Collect(txn.failure())) return false;
-    success.puts_.merge(failure.puts_);  // Only one of the two runs, so they may share keys.
-    for (const std::string_view key : success.puts_) {
-      if (!AddPut(key)) return false;
-    }
-    for (const Writes* branch : {&success, &failure}) {
-      for (const auto& [begin, end] : branch->deletes_) AddDelete(begin, end);
+    success.TakePuts(failure);  // Only one of the two runs, so they may share keys.
+    if (DeletesAny(success.puts_) || !TakePuts(success)) return false;
+    for (Writes* branch : {&success, &failure}) {
+      if (deletes_.size() < branch->deletes_.size()) deletes_.swap(branch->deletes_);
+      for (auto& [begin, end] : branch->deletes_) AddDelete(begin, std::move(end));
     }
     return true;
   }
 
-  bool AddPut(std::string_view key) {
-    const auto after = deletes_.upper_bound(key);
-    if (after != deletes_.begin() && key < std::prev(after)->second) return false;
-    return puts_.insert(key).second;
+  // Returns false if the two had a key in common.
+  bool TakePuts(Writes& other) {
+    if (puts_.size() < other.puts_.size()) puts_.swap(other.puts_);
+    puts_.merge(other.puts_);
+    return other.puts_.empty();
   }
+
+  bool Deletes(std::string_view key) const {
+    const auto after = deletes_.upper_bound(key);
+    return after != deletes_.begin() && key < std::prev(after)->second;
+  }
+
+  bool DeletesAny(const std::set<std::string_view>& keys) const {
+    if (keys.size() < deletes_.size()) {
+      return std::ranges::any_of(keys, [this](std::string_view key) { return Deletes(key); });
+    }
+    return std::ranges::any_of(deletes_, [&](const auto& range) {
+      const auto first = keys.lower_bound(range.first);
+      return first != keys.end() && *first < range.second;
+    });
+  }
+
+  bool AddPut(std::string_view key) { return !Deletes(key) && puts_.insert(key).second; }
 
   void AddDelete(std::string_view begin, std::string end) {
     if (end <= begin) return;
     auto next = deletes_.upper_bound(begin);
     if (next != deletes_.begin() && std::prev(next)->second >= begin) begin = (--next)->first;
     for (; next != deletes_.end() && next->first <= end; next = deletes_.erase(next)) {
-      end = std::max(end, next->second);
+      if (end < next->second) end = std::move(next->second);
     }
     deletes_.emplace(begin, std::move(end));
   }
@@ -155,6 +187,9 @@ absl::Status Validate(const etcdserverpb::DeleteRangeRequest& request) {
 
 absl::Status Validate(const TxnRequest& request, uint64_t max_txn_ops) {
   RETURN_IF_ERROR(ValidateShape(request, max_txn_ops));
+  if ((TotalOps(request) + kTotalOpsFactor - 1) / kTotalOpsFactor > max_txn_ops) {
+    return net::Refusal("txn_ops", errors::kTooManyOps);
+  }
   if (HasDuplicates(request.success()) || HasDuplicates(request.failure()))
     return errors::kDuplicateKey;
   return absl::OkStatus();

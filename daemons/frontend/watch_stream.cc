@@ -13,6 +13,7 @@
 #include "shared/base/check.h"
 #include "shared/base/random.h"
 #include "shared/base/wire.h"
+#include "shared/net/refusals.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -25,6 +26,11 @@ constexpr std::string_view kZeroByte("\0", 1);
 // Requests waiting for a sync. Past this the client is held back.
 constexpr size_t kWaitingBytesMax = 64 << 10;
 constexpr size_t kRecentPageBytes = 512 << 10;
+
+// How many watchers this one counts as. Long keys take more memory than the rest of it.
+size_t WeightOf(std::string_view key, std::string_view range_end) {
+  return 1 + (key.size() + range_end.size()) / 512;
+}
 
 // Jitter keeps streams that were opened together from ticking together.
 Duration ProgressPause(const Config& config) {
@@ -63,7 +69,9 @@ struct WatchStream::Waiting {
 WatchStream::WatchStream(WatchHub& hub, net::Call& call)
     : hub_(hub),
       call_(call),
-      check_(hub.backend(), [this](const Reply& reply) { OnChecked(reply.status); }),
+      holding_(hub.backend().watchers(), call.account(), &Client::watchers),
+      check_(
+          hub.backend(), [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
       history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
       progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }) {
   hub_.Join(*this);
@@ -144,6 +152,9 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, const std::strin
     response.set_cancel_reason("mvcc: watcher range is empty");
   } else if (request.watch_id() != 0 && watchers_.contains(request.watch_id())) {
     response.set_cancel_reason("mvcc: duplicate watch ID provided on the WatchStream");
+  } else if (!holding_.Take(WeightOf(key, end))) {
+    const absl::Status status = absl::ResourceExhaustedError("bulkhead: too many watchers");
+    response.set_cancel_reason(std::string(net::Refusal("watchers", status).message()));
   }
   if (!response.cancel_reason().empty()) {
     response.set_canceled(true);
@@ -172,6 +183,7 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, const std::strin
   Send(hub_.revision(), id, response.SerializeAsString());
 
   if (watcher.next_revision <= hub_.revision()) Lag(watcher, watcher.next_revision);
+  if (watcher.start_revision > hub_.revision()) doubtful_.insert(id);
   if (watcher.progress_notify && !progress_timer_.running())
     progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
 }
@@ -179,9 +191,11 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, const std::strin
 void WatchStream::Cancel(int64_t id) {
   const auto found = watchers_.find(id);
   if (found == watchers_.end()) return;
+  holding_.Return(WeightOf(found->second.group->key, found->second.group->range_end));
   hub_.index().Remove(found->second);
   watchers_.erase(found);
   lagging_.erase(id);
+  doubtful_.erase(id);
   if (history_.active() && catching_up_id_ == id) {
     history_.Abandon();
     EndCatchUp();
@@ -198,9 +212,11 @@ bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
 }
 
 void WatchStream::ReportProgress() {
-  const auto caught_up = [this](const auto& entry) { return IsCaughtUp(entry.second); };
-  if (!watchers_.empty() && std::all_of(watchers_.begin(), watchers_.end(), caught_up))
-    Send(hub_.revision(), kNoWatcher);
+  if (watchers_.empty() || !lagging_.empty()) return;
+  for (; !doubtful_.empty(); doubtful_.erase(doubtful_.begin())) {
+    if (!IsCaughtUp(watchers_.at(*doubtful_.begin()))) return;
+  }
+  Send(hub_.revision(), kNoWatcher);
 }
 
 void WatchStream::OnProgressTick() {
@@ -291,11 +307,13 @@ void WatchStream::Advance(Watcher& watcher, std::span<const ipc::Event> events,
   if (watcher.next_revision > hub_.revision()) {
     watcher.state = State::kLive;
     lagging_.erase(watcher.id);
+    if (!IsCaughtUp(watcher)) doubtful_.insert(watcher.id);
   }
 }
 
 void WatchStream::CancelAsCompacted(Watcher& watcher, int64_t compact_revision) {
   watcher.state = State::kCompacted;
+  doubtful_.insert(watcher.id);
   lagging_.erase(watcher.id);
   pb::WatchResponse response;
   response.set_canceled(true);

@@ -68,6 +68,7 @@ class WatchStream : public net::CallHandler {
 
   WatchHub& hub_;
   net::Call& call_;
+  Holding holding_;
   std::map<int64_t, Watcher> watchers_;
   int64_t next_id_ = 0;
   std::list<Waiting> waiting_;
@@ -75,6 +76,8 @@ class WatchStream : public net::CallHandler {
   uint64_t synced_token_ = 0;
   Request check_;
   absl::btree_set<int64_t> lagging_;
+  // With `lagging_`, all that may not be caught up, so that progress need not look at the rest.
+  absl::btree_set<int64_t> doubtful_;
   int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
   Request history_;
   Timer progress_timer_;

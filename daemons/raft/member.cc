@@ -92,8 +92,10 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
         return context_.Refuse(requester(request), errors::kTooManyRequests);
       return proposals_.Propose(requester(request), term, EntryKind::kNormal, message.payload);
     }
-    case ipc::Type::kLinearRead:
-      return reads_.LinearRead(requester(message.As<ipc::LinearRead>().request), message.payload);
+    case ipc::Type::kLinearRead: {
+      const auto [request, urgent] = message.As<ipc::LinearRead>();
+      return reads_.LinearRead(requester(request), urgent != 0, message.payload);
+    }
     case ipc::Type::kLeaderCall:
       return reads_.LeaderCall(requester(message.As<ipc::LeaderCall>().request), message.payload);
     case ipc::Type::kAdmin: {

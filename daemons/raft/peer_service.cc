@@ -22,7 +22,11 @@ net::ServerOptions OptionsFor(const Config& config) {
           .concurrent_streams_max = 16,
           .stream_window_bytes = 8 << 20,
           .keepalive_interval = 2 * patience,
-          .keepalive_timeout = patience};
+          .keepalive_timeout = patience,
+          // These hold back strangers. A peer's Hello exempts its connection.
+          .connections_max = 1024,
+          .streams_max = 4096,
+          .buffered_bytes_max = 64 << 20};
 }
 
 std::unique_ptr<net::HttpHandler> ServeHttp(const Node& node, net::HttpExchange& exchange) {
@@ -78,6 +82,7 @@ class PeerService::Stream : public net::CallHandler {
       service_.Complain(batch.hello(), status);
       return call_.Finish(status);
     }
+    call_.account()->Vouch();
     from_ = batch.hello().from();
     lane_ = batch.hello().bulk() ? Lane::kBulk : Lane::kControl;
     service_.latest_[{from_, lane_}] = this;
@@ -112,13 +117,15 @@ PeerService::PeerService(EventLoop& loop, const Config& config, Node& node,
       on_stream_change_(std::move(on_stream_change)),
       http_([&node](net::HttpExchange& exchange) { return ServeHttp(node, exchange); }),
       server_(loop, OptionsFor(config)) {
-  methods_[kStreamMethod] = {.request_stream = true, .start = [this](net::Call& call) {
-                               return std::make_unique<Stream>(*this, call);
-                             }};
+  methods_[kStreamMethod] = {
+      .request_stream = true,
+      .start = [this](net::Call& call) { return std::make_unique<Stream>(*this, call); },
+      .urgent = true};
   // Answered at its first message, because our own caller does not half-close.
-  methods_[kDescribeMethod] = {.request_stream = true, .start = [this](net::Call& call) {
-                                 return std::make_unique<Describer>(node_, call);
-                               }};
+  methods_[kDescribeMethod] = {
+      .request_stream = true,
+      .start = [this](net::Call& call) { return std::make_unique<Describer>(node_, call); },
+      .urgent = true};
 }
 
 void PeerService::Complain(const peerpb::Hello& hello, const absl::Status& status) {

@@ -4,15 +4,15 @@
 
 namespace bulkhead::raft {
 
-void Reads::LinearRead(const Requester& requester, std::string_view query) {
-  Hold(requester, 0, query);
+void Reads::LinearRead(const Requester& requester, bool urgent, std::string_view query) {
+  Hold(urgent ? urgent_ : ordinary_, requester, 0, query);
 }
 
 void Reads::LeaderCall(const Requester& requester, std::string_view query) {
   Core& core = context_.core;
   if (core.leader() != nullptr) {
     if (!call_unanswered_since_) call_unanswered_since_ = context_.now();
-    return Hold(requester, core.term(), query);
+    return Hold(urgent_, requester, core.term(), query);
   }
   if (requester.member != core.self() || core.leader_id() == 0) return;
   context_.network.Send(core.leader_id(), {.kind = Kind::kLeaderCall,
@@ -21,16 +21,16 @@ void Reads::LeaderCall(const Requester& requester, std::string_view query) {
                                            .data = query});
 }
 
-void Reads::Hold(const Requester& requester, Term call_term, std::string_view query) {
-  if (reads_.size() >= kWaitingReadsMax || bytes_ >= kWaitingReadBytesMax) {
+void Reads::Hold(Queue& queue, const Requester& requester, Term call_term, std::string_view query) {
+  if (queue.reads.size() >= kWaitingReadsMax || queue.bytes >= kWaitingReadBytesMax) {
     return context_.Refuse(requester, errors::kTooManyRequests);
   }
-  reads_.push_back({.requester = requester,
-                    .ticket = context_.core.RequestRead(),
-                    .call_term = call_term,
-                    .expires = context_.now() + context_.config.RequestTimeout(),
-                    .query = std::string(query)});
-  bytes_ += query.size();
+  queue.reads.push_back({.requester = requester,
+                         .ticket = context_.core.RequestRead(),
+                         .call_term = call_term,
+                         .expires = context_.now() + context_.config.RequestTimeout(),
+                         .query = std::string(query)});
+  queue.bytes += query.size();
 }
 
 void Reads::OnRoutedResult(const ipc::RoutedResult& result, std::string_view payload) {
@@ -52,22 +52,28 @@ void Reads::ProbeSilentApplier() {
 }
 
 void Reads::Send() {
+  Send(urgent_, kUrgentBacklogBytesMax);
+  Send(ordinary_, 0);
+}
+
+void Reads::Send(Queue& queue, size_t backlog_max) {
   const ReadGrant& grant = context_.core.read_grant();
-  for (; granted_ < reads_.size() && reads_[granted_].ticket <= grant.id; ++granted_) {
-    reads_[granted_].index = grant.index;
+  for (; queue.granted < queue.reads.size() && queue.reads[queue.granted].ticket <= grant.id;
+       ++queue.granted) {
+    queue.reads[queue.granted].index = grant.index;
   }
   ipc::Port* const applier = applier_.port();
-  for (; !reads_.empty(); reads_.pop_front()) {
-    const Read& read = reads_.front();
+  for (; !queue.reads.empty(); queue.reads.pop_front()) {
+    const Read& read = queue.reads.front();
     if (context_.now() < read.expires) {
-      if (granted_ == 0 || applier == nullptr || read.index > applier_.sent() ||
-          !applier->HasRoom()) {
+      if (queue.granted == 0 || applier == nullptr || read.index > applier_.sent() ||
+          applier->Backlog() > backlog_max) {
         return;
       }
       Route(read, *applier);
     }
-    bytes_ -= read.query.size();
-    if (granted_ > 0) --granted_;
+    queue.bytes -= read.query.size();
+    if (queue.granted > 0) --queue.granted;
   }
 }
 

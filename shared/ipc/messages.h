@@ -112,6 +112,7 @@ struct Result {
 struct LinearRead {
   static constexpr Type kType = Type::kLinearRead;
   uint64_t request;
+  uint64_t urgent;  // A probe, which waits behind no other reads.
 };
 
 // Front end to Raft. Payload: a Query.

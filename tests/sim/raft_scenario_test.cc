@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "daemons/frontend/admission.h"
 #include "daemons/raft/applier_link.h"
 #include "daemons/raft/leader.h"
 #include "shared/api/errors.h"
@@ -208,7 +209,7 @@ TEST_F(RaftScenarioTest, AFullTailRefusesWritesAndLosesNone) {
   std::vector<uint64_t> writes;
   for (size_t i = 0; i < (raft::kTailBytesMax >> 20); ++i)
     writes.push_back(leader().Propose(1 << 20));
-  EXPECT_EQ(AnswerTo(leader(), leader().Propose()), errors::kTooManyRequests.status());
+  EXPECT_EQ(AnswerTo(leader(), leader().Propose()), frontend::ShedWrite());
   leader().disk.hung = false;
   for (const uint64_t write : writes) EXPECT_TRUE(Applied(write, 30s));
   EXPECT_TRUE(Write(leader()));
@@ -219,7 +220,7 @@ TEST_F(RaftScenarioTest, RefusesWritesWhileTheApplierIsFarBehind) {
   leader().Pause(Component::kApply, true);
   for (Index i = 0; i <= raft::kUnappliedMax; ++i) leader().Propose();
   cluster().RunFor(100ms);
-  EXPECT_EQ(AnswerTo(leader(), leader().Propose()), errors::kTooManyRequests.status());
+  EXPECT_EQ(AnswerTo(leader(), leader().Propose()), frontend::ShedWrite());
   leader().Pause(Component::kApply, false);
   cluster().RunFor(100ms);
   EXPECT_TRUE(Write(leader()));

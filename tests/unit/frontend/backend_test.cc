@@ -167,9 +167,9 @@ TEST_F(Requests, AnAbandonedScanIsCancelledBeforeItsFirstPart) {
 TEST_F(Requests, AreRefusedPastTheBound) {
   Lead(2, 0);
   std::deque<Request> many;
-  for (size_t i = 0; i < Backend::kRequestsMax; ++i)
+  for (size_t i = 0; i < Admission::kRequestsMax; ++i)
     ASSERT_TRUE(many.emplace_back(backend, nullptr).Start(Route::kPropose, "").ok());
-  EXPECT_EQ(request_.Start(Route::kPropose, ""), errors::kTooManyRequests.status());
+  EXPECT_EQ(request_.Start(Route::kPropose, ""), ShedWrite());
   many.pop_back();
   EXPECT_OK(request_.Start(Route::kPropose, ""));
 }
