@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"testing"
@@ -158,7 +159,7 @@ func TestTLSRevocationEndsOpenConnections(t *testing.T) {
 	c.Converge()
 }
 
-func TestTLSExpiryIsAMetric(t *testing.T) {
+func TestTLSReloadsAndExpiryOutlastTheSupervisor(t *testing.T) {
 	t.Parallel()
 	ca, url := newCA(t), harness.URL(t)
 	m := secureMember(t, ca, "--listen-metrics-urls="+url)
@@ -176,9 +177,13 @@ func TestTLSExpiryIsAMetric(t *testing.T) {
 		})
 	}
 	waitFor("--cert-file", m.Certs.Server)
+	restart := exec.Command(harness.CtlBinary(), "component", "restart", "supervisor", "--data-dir="+m.DataDir)
+	require.True(t, harness.Spawn(t, "bulkheadctl", restart).Wait().Success())
+
 	next := ca.Issue(harness.Cert{CN: "next", Hosts: loopback, NotAfter: time.Now().AddDate(20, 0, 0)})
 	m.Certs.Server.Overwrite(t, next)
 	waitFor("--cert-file", next)
+	waitForName(t, m.ClientURL, harness.TLSFor(m.ClientURL), "next")
 	waitFor("--peer-cert-file", m.Certs.Peer)
 	waitFor("--trusted-ca-file", ca.Pair)
 	waitFor("--peer-trusted-ca-file", ca.Pair)
