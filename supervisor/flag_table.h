@@ -78,6 +78,9 @@ std::vector<Flag> FeatureFlags();
 std::vector<Flag> UnusedFlags();
 std::vector<Flag> RenamedFlags(const std::vector<FlagTopic>& current);
 
+// Reads the key files that --auth-token names.
+absl::Status CheckAuth(const Config& config, Warnings& warnings);
+
 // Every flag, in the order of --help.
 const std::vector<FlagTopic>& FlagTopics();
 const std::vector<Flag>& FlagTable();

@@ -197,6 +197,7 @@ absl::Status Resolve(Settings& settings, const GivenFlags& given,
   FillDefaults(settings);
   RETURN_IF_ERROR(Check(settings, given));
   RETURN_IF_ERROR(ResolveTls(settings, warnings));
+  RETURN_IF_ERROR(CheckAuth(settings.config, warnings));
   // A member that has a log never reads these flags, whatever they say.
   if (std::error_code ignored;
       settings.check_config &&
