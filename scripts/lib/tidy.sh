@@ -34,7 +34,7 @@ scan_units() {
   jq --arg root "$ROOT/" --slurpfile files "$work/files.json" \
     --slurpfile commands "$work/compile_commands.json" '
     ($commands[0] | INDEX(.file)) as $command
-    | [."translation-units"[] | {
+    | [."translation-units"[].commands[] | {
         file: (."input-file" | ltrimstr($root)),
         flags: ($command[."input-file"].command | split($root[:-1]) | join(".")),
         reads: (."file-deps" | map(ltrimstr($root)) | unique)}]
