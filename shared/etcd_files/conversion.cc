@@ -29,7 +29,8 @@ absl::Status WriteMark(uint64_t index, uint64_t term, const Members& members, co
   if (index == 0) return absl::OkStatus();
   if (term == 0 || !members.HasVoter()) {
     return absl::DataLossError(
-        absl::StrCat("etcd's files give no term or no members at index ", index));
+        absl::StrCat("etcd's files give no term or no members at index ", index,
+                     "; let etcd catch up with its cluster, and stop it cleanly"));
   }
   LogRecord record;
   record.mutable_mark()->set_index(index);
@@ -124,7 +125,7 @@ absl::Status WriteEntries(const StoppedMember& member, const Wal& wal, Source& s
 absl::StatusOr<Source> ConvertSnapshot(const std::string& path, bool check_digest,
                                        const NewCluster& cluster, const LogSink& log,
                                        const ProgressFn& progress) {
-  // First, since it can tell a file that is cut short from one that is no snapshot at all.
+  // A file that does not open gets that error, which says more than a wrong digest would.
   const auto database = bolt::Reader::Open(path);
   if (check_digest && database.ok()) RETURN_IF_ERROR(CheckDigest(database->file(), progress));
   auto source = OpenSource(path);
@@ -151,7 +152,9 @@ absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink&
 
   const std::optional<uint64_t> logged_term = wal->TermAt(summary.index);
   uint64_t last_term = summary.term;
-  if (logged_term && (summary.term == 0 || summary.term == *logged_term)) {
+  // etcd 3.4 saves no term in its database, and leaves alone one that a later release saved.
+  const bool committed = summary.index <= wal->hard_state().commit();
+  if (logged_term && (committed || summary.term == 0 || summary.term == *logged_term)) {
     summary.term = *logged_term;
     last_term = wal->TermAt(wal->last_index()).value_or(0);
     RETURN_IF_ERROR(WriteEntries(member, *wal, *source, log));

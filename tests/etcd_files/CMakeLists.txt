@@ -1,0 +1,1 @@
+bulkhead_library(etcd_file_builders DEPS etcd_files test_support)

@@ -1,0 +1,1 @@
+bulkhead_test(etcd_files_test LABEL unit DEPS etcd_file_builders)
