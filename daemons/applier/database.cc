@@ -144,7 +144,10 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
   std::vector<rocksdb::ColumnFamilyHandle*> handles;
   rocksdb::DB* db = nullptr;
   const rocksdb::DBOptions db_options = MakeDbOptions(options, create);
-  const rocksdb::Status status = rocksdb::DB::Open(db_options, path, tables, &handles, &db);
+  const rocksdb::Status status =
+      options.access == DatabaseOptions::Access::kReadOnly
+          ? rocksdb::DB::OpenForReadOnly(db_options, path, tables, &handles, &db)
+          : rocksdb::DB::Open(db_options, path, tables, &handles, &db);
   // The others are how RocksDB reports a missing file or table, and nonsense in a file's footer.
   if (!create && (status.IsCorruption() || status.IsInvalidArgument() || status.IsPathNotFound() ||
                   status.IsNotFound() || status.IsNotSupported())) {

@@ -24,10 +24,13 @@ class WriteBatch;
 namespace bulkhead::applier {
 
 struct DatabaseOptions {
+  enum class Access : uint8_t { kWritable, kReadOnly };
+
   rocksdb::Env* env = nullptr;  // Null for the real one.
   // Twice this may be in use while a flush is under way.
   size_t memtable_bytes = 12 << 20;
   size_t cache_bytes = 16 << 20;
+  Access access = Access::kWritable;  // Reading only, no file is made, changed or removed.
 };
 
 // DataLoss for damage and Unavailable for anything else, naming `path`.

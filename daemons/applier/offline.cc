@@ -1,13 +1,14 @@
 #include "daemons/applier/offline.h"
 
 #include "daemons/applier/offline_import.h"
+#include "daemons/applier/offline_inspect.h"
 
 namespace bulkhead::applier {
 
 offline::Commands OfflineCommands() {
   return {
-      {"adopt", AdoptCommand},
-      {"restore", RestoreCommand},
+      {"adopt", AdoptCommand},   {"defrag", DefragCommand},   {"dump", DumpCommand},
+      {"hashkv", HashKvCommand}, {"restore", RestoreCommand}, {"verify", VerifyCommand},
   };
 }
 

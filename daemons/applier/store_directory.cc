@@ -53,6 +53,12 @@ absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Open() {
   RETURN_IF_ERROR(ToStatus(env_.GetChildren(path_, &names), path_));
   for (const std::string& name : names) {
     generation_ = std::max(generation_, NumberAfter(kStorePrefix, name));
+  }
+  if (options_.access == DatabaseOptions::Access::kReadOnly) {
+    if (generation_ == 0) return absl::NotFoundError(path_ + " holds no store");
+    return OpenGeneration(generation_);
+  }
+  for (const std::string& name : names) {
     if (NumberAfter(kStagedPrefix, name) != 0) RemoveDirectory(env_, path_ + "/" + name);
   }
   if (generation_ == 0) return Create();

@@ -1,3 +1,4 @@
 bulkhead_library(wal
-  DEPS base disk ipc offline proto_files proto_messages PkgConfig::XxHash)
+  DEPS base disk dump ipc offline proto_files proto_messages proto_peer
+       PkgConfig::XxHash)
 bulkhead_program(bulkhead-wal SOURCES main.cc DEPS wal control)

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "daemons/wal/log.h"
+#include "daemons/wal/offline_inspect.h"
 #include "proto/bulkhead/offline.pb.h"
 #include "shared/base/fd.h"
 #include "shared/base/random.h"
@@ -82,7 +83,9 @@ absl::Status Import(offline::Job& job) {
 
 offline::Commands OfflineCommands() {
   return {
+      {"dump", DumpCommand},
       {"import", Import},
+      {"verify", VerifyCommand},
   };
 }
 

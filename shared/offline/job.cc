@@ -47,7 +47,8 @@ absl::Status RunCommand(const std::vector<std::string>& words, const Commands& c
   RETURN_IF_ERROR(disk::Lock(job.directory(), lock));
   if (!lock.valid()) return absl::NotFoundError(disk::Show(job.directory()) + " does not exist");
   umask(077);
-  return command->second(job);
+  RETURN_IF_ERROR(command->second(job));
+  return std::cout.flush() ? absl::OkStatus() : ErrnoError("cannot write the output");
 }
 
 }  // namespace
@@ -59,6 +60,10 @@ void Fail(const absl::Status& status) {
 }
 
 void Warn(std::string_view text) { Say(kWarningWord, std::string(text)); }
+
+void Tell(std::string_view name, int64_t value) {
+  Say(kFactWord, absl::StrCat(ToAbsl(name), " ", value));
+}
 
 const std::string& Job::Text(std::string_view name) const {
   const auto found = arguments_.find(name);

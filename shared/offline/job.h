@@ -19,6 +19,8 @@ namespace bulkhead::offline {
 // Ends the process with this error, from any thread.
 [[noreturn]] void Fail(const absl::Status& status);
 void Warn(std::string_view text);
+// Gives the caller one of the command's results.
+void Tell(std::string_view name, int64_t value);
 
 class Job {
  public:

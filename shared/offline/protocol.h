@@ -13,6 +13,7 @@
 // is the command's. Its standard error has lines for the program that ran it, with C escapes:
 //
 //   progress DONE TOTAL STAGE
+//   fact NAME INTEGER
 //   warning TEXT
 //   error CODE TEXT
 namespace bulkhead::offline {
@@ -21,6 +22,7 @@ inline constexpr std::string_view kModeWord = "offline";
 inline constexpr std::string_view kProtocolVersion = "1";
 
 inline constexpr std::string_view kProgressWord = "progress ";
+inline constexpr std::string_view kFactWord = "fact ";
 inline constexpr std::string_view kWarningWord = "warning ";
 inline constexpr std::string_view kErrorWord = "error ";
 

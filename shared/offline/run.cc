@@ -47,6 +47,12 @@ void Hear(const std::string& line, const Listener& listener, absl::Status& error
         absl::SimpleAtoi(words[1], &progress.total)) {
       listener.on_progress(progress);
     }
+  } else if (absl::ConsumePrefix(&text, ToAbsl(kFactWord))) {
+    const std::pair<std::string, absl::string_view> words = absl::StrSplit(text, ' ');
+    int64_t value = 0;
+    if (listener.on_fact && absl::SimpleAtoi(words.second, &value)) {
+      listener.on_fact(words.first, value);
+    }
   } else if (absl::ConsumePrefix(&text, ToAbsl(kErrorWord))) {
     const std::vector<std::string> words = absl::StrSplit(text, absl::MaxSplits(' ', 1));
     int code = 0;
@@ -122,6 +128,9 @@ absl::Status Run(const std::string& program, const std::string& command,
   while (waitpid(pid, &ending, 0) < 0) {
     if (errno != EINTR) return ErrnoError("waitpid");
   }
+  // Whoever read its output, such as head, has had enough.
+  const bool unread = WIFSIGNALED(ending) && WTERMSIG(ending) == SIGPIPE;
+  if (unread) (void)raise(SIGPIPE);
   if (!status.ok() || ending == 0) return status;
   return absl::InternalError(
       WIFSIGNALED(ending) ? absl::StrCat(program, " was killed by signal ", WTERMSIG(ending))

@@ -13,6 +13,7 @@ namespace bulkhead::offline {
 struct Listener {
   std::function<void(const Progress&)> on_progress;
   std::function<void(const std::string&)> on_warning;
+  std::function<void(const std::string& name, int64_t value)> on_fact;  // May be null.
 };
 
 // SIGINT or SIGTERM, if one is blocked and waiting, or else 0.

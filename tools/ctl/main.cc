@@ -6,6 +6,7 @@
 #include "tools/ctl/command.h"
 #include "tools/ctl/component.h"
 #include "tools/ctl/discover.h"
+#include "tools/ctl/offline_commands.h"
 #include "tools/ctl/snapshot.h"
 #include "tools/ctl/top.h"
 
@@ -17,6 +18,7 @@ void AddCommands(Command root) {
   AddTopCommand(root);
   AddDiscoverCommand(root);
   AddSnapshotCommands(root);
+  AddOfflineCommands(root);
   root.Add("version", "Print the version.").Does([](const Globals& /*globals*/) {
     std::cout << "bulkheadctl version: " << kVersion << '\n';
     return absl::OkStatus();

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include "shared/offline/job.h"
+
+// These read a stopped member's log, and change nothing.
+namespace bulkhead::wal {
+
+// Checks it as a start would. Its facts are `mark-index`, `last-index`, `commit` and `term`.
+absl::Status VerifyCommand(offline::Job& job);
+
+// Prints each record up to any damage, and then fails as VerifyCommand does. Takes `start-index`,
+// and perhaps `values`.
+absl::Status DumpCommand(offline::Job& job);
+
+}  // namespace bulkhead::wal

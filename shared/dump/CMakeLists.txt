@@ -1,0 +1,1 @@
+bulkhead_library(dump DEPS base protobuf::libprotobuf)
