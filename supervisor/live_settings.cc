@@ -22,6 +22,7 @@ std::map<std::string, std::string> Parse(const std::string& description) {
 }
 
 bool IsLive(const std::string& name) {
+  if (name == "--use-cgroups") return false;  // A divided group stays so.
   return name == "--log-level" || name == "--upgrade-timeout" ||
          std::ranges::any_of(PriorityFlags(),
                              [&](const Flag& flag) { return "--" + flag.name == name; });
@@ -45,7 +46,7 @@ SettingChanges ApplyLiveSettings(const Settings& fresh, Settings& running) {
     absl::StrAppend(&running.description, name, "=", value, "\n");
   running.config.log_level = fresh.config.log_level;
   running.upgrade_timeout = fresh.upgrade_timeout;
-  running.priorities = fresh.priorities;
+  running.priorities.components = fresh.priorities.components;
   return changes;
 }
 
