@@ -104,6 +104,9 @@ class ApplierImpl final : public Applier {
     host_.WakeAt(wake_at);
   }
 
+  void OnServing(std::function<void()> handler) override { on_serving_ = std::move(handler); }
+  void FlushAhead(std::function<void()> done) override { flusher_.FlushSoon(std::move(done)); }
+
   void Stop() override {
     store_.database()->AbandonReclaim();
     flusher_.FlushNow();
@@ -284,6 +287,7 @@ class ApplierImpl final : public Applier {
 
   void ServeHeld() {
     if (Replayed()) front_ends_.Open();
+    if (on_serving_ && Replayed()) std::exchange(on_serving_, nullptr)();
     front_ends_.Release([this](uint64_t session, const FrontEnds::Held& held) {
       if (held.watch_sync) {
         front_ends_.OnWatchSync(session, *held.watch_sync);
@@ -380,6 +384,7 @@ class ApplierImpl final : public Applier {
 
   Response response_;
   std::optional<uint64_t> replay_to_;
+  std::function<void()> on_serving_;
   std::optional<bool> raft_knows_downgraded_;
   ipc::ApplyProgress reported_{};
 };

@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <memory>
 
 #include "daemons/applier/database.h"
@@ -27,6 +28,11 @@ class Applier : public ipc::Endpoint {
   // `session` is this run's Peer::session. Errors are graded as for Host::Fail.
   static absl::StatusOr<std::unique_ptr<Applier>> Open(Host& host, const Config& config,
                                                        uint64_t session, const Options& options);
+
+  // Has `handler` called once this applier has replayed the log, and answers queries.
+  virtual void OnServing(std::function<void()> handler) = 0;
+  // Flushes in the background, so that a flush which blocks has little left to do.
+  virtual void FlushAhead(std::function<void()> done) = 0;
 
   // Makes all that was applied durable, and cuts background work short. Nothing may follow.
   virtual void Stop() = 0;

@@ -41,17 +41,18 @@ bool Flusher::IsDue() const {
 
 TimePoint Flusher::Tick(TimePoint now) {
   deleted_rows_skipped_ += Database::TakeDeletedRowsSkipped();
-  if (running_ || !IsDue()) return TimePoint::max();
-  if (now < not_before_) return not_before_;
+  if (running_ || (!wanted_by_ && !IsDue())) return TimePoint::max();
+  if (!wanted_by_ && now < not_before_) return not_before_;
   store_.Commit();
   OnStarted();
   running_ = true;
   not_before_ = now + kPause;
   host_.Run(
       Lane::kFlush, [&host = host_, database = store_.database()] { FlushOrFail(host, *database); },
-      [this, index = started_index_] {
+      [this, index = started_index_, done = std::exchange(wanted_by_, nullptr)] {
         running_ = false;
         flushed_index_ = std::max(flushed_index_, index);
+        if (done) done();
       });
   return TimePoint::max();
 }

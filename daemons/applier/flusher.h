@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <utility>
+
 #include "daemons/applier/host.h"
 #include "daemons/applier/store.h"
 
@@ -20,6 +23,8 @@ class Flusher {
 
   // Starts a flush in the background if one is due. Returns when to call again.
   TimePoint Tick(TimePoint now);
+  // Makes one due, and calls back when it is over. A later call replaces one that waits.
+  void FlushSoon(std::function<void()> done) { wanted_by_ = std::move(done); }
   // Blocks until all that has been applied is durable.
   void FlushNow();
 
@@ -35,6 +40,7 @@ class Flusher {
   uint64_t unflushed_bytes_ = 0;
   uint64_t deleted_rows_skipped_ = 0;
   bool running_ = false;
+  std::function<void()> wanted_by_;
   TimePoint not_before_ = TimePoint::min();
 };
 

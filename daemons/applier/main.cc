@@ -18,7 +18,8 @@
 int main(int argc, char** argv) {
   using bulkhead::applier::Applier;
 
-  if (const auto status = bulkhead::offline::Serve(argc, argv, bulkhead::applier::OfflineCommands()))
+  if (const auto status =
+          bulkhead::offline::Serve(argc, argv, bulkhead::applier::OfflineCommands()))
     return *status;
   bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kApply,
                                    {{"store format", bulkhead::applier::kFormatVersion}});
@@ -28,7 +29,8 @@ int main(int argc, char** argv) {
   });
   const auto applier = Applier::Open(host, daemon.config(), daemon.session(), {});
   if (!applier.ok()) host.Fail(applier.status());
-  daemon.ReportReady();
+  (*applier)->OnServing([&] { daemon.ReportReady(); });
+  daemon.OnPrepare([&](auto /*replaced*/, const auto& done) { (*applier)->FlushAhead(done); });
   daemon.Run(**applier);
   (*applier)->Stop();
   host.Join();

@@ -117,7 +117,27 @@ void Backend::Fail(Request& request, const absl::Status& status) {
   receiver({.status = status});
 }
 
+bool Backend::HasWritesInFlight() {
+  return !sent(Route::kPropose).empty() || !sent(Route::kMembership).empty();
+}
+
+bool Backend::HasQuickReadsInFlight() {
+  return !std::ranges::all_of(sent(Route::kLinearRead), &Request::answering_) ||
+         !std::ranges::all_of(sent(Route::kLocalQuery), &Request::answering_);
+}
+
+bool Backend::IsAnswering(uint64_t first, uint64_t last) const {
+  return std::ranges::any_of(
+      answering_, [&](const Request& each) { return each.id_ >= first && each.id_ <= last; });
+}
+
 bool Backend::CanSend(const Request& request) const {
+  if (holding_ >= Holding::kWrites) {
+    const Route route = request.route_;
+    if (route == Route::kPropose || route == Route::kMembership) return false;
+    const bool is_read = route == Route::kLinearRead || route == Route::kLocalQuery;
+    if (is_read && holding_ == Holding::kWritesAndReads) return false;
+  }
   const size_t backlog_max = request.urgent() ? kUrgentBacklogBytesMax : 0;
   if (request.route_ == Route::kLocalQuery)
     return applier_spoke_ && applier_->Backlog() <= backlog_max;

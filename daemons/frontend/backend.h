@@ -119,6 +119,16 @@ class Backend : public ipc::Endpoint {
   Pool& waiters() { return waiters_; }  // For a lock or an election.
   void FillHeader(etcdserverpb::ResponseHeader& header) const;
 
+  // For Intermission. From kSoon on, a missing leader is expected back, and fails no request.
+  enum class Holding : uint8_t { kNothing, kSoon, kWrites, kWritesAndReads };
+  void set_holding(Holding holding) { holding_ = holding; }
+  Holding holding() const { return holding_; }
+  uint64_t last_request() const { return last_id_; }
+  bool HasWritesInFlight();
+  bool HasQuickReadsInFlight();
+  // Whether one of these requests has had part of its answer, and so cannot be repeated.
+  bool IsAnswering(uint64_t first, uint64_t last) const;
+
   void OnAttach(const ipc::Peer& peer, ipc::Port& port) override;
   void OnDetach(const ipc::Peer& peer) override;
   void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override;
@@ -158,6 +168,7 @@ class Backend : public ipc::Endpoint {
   std::function<void()> role_observer_;
   ipc::Port* raft_ = nullptr;
   ipc::Port* applier_ = nullptr;
+  Holding holding_ = Holding::kNothing;
   bool raft_spoke_ = false;
   bool applier_spoke_ = false;
   bool auth_enabled_ = true;

@@ -116,9 +116,9 @@ net::Services Frontend::ServicesFor(const control::Listener& listener) {
           .plain_too = listener.schemes == control::Schemes::kBoth};
 }
 
-void Frontend::Stop(std::function<void()> done) {
+void Frontend::Stop(Duration grace, std::function<void()> done) {
   listeners_.clear();
-  server_.Drain(kDrainTime, std::move(done));
+  server_.Drain(grace == Duration{} ? kDrainTime : grace, std::move(done));
   methods_.EndStreams();
 }
 

@@ -6,6 +6,7 @@
 #include "daemons/frontend/backend.h"
 #include "daemons/frontend/callers.h"
 #include "daemons/frontend/health_service.h"
+#include "daemons/frontend/intermission.h"
 #include "daemons/frontend/local_call.h"
 #include "daemons/frontend/methods.h"
 #include "daemons/frontend/watch_hub.h"
@@ -25,10 +26,11 @@ class Frontend {
            std::vector<control::Listener> listeners, std::function<void()> on_ready);
 
   ipc::Endpoint& endpoint() { return backend_; }
+  Intermission& intermission() { return intermission_; }
   tls::ServerContext& tls() { return tls_; }
 
-  // Lets the requests in flight finish, and sends streams elsewhere.
-  void Stop(std::function<void()> done);
+  // Lets the requests in flight finish, and sends streams elsewhere. A `grace` of zero is short.
+  void Stop(Duration grace, std::function<void()> done);
 
  private:
   void Publish();
@@ -36,6 +38,7 @@ class Frontend {
   net::Services ServicesFor(const control::Listener& listener);
 
   Backend backend_;
+  Intermission intermission_{backend_};
   Callers callers_;
   WatchHub hub_;
   Methods methods_;

@@ -16,7 +16,11 @@ int main(int argc, char** argv) {
                                         daemon.TakeListeners(), [&] { daemon.ReportReady(); });
   daemon.OnTls([&](const auto& material) { return frontend.tls().Load(material); });
   daemon.OnStop(
-      [&](bulkhead::Duration /*grace*/) { frontend.Stop([&] { daemon.loop().Stop(); }); });
+      [&](bulkhead::Duration grace) { frontend.Stop(grace, [&] { daemon.loop().Stop(); }); });
+  auto& intermission = frontend.intermission();
+  daemon.OnPrepare([&](auto replaced, const auto& done) { intermission.Prepare(replaced, done); });
+  daemon.OnHold([&](auto replaced, const auto& done) { intermission.Hold(replaced, done); });
+  daemon.OnRelease([&] { intermission.Release(); });
   daemon.Run(frontend.endpoint());
   return 0;
 }

@@ -60,7 +60,9 @@ void Methods::Add(const std::string& path, Factory factory, OnLearner on_learner
   table_[path].start = [this, on_learner, factory = std::move(factory)](
                            net::Call& call) -> std::unique_ptr<net::CallHandler> {
     if (!Admit(call, on_learner)) return nullptr;
-    if (backend_.role().leader != 0 || !RequiresLeader(call)) return factory(call);
+    if (backend_.role().leader != 0 || backend_.holding() != Backend::Holding::kNothing ||
+        !RequiresLeader(call))
+      return factory(call);
     call.Finish(errors::kNoLeader);
     return nullptr;
   };

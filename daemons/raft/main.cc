@@ -51,7 +51,9 @@ class Process : public ipc::Endpoint, private Host {
   void OnTurnEnd() override {
     node_.OnTurnEnd();
     dialer_.Flush(node_);
-    if (node_.log() != nullptr) daemon_.ReportReady();
+    if (node_.knows_leader()) daemon_.ReportReady();
+    if (node_.log() != nullptr && !std::exchange(started_, true))
+      leaderless_timer_.StartAfter(daemon_.config().election_timeout);
     const TimePoint due = node_.NextDeadline();
     if (due != timer_due_ || !timer_.running()) timer_.StartAt(timer_due_ = due);
   }
@@ -79,6 +81,9 @@ class Process : public ipc::Endpoint, private Host {
   PeerService service_;
   Timer timer_;  // Only causes a turn.
   TimePoint timer_due_;
+  bool started_ = false;
+  // A cluster without a leader is no fault of this build's.
+  Timer leaderless_timer_{daemon_.loop(), [this] { daemon_.ReportReady(); }};
 };
 
 }  // namespace

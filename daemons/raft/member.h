@@ -52,6 +52,7 @@ class Member {
   void Describe(peerpb::Description& description) const;
 
   const Log& log() const { return log_; }
+  bool knows_leader() const { return core_.leader_id() != 0; }
   bool leads() const { return core_.leader_id() == core_.self(); }
 
  private:

@@ -187,6 +187,10 @@ peerpb::Description Node::Describe() const {
   return description;
 }
 
+bool Node::knows_leader() const {
+  return impl_->member_ != nullptr && impl_->member_->knows_leader();
+}
+
 bool Node::leads() const { return impl_->member_ != nullptr && impl_->member_->leads(); }
 
 bool Node::downgraded() const { return impl_->downgraded_; }

@@ -45,6 +45,7 @@ class Node : public ipc::Endpoint {
   // Null until the member has started.
   const Log* log() const;
   bool leads() const;
+  bool knows_leader() const;
   // Whether the applier has said that a downgrade is enabled.
   bool downgraded() const;
 
