@@ -21,20 +21,20 @@ def ratio:
 
 def verdict: if . then "yes" else "**no**" end;
 
-# A target such as "=0" or ">0" is for the figure itself, in every run.
+# A target such as "=0", ">0" or "<250" is for the figure itself, in every run.
 def meets($target):
   ($target[1:] | tonumber) as $bound
   | values_of("bulkhead")
   | if length == 0 then ""
-    else all(if $target[:1] == "=" then . == $bound else . > $bound end) | verdict
+    else all(if $target[:1] == "=" then . == $bound elif $target[:1] == "<" then . < $bound else . > $bound end) | verdict
     end;
 
 def row:
   .[0] as {$workload, $figure, $unit, $target}
-  | (if $target | test("^[=>]") then null else ratio end) as $ratio
+  | (if $target | test("^[=><]") then null else ratio end) as $ratio
   | [$workload, $figure, (values_of("bulkhead", "etcd") | median | shown($unit)), ($ratio | shown(""))]
     + if $target == "-" then ["", ""]
-      elif $target | test("^[=>]") then [$target, meets($target)]
+      elif $target | test("^[=><]") then [$target, meets($target)]
       elif $ratio == null then [$target, ""]
       else [$target, ($ratio <= ($target | tonumber) | verdict)]
       end

@@ -24,6 +24,7 @@ const (
 type writer struct {
 	options
 	client       *clientv3.Client
+	prefix       string // Of this run alone.
 	attempts     int
 	acknowledged map[string]written
 	revision     int64
@@ -39,7 +40,7 @@ type written struct {
 func (w *writer) put(value string) error {
 	for began := time.Now(); ; {
 		w.attempts++
-		key, next := fmt.Sprintf("%s%08x", steadyPrefix, w.attempts), time.Now().Add(w.retryAfter)
+		key, next := fmt.Sprintf("%s%08x", w.prefix, w.attempts), time.Now().Add(w.retryAfter)
 		ctx, cancel := context.WithDeadline(context.Background(), next)
 		response, err := w.client.Put(ctx, key, value)
 		cancel()
@@ -62,7 +63,7 @@ func (w *writer) put(value string) error {
 func (w *writer) verify() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	stored, err := w.client.Get(ctx, steadyPrefix, clientv3.WithPrefix())
+	stored, err := w.client.Get(ctx, w.prefix, clientv3.WithPrefix())
 	if err != nil {
 		return fmt.Errorf("reading the puts back: %w", err)
 	}
@@ -88,6 +89,7 @@ func steady(o options, conns []*clientv3.Client) (report, error) {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM)
 	w := &writer{options: o, client: conns[0], acknowledged: map[string]written{}, retried: map[string]int{}}
+	w.prefix = fmt.Sprintf("%s%d/", steadyPrefix, os.Getpid())
 	random, buffer := newRandomBytes(), make([]byte, o.valSize)
 	put := func() error {
 		random.Read(buffer)
