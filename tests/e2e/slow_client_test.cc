@@ -62,5 +62,35 @@ TEST(SlowClientTest, CostsBoundedMemoryAndDelaysNotEvenItsOwnConnection) {
   EXPECT_EQ(streamed, kKeys);
 }
 
+// The same for 16 snapshots of 50 MB each.
+TEST(SlowClientTest, SnapshotsCostBoundedMemoryAndDelayNotEvenTheirOwnConnection) {
+  Cluster cluster(1);
+  Client& client = cluster[0].client();
+  for (int i = 0; i < kKeys; ++i)
+    ASSERT_OK(client.Set("big/" + std::to_string(i), std::string(kValueBytes, 'v')));
+  const size_t before = HeapBytes(cluster[0]);
+
+  std::vector<std::unique_ptr<Stream<pb::SnapshotResponse>>> snapshots(2 * kReadersOfEachKind);
+  for (auto& snapshot : snapshots) (snapshot = client.Snapshot())->Send("");
+  size_t owed = 0;
+  for (const auto& snapshot : snapshots) owed += snapshot->Read().value().remaining_bytes();
+  EXPECT_GT(owed, snapshots.size() * (kKeys - 2) * kValueBytes);
+
+  const auto attentive = client.Watch();
+  CreateWatcher(*attentive, "key: 'small'");
+  ASSERT_OK(client.Set("small", "v"));
+  EXPECT_EQ(ReadEvents(*attentive, 1).size(), 1U);
+  // Time enough for the others to have been sent in full, had they not waited for their client.
+  for (const auto& snapshot : {snapshots[0].get(), snapshots[1].get()}) {
+    while (snapshot->Read().value().remaining_bytes() > 0) {
+    }
+    EXPECT_EQ(snapshot->Read().value().blob().size(), 32U);
+  }
+#ifndef __SANITIZE_ADDRESS__
+  EXPECT_LT(HeapBytes(cluster[0]), before + owed / 12);
+#endif
+  EXPECT_GT(before, 0U);
+}
+
 }  // namespace
 }  // namespace bulkhead::e2e

@@ -144,6 +144,11 @@ std::unique_ptr<Stream<pb::RangeResponse>> Client::LazyRange() {
       options_, stubs_->channel, "/etcdserverpb.KV/Range");
 }
 
+std::unique_ptr<Stream<pb::SnapshotResponse>> Client::Snapshot() {
+  return std::make_unique<OneRequestStream<pb::SnapshotRequest, pb::SnapshotResponse>>(
+      options_, stubs_->channel, "/etcdserverpb.Maintenance/Snapshot");
+}
+
 absl::StatusOr<pb::PutResponse> Client::Put(const std::string& request) {
   return Call(options_, stubs_->kv, &pb::KV::Stub::Put, Parse<pb::PutRequest>(request));
 }

@@ -50,6 +50,7 @@ class Client {
   std::unique_ptr<Stream<pb::RangeStreamResponse>> RangeStream();
   // A unary Range whose response is left with the server until Read.
   std::unique_ptr<Stream<pb::RangeResponse>> LazyRange();
+  std::unique_ptr<Stream<pb::SnapshotResponse>> Snapshot();
   absl::StatusOr<pb::PutResponse> Put(const std::string& request);
   absl::StatusOr<pb::DeleteRangeResponse> DeleteRange(const std::string& request);
   absl::StatusOr<pb::TxnResponse> Txn(const std::string& request);
