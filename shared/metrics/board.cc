@@ -59,7 +59,9 @@ struct Seat {
 };
 
 struct Membership {
-  int board = -1;
+  Fd board;
+  // Opened afresh, so that the lock is ours alone, and no closing of another descriptor drops it.
+  Fd lock;
   Seat* own = nullptr;
   std::vector<Seat*> seats;  // Those mapped so far.
 };
@@ -80,9 +82,9 @@ flock LockOn(size_t index, int16_t type = F_WRLCK) {
 const std::vector<Seat*>& MapSeats() {
   Membership& state = State();
   struct stat facts {};
-  if (state.board < 0 || fstat(state.board, &facts) != 0) return state.seats;
+  if (!state.board.valid() || fstat(state.board.get(), &facts) != 0) return state.seats;
   while (state.seats.size() < kSeatsMax && OffsetOf(state.seats.size() + 1) <= facts.st_size) {
-    void* const memory = mmap(nullptr, kSeatBytes, PROT_READ | PROT_WRITE, MAP_SHARED, state.board,
+    void* const memory = mmap(nullptr, kSeatBytes, PROT_READ | PROT_WRITE, MAP_SHARED, state.board.get(),
                               OffsetOf(state.seats.size()));
     if (memory == MAP_FAILED) break;
     state.seats.push_back(static_cast<Seat*>(memory));
@@ -100,10 +102,10 @@ bool Suits(int board, size_t index, const Name& component) {
 absl::StatusOr<size_t> LockSeat(int board, const Name& component) {
   for (size_t index = 0; index < kSeatsMax; ++index) {
     flock lock = LockOn(index);
-    if (!Suits(board, index, component) || fcntl(board, F_SETLK, &lock) != 0) continue;
+    if (!Suits(board, index, component) || fcntl(board, F_OFD_SETLK, &lock) != 0) continue;
     if (!Suits(board, index, component)) {
       lock = LockOn(index, F_UNLCK);
-      fcntl(board, F_SETLK, &lock);
+      fcntl(board, F_OFD_SETLK, &lock);
       continue;
     }
     // Unlike ftruncate, this cannot cut off a seat that another process has just added.
@@ -116,10 +118,9 @@ absl::StatusOr<size_t> LockSeat(int board, const Name& component) {
 // 0 if the seat is empty.
 pid_t Occupant(size_t index) {
   const Membership& state = State();
-  if (state.seats[index] == state.own) return getpid();
   flock lock = LockOn(index);
-  const bool held = fcntl(state.board, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-  return held && lock.l_pid == state.seats[index]->pid ? lock.l_pid : 0;
+  const bool held = fcntl(state.board.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  return held ? state.seats[index]->pid.load() : 0;
 }
 
 std::string ComponentOf(const Seat& seat) {
@@ -181,10 +182,12 @@ absl::Status JoinBoard(int board, std::string_view component, uint64_t session) 
   EnableTiming();
   Name name{};
   component.copy(name.data(), name.size());
-  const absl::StatusOr<size_t> index = LockSeat(board, name);
-  if (!index.ok()) return index.status();
   Membership& state = State();
-  state.board = board;
+  state.board = Fd(fcntl(board, F_DUPFD_CLOEXEC, 0));
+  state.lock = Fd(open(("/proc/self/fd/" + std::to_string(board)).c_str(), O_RDWR | O_CLOEXEC));
+  if (!state.board.valid() || !state.lock.valid()) return ErrnoError("cannot open the board");
+  const absl::StatusOr<size_t> index = LockSeat(state.lock.get(), name);
+  if (!index.ok()) return index.status();
   if (*index >= MapSeats().size()) return ErrnoError("mmap");
   Seat& seat = *(state.own = state.seats[*index]);
   if (seat.pid != getpid()) seat.cpu_before = seat.cpu_seen.load();  // An exec keeps the CPU time.

@@ -24,8 +24,7 @@ absl::StatusOr<Fd> CreateBoard();
 // Whether `fd` is a board, and of a layout that this build knows.
 bool IsBoard(int fd);
 
-// Takes a seat and moves this process's metrics there. Neither `board` nor any copy of it may be
-// closed afterwards. `session` is as in ipc::Peer.
+// Takes a seat and moves this process's metrics there. `session` is as in ipc::Peer.
 absl::Status JoinBoard(int board, std::string_view component, uint64_t session);
 
 // How many bytes this process has ever sent to, and taken from, the process `peer_session`.
@@ -53,7 +52,7 @@ struct ProcessReading {
 };
 
 struct Reading {
-  // The sum over a metric's series of a counter or gauge, or of a histogram's observations.
+  // Summed over its series: a counter, a gauge, or what a histogram has observed.
   double Value(std::string_view name) const;
   // How many observations a histogram has had.
   double Count(std::string_view name) const;

@@ -1,0 +1,1 @@
+bulkhead_test(monitoring_test LABEL unit DEPS metrics_exposition proto_messages trace)
