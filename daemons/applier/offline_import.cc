@@ -25,7 +25,9 @@ template <typename Convert>
 absl::Status Build(offline::Job& job, uint64_t bump, const Convert& convert) {
   const std::string& path = job.Text("records");
   std::ofstream records(path, std::ios::binary);
-  const auto check = [&] { return records ? absl::OkStatus() : ErrnoError("cannot write " + path); };
+  const auto check = [&] {
+    return records ? absl::OkStatus() : ErrnoError("cannot write " + path);
+  };
   const absl::StatusOr<etcd::Source> source = convert([&](const offlinepb::LogRecord& record) {
     google::protobuf::util::SerializeDelimitedToOstream(record, &records);
     return check();

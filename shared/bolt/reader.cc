@@ -155,7 +155,8 @@ class Reader::Walk {
   absl::StatusOr<std::string_view> Slice(const Node& node, uint64_t offset, uint64_t size,
                                          std::string& buffer) const {
     if (offset + size > node.bytes) return Damaged(node.id, "points past its end");
-    if (offset + size <= node.start.size()) return std::string_view(node.start).substr(offset, size);
+    if (offset + size <= node.start.size())
+      return std::string_view(node.start).substr(offset, size);
     RETURN_IF_ERROR(reader_.file_.Read(node.id * reader_.meta_.page_bytes + offset, size, buffer));
     return std::string_view(buffer);
   }

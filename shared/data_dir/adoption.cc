@@ -49,7 +49,9 @@ Adoption::Adoption(const Config& config)
       commit_mark_(Path(config.data_dir) / kCommitMark),
       staging_{member_ / kStagingDir, wal_ / kLogStagingDir} {}
 
-bool Adoption::Committed() const { return disk::Exists(commit_mark_) && !IsDirectory(commit_mark_); }
+bool Adoption::Committed() const {
+  return disk::Exists(commit_mark_) && !IsDirectory(commit_mark_);
+}
 
 absl::Status Adoption::Inspect() {
   needed_ = true;
@@ -117,8 +119,8 @@ absl::Status Adoption::Run(const offline::Listener& listener) {
     if (const absl::Status status = staging_.Build(config_.name, "adopt", Arguments(), listener);
         !status.ok()) {
       staging_.Clear().IgnoreError();
-      return {status.code(), absl::StrCat("cannot adopt etcd's files, which are unchanged: ",
-                                          status.message())};
+      return {status.code(),
+              absl::StrCat("cannot adopt etcd's files, which are unchanged: ", status.message())};
     }
     RETURN_IF_ERROR(disk::WriteFile(
         commit_mark_, "Bulkhead is adopting this directory. Start it again to finish.\n"));

@@ -38,9 +38,10 @@ absl::Status Label::Write(const Path& dir) const {
 
 absl::Status KeepEtcdOut(const Path& member_dir) {
   if (disk::Exists(member_dir / kEtcdSnapDir)) return absl::OkStatus();
-  return disk::WriteFile(member_dir / kEtcdSnapDir,
-                         "This data directory is Bulkhead's, and this file keeps etcd from starting "
-                         "on it.\nTo move to etcd, save a snapshot and restore it with etcdutl.\n");
+  return disk::WriteFile(
+      member_dir / kEtcdSnapDir,
+      "This data directory is Bulkhead's, and this file keeps etcd from starting "
+      "on it.\nTo move to etcd, save a snapshot and restore it with etcdutl.\n");
 }
 
 }  // namespace bulkhead::data_dir

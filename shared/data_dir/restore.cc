@@ -39,8 +39,9 @@ class Restoration {
       : data_(config.data_dir),
         member_(data_ / kMemberDir),
         log_is_apart_(!IsWithin(config.wal_dir, member_)),
-        wal_(log_is_apart_ ? Path(config.wal_dir)
-                           : data_ / kRestoringDir / Path(config.wal_dir).lexically_relative(member_)),
+        wal_(log_is_apart_
+                 ? Path(config.wal_dir)
+                 : data_ / kRestoringDir / Path(config.wal_dir).lexically_relative(member_)),
         staging_{data_ / kRestoringDir, wal_ / kLogStagingDir} {}
 
   // Takes the data directory, and removes what an earlier attempt left.
@@ -56,7 +57,8 @@ class Restoration {
 
   absl::Status Build(const Config& config, const RestoreOptions& options,
                      const offline::Listener& listener) {
-    RETURN_IF_ERROR(staging_.Build(config.name, "restore", ArgumentsFor(config, options), listener));
+    RETURN_IF_ERROR(
+        staging_.Build(config.name, "restore", ArgumentsFor(config, options), listener));
     RETURN_IF_ERROR(staging_.InstallLog(wal_));
     RETURN_IF_ERROR(KeepEtcdOut(staging_.member));
     return disk::Move(staging_.member, member_);

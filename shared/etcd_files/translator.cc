@@ -53,19 +53,19 @@ bool MeansTheSame(const InternalRaftRequest& request) {
   return request.has_put() || request.has_delete_range() || request.has_txn() ||
          request.has_compaction() || request.has_lease_revoke() || request.has_alarm() ||
          request.has_lease_checkpoint() || request.has_cluster_member_attr_set() ||
-         request.has_auth_enable() || request.has_auth_disable() ||
-         request.has_auth_user_add() || request.has_auth_user_change_password() ||
-         request.has_auth_user_delete() || request.has_auth_user_grant_role() ||
-         request.has_auth_user_revoke_role() || request.has_auth_role_add() ||
-         request.has_auth_role_delete() || request.has_auth_role_grant_permission() ||
-         request.has_auth_role_revoke_permission();
+         request.has_auth_enable() || request.has_auth_disable() || request.has_auth_user_add() ||
+         request.has_auth_user_change_password() || request.has_auth_user_delete() ||
+         request.has_auth_user_grant_role() || request.has_auth_user_revoke_role() ||
+         request.has_auth_role_add() || request.has_auth_role_delete() ||
+         request.has_auth_role_grant_permission() || request.has_auth_role_revoke_permission();
 }
 
 }  // namespace
 
 absl::StatusOr<offlinepb::LogRecord::Entry> Translator::Translate(const etcdfilepb::Entry& entry) {
   const bool is_change = entry.type() == etcdfilepb::Entry::CONF_CHANGE;
-  absl::StatusOr<std::string> payload = is_change ? TranslateChange(entry) : TranslateRequest(entry);
+  absl::StatusOr<std::string> payload =
+      is_change ? TranslateChange(entry) : TranslateRequest(entry);
   RETURN_IF_ERROR(payload.status());
   offlinepb::LogRecord::Entry ours;
   ours.set_index(entry.index());

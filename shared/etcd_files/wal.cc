@@ -231,9 +231,8 @@ absl::Status Wal::Settle(const std::string& directory) {
     stale_entries = std::max(stale_entries, mark.stale_entries);
   }
   const uint64_t first = snapshot_.index() + 1;
-  std::erase_if(runs_, [&](const Run& run) {
-    return run.ordinal < stale_entries || run.last < first;
-  });
+  std::erase_if(runs_,
+                [&](const Run& run) { return run.ordinal < stale_entries || run.last < first; });
   if (!runs_.empty()) {
     Run& front = runs_.front();
     if (front.first > first) {

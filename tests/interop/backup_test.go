@@ -365,7 +365,9 @@ func TestBackupSaveKeepsTheOldFileUnlessTheNewIsWhole(t *testing.T) {
 	for why, fault := range map[string]func(pb.Maintenance_SnapshotServer) error{
 		"server stopped": func(pb.Maintenance_SnapshotServer) error { return rpctypes.ErrGRPCStopped },
 		"4096 bytes":     func(pb.Maintenance_SnapshotServer) error { return nil },
-		"sha256":         func(s pb.Maintenance_SnapshotServer) error { return s.Send(&pb.SnapshotResponse{Blob: make([]byte, 32)}) },
+		"sha256": func(s pb.Maintenance_SnapshotServer) error {
+			return s.Send(&pb.SnapshotResponse{Blob: make([]byte, 32)})
+		},
 	} {
 		faults.then <- fault
 		tryTool(harness.CtlBinary(), args...).refused(t, why)

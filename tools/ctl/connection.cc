@@ -73,7 +73,8 @@ void ConnectionFlags::AddTo(Command& root) {
       .Option("--dial-timeout", dial_timeout, "How long to wait for a connection.")
       .Option("--command-timeout", command_timeout,
               "How long a request may take. By default a snapshot has no limit.")
-      .Option("--keepalive-time", keepalive_time, "How often to ping: 10s at least, or 0 for never.")
+      .Option("--keepalive-time", keepalive_time,
+              "How often to ping: 10s at least, or 0 for never.")
       .Option("--keepalive-timeout", keepalive_timeout, "How long to wait for a ping's answer.");
 }
 
@@ -92,8 +93,8 @@ absl::StatusOr<Connection> Connection::Open(const ConnectionFlags& flags,
   const absl::StatusOr<Url> url = ParseEndpoint(flags, endpoint);
   RETURN_IF_ERROR(url.status());
   dial::QuietenGrpc();
-  const auto credentials =
-      dial::Credentials::Read({flags.cert, flags.key, flags.cacert, flags.insecure_skip_tls_verify});
+  const auto credentials = dial::Credentials::Read(
+      {flags.cert, flags.key, flags.cacert, flags.insecure_skip_tls_verify});
   RETURN_IF_ERROR(credentials.status());
   Connection connection;
   connection.channel_ =

@@ -31,7 +31,8 @@ struct Flags {
 // Keeps `urls` sorted and canonical, as the member will have them.
 absl::Status AddUrl(const char* flag, absl::string_view text, std::vector<std::string>& urls) {
   const absl::StatusOr<Url> url = Url::Parse(ToStd(absl::StripAsciiWhitespace(text)));
-  if (!url.ok()) return absl::InvalidArgumentError(absl::StrCat(flag, ": ", url.status().message()));
+  if (!url.ok())
+    return absl::InvalidArgumentError(absl::StrCat(flag, ": ", url.status().message()));
   urls.insert(std::upper_bound(urls.begin(), urls.end(), url->text), url->text);
   return absl::OkStatus();
 }

@@ -39,10 +39,9 @@ absl::StatusOr<SnapshotStatus> Read(const Flags& flags) {
 }
 
 absl::Status Print(const SnapshotStatus& status, const std::string& format) {
-  const std::vector<std::string> row = {absl::StrCat(absl::Hex(status.hash)),
-                                        absl::StrCat(status.revision),
-                                        absl::StrCat(status.live_keys), HumanBytes(status.bytes),
-                                        status.storage_version};
+  const std::vector<std::string> row = {
+      absl::StrCat(absl::Hex(status.hash)), absl::StrCat(status.revision),
+      absl::StrCat(status.live_keys), HumanBytes(status.bytes), status.storage_version};
   if (format == "simple") {
     std::cout << absl::StrJoin(row, ", ") << '\n';
   } else if (format == "table") {

@@ -43,8 +43,9 @@ class ConversionTest : public testing::Test {
       text += Describe(record);
       return absl::OkStatus();
     };
-    const auto source = ConvertMember({dir_.path(), dir_.path(), {"http://flag:1"}, {2, 1}, catchup_entries},
-                                      log, [](uint64_t, uint64_t) {});
+    const auto source =
+        ConvertMember({dir_.path(), dir_.path(), {"http://flag:1"}, {2, 1}, catchup_entries}, log,
+                      [](uint64_t, uint64_t) {});
     if (!source.ok()) return source.status().ToString();
     warnings_ = source->warnings;
     return absl::StrCat(text, " store ", source->summary.index, "@", source->summary.term,
@@ -68,7 +69,8 @@ class ConversionTest : public testing::Test {
     }
     if (record.has_hard_state()) {
       const LogRecord::HardState& state = record.hard_state();
-      return absl::StrCat("term ", state.term(), " vote ", state.vote(), " commit ", state.commit());
+      return absl::StrCat("term ", state.term(), " vote ", state.vote(), " commit ",
+                          state.commit());
     }
     const LogRecord::Entry& entry = record.has_mark() ? record.mark() : record.entry();
     payloads_[entry.index()] = entry.payload();
@@ -87,7 +89,8 @@ class ConversionTest : public testing::Test {
 
 TEST_F(ConversionTest, KeepsTheTailAndTheHardState) {
   wal_.Entries(3, 5, 2).HardState(2, 2, 4).BeginFile().Entry(6, 2);
-  EXPECT_EQ(Convert(EtcdDatabase(4, 2)), "mark 4@2+1+2 5@2 6@2 term 2 vote 2 commit 4 store 4@2+1+2");
+  EXPECT_EQ(Convert(EtcdDatabase(4, 2)),
+            "mark 4@2+1+2 5@2 6@2 term 2 vote 2 commit 4 store 4@2+1+2");
   EXPECT_EQ(identity_.member_id(), 1U);
   EXPECT_EQ(identity_.cluster_id(), 9U);
   EXPECT_EQ(Convert(EtcdDatabase(5, 2), /*catchup_entries=*/100),
@@ -97,7 +100,8 @@ TEST_F(ConversionTest, KeepsTheTailAndTheHardState) {
 TEST_F(ConversionTest, LeavesOutEntriesThatWereReplaced) {
   wal_.Entries(3, 7, 2).HardState(2, 2, 3).Entries(5, 6, 3).BeginFile().Entry(6, 4);
   // The hard state of term 4 was lost, and with it any vote.
-  EXPECT_EQ(Convert(EtcdDatabase(3, 2)), "mark 3@2+1+2 4@2 5@3 6@4 term 4 vote 0 commit 3 store 3@2+1+2");
+  EXPECT_EQ(Convert(EtcdDatabase(3, 2)),
+            "mark 3@2+1+2 4@2 5@3 6@4 term 4 vote 0 commit 3 store 3@2+1+2");
 }
 
 TEST_F(ConversionTest, FollowsADatabaseThatIsAheadOfTheLog) {
@@ -112,13 +116,16 @@ TEST_F(ConversionTest, FollowsADatabaseThatIsAheadOfTheLog) {
 TEST_F(ConversionTest, TakesASnapshotFromTheLeaderAtEachStageOfItsArrival) {
   wal_.Entries(3, 6, 2).HardState(2, 0, 2).Snapshot(5, 3);
   Write("0000000000000005.snap.db", test::BoltFile(EtcdDatabase(5, 3)));
-  EXPECT_EQ(Convert(EtcdDatabase(2, 1)), "mark 2@1+1+2 3@2 4@2 5@2 6@2 term 2 vote 0 commit 2 store 2@1+1+2");
+  EXPECT_EQ(Convert(EtcdDatabase(2, 1)),
+            "mark 2@1+1+2 3@2 4@2 5@2 6@2 term 2 vote 0 commit 2 store 2@1+1+2");
   wal_.HardState(3, 0, 5);
   EXPECT_EQ(Convert(EtcdDatabase(2, 1)), "mark 5@3+1+2 term 3 vote 0 commit 5 store 5@3+1+2");
   wal_.Entry(6, 3);
-  EXPECT_EQ(Convert(EtcdDatabase(5, 3), 100), "mark 5@3+1+2 6@3 term 3 vote 0 commit 5 store 5@3+1+2");
+  EXPECT_EQ(Convert(EtcdDatabase(5, 3), 100),
+            "mark 5@3+1+2 6@3 term 3 vote 0 commit 5 store 5@3+1+2");
   wal_.Snapshot(20, 4).Entry(21, 4);
-  EXPECT_EQ(Convert(EtcdDatabase(20, 4)), "mark 20@4+1+2 21@4 term 4 vote 0 commit 20 store 20@4+1+2");
+  EXPECT_EQ(Convert(EtcdDatabase(20, 4)),
+            "mark 20@4+1+2 21@4 term 4 vote 0 commit 20 store 20@4+1+2");
   EXPECT_THAT(Convert(EtcdDatabase(6, 3)), HasSubstr("ends at index 6, but the log"));
 }
 
@@ -139,16 +146,21 @@ TEST_F(ConversionTest, GivesTheSameEntriesWhereverTheDatabaseEnds) {
   const auto from_the_start = payloads_;
 
   test::BoltBuckets later = EtcdDatabase(4, 2);
-  later["members"]["3"] = R"({"id": 3, "peerURLs": ["http://m3:1"], "isLearner": true, "name": "c"})";
+  later["members"]["3"] =
+      R"({"id": 3, "peerURLs": ["http://m3:1"], "isLearner": true, "name": "c"})";
   // Before 3.6 the database's list is not to be believed.
   for (const auto& database : {later, EtcdDatabase(4, 0, "")}) {
     EXPECT_THAT(Convert(database), testing::EndsWith("store 4@2+1+2~3"));
-    for (uint64_t index = 5; index <= 9; ++index) EXPECT_EQ(payloads_[index], from_the_start.at(index));
+    for (uint64_t index = 5; index <= 9; ++index)
+      EXPECT_EQ(payloads_[index], from_the_start.at(index));
   }
 }
 
 TEST_F(ConversionTest, TakesAnOldReleasesMembersFromItsV2Store) {
-  wal_.Entries(3, 4, 2).Snapshot(3, 2).Change(5, 2, ConfChange::ADD, 2, MemberJson(2)).HardState(2, 0, 5);
+  wal_.Entries(3, 4, 2)
+      .Snapshot(3, 2)
+      .Change(5, 2, ConfChange::ADD, 2, MemberJson(2))
+      .HardState(2, 0, 5);
   const std::string snap = test::SnapFile(R"({"Root": {"Children": {
       "0": {"Children": {
           "members": {"Children": {"a": {"Children": {"raftAttributes": {"Value": "{}"}}}}},
@@ -190,7 +202,8 @@ TEST_F(ConversionTest, TranslatesRequests) {
   EXPECT_EQ(payloads_.at(3), put.SerializeAsString());
   EXPECT_EQ(request(4), "adopted_lease_grant { TTL: 2 }");
   EXPECT_EQ(request(5), "");
-  EXPECT_EQ(request(6), R"(cluster_member_attr_set { member_ID: 2 member_attributes { name: "b" } })");
+  EXPECT_EQ(request(6),
+            R"(cluster_member_attr_set { member_ID: 2 member_attributes { name: "b" } })");
   EXPECT_EQ(request(7), "");
 
   std::string future;
@@ -210,7 +223,8 @@ TEST_F(ConversionTest, DropsOnlyATornEnd) {
   last = std::string(whole).replace(512, 512, 512, '\0');
   EXPECT_EQ(Convert(EtcdDatabase(2, 1)), without_it);
   last = std::string(whole).replace(512, 1, "y");
-  EXPECT_THAT(Convert(EtcdDatabase(2, 1)), HasSubstr("is damaged: the record at offset 40 has a wrong"));
+  EXPECT_THAT(Convert(EtcdDatabase(2, 1)),
+              HasSubstr("is damaged: the record at offset 40 has a wrong"));
   last = whole;
   first.resize(first.size() - 3);
   EXPECT_THAT(Convert(EtcdDatabase(2, 1)), HasSubstr("is cut short"));
