@@ -157,7 +157,7 @@ func TestAdoptionFromTheLogEqualsThatFromTheDatabase(t *testing.T) {
 			joiner.Start()
 			promote(t, current, id)
 			enableAuth(ctx, t, current)
-			root := clientAs(t, current, "root", rootPassword)
+			root := signedIn(t, current, "root", rootPassword)
 			must(root.AuthDisable(ctx))(t)
 			members := listMembers(t, lagging)
 			doomed := must(client.Grant(ctx, 8))(t).ID

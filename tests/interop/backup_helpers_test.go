@@ -110,7 +110,7 @@ func requireSoundBolt(t testing.TB, file string) {
 	}))
 }
 
-func clientAs(t testing.TB, m *harness.Member, user, password string) (client *clientv3.Client) {
+func signedIn(t testing.TB, m *harness.Member, user, password string) (client *clientv3.Client) {
 	t.Helper()
 	harness.Eventually(t, "signing in as "+user, func(context.Context) (err error) {
 		client, err = clientv3.New(clientv3.Config{Endpoints: []string{m.ClientURL}, Username: user, Password: password,
@@ -165,7 +165,7 @@ func enableAuth(ctx context.Context, t testing.TB, m *harness.Member) {
 	must(client.UserAddWithOptions(ctx, "certified", "", &clientv3.UserAddOptions{NoPassword: true}))(t)
 	must(client.RoleGrantPermission(ctx, "app", "app/", "app0", clientv3.PermissionType(clientv3.PermReadWrite)))(t)
 	must(client.AuthEnable(ctx))(t)
-	app := clientAs(t, m, "app", "changed")
+	app := signedIn(t, m, "app", "changed")
 	put(t, app, "app/k", "v")
 	require.ErrorContains(t, errorOf(app.Put(ctx, "forbidden", "v")), "permission denied")
 }
@@ -175,7 +175,7 @@ func requirePasswordsKept(ctx context.Context, t testing.TB, m *harness.Member) 
 	t.Helper()
 	require.ErrorContains(t, errorOf(m.Client().Get(ctx, "app/k")), "user name is empty")
 	require.ErrorContains(t, errorOf(m.Client().Authenticate(ctx, "app", rootPassword)), "authentication failed")
-	app := clientAs(t, m, "app", "changed")
+	app := signedIn(t, m, "app", "changed")
 	require.Equal(t, "v", valueOf(t, app, "app/k"))
 	require.ErrorContains(t, errorOf(app.Get(ctx, "large")), "permission denied")
 }
@@ -183,7 +183,7 @@ func requirePasswordsKept(ctx context.Context, t testing.TB, m *harness.Member) 
 // inventory lists all that a client can learn of a member's data, a fact to a line. Writes must have stopped.
 func inventory(ctx context.Context, t testing.TB, m *harness.Member) (facts []string) {
 	t.Helper()
-	client := clientAs(t, m, "root", rootPassword) // Which needs no user while auth is off.
+	client := signedIn(t, m, "root", rootPassword) // Which needs no user while auth is off.
 	note := func(format string, args ...any) { facts = append(facts, fmt.Sprintf(format, args...)) }
 	noteKey := func(kind string, kv interface{ GetKey() []byte }) {
 		note("%s %.20q %x", kind, kv.GetKey(), sha256.Sum256(fmt.Append(nil, kv)))

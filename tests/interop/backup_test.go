@@ -31,7 +31,7 @@ func fillForBackup(ctx context.Context, t *testing.T, m *harness.Member) {
 	m.Start()
 	writeHistory(ctx, t, m.Client())
 	enableAuth(ctx, t, m)
-	must(pb.NewMaintenanceClient(clientAs(t, m, "root", rootPassword).ActiveConnection()).Alarm(ctx,
+	must(pb.NewMaintenanceClient(signedIn(t, m, "root", rootPassword).ActiveConnection()).Alarm(ctx,
 		&pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: 7, Alarm: pb.AlarmType_NOSPACE}))(t)
 }
 
@@ -65,7 +65,7 @@ func TestBackupToEtcd(t *testing.T) {
 	file := saveSnapshot(t, harness.EtcdTool("etcdctl"), m, "--user=root:"+rootPassword)
 	requireSoundBolt(t, file)
 	requireSameStatus(t, file)
-	id := must(clientAs(t, m, "root", rootPassword).MemberList(ctx))(t).Members[0].ID
+	id := must(signedIn(t, m, "root", rootPassword).MemberList(ctx))(t).Members[0].ID
 	require.JSONEq(t, fmt.Sprintf(`{"id": %d, "peerURLs": [%q], "name": "m1", "clientURLs": [%q]}`, id, m.PeerURL, m.ClientURL),
 		boltRows(t, file, "members")[fmt.Sprintf("%x", id)])
 
@@ -74,7 +74,7 @@ func TestBackupToEtcd(t *testing.T) {
 	requirePasswordsKept(ctx, t, etcd)
 
 	// Emptying the tree makes bbolt merge every node that we wrote.
-	root := clientAs(t, etcd, "root", rootPassword)
+	root := signedIn(t, etcd, "root", rootPassword)
 	deleted := must(root.Delete(ctx, "\x00", clientv3.WithFromKey()))(t)
 	must(root.Compact(ctx, deleted.Header.Revision, clientv3.WithCompactPhysical()))(t)
 	etcd.Stop()
