@@ -65,6 +65,9 @@ class Request : private Ticket {
   void Continue();
   void Abandon();
   bool active() const { return id_ != 0; }
+  // Of a request that has ended, to start it again in another form.
+  Route route() const { return route_; }
+  std::string TakeEnvelope() { return std::move(envelope_); }
 
  private:
   friend class Backend;

@@ -22,6 +22,12 @@ constexpr size_t kCachedTokensMax = 65536;
 constexpr Duration kReportPause = std::chrono::milliseconds(250);
 constexpr std::string_view kBearer = "Bearer ";
 
+std::string Encode(uint32_t field, std::string_view message) {
+  std::string query;
+  wire::AppendBytes(query, field, message);
+  return query;
+}
+
 }  // namespace
 
 Callers::Callers(Backend& backend, auth::TokenScheme scheme)
@@ -74,11 +80,12 @@ void Callers::ReadJwt(std::string_view token, logpb::Caller& caller) {
 
 absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, uint32_t field,
                           std::string_view message) {
-  if (!backend_.auth_enabled() && field != Query::kAuthorizeFieldNumber)
-    return request.Start(route, field, message);
+  if (!backend_.auth_enabled()) return request.Start(route, field, message);
+  return Ask(request, call, route, Encode(field, message));
+}
+
+absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, std::string query) {
   const logpb::Caller caller = Identify(call);
-  std::string query;
-  wire::AppendBytes(query, field, message);
   auth::AppendCaller(query, caller);
   // Another member may have issued the token a moment ago. A linearizable read waits for that.
   if (route == Route::kLocalQuery && caller.token_index() > backend_.store().newest_token)
@@ -88,7 +95,7 @@ absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, 
 
 absl::Status Callers::Authorize(Request& request, const net::Call& call,
                                 const ipcpb::Authorize& need, Route route) {
-  return Ask(request, call, route, Query::kAuthorizeFieldNumber, need.SerializeAsString());
+  return Ask(request, call, route, Encode(Query::kAuthorizeFieldNumber, need.SerializeAsString()));
 }
 
 std::string Callers::EntryFields(const logpb::Caller& caller) const {

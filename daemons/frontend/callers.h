@@ -29,6 +29,8 @@ class Callers {
   // Starts `request` with a field of ipcpb.Query, in the name of whoever made `call`.
   absl::Status Ask(Request& request, const net::Call& call, Route route, uint32_t field,
                    std::string_view message);
+  // The same for a query that is already encoded, even if auth seems to be off.
+  absl::Status Ask(Request& request, const net::Call& call, Route route, std::string query);
   // The same for an Authorize, which is answered with an ipcpb.AuthAnswer.
   absl::Status Authorize(Request& request, const net::Call& call, const ipcpb::Authorize& need,
                          Route route = Route::kLocalQuery);

@@ -27,6 +27,19 @@ bool Excludes(const net::HttpRequest& request, std::string_view name) {
   return std::find(excluded.begin(), excluded.end(), name) != excluded.end();
 }
 
+// A certificate identifies nobody over JSON. While auth is on, etcd tells a client whose
+// certificate has a common name so, and does not let it believe otherwise.
+bool RefuseCommonName(const Backend& backend, net::HttpExchange& exchange) {
+  if (!backend.auth_enabled() || !backend.config().client_tls.client_cert_auth ||
+      exchange.request().common_name.empty()) {
+    return false;
+  }
+  RespondError(exchange, 400,
+               "CommonName of client sending a request against gateway will be ignored and not "
+               "used as expected");
+  return true;
+}
+
 // Shows that the member can answer a read, within the request timeout.
 class Probe {
  public:
@@ -170,7 +183,7 @@ net::HttpService MakeHealthRoutes(Backend& backend, net::HttpService gateway) {
     std::deque<std::string_view> checks = ChecksFor(path);
     if (checks.empty() && path != "/health" && path != "/version") {
       if (gateway && (path.starts_with("/v3/") || path.starts_with("/v3beta/")))
-        return gateway(exchange);
+        return RefuseCommonName(backend, exchange) ? nullptr : gateway(exchange);
       RespondError(exchange, 404, "404 page not found");
     } else if (exchange.request().method != "GET") {
       exchange.AddHeader("Allow", "GET");

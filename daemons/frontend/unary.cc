@@ -28,7 +28,8 @@ Unary::Unary(Backend& backend, net::Call& call, const Step& first)
 absl::Status Unary::Ask(Route route, uint32_t field, std::string_view message) {
   const bool is_query =
       route == Route::kLinearRead || route == Route::kLocalQuery || route == Route::kLeaderCall;
-  if (!backend_.auth_enabled() || !is_query) return request_.Start(route, field, message);
+  if (!is_query) return request_.Start(route, field, message);
+  if (!backend_.auth_enabled()) return AskUnnamed(route, field, message);
   return backend_.callers().Ask(request_, call_, route, field, message);
 }
 
@@ -41,10 +42,15 @@ absl::Status Unary::Propose(uint32_t field, std::string_view message) {
   if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
     return net::Refusal("message", errors::kRequestTooLarge);
   }
-  if (!backend_.auth_enabled()) return request_.Start(Route::kPropose, field, message);
+  if (!backend_.auth_enabled()) return AskUnnamed(Route::kPropose, field, message);
   std::string entry;
   wire::AppendBytes(entry, field, message);
   return ProposeAsCaller(std::move(entry));
+}
+
+absl::Status Unary::AskUnnamed(Route route, uint32_t field, std::string_view message) {
+  unnamed_ = true;
+  return request_.Start(route, field, message);
 }
 
 absl::Status Unary::ProposeAsCaller(std::string entry) {
@@ -104,12 +110,22 @@ void Unary::Run(const Step& step, std::string_view bytes) {
   if (const absl::Status status = step(*this, bytes); !status.ok()) call_.Finish(status);
 }
 
+void Unary::OnFailure(const absl::Status& status) {
+  if (status.code() == errors::kInvalidAuthToken.code)
+    backend_.callers().NameToken(backend_.callers().Identify(call_), {});
+  if (!std::exchange(unnamed_, false) || status != errors::kUserEmpty.status())
+    return call_.Finish(status);
+  // Auth was turned on ahead of the request, which therefore did nothing.
+  const absl::Status started =
+      request_.route() == Route::kPropose
+          ? ProposeAsCaller(request_.TakeEnvelope())
+          : backend_.callers().Ask(request_, call_, request_.route(), request_.TakeEnvelope());
+  if (!started.ok()) call_.Finish(started);
+}
+
 void Unary::OnReply(const Reply& reply) {
-  if (!reply.status.ok()) {
-    if (reply.status.code() == errors::kInvalidAuthToken.code)
-      backend_.callers().NameToken(backend_.callers().Identify(call_), {});
-    return call_.Finish(reply.status);
-  }
+  if (!reply.status.ok()) return OnFailure(reply.status);
+  unnamed_ = false;
   if (next_) return Run(std::exchange(next_, nullptr), reply.bytes);
   if (reply.kind == ipc::Result::kPart) {
     if (!std::exchange(in_message_, true)) call_.BeginMessage(reply.whole_size);

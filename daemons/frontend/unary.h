@@ -48,6 +48,8 @@ class Unary : public net::CallHandler {
   void OnRoom() override;
 
  private:
+  absl::Status AskUnnamed(Route route, uint32_t field, std::string_view message);
+  void OnFailure(const absl::Status& status);
   absl::Status ProposeAsCaller(std::string entry);
   // Takes the step once the applier has said who the caller is, or that auth is off.
   absl::Status AfterIdentifying(Step next);
@@ -60,6 +62,7 @@ class Unary : public net::CallHandler {
   const Step& first_;
   Step next_;
   Request request_;
+  bool unnamed_ = false;  // The request named no caller, because auth seemed to be off.
   bool in_message_ = false;
   bool awaits_room_ = false;
 };
