@@ -290,11 +290,13 @@ void Daemons::OnExit(Slot& slot, Child& child, int wait_status) {
   Detach(child);
 
   const int code = ExitCode(wait_status);
-  const bool planned = child.told_to_stop && (code == 0 || !child.connected || !child.admitted);
+  const bool on_trial = &child == &slot.other && !child.ready;
+  const bool planned =
+      on_trial || (child.told_to_stop && (code == 0 || !child.connected || !child.admitted));
   for (Observer* observer : context_.observers) observer->OnExit(child, pid, planned);
   // A successor on trial cannot end the member: if its complaint is true, the last good program
   // will make it too.
-  if (&child == &slot.other && !child.ready) {
+  if (on_trial) {
     // It may have outlasted its replacement, which could not fill the slot while it lived.
     if (restarting_ && !slot.vacated && !slot.child.running() && !slot.restart_timer.running())
       ScheduleRestart(slot);

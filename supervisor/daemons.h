@@ -80,6 +80,8 @@ class Daemons {
 
   // For the supervisor's exec.
   void Bequeath(Bequest& bequest) const;
+  // Apart, because closing a copy of one of these gives up our POSIX locks on it.
+  void BequeathSharedFiles(Bequest& bequest) const;
   void Adopt(const Inheritance& state);
   // Ends kPark, and finds out when each daemon can be reached again.
   void Resume();

@@ -42,9 +42,12 @@ void Certificates::Adopt(const Inheritance& state) {
   inherited_peer_ = control::Decode<tls::Material>(state.peer_tls);
 }
 
-void Daemons::Bequeath(Bequest& bequest) const {
+void Daemons::BequeathSharedFiles(Bequest& bequest) const {
   for (const auto& [name, file] : shared_files_)
     bequest.state.shared_files[name] = bequest.Keep(file.get());
+}
+
+void Daemons::Bequeath(Bequest& bequest) const {
   for (const Slot& slot : slots_) {
     const Child& child = slot.child;
     bequest.state.slots.push_back({.component = slot.component,

@@ -16,7 +16,7 @@ class Observer {
 
   // Just after the fork. Also for each daemon that an earlier supervisor has handed over.
   virtual void OnStarted(const Child& /*child*/) {}
-  // `child.pid` is 0 by now. `planned` is false for a crash.
+  // `child.pid` is 0 by now. `planned` is false for a crash, unless of a successor on trial.
   virtual void OnExit(const Child& /*child*/, pid_t /*pid*/, bool /*planned*/) {}
   // Just before a daemon is sent its configuration, after which it begins to serve.
   virtual void OnConfiguring(const Child& /*child*/) {}

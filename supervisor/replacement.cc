@@ -36,6 +36,7 @@ Replacement::Replacement(EventLoop& loop, Daemons& daemons, const Config& config
 }
 
 Replacement::~Replacement() {
+  if (stage_ != Stage::kDone && !slot_.other.ready) slot_.other.Kill();
   slot_.vacated = false;
   Release();
 }

@@ -19,7 +19,8 @@ class Replacement {
   // `timeout` is how long the successor may take to start, and again to become ready.
   Replacement(EventLoop& loop, Daemons& daemons, const Config& config, Slot& slot,
               std::shared_ptr<const Program> program, Duration timeout);
-  // One that is unfinished leaves its processes to whoever stops the member.
+  // One that is unfinished kills a successor that has not proved itself, and leaves the rest to
+  // whoever stops the member.
   ~Replacement();
 
   // For each turn's end. Returns the outcome once there is one.

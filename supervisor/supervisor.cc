@@ -61,8 +61,6 @@ absl::Status Supervisor::Open(const Takeover* takeover) {
     RETURN_IF_ERROR(upgrader_.Open());
   }
   RETURN_IF_ERROR(daemons_.Open());
-  monitor_.Open(loop_, config_, data_dir_.runtime_dir(), daemons_, operators_);
-  observers_.push_back(&monitor_);
   RETURN_IF_ERROR(certificates_.Open(settings_));
   observers_.push_back(&certificates_);
   absl::StatusOr<Fd> listener = takeover != nullptr
@@ -81,6 +79,9 @@ absl::StatusOr<Ending> Supervisor::Run(Takeover* takeover) {
     for (Observer* observer : observers_) observer->OnStarted(*child);
   }
   if (takeover != nullptr) takeover->Complete();
+  // Only now: closing the inheritance's copy of the metrics would cost us our seat there.
+  monitor_.Open(loop_, config_, data_dir_.runtime_dir(), daemons_, operators_);
+  observers_.push_back(&monitor_);
   daemons_.Resume();
   const ReadWatch signal_watch(loop_, signals_.get(), [this] { OnSignal(); });
   loop_.AtTurnEnd([this] { OnTurnEnd(); });
@@ -88,6 +89,7 @@ absl::StatusOr<Ending> Supervisor::Run(Takeover* takeover) {
   for (Slot& slot : daemons_.slots()) {
     if (!slot.child.running()) daemons_.Start(slot);
   }
+  daemons_.Reap();  // PrepareProcess discards a SIGCHLD that was pending during an exec.
   loop_.Run();
   return ending_.value_or(Ending{});
 }
@@ -114,7 +116,7 @@ void Supervisor::OnTurnEnd() {
   }
   NoticeReadiness();
   if (auto bequest = upgrader_.Advance()) {
-    ending_ = {.bequest = std::move(bequest)};
+    ending_ = Ending{.bequest = std::move(bequest)};
     loop_.Stop();
   }
 }

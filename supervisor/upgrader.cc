@@ -145,7 +145,7 @@ std::shared_ptr<Bequest> Upgrader::Advance() {
     if (!outcome) break;
     if (replacement_ || !outcome->ok()) {
       EndStep(*outcome);
-    } else if (const auto bequest = MakeBequest(); !bequest.ok()) {
+    } else if (const auto bequest = MakeBequest(/*is_draft=*/false); !bequest.ok()) {
       EndStep(bequest.status());
     } else {
       log::Info("the supervisor is replacing itself");
@@ -182,7 +182,7 @@ void Upgrader::BeginStep() {
   if (slot != nullptr) {
     replacement_.emplace(context_.loop, context_.daemons, context_.settings.config, *slot,
                          next_program_, timeout);
-  } else if (const auto draft = MakeBequest(); draft.ok()) {
+  } else if (const auto draft = MakeBequest(/*is_draft=*/true); draft.ok()) {
     succession_.emplace(context_.loop, context_.daemons, *next_program_, **draft, timeout);
   } else {
     EndStep(draft.status());
@@ -240,7 +240,7 @@ void Upgrader::OnStopping() {
   Finish();
 }
 
-absl::StatusOr<std::shared_ptr<Bequest>> Upgrader::MakeBequest() {
+absl::StatusOr<std::shared_ptr<Bequest>> Upgrader::MakeBequest(bool is_draft) {
   auto bequest = std::make_shared<Bequest>();
   Inheritance& state = bequest->state;
   std::array<char, 16> name{};
@@ -260,6 +260,7 @@ absl::StatusOr<std::shared_ptr<Bequest>> Upgrader::MakeBequest() {
   state.errors = job_->errors;
   state.previous_version = previous_version_;
   context_.daemons.Bequeath(*bequest);
+  if (!is_draft) context_.daemons.BequeathSharedFiles(*bequest);
   context_.bequeath(*bequest);
   RETURN_IF_ERROR(bequest->Seal());
   return bequest;

@@ -62,7 +62,7 @@ class Upgrader {
   void EndStep(const absl::Status& outcome);
   void Report(const std::string& name, const std::string& version, const absl::Status& outcome);
   void Finish();
-  absl::StatusOr<std::shared_ptr<Bequest>> MakeBequest();
+  absl::StatusOr<std::shared_ptr<Bequest>> MakeBequest(bool is_draft);
 
   Context context_;
   std::string own_path_;

@@ -28,6 +28,9 @@ constexpr size_t kSkippedBytesMax = 256 << 10;
 // stay silent for kHalfClosedSilenceMax. One that closes later has given up.
 constexpr Duration kHalfCloseDelayMax = std::chrono::milliseconds(500);
 constexpr Duration kHalfClosedSilenceMax = std::chrono::seconds(10);
+// Closing an idle connection fails a request that is on its way. A busy client sends its next
+// within this time, and is told in the response to go.
+constexpr Duration kDrainingIdleMax = std::chrono::milliseconds(500);
 
 constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
 
@@ -165,7 +168,11 @@ bool Http1Session::Advance(std::string_view& input) {
   if (!exchange_) {
     // Some clients follow a body with a line break.
     input.remove_prefix(std::min(input.find_first_not_of("\r\n"), input.size()));
-    if (input.empty() && (input_ended_ || (draining_ && served_any_))) Close();
+    if (input.empty() && input_ended_) Close();
+    if (draining_ && served_any_ && !input_ended_) {
+      if (!input.empty()) silence_timer_.Cancel();
+      if (input.empty() && !silence_timer_.running()) silence_timer_.StartAfter(kDrainingIdleMax);
+    }
     if (input.empty() || output_.size() >= kOutputBytesMax) return false;
     exchange_.emplace();
   }

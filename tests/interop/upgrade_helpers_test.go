@@ -234,6 +234,15 @@ func (l *strictLoad) connect(m *installed) {
 		}
 		return expect(http.StatusOK, response.StatusCode)
 	})
+	// Go does not repeat a POST that meets a closed connection.
+	lasting := &http.Client{Transport: &http.Transport{TLSClientConfig: harness.TLSFor(m.ClientURL)}}
+	l.repeat("a JSON request to "+m.Name, 5*time.Millisecond, func(int64) error {
+		reply, err := tryHTTP(l.ctx, lasting, "POST", m.ClientURL+"/v3/kv/range", `{"key":"aw=="}`)
+		if err != nil {
+			return err
+		}
+		return expect(http.StatusOK, reply.status)
+	})
 }
 
 // Every revision of these tests changes one key.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -254,6 +255,41 @@ func TestUpgradeOfTheSupervisorKeepsWhatItHolds(t *testing.T) {
 	require.NoError(t, errorOf(m.Client().MemberAddAsLearner(t.Context(), []string{"http://127.0.0.1:1"})))
 	m.WaitForLog("proposed a change of membership")
 	m.KillFirst()
+}
+
+func TestUpgradeRetreatsFromASupervisorThatHangs(t *testing.T) {
+	begin(t)
+	m := startOneInstalled(t, "--upgrade-timeout=40s")
+	supervisor, wal := m.Pids()[0], m.process("wal").Pid
+	m.installImpostor("supervisor", "unready")
+	upgrade := inBackground(func() (string, error) { return m.control("reload") })
+	harness.Eventually(t, "the successor to set its alarm", func(context.Context) error {
+		status := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", supervisor)))(t))
+		caught := must(strconv.ParseUint(regexp.MustCompile(`SigCgt:\s+(\w+)`).FindStringSubmatch(status)[1], 16, 64))(t)
+		return expect(1, caught>>(syscall.SIGALRM-1)&1)
+	})
+	require.NoError(t, syscall.Kill(supervisor, syscall.SIGSTOP)) // So that its own alarm cannot come first.
+	put(t, m.Client(), "k", "v")
+
+	// A death meanwhile must not go unnoticed. Then the alarm is brought forward.
+	require.NoError(t, syscall.Kill(wal, syscall.SIGKILL))
+	harness.Eventually(t, "a zombie", func(context.Context) error {
+		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", wal)))(t)
+		return expect(true, regexp.MustCompile(`(?s)State:\s+Z.*Threads:\s+1\n`).Match(status))
+	})
+	require.NoError(t, syscall.Kill(supervisor, syscall.SIGALRM))
+	require.NoError(t, syscall.Kill(supervisor, syscall.SIGCONT))
+	output, _ := await(t, upgrade)
+	require.Contains(t, output, "it hung while taking over")
+	put(t, m.Client(), "k", "w")
+	require.Equal(t, 1, m.process("wal").Crashes)
+
+	// Neither an exec nor a rejection takes the supervisor out of the metrics.
+	const measured = `resident[a-z_]*\{component="supervisor"[^}]*\} [1-9]`
+	require.Regexp(t, measured, httpGet(t, m.ClientURL+"/metrics").body)
+	m.write("fault", "incompatible")
+	m.fails("reload")
+	require.Regexp(t, measured, httpGet(t, m.ClientURL+"/metrics").body)
 }
 
 func TestUpgradeReloadsSettings(t *testing.T) {

@@ -42,16 +42,21 @@ time_pause() {
 }
 
 workload_upgrade() {
-  local component longest=0
+  local component term_before longest=0 elections=0
   new_cluster 3
   fill_store --val-size "$BULK_VALUE_BYTES" --total "$(scaled $((100000000 / BULK_VALUE_BYTES)))"
   if [[ $server == bulkhead ]]; then
     for component in wal apply raft api supervisor; do
+      find_leader
+      term_before=$TERM_NOW
       time_pause restart_component $component
       [[ $(jq '.notes | length' "$work/load.json") == 0 ]] || die "a put failed for $component"
       record "longest write pause: $component" ms - "$PAUSE_MS"
       longest=$(jq -n "[$longest, $PAUSE_MS] | max")
+      find_leader
+      [[ $component == raft ]] || elections=$((elections + TERM_NOW - term_before))
     done
+    record "elections, but for raft" "" '=0' "$elections"
   else
     time_pause restart_members
     longest=$PAUSE_MS
