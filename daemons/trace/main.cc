@@ -96,6 +96,7 @@ int Main(const std::vector<std::string>& arguments) {
     return 1;
   }
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   setpriority(PRIO_PROCESS, 0, std::max(kNiceness, getpriority(PRIO_PROCESS, 0)));
   metrics::JoinBoard(kExporterBoardFd, "trace", RandomId()).IgnoreError();
   control::Sockets sockets(kExporterRuntimeDirFd);

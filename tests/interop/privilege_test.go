@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -118,4 +119,13 @@ func TestPrivilegeDataFilesArePrivateWhateverTheUmask(t *testing.T) {
 		}))
 	}
 	require.True(t, kinds[".seg"] && kinds[".sst"] && kinds[".json"], "saw only %v", kinds)
+}
+
+func TestPrivilegeTraceExporterCanGainNone(t *testing.T) {
+	t.Parallel()
+	m := harness.Single(t, "--enable-distributed-tracing", "--distributed-tracing-address="+harness.Address(t))
+	pid := pidsOfComponent(t, m, "trace")[0]
+	harness.Eventually(t, "the exporter to confine itself", func(context.Context) error {
+		return expect("1", procStatusField(pid, "NoNewPrivs"))
+	})
 }
