@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "shared/api/errors.h"
+#include "daemons/frontend/admission.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -31,7 +31,7 @@ absl::Status PasswordWorkers::Start(Ticket& ticket, Work work, Done done) {
   const std::scoped_lock lock(mutex_);
   if (waiting_.size() >= kWaitingMax)
     std::erase_if(waiting_, [](const Job& job) { return job.done.expired(); });
-  if (waiting_.size() >= kWaitingMax) return errors::kTooManyRequests;
+  if (waiting_.size() >= kWaitingMax) return Shed();
   const auto held = std::make_shared<Done>(std::move(done));
   waiting_.push_back({std::move(work), held});
   ticket = held;

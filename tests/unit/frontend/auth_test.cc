@@ -135,7 +135,7 @@ TEST(PasswordWorkers, BoundsTheQueueAndSkipsWhatNobodyAwaits) {
   absl::Status status;
   for (PasswordWorkers::Ticket& ticket : tickets)
     status.Update(workers.Start(ticket, work, unwanted));
-  EXPECT_EQ(status, errors::kTooManyRequests.status());
+  EXPECT_EQ(status, Shed());
 
   tickets.clear();
   PasswordWorkers::Ticket ticket;
