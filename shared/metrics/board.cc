@@ -84,8 +84,8 @@ const std::vector<Seat*>& MapSeats() {
   struct stat facts {};
   if (!state.board.valid() || fstat(state.board.get(), &facts) != 0) return state.seats;
   while (state.seats.size() < kSeatsMax && OffsetOf(state.seats.size() + 1) <= facts.st_size) {
-    void* const memory = mmap(nullptr, kSeatBytes, PROT_READ | PROT_WRITE, MAP_SHARED, state.board.get(),
-                              OffsetOf(state.seats.size()));
+    void* const memory = mmap(nullptr, kSeatBytes, PROT_READ | PROT_WRITE, MAP_SHARED,
+                              state.board.get(), OffsetOf(state.seats.size()));
     if (memory == MAP_FAILED) break;
     state.seats.push_back(static_cast<Seat*>(memory));
   }

@@ -65,7 +65,8 @@ std::optional<Context> Sample(std::optional<std::string_view> traceparent, uint6
 
 void Mark(std::string& envelope, const Context& context) {
   wire::AppendPrefix(envelope, kOriginField, wire::BytesSize(kTraceField, sizeof context));
-  wire::AppendBytes(envelope, kTraceField, {reinterpret_cast<const char*>(&context), sizeof context});
+  wire::AppendBytes(envelope, kTraceField,
+                    {reinterpret_cast<const char*>(&context), sizeof context});
 }
 
 std::optional<Marked> FindMark(std::string_view envelope) {

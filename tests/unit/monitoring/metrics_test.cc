@@ -32,7 +32,8 @@ class Table {
   Cell* Place(Kind kind, const std::string& name, const LabelValues& values = {},
               const Buckets& bounds = {}) {
     internal::Series series;
-    writer_.Place({kind, name, "Help.", LabelValues(values.size(), "label"), bounds}, values, series);
+    writer_.Place({kind, name, "Help.", LabelValues(values.size(), "label"), bounds}, values,
+                  series);
     return series.cells;
   }
 
@@ -126,7 +127,8 @@ TEST(Metrics, BoundsAFamily) {
   EXPECT_THAT(series.at({"other"}), ElementsAre(10));
 }
 
-// Each process dies at another point of joining and counting. Its successor must find a sound table.
+// Each process dies at another point of joining and counting. Its successor must find a sound
+// table.
 TEST(MetricsBoard, KeepsCountsAndReusesSeatsAcrossKills) {
   const Fd board = *CreateBoard();
   const auto in_child = [&](auto body) {
@@ -161,7 +163,8 @@ TEST(Throttle, CountsWhatItHoldsBack) {
   Throttle throttle;
   const TimePoint start = TimePoint() + std::chrono::hours(1);
   for (int i = 0; i < Throttle::kBurst; ++i) EXPECT_EQ(throttle.Admit(start), 0);
-  for (int i = 0; i < 3; ++i) EXPECT_EQ(throttle.Admit(start + Throttle::kPeriod / 2), std::nullopt);
+  for (int i = 0; i < 3; ++i)
+    EXPECT_EQ(throttle.Admit(start + Throttle::kPeriod / 2), std::nullopt);
   EXPECT_EQ(throttle.Admit(start + Throttle::kPeriod), 3);
   EXPECT_EQ(throttle.Admit(start + Throttle::kPeriod), 0);
 }

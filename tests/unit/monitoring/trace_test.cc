@@ -21,10 +21,10 @@ TEST(Sampling, FollowsAValidParentAndIgnoresAnyOther) {
   EXPECT_TRUE(Sample("01" + kIds + "03-more", 0));
   EXPECT_FALSE(Sample("00" + kIds + "02", kAlways));
 
-  for (const std::string& bad :
-       {std::string(), "00" + kIds + "0", "00" + kIds + "01-more", "ff" + kIds + "01",
-        "00" + kIds + "0G", "01" + kIds + "01x", "00-" + std::string(32, '0') + "-00f067aa0ba902b7-01",
-        "00-" + std::string(32, '1') + "-0000000000000000-01"}) {
+  for (const std::string& bad : {std::string(), "00" + kIds + "0", "00" + kIds + "01-more",
+                                 "ff" + kIds + "01", "00" + kIds + "0G", "01" + kIds + "01x",
+                                 "00-" + std::string(32, '0') + "-00f067aa0ba902b7-01",
+                                 "00-" + std::string(32, '1') + "-0000000000000000-01"}) {
     EXPECT_FALSE(Sample(bad, 0)) << bad;
     EXPECT_EQ(Sample(bad, kAlways).value().span, SpanId{}) << bad;
   }
