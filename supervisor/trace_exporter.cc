@@ -57,7 +57,8 @@ absl::Status TraceExporter::Spawn() {
   posix_spawn_file_actions_addclosefrom_np(&actions, trace::kExporterBoardFd + 1);
 
   std::vector<std::string> words = {
-      std::filesystem::path(*own_path).replace_filename("bulkhead-trace"),
+      std::filesystem::path(DaemonPath(*own_path, ipc::Component::kApi))
+          .replace_filename("bulkhead-trace"),
       config_.distributed_tracing_address, config_.distributed_tracing_service_name,
       config_.distributed_tracing_instance_id};
   std::vector<char*> argv;

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -159,7 +161,10 @@ func TestTracingCrossesEveryProcess(t *testing.T) {
 func TestTracingSamplesAndNeverBlocks(t *testing.T) {
 	ctx := begin(t)
 	spans := startCollector(t)
-	m := harness.Single(t, spans.flags("--distributed-tracing-sampling-rate=1000000")...)
+	link := filepath.Join(harness.TempDir(t), "etcd")
+	require.NoError(t, os.Symlink(harness.ServerBinary(), link))
+	config := harness.Config{Size: 1, Binary: link, Flags: spans.flags("--distributed-tracing-sampling-rate=1000000")}
+	m := harness.New(t, config).Start().Members[0]
 	kv, read := pb.NewKVClient(m.Conn()), &pb.RangeRequest{Key: []byte("key"), Serializable: true}
 
 	must(kv.Range(traced(ctx, 1, "00"), read))(t)
@@ -180,11 +185,21 @@ func TestTracingSamplesAndNeverBlocks(t *testing.T) {
 	})
 	spans.gate.Unlock()
 
-	m.KillOne(pidOfProgram(t, m, "bulkhead-trace"))
-	harness.Eventually(t, "spans from a new exporter", func(context.Context) error {
-		must(kv.Range(traced(ctx, 3, "01"), read))(t)
-		return expect(true, len(spans.trace(traceID(3))) > 0)
-	})
+	awaitSuccessor := func(old, trace int) {
+		harness.Eventually(t, "spans from a new exporter", func(context.Context) error {
+			if pids := m.Pids(); len(pids) != 6 || slices.Contains(pids, old) {
+				return fmt.Errorf("the processes are %v", pids)
+			}
+			must(kv.Range(traced(ctx, trace, "01"), read))(t)
+			return expect(true, len(spans.trace(traceID(trace))) > 0)
+		})
+	}
+	exporter := pidOfProgram(t, m, "bulkhead-trace")
+	m.KillOne(exporter)
+	awaitSuccessor(exporter, 3)
+	exporter = pidOfProgram(t, m, "bulkhead-trace")
+	must(exec.Command(harness.CtlBinary(), "component", "restart", "supervisor", "--data-dir", m.DataDir).Output())(t)
+	awaitSuccessor(exporter, 4)
 	m.Stop()
 }
 
