@@ -79,7 +79,6 @@ absl::StatusOr<Ending> Supervisor::Run(Takeover* takeover) {
     for (Observer* observer : observers_) observer->OnStarted(*child);
   }
   if (takeover != nullptr) takeover->Complete();
-  // Only now: closing the inheritance's copy of the metrics would cost us our seat there.
   monitor_.Open(loop_, config_, data_dir_.runtime_dir(), daemons_, operators_);
   observers_.push_back(&monitor_);
   daemons_.Resume();
