@@ -32,9 +32,8 @@ class PasswordCall : public net::CallHandler {
   PasswordCall(Backend& backend, PasswordWorkers& workers, net::Call& call, uint32_t field)
       : workers_(workers),
         call_(call),
-        propose_([field](Unary& unary, std::string_view bytes) {
-          return unary.Propose(field, bytes);
-        }),
+        propose_(
+            [field](Unary& unary, std::string_view bytes) { return unary.Propose(field, bytes); }),
         unary_(backend, call, propose_) {}
 
   void OnMessage(std::string_view message) override {

@@ -22,7 +22,8 @@ class PasswordWorkers {
   // Past this many waiting, a job is refused with "too many requests".
   static constexpr size_t kWaitingMax = 1024;
 
-  // Lets go of a job when destroyed: its work is skipped if it has not begun, and `done` never runs.
+  // Lets go of a job when destroyed: its work is skipped if it has not begun, and `done` never
+  // runs.
   using Ticket = std::shared_ptr<void>;
   using Work = std::function<std::string()>;
   using Done = std::function<void(const std::string&)>;

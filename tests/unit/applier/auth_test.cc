@@ -58,7 +58,7 @@ TEST(RangeSet, CoversExactlyWhatItsRangesContain) {
   ends.emplace_back();
   std::vector<std::string> all = keys;
   for (const std::string& key : keys) all.push_back(key + '\0');
-  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp,cert-msc32-c): the same cases each time.
+  std::mt19937_64 random(test::Seeds(1).front());
   for (int round = 0; round < 500; ++round) {
     std::vector<KeyRange> ranges(random() % 5);
     for (KeyRange& range : ranges) {
