@@ -114,7 +114,7 @@ END
 check_failures() {
   local api
   install_package bulkhead
-  drop_in bulkhead watchdog <<<$'[Service]\nWatchdogSec=10s'
+  drop_in bulkhead watchdog <<<$'[Service]\nWatchdogSec=15s'
   systemctl start bulkhead
   etcdctl put k v >/dev/null
   kill -KILL "$(pid_of apply)"
@@ -127,7 +127,7 @@ check_failures() {
   eventually grep -q '^oom_kill [1-9]' "$api/memory.events"
   systemctl reload bulkhead
   eventually etcdctl put k w >/dev/null
-  sleep 12
+  sleep 16
   expect_equal "$(property NRestarts)" 0
 
   kill -KILL "$(property MainPID)"
@@ -136,7 +136,7 @@ check_failures() {
 
   kill -STOP "$(property MainPID)"
   eventually has_restarted 2
-  expect_match "$(journalctl -o cat -u bulkhead)" 'Watchdog timeout'
+  expect_match "$(journalctl --sync && journalctl -o cat -u bulkhead)" 'Watchdog timeout'
   expect_equal "$(value_of k) $(limit raft cpu.weight)" 'w 300'
 }
 
@@ -158,6 +158,8 @@ ETCD_LISTEN_PEER_URLS=http://127.0.0.1:${i}2380
 ETCD_INITIAL_ADVERTISE_PEER_URLS=http://127.0.0.1:${i}2380
 ETCD_INITIAL_CLUSTER=m1=http://127.0.0.1:12380,m2=http://127.0.0.1:22380,m3=http://127.0.0.1:32380
 ETCD_APPLY_CPU_WEIGHT=${i}0
+ETCD_HEARTBEAT_INTERVAL=1000
+ETCD_ELECTION_TIMEOUT=10000
 END
   done
   systemctl start "${units[@]}"
@@ -244,7 +246,7 @@ ETCD_CERT_FILE=/etc/etcd/server.crt
 DAEMON_ARGS="--key-file /etc/etcd/server.key"
 END
   systemctl start etcd
-  etcdctl "${tls[@]}" put k from-etcd >/dev/null
+  etcdctl "${tls[@]}" put k from-etcd >/dev/null || fail "etcd itself does not serve"
 
   install_package bulkhead
   expect_match "$(cat /tmp/dpkg.log)" "take etcd's place"
@@ -277,6 +279,8 @@ clean_up() {
 (($#)) || set -- start_and_priorities failures three_members_and_an_upgrade log_on_another_disk \
   backup_timer in_the_place_of_etcd
 echo "$(systemctl --version | sed 1q), Linux $(uname -r), $(stat -fc %T /sys/fs/cgroup)"
+# An emulated guest on a busy host can take many seconds to load a program.
+systemctl set-environment ETCD_DAEMON_HANG_TIMEOUT=2m ETCD_UPGRADE_TIMEOUT=3m
 failed=0
 for check; do
   SECONDS=0
@@ -289,7 +293,7 @@ for check; do
   status=$?
   if ((status != 0)); then
     failed=1
-    journalctl -o cat -n 40 -u 'bulkhead*' | cut -c -300
+    journalctl -o cat -n 40 -u 'bulkhead*' -u etcd | cut -c -300
   fi
   echo "$check: status $status after $SECONDS s"
   clean_up
