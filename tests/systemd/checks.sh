@@ -4,7 +4,7 @@
 #
 # Usage: checks.sh [CHECK...]
 set -euo pipefail
-export ETCDCTL_API=3 ETCDCTL_DIAL_TIMEOUT=60s ETCDCTL_COMMAND_TIMEOUT=60s DEBIAN_FRONTEND=noninteractive
+export ETCDCTL_API=3 DEBIAN_FRONTEND=noninteractive
 export SYSTEMD_PAGER='' SYSTEMD_COLORS=0
 COMPONENTS=(raft wal apply api)
 SETTINGS=/etc/default/bulkhead
@@ -24,6 +24,9 @@ eventually() {
     sleep 0.5
   done
 }
+
+# etcdctl 3.4 reads its variable for the second of these too late.
+etcdctl() { command etcdctl --dial-timeout 60s --command-timeout 60s "$@"; }
 
 # property NAME [UNIT]
 property() { systemctl show --value -p "$1" "${2:-bulkhead}"; }
@@ -119,6 +122,7 @@ check_failures() {
   etcdctl put k v >/dev/null
   kill -KILL "$(pid_of apply)"
   eventually status_says 'daemon deaths: 1 \(apply'
+  eventually etcdctl get k >/dev/null
   expect_equal "$(value_of k)" v
 
   # Past its limit, a front end dies alone.
