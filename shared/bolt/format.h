@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -71,8 +70,8 @@ std::string_view BytesOf(const T& value) {
 // `bytes` must be long enough.
 template <typename T>
 T Load(std::string_view bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  T value{};
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

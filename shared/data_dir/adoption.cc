@@ -93,7 +93,7 @@ absl::Status Adoption::LockOutEtcd(const Path& log_file) {
     return Refuse("cannot adopt etcd's files, such as ", Show(log_file), ", while ", Show(path),
                   " is there too; move away whichever is out of date");
   }
-  const absl::Status status = disk::Lock(member_ / kEtcdSnapDir / "db", etcd_lock_);
+  absl::Status status = disk::Lock(member_ / kEtcdSnapDir / "db", etcd_lock_);
   if (absl::IsFailedPrecondition(status) || IsLogLocked(wal_)) {
     return Refuse("etcd is still running on ", Show(config_.data_dir), "; stop it first");
   }

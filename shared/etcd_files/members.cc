@@ -1,8 +1,11 @@
 #include "shared/etcd_files/members.h"
 
+#include <absl/strings/numbers.h>
+
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
+
+#include "shared/base/status.h"
 
 namespace bulkhead::etcd_files {
 namespace {
@@ -45,8 +48,7 @@ std::string Member::ToJson() const {
 
 std::optional<uint64_t> ParseMemberId(std::string_view text) {
   uint64_t id = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, id, 16).ptr != end || id == 0) return std::nullopt;
+  if (!absl::SimpleHexAtoi(ToAbsl(text), &id) || id == 0) return std::nullopt;
   return id;
 }
 
