@@ -9,7 +9,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-bulkhead_add_folders(proto shared/* daemons/* monitoring supervisor systemd tools/*)
+bulkhead_add_folders(proto shared/* daemons/* supervisor systemd tools/*)
 include(cmake/Package.cmake)
 
 if(BULKHEAD_TESTS)

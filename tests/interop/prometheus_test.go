@@ -21,8 +21,8 @@ import (
 func TestPrometheusRules(t *testing.T) {
 	begin(t)
 	for _, arguments := range [][]string{
-		{"check", "rules", "--lint-fatal", harness.FromRoot("monitoring/alerts.yml")},
-		{"test", "rules", harness.FromRoot("monitoring/alerts_test.yml")},
+		{"check", "rules", "--lint-fatal", harness.FromRoot("tools/monitoring/alerts.yml")},
+		{"test", "rules", harness.FromRoot("tools/monitoring/alerts_test.yml")},
 	} {
 		output, err := exec.Command("promtool", arguments...).CombinedOutput()
 		require.NoError(t, err, "%s", output)
@@ -45,7 +45,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 		Panels     []struct{ Targets []struct{ Expr string } }
 		Templating struct{ List []struct{ Query string } }
 	}
-	require.NoError(t, json.Unmarshal(must(os.ReadFile(harness.FromRoot("monitoring/dashboard.json")))(t), &dashboard))
+	require.NoError(t, json.Unmarshal(must(os.ReadFile(harness.FromRoot("tools/monitoring/dashboard.json")))(t), &dashboard))
 	variables := strings.NewReplacer("$job", "kv", "$instance", ".*", "$__rate_interval", "1m")
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
@@ -77,7 +77,7 @@ func TestPrometheusFindsEverySeries(t *testing.T) {
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
 scrape_configs: [{job_name: kv, static_configs: [{targets: %s}]}]
-`, harness.FromRoot("monitoring/alerts.yml"), must(json.Marshal(targets))(t)), 0o600))
+`, harness.FromRoot("tools/monitoring/alerts.yml"), must(json.Marshal(targets))(t)), 0o600))
 	harness.Spawn(t, "prometheus", exec.Command("prometheus", "--config.file="+config,
 		"--storage.tsdb.path="+directory+"/data", "--web.listen-address="+address))
 

@@ -1,4 +1,4 @@
-# promtool test rules monitoring/alerts_test.yml
+# promtool test rules tools/monitoring/alerts_test.yml
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 
