@@ -45,7 +45,7 @@ TEST_P(ClusterSizeTest, EveryMemberServesTheSameStore) {
     EXPECT_GT(status.dbsize(), 0);
     EXPECT_GE(status.raftappliedindex(), revision);
     EXPECT_EQ(status.errors_size(), 0);
-    EXPECT_THAT(member.client_port().Get("/health"),
+    EXPECT_THAT(HttpGet(member.client_port(), "/health"),
                 AllOf(StartsWith("HTTP/1.1 200"), HasSubstr(R"({"health":"true","reason":""})")));
   }
 }
@@ -77,9 +77,10 @@ TEST(ClusterTest, FiveMembersServeWithTwoDownButNotThree) {
           [&] { return survivor.client().Status().value().leader() == 0; });
   EXPECT_EQ(survivor.client().Range("key: 'k' serializable: true").value().count(), 1);
   EXPECT_THAT(survivor.client().Status().value().errors(), ElementsAre("etcdserver: no leader"));
-  EXPECT_THAT(survivor.client_port().Get("/health"),
+  EXPECT_THAT(HttpGet(survivor.client_port(), "/health"),
               AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("RAFT NO LEADER")));
-  EXPECT_THAT(survivor.client_port().Get("/health?serializable=true"), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(HttpGet(survivor.client_port(), "/health?serializable=true"),
+              StartsWith("HTTP/1.1 200"));
 
   cluster.Start();
   for (Member& member : cluster.members()) EXPECT_EQ(member.client().Get("k"), "v");

@@ -80,9 +80,9 @@ TEST(CrashTest, ThePortStaysOpenWhileNoFrontEndRuns) {
   member.process().Signal(SIGSTOP);  // So that it cannot restart them yet.
   for (const pid_t pid : member.DaemonPids("bulkhead-api")) kill(pid, SIGKILL);
   WaitFor("the front ends to die", [&] { return member.DaemonPids("bulkhead-api").empty(); });
-  EXPECT_FALSE(member.client_port().Listen().valid());
+  EXPECT_FALSE(Listen(member.client_port()).valid());
   member.process().Signal(SIGCONT);
-  EXPECT_THAT(member.client_port().Get("/health"), testing::StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(HttpGet(member.client_port(), "/health"), testing::StartsWith("HTTP/1.1 200"));
 }
 
 TEST(CrashTest, TheDaemonsDieWithTheSupervisorAndFreeThePorts) {
@@ -95,8 +95,8 @@ TEST(CrashTest, TheDaemonsDieWithTheSupervisorAndFreeThePorts) {
   member.process().Signal(SIGKILL);
   member.process().Wait();
   for (const auto& [name, pid] : daemons) ReapOrphan(pid);
-  EXPECT_TRUE(member.client_port().Listen().valid());
-  EXPECT_TRUE(member.peer_port().Listen().valid());
+  EXPECT_TRUE(Listen(member.client_port()).valid());
+  EXPECT_TRUE(Listen(member.peer_port()).valid());
 
   load.WaitForProgress();
   cluster.Start();

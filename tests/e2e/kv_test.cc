@@ -215,7 +215,7 @@ TEST_F(KvTest, MalformedRequestsAreRefusedAndKillNothing) {
     }
   }
   EXPECT_TRUE(absl::IsUnimplemented(kv_.CallRaw("/etcdserverpb.KV/Absent", "")));
-  EXPECT_THAT(cluster_[0].client_port().Exchange("this is neither HTTP nor gRPC\r\n\r\n"),
+  EXPECT_THAT(Exchange(cluster_[0].client_port(), "this is neither HTTP nor gRPC\r\n\r\n"),
               testing::AnyOf("", HasSubstr("400 Bad Request")));
 
   EXPECT_EQ(kv_.Set("k", "v").value(), 2);

@@ -170,7 +170,7 @@ TEST_F(OneMemberTest, RefusesBadFlags) {
 
 TEST_F(OneMemberTest, RefusesAPortInUse) {
   for (const Port* port : {&member_.client_port(), &member_.peer_port()}) {
-    const Fd taken = port->Listen();
+    const Fd taken = Listen(*port);
     ASSERT_TRUE(taken.valid());
     EXPECT_THAT(HarmlessRefusal(),
                 AllOf(HasSubstr(port->Address()), HasSubstr("address already in use")));

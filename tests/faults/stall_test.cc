@@ -377,7 +377,7 @@ TEST(BlockedLogTest, LinesAreDroppedAndCountedAndNobodyWaits) {
       "Content-Length: " +
       std::to_string(body.size()) + "\r\n\r\n" + body;
   for (int i = 0; i < 80; ++i) {
-    EXPECT_THAT(member.client_port().Exchange(request), StartsWith("HTTP/1.1 "));
+    EXPECT_THAT(Exchange(member.client_port(), request), StartsWith("HTTP/1.1 "));
   }
   member.KillDaemon("bulkhead-wal");
   ASSERT_OK(member.client().Set("k", "v"));

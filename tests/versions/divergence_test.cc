@@ -73,7 +73,7 @@ class DivergenceTest : public testing::Test {
       WaitFor("the alarm", [&] { return !Alarms(member).empty(); });
       EXPECT_THAT(Alarms(member), ElementsAre("memberID:" + std::to_string(id) + " alarm:CORRUPT"));
       EXPECT_EQ(member.client().Set("k", "later").status(), errors::kCorrupt.status());
-      EXPECT_THAT(member.client_port().Get("/health"), HasSubstr("ALARM CORRUPT"));
+      EXPECT_THAT(HttpGet(member.client_port(), "/health"), HasSubstr("ALARM CORRUPT"));
     }
   }
 

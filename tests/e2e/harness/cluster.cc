@@ -7,13 +7,10 @@
 namespace bulkhead::e2e {
 
 Cluster::Cluster(size_t size, const Words& flags, Launch launch) {
-  std::string peers;
-  for (size_t i = 0; i < size; ++i) {
-    const Member& member = members_.emplace_back("m" + std::to_string(i));
-    peers += (i == 0 ? "" : ",") + member.name() + "=" + member.peer_port().Url();
-  }
+  std::vector<const embed::Member*> all(size);
+  for (size_t i = 0; i < size; ++i) all[i] = &members_.emplace_back("m" + std::to_string(i));
   for (Member& member : members_) {
-    member.AddFlags({"--initial-cluster=" + peers});
+    member.AddFlags({embed::InitialClusterFlag(all)});
     member.AddFlags(flags);
   }
   if (launch == kStarted) Start();

@@ -21,45 +21,22 @@ std::string ServerProgram() {
 }
 
 Member::Member(std::string name)
-    : name_(std::move(name)),
-      words_{ServerProgram(),
-             "--name=" + name_,
-             "--data-dir=" + DataDir(),
-             "--listen-client-urls=" + client_port_.Url(),
-             "--advertise-client-urls=" + client_port_.Url(),
-             "--listen-peer-urls=" + peer_port_.Url(),
-             "--initial-advertise-peer-urls=" + peer_port_.Url(),
-             "--initial-cluster=" + name_ + "=" + peer_port_.Url()} {}
+    : embed::Member(std::move(name), {.program = ServerProgram(), .timeout = kPatience}) {}
 
 Member::~Member() {
-  if (process_ == nullptr || (!testing::Test::HasFailure() && std::uncaught_exceptions() == 0)) {
-    return;
+  if (process_ != nullptr && (testing::Test::HasFailure() || std::uncaught_exceptions() > 0)) {
+    const std::string logs = earlier_logs_ + Log();
+    std::cerr << "---- The end of the log of " << name() << " ----\n"
+              << logs.substr(logs.size() - std::min(logs.size(), kShownLogBytesMax));
   }
-  const std::string logs = earlier_logs_ + Log();
-  std::cerr << "---- The end of the log of " << name_ << " ----\n"
-            << logs.substr(logs.size() - std::min(logs.size(), kShownLogBytesMax));
+  process_.reset();  // A clean stop would wait for the disks that a test has stalled.
 }
 
 void Member::StartAs(const Command& command) {
-  if (Running()) throw std::logic_error(name_ + " is running already");
+  if (Running()) throw std::logic_error(name() + " is running already");
   if (process_ != nullptr) earlier_logs_ += Log() + "---- Started again ----\n";
   process_ = std::make_unique<Process>(command);
-  client_ = std::make_unique<Client>(client_port_.Address());
-}
-
-void Member::WaitUntilReady() {
-  WaitFor(name_ + " to be ready", [this] {
-    if (!Running()) throw std::runtime_error(name_ + " ended with " + process_->Wait());
-    return Log().find("ready to serve client requests") != std::string::npos;
-  });
-}
-
-void Member::Stop() {
-  process_->Signal(SIGTERM);
-  const std::string ending = process_->Wait();
-  if (ending != "signal " + std::to_string(SIGTERM)) {
-    throw std::runtime_error(name_ + " ended with " + ending);
-  }
+  client_ = std::make_unique<Client>(client_port().Address());
 }
 
 std::vector<std::string> Member::Logged(const std::string& message,
@@ -78,7 +55,7 @@ std::vector<std::string> Member::Logged(const std::string& message,
 
 std::vector<pid_t> Member::DaemonPids(const std::string& daemon) {
   std::vector<pid_t> pids;
-  for (const auto& [name, pid] : process_->Children()) {
+  for (const auto& [name, pid] : process().Children()) {
     if (name == daemon) pids.push_back(pid);
   }
   return pids;

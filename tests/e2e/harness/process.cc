@@ -4,7 +4,6 @@
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
+#include <memory>
 
 #include "shared/base/check.h"
 #include "tests/e2e/harness/wait.h"
@@ -20,7 +20,6 @@ namespace bulkhead::e2e {
 namespace {
 
 constexpr int kExitNoNamespace = 125;
-constexpr int kExitCannotRun = 127;
 
 bool MakeNetwork() {
   if (unshare(geteuid() == 0 ? CLONE_NEWNET : CLONE_NEWUSER | CLONE_NEWNET) != 0) return false;
@@ -44,83 +43,38 @@ std::vector<Fd> NamespacesOf(pid_t pid) {
   return namespaces;
 }
 
-std::vector<char*> Environment() {
-  std::vector<char*> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!std::string_view(*variable).starts_with("ETCD")) variables.push_back(*variable);
-  }
-  variables.push_back(nullptr);
-  return variables;
+embed::Process::Options OptionsFor(const Command& command) {
+  CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
+  const auto namespaces = std::make_shared<std::vector<Fd>>(NamespacesOf(command.network_of));
+  const auto enter = [namespaces, own_network = command.own_network] {
+    if (own_network && !MakeNetwork()) _exit(kExitNoNamespace);
+    for (const Fd& fd : *namespaces) {
+      if (setns(fd.get(), 0) != 0) _exit(kExitNoNamespace);
+    }
+  };
+  return {command.directory, command.input, enter};
 }
 
 }  // namespace
 
-Process::Process(const Command& command) : output_(memfd_create("output", MFD_CLOEXEC)) {
-  CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
-  CHECK(fcntl(output_.get(), F_SETFL, O_APPEND) == 0);
-  const Fd input(memfd_create("input", MFD_CLOEXEC));
-  CHECK(pwrite(input.get(), command.input.data(), command.input.size(), 0) >= 0);
-  Words words = command.words;
-  std::vector<char*> argv;
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  const std::vector<char*> environment = Environment();
-  const std::vector<Fd> namespaces = NamespacesOf(command.network_of);
-
-  pid_ = fork();
-  CHECK(pid_ >= 0);
-  if (pid_ > 0) return;
-
-  // This process had threads, so nothing here may allocate.
-  if (command.own_network && !MakeNetwork()) _exit(kExitNoNamespace);
-  for (const Fd& fd : namespaces) {
-    if (setns(fd.get(), 0) != 0) _exit(kExitNoNamespace);
-  }
-  if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && dup2(input.get(), STDIN_FILENO) >= 0 &&
-      dup2(output_.get(), STDOUT_FILENO) >= 0 && dup2(output_.get(), STDERR_FILENO) >= 0 &&
-      (command.directory.empty() || chdir(command.directory.c_str()) == 0)) {
-    execvpe(argv[0], argv.data(), environment.data());
-  }
-  _exit(kExitCannotRun);
-}
-
-Process::~Process() { KillAll(); }
-
-bool Process::Running() {
-  int status = 0;
-  if (!ending_ && waitpid(pid_, &status, WNOHANG) == pid_) {
-    ending_ = WIFEXITED(status) ? "exit " + std::to_string(WEXITSTATUS(status))
-                                : "signal " + std::to_string(WTERMSIG(status));
-  }
-  return !ending_;
-}
-
-void Process::Signal(int number) {
-  if (Running()) kill(pid_, number);
-}
+Process::Process(const Command& command) : embed::Process(command.words, OptionsFor(command)) {}
 
 std::string Process::Wait() {
   WaitFor("a process to end", [this] { return !Running(); });
-  return ending_.value_or("");
+  return ending();
 }
 
 void Process::KillAll() {
   if (!Running()) return;
   // Stopped, it neither starts a child nor reaps one, so the ids stay good.
-  kill(pid_, SIGSTOP);
+  kill(pid(), SIGSTOP);
   siginfo_t info{};
-  waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT);
+  waitid(P_PID, pid(), &info, WSTOPPED | WEXITED | WNOWAIT);
   const auto children = Children();
   for (const auto& [name, child] : children) kill(child, SIGSTOP);
   for (const auto& [name, child] : children) kill(child, SIGKILL);
-  kill(pid_, SIGKILL);
-  waitid(P_PID, pid_, &info, WEXITED | WNOWAIT);
-  Running();
+  Kill();
   for (const auto& [name, child] : children) waitpid(child, nullptr, 0);
-}
-
-std::string Process::Output() const {
-  return ReadFile("/proc/self/fd/" + std::to_string(output_.get()));
 }
 
 std::multimap<std::string, pid_t> Process::Children() const {
@@ -129,7 +83,7 @@ std::multimap<std::string, pid_t> Process::Children() const {
     const std::string id = entry.path().filename();
     if (id.find_first_not_of("0123456789") != std::string::npos) continue;
     const std::string status = ReadFile(entry.path() / "status");
-    if (status.find("\nPPid:\t" + std::to_string(pid_) + "\n") == std::string::npos) continue;
+    if (status.find("\nPPid:\t" + std::to_string(pid()) + "\n") == std::string::npos) continue;
     const std::string words = ReadFile(entry.path() / "cmdline");
     const std::filesystem::path program = words.substr(0, words.find('\0'));
     children.emplace(program.filename(), std::stoi(id));

@@ -3,10 +3,10 @@
 #include <sys/types.h>
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "bulkhead/process.h"
 #include "shared/base/fd.h"
 
 namespace bulkhead::e2e {
@@ -23,35 +23,22 @@ struct Command {
   pid_t network_of = 0;
 };
 
-// A child, which dies with this object or with the thread that started it, and is always reaped. It
-// sees none of the ETCD* variables.
-class Process {
+// A child that is always reaped, with its own children.
+class Process : public embed::Process {
  public:
   // How it ends, without having run the program, if the kernel refuses the namespace.
   static constexpr const char* kNoNamespace = "exit 125";
 
   explicit Process(const Command& command);
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process();
+  ~Process() override { KillAll(); }
 
-  pid_t pid() const { return pid_; }
-  bool Running();
-  void Signal(int number);
   // "exit N" or "signal N".
   std::string Wait();
   // Kills it and its children, none of which gets to notice the others' death.
   void KillAll();
 
-  // Standard output and error so far.
-  std::string Output() const;
   // Its children, by the last part of their argv[0]. A dead one has an empty name.
   std::multimap<std::string, pid_t> Children() const;
-
- private:
-  Fd output_;
-  pid_t pid_ = 0;
-  std::optional<std::string> ending_;
 };
 
 // Waits for a child of a Process that has itself ended.
