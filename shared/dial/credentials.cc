@@ -77,9 +77,15 @@ absl::StatusOr<Credentials> Credentials::Read(const TlsOptions& options) {
                    {.client_cert = options.flag_prefix + "cert",
                     .client_key = options.flag_prefix + "key",
                     .authorities = options.flag_prefix + "cacert"},
-                   verify);
+                   /*needs_authorities=*/false);
   RETURN_IF_ERROR(files.Load());
-  return Make(config, files.material(), verify);
+  tls::Material material = files.material();
+  if (verify && options.cacert.empty()) {
+    // A host without a bundle trusts no server, but can still dial those that have no TLS.
+    tls::Files system({}, {}, /*needs_authorities=*/true);
+    material.authorities = system.Load().ok() ? system.material().authorities : UnusedAuthority();
+  }
+  return Make(config, material, verify);
 }
 
 absl::StatusOr<Credentials> Credentials::Make(const TlsConfig& config,

@@ -24,7 +24,7 @@ test_keeps_the_newest_and_they_restore() {
   touch "$BACKUP_DIR"/{bulkhead-2001010{1,2,3}T000000Z.db,bulkhead-by-hand.db}
   mkdir "$BACKUP_DIR/.bulkhead-partial" # As a run that was killed leaves.
   touch "$BACKUP_DIR/.bulkhead-partial/snapshot.db"
-  expect_status 0 "$BACKUP"
+  expect_status 0 env SSL_CERT_FILE="$WORK/a host without authorities" "$BACKUP"
   saved=$(find "$BACKUP_DIR" -type f -size +0)
   expect_equal "$(contents)" "bulkhead-20010103T000000Z.db ${saved##*/} bulkhead-by-hand.db"
   expect_equal "$(stat -c %a "$saved")" 600
