@@ -45,7 +45,9 @@ std::string Code(const std::string& text) { return text.empty() ? "" : "`" + tex
 
 std::string HelpText() {
   std::string text =
-      "Usage: bulkhead [flags]\n\n"
+      "Usage: bulkhead [flags]\n"
+      "       bulkhead gateway start [--help | flags]\n"
+      "       bulkhead grpc-proxy start [--help | flags]\n\n"
       "Runs one member of a cluster that serves etcd's API. A flag may also be given as\n"
       "a variable: ETCD_DATA_DIR for --data-dir. Lists are separated by commas.\n";
   for (const FlagTopic& topic : FlagTopics()) {

@@ -19,6 +19,7 @@
 #include "shared/base/version.h"
 #include "supervisor/discovery.h"
 #include "supervisor/flags.h"
+#include "supervisor/proxies.h"
 #include "supervisor/supervisor.h"
 #include "supervisor/takeover.h"
 
@@ -132,6 +133,7 @@ void DieBy(int number) {
 
 int Main(int argc, char** argv) {
   if (argc < 1) return kExitBadFlag;
+  if (argc > 1 && IsProxyCommand(argv[1])) return ExecProxy(argv);
   command_line.assign(argv, argv + argc);
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.size() == 1 && arguments.front() == kRehearseFlag) return RehearseTakeover();

@@ -11,13 +11,6 @@ namespace bulkhead::frontend {
 
 using Entry = etcdserverpb::InternalRaftRequest;
 
-absl::Status ParseRequest(std::string_view bytes, google::protobuf::MessageLite& message) {
-  if (ParseMessage(bytes, message, kRequestDepthMax)) return absl::OkStatus();
-  return absl::InternalError("grpc: error unmarshalling request: it is not a valid " +
-                             message.GetTypeName() + ", or nests more than " +
-                             std::to_string(kRequestDepthMax) + " deep");
-}
-
 Unary::Unary(Backend& backend, net::Call& call, const Step& first)
     : backend_(backend),
       call_(call),

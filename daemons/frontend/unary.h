@@ -8,13 +8,11 @@
 
 #include "daemons/frontend/backend.h"
 #include "daemons/frontend/methods.h"
+#include "shared/api/request.h"
 #include "shared/base/status.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {
-
-// Fails as a gRPC server does on a request that is not the method's message.
-absl::Status ParseRequest(std::string_view bytes, google::protobuf::MessageLite& message);
 
 // Serves a call of one request. Unless told otherwise, it passes the member's answer to the client
 // as it comes, unparsed, at the client's pace.

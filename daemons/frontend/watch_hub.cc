@@ -1,33 +1,13 @@
 #include "daemons/frontend/watch_hub.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "daemons/frontend/watch_stream.h"
-#include "proto/etcd/watch.pb.h"
-#include "shared/base/wire.h"
+#include "proto/etcd/header.pb.h"
+#include "shared/watch/encoding.h"
 
 namespace bulkhead::frontend {
-namespace {
-
-using etcdserverpb::WatchResponse;
-
-// Watchers that agree on these three options get the same bytes.
-constexpr size_t kVariants = 8;
-size_t VariantOf(const Watcher& watcher) {
-  return (watcher.prev_kv ? 1 : 0) | (watcher.no_put ? 2 : 0) | (watcher.no_delete ? 4 : 0);
-}
-
-}  // namespace
-
-void EncodeEvents(const Watcher& watcher, std::span<const ipc::Event> events, std::string& out) {
-  for (const ipc::Event& event : events) {
-    if (event.is_delete ? watcher.no_delete : watcher.no_put) continue;
-    wire::AppendBytes(out, WatchResponse::kEventsFieldNumber,
-                      watcher.prev_kv ? event.with_prev_kv : event.plain);
-  }
-}
 
 WatchHub::WatchHub(Backend& backend)
     : backend_(backend), catch_up_timer_(backend.loop(), [this] { StartCatchUps(); }) {
@@ -44,8 +24,7 @@ std::string_view WatchHub::EncodedHeader(int64_t revision) {
     backend_.FillHeader(header);
     header.set_revision(revision);
     header_.clear();
-    wire::AppendPrefix(header_, WatchResponse::kHeaderFieldNumber, header.ByteSizeLong());
-    header.AppendToString(&header_);
+    watch::EncodeHeader(header, header_);
   }
   return header_;
 }
@@ -137,12 +116,11 @@ void WatchHub::Match(const ipc::Event& event) {
 void WatchHub::Deliver(int64_t revision) {
   constexpr size_t kReusedEventsMax = 64;
   for (Touched& touched : std::span(touched_).first(std::exchange(touched_count_, 0))) {
-    std::array<std::optional<std::string>, kVariants> encodings;
+    watch::Encodings encodings(touched.events);
     for (Watcher& watcher : touched.group->watchers) {
       if (watcher.state != Watcher::State::kLive || revision < watcher.next_revision) continue;
-      std::optional<std::string>& encoded = encodings[VariantOf(watcher)];
-      if (!encoded) EncodeEvents(watcher, touched.events, encoded.emplace());
-      if (!encoded->empty()) watcher.stream->Offer(watcher, revision, *encoded);
+      const std::string& encoded = encodings.For(watcher);
+      if (!encoded.empty()) watcher.stream->Offer(watcher, revision, encoded);
     }
     touched.group->touched = 0;
     touched.events.clear();

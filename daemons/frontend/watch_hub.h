@@ -14,9 +14,6 @@
 
 namespace bulkhead::frontend {
 
-// The events that one watcher wants, as the `events` field of a WatchResponse.
-void EncodeEvents(const Watcher& watcher, std::span<const ipc::Event> events, std::string& out);
-
 // Takes the applier's one stream of events and gives each watcher of this front end its share.
 class WatchHub : private Backend::EventSink {
  public:

@@ -10,12 +10,14 @@
 #include <string_view>
 #include <vector>
 
+#include "shared/watch/rules.h"
+
 namespace bulkhead::frontend {
 
 class WatchStream;
 struct WatchGroup;
 
-struct Watcher : boost::intrusive::list_base_hook<> {
+struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
   enum class State : uint8_t {
     kLive,       // Gets each event as it comes.
     kLagging,    // Holds only next_revision, and catches up when its client has room.
@@ -29,11 +31,6 @@ struct Watcher : boost::intrusive::list_base_hook<> {
   // It has had, or does not want, every event below this. Not advanced while it is live.
   int64_t next_revision = 0;
   State state = State::kLive;
-  bool prev_kv = false;
-  bool no_put = false;
-  bool no_delete = false;
-  bool fragment = false;
-  bool progress_notify = false;
   bool quiet = true;  // It has sent no event since the last progress tick.
 };
 

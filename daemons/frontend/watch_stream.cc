@@ -9,52 +9,27 @@
 #include "daemons/frontend/watch_hub.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
-#include "shared/api/errors.h"
 #include "shared/base/check.h"
 #include "shared/base/random.h"
-#include "shared/base/wire.h"
 #include "shared/net/refusals.h"
+#include "shared/watch/encoding.h"
 
 namespace bulkhead::frontend {
 namespace {
 
 namespace pb = etcdserverpb;
 using State = Watcher::State;
+using watch::kNoWatcher;
+using watch::WeightOf;
 
-constexpr int64_t kNoWatcher = -1;
-constexpr std::string_view kZeroByte("\0", 1);
 // Requests waiting for a sync. Past this the client is held back.
 constexpr size_t kWaitingBytesMax = 64 << 10;
 constexpr size_t kRecentPageBytes = 512 << 10;
-
-// How many watchers this one counts as. Long keys take more memory than the rest of it.
-size_t WeightOf(std::string_view key, std::string_view range_end) {
-  return 1 + (key.size() + range_end.size()) / 512;
-}
 
 // Jitter keeps streams that were opened together from ticking together.
 Duration ProgressPause(const Config& config) {
   const Duration interval = config.watch_progress_notify_interval;
   return interval + Duration(RandomId() % (interval.count() / 10 + 1));
-}
-
-// The size of the first field of `events`, with its one-byte tag and its length.
-size_t FirstEventSize(std::string_view events) {
-  std::string_view rest = events;
-  wire::Field first;
-  wire::TakeField(rest, first);
-  return events.size() - rest.size();
-}
-
-// The cancel_reason for a caller who may not watch, or nothing if `status` is no such verdict.
-std::optional<std::string> DescribeRefusal(const absl::Status& status) {
-  if (status.ok()) return "";
-  const char* code = nullptr;
-  if (absl::IsPermissionDenied(status)) code = "PermissionDenied";
-  if (absl::IsUnauthenticated(status)) code = "Unauthenticated";
-  if (absl::IsInvalidArgument(status)) code = "InvalidArgument";
-  if (code == nullptr) return std::nullopt;
-  return std::string("rpc error: code = ") + code + " desc = " + std::string(status.message());
 }
 
 }  // namespace
@@ -126,7 +101,7 @@ bool WatchStream::AwaitsCheck() {
   const pb::WatchCreateRequest& request = waiting_.front().request.create_request();
   ipcpb::Authorize need;
   need.set_need(ipcpb::Authorize::READ);
-  need.set_key(request.key().empty() ? std::string(kZeroByte) : request.key());
+  need.set_key(std::string(watch::KeyOf(request)));
   need.set_range_end(request.range_end());
   const absl::Status status = hub_.backend().callers().Authorize(check_, call_, need);
   if (!status.ok()) call_.Finish(absl::UnavailableError(status.message()));
@@ -134,25 +109,19 @@ bool WatchStream::AwaitsCheck() {
 }
 
 void WatchStream::OnChecked(const absl::Status& status) {
-  waiting_.front().refusal = DescribeRefusal(status);
+  waiting_.front().refusal = watch::DescribeRefusal(status);
   if (!waiting_.front().refusal) return call_.Finish(absl::UnavailableError(status.message()));
   OnSynced(synced_token_);
 }
 
 void WatchStream::Create(const pb::WatchCreateRequest& request, const std::string& refusal) {
-  const std::string_view key = request.key().empty() ? kZeroByte : request.key();
+  const std::string_view key = watch::KeyOf(request);
   const std::string_view end = request.range_end();
   pb::WatchResponse response;
   response.set_created(true);
-  if (request.start_revision() < 0) {
-    response.set_cancel_reason(errors::kCompacted.text);
-  } else if (!refusal.empty()) {
-    response.set_cancel_reason(refusal);
-  } else if (!end.empty() && end != kZeroByte && key >= end) {
-    response.set_cancel_reason("mvcc: watcher range is empty");
-  } else if (request.watch_id() != 0 && watchers_.contains(request.watch_id())) {
-    response.set_cancel_reason("mvcc: duplicate watch ID provided on the WatchStream");
-  } else if (!holding_.Take(WeightOf(key, end))) {
+  response.set_cancel_reason(
+      watch::FindFault(request, refusal, watchers_.contains(request.watch_id())));
+  if (response.cancel_reason().empty() && !holding_.Take(WeightOf(key, end))) {
     const absl::Status status = absl::ResourceExhaustedError("bulkhead: too many watchers");
     response.set_cancel_reason(std::string(net::Refusal("watchers", status).message()));
   }
@@ -161,24 +130,14 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, const std::strin
     return Send(hub_.revision(), kNoWatcher, response.SerializeAsString());
   }
 
-  int64_t id = request.watch_id();
-  if (id == 0) {
-    while (watchers_.contains(next_id_)) ++next_id_;
-    id = next_id_++;
-  }
+  const int64_t id = watch::ChooseId(request.watch_id(), watchers_, next_id_);
   Watcher& watcher = watchers_[id];
   watcher.stream = this;
   watcher.id = id;
   watcher.start_revision = request.start_revision();
   watcher.next_revision =
       watcher.start_revision == 0 ? hub_.revision() + 1 : watcher.start_revision;
-  watcher.prev_kv = request.prev_kv();
-  watcher.fragment = request.fragment();
-  watcher.progress_notify = request.progress_notify();
-  for (const int filter : request.filters()) {
-    watcher.no_put |= filter == pb::WatchCreateRequest::NOPUT;
-    watcher.no_delete |= filter == pb::WatchCreateRequest::NODELETE;
-  }
+  watcher.Read(request);
   hub_.index().Add(watcher, key, end);
   Send(hub_.revision(), id, response.SerializeAsString());
 
@@ -301,7 +260,7 @@ void WatchStream::OnHistory(const Reply& reply) {
 void WatchStream::Advance(Watcher& watcher, std::span<const ipc::Event> events,
                           int64_t next_revision, int64_t current_revision) {
   std::string encoded;
-  EncodeEvents(watcher, events, encoded);
+  watch::EncodeEvents(watcher, events, encoded);
   if (!encoded.empty()) SendEvents(watcher, current_revision, encoded);
   watcher.next_revision = std::max(watcher.next_revision, next_revision);
   if (watcher.next_revision > hub_.revision()) {
@@ -330,30 +289,14 @@ void WatchStream::EndCatchUp() {
 void WatchStream::SendEvents(Watcher& watcher, int64_t revision, std::string_view events) {
   watcher.quiet = false;
   WatchMeter::CountEvents(events);
-  if (watcher.fragment) {
-    std::string more;
-    wire::AppendNumber(more, pb::WatchResponse::kFragmentFieldNumber, 1);
-    const size_t overhead = hub_.EncodedHeader(revision).size() +
-                            (watcher.id == 0 ? 0 : 1 + wire::VarintSize(watcher.id));
-    const size_t limit = hub_.backend().config().MessageBytesMax();
-    while (overhead + events.size() >= limit) {
-      size_t size = FirstEventSize(events);
-      if (size == events.size()) break;
-      while (overhead + more.size() + size + FirstEventSize(events.substr(size)) < limit) {
-        size += FirstEventSize(events.substr(size));
-      }
-      Send(revision, watcher.id, more, events.substr(0, size));
-      events.remove_prefix(size);
-    }
-  }
-  Send(revision, watcher.id, {}, events);
+  if (!watcher.fragment) return Send(revision, watcher.id, {}, events);
+  watch::WriteFragments(call_, hub_.EncodedHeader(revision), watcher.id, events,
+                        hub_.backend().config().MessageBytesMax());
 }
 
 void WatchStream::Send(int64_t revision, int64_t id, std::string_view rest,
                        std::string_view events) {
-  std::string id_field;
-  wire::AppendNumber(id_field, pb::WatchResponse::kWatchIdFieldNumber, id);
-  call_.Write({hub_.EncodedHeader(revision), id_field, rest, events});
+  watch::WriteResponse(call_, hub_.EncodedHeader(revision), id, rest, events);
 }
 
 void AddWatchService(Methods& methods, WatchHub& hub) {

@@ -38,7 +38,8 @@ void OnSrv(void* context, int code, int /*timeouts*/, unsigned char* packet, int
   answer.code = code == ARES_SUCCESS ? ares_parse_srv_reply(packet, size, &first) : code;
   for (const ares_srv_reply* reply = first; reply != nullptr; reply = reply->next) {
     // The root as a target says that there is no such service.
-    if (reply->host[0] != '\0') answer.found.push_back({reply->host, reply->port, reply->priority});
+    if (reply->host[0] != '\0')
+      answer.found.push_back({reply->host, reply->port, reply->priority, reply->weight});
   }
   ares_free_data(first);
 }

@@ -16,6 +16,7 @@ struct SrvRecord {
   std::string host;  // Without a final dot.
   uint16_t port = 0;
   uint16_t priority = 0;
+  uint16_t weight = 0;
 };
 
 // Blocking DNS lookups. A name with no record gives an empty answer; a server that fails or stays

@@ -88,9 +88,10 @@ absl::Status CheckWithinDomain(const std::vector<Url>& records, const std::strin
 
 }  // namespace
 
-absl::StatusOr<std::vector<Url>> LookUpService(Resolver& resolver, const std::string& service,
-                                               const std::string& name, const std::string& domain) {
-  std::vector<Url> urls;
+absl::StatusOr<std::vector<Target>> LookUpTargets(Resolver& resolver, const std::string& service,
+                                                  const std::string& name,
+                                                  const std::string& domain) {
+  std::vector<Target> targets;
   std::vector<std::string> asked;
   for (const bool secure : {true, false}) {
     asked.push_back(absl::StrCat("_", service, secure ? "-ssl" : "", name.empty() ? "" : "-", name,
@@ -101,14 +102,23 @@ absl::StatusOr<std::vector<Url>> LookUpService(Resolver& resolver, const std::st
       const absl::StatusOr<Url> url =
           Url::Parse(absl::StrCat(secure ? "https" : "http", "://", record.host, ":", record.port));
       RETURN_IF_ERROR(url.status());
-      if (std::none_of(urls.begin(), urls.end(),
-                       [&](const Url& seen) { return SamePlace(seen, *url); }))
-        urls.push_back(*url);
+      if (std::none_of(targets.begin(), targets.end(),
+                       [&](const Target& seen) { return SamePlace(seen.url, *url); }))
+        targets.push_back({*url, record.priority, record.weight});
     }
   }
-  if (urls.empty())
+  if (targets.empty())
     return absl::NotFoundError("there is no SRV record for " +
                                absl::CHexEscape(absl::StrJoin(asked, " or ")));
+  return targets;
+}
+
+absl::StatusOr<std::vector<Url>> LookUpService(Resolver& resolver, const std::string& service,
+                                               const std::string& name, const std::string& domain) {
+  const auto targets = LookUpTargets(resolver, service, name, domain);
+  RETURN_IF_ERROR(targets.status());
+  std::vector<Url> urls;
+  for (const Target& target : *targets) urls.push_back(target.url);
   return urls;
 }
 

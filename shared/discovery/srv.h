@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,17 @@ namespace bulkhead::discovery {
 // If either lookup fails so does this, since half a list would mislead.
 absl::StatusOr<std::vector<Url>> LookUpService(Resolver& resolver, const std::string& service,
                                                const std::string& name, const std::string& domain);
+
+struct Target {
+  Url url;
+  uint16_t priority = 0;
+  uint16_t weight = 0;
+};
+
+// The same, with what each record says of its share.
+absl::StatusOr<std::vector<Target>> LookUpTargets(Resolver& resolver, const std::string& service,
+                                                  const std::string& name,
+                                                  const std::string& domain);
 
 // One member for each record. The job's own has its name, and the others have numbers.
 absl::StatusOr<Members> FindMembersInDns(const Job& job);

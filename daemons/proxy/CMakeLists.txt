@@ -1,0 +1,4 @@
+bulkhead_library(proxy
+  DEPS api dial discovery_dns gateway metrics_exposition net proto_messages watch Boost::boost
+       CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL PkgConfig::Systemd)
+bulkhead_program(bulkhead-proxy SOURCES main.cc DEPS proxy)

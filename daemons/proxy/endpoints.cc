@@ -1,0 +1,87 @@
+#include "daemons/proxy/endpoints.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+
+#include <utility>
+
+#include "daemons/proxy/fetch.h"
+#include "shared/base/listen.h"
+#include "shared/base/log.h"
+#include "shared/base/status.h"
+
+namespace bulkhead::proxy {
+namespace {
+
+using discovery::Target;
+
+// Whoever can forge a DNS answer could otherwise name a host of their own.
+absl::Status Vet(const Url& url, const Options& options, discovery::Resolver& resolver) {
+  if (!url.is_secure()) return absl::PermissionDeniedError("it is not https");
+  const std::string domain(absl::StripSuffix(options.discovery_srv, "."));
+  std::vector<std::string> names = {domain};
+  if (absl::EndsWithIgnoreCase(url.host, "." + domain)) names.push_back(url.host);
+  const auto addresses = resolver.LookUpAddresses(url.host);
+  RETURN_IF_ERROR(addresses.status());
+  dial::TlsOptions tls = options.dial_tls;
+  tls.insecure_skip_tls_verify = false;
+  absl::Status status = absl::NotFoundError("its host has no address");
+  for (const std::string& address : *addresses) {
+    Url numeric = url;
+    numeric.host = address;
+    status = CheckServer(numeric, tls, names);
+    if (status.ok()) break;
+  }
+  return status;
+}
+
+absl::StatusOr<std::vector<Target>> Discover(const Options& options) {
+  auto resolver = discovery::Resolver::Open(options.dns_servers);
+  RETURN_IF_ERROR(resolver.status());
+  auto targets = discovery::LookUpTargets(*resolver, "etcd-client", options.discovery_srv_name,
+                                          options.discovery_srv);
+  if (!targets.ok() || options.insecure_discovery) return targets;
+  std::erase_if(*targets, [&](const Target& target) {
+    const absl::Status status = Vet(target.url, options, *resolver);
+    if (!status.ok())
+      log::Warn("ignoring an SRV record", {{"endpoint", target.url.text}, {"error", status}});
+    return !status.ok();
+  });
+  if (!targets->empty()) return targets;
+  return absl::FailedPreconditionError(
+      "no SRV record leads to a member with a certificate for --discovery-srv; "
+      "--insecure-discovery skips this check");
+}
+
+}  // namespace
+
+absl::StatusOr<Url> ParseAddress(const char* flag, const std::string& text, bool secure) {
+  const bool has_scheme =
+      absl::StrContains(text, "://") || text.starts_with("unix:") || text.starts_with("unixs:");
+  const char* scheme = secure ? "https://" : "http://";
+  auto url = Url::Parse(absl::StrCat(has_scheme ? "" : scheme, absl::StripSuffix(text, "/")));
+  if (url.ok()) return url;
+  return absl::InvalidArgumentError(absl::StrCat(flag, ": ", url.status().message()));
+}
+
+absl::StatusOr<Fd> Listen(const char* flag, const Url& url) {
+  absl::StatusOr<Fd> socket = url.is_unix() ? ListenOnUnix(url.host) : ListenOnTcp(url, false);
+  if (socket.ok()) return socket;
+  return absl::Status(socket.status().code(), absl::StrCat("cannot listen on ", url.text, " (",
+                                                           flag, "): ", socket.status().message()));
+}
+
+absl::StatusOr<std::vector<Target>> FindEndpoints(const Options& options) {
+  if (!options.discovery_srv.empty()) return Discover(options);
+  std::vector<Target> targets;
+  for (const std::string& text : options.endpoints) {
+    absl::StatusOr<Url> url = ParseAddress("--endpoints", text, options.DialsTls());
+    RETURN_IF_ERROR(url.status());
+    targets.push_back({.url = *std::move(url)});
+  }
+  if (targets.empty()) return absl::InvalidArgumentError("--endpoints is empty");
+  return targets;
+}
+
+}  // namespace bulkhead::proxy

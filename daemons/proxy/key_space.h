@@ -1,0 +1,40 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace bulkhead::proxy {
+
+// The first key after all that begin with `prefix`, as a range_end.
+std::string PrefixEnd(std::string prefix);
+
+// The keys under --namespace, which clients see without it.
+class KeySpace {
+ public:
+  // Each changes one encoded message, and is null if there is nothing to change.
+  struct Translation {
+    std::function<absl::Status(std::string&)> request;
+    std::function<absl::Status(std::string&)> response;
+  };
+
+  explicit KeySpace(std::string prefix) : prefix_(std::move(prefix)) {}
+
+  // An empty key stays empty, so that the member refuses it.
+  void Enter(std::string& key) const;
+  void Enter(std::string& key, std::string& range_end) const;
+  // Returns false, and changes nothing, for a key that is outside.
+  bool Leave(std::string& key) const;
+  const std::string& prefix() const { return prefix_; }
+
+  // For every method but Watch. It refers to this.
+  Translation For(std::string_view path) const;
+
+ private:
+  const std::string prefix_;
+};
+
+}  // namespace bulkhead::proxy

@@ -1,0 +1,1 @@
+bulkhead_library(watch DEPS api ipc proto_messages)
