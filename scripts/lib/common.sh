@@ -10,7 +10,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
   # BULKHEAD_BIN names programs that are already built, for build_programs to leave alone.
   BIN_DIR=${BULKHEAD_BIN:-$ROOT/build/bin}
 
-  SERVER_TARGETS=(bulkhead bulkhead-raft bulkhead-wal bulkhead-apply bulkhead-api bulkhead-trace bulkheadctl)
+  SERVER_TARGETS=(bulkhead bulkhead-raft bulkhead-wal bulkhead-apply bulkhead-api bulkhead-trace bulkhead-proxy
+    bulkheadctl)
 
   BUILD_PACKAGES=(
     build-essential ccache cmake mold ninja-build pkg-config

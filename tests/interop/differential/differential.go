@@ -46,6 +46,8 @@ type Server struct {
 	Binary      string
 	Flags       []string          // After the usual ones.
 	DialOptions []grpc.DialOption // For its gRPC connection.
+	// Front, if set, starts a proxy and returns the URL to use in place of the member's.
+	Front func(testing.TB, *harness.Member) string
 }
 
 // Config describes a run.
@@ -54,6 +56,7 @@ type Config struct {
 	Seed               uint64        // Of the first round; the next has Seed+1.
 	Requests           int           // At least this many go to each server.
 	ShrinkTime         time.Duration // How long to look for a shorter sequence.
+	Prefixed           bool          // The subject stores its keys under a prefix.
 }
 
 // Failure is a difference between the servers.
@@ -124,7 +127,11 @@ type runner struct {
 
 // round reports whether the run should go on.
 func (r *runner) round(seed uint64, size int) bool {
-	c := r.compare(generate(seed, size, r.unusedAddress))
+	steps := generate(seed, size, r.unusedAddress)
+	if r.config.Prefixed {
+		steps = slices.DeleteFunc(steps, showsPrefix)
+	}
+	c := r.compare(steps)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range c.reference {
@@ -167,7 +174,12 @@ func (r *runner) compare(steps []step) *comparison {
 func (r *runner) play(server Server, steps []step) (transcript []outcome, trouble error) {
 	trouble = harness.Try(r.t, func(t testing.TB) {
 		config := harness.Config{Size: 1, Binary: server.Binary, Flags: slices.Concat(serverFlags, server.Flags), Env: serverEnv}
-		s := newSession(t, harness.New(t, config).Start().Members[0].ClientURL, server.DialOptions)
+		m := harness.New(t, config).Start().Members[0]
+		url := m.ClientURL
+		if server.Front != nil {
+			url = server.Front(t, m)
+		}
+		s := newSession(t, url, server.DialOptions)
 		for _, step := range steps {
 			o := s.play(step)
 			if transcript = append(transcript, o); o.broken {

@@ -13,8 +13,8 @@ import (
 
 // SRV is the target of an SRV record.
 type SRV struct {
-	Host string
-	Port uint16
+	Host                   string
+	Port, Priority, Weight uint16
 }
 
 // Zone is all that a DNS server knows. Names have no final dot.
@@ -80,7 +80,7 @@ func (z Zone) answer(query []byte, bytesMax int) []byte {
 		m.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AResource{A: netip.MustParseAddr(z.A[name]).As4()}}}
 	case question.Type == dnsmessage.TypeSRV:
 		for _, target := range z.SRV[name] {
-			body := &dnsmessage.SRVResource{Port: target.Port, Target: dnsmessage.MustNewName(target.Host + ".")}
+			body := &dnsmessage.SRVResource{Priority: target.Priority, Weight: target.Weight, Port: target.Port, Target: dnsmessage.MustNewName(target.Host + ".")}
 			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: body})
 		}
 	}
