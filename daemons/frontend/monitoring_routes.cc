@@ -27,6 +27,9 @@ using metrics::StateGauge;
 const StateGauge quota("etcd_server_quota_backend_bytes", "The store's quota.");
 const Family<StateGauge> server_version("etcd_server_version", "The etcd release that is served.",
                                         {"server_version"});
+// Not a StateGauge, which would keep the old version through an upgrade.
+const Family<metrics::Gauge> own_version("bulkhead_version", "Front ends that run this release.",
+                                         {"version"});
 const Family<StateGauge> features("etcd_server_feature_enabled", "Whether a feature gate is on.",
                                   {"name", "stage"});
 const Counter healthy_answers("etcd_server_health_success", "Answers of /health that were good.");
@@ -41,6 +44,7 @@ const Family<Counter> scrapes("promhttp_metric_handler_requests_total", "Scrapes
 void NoteSettings(const Config& config) {
   quota.Set(config.quota_backend_bytes);
   server_version.With({kEtcdVersion}).Set(1);
+  own_version.With({kVersion}).Set(1);
   features.With({"CompactHashCheck", "ALPHA"}).Set(config.compact_hash_check);
   features.With({"InitialCorruptCheck", "ALPHA"}).Set(config.initial_corrupt_check);
   features.With({"LeaseCheckpoint", "ALPHA"}).Set(config.lease_checkpoint);

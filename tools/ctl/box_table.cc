@@ -41,7 +41,7 @@ std::string BoxTable(const std::vector<std::string>& headings,
   };
   rule("┌", "┬", "┐");
   line(headings, /*centred=*/true);
-  rule("├", "┼", "┤");
+  if (!rows.empty()) rule("├", "┼", "┤");
   for (const auto& row : rows) line(row, /*centred=*/false);
   rule("└", "┴", "┘");
   return out;

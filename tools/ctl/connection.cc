@@ -1,146 +1,164 @@
 #include "tools/ctl/connection.h"
 
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_split.h>
+#include <google/protobuf/message_lite.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
-#include <unistd.h>
+#include <grpcpp/support/proto_buffer_reader.h>
 
 #include <algorithm>
+#include <deque>
+#include <optional>
+#include <utility>
 
-#include "proto/etcd/auth_service.grpc.pb.h"
-#include "proto/etcd/maintenance_service.grpc.pb.h"
-#include "shared/api/errors.h"
-#include "shared/base/status.h"
-#include "shared/base/url.h"
-#include "shared/dial/credentials.h"
-#include "tools/ctl/command.h"
+#include "proto/etcd/health.pb.h"
 
 namespace bulkhead::ctl {
 namespace {
 
-namespace pb = etcdserverpb;
-
 // Servers close a connection that pings more often.
 constexpr Duration kKeepaliveTimeMin = std::chrono::seconds(10);
-constexpr Duration kSignInTimeout = std::chrono::seconds(30);
 constexpr Duration kDiagnosisTimeout = std::chrono::milliseconds(200);
-constexpr int kReconnectMillis = 100;
+constexpr int kReconnectMillisMin = 100;
+constexpr int kReconnectMillisMax = 1000;
+
+int Clamped(int64_t number) { return static_cast<int>(std::clamp<int64_t>(number, 1, INT32_MAX)); }
 
 int Millis(Duration duration) {
-  const int64_t millis = std::chrono::ceil<std::chrono::milliseconds>(duration).count();
-  return static_cast<int>(std::clamp<int64_t>(millis, 1, INT32_MAX));
+  return Clamped(std::chrono::ceil<std::chrono::milliseconds>(duration).count());
 }
 
-// Without a scheme, any TLS flag asks for TLS.
-absl::StatusOr<Url> ParseEndpoint(const ConnectionFlags& flags, const std::string& endpoint) {
-  if (endpoint.find("://") != std::string::npos || endpoint.starts_with("unix:") ||
-      endpoint.starts_with("unixs:")) {
-    return Url::Parse(endpoint);
+gpr_timespec After(Duration wait) {
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_nanos(wait.count(), GPR_TIMESPAN));
+}
+
+class GenericStream final : public Stream {
+ public:
+  GenericStream(std::shared_ptr<grpc::Channel> channel, const char* method,
+                const CallSetup& setup) {
+    if (!setup.token.empty()) context_.AddMetadata("token", setup.token);
+    if (setup.needs_leader) context_.AddMetadata("hasleader", "true");
+    if (setup.deadline != TimePoint::max())
+      context_.set_deadline(After(setup.deadline - Clock::now()));
+    call_ = grpc::GenericStub(std::move(channel)).PrepareCall(&context_, method, &queue_);
+    call_->StartCall(Begin(writing_));
   }
-  const bool secure = !flags.cacert.empty() || !flags.cert.empty() || !flags.key.empty() ||
-                      flags.insecure_skip_tls_verify || !flags.insecure_transport;
-  return Url::Parse((secure ? "https://" : "http://") + endpoint);
-}
 
-grpc::ChannelArguments ArgumentsFor(const ConnectionFlags& flags) {
+  ~GenericStream() override {
+    if (!ended_) context_.TryCancel();
+    queue_.Shutdown();
+    void* tag = nullptr;
+    for (bool ok = false; queue_.Next(&tag, &ok);) {
+    }
+  }
+
+  void Send(const MessageLite& message, bool is_last) override {
+    const grpc::Slice slice(message.SerializeAsString());
+    unsent_.emplace_back(grpc::ByteBuffer(&slice, 1), is_last);
+  }
+
+  Event Read(MessageLite& message, Duration wait) override {
+    const gpr_timespec deadline = After(wait);
+    while (!ended_) {
+      if (!writing_ && !finishing_ && can_write_ && !unsent_.empty()) WriteNext();
+      if (!reading_ && !finishing_) call_->Read(&received_, Begin(reading_));
+      void* tag = nullptr;
+      bool ok = false;
+      if (queue_.AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT)
+        return Event::kNothingYet;
+      *static_cast<bool*>(tag) = false;
+      if (tag == &writing_) {
+        can_write_ = ok;
+      } else if (tag == &finishing_) {
+        ended_ = true;
+      } else if (!ok) {
+        call_->Finish(&status_, Begin(finishing_));
+      } else if (grpc::ProtoBufferReader bytes(&received_);
+                 message.ParseFromZeroCopyStream(&bytes)) {
+        return Event::kMessage;
+      } else {
+        context_.TryCancel();
+        status_ = {grpc::INTERNAL, "the answer is not a " + message.GetTypeName()};
+        ended_ = true;
+      }
+    }
+    return Event::kEnded;
+  }
+
+  absl::Status status() const override {
+    return {static_cast<absl::StatusCode>(status_.error_code()), status_.error_message()};
+  }
+
+ private:
+  // An operation's tag is the flag that says it is under way.
+  static void* Begin(bool& flag) {
+    flag = true;
+    return &flag;
+  }
+
+  void WriteNext() {
+    grpc::WriteOptions options;
+    if (unsent_.front().second) options.set_last_message();
+    call_->Write(unsent_.front().first, options, Begin(writing_));
+    unsent_.pop_front();
+  }
+
+  grpc::ClientContext context_;
+  grpc::CompletionQueue queue_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  std::deque<std::pair<grpc::ByteBuffer, bool>> unsent_;
+  grpc::ByteBuffer received_;
+  grpc::Status status_;
+  bool writing_ = false;
+  bool reading_ = false;
+  bool finishing_ = false;
+  bool can_write_ = true;
+  bool ended_ = false;
+};
+
+}  // namespace
+
+Connection::Connection(const Url& url, const ConnectionFlags& flags,
+                       const dial::Credentials& credentials, const std::string& server_name) {
   grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetMaxReceiveMessageSize(flags.max_recv_bytes > 0 ? Clamped(flags.max_recv_bytes) : -1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, kReconnectMillis);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, kReconnectMillisMin);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, kReconnectMillisMax);
   if (flags.keepalive_time > Duration::zero()) {
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
                      Millis(std::max(flags.keepalive_time, kKeepaliveTimeMin)));
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Millis(flags.keepalive_timeout));
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   }
-  return arguments;
+  if (!server_name.empty()) arguments.SetSslTargetNameOverride(server_name);
+  channel_ = grpc::CreateCustomChannel(url.GrpcTarget(), credentials.For(url), arguments);
 }
 
-}  // namespace
-
-void ConnectionFlags::AddTo(Command& root) {
-  root.Option("--endpoints", endpoints, "Members' client URLs or addresses, with commas between.")
-      .Option("--cacert", cacert, "The authorities that a server's certificate must come from.")
-      .Option("--cert", cert, "The certificate to present.")
-      .Option("--key", key, "Its private key.")
-      .Option("--insecure-skip-tls-verify", insecure_skip_tls_verify,
-              "Accept any certificate from a server.")
-      .Option("--insecure-transport", insecure_transport,
-              "If false, use TLS for an endpoint with no scheme.")
-      .Option("--user", user, "NAME or NAME:PASSWORD. A missing password is asked for.")
-      .Option("--password", password, "The user's password, if --user holds only a name.")
-      .Option("--auth-jwt-token", auth_jwt_token, "A token to present instead of signing in.")
-      .Option("--dial-timeout", dial_timeout, "How long to wait for a connection.")
-      .Option("--command-timeout", command_timeout,
-              "How long a request may take. By default a snapshot has no limit.")
-      .Option("--keepalive-time", keepalive_time,
-              "How often to ping: 10s at least, or 0 for never.")
-      .Option("--keepalive-timeout", keepalive_timeout, "How long to wait for a ping's answer.");
+Connection::State Connection::Connect(Duration wait) const {
+  grpc_connectivity_state state = channel_->GetState(/*try_to_connect=*/true);
+  if (state != GRPC_CHANNEL_READY && channel_->WaitForStateChange(state, After(wait)))
+    state = channel_->GetState(/*try_to_connect=*/true);
+  if (state == GRPC_CHANNEL_READY) return State::kReady;
+  return state == GRPC_CHANNEL_TRANSIENT_FAILURE ? State::kFailed : State::kConnecting;
 }
 
-std::vector<std::string> Endpoints(const ConnectionFlags& flags) {
-  std::vector<std::string> endpoints = absl::StrSplit(flags.endpoints, ',', absl::SkipWhitespace());
-  for (std::string& endpoint : endpoints) absl::StripAsciiWhitespace(&endpoint);
-  return endpoints;
-}
-
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
-
-absl::StatusOr<Connection> Connection::Open(const ConnectionFlags& flags,
-                                            const std::string& endpoint) {
-  const absl::StatusOr<Url> url = ParseEndpoint(flags, endpoint);
-  RETURN_IF_ERROR(url.status());
-  dial::QuietenGrpc();
-  const auto credentials = dial::Credentials::Read(
-      {flags.cert, flags.key, flags.cacert, flags.insecure_skip_tls_verify});
-  RETURN_IF_ERROR(credentials.status());
-  Connection connection;
-  connection.channel_ =
-      grpc::CreateCustomChannel(url->GrpcTarget(), credentials->For(*url), ArgumentsFor(flags));
-  if (flags.dial_timeout > Duration::zero() &&
-      !connection.channel_->WaitForConnected(std::chrono::system_clock::now() +
-                                             flags.dial_timeout)) {
-    // Only a call can tell why.
-    grpc::ClientContext context;
-    connection.Prepare(context, kDiagnosisTimeout);
-    pb::StatusResponse response;
-    const grpc::Status status =
-        pb::Maintenance::NewStub(connection.channel_)->Status(&context, {}, &response);
-    if (connection.channel_->GetState(false) != GRPC_CHANNEL_READY) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot connect to ", endpoint, ": ", status.error_message()));
-    }
+// Only a call can tell.
+std::string Connection::WhyNotConnected() const {
+  const auto stream =
+      Start("/grpc.health.v1.Health/Check", {.deadline = Clock::now() + kDiagnosisTimeout});
+  stream->Send(grpc::health::v1::HealthCheckRequest(), /*is_last=*/true);
+  grpc::health::v1::HealthCheckResponse response;
+  while (stream->Read(response, kDiagnosisTimeout) != Stream::Event::kEnded) {
   }
-  RETURN_IF_ERROR(connection.SignIn(flags));
-  return connection;
+  const absl::Status status = stream->status();
+  return absl::IsUnavailable(status) ? std::string(status.message()) : "no answer in time";
 }
 
-absl::Status Connection::SignIn(const ConnectionFlags& flags) {
-  token_ = flags.auth_jwt_token;
-  if (flags.user.empty() || !token_.empty()) return absl::OkStatus();
-  pb::AuthenticateRequest request;
-  const size_t colon = flags.password.empty() ? flags.user.find(':') : std::string::npos;
-  request.set_name(flags.user.substr(0, colon));
-  request.set_password(colon == std::string::npos ? flags.password : flags.user.substr(colon + 1));
-  if (colon == std::string::npos && flags.password.empty()) {
-    const char* typed = getpass("Password: ");
-    if (typed == nullptr) return absl::InvalidArgumentError("--user needs a password");
-    request.set_password(typed);
-  }
-  grpc::ClientContext context;
-  Prepare(context, std::max(flags.command_timeout, kSignInTimeout));
-  pb::AuthenticateResponse response;
-  const absl::Status status =
-      FromGrpc(pb::Auth::NewStub(channel_)->Authenticate(&context, request, &response));
-  token_ = response.token();
-  return status == errors::kAuthNotEnabled.status() ? absl::OkStatus() : status;
-}
-
-void Connection::Prepare(grpc::ClientContext& context, Duration timeout) const {
-  if (!token_.empty()) context.AddMetadata("token", token_);
-  if (timeout > Duration::zero()) context.set_deadline(std::chrono::system_clock::now() + timeout);
+std::unique_ptr<Stream> Connection::Start(const char* method, const CallSetup& setup) const {
+  return std::make_unique<GenericStream>(channel_, method, setup);
 }
 
 }  // namespace bulkhead::ctl

@@ -6,37 +6,58 @@
 #include <string>
 #include <vector>
 
+#include "shared/base/time.h"
+#include "shared/base/url.h"
+#include "shared/dial/credentials.h"
 #include "tools/ctl/connection_flags.h"
 
+namespace google::protobuf {
+class MessageLite;
+}
 namespace grpc {
 class Channel;
-class ClientContext;
-class Status;
-}  // namespace grpc
+}
 
+// All of bulkheadctl's use of gRPC, which is slow to compile. Nothing here retries.
 namespace bulkhead::ctl {
 
-std::vector<std::string> Endpoints(const ConnectionFlags& flags);
+using google::protobuf::MessageLite;
 
-absl::Status FromGrpc(const grpc::Status& status);
+struct CallSetup {
+  std::string token{};
+  bool needs_leader = false;  // A member that has none refuses at once.
+  TimePoint deadline = TimePoint::max();
+};
 
-// A channel to one member, signed in if the flags name a user.
+// One call of any shape, for one thread. Destroying it cancels it.
+class Stream {
+ public:
+  enum class Event : uint8_t { kMessage, kNothingYet, kEnded };
+
+  virtual ~Stream() = default;
+  // Never blocks: the message leaves during a later Read.
+  virtual void Send(const MessageLite& message, bool is_last = false) = 0;
+  virtual Event Read(MessageLite& message, Duration wait) = 0;
+  // After kEnded.
+  virtual absl::Status status() const = 0;
+};
+
+// To one endpoint. It connects when first asked to, and again after a failure. Thread-safe.
 class Connection {
  public:
-  // Waits up to --dial-timeout. Asks on the terminal for a password that the flags do not give.
-  static absl::StatusOr<Connection> Open(const ConnectionFlags& flags, const std::string& endpoint);
+  enum class State : uint8_t { kReady, kConnecting, kFailed };
 
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
-  // Adds the token and, unless `timeout` is zero, a deadline.
-  void Prepare(grpc::ClientContext& context, Duration timeout) const;
+  // If there is a `server_name`, the server's certificate must be for it instead of the URL's host.
+  Connection(const Url& url, const ConnectionFlags& flags, const dial::Credentials& credentials,
+             const std::string& server_name);
+
+  // Waits for the state to change, unless it is kReady.
+  State Connect(Duration wait) const;
+  std::string WhyNotConnected() const;
+  std::unique_ptr<Stream> Start(const char* method, const CallSetup& setup) const;
 
  private:
-  Connection() = default;
-
-  absl::Status SignIn(const ConnectionFlags& flags);
-
   std::shared_ptr<grpc::Channel> channel_;
-  std::string token_;
 };
 
 }  // namespace bulkhead::ctl

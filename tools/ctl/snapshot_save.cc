@@ -2,7 +2,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <fcntl.h>
-#include <grpcpp/grpcpp.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -11,12 +10,12 @@
 #include <csignal>
 #include <iostream>
 
-#include "proto/etcd/maintenance_service.grpc.pb.h"
+#include "proto/etcd/maintenance.pb.h"
 #include "shared/base/status.h"
 #include "shared/disk/paths.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/database.h"
-#include "tools/ctl/connection.h"
+#include "tools/ctl/client.h"
 #include "tools/ctl/progress.h"
 #include "tools/ctl/snapshot.h"
 
@@ -72,40 +71,38 @@ class Receiver {
 };
 
 // Returns the storage version, which is empty before etcd 3.6.
-absl::StatusOr<std::string> Fetch(const Connection& connection, Duration timeout,
-                                  Receiver& receiver) {
-  grpc::ClientContext context;
-  connection.Prepare(context, timeout);
-  const auto stream = pb::Maintenance::NewStub(connection.channel())->Snapshot(&context, {});
+absl::StatusOr<std::string> Fetch(Client& client, Receiver& receiver) {
   ProgressMeter meter;
   std::string version;
-  absl::Status status;
   bool finished = false;
-  for (pb::SnapshotResponse response; status.ok() && stream->Read(&response);) {
-    status = receiver.Add(response.blob());
+  pb::SnapshotResponse response;
+  const auto take = [&] {
+    RETURN_IF_ERROR(receiver.Add(response.blob()));
     version = response.version();
     if (!finished) {
       meter.Show("fetching the snapshot", receiver.bytes(),
                  receiver.bytes() + response.remaining_bytes());
     }
     finished = response.remaining_bytes() == 0;
-  }
-  if (!status.ok()) context.TryCancel();
-  status.Update(FromGrpc(stream->Finish()));
-  RETURN_IF_ERROR(status);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(
+      client.Call(rpc::kSnapshot, pb::SnapshotRequest(), response, {.on_message = take}));
   RETURN_IF_ERROR(receiver.Finish());
   return version;
 }
 
-absl::Status Save(const ConnectionFlags& flags, const std::string& path) {
-  const std::vector<std::string> endpoints = Endpoints(flags);
+absl::Status Save(const Target& target, const std::string& path) {
+  const std::vector<std::string>& endpoints = target.flags.endpoints;
   if (endpoints.size() != 1) {
     return absl::InvalidArgumentError(
         absl::StrCat("snapshot must be requested to one selected node, not multiple [",
                      absl::StrJoin(endpoints, " "), "]"));
   }
-  const absl::StatusOr<Connection> connection = Connection::Open(flags, endpoints.front());
-  RETURN_IF_ERROR(connection.status());
+  const auto client = Client::Open(target);
+  if (!client.ok()) return Exit(kExitInterrupted, std::string(client.status().message()));
+  // A backup job that waited for a dead member to return would never report its failure.
+  RETURN_IF_ERROR((*client)->Connect());
 
   const std::string draft = path + ".part";
   const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
@@ -121,7 +118,7 @@ absl::Status Save(const ConnectionFlags& flags, const std::string& path) {
   if (ftruncate(file.get(), 0) != 0) return ErrnoError("cannot write " + draft);
 
   Receiver receiver(file, draft);
-  const absl::StatusOr<std::string> version = Fetch(*connection, flags.command_timeout, receiver);
+  const absl::StatusOr<std::string> version = Fetch(**client, receiver);
   RETURN_IF_ERROR(version.status());
   std::error_code ignored;
   RETURN_IF_ERROR(disk::Move(std::filesystem::absolute(draft, ignored),
@@ -138,7 +135,10 @@ void AddSnapshotSave(Command snapshot) {
   const auto path = std::make_shared<std::string>();
   snapshot.Add("save", "Fetch one member's snapshot, and check its SHA-256.")
       .Required("file", *path, "Where to put it.")
-      .Does([path](const Globals& globals) { return Save(globals.connection, *path); });
+      .Does([path](const Globals& globals) {
+        ASSIGN_OR_RETURN(target, Target::Resolve(globals.connection));
+        return OrExit(kExitInterrupted, Save(target, *path));
+      });
 }
 
 }  // namespace bulkhead::ctl
