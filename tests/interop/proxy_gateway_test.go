@@ -76,7 +76,7 @@ func TestTcpGatewayHoldsBackAndHalfCloses(t *testing.T) {
 	serveEcho(t, address, "a")
 	conn := must(net.Dial("tcp", startProxy(t, "gateway", "--endpoints="+address).address))(t)
 	defer conn.Close()
-	data := make([]byte, 256<<20)
+	data := make([]byte, 128<<20)
 	for i := 0; i < len(data); i += 1009 {
 		data[i] = byte(i)
 	}

@@ -140,7 +140,9 @@ func TestProxyNotifiesProgressAndFragments(t *testing.T) {
 	m := harness.Single(t, "--watch-progress-notify-interval=100ms")
 	direct := m.Client()
 	b := grpcProxyFor(t, m, "--max-send-bytes=1000").bare(t)
-	putMany(t, direct, "big/", 6, strings.Repeat("v", 400<<10))
+	for i := range 6 {
+		put(t, direct, fmt.Sprint("big/", i), strings.Repeat("v", 400<<10))
+	}
 	big, _ := b.openWatcher(ctx, t, &pb.WatchCreateRequest{Key: []byte("big/"), RangeEnd: []byte("big0"), PrevKv: true, Fragment: true})
 	must(direct.Delete(ctx, "big/", clientv3.WithPrefix()))(t)
 	for i := range 6 {
