@@ -11,7 +11,7 @@ namespace pb = etcdserverpb;
 
 absl::Status Access::Identify(std::string_view header, std::string_view caller) {
   rights_ = nullptr;
-  writable_lease_ = 0;
+  writable_leases_.clear();
   from_client_ = !caller.empty();
   const auto refuse = [this] {
     caller_.Clear();
@@ -53,14 +53,14 @@ absl::Status Access::CheckKeys(Use use, std::string_view key, std::string_view r
 }
 
 absl::Status Access::CheckLeaseKeys(Use use, int64_t lease) {
-  if (lease == 0 || is_root() || (use == Use::kWrite && lease == writable_lease_))
+  if (lease == 0 || is_root() || (use == Use::kWrite && writable_leases_.contains(lease)))
     return absl::OkStatus();
   absl::Status status;
   store_.Commit();
   store_.ForEachLeaseKey(lease, [&](std::string_view key) {
     if (status.ok()) status = CheckKeys(use, key);
   });
-  if (status.ok() && use == Use::kWrite) writable_lease_ = lease;
+  if (status.ok() && use == Use::kWrite) writable_leases_.insert(lease);
   return status;
 }
 

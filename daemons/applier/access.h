@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/status.h>
 
 #include <cstdint>
@@ -62,8 +63,8 @@ class Access {
   logpb::Caller caller_;
   bool from_client_ = false;
   const AuthStore::Rights* rights_ = nullptr;
-  // The last lease whose keys passed for writing. The puts of a transaction tend to share one.
-  int64_t writable_lease_ = 0;
+  // The leases whose keys have passed for writing, so that a transaction scans each only once.
+  absl::flat_hash_set<int64_t> writable_leases_;
 };
 
 }  // namespace bulkhead::applier

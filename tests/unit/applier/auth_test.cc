@@ -7,6 +7,7 @@
 #include "daemons/applier/tokens.h"
 #include "shared/api/auth_errors.h"
 #include "shared/auth/password.h"
+#include "tests/support/cost.h"
 #include "tests/unit/applier/member.h"
 
 namespace bulkhead::applier {
@@ -131,6 +132,37 @@ TEST(Auth, JudgesAnEntryByTheStateThatItMeets) {
   }
   EXPECT_EQ(member.Await(put).status, errors::kInvalidAuthToken.status());
   EXPECT_EQ(member.Await(login).status, errors::kAuthOldRevision.status());
+}
+
+TEST(Auth, ATransactionScansEachLeaseOnce) {
+  Member member;
+  member.Start();
+  EnableAuth(member);
+  const std::string ann = LogIn(member, "ann");
+  ASSERT_EQ(member
+                .Write(std::string("auth_role_grant_permission { name: 'r' perm { permType: "
+                                   "WRITE key: 'k' range_end: 'l' } }") +
+                       kAsRoot)
+                .status,
+            kOk);
+  const auto puts = [](const std::string& branch, const std::string& prefix, int count,
+                       int leases) {
+    std::string text = "txn {";
+    for (int i = 0; i < count; ++i) {
+      text += branch + " { request_put { key: '" + prefix + std::to_string(i) +
+              "' lease: " + std::to_string(1 + i % leases) + " } }";
+    }
+    return text + "}";
+  };
+  ASSERT_EQ(member.Write("lease_grant { ID: 1 TTL: 60 }" + ann).status, kOk);
+  ASSERT_EQ(member.Write("lease_grant { ID: 2 TTL: 60 }" + ann).status, kOk);
+  ASSERT_EQ(member.Write(puts("success", "k", 4000, 2) + ann).status, kOk);
+  // The branch that does not run is checked too.
+  const auto cost = [&](int leases) {
+    const std::string entry = puts("failure", "kk", 128, leases) + ann;
+    return test::CpuCost([&] { EXPECT_EQ(member.Write(entry).status, kOk); });
+  };
+  EXPECT_LT(cost(2), 10 * cost(1));
 }
 
 TEST(Auth, GrantingARangeAgainReplacesItsType) {
