@@ -36,6 +36,7 @@ struct Client {
   std::array<Tab, 2> tabs;
   size_t watchers = 0;
   size_t waiters = 0;
+  TimePoint forged_until;  // Each forged token that is verified puts this later.
 };
 
 // A request's standing with Admission.

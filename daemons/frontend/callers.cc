@@ -1,5 +1,6 @@
 #include "daemons/frontend/callers.h"
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <utility>
@@ -52,7 +53,7 @@ logpb::Caller Callers::Identify(const net::Call& call) {
   }
   if (token->starts_with(kBearer)) token->remove_prefix(kBearer.size());
   if (scheme_.jwt) {
-    ReadJwt(*token, caller);
+    ReadJwt(*token, call.account(), caller);
   } else if (const auto simple = auth::SimpleToken::Parse(*token); simple && scheme_.simple) {
     caller.set_token_index(simple->index);
     caller.set_token_digest(auth::Digest(simple->secret));
@@ -63,12 +64,21 @@ logpb::Caller Callers::Identify(const net::Call& call) {
   return caller;
 }
 
-void Callers::ReadJwt(std::string_view token, logpb::Caller& caller) {
+void Callers::ReadJwt(std::string_view token, net::Account* account, logpb::Caller& caller) {
   std::string digest = auth::Digest(token);
   auto found = verified_.find(digest);
   if (found == verified_.end()) {
+    if (forged_.contains(digest) || HasForgedTooMany(account)) return caller.set_bad_token(true);
     std::optional<auth::Claims> claims = scheme_.jwt->Read(token);
-    if (!claims) return caller.set_bad_token(true);
+    if (!claims) {
+      if (forged_.size() >= kCachedTokensMax) forged_.clear();
+      forged_.insert(std::move(digest));
+      if (account != nullptr) {
+        TimePoint& until = account->State<Client>().forged_until;
+        until = std::max(until, backend_.loop().now()) + kForgeryPeriod;
+      }
+      return caller.set_bad_token(true);
+    }
     if (verified_.size() >= kCachedTokensMax) verified_.clear();
     found = verified_.emplace(std::move(digest), *std::move(claims)).first;
   }
@@ -76,6 +86,11 @@ void Callers::ReadJwt(std::string_view token, logpb::Caller& caller) {
   if (!found->second.ValidAt(now.count())) return caller.set_bad_token(true);
   caller.set_user(found->second.username);
   caller.set_auth_revision(found->second.revision);
+}
+
+bool Callers::HasForgedTooMany(net::Account* account) const {
+  return account != nullptr && account->State<Client>().forged_until >
+                                   backend_.loop().now() + kForgeriesBurst * kForgeryPeriod;
 }
 
 absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, uint32_t field,
@@ -86,6 +101,8 @@ absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, 
 
 absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, std::string query) {
   const logpb::Caller caller = Identify(call);
+  // The token may be a good one that was not verified.
+  if (caller.bad_token() && HasForgedTooMany(call.account())) return Shed();
   auth::AppendCaller(query, caller);
   // Another member may have issued the token a moment ago. A linearizable read waits for that.
   if (route == Route::kLocalQuery && caller.token_index() > backend_.store().newest_token)

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/status.h>
 
+#include <chrono>
 #include <string>
 #include <string_view>
 
@@ -18,6 +20,11 @@ namespace bulkhead::frontend {
 // as new as the data, so nothing kept here can be out of date.
 class Callers {
  public:
+  // A signature takes about a millisecond of the loop to verify, and anyone can make one up. Past
+  // a burst of forged tokens, a connection has a new token verified only once in each period.
+  static constexpr int kForgeriesBurst = 64;
+  static constexpr Duration kForgeryPeriod = std::chrono::milliseconds(20);
+
   // Becomes `backend.callers()`.
   Callers(Backend& backend, auth::TokenScheme scheme);
 
@@ -42,7 +49,8 @@ class Callers {
   void NameToken(const logpb::Caller& caller, const std::string& user);
 
  private:
-  void ReadJwt(std::string_view token, logpb::Caller& caller);
+  void ReadJwt(std::string_view token, net::Account* account, logpb::Caller& caller);
+  bool HasForgedTooMany(net::Account* account) const;
   void ReportUses();
   void OnUsesTaken(const Reply& reply);
 
@@ -51,6 +59,7 @@ class Callers {
   // Each is emptied when full. Their keys are digests, so a lookup's timing tells of no token.
   absl::flat_hash_map<std::string, std::pair<uint64_t, std::string>> token_users_;
   absl::flat_hash_map<std::string, auth::Claims> verified_;
+  absl::flat_hash_set<std::string> forged_;
 
   // The leader expires simple tokens, so it must hear of the reads that they make here.
   Timer report_timer_;
