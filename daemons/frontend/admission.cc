@@ -92,6 +92,15 @@ absl::Status ShedWrite() {
                           "bulkhead: too many requests; the write was not applied, so try again"));
 }
 
+absl::Status KeptRequest::Set(size_t bytes) {
+  // The bound on streams covers this much of each.
+  constexpr size_t kOrdinaryBytesMax = 4 << 10;
+  if (account_ == nullptr || bytes <= kOrdinaryBytesMax) bytes = 0;
+  if (bytes > charge_.bytes() && !account_->HasShare()) return net::Account::OutOfMemory();
+  charge_.Set(bytes);
+  return absl::OkStatus();
+}
+
 bool Holding::Take(size_t count) {
   if (!net::WithinShare(*connection_, pool_.used + count - 1, pool_.max)) return false;
   pool_.used += count;

@@ -97,6 +97,21 @@ class Admission {
 absl::Status Shed();
 absl::Status ShedWrite();
 
+// A request that a handler keeps while it waits for something else, such as the applier's word on
+// its caller. Admission does not see it, so it counts against its connection's memory.
+class KeptRequest {
+ public:
+  explicit KeptRequest(net::Account* account) : account_(account), charge_(account) {}
+
+  // Fails if it grows while the connection has had its share. A few bytes of gzip on a stream that
+  // is already open pass every earlier check.
+  absl::Status Set(size_t bytes);
+
+ private:
+  const net::Account* const account_;
+  net::Charge charge_;
+};
+
 // Things that a connection keeps for long, such as watchers.
 struct Pool {
   size_t max = 0;

@@ -34,7 +34,8 @@ class PasswordCall : public net::CallHandler {
         call_(call),
         propose_(
             [field](Unary& unary, std::string_view bytes) { return unary.Propose(field, bytes); }),
-        unary_(backend, call, propose_) {}
+        unary_(backend, call, propose_),
+        kept_(call.account()) {}
 
   void OnMessage(std::string_view message) override {
     if (const absl::Status status = Start(message); !status.ok()) call_.Finish(status);
@@ -43,6 +44,7 @@ class PasswordCall : public net::CallHandler {
  private:
   absl::Status Start(std::string_view message) {
     RETURN_IF_ERROR(ParseRequest(message, request_));
+    RETURN_IF_ERROR(kept_.Set(message.size()));
     request_.DiscardUnknownFields();
     const bool needs_hash = NeedsHash(request_);
     std::string password = std::exchange(*request_.mutable_password(), {});
@@ -67,6 +69,7 @@ class PasswordCall : public net::CallHandler {
   const Unary::Step propose_;
   Unary unary_;
   Message request_;
+  KeptRequest kept_;
   PasswordWorkers::Ticket ticket_;
 };
 

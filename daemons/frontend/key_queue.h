@@ -92,24 +92,24 @@ class Recipe : public net::CallHandler {
 template <typename Message>
 Methods::Factory RecipeFactory(DetachedCalls& detached, void (*start)(Recipe&, const Message&)) {
   // A request is kept, with a few copies of its name, for as long as its call waits.
-  static constexpr size_t kOrdinaryBytesMax = 1 << 10;
   static constexpr size_t kCopies = 4;
   class Handler : public Recipe {
    public:
     Handler(DetachedCalls& detached, net::Call& call, void (*start)(Recipe&, const Message&))
-        : Recipe(detached, call), start_(start), charge_(call.account()) {}
+        : Recipe(detached, call), start_(start), kept_(call.account()) {}
 
     void OnMessage(std::string_view bytes) override {
       if (const absl::Status status = ParseRequest(bytes, request_); !status.ok())
         return call().Finish(status);
-      if (bytes.size() > kOrdinaryBytesMax) charge_.Set(kCopies * bytes.size());
+      if (const absl::Status status = kept_.Set(kCopies * bytes.size()); !status.ok())
+        return call().Finish(status);
       start_(*this, request_);
     }
 
    private:
     void (*start_)(Recipe&, const Message&);
     Message request_;
-    net::Charge charge_;
+    KeptRequest kept_;
   };
   return [&detached, start](net::Call& call) {
     return std::make_unique<Handler>(detached, call, start);

@@ -109,15 +109,20 @@ class Gate : public net::CallHandler {
         call_(call),
         need_(need),
         factory_(factory),
+        kept_(call.account()),
         check_(
             backend, [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
         timer_(backend.loop(), [this] { call_.Finish(errors::kTimeout); }) {}
 
   void OnMessage(std::string_view message) override {
+    if (const absl::Status status = kept_.Set(message.size()); !status.ok())
+      return call_.Finish(status);
     message_ = message;
     ipcpb::Authorize need;
-    need.set_need(NeedsRoot(need_, message) ? ipcpb::Authorize::ROOT : ipcpb::Authorize::IDENTITY);
-    const absl::Status status = backend_.callers().Authorize(check_, call_, need);
+    const bool root = NeedsRoot(need_, message);
+    need.set_need(root ? ipcpb::Authorize::ROOT : ipcpb::Authorize::IDENTITY);
+    const Route route = root && need_ >= Need::kRootNow ? Route::kLinearRead : Route::kLocalQuery;
+    const absl::Status status = backend_.callers().Authorize(check_, call_, need, route);
     if (!status.ok()) return call_.Finish(status);
     timer_.StartAfter(backend_.config().RequestTimeout());
   }
@@ -131,6 +136,7 @@ class Gate : public net::CallHandler {
     if (!timer_.running()) return;
     timer_.Cancel();
     if (!status.ok()) return call_.Finish(status);
+    kept_.Set(0).IgnoreError();
     inner_ = factory_(call_);
     if (inner_) inner_->OnMessage(std::exchange(message_, {}));
   }
@@ -140,6 +146,7 @@ class Gate : public net::CallHandler {
   const Need need_;
   const Methods::Factory& factory_;
   std::string message_;
+  KeptRequest kept_;
   Request check_;
   Timer timer_;
   std::unique_ptr<net::CallHandler> inner_;
