@@ -26,7 +26,10 @@ enum class Need : uint8_t {
   // Root, or to be the user or hold the role that is asked about, which the applier checks.
   kRootOrSelf,
   kRoot,
-  kRootUnlessGet,
+  // Root, after a ReadIndex round. A member that lags must not take auth for off and log these with
+  // no caller, for the applier would take the entry for one of the member's own.
+  kRootNow,
+  kRootNowUnlessGet,
 };
 
 struct Requirement {
@@ -40,7 +43,7 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/etcdserverpb.KV/Put", Need::kKeys},
     {"/etcdserverpb.KV/DeleteRange", Need::kKeys},
     {"/etcdserverpb.KV/Txn", Need::kKeys},
-    {"/etcdserverpb.KV/Compact", Need::kRoot},
+    {"/etcdserverpb.KV/Compact", Need::kRootNow},
     {"/etcdserverpb.Watch/Watch", Need::kKeys},
 
     {"/etcdserverpb.Lease/LeaseGrant", Need::kIdentity},
@@ -55,14 +58,14 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/etcdserverpb.Cluster/MemberPromote", Need::kRoot},
     {"/etcdserverpb.Cluster/MemberList", Need::kIdentity},
 
-    {"/etcdserverpb.Maintenance/Alarm", Need::kRootUnlessGet},
+    {"/etcdserverpb.Maintenance/Alarm", Need::kRootNowUnlessGet},
     {"/etcdserverpb.Maintenance/Status", Need::kIdentity},
     {"/etcdserverpb.Maintenance/Defragment", Need::kRoot},
     {"/etcdserverpb.Maintenance/Hash", Need::kRoot},
     {"/etcdserverpb.Maintenance/HashKV", Need::kRoot},
     {"/etcdserverpb.Maintenance/Snapshot", Need::kRoot},
     {"/etcdserverpb.Maintenance/MoveLeader", Need::kRoot},
-    {"/etcdserverpb.Maintenance/Downgrade", Need::kRoot},
+    {"/etcdserverpb.Maintenance/Downgrade", Need::kRootNow},
 
     {"/etcdserverpb.Auth/Authenticate", Need::kNothing},
     {"/etcdserverpb.Auth/AuthStatus", Need::kNothing},
@@ -96,7 +99,7 @@ constexpr auto kRequirements = std::to_array<Requirement>({
 });
 
 bool NeedsRoot(Need need, std::string_view request) {
-  if (need != Need::kRootUnlessGet) return need >= Need::kRoot;
+  if (need != Need::kRootNowUnlessGet) return need >= Need::kRoot;
   etcdserverpb::AlarmRequest alarm;
   return !ParseMessage(request, alarm) || alarm.action() != etcdserverpb::AlarmRequest::GET;
 }
