@@ -54,7 +54,7 @@ class PasswordCall : public net::CallHandler {
     }
     RETURN_IF_ERROR(auth::ValidatePassword(password));
     return workers_.Start(
-        ticket_,
+        ticket_, call_.account(),
         [password = std::move(password), cost = unary_.backend().config().bcrypt_cost] {
           return auth::HashPassword(password, cost);
         },

@@ -53,7 +53,7 @@ absl::Status Login::CheckPassword(std::string_view answer) {
   ipcpb::AuthAnswer hash;
   CHECK(ParseMessage(answer, hash));
   return workers_.Start(
-      check_,
+      check_, call_.account(),
       [password = request_.password(), hash = hash.value()] {
         return auth::PasswordMatches(password, hash) ? hash : "";
       },

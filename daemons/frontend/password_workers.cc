@@ -24,16 +24,24 @@ PasswordWorkers::~PasswordWorkers() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-absl::Status PasswordWorkers::Start(Ticket& ticket, Work work, Done done) {
+absl::Status PasswordWorkers::Start(Ticket& ticket, const net::Account* connection, Work work,
+                                    Done done) {
   if (threads_.empty()) {
     for (size_t left = ThreadCount(); left > 0; --left) threads_.emplace_back([this] { Run(); });
   }
   const std::scoped_lock lock(mutex_);
-  if (waiting_.size() >= kWaitingMax)
-    std::erase_if(waiting_, [](const Job& job) { return job.done.expired(); });
-  if (waiting_.size() >= kWaitingMax) return Shed();
+  std::erase_if(waiting_, [](const Job& job) { return job.done.expired(); });
+  size_t mine = 0;
+  uint64_t round = round_ + 1;
+  for (const Job& job : waiting_) {
+    if (job.connection != connection) continue;
+    ++mine;
+    round = job.round + 1;
+  }
+  if (!net::WithinShare(mine, waiting_.size(), kWaitingMax)) return Shed();
   const auto held = std::make_shared<Done>(std::move(done));
-  waiting_.push_back({std::move(work), held});
+  waiting_.insert(std::ranges::upper_bound(waiting_, round, {}, &Job::round),
+                  {std::move(work), held, connection, round});
   ticket = held;
   wake_.notify_one();
   return absl::OkStatus();
@@ -47,6 +55,7 @@ void PasswordWorkers::Run() {
     if (stopping_) return;
     const Job job = std::move(waiting_.front());
     waiting_.pop_front();
+    round_ = job.round;
     lock.unlock();
     if (job.done.expired()) continue;
     loop_.Post([result = job.work(), done = job.done] {

@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -13,13 +14,15 @@
 #include <vector>
 
 #include "shared/loop/event_loop.h"
+#include "shared/net/account.h"
 
 namespace bulkhead::frontend {
 
-// Threads for bcrypt, which would hold up the loop. They start with the first job.
+// Threads for bcrypt, which would hold up the loop. They start with the first job. Anyone may try
+// to log in, so connections take turns.
 class PasswordWorkers {
  public:
-  // Past this many waiting, a job is refused with "too many requests".
+  // Connections share this many waiting jobs. Past its share, one's job is shed.
   static constexpr size_t kWaitingMax = 1024;
 
   // Lets go of a job when destroyed: its work is skipped if it has not begun, and `done` never
@@ -32,12 +35,14 @@ class PasswordWorkers {
   ~PasswordWorkers();
 
   // Runs `work` on another thread, and gives its result to `done` on the loop's.
-  absl::Status Start(Ticket& ticket, Work work, Done done);
+  absl::Status Start(Ticket& ticket, const net::Account* connection, Work work, Done done);
 
  private:
   struct Job {
     Work work;
-    std::weak_ptr<Done> done;  // Locked only on the loop's thread.
+    std::weak_ptr<Done> done;                  // Locked only on the loop's thread.
+    const net::Account* connection = nullptr;  // Only compared.
+    uint64_t round = 0;                        // A connection has one job in each.
   };
 
   void Run();
@@ -45,7 +50,8 @@ class PasswordWorkers {
   EventLoop& loop_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::deque<Job> waiting_;
+  std::deque<Job> waiting_;  // Ascending by round.
+  uint64_t round_ = 0;       // Of the job that began last.
   bool stopping_ = false;
   std::vector<std::thread> threads_;
 };
