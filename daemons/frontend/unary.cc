@@ -53,8 +53,10 @@ absl::Status Unary::ProposeAsCaller(std::string entry) {
     entry += fields;
     return Ask(Route::kPropose, std::move(entry));
   }
+  const auto kept = std::make_shared<KeptRequest>(call_.account());
+  RETURN_IF_ERROR(kept->Set(entry.size()));
   return AfterIdentifying(
-      [&callers, caller, entry = std::move(entry), next = std::exchange(next_, nullptr)](
+      [&callers, caller, kept, entry = std::move(entry), next = std::exchange(next_, nullptr)](
           Unary& self, std::string_view bytes) {
         ipcpb::AuthAnswer answer;
         RETURN_IF_ERROR(ParseRequest(bytes, answer));

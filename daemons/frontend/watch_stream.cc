@@ -61,8 +61,10 @@ void WatchStream::OnMessage(std::string_view message) {
   Waiting waiting;
   if (const absl::Status status = ParseRequest(message, waiting.request); !status.ok())
     return call_.Finish(status);
-  waiting.token = hub_.RequestSync(*this);
   waiting.bytes = sizeof(Waiting) + message.size();
+  if (const absl::Status status = kept_.Set(waiting_bytes_ + waiting.bytes); !status.ok())
+    return call_.Finish(status);
+  waiting.token = hub_.RequestSync(*this);
   waiting_bytes_ += waiting.bytes;
   waiting_.push_back(std::move(waiting));
   PauseIfBusy();
@@ -89,6 +91,7 @@ bool WatchStream::OnSynced(uint64_t token) {
     if (request.has_progress_request()) ReportProgress();
     waiting_bytes_ -= waiting_.front().bytes;
   }
+  kept_.Set(waiting_bytes_).IgnoreError();
   meter_.Update(watchers_.size(), lagging_.size());
   PauseIfBusy();
   return waiting_.empty();

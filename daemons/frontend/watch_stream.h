@@ -73,6 +73,7 @@ class WatchStream : public net::CallHandler {
   int64_t next_id_ = 0;
   std::list<Waiting> waiting_;
   size_t waiting_bytes_ = 0;
+  KeptRequest kept_{call_.account()};
   uint64_t synced_token_ = 0;
   Request check_;
   absl::btree_set<int64_t> lagging_;
