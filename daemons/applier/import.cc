@@ -1,7 +1,6 @@
 #include "daemons/applier/import.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <optional>
@@ -36,7 +35,7 @@ class Importer {
     if (summary.compact_revision > kRevisionMax) {
       return etcd::DamagedRow(source_, etcd::kMetaBucket, etcd::kScheduledCompactionKey);
     }
-    RETURN_IF_ERROR(Copy(etcd::kLeaseBucket, &Importer::AddLease));  // Keys refer to these.
+    RETURN_IF_ERROR(Copy(etcd::kLeaseBucket, &Importer::AddLease));
     RETURN_IF_ERROR(Copy(etcd::kKeyBucket, &Importer::AddChange));
     RETURN_IF_ERROR(Copy(etcd::kUserBucket, &Importer::AddNamed<authpb::User, MetaTag::kUser>));
     RETURN_IF_ERROR(Copy(etcd::kRoleBucket, &Importer::AddNamed<authpb::Role, MetaTag::kRole>));
@@ -80,7 +79,6 @@ class Importer {
     const Lease lease{theirs.ttl(), std::clamp<int64_t>(theirs.remainingttl(), 0, theirs.ttl())};
     batch_.Put(Table::kMeta, MetaKey(MetaTag::kLease, theirs.id()), lease.Encode());
     progress_.logical_bytes += kLeaseBytes;
-    leases_.insert(theirs.id());
     return true;
   }
 
@@ -118,8 +116,8 @@ class Importer {
       batch_.Put(Table::kLatest, change.key, stored);
       progress_.logical_bytes += record.LogicalBytes();
       ++progress_.keys;
-      // As in etcd, a key whose lease is gone belongs to none.
-      if (leases_.contains(record.lease)) batch_.Put(Table::kMeta, LeaseKey(record), {});
+      // Even if the lease is gone: the store counts on this row for every key that names one.
+      if (record.lease != 0) batch_.Put(Table::kMeta, LeaseKey(record), {});
     }
     PutChange(position, change);
     return true;
@@ -142,7 +140,7 @@ class Importer {
     AppendOlderPrefix(key, change.key);
     AppendPosition(key, position);
     batch_.Put(Table::kOlder, key, record.stored);
-    if (leases_.contains(record.lease)) batch_.Delete(Table::kMeta, LeaseKey(record));
+    if (record.lease != 0) batch_.Delete(Table::kMeta, LeaseKey(record));
   }
 
   static std::string LeaseKey(const Record& record) {
@@ -224,7 +222,6 @@ class Importer {
   Batch batch_;
   Progress progress_;
   uint64_t bytes_read_ = 0;
-  absl::flat_hash_set<int64_t> leases_;
   // The batch's rows of Table::kLatest; an empty value is a deletion.
   absl::flat_hash_map<std::string, std::string> unwritten_;
   Position last_;

@@ -160,6 +160,31 @@ func TestBackupRestoresACluster(t *testing.T) {
 	requireSameState(t, c)
 }
 
+// Faults in etcd have left keys that name a lease which no longer exists.
+func TestBackupWithAKeyWhoseLeaseIsGone(t *testing.T) {
+	ctx := begin(t)
+	old := harness.Single(t)
+	lease := must(old.Client().Grant(ctx, 3000))(t).ID
+	put(t, old.Client(), "k", "v", clientv3.WithLease(lease))
+	file := saveSnapshot(t, harness.CtlBinary(), old)
+	db := must(bolt.Open(file, 0o600, nil))(t)
+	require.NoError(t, db.Update(func(tx *bolt.Tx) error { return tx.DeleteBucket([]byte("lease")) }))
+	require.NoError(t, db.Close())
+
+	m := lone(t, harness.ServerBinary())
+	tryTool(harness.CtlBinary(), append(restoreArgs(file, m), "--skip-hash-check")...).ok(t)
+	tryTool(harness.CtlBinary(), "verify", "--data-dir", m.DataDir).ok(t)
+	m.Start()
+	client := m.Client()
+	require.Empty(t, must(client.Leases(ctx))(t).Leases)
+	require.Equal(t, "v", valueOf(t, client, "k"))
+
+	must(pb.NewLeaseClient(m.Conn()).LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: int64(lease), TTL: 3000}))(t)
+	put(t, client, "k", "again", clientv3.WithLease(lease))
+	must(client.Revoke(ctx, lease))(t)
+	require.Zero(t, get(t, client, "k").Count)
+}
+
 func TestBackupIsOfOneMomentAndWaitsForItsClient(t *testing.T) {
 	ctx := begin(t)
 	m := harness.Single(t)
