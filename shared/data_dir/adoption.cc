@@ -63,8 +63,12 @@ absl::Status Adoption::Inspect() {
     return Refuse("etcd's files include the log ", Show(log_file), ", but not the database ",
                   Show(database), "; is --data-dir right, and mounted?");
   }
-  for (const Path& path : {database, disk::FindByExtension(member_ / kEtcdSnapDir, ".snap"),
-                           disk::FindByExtension(member_ / kDefaultWalDir, ".wal")}) {
+  // Once the directory is ours, a log in the default place is from before etcd had a --wal-dir.
+  const Path default_log = disk::Exists(member_ / kLabelFile)
+                               ? Path()
+                               : disk::FindByExtension(member_ / kDefaultWalDir, ".wal");
+  for (const Path& path :
+       {database, disk::FindByExtension(member_ / kEtcdSnapDir, ".snap"), default_log}) {
     if (!disk::Exists(path)) continue;
     return Refuse("etcd's files include ", Show(path), ", but its log is not in ", Show(wal_),
                   "; is --wal-dir right, and mounted? To use a database that has no log, see "

@@ -32,7 +32,8 @@ func requireSameState(t *testing.T, c *harness.Cluster) {
 	for _, m := range c.Others() {
 		connections = append(connections, pb.NewMaintenanceClient(m.Conn()))
 	}
-	harness.Eventually(t, "the members to have the same state", func(ctx context.Context) error {
+	ctx := harness.Context(t) // A hash runs at a low priority, and may outlast one poll.
+	harness.Eventually(t, "the members to have the same state", func(context.Context) error {
 		hashes := map[uint32]bool{}
 		for _, connection := range connections {
 			response, err := connection.Hash(ctx, &pb.HashRequest{})
@@ -353,6 +354,25 @@ func TestAdoptionRefusals(t *testing.T) {
 	second.DataDir = m.DataDir
 	requireRefusesToStart(t, second, "etcd is still running")
 	put(t, m.Client(), "still", "serving")
+}
+
+// Whoever gave etcd a --wal-dir may have copied its log there, and left the original.
+func TestAdoptionIgnoresAnOldLogInTheDefaultPlace(t *testing.T) {
+	t.Parallel()
+	m, parent := killedEtcd(t)
+	stale := m.DataDir + "/member/wal"
+	replaceDir(t, stale, parent+"/log")
+	before := fileDigests(t, stale)
+	for range 2 {
+		m.Start()
+		require.Equal(t, "v", valueOf(t, m.Client(), "k"))
+		m.Stop()
+	}
+	require.Equal(t, before, fileDigests(t, stale))
+
+	m.Flags = quickEtcd
+	requireRefusesToStart(t, m, "etcd's files include the log")
+	require.Equal(t, before, fileDigests(t, stale))
 }
 
 func TestAdoptionKeepsEtcdOffEveryDataDirectory(t *testing.T) {
