@@ -162,6 +162,14 @@ absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink&
     // etcd applied an entry that others had committed before its own log had it.
     RETURN_IF_ERROR(WriteMark(summary.index, summary.term, summary.members, log));
   }
+  // An old copy of the log looks the same as that.
+  if (summary.index > wal->last_index()) {
+    source->warnings.push_back(absl::StrCat(
+        "etcd's database is at index ", summary.index, ", but its log in ", member.wal_dir,
+        " ends at ", wal->last_index(),
+        "; a crash can cause a small gap, but if this log is an old copy or lacks its newest file, "
+        "the writes and the vote that only the real one holds are not adopted"));
+  }
 
   // Entries are written before the hard state of their term, which a crash may have cost.
   const etcdfilepb::HardState& saved = wal->hard_state();

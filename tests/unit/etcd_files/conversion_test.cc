@@ -107,10 +107,12 @@ TEST_F(ConversionTest, LeavesOutEntriesThatWereReplaced) {
 TEST_F(ConversionTest, FollowsADatabaseThatIsAheadOfTheLog) {
   wal_.Entries(3, 5, 2).HardState(2, 1, 2);
   EXPECT_EQ(Convert(EtcdDatabase(9, 2)), "mark 9@2+1+2 term 2 vote 1 commit 9 store 9@2+1+2");
+  EXPECT_THAT(warnings_, testing::ElementsAre(HasSubstr("database is at index 9")));
   EXPECT_EQ(Convert(EtcdDatabase(4, 3)), "mark 4@3+1+2 term 3 vote 0 commit 4 store 4@3+1+2");
   EXPECT_THAT(Convert(EtcdDatabase(9, 0, "")), HasSubstr("no term or no members at index 9"));
   wal_.HardState(2, 1, 4);
   EXPECT_EQ(Convert(EtcdDatabase(4, 7)), "mark 4@2+1+2 5@2 term 2 vote 1 commit 4 store 4@2+1+2");
+  EXPECT_THAT(warnings_, testing::IsEmpty());
 }
 
 TEST_F(ConversionTest, TakesASnapshotFromTheLeaderAtEachStageOfItsArrival) {
