@@ -3,7 +3,9 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
+#include <netdb.h>
 
+#include <array>
 #include <utility>
 
 #include "daemons/proxy/fetch.h"
@@ -54,6 +56,17 @@ absl::StatusOr<std::vector<Target>> Discover(const Options& options) {
       "--insecure-discovery skips this check");
 }
 
+// With a name in place of an IP address, its first address.
+Url Numeric(Url url) {
+  if (url.host.empty() || url.host == "localhost") return url;
+  const std::vector<SocketAddress> found = AddressesOf(url);
+  std::array<char, NI_MAXHOST> text{};
+  if (!found.empty() && getnameinfo(found[0].get(), found[0].size, text.data(), text.size(),
+                                    nullptr, 0, NI_NUMERICHOST) == 0)
+    url.host = text.data();
+  return url;
+}
+
 }  // namespace
 
 absl::StatusOr<Url> ParseAddress(const char* flag, const std::string& text, bool secure) {
@@ -66,7 +79,8 @@ absl::StatusOr<Url> ParseAddress(const char* flag, const std::string& text, bool
 }
 
 absl::StatusOr<Fd> Listen(const char* flag, const Url& url) {
-  absl::StatusOr<Fd> socket = url.is_unix() ? ListenOnUnix(url.host) : ListenOnTcp(url, false);
+  absl::StatusOr<Fd> socket =
+      url.is_unix() ? ListenOnUnix(url.host) : ListenOnTcp(Numeric(url), false);
   if (socket.ok()) return socket;
   return absl::Status(socket.status().code(), absl::StrCat("cannot listen on ", url.text, " (",
                                                            flag, "): ", socket.status().message()));

@@ -35,7 +35,7 @@ Feed::Feed(WatchHub& hub, Subject subject, int64_t revision, bool is_shared)
       subject_(std::move(subject)),
       revision_(revision),
       is_shared_(is_shared),
-      rpc_(hub.upstream),
+      rpc_(hub.upstream, Rpc::Mobility::kMovable),
       timer_(hub.upstream.loop(), [this] { OnTimer(); }) {
   if (is_shared_) hub_.shared_feeds[subject_] = this;
   all_feeds.Add(1);
@@ -75,8 +75,7 @@ void Feed::Open() {
   if (subject_.no_delete) create.add_filters(pb::WatchCreateRequest::NODELETE);
   rpc_.Open(kWatchPath, opener_,
             {.on_message = [this](std::string_view response) { OnResponse(response); },
-             .on_end = [this](const absl::Status& status) { OnEnd(status); },
-             .movable = true});
+             .on_end = [this](const absl::Status& status) { OnEnd(status); }});
   rpc_.Write(request.SerializeAsString());
   rpc_.PauseReading(paused_);
 }

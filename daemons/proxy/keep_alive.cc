@@ -57,7 +57,10 @@ class KeepAlives::Client : public net::CallHandler {
 class KeepAlives::Lane : public std::enable_shared_from_this<Lane> {
  public:
   Lane(KeepAlives& owner, Caller caller, bool is_shared)
-      : owner_(owner), caller_(std::move(caller)), is_shared_(is_shared), rpc_(owner.upstream_) {}
+      : owner_(owner),
+        caller_(std::move(caller)),
+        is_shared_(is_shared),
+        rpc_(owner.upstream_, Rpc::Mobility::kMovable) {}
   ~Lane() {
     if (is_shared_) owner_.shared_.erase(caller_);
   }
@@ -88,8 +91,7 @@ class KeepAlives::Lane : public std::enable_shared_from_this<Lane> {
   void Open() {
     rpc_.Open(kKeepAlivePath, caller_,
               {.on_message = [this](std::string_view response) { OnResponse(response); },
-               .on_end = [this](const absl::Status& status) { OnEnd(status); },
-               .movable = true});
+               .on_end = [this](const absl::Status& status) { OnEnd(status); }});
   }
 
   void OnResponse(std::string_view response) {

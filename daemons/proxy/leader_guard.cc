@@ -29,8 +29,7 @@ void LeaderGuard::Open() {
   opened_at_ = loop_.now();
   rpc_.Open(kWatchPath, {.requires_leader = true},
             {.on_message = [](std::string_view /*response*/) {},
-             .on_end = [this](const absl::Status& status) { OnEnd(status); },
-             .movable = true});
+             .on_end = [this](const absl::Status& status) { OnEnd(status); }});
 }
 
 void LeaderGuard::OnEnd(const absl::Status& status) {

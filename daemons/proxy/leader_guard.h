@@ -12,7 +12,9 @@ namespace bulkhead::proxy {
 class LeaderGuard {
  public:
   explicit LeaderGuard(Upstream& upstream)
-      : loop_(upstream.loop()), rpc_(upstream), timer_(loop_, [this] { Open(); }) {}
+      : loop_(upstream.loop()),
+        rpc_(upstream, Rpc::Mobility::kMovable),
+        timer_(loop_, [this] { Open(); }) {}
 
   void Add(net::Call& call);
   void Remove(net::Call& call);

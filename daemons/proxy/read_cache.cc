@@ -51,7 +51,10 @@ pb::TxnRequest Question(const pb::RangeRequest& request, int64_t revision) {
 class ReadCache::Flight {
  public:
   Flight(ReadCache& cache, std::pair<Caller, std::string> key, pb::RangeRequest request)
-      : cache_(cache), key_(std::move(key)), request_(std::move(request)), rpc_(cache.upstream_) {}
+      : cache_(cache),
+        key_(std::move(key)),
+        request_(std::move(request)),
+        rpc_(cache.upstream_, Rpc::Mobility::kMovable) {}
   ~Flight() { cache_.flights_.erase(key_); }
 
   void Add(Reader& reader) {

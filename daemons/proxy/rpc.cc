@@ -45,13 +45,13 @@ void* Rpc::State::Then(void (State::*step)(bool ok)) {
 }
 
 void Rpc::State::Start(const std::shared_ptr<grpc::Channel>& channel) {
+  if (mobility == Mobility::kMovable) upstream.movable_.insert(this);
   grpc::GenericStub stub(channel);
   if (done) {
     unary = stub.PrepareUnaryCall(&context, path, unsent.front(), upstream.queue_.get());
     unary->StartCall();
     unary->Finish(&received, &status, Then(&State::OnFinished));
   } else {
-    if (stream.movable) upstream.movable_.insert(this);
     duplex = stub.PrepareCall(&context, path, upstream.queue_.get());
     duplex->StartCall(Then(&State::OnStarted));
   }
@@ -103,8 +103,9 @@ void Rpc::State::End(const absl::Status& outcome) {
   if (upstream.options().log_calls)
     log::Info("a call ended", {{"method", path}, {"code", net::CodeName(outcome.code())}});
   if (!done) return stream.on_end(outcome);
+  if (!outcome.ok()) return done(outcome, {});  // If it was moved, gRPC may still be receiving.
   const grpc::Slice response = Flatten(received);
-  if (outcome.ok()) upstream.NoteHeader(ViewOf(response));
+  upstream.NoteHeader(ViewOf(response));
   done(outcome, ViewOf(response));
 }
 
@@ -117,6 +118,7 @@ void Rpc::Ask(const std::string& path, const Caller& caller, std::string_view re
               TimePoint deadline) {
   Cancel();
   state_ = std::make_shared<State>(upstream_, path, caller, deadline);
+  state_->mobility = mobility_;
   state_->done = std::move(done);
   state_->unsent.push_back(BufferOf(request));
   upstream_.Launch(state_);
@@ -125,6 +127,7 @@ void Rpc::Ask(const std::string& path, const Caller& caller, std::string_view re
 void Rpc::Open(const std::string& path, const Caller& caller, Stream stream, TimePoint deadline) {
   Cancel();
   state_ = std::make_shared<State>(upstream_, path, caller, deadline);
+  state_->mobility = mobility_;
   state_->stream = std::move(stream);
   upstream_.Launch(state_);
 }

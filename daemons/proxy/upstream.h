@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <set>
@@ -39,11 +40,14 @@ class Rpc {
   struct Stream {
     std::function<void(std::string_view)> on_message;
     std::function<void(const absl::Status&)> on_end;
-    // Whether to end it, with UNAVAILABLE, when the proxy turns to another member.
-    bool movable = false;
   };
 
-  explicit Rpc(Upstream& upstream) : upstream_(upstream) {}
+  // A movable call ends with UNAVAILABLE when the proxy turns to another member. That is for calls
+  // with no deadline, which a frozen member would hold for ever.
+  enum class Mobility : uint8_t { kFixed, kMovable };
+
+  explicit Rpc(Upstream& upstream, Mobility mobility = Mobility::kFixed)
+      : upstream_(upstream), mobility_(mobility) {}
   Rpc(const Rpc&) = delete;
   Rpc& operator=(const Rpc&) = delete;
   ~Rpc() { Cancel(); }
@@ -67,6 +71,7 @@ class Rpc {
   struct State;
 
   Upstream& upstream_;
+  const Mobility mobility_;
   std::shared_ptr<State> state_;
 };
 

@@ -36,7 +36,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       call_(call),
       caller_{.token = Caller::Of(call).token},
       connection_weight_(call.account() == nullptr ? own_weight_ : call.account()->State<size_t>()),
-      check_(hub.upstream),
+      check_(hub.upstream, Rpc::Mobility::kMovable),
       progress_timer_(std::make_shared<Timer>(hub.upstream.loop(), [this] { ReportProgress(); })) {
   if (Caller::Of(call).requires_leader) hub_.leader_guard.Add(call_);
 }
