@@ -45,6 +45,7 @@ func lone(t testing.TB, binary string, flags ...string) *harness.Member {
 type toolRun struct {
 	out, complaint string
 	err            error
+	refusal        string // The error with which this command refuses.
 }
 
 func tryTool(program string, args ...string) toolRun {
@@ -52,7 +53,11 @@ func tryTool(program string, args ...string) toolRun {
 	var out, complaint bytes.Buffer
 	cmd.Env, cmd.Stdout, cmd.Stderr = harness.Environ(), &out, &complaint
 	err := cmd.Run()
-	return toolRun{out.String(), complaint.String(), err}
+	refusal := "exit status 1"
+	if slices.Contains(args, "save") {
+		refusal = "exit status 5" // As etcdctl.
+	}
+	return toolRun{out.String(), complaint.String(), err, refusal}
 }
 
 func (r toolRun) ok(t testing.TB) string {
@@ -63,7 +68,7 @@ func (r toolRun) ok(t testing.TB) string {
 
 func (r toolRun) refused(t testing.TB, why string) {
 	t.Helper()
-	require.EqualError(t, r.err, "exit status 1", r.complaint)
+	require.EqualError(t, r.err, r.refusal, r.complaint)
 	require.Contains(t, r.complaint, why)
 }
 

@@ -77,10 +77,12 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Open(const ConnectionFlags& flag
   return Open(target);
 }
 
-absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& target) {
+absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& given) {
+  Target target = given;
   std::unique_ptr<Client> client(new Client(target));
   for (const std::string& endpoint : target.flags.endpoints) {
     ASSIGN_OR_RETURN(url, target.UrlOf(endpoint));
+    if (url.is_secure()) RETURN_IF_ERROR(target.LoadCredentials());
     client->connections_.emplace_back(url, target.flags, target.credentials, target.server_name);
   }
   client->head_start_end_ = Clock::now() + std::min(kHeadStart, target.flags.CommandTimeout() / 4);

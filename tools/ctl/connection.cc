@@ -1,6 +1,7 @@
 #include "tools/ctl/connection.h"
 
 #include <google/protobuf/message_lite.h>
+#include <grpc/grpc.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/support/proto_buffer_reader.h>
@@ -119,7 +120,10 @@ class GenericStream final : public Stream {
 }  // namespace
 
 Connection::Connection(const Url& url, const ConnectionFlags& flags,
-                       const dial::Credentials& credentials, const std::string& server_name) {
+                       const std::optional<dial::Credentials>& credentials,
+                       const std::string& server_name) {
+  // Never undone: shutting gRPC down with the last channel sleeps while its threads end.
+  grpc_init();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(flags.max_recv_bytes > 0 ? Clamped(flags.max_recv_bytes) : -1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -134,7 +138,10 @@ Connection::Connection(const Url& url, const ConnectionFlags& flags,
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   }
   if (!server_name.empty()) arguments.SetSslTargetNameOverride(server_name);
-  channel_ = grpc::CreateCustomChannel(url.GrpcTarget(), credentials.For(url), arguments);
+  channel_ = grpc::CreateCustomChannel(
+      url.GrpcTarget(),
+      url.is_secure() ? credentials.value().secure() : grpc::InsecureChannelCredentials(),
+      arguments);
 }
 
 Connection::State Connection::Connect(Duration wait) const {

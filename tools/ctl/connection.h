@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,8 +49,8 @@ class Connection {
   enum class State : uint8_t { kReady, kConnecting, kFailed };
 
   // If there is a `server_name`, the server's certificate must be for it instead of the URL's host.
-  Connection(const Url& url, const ConnectionFlags& flags, const dial::Credentials& credentials,
-             const std::string& server_name);
+  Connection(const Url& url, const ConnectionFlags& flags,
+             const std::optional<dial::Credentials>& credentials, const std::string& server_name);
 
   // Waits for the state to change, unless it is kReady.
   State Connect(Duration wait) const;

@@ -97,12 +97,26 @@ absl::StatusOr<Target> Target::Resolve(const ConnectionFlags& given) {
   if (!flags.discovery_srv.empty()) RETURN_IF_ERROR(Discover(flags));
   if (flags.endpoints.empty()) return Exit(kExitBadConnection, "there is no endpoint to use");
   dial::QuietenGrpc();
-  const auto credentials =
+  Target target{flags, std::nullopt, flags.insecure_discovery ? "" : flags.discovery_srv};
+  const auto is_secure = [&target](const std::string& endpoint) {
+    const absl::StatusOr<Url> url = target.UrlOf(endpoint);
+    return url.ok() && url->is_secure();
+  };
+  if (!flags.cacert.empty() || !flags.cert.empty() || !flags.key.empty() ||
+      std::any_of(flags.endpoints.begin(), flags.endpoints.end(), is_secure)) {
+    RETURN_IF_ERROR(target.LoadCredentials());
+  }
+  RETURN_IF_ERROR(FindPassword(target.flags));
+  return target;
+}
+
+absl::Status Target::LoadCredentials() {
+  if (credentials) return absl::OkStatus();
+  const auto read =
       dial::Credentials::Read({flags.cert, flags.key, flags.cacert, flags.insecure_skip_tls_verify,
                                flags.is_destination ? "--dest-" : "--"});
-  RETURN_IF_ERROR(OrExit(kExitBadArguments, credentials.status()));
-  RETURN_IF_ERROR(FindPassword(flags));
-  return Target{flags, *credentials, flags.insecure_discovery ? "" : flags.discovery_srv};
+  if (read.ok()) credentials = *read;
+  return OrExit(kExitBadArguments, read.status());
 }
 
 Target Target::At(const std::string& endpoint) const {

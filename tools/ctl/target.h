@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct Target {
   // Looks up --discovery-srv, reads the TLS files, and asks for a password that was not given.
   static absl::StatusOr<Target> Resolve(const ConnectionFlags& flags);
 
+  absl::Status LoadCredentials();
   // The same, with one endpoint.
   Target At(const std::string& endpoint) const;
   // Without a scheme, any TLS flag asks for TLS.
@@ -23,7 +25,8 @@ struct Target {
 
   // With the endpoints found, and with the user's name and password apart.
   ConnectionFlags flags;
-  dial::Credentials credentials;
+  // Absent unless TLS is known to be needed: reading the system's authorities takes 50 ms.
+  std::optional<dial::Credentials> credentials;
   std::string server_name;  // That certificates must be for, if not each endpoint's host.
 };
 
