@@ -206,7 +206,12 @@ func TestCtlMirrorsFromEtcd(t *testing.T) {
 	putMany(t, source.Client(), "from/", 1005, "v")
 	put(t, source.Client(), "other", "v")
 	ctlAt(t, source.ClientURL).start("make-mirror", destination.ClientURL, "--prefix=from/", "--dest-prefix=to/", "--max-txn-ops=100")
-	waitForCount(t, destination.Client(), "to/", 1005)
+	for count := int64(67); count <= 1005; count += 67 { // In steps, since each key waits for a sync.
+		harness.Eventually(t, "more keys", func(ctx context.Context) error {
+			response, err := destination.Client().Get(ctx, "to/", clientv3.WithPrefix(), clientv3.WithCountOnly())
+			return expect(true, err == nil && response.Count >= count)
+		})
+	}
 	source.Kill()
 	source.Start()
 	must(source.Client().Delete(ctx, "from/", clientv3.WithPrefix()))(t)

@@ -97,8 +97,8 @@ absl::Status ShowUpdate(const Globals& globals, pb::WatchResponse response) {
   const bool was_refused = response.header().cluster_id() == 0;
   const auto json = [&, reason = was_refused ? "" : response.cancel_reason()] {
     const auto item = [](const mvccpb::Event& event) { return Json(event); };
-    return absl::StrCat("{\"Header\":", Json(response.header()),
-                        ",\"Events\":", was_refused ? "null" : JsonList(response.events(), item),
+    return absl::StrCat("{\"Header\":", Json(response.header()), ",\"Events\":",
+                        response.events().empty() ? "null" : JsonList(response.events(), item),
                         ",\"CompactRevision\":", response.compact_revision(),
                         ",\"Canceled\":", BoolText(response.canceled()),
                         ",\"Created\":false,\"CancelReason\":", JsonString(reason), "}");
