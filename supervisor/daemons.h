@@ -33,7 +33,8 @@ struct Ending {
 // One daemon's place in the member, which a series of processes fills.
 struct Slot {
   Slot(EventLoop& loop, ipc::Component component, std::function<void(Slot&)> restart)
-      : component(component), restart_timer(loop, [this, restart] { restart(*this); }) {}
+      : component(component),
+        restart_timer(loop, [this, restart = std::move(restart)] { restart(*this); }) {}
 
   const ipc::Component component;
   // The last that was known to be good, from which a crash is restarted, and what it said of

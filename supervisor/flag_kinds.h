@@ -36,7 +36,8 @@ auto Finder(Field field) {
 }
 
 template <typename T>
-Flag MakeFlag(std::string name, std::string default_value, FieldFinder<T> find, std::string help) {
+Flag MakeFlag(std::string name, std::string default_value, const FieldFinder<T>& find,
+              std::string help) {
   Flag flag{std::move(name), std::move(default_value), std::move(help),
             [find](std::string_view value, Settings& settings, Warnings& /*warnings*/) {
               return ParseValue(value, find(settings));

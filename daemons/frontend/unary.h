@@ -70,8 +70,8 @@ template <typename Message, typename Serve>
 void AddUnary(Methods& methods, const std::string& path, Serve serve,
               OnLearner on_learner = OnLearner::kRefuse) {
   // Parsing into the same message each time reuses its buffers.
-  Unary::Step first = [serve, request = std::make_shared<Message>()](Unary& unary,
-                                                                     std::string_view bytes) {
+  Unary::Step first = [serve = std::move(serve), request = std::make_shared<Message>()](
+                          Unary& unary, std::string_view bytes) {
     constexpr size_t kReusedBytesMax = 16 << 10;
     absl::Status status = ParseRequest(bytes, *request);
     if (status.ok()) status = serve(unary, *request, bytes);

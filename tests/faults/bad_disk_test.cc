@@ -156,7 +156,7 @@ class FlippedByteTest : public testing::TestWithParam<std::string> {
     const size_t offset = used - 1 - random() % span;
     bytes[offset] = static_cast<char>(bytes[offset] ^ (1 << random() % 8));
     std::ofstream(file) << bytes;
-    std::cout << "seed " << seed << ": " << file << " at " << offset << std::endl;
+    std::cout << "seed " << seed << ": " << file << " at " << offset << '\n' << std::flush;
     return file;
   }
 

@@ -92,7 +92,7 @@ void LosePowerUnderLoad(size_t members, bool everywhere, uint64_t rounds) {
   WriteLoad load(cluster, kGentle);
   for (const uint64_t seed : test::Seeds(rounds * kMoments.size())) {
     const Moment& moment = kMoments.at(seed % kMoments.size());
-    std::cout << "seed " << seed << ": " << moment << std::endl;
+    std::cout << "seed " << seed << ": " << moment << '\n' << std::flush;
     // Keeps the store small, and puts purges among the work that is cut short.
     cluster[0].client().Compact(cluster[0].client().Revision()).IgnoreError();
     load.WaitForProgress();
@@ -148,7 +148,7 @@ TEST(PowerLossTest, DuringTheInstallationOfASnapshot) {
   Client& client = cluster.Leader().client();
   WriteLoad load(cluster, kGentle);
   for (const uint64_t seed : test::Seeds(5)) {
-    std::cout << "seed " << seed << std::endl;
+    std::cout << "seed " << seed << '\n' << std::flush;
     std::mt19937_64 random(seed);
     load.WaitForProgress();
     cluster.CutPower({&follower}, random());

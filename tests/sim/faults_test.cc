@@ -80,6 +80,7 @@ TEST(FaultsTest, ASeedGivesTheSameRunInAnotherProcess) {
   for (uint64_t seed = 1; seed <= kLast; ++seed) trace = trace * 31 + RunWithFaults(seed).trace;
 
   const std::string command = "'" SIMULATE_PROGRAM "' 1 " + std::to_string(kLast);
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is our own text.
   FILE* pipe = popen(command.c_str(), "r");
   ASSERT_NE(pipe, nullptr);
   std::string output;

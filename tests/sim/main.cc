@@ -47,7 +47,8 @@ int main(int argc, char** argv) {
     trace = trace * 31 + report.trace;
     if (report.violation.empty()) continue;
     ++failures;
-    std::cout << "seed " << seed << " broke the promise: " << report.violation << std::endl;
+    std::cout << "seed " << seed << " broke the promise: " << report.violation << '\n'
+              << std::flush;
   }
   for (const auto& [what, count] : tally) std::cout << count << '\t' << what << '\n';
   std::cout << "seeds " << first << " to " << last << ": " << failures << " failed, trace " << trace

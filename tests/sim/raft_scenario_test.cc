@@ -206,9 +206,8 @@ TEST_F(RaftScenarioTest, SlowDisksEverywhereCauseNoElectionButAllowOne) {
 TEST_F(RaftScenarioTest, AFullTailRefusesWritesAndLosesNone) {
   Found(1);
   leader().disk.hung = true;
-  std::vector<uint64_t> writes;
-  for (size_t i = 0; i < (raft::kTailBytesMax >> 20); ++i)
-    writes.push_back(leader().Propose(1 << 20));
+  std::vector<uint64_t> writes(raft::kTailBytesMax >> 20);
+  for (uint64_t& write : writes) write = leader().Propose(1 << 20);
   EXPECT_EQ(AnswerTo(leader(), leader().Propose()), frontend::ShedWrite());
   leader().disk.hung = false;
   for (const uint64_t write : writes) EXPECT_TRUE(Applied(write, 30s));

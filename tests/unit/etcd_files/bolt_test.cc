@@ -31,7 +31,7 @@ class BoltTest : public testing::Test {
     const auto reader = Open(bytes);
     if (!reader.ok()) return reader.status();
     BoltBuckets buckets;
-    const absl::Status status =
+    absl::Status status =
         reader->Check([&](const std::string& bucket, std::string_view key, std::string_view value) {
           test::BoltRows& rows = buckets[bucket];
           if (!key.empty()) rows.emplace(key, value);

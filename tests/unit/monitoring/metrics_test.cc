@@ -42,7 +42,7 @@ class Table {
   TableWriter writer_;
 };
 
-Reading Read(std::vector<std::pair<Table*, bool>> tables) {
+Reading Read(const std::vector<std::pair<Table*, bool>>& tables) {
   Reading reading;
   for (const auto& [table, running] : tables) ReadTable(table->span(), running, reading.values);
   return reading;
@@ -84,7 +84,7 @@ TEST(MetricsTable, ASuccessorCountsOnAndForgetsWhatWasHeld) {
 }
 
 TEST(MetricsTable, StaysInBoundsWhenFullOrDamaged) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the run must repeat.
   for (int round = 0; round < 300; ++round) {
     Table table(1024);
     size_t placed = 0;

@@ -23,6 +23,7 @@ class WalLinkTest : public testing::Test, private Host, private Network {
     port_.sent.clear();
     link_.Send();
     std::vector<Type> types;
+    types.reserve(port_.sent.size());
     for (const auto& sent : port_.sent) types.push_back(sent.type);
     return types;
   }
