@@ -1,3 +1,5 @@
+#include "supervisor/flag_help.h"
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
@@ -11,20 +13,6 @@ namespace {
 
 constexpr size_t kHelpColumns = 80;
 constexpr const char* kHelpIndent = "     ";
-
-std::string Meaning(const Flag& flag) {
-  switch (flag.support) {
-    case Flag::Support::kWorks:
-      return flag.help;
-    case Flag::Support::kNoEffect:
-      return "Does nothing: " + flag.help + ".";
-    case Flag::Support::kRefused:
-      return "Refused: " + flag.help + ".";
-    case Flag::Support::kRenamed:
-      return "Read as " + flag.help + ".";
-  }
-  return {};
-}
 
 std::string Wrapped(const std::string& text) {
   std::string lines;
@@ -42,6 +30,20 @@ std::string Wrapped(const std::string& text) {
 std::string Code(const std::string& text) { return text.empty() ? "" : "`" + text + "`"; }
 
 }  // namespace
+
+std::string Meaning(const Flag& flag) {
+  switch (flag.support) {
+    case Flag::Support::kWorks:
+      return flag.help;
+    case Flag::Support::kNoEffect:
+      return "Does nothing: " + flag.help + ".";
+    case Flag::Support::kRefused:
+      return "Refused: " + flag.help + ".";
+    case Flag::Support::kRenamed:
+      return "Read as " + flag.help + ".";
+  }
+  return {};
+}
 
 std::string HelpText() {
   std::string text =

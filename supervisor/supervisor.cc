@@ -36,7 +36,7 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
       prioritizer_(settings.priorities),
       service_manager_(loop_, config_.name),
       daemons_({loop_, config_, data_dir, listeners, log_writer, prioritizer_, observers_,
-                [this](Ending ending) { BeginStop(ending); }},
+                [this](Ending ending) { BeginStop(std::move(ending)); }},
                settings.frontends),
       operators_(loop_),
       upgrader_({loop_, settings_, daemons_, operators_, observers_, std::move(command_line),
@@ -138,7 +138,7 @@ void Supervisor::CheckForHangs() {
 }
 
 void Supervisor::BeginStop(Ending ending) {
-  if (!ending_ || ending.status != 0) ending_ = ending;
+  if (!ending_ || ending.status != 0) ending_ = std::move(ending);
   if (shutdown_) return;
   upgrader_.OnStopping();
   for (Observer* observer : observers_) observer->OnStopping();

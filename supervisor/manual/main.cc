@@ -1,20 +1,14 @@
 // Prints bulkhead's man page, or its completion script for a shell, from the flag table.
 
 #include <iostream>
-#include <map>
 #include <optional>
 #include <string>
 
 #include "shared/manual/outline.h"
-#include "supervisor/flag_table.h"
+#include "supervisor/flag_help.h"
 
 namespace bulkhead::supervisor {
 namespace {
-
-const std::map<Flag::Support, std::string> kSupport = {{Flag::Support::kWorks, ""},
-                                                       {Flag::Support::kNoEffect, "Does nothing: "},
-                                                       {Flag::Support::kRefused, "Refused: "},
-                                                       {Flag::Support::kRenamed, "Read as "}};
 
 manual::Outline Describe() {
   manual::Outline program{
@@ -30,7 +24,7 @@ manual::Outline Describe() {
       program.flags.push_back({.name = flag.name,
                                .value_name = flag.is_bool ? "" : "VALUE",
                                .default_value = flag.default_value,
-                               .help = kSupport.at(flag.support) + flag.help,
+                               .help = Meaning(flag),
                                .section = std::string(topic.title)});
     }
   }

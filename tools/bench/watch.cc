@@ -149,7 +149,7 @@ class WatchStream {
 
   absl::StatusOr<TimePoint> CheckEvent(const mvccpb::Event& event, Watch& watch) const {
     if (events_due_ == 0) return WrongAnswer("more events than puts");
-    const absl::Status status = watch.order.Check(event, *watch.key, options_.prev_kv);
+    absl::Status status = watch.order.Check(event, *watch.key, options_.prev_kv);
     if (!status.ok()) return status;
     const std::optional<TimePoint> put_at = ReadStamp(event.kv().value(), options_.val_size);
     if (!put_at) return WrongAnswer("an event with a value that was not put");
