@@ -1,3 +1,4 @@
+#include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
 #include <random>
@@ -149,8 +150,8 @@ TEST(Auth, ATransactionScansEachLeaseOnce) {
                        int leases) {
     std::string text = "txn {";
     for (int i = 0; i < count; ++i) {
-      text += branch + " { request_put { key: '" + prefix + std::to_string(i) +
-              "' lease: " + std::to_string(1 + i % leases) + " } }";
+      absl::StrAppend(&text, branch, " { request_put { key: '", prefix, i,
+                      "' lease: ", 1 + i % leases, " } }");
     }
     return text + "}";
   };
