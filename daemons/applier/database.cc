@@ -138,6 +138,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
                                                          const std::string& path, bool create) {
   const auto cache = rocksdb::NewLRUCache(options.cache_bytes, /*num_shard_bits=*/2);
   std::vector<rocksdb::ColumnFamilyDescriptor> tables;
+  tables.reserve(kTableCount);
   for (size_t i = 0; i < kTableCount; ++i) {
     tables.emplace_back(kTableNames[i], MakeTableOptions(static_cast<Table>(i), options, cache));
   }

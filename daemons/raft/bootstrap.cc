@@ -103,7 +103,7 @@ void Bootstrap::OnDescription(const std::string& url,
 }
 
 std::optional<absl::StatusOr<peerpb::Identity>> Bootstrap::Advance(TimePoint now) {
-  if (const absl::Status status = CheckInitialCluster(config_); !status.ok()) return status;
+  if (absl::Status status = CheckInitialCluster(config_); !status.ok()) return status;
   if (now >= ask_due_) AskPeers();
   if (unanswered_ > 0 || ask_due_ != TimePoint::max()) return std::nullopt;
   if (!config_.join_existing) return Found();

@@ -89,7 +89,7 @@ absl::Status CheckQuorumSurvives(const Roster& roster, const ChangeRequest& requ
   RETURN_IF_ERROR(CheckEnoughStarted(roster, request));
   const Id target = request.member().id();
   const size_t voters = roster.voters().size();
-  const size_t connected = roster.CountVoters(is_connected);
+  const size_t connected = roster.CountVoters(std::cref(is_connected));
   const bool healthy =
       request.kind() == Change::ADD
           ? voters == 1 || connected >= Quorum(voters + 1)

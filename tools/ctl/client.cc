@@ -150,7 +150,7 @@ absl::Status Client::SignIn(const CallOptions& options) {
   request.set_password(target_.flags.password);
   const Duration given = target_.flags.command_timeout;
   pb::AuthenticateResponse response;
-  const absl::Status status =
+  absl::Status status =
       Call(rpc::kAuthenticate, request, response,
            {.timeout = options.timeout.value_or(given > Duration::zero() ? given : kSignInTimeout),
             .cancelled = options.cancelled,

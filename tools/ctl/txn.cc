@@ -82,8 +82,7 @@ absl::Status ParseRequest(const std::string& line, pb::RequestOp& op) {
                                  keep(&pb::RequestOp::mutable_request_put),
                                  keep(&pb::RequestOp::mutable_request_delete_range),
                                  /*may_read_input=*/false};
-  const absl::Status status =
-      RunLine(*words, [&](Command root) { AddRequestCommands(root, handlers); });
+  absl::Status status = RunLine(*words, [&](Command root) { AddRequestCommands(root, handlers); });
   if (status.ok()) return status;
   return Exit(ExitCode(OrExit(kExitInvalidInput, status)),
               absl::StrCat("invalid txn request: ", line, " (", status.message(), ")"));
