@@ -83,7 +83,7 @@ Flag CountOf(Duration unit, std::string unit_name, Flag duration) {
   });
 }
 
-Flag Either(std::string if_false, std::string if_true, Flag boolean) {
+Flag Either(const std::string& if_false, const std::string& if_true, Flag boolean) {
   boolean.is_bool = false;
   boolean.get = [=, get = std::move(boolean.get)](const Settings& settings) {
     return get(settings) == "true" ? if_true : if_false;

@@ -63,6 +63,6 @@ Flag Urls(Flag list);  // Checked, sorted and put in canonical form.
 // A duration that is written as a whole number of `unit`, which is called `unit_name`.
 Flag CountOf(Duration unit, std::string unit_name, Flag duration);
 // A boolean that is written as one of two words.
-Flag Either(std::string if_false, std::string if_true, Flag boolean);
+Flag Either(const std::string& if_false, const std::string& if_true, Flag boolean);
 
 }  // namespace bulkhead::supervisor

@@ -62,6 +62,7 @@ std::string EncodeSegmentHeader(SegmentHeader header) {
 
 absl::StatusOr<SegmentHeader> DecodeSegmentHeader(std::string_view bytes) {
   CHECK(bytes.size() == sizeof(SegmentHeader));
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is checked above.
   const auto header = Load<SegmentHeader>(bytes.data());
   if (header.magic != kMagic) return absl::DataLossError("this is not a log segment");
   if (header.version != kFormatVersion) {
@@ -103,6 +104,7 @@ std::optional<uint64_t> PlausibleRecordBytes(const char* header, uint64_t salt, 
 }
 
 std::optional<Record> DecodeRecord(std::string_view bytes, uint64_t salt, uint64_t offset) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a record holds its header.
   const auto header = Load<RecordHeader>(bytes.data());
   if (header.checksum != RecordChecksum(bytes, salt, offset)) return std::nullopt;
   return Record{.type = static_cast<RecordType>(header.type),

@@ -45,6 +45,7 @@ absl::StatusOr<std::optional<Record>> SegmentReader::TryRead(uint64_t offset) {
   if (offset > file_bytes_ || file_bytes_ - offset < sizeof(RecordHeader)) return std::nullopt;
   auto bytes = Fetch(offset, sizeof(RecordHeader));
   RETURN_IF_ERROR(bytes.status());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a whole header was fetched.
   const auto size = PlausibleRecordBytes(bytes->data(), header_.salt, offset);
   if (!size || *size > file_bytes_ - offset) return std::nullopt;
   bytes = Fetch(offset, *size);

@@ -46,6 +46,7 @@ std::optional<SimpleToken> SimpleToken::Parse(std::string_view text) {
   SimpleToken token{.secret = text.substr(0, kSecretLetters)};
   const std::string_view digits = text.substr(kSecretLetters + 1);
   const char* const end = digits.data() + digits.size();
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the end is given.
   const auto [stop, error] = std::from_chars(digits.data(), end, token.index);
   if (error != std::errc() || stop != end || digits.front() == '0') return std::nullopt;
   return token;

@@ -10,8 +10,8 @@
 #include <vector>
 
 namespace zmq {
-class context_t;
-class socket_t;
+class context_t;  // NOLINT(readability-identifier-naming): cppzmq names it.
+class socket_t;   // NOLINT(readability-identifier-naming): cppzmq names it.
 }  // namespace zmq
 
 namespace bulkhead::control {

@@ -50,6 +50,7 @@ std::optional<Duration> ParseTimeout(std::string_view text) {
   if (text.size() < 2 || text.size() > kTimeoutDigitsMax + 1) return std::nullopt;
   const std::optional<Duration> unit = TimeoutUnit(text.back());
   uint32_t count = 0;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the end is given.
   const auto parsed = std::from_chars(text.data(), &text.back(), count);
   if (!unit || parsed.ptr != &text.back()) return std::nullopt;
   return count > kTimeoutMax / *unit ? kTimeoutMax : *unit * count;

@@ -61,6 +61,7 @@ Character TakeCharacter(std::string_view& text) {
 template <typename T>
 bool ParseDigits(std::string_view digits, int base, T& value) {
   const char* end = digits.data() + digits.size();
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the end is given.
   const auto result = std::from_chars(digits.data(), end, value, base);
   return result.ec == std::errc() && result.ptr == end;
 }
