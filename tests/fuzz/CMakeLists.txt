@@ -24,6 +24,8 @@ if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
     target_compile_options(${generated} PRIVATE -O0 -fno-sanitize=fuzzer-no-link,undefined)
   endforeach()
 else()
+  # Only so that the compiler and the linter see it.
+  bulkhead_library(fuzz_driver SOURCES libfuzzer.cc DEPS fuzz_support)
   bulkhead_test(fuzz_test LABEL unit
     SOURCES property_test.cc ${targets} DEPS fuzz_support test_support ${all_links})
 endif()
