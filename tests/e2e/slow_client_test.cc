@@ -87,7 +87,10 @@ TEST(SlowClientTest, SnapshotsCostBoundedMemoryAndDelayNotEvenTheirOwnConnection
     EXPECT_EQ(snapshot->Read().value().blob().size(), 32U);
   }
 #ifndef __SANITIZE_ADDRESS__
-  EXPECT_LT(HeapBytes(cluster[0]), before + owed / 12);
+  // ThreadSanitizer's shadow memory is several times the applier's own.
+  if (std::getenv("TSAN_OPTIONS") == nullptr) {
+    EXPECT_LT(HeapBytes(cluster[0]), before + owed / 12);
+  }
 #endif
   EXPECT_GT(before, 0U);
 }
