@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "daemons/applier/hash_check.h"
+#include "daemons/applier/offline.h"
 #include "daemons/applier/store_directory.h"
 #include "shared/api/errors.h"
 #include "tests/e2e/harness/short_log.h"
@@ -16,25 +17,9 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-class InlineHost : public applier::Host {
- public:
-  TimePoint Now() override { return {}; }
-  void WakeAt(TimePoint /*when*/) override {}
-  void Run(applier::Lane /*lane*/, std::function<void()> work,
-           std::function<void()> done) override {
-    work();
-    done();
-  }
-
- private:
-  void OnFailure(const absl::Status& reason) override {
-    throw std::runtime_error(reason.ToString());
-  }
-};
-
 // Changes a value through the store's own code, so that every checksum still holds.
 void Falsify(const Member& member) {
-  InlineHost host;
+  applier::OfflineHost host;
   applier::StoreDirectory directory(host, {}, member.DataDir() + "/member/store");
   const auto database = directory.Open().value();
   std::string record;
