@@ -35,6 +35,13 @@ absl::Status CheckCount(const RangeRequest& request, const RangeResponse& respon
   return absl::OkStatus();
 }
 
+absl::Status CheckPrevious(const mvccpb::Event& event, bool wants_prev_kv) {
+  if (event.prev_kv().version() != (wants_prev_kv ? event.kv().version() - 1 : 0)) {
+    return WrongAnswer("an event with the wrong previous value");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status WrongAnswer(std::string_view what) {
@@ -126,10 +133,17 @@ absl::Status EventOrder::Check(const mvccpb::Event& event, std::string_view key,
   if (kv.version() <= version_) return WrongAnswer("an event repeated or out of order");
   const int64_t previous = std::exchange(version_, kv.version());
   if (previous != 0 && kv.version() != previous + 1) return WrongAnswer("a gap in the events");
-  if (event.prev_kv().version() != (wants_prev_kv ? kv.version() - 1 : 0)) {
-    return WrongAnswer("an event with the wrong previous value");
-  }
-  return absl::OkStatus();
+  return CheckPrevious(event, wants_prev_kv);
+}
+
+absl::Status EventOrder::CheckUnder(const mvccpb::Event& event, std::string_view prefix,
+                                    bool wants_prev_kv) {
+  const KeyValue& kv = event.kv();
+  if (event.type() != mvccpb::Event::PUT) return WrongAnswer("an event that is not a put");
+  if (!kv.key().starts_with(prefix)) return WrongAnswer("an event for another key");
+  if (kv.mod_revision() <= revision_) return WrongAnswer("an event repeated or out of order");
+  revision_ = kv.mod_revision();
+  return CheckPrevious(event, wants_prev_kv);
 }
 
 }  // namespace bulkhead::bench

@@ -40,13 +40,17 @@ absl::Status CheckTxn(const etcdserverpb::TxnRequest& request,
 absl::Status CheckReadBack(std::string_view value, int64_t revision,
                            const etcdserverpb::RangeResponse& response);
 
-// The events of one watch on one key: every version once, in order.
+// The events of one watch.
 class EventOrder {
  public:
+  // On one key: every version once, in order.
   absl::Status Check(const mvccpb::Event& event, std::string_view key, bool wants_prev_kv);
+  // On a prefix: each put in a later revision than the last.
+  absl::Status CheckUnder(const mvccpb::Event& event, std::string_view prefix, bool wants_prev_kv);
 
  private:
   int64_t version_ = 0;
+  int64_t revision_ = 0;
 };
 
 }  // namespace bulkhead::bench

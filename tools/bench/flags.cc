@@ -155,6 +155,9 @@ void AddWatchFlags(CLI::App& app, Options& options) {
   AddPace(app, options, "--put-", "puts");
   AddSizes(app, options, kStampBytes);
   app.add_flag("--prevkv", options.prev_kv, "Ask for each event's previous value too");
+  app.add_flag("--prefix", options.prefix, "Watch each key as a prefix, and put new keys under it");
+  app.add_option("--hold-file", options.hold_file,
+                 "Make this file once the watches exist, and put nothing until it is removed");
 }
 
 void DefineWatch(CLI::App& app, Options& options) {

@@ -55,6 +55,7 @@ struct Options {
   uint32_t watches_per_stream = 100;
   uint32_t watched_key_total = 1;
   bool prev_kv = false;
+  std::string hold_file;
 };
 
 }  // namespace bulkhead::bench

@@ -2,9 +2,16 @@
 // value carries the time when it was put, which gives each event its latency.
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_cat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+#include <thread>
 
 #include "proto/etcd/watch.pb.h"
 #include "shared/base/random.h"
+#include "shared/base/status.h"
 #include "tools/bench/checks.h"
 #include "tools/bench/commands.h"
 #include "tools/bench/data.h"
@@ -43,6 +50,7 @@ class StampedPutScript final : public Script {
 
   const Message& Request(uint64_t index) override {
     request_.set_key(keys_.Key(index));
+    if (options_.prefix) absl::StrAppend(request_.mutable_key(), "/", index);
     MakeStampedValue(Clock::now(), options_.val_size, *request_.mutable_value());
     return request_;
   }
@@ -96,6 +104,7 @@ class WatchStream {
 
   void CreateOne() {
     request_.mutable_create_request()->set_key(NextKey());
+    if (options_.prefix) request_.mutable_create_request()->set_range_end(PrefixEnd(NextKey()));
     request_.mutable_create_request()->set_prev_kv(options_.prev_kv);
     last_activity_ = Clock::now();
     rpc_.Start(&request_, response_);
@@ -149,7 +158,9 @@ class WatchStream {
 
   absl::StatusOr<TimePoint> CheckEvent(const mvccpb::Event& event, Watch& watch) const {
     if (events_due_ == 0) return WrongAnswer("more events than puts");
-    absl::Status status = watch.order.Check(event, *watch.key, options_.prev_kv);
+    absl::Status status = options_.prefix
+                              ? watch.order.CheckUnder(event, *watch.key, options_.prev_kv)
+                              : watch.order.Check(event, *watch.key, options_.prev_kv);
     if (!status.ok()) return status;
     const std::optional<TimePoint> put_at = ReadStamp(event.kv().value(), options_.val_size);
     if (!put_at) return WrongAnswer("an event with a value that was not put");
@@ -179,6 +190,13 @@ class WatchStream {
   TimePoint last_activity_;
 };
 
+// Lets another program measure the server between the phases.
+absl::Status Hold(const std::string& path) {
+  if (!std::ofstream(path)) return absl::ErrnoToStatus(errno, "making --hold-file " + path);
+  while (access(path.c_str(), F_OK) == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Report> RunWatch(const Options& options, const Cluster& cluster) {
@@ -194,6 +212,8 @@ absl::StatusOr<Report> RunWatch(const Options& options, const Cluster& cluster) 
     report.series.resize(1);
     return report;
   }
+
+  if (!options.hold_file.empty()) RETURN_IF_ERROR(Hold(options.hold_file));
 
   uint64_t expected = options.total;
   for (const auto& stream : streams) {

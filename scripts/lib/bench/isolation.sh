@@ -39,10 +39,10 @@ kill_background() {
 # await NAME TEST...
 # Waits until TEST holds, which the background process NAME is to bring about.
 await() {
-  local deadline=$((SECONDS + 60))
+  local deadline=$((SECONDS + 300))
   until "${@:2}"; do
     is_running "${BACKGROUND[$1]}" || die "$1 ended early on $server"
-    ((SECONDS < deadline)) || die "$1 had not begun after a minute on $server"
+    ((SECONDS < deadline)) || die "$1 had not begun after five minutes on $server"
     sleep 0.02
   done
 }

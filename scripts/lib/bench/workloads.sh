@@ -9,10 +9,10 @@
 #   result PATH                       a figure from the latest load's JSON, below "series"
 #   scaled COUNT                      COUNT times --scale
 #   record FIGURE UNIT TARGET VALUE   adds to the table; VALUE is arithmetic. TARGET is the highest
-#                                     ratio, or "=N" or ">N" for Bulkhead's every run, or "-"
+#                                     ratio, or "=N", ">N" or "<N" for Bulkhead's every run, or "-"
 
 # shellcheck disable=SC2034  # For scripts/bench.
-WORKLOADS=(put get latency "${ISOLATION_WORKLOADS[@]}")
+WORKLOADS=(put get latency watch watchers "${STORE_WORKLOADS[@]}" "${ISOLATION_WORKLOADS[@]}")
 
 SIZES=(--key-size 8 --val-size 256)
 FIRST_KEY=00000000

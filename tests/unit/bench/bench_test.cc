@@ -256,6 +256,17 @@ TEST(BenchChecks, GapsAndRepeatsInEventsAreCaught) {
   EXPECT_OK(check("kv { key: 'k' version: 7 } prev_kv { version: 6 }", true));
 }
 
+TEST(BenchChecks, RepeatsAndStrayKeysUnderAPrefixAreCaught) {
+  EventOrder order;
+  const auto check = [&](const std::string& event) {
+    return order.CheckUnder(Proto<mvccpb::Event>(event), "k", /*wants_prev_kv=*/false);
+  };
+  EXPECT_OK(check("kv { key: 'k/1' mod_revision: 3 }"));
+  ExpectError(check("kv { key: 'k/1' mod_revision: 3 }"), "repeated");
+  ExpectError(check("kv { key: 'j/2' mod_revision: 4 }"), "another key");
+  EXPECT_OK(check("kv { key: 'k/2' mod_revision: 5 }"));
+}
+
 absl::StatusOr<CommandLine> Parse(const std::string& line) {
   return ParseCommandLine(absl::StrSplit(line, ' ', absl::SkipEmpty()));
 }

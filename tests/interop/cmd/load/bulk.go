@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -20,11 +21,16 @@ const (
 	// Both are within the servers' default limits on a transaction.
 	txnPutsMax  = 128
 	txnBytesMax = 512 << 10
+	// Enough for lone puts to share their syncs.
+	singlesClients = 100
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func bulkKey(index int) string { return fmt.Sprintf("%s%08x", bulkPrefix, index) }
+// bulkKey has --key-size bytes, or 13 if that is more.
+func (o *options) bulkKey(index int) string {
+	return fmt.Sprintf("%s%0*x", bulkPrefix, max(8, o.keySize-len(bulkPrefix)), index)
+}
 
 // seal ties a value's random bytes to its key and version. It is stored in the value's first four bytes, so a
 // reader needs no copy of the data.
@@ -47,25 +53,20 @@ func timed(command string, jobs int, job func(ctx context.Context, number int) (
 	for _, some := range times {
 		all = append(all, some...)
 	}
-	return newReport(command, summarise(all, make([]error, len(all)), time.Since(began))), errors.Join(failures...)
+	return newReport(command, successes(all, time.Since(began))), cmp.Or(failures...)
 }
 
-// fill writes --total keys --passes times, in large transactions, and waits until each connection's member
-// has them all.
-func fill(o options, conns []*clientv3.Client) (report, error) {
-	if o.valSize < crc32.Size || o.valSize > txnBytesMax {
-		return report{}, fmt.Errorf("fill needs a --val-size from %d to %d", crc32.Size, txnBytesMax)
-	}
-	batch := min(txnPutsMax, txnBytesMax/o.valSize)
-	r, err := timed(o.command, o.clients, func(ctx context.Context, number int) (times []time.Duration, err error) {
+// fillKeys writes the keys from begin up to end, batch of them in a transaction.
+func fillKeys(o options, conns []*clientv3.Client, begin, end, batch int) (report, error) {
+	return timed(o.command, o.clients, func(ctx context.Context, number int) (times []time.Duration, err error) {
 		random, value := newRandomBytes(), make([]byte, o.valSize)
 		for pass := 1; pass <= o.passes; pass++ {
-			for first := number * batch; first < o.total; first += o.clients * batch {
+			for first := begin + number*batch; first < end; first += o.clients * batch {
 				var puts []clientv3.Op
-				for index := first; index < min(first+batch, o.total); index++ {
+				for index := first; index < min(first+batch, end); index++ {
 					random.Read(value)
 					binary.LittleEndian.PutUint32(value, seal(index, pass, value))
-					puts = append(puts, clientv3.OpPut(bulkKey(index), string(value)))
+					puts = append(puts, clientv3.OpPut(o.bulkKey(index), string(value)))
 				}
 				began := time.Now()
 				if _, err := conns[number%len(conns)].Txn(ctx).Then(puts...).Commit(); err != nil {
@@ -76,11 +77,25 @@ func fill(o options, conns []*clientv3.Client) (report, error) {
 		}
 		return times, nil
 	})
+}
+
+// fill writes --total keys --passes times, in large transactions but for the last --singles, and waits until each
+// connection's member has them all.
+func fill(o options, conns []*clientv3.Client) (report, error) {
+	if o.valSize < crc32.Size || o.valSize > txnBytesMax {
+		return report{}, fmt.Errorf("fill needs a --val-size from %d to %d", crc32.Size, txnBytesMax)
+	}
+	batched := max(0, o.total-o.singles)
+	r, err := fillKeys(o, conns, 0, batched, min(txnPutsMax, txnBytesMax/o.valSize))
+	if err == nil && o.singles > 0 {
+		o.clients = singlesClients
+		_, err = fillKeys(o, conns, batched, o.total, 1)
+	}
 	if err != nil {
 		return r, err
 	}
 	_, err = timed(o.command, len(conns), func(ctx context.Context, number int) ([]time.Duration, error) {
-		_, err := conns[number].Get(ctx, bulkKey(0))
+		_, err := conns[number].Get(ctx, o.bulkKey(0))
 		return nil, err
 	})
 	return r, err
@@ -92,7 +107,7 @@ func scan(o options, conns []*clientv3.Client) (report, error) {
 		for range o.scans {
 			for next := 0; next < o.total; {
 				began := time.Now()
-				page, err := conns[number%len(conns)].Get(ctx, bulkKey(next),
+				page, err := conns[number%len(conns)].Get(ctx, o.bulkKey(next),
 					clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)), clientv3.WithLimit(int64(o.pageSize)))
 				if err != nil {
 					return nil, err
@@ -119,14 +134,14 @@ func checkPage(o options, first int, page *clientv3.GetResponse) error {
 	}
 	for i, kv := range page.Kvs {
 		if !isAsFilled(o, first+i, kv) {
-			return fmt.Errorf("wrong answer: %s is not as it was written", bulkKey(first+i))
+			return fmt.Errorf("wrong answer: %s is not as it was written", o.bulkKey(first+i))
 		}
 	}
 	return nil
 }
 
 func isAsFilled(o options, index int, kv *mvccpb.KeyValue) bool {
-	return string(kv.Key) == bulkKey(index) && kv.Version == int64(o.passes) && len(kv.Value) == max(o.valSize, crc32.Size) &&
+	return string(kv.Key) == o.bulkKey(index) && kv.Version == int64(o.passes) && len(kv.Value) == max(o.valSize, crc32.Size) &&
 		binary.LittleEndian.Uint32(kv.Value) == seal(index, o.passes, kv.Value)
 }
 
@@ -134,7 +149,7 @@ func isAsFilled(o options, index int, kv *mvccpb.KeyValue) bool {
 func defrag(o options, conns []*clientv3.Client) (report, error) {
 	client := conns[0]
 	return timed(o.command, 1, func(ctx context.Context, _ int) ([]time.Duration, error) {
-		now, err := client.Get(ctx, bulkKey(0))
+		now, err := client.Get(ctx, o.bulkKey(0))
 		if err != nil {
 			return nil, err
 		}
@@ -146,7 +161,7 @@ func defrag(o options, conns []*clientv3.Client) (report, error) {
 			return nil, fmt.Errorf("defragmenting: %w", err)
 		}
 		took := time.Since(began)
-		if _, err := client.Get(ctx, bulkKey(0), clientv3.WithRev(now.Header.Revision-1)); !errors.Is(err, rpctypes.ErrCompacted) {
+		if _, err := client.Get(ctx, o.bulkKey(0), clientv3.WithRev(now.Header.Revision-1)); !errors.Is(err, rpctypes.ErrCompacted) {
 			return nil, fmt.Errorf("wrong answer: reading a compacted revision gave the error %v", err)
 		}
 		return []time.Duration{took}, nil

@@ -1,6 +1,6 @@
-// Command load is bulkhead-bench's put and range, written on etcd's official Go client, which
+// Command load is bulkhead-bench's put, range and watch, written on etcd's official Go client, which
 // batches and pings differently from gRPC C++. It has the flags that scripts/bench uses, and prints
-// the same JSON. Its other commands are the parts of that script's isolation workloads.
+// the same JSON. Its other commands are the parts of that script's other workloads.
 package main
 
 import (
@@ -24,13 +24,14 @@ import (
 )
 
 const (
-	usage = "usage: load put [FLAGS] | load range KEY [FLAGS] | load steady|fill|scan|defrag|status [FLAGS]"
+	usage = "usage: load range KEY [FLAGS] | load put|watch|steady|fill|scan|list|first-read|leases|defrag|status [FLAGS]"
 	// A run ends once nothing has been answered for this long.
 	stallTimeout = 30 * time.Second
 )
 
 var commands = map[string]func(options, []*clientv3.Client) (report, error){
 	"put": crowd, "range": crowd, "steady": steady, "fill": fill, "scan": scan, "defrag": defrag, "status": status,
+	"watch": watch, "list": list, "first-read": firstRead, "leases": leases,
 }
 
 type options struct {
@@ -41,6 +42,11 @@ type options struct {
 	readyFile                       string
 	retryAfter                      time.Duration
 	warmUp, passes, scans, pageSize int
+	singles, ttl                    int
+
+	holdFile                               string
+	streams, watchesPerStream, watchedKeys int
+	prefix                                 bool
 }
 
 func parseOptions(args []string) (options, error) {
@@ -64,12 +70,20 @@ func parseOptions(args []string) (options, error) {
 	flags.BoolVar(&o.sequentialKeys, "sequential-keys", false, "take keys in order, not at random")
 	flags.BoolVar(&o.targetLeader, "target-leader", false, "connect to the leader only")
 	flags.StringVar(&o.consistency, "consistency", "l", "l for linearizable, s for serializable")
-	flags.StringVar(&o.readyFile, "ready-file", "", "steady: a file to make once measuring has begun")
+	flags.StringVar(&o.readyFile, "ready-file", "", "steady, first-read: a file to make once measuring has begun")
 	flags.IntVar(&o.warmUp, "warm-up", 20, "steady: puts before measuring begins")
 	flags.DurationVar(&o.retryAfter, "retry-after", stallTimeout, "steady: time from one attempt at a put to the next")
 	flags.IntVar(&o.passes, "passes", 1, "fill, scan: how many times each key is written")
 	flags.IntVar(&o.scans, "scans", 1, "scan: how many times each client reads every key")
-	flags.IntVar(&o.pageSize, "page-size", 0, "scan: keys in one Range; 0 for all")
+	flags.IntVar(&o.pageSize, "page-size", 0, "scan, list: keys in one Range; 0 for all")
+	flags.IntVar(&o.singles, "singles", 0, "fill: how many of the last keys get a transaction each")
+	flags.IntVar(&o.ttl, "ttl", 8, "leases: seconds that a lease lasts")
+	flags.IntVar(&o.total, "put-total", o.total, "watch: number of puts")
+	flags.IntVar(&o.streams, "streams", 10, "watch: streams, spread over the connections")
+	flags.IntVar(&o.watchesPerStream, "watch-per-stream", 100, "watch: watches on each stream")
+	flags.IntVar(&o.watchedKeys, "watched-key-total", 1, "watch: keys, which watches and puts take in turn")
+	flags.BoolVar(&o.prefix, "prefix", false, "watch: watch each key as a prefix, and put new keys under it")
+	flags.StringVar(&o.holdFile, "hold-file", "", "watch: a file to make once the watches exist; the puts wait until it is removed")
 	output := flags.String("output", "json", "form of the report; only json")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -82,10 +96,13 @@ func parseOptions(args []string) (options, error) {
 	case o.consistency != "l" && o.consistency != "s":
 		return o, errors.New("--consistency must be l or s")
 	case min(o.conns, o.clients, o.total, o.keySize, o.keySpaceSize, o.passes, o.scans) < 1 ||
-		min(o.valSize, o.warmUp, o.pageSize) < 0 || o.retryAfter <= 0:
+		min(o.ttl, o.streams, o.watchesPerStream, o.watchedKeys) < 1 ||
+		min(o.valSize, o.warmUp, o.pageSize, o.singles) < 0 || o.retryAfter <= 0:
 		return o, errors.New("counts and sizes must be positive")
 	case len(strconv.FormatInt(int64(o.keySpaceSize-1), 16)) > o.keySize:
 		return o, errors.New("--key-size is too small for --key-space-size")
+	case o.watchedKeys > o.keySpaceSize:
+		return o, errors.New("--key-space-size must be at least --watched-key-total")
 	}
 	return o, nil
 }
@@ -254,6 +271,14 @@ func crowd(o options, conns []*clientv3.Client) (report, error) {
 	return newReport(o.command, drive(scripts, o.total)), nil
 }
 
+// touch makes the file that a flag names, if it names one.
+func touch(path string) error {
+	if path == "" {
+		return nil
+	}
+	return os.WriteFile(path, nil, 0o644)
+}
+
 func exitOn(err error, status int) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "load:", err)
@@ -264,8 +289,11 @@ func exitOn(err error, status int) {
 func main() {
 	o, err := parseOptions(os.Args[1:])
 	exitOn(err, 2)
-	conns, err := connect(o)
-	exitOn(err, 1)
+	var conns []*clientv3.Client
+	if o.command != "first-read" { // Its member is not up yet.
+		conns, err = connect(o)
+		exitOn(err, 1)
+	}
 	outcome, err := commands[o.command](o, conns)
 	exitOn(err, 1)
 	encoder := json.NewEncoder(os.Stdout)

@@ -58,6 +58,10 @@ func summarise(latencies []time.Duration, failures []error, elapsed time.Duratio
 	return s
 }
 
+func successes(latencies []time.Duration, elapsed time.Duration) series {
+	return summarise(latencies, make([]error, len(latencies)), elapsed)
+}
+
 func describe(sorted []float64) map[string]float64 {
 	if len(sorted) == 0 {
 		sorted = []float64{0}

@@ -100,10 +100,8 @@ func steady(o options, conns []*clientv3.Client) (report, error) {
 			return report{}, err
 		}
 	}
-	if o.readyFile != "" {
-		if err := os.WriteFile(o.readyFile, nil, 0o644); err != nil {
-			return report{}, err
-		}
+	if err := touch(o.readyFile); err != nil {
+		return report{}, err
 	}
 
 	var latencies, gaps []time.Duration
@@ -119,9 +117,9 @@ func steady(o options, conns []*clientv3.Client) (report, error) {
 			break
 		}
 	}
-	none, elapsed := make([]error, len(gaps)), time.Since(began)
-	r := newReport("put", summarise(latencies, none, elapsed))
-	r.Command, r.Series["gap"] = o.command, summarise(gaps, none, elapsed)
+	elapsed := time.Since(began)
+	r := newReport("put", successes(latencies, elapsed))
+	r.Command, r.Series["gap"] = o.command, successes(gaps, elapsed)
 	r.Facts = map[string]int{"puts_before_stop": len(gaps) - 1}
 	for text, count := range w.retried {
 		r.Notes = append(r.Notes, fmt.Sprintf("%d x retried after: %s", count, text))
