@@ -31,6 +31,15 @@ func TestBenchIsolationWorkloads(t *testing.T) {
 		`upgrade \| longest write pause`)
 }
 
+func TestBenchKubernetesAndGrowthWorkloads(t *testing.T) {
+	t.Parallel()
+	bench(t, []string{"--scale=0.005", "kubernetes", "soak", "versions", "idle-watchers", "growth", "big-store"},
+		`kubernetes \| CPU an operation`, `soak \| a member's disk, last third over second`,
+		`versions \| CPU a get, many versions over one`, `idle-watchers \| CPU a put, with over without`,
+		`growth \| CPU a put, larger over smaller`, `growth \| restart, larger over smaller`,
+		`big-store \| restart`, `big-store \| time until a new member votes`)
+}
+
 func TestBenchWatchAndStoreWorkloads(t *testing.T) {
 	t.Parallel()
 	bench(t, []string{"watch", "watchers", "list", "restart", "leases"},

@@ -101,6 +101,14 @@ test_script_measures_every_workload() {
   expect_equal "$(ls -A "$WORK/data")" ''
 }
 
+test_script_saturates_a_member_and_the_floor() {
+  expect_status 0 "$ROOT/scripts/bench" --only bulkhead --pairs 1 --scale 0.01 --dir "$WORK" saturation
+  local name
+  for name in 'serializable Range' 'linearizable Range' Put 'Put, two front ends' 'an empty handler'; do
+    expect_text "$WORK/out" "\| $name: requests a second \| h2load \| [1-9]"
+  done
+}
+
 # figures WORKLOAD CLIENT FIGURE TARGET SERVER VALUE...
 figures() {
   jq -nc --arg workload "$1" --arg client "$2" --arg figure "$3" --arg target "$4" --arg server "$5" '

@@ -41,7 +41,7 @@ def rows:
     | ($target | test("^[=><]")) as $absolute
     | (if $absolute then null else ratio end) as $ratio
     | {$workload, $figure, $unit, $ratio,
-       client: {cpp: "C++", go: "Go"}[$client],
+       client: {cpp: "C++", go: "Go", h2load: "h2load"}[$client],
        bulkhead: (values_of("bulkhead") | median),
        etcd: (values_of("etcd") | median),
        target: (if $target == "-" then null else $target end),

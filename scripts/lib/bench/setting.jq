@@ -13,7 +13,7 @@ def lines($name; text):
 
 lines("Servers"; .servers | join("; ")),
 "- Load, on the same machine: "
-  + (map({cpp: "C++ is bulkhead-bench", go: "Go is etcd's Go client"}[.client]) | unique | join("; ")),
+  + (map({cpp: "C++ is bulkhead-bench", go: "Go is etcd's Go client", h2load: "h2load is nghttp2's"}[.client]) | unique | join("; ")),
 lines("Machine"; .machine),
 lines("Runs of each server"; "\(.pairs), at scale \(.scale), on \(.date); figures are medians"),
 if any(.setting | .pairs < 3 or .scale != 1)

@@ -31,16 +31,14 @@ crash_member() {
   done
 }
 
-workload_restart() {
-  local data=(--key-size 64 --val-size 256 --total "$(scaled 1000000)") words started_us
-  new_cluster 1
-  # Either server cuts its log every 10,000 entries. Large transactions alone would not get that
-  # far, and etcd would read the whole store from its log again.
-  client=go load fill "${data[@]}" --clients 6 --singles "$(scaled 20000)"
+# crash_and_restart FLAG...
+# Sets RESTART_MS to the time from the new start to a read of the last key that those flags filled.
+crash_and_restart() {
+  local words started_us
   mapfile -d '' words <"/proc/${MEMBER_PIDS[0]}/cmdline"
   crash_member
   rm -f "$work/knocking"
-  start_background reader "${programs[go]}" first-read "${data[@]}" --endpoints "$ENDPOINTS" \
+  start_background reader "${programs[go]}" first-read "$@" --endpoints "$ENDPOINTS" \
     --ready-file "$work/knocking"
   await reader test -e "$work/knocking"
   started_us=${EPOCHREALTIME//[!0-9]/}
@@ -51,7 +49,17 @@ workload_restart() {
   done
   end_background reader KILL || die "the first read failed on $server"
   mv "$work/reader.out" "$work/load.json"
-  record "time to the first linearizable read" ms 0.3 "($(fact answered_at_us) - $started_us) / 1000"
+  RESTART_MS=$(jq -n "($(fact answered_at_us) - $started_us) / 1000")
+}
+
+workload_restart() {
+  local data=(--key-size 64 --val-size 256 --total "$(scaled 1000000)")
+  new_cluster 1
+  # Either server cuts its log every 10,000 entries. Large transactions alone would not get that
+  # far, and etcd would read the whole store from its log again.
+  client=go load fill "${data[@]}" --clients 6 --singles "$(scaled 20000)"
+  crash_and_restart "${data[@]}"
+  record "time to the first linearizable read" ms 0.3 "$RESTART_MS"
   sleep 1 # For what a server goes on loading after it has answered.
   record "memory once loaded" MB 0.3 "$(largest_member_mb)"
   client=go load scan "${data[@]}" --page-size 100000

@@ -12,7 +12,10 @@
 #                                     ratio, or "=N", ">N" or "<N" for Bulkhead's every run, or "-"
 
 # shellcheck disable=SC2034  # For scripts/bench.
-WORKLOADS=(put get latency watch watchers "${STORE_WORKLOADS[@]}" "${ISOLATION_WORKLOADS[@]}")
+WORKLOADS=(put get latency watch watchers "${STORE_WORKLOADS[@]}" "${ISOLATION_WORKLOADS[@]}"
+  kubernetes "${GROWTH_WORKLOADS[@]}" saturation)
+# shellcheck disable=SC2034  # For scripts/bench, which runs these only by name.
+LONG_WORKLOADS=(soak growth big-store)
 
 SIZES=(--key-size 8 --val-size 256)
 FIRST_KEY=00000000

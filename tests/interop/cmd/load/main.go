@@ -24,7 +24,8 @@ import (
 )
 
 const (
-	usage = "usage: load range KEY [FLAGS] | load put|watch|steady|fill|scan|list|first-read|leases|defrag|status [FLAGS]"
+	usage = "usage: load range KEY [FLAGS] | load put|watch|steady|fill|scan|list|first-read|leases|defrag|status [FLAGS] |\n" +
+		"  load seed-objects|kubernetes|grow|sample|overwrite|pages|versions|bystanders|add-learner|promote-learner [FLAGS]"
 	// A run ends once nothing has been answered for this long.
 	stallTimeout = 30 * time.Second
 )
@@ -32,6 +33,8 @@ const (
 var commands = map[string]func(options, []*clientv3.Client) (report, error){
 	"put": crowd, "range": crowd, "steady": steady, "fill": fill, "scan": scan, "defrag": defrag, "status": status,
 	"watch": watch, "list": list, "first-read": firstRead, "leases": leases,
+	"seed-objects": seedObjects, "kubernetes": kubernetes, "grow": grow, "sample": sample, "overwrite": overwrite,
+	"pages": pages, "versions": versions, "bystanders": bystanders, "add-learner": addLearner, "promote-learner": promoteLearner,
 }
 
 type options struct {
@@ -47,6 +50,11 @@ type options struct {
 	holdFile                               string
 	streams, watchesPerStream, watchedKeys int
 	prefix                                 bool
+
+	duration          time.Duration
+	firstPage         int
+	revision, version int64
+	peerURL           string
 }
 
 func parseOptions(args []string) (options, error) {
@@ -84,6 +92,13 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.watchedKeys, "watched-key-total", 1, "watch: keys, which watches and puts take in turn")
 	flags.BoolVar(&o.prefix, "prefix", false, "watch: watch each key as a prefix, and put new keys under it")
 	flags.StringVar(&o.holdFile, "hold-file", "", "watch: a file to make once the watches exist; the puts wait until it is removed")
+	flags.Func("certs", "a folder with ca.crt, client.crt and client.key, for https endpoints", loadCertificates)
+	flags.DurationVar(&o.duration, "duration", 30*time.Second, "kubernetes: how long to run")
+	flags.IntVar(&o.firstPage, "first-page", 0, "pages: where to begin, from 0")
+	flags.Int64Var(&o.revision, "revision", 0, "pages, versions: the revision to read at; 0 for the newest")
+	flags.StringVar(&o.key, "key", o.key, "versions: the key to read")
+	flags.Int64Var(&o.version, "version", 1, "versions: the version that the key must have")
+	flags.StringVar(&o.peerURL, "peer-url", "", "add-learner: the new member's peer URL")
 	output := flags.String("output", "json", "form of the report; only json")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -97,7 +112,7 @@ func parseOptions(args []string) (options, error) {
 		return o, errors.New("--consistency must be l or s")
 	case min(o.conns, o.clients, o.total, o.keySize, o.keySpaceSize, o.passes, o.scans) < 1 ||
 		min(o.ttl, o.streams, o.watchesPerStream, o.watchedKeys) < 1 ||
-		min(o.valSize, o.warmUp, o.pageSize, o.singles) < 0 || o.retryAfter <= 0:
+		min(o.valSize, o.warmUp, o.pageSize, o.singles) < 0 || min(o.retryAfter, o.duration) <= 0:
 		return o, errors.New("counts and sizes must be positive")
 	case len(strconv.FormatInt(int64(o.keySpaceSize-1), 16)) > o.keySize:
 		return o, errors.New("--key-size is too small for --key-space-size")
@@ -109,7 +124,7 @@ func parseOptions(args []string) (options, error) {
 
 // dial returns a client with one connection, and what its member says of itself.
 func dial(endpoint string) (*clientv3.Client, *clientv3.StatusResponse, error) {
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Logger: zap.NewNop()})
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, TLS: clientTLS, Logger: zap.NewNop()})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// bystanderKey lies between two of the keys that the put command writes.
+func bystanderKey(index int) string { return fmt.Sprintf("%08x/", index) }
+
+// createBystanders watches keys and prefixes in turn. It does not wait for each, as the client's own Watch would.
+func createBystanders(stream etcdserverpb.Watch_WatchClient, first, count int) error {
+	go func() {
+		for index := first; index < first+count; index++ {
+			create := &etcdserverpb.WatchCreateRequest{Key: []byte(bystanderKey(index))}
+			if index%2 == 1 {
+				create.RangeEnd = []byte(clientv3.GetPrefixRangeEnd(bystanderKey(index)))
+			}
+			if stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: create}}) != nil {
+				return // Recv says why.
+			}
+		}
+	}()
+	for range count {
+		response, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if !response.Created || response.Canceled {
+			return fmt.Errorf("wrong answer: a watcher was not created: %s", response.CancelReason)
+		}
+	}
+	return nil
+}
+
+// bystanders holds --total watchers that no put concerns, until SIGTERM. It then puts to the first and the last
+// key of each connection's stream, and those events must be the first that the stream gets.
+func bystanders(o options, conns []*clientv3.Client) (report, error) {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+	defer cancel()
+	each, streams := (o.total+len(conns)-1)/len(conns), make([]etcdserverpb.Watch_WatchClient, len(conns))
+	r, err := timed(o.command, len(conns), func(_ context.Context, i int) (_ []time.Duration, err error) {
+		began := time.Now()
+		if streams[i], err = etcdserverpb.NewWatchClient(conns[i].ActiveConnection()).Watch(ctx); err == nil {
+			err = createBystanders(streams[i], i*each, each)
+		}
+		return []time.Duration{time.Since(began)}, err
+	})
+	if err != nil {
+		return r, err
+	}
+	if err := touch(o.readyFile); err != nil {
+		return r, err
+	}
+	<-stop
+	for i, stream := range streams {
+		for _, key := range []string{bystanderKey(i * each), bystanderKey((i+1)*each - 1)} {
+			if _, err := conns[i].Put(ctx, key, ""); err != nil {
+				return r, err
+			}
+			response, err := stream.Recv()
+			if err != nil {
+				return r, err
+			}
+			if len(response.Events) != 1 || string(response.Events[0].Kv.Key) != key {
+				return r, errors.New("wrong answer: a stream's next event was not the put to its key")
+			}
+		}
+	}
+	return r, nil
+}
