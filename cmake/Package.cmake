@@ -4,12 +4,15 @@
 # Everything that is installed, without the tests.
 add_custom_target(product)
 get_property(folders DIRECTORY PROPERTY SUBDIRECTORIES)
-foreach(folder IN LISTS folders)
+while(folders)
+  list(POP_FRONT folders folder)
+  get_property(below DIRECTORY ${folder} PROPERTY SUBDIRECTORIES)
+  list(APPEND folders ${below})
   get_property(targets DIRECTORY ${folder} PROPERTY BUILDSYSTEM_TARGETS)
   if(targets)
     add_dependencies(product ${targets})
   endif()
-endforeach()
+endwhile()
 
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)

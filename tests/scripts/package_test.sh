@@ -71,6 +71,18 @@ test_install_to_any_prefix_has_valid_units() {
   expect_valid_units "$units"/bulkhead{,-backup}.service
 }
 
+# scripts/package builds only that target, while this tree has everything.
+test_product_target_builds_all_that_is_installed() {
+  local build
+  build=$(realpath "$BIN_DIR/..")
+  ninja -C "$build" -t graph product | cut -d '"' -f 4 | sort -u >built
+  ninja -C "$build" -t targets all | sed 's/: [^:]*$//' | sort >buildable
+  find "$build" -name cmake_install.cmake -exec cat {} + | tr '"' '\n' | grep -F "$build/" |
+    cut -c "$((${#build} + 2))-" | sort -u | comm -12 - buildable >installed
+  expect_text installed '^manual/bulkhead\.1\.gz$'
+  expect_equal "$(comm -23 installed built)" ''
+}
+
 test_template_is_as_hardened_as_the_plain_unit() {
   local unit
   for unit in bulkhead bulkhead@; do sed -n '/^User=/,$p' "$ROOT/systemd/$unit.service" >"$unit"; done
