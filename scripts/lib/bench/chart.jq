@@ -1,9 +1,9 @@
 # The ratios that have targets, as an SVG chart. Each bar runs from etcd's figure to Bulkhead's.
 include "figures";
 
-def width: 900;
-def plot_left: 370;
-def plot_right: 730;
+def width: 940;
+def plot_left: 390;
+def plot_right: 750;
 def plot_top: 100;
 def row_height: 24;
 
@@ -39,12 +39,12 @@ rows
 | gather([.workload, .figure])
 | (add // []) as $rows
 | [$rows[] | .ratio, .limit | select(. > 0) | log10] as $logs
-| ($logs + [-1] | min | floor) as $lowest
+| ([($logs + [-1] | min | floor), -3] | max) as $lowest
 | ($logs + [0.2] | max + 0.1) as $highest
 | (plot_top + row_height * ($rows | length)) as $bottom
-# A ratio of zero has no place on the scale, and is drawn at its end.
+# The smallest ratios are drawn at the end of the scale, or they would squeeze the rest.
 | def place:
-    (if . > 0 then log10 else $lowest end) as $log
+    ([., pow(10; $lowest)] | max | log10) as $log
     | plot_left + (plot_right - plot_left) * ($log - $lowest) / ($highest - $lowest) | round;
   def each_row(draw): $rows | to_entries[] | .value + {y: (plot_top + row_height * .key), odd: (.key % 2 == 1)} | draw;
 
@@ -56,12 +56,12 @@ legend,
 each_row(select(.odd | not) | box(8; .y; width - 16; row_height; "band")),
 (range($lowest; $highest) | pow(10; .) | place as $x
   | box($x; plot_top - 4; 1; $bottom - plot_top + 4; if . == 1 then "faint" else "grid" end),
-    text($x; plot_top - 10; "faint middle"; if . == 1 then "1 (etcd)" else shown("") end)),
+    text($x; plot_top - 10; "faint middle"; if . == 1 then "1 (etcd)" elif . < 0.002 then "≤ 0.001" else shown("") end)),
 each_row(
   (if .met then "met" else "missed" end) as $verdict
   | ([1, .ratio | place] | sort) as [$from, $to]
   | text(16; .y + 17; "strong"; .workload),
-    text(100; .y + 17; "ink"; .figure),
+    text(112; .y + 17; "ink"; .figure),
     text(plot_left - 12; .y + 17; "faint end"; .client),
     box($from; .y + 6; [$to - $from, 2] | max; 12; $verdict),
     box((.limit | place) - 1; .y + 2; 3; 20; "ink"),

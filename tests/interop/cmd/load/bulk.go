@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -29,7 +30,16 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // bulkKey has --key-size bytes, or 13 if that is more.
 func (o *options) bulkKey(index int) string {
-	return fmt.Sprintf("%s%0*x", bulkPrefix, max(8, o.keySize-len(bulkPrefix)), index)
+	return string(o.appendBulkKey(nil, index))
+}
+
+// appendBulkKey allocates nothing of its own, since checking a list is part of its time.
+func (o *options) appendBulkKey(key []byte, index int) []byte {
+	key = append(key, bulkPrefix...)
+	for digit := max(8, o.keySize-len(bulkPrefix)) - 1; digit >= 0; digit-- {
+		key = append(key, "0123456789abcdef"[index>>(4*digit)&15])
+	}
+	return key
 }
 
 // seal ties a value's random bytes to its key and version. It is stored in the value's first four bytes, so a
@@ -141,7 +151,8 @@ func checkPage(o options, first int, page *clientv3.GetResponse) error {
 }
 
 func isAsFilled(o options, index int, kv *mvccpb.KeyValue) bool {
-	return string(kv.Key) == o.bulkKey(index) && kv.Version == int64(o.passes) && len(kv.Value) == max(o.valSize, crc32.Size) &&
+	var key [64]byte
+	return bytes.Equal(kv.Key, o.appendBulkKey(key[:0], index)) && kv.Version == int64(o.passes) && len(kv.Value) == max(o.valSize, crc32.Size) &&
 		binary.LittleEndian.Uint32(kv.Value) == seal(index, o.passes, kv.Value)
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -40,6 +41,8 @@ func readPages(ctx context.Context, o options, client *clientv3.Client, revision
 
 // list reads and checks what fill wrote, in pages, while the last connection writes among those keys.
 func list(o options, conns []*clientv3.Client) (report, error) {
+	// With so small a heap, Go would collect garbage every few pages, and that would be much of the time.
+	debug.SetGCPercent(1000)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	first, err := conns[0].Get(ctx, o.bulkKey(0))
