@@ -128,6 +128,8 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
     return Invalid("--election-timeout must be at most 50000");
   if (config.disk_stall_timeout == Duration{})
     return Invalid("--disk-stall-timeout must be above 0");
+  if (config.batch_delay_max > milliseconds(20))
+    return Invalid("--batch-delay-max must be at most 20ms");
   if (settings.daemon_hang_timeout != Duration{} &&
       settings.daemon_hang_timeout < milliseconds(100)) {
     return Invalid("--daemon-hang-timeout must be 0, or at least 100ms");

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "daemons/frontend/pacer.h"
 #include "shared/base/time.h"
 #include "shared/net/account.h"
 #include "shared/net/list.h"
@@ -29,6 +30,7 @@ struct Tab {
   Load running;  // Those of the open that do not wait here.
   net::List<Ticket, Tab> waiting;
   TimePoint abandoned_until;  // Each request given up while running puts this later.
+  Pacer::Connection pace;
 };
 
 // What is kept in a connection's account.
@@ -49,6 +51,7 @@ class Ticket : public net::Link<Tab> {
         urgency_(urgency) {}
 
   bool urgent() const { return urgency_ == Urgency::kUrgent; }
+  Tab* tab() const { return tab_; }
 
  private:
   friend class Admission;

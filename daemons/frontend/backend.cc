@@ -54,6 +54,7 @@ Backend::Backend(EventLoop& loop, const Config& config, uint64_t session)
       config_(config),
       session_(session),
       admission_(config.max_inflight_bytes),
+      pacer_(config.batch_delay_max),
       watchers_{config.max_watchers},
       waiters_{std::max<size_t>(config.max_watchers / kWatchersPerWaiter, kWaitersMin)},
       deadline_timer_(loop, [this] { ExpireRequests(); }),
@@ -76,6 +77,7 @@ void Backend::FillHeader(etcdserverpb::ResponseHeader& header) const {
 absl::Status Backend::Begin(Request& request) {
   const auto verdict = admission_.Enter(request, request.envelope_.size(), loop_.now());
   if (verdict == Admission::Verdict::kShed) return ShedError(request.route_);
+  if (Tab* const tab = request.tab()) pacer_.OnRequest(tab->pace, tab->open.requests, loop_.now());
   request.meter_.Begin(request.route_, request.envelope_, loop_.now());
   request.id_ = ++last_id_;
   request.term_ = request.part_bytes_ = 0;
@@ -170,7 +172,8 @@ void Backend::Send(Request& request) {
                          origin.ByteSizeLong());
       origin.AppendToString(&origin_);
       request.term_ = role_.term;
-      return raft_->Send(ipc::Propose{id, role_.term}, {envelope, origin_});
+      const uint64_t patience_us = pacer_.DelayAt(loop_.now()) / std::chrono::microseconds(1);
+      return raft_->Send(ipc::Propose{id, role_.term, patience_us}, {envelope, origin_});
     }
     case Route::kMembership:
     case Route::kAdmin:
@@ -214,6 +217,7 @@ void Backend::OnTurnEnd() {
       Send(request);
     }
   }
+  loop_.Nap(pacer_.DelayAt(loop_.now()));
 }
 
 void Backend::OnAttach(const ipc::Peer& peer, ipc::Port& port) {

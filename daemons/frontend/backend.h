@@ -181,6 +181,7 @@ class Backend : public ipc::Endpoint {
 
   uint64_t last_id_ = 0;
   Admission admission_;
+  Pacer pacer_;
   Pool watchers_;
   Pool waiters_;
   absl::flat_hash_map<uint64_t, Request*> requests_;

@@ -87,10 +87,11 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
   };
   switch (message.type) {
     case ipc::Type::kPropose: {
-      const auto [request, term] = message.As<ipc::Propose>();
+      const auto [request, term, patience_us] = message.As<ipc::Propose>();
       if (applier_.overloaded())
         return context_.Refuse(requester(request), errors::kTooManyRequests);
-      return proposals_.Propose(requester(request), term, EntryKind::kNormal, message.payload);
+      return proposals_.Propose(requester(request), term, EntryKind::kNormal, message.payload,
+                                patience_us);
     }
     case ipc::Type::kLinearRead: {
       const auto [request, urgent] = message.As<ipc::LinearRead>();
@@ -263,7 +264,8 @@ void Member::OnTurnEnd() {
 
 // The timeouts of the parts not named here need be no finer than a heartbeat or an election.
 TimePoint Member::NextDeadline() const {
-  return std::min({core_.NextDeadline(), hand_over_.NextDeadline(), retire_due_});
+  return std::min(
+      {core_.NextDeadline(), hand_over_.NextDeadline(), proposals_.NextDeadline(), retire_due_});
 }
 
 ipc::Role Member::CurrentRole() const {

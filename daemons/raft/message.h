@@ -44,7 +44,7 @@ enum class Kind : uint64_t {
   // The receiver's removal is on the sender's disk. (commit, hint) as in kPreVote.
   kRemoved = 20,
   // `data` for the request `id` of the front end `session`. It is number `sequence` among the
-  // forwards of the Raft process `hint`.
+  // forwards of the Raft process `hint`, and `index` is its ipc::Propose::patience_us.
   kPropose = 21,
   kChangeMembership = 22,  // The same, and `data` is an Admin.
   kLeaderCall = 23,        // `session`, `id` and `data`.

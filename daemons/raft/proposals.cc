@@ -1,10 +1,15 @@
 #include "daemons/raft/proposals.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "daemons/raft/membership_rules.h"
 #include "shared/api/errors.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::raft {
+
+using std::chrono::microseconds;
 
 void Proposals::EnterTerm() {
   if (term_ == context_.core.term()) return;
@@ -12,15 +17,19 @@ void Proposals::EnterTerm() {
   held_.clear();
   changes_.clear();
   held_bytes_ = 0;
+  batch_due_.reset();
   last_forward_.clear();
 }
 
 void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
-                        std::string_view payload) {
+                        std::string_view payload, uint64_t patience_us) {
   EnterTerm();
   if (term != term_) return;
+  const microseconds patience(
+      std::min<uint64_t>(patience_us, context_.config.batch_delay_max / microseconds(1)));
+  const bool gathers = kind == EntryKind::kNormal && Gathers(patience);
   std::deque<Held>& queue = QueueFor(kind);
-  if (queue.empty() && Dispatch(requester, kind, payload)) return;
+  if (!gathers && queue.empty() && Dispatch(requester, kind, payload, patience)) return;
   if (queue.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
       held_bytes_ >= kHeldBytesMax) {
     return context_.Refuse(requester, errors::kTooManyRequests);
@@ -28,6 +37,18 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
   queue.push_back(
       {requester, context_.now() + context_.config.RequestTimeout(), std::string(payload)});
   held_bytes_ += payload.size();
+}
+
+// One that is due takes the others with it, at the end of the turn.
+bool Proposals::Gathers(Duration patience) {
+  if (context_.core.leader() == nullptr) return false;
+  const TimePoint due = last_batch_ + patience;
+  if (due <= context_.now()) {
+    batch_due_.reset();
+  } else if (held_.empty() || batch_due_) {
+    batch_due_ = std::min(due, batch_due_.value_or(due));
+  }
+  return batch_due_.has_value();
 }
 
 void Proposals::OnForward(Id from, const Message& message) {
@@ -43,13 +64,17 @@ void Proposals::OnForward(Id from, const Message& message) {
   last = message.sequence;
   Propose(requester, message.term,
           message.kind == Kind::kPropose ? EntryKind::kNormal : EntryKind::kMembership,
-          message.data);
+          message.data, message.index);
 }
 
 void Proposals::Advance() {
   EnterTerm();
-  Release(EntryKind::kNormal);
+  if (batch_due_ && (context_.now() >= *batch_due_ || held_bytes_ >= kGatheredBytesMax)) {
+    batch_due_.reset();
+  }
+  if (!batch_due_) Release(EntryKind::kNormal);
   Release(EntryKind::kMembership);
+  if (std::exchange(appended_, false)) last_batch_ = context_.now();
 }
 
 void Proposals::Release(EntryKind kind) {
@@ -60,7 +85,8 @@ void Proposals::Release(EntryKind kind) {
   }
 }
 
-bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string_view payload) {
+bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
+                         Duration patience) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) {
     if (requester.member != context_.self() || requester.session == 0) return true;
@@ -69,6 +95,7 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     context_.network.Send(
         to, {.kind = kind == EntryKind::kNormal ? Kind::kPropose : Kind::kChangeMembership,
              .term = term_,
+             .index = static_cast<uint64_t>(patience / microseconds(1)),
              .hint = incarnation_,
              .id = requester.request,
              .session = requester.session,
@@ -85,6 +112,7 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     context_.Refuse(requester, errors::kTooManyRequests);
   } else if (kind == EntryKind::kNormal) {
     leader->Propose(kind, payload, requester.member);
+    appended_ = true;
   } else {
     AppendChange(*leader, requester, payload);
   }

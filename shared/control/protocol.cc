@@ -26,6 +26,7 @@ void Fields(Config& value, Visitor&& visit) {
   FIELD(initial_election_tick_advance);
   FIELD(pre_vote);
   FIELD(disk_stall_timeout);
+  FIELD(batch_delay_max);
   FIELD(snapshot_count);
   FIELD(snapshot_catchup_entries);
   FIELD(unsafe_no_fsync);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <thread>
 
 #include "shared/base/check.h"
 
@@ -61,7 +62,7 @@ void EventLoop::Turn() {
   std::erase(pollers_, nullptr);
   unwatched_.clear();
   std::array<epoll_event, kEventsPerTurnMax> events;
-  const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), SleepMillis());
+  const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), NapOrSleepMillis());
   CHECK(ready >= 0 || errno == EINTR);
   now_ = Clock::now();
   for (Poller* poller : pollers_) poller->Awake();
@@ -86,6 +87,15 @@ void EventLoop::Turn() {
   for (Poller* poller : pollers_) {
     if (poller != nullptr) poller->Flush();
   }
+}
+
+int EventLoop::NapOrSleepMillis() {
+  const Duration nap = std::exchange(nap_, {});
+  const int millis = SleepMillis();
+  if (millis == 0 || nap == Duration::zero()) return millis;
+  for (Poller* poller : pollers_) poller->Awake();  // So that nobody rings a bell.
+  std::this_thread::sleep_for(nap);
+  return 0;
 }
 
 int EventLoop::SleepMillis() {

@@ -63,6 +63,9 @@ class EventLoop {
   void AtTurnEnd(std::function<void()> hook) { turn_end_hooks_.push_back(std::move(hook)); }
   // Makes the next turn begin without sleeping.
   void StayAwake() { stay_awake_ = true; }
+  // If there is no work for the next turn yet, it begins after `time`: no sooner, whatever arrives,
+  // and no later.
+  void Nap(Duration time) { nap_ = time; }
   // Runs `work` on the loop's thread. Callers bound how much they have outstanding.
   void Post(std::function<void()> work);
 
@@ -70,6 +73,7 @@ class EventLoop {
   friend class Timer;
 
   void Turn();
+  int NapOrSleepMillis();
   int SleepMillis();
   void FireTimers();
   void RunDeferred();
@@ -80,6 +84,7 @@ class EventLoop {
   TimePoint now_ = Clock::now();
   bool stopping_ = false;
   bool stay_awake_ = true;
+  Duration nap_{};
   std::vector<FdHandler*> handlers_;  // By descriptor.
   std::vector<int> unwatched_;        // In this turn.
   std::vector<Poller*> pollers_;      // Null where one was removed in this turn.

@@ -43,6 +43,7 @@ Config ConfigFor(uint64_t seed) {
   config.initial_corrupt_check = dice.Chance(0.3);
   config.corrupt_check_time = dice.Pick<Duration>({0ms, 700ms});
   config.compact_hash_check_time = 500ms;
+  config.batch_delay_max = dice.Pick<Duration>({0ms, 2ms, 20ms});
   return config;
 }
 

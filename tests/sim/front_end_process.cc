@@ -1,5 +1,7 @@
 #include "tests/sim/front_end_process.h"
 
+#include <cstring>
+
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/parse.h"
@@ -117,6 +119,14 @@ void FrontEndProcess::OnReceiving(const ipc::Message& message) {
   if (message.type == ipc::Type::kWatchMark && message.As<ipc::WatchMark>().token == 0) {
     simulator().Count("events skipped");
   }
+}
+
+// There is no crowd here to make a front end patient, so most proposals just claim to be.
+void FrontEndProcess::Amend(ipc::Type type, char* header) {
+  if (type != ipc::Type::kPropose) return;
+  auto propose = ipc::Message{.header = {header, sizeof(ipc::Propose)}}.As<ipc::Propose>();
+  if (propose.request % 16 != 0) propose.patience_us = UINT64_MAX;
+  std::memcpy(header, &propose, sizeof propose);
 }
 
 // An operation's number opens its entry. A change of membership has it as its last started id.

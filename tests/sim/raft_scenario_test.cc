@@ -33,6 +33,7 @@ class RaftScenarioTest : public testing::Test {
   RaftScenarioTest() {
     config_.snapshot_count = 20;
     config_.snapshot_catchup_entries = 10;
+    config_.batch_delay_max = 0ms;
   }
 
   void TearDown() override { EXPECT_EQ(checker().violation(), ""); }
@@ -118,6 +119,25 @@ TEST_F(RaftScenarioTest, FollowersForwardWritesReadsAndCalls) {
   EXPECT_TRUE(checker().WasServed(read));
   EXPECT_FALSE(Applied(Follower().ProposeAsApplier()));
   EXPECT_TRUE(Applied(leader().ProposeAsApplier()));
+}
+
+TEST_F(RaftScenarioTest, PatientWritesShareAppendsAndWaitNoLongerThanAllowed) {
+  const auto appends_for_a_trickle = [&](Duration delay_max, bool at_leader) {
+    config_.batch_delay_max = delay_max;
+    Found(3);
+    cluster().messages_sent.clear();
+    uint64_t last = 0;
+    for (int i = 0; i < 40; ++i) {
+      cluster().RunFor(2ms);
+      last = (at_leader ? leader() : Follower()).Propose();
+    }
+    EXPECT_TRUE(Applied(last, delay_max + 30ms));
+    EXPECT_EQ(checker().violation(), "");
+    return cluster().messages_sent[raft::Kind::kAppend];
+  };
+  EXPECT_GT(appends_for_a_trickle(0ms, true), 70U);
+  EXPECT_LT(appends_for_a_trickle(20ms, true), 20U);
+  EXPECT_LT(appends_for_a_trickle(20ms, false), 20U);
 }
 
 TEST_F(RaftScenarioTest, AnIdleClusterSendsOnlyHeartbeats) {
