@@ -5,6 +5,7 @@
 #include <absl/strings/strip.h>
 #include <netdb.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -56,15 +57,35 @@ absl::StatusOr<std::vector<Target>> Discover(const Options& options) {
       "--insecure-discovery skips this check");
 }
 
+// A URL's IP addresses, as text.
+std::vector<std::string> HostsOf(const Url& url) {
+  std::vector<std::string> hosts;
+  for (const SocketAddress& address : AddressesOf(url)) {
+    std::array<char, NI_MAXHOST> text{};
+    if (getnameinfo(address.get(), address.size, text.data(), text.size(), nullptr, 0,
+                    NI_NUMERICHOST) == 0)
+      hosts.emplace_back(text.data());
+  }
+  return hosts;
+}
+
 // With a name in place of an IP address, its first address.
 Url Numeric(Url url) {
   if (url.host.empty() || url.host == "localhost") return url;
-  const std::vector<SocketAddress> found = AddressesOf(url);
-  std::array<char, NI_MAXHOST> text{};
-  if (!found.empty() && getnameinfo(found[0].get(), found[0].size, text.data(), text.size(),
-                                    nullptr, 0, NI_NUMERICHOST) == 0)
-    url.host = text.data();
+  if (const auto hosts = HostsOf(url); !hosts.empty()) url.host = hosts.front();
   return url;
+}
+
+bool IsOwn(const Url& listen_url, const Url& endpoint) {
+  if (listen_url.port != endpoint.port) return false;
+  if (listen_url.host == endpoint.host) return true;
+  if (listen_url.is_unix() || endpoint.is_unix()) return false;
+  const std::string own = Numeric(listen_url).host;
+  const bool is_any = own.empty() || own == "0.0.0.0" || own == "::";
+  return std::ranges::any_of(HostsOf(endpoint), [&](const std::string& host) {
+    return host == own || (own == "localhost" && host == "127.0.0.1") ||
+           (is_any && (host.starts_with("127.") || host == "::1"));
+  });
 }
 
 }  // namespace
@@ -84,6 +105,11 @@ absl::StatusOr<Fd> Listen(const char* flag, const Url& url) {
   if (socket.ok()) return socket;
   return absl::Status(socket.status().code(), absl::StrCat("cannot listen on ", url.text, " (",
                                                            flag, "): ", socket.status().message()));
+}
+
+absl::Status RefuseLoop(const Url& listen_url, const Url& endpoint) {
+  if (!IsOwn(listen_url, endpoint)) return absl::OkStatus();
+  return absl::InvalidArgumentError("the endpoint " + endpoint.text + " is --listen-addr");
 }
 
 absl::StatusOr<std::vector<Target>> FindEndpoints(const Options& options) {

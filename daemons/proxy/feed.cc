@@ -34,6 +34,7 @@ Feed::Feed(WatchHub& hub, Subject subject, int64_t revision, bool is_shared)
     : hub_(hub),
       subject_(std::move(subject)),
       revision_(revision),
+      epoch_(hub.upstream.epoch()),
       is_shared_(is_shared),
       rpc_(hub.upstream, Rpc::Mobility::kMovable),
       timer_(hub.upstream.loop(), [this] { OnTimer(); }) {
@@ -42,7 +43,8 @@ Feed::Feed(WatchHub& hub, Subject subject, int64_t revision, bool is_shared)
 }
 
 Feed::~Feed() {
-  if (is_shared_) hub_.shared_feeds.erase(subject_);
+  const auto listed = hub_.shared_feeds.find(subject_);
+  if (listed != hub_.shared_feeds.end() && listed->second == this) hub_.shared_feeds.erase(listed);
   all_feeds.Add(-1);
 }
 
@@ -173,12 +175,17 @@ void Feed::OnEvents(pb::WatchResponse& response) {
     ipc::AppendEvent(fragments_, event.kv().mod_revision(), event.type() == mvccpb::Event::DELETE,
                      {}, event.kv().SerializeAsString(), event.prev_kv().SerializeAsString());
   }
+  if (fragments_.size() > static_cast<size_t>(hub_.upstream.options().max_recv_bytes)) {
+    return OnEnd(absl::ResourceExhaustedError(
+        "bulkhead: a watch response is larger than the proxy's --max-recv-bytes"));
+  }
   if (response.fragment() || fragments_.empty()) return;
   const std::string whole = std::exchange(fragments_, {});
   std::vector<ipc::Event> events;
   std::string_view rest = whole;
   while (const auto event = ipc::TakeEvent(rest)) events.push_back(*event);
   revision_ = events.back().revision;
+  epoch_ = hub_.upstream.epoch();
   shared_events.Add(events.size() * (watchers_.size() - 1));
 
   std::string header;
@@ -201,6 +208,7 @@ void Feed::OnProgress(const pb::WatchResponse& response) {
   // A member that we have just turned to may be behind the last one.
   if (response.header().revision() < revision_ || !fragments_.empty()) return;
   revision_ = response.header().revision();
+  epoch_ = hub_.upstream.epoch();
   if (response.watch_id() != watch::kNoWatcher) {
     for (const Watcher& watcher : watchers_) watcher.stream->OnTick(watcher);
   } else {

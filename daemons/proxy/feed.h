@@ -50,7 +50,7 @@ struct WatchHub {
   Upstream& upstream;
   const KeySpace& keys;
   LeaderGuard leader_guard;
-  std::map<Subject, Feed*> shared_feeds;
+  std::map<Subject, Feed*> shared_feeds;  // Those that take more watchers.
   size_t watcher_weight = 0;
 };
 
@@ -72,6 +72,8 @@ class Feed : public std::enable_shared_from_this<Feed> {
   bool is_shared() const { return is_shared_; }
   // Every event up to this has been delivered.
   int64_t revision() const { return revision_; }
+  // Whether the member in use is known to have come that far.
+  bool IsConfirmed() const { return epoch_ == hub_.upstream.epoch(); }
   void Pause(bool paused);
   // Holds `ticket` until the member has been asked, and has said, how far the watch has come.
   void AskProgress(std::shared_ptr<void> ticket);
@@ -96,6 +98,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   WatchHub& hub_;
   const Subject subject_;
   int64_t revision_;
+  uint64_t epoch_;  // In which a member last told it.
   int64_t start_revision_min_ = 1;
   bool is_shared_;
   boost::intrusive::list<Watcher> watchers_;

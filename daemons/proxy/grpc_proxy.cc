@@ -105,10 +105,12 @@ void GrpcProxy::Parts::AddMethod(const google::protobuf::MethodDescriptor& descr
     start = [this](net::Call& call) { return registry.NewMemberList(call); };
   } else {
     CHECK(!descriptor.client_streaming());
-    routes.push_back({.path = path,
-                      .response_stream = descriptor.server_streaming(),
-                      .translation = keys.For(path),
-                      .cache = path == kRangePath ? &cache : nullptr});
+    routes.push_back(
+        {.path = path,
+         .response_stream = descriptor.server_streaming(),
+         .translation = keys.For(path),
+         .cache = path == kRangePath ? &cache : nullptr,
+         .ordered = options.ordered_reads && (path == kRangePath || path == kTxnPath)});
     start = [this, &route = routes.back()](net::Call& call) {
       return NewRelay(upstream, route, call);
     };
@@ -172,8 +174,7 @@ absl::Status GrpcProxy::Start(const std::vector<discovery::Target>& targets) {
   RETURN_IF_ERROR(listen_url.status());
   std::vector<Url> urls;
   for (const discovery::Target& target : targets) {
-    if (target.url.host == listen_url->host && target.url.port == listen_url->port)
-      return absl::InvalidArgumentError("the endpoint " + target.url.text + " is --listen-addr");
+    RETURN_IF_ERROR(RefuseLoop(*listen_url, target.url));
     urls.push_back(target.url);
   }
 

@@ -118,9 +118,9 @@ void AddGrpcProxy(CLI::App& app, Options& o) {
   app.add_flag("--debug", o.debug, "Log at debug level");
   app.add_flag("--experimental-enable-grpc-logging", o.log_calls,
                "Log the method and status of each call to a member, but no content");
+  app.add_flag("--experimental-serializable-ordering", o.ordered_reads,
+               "Never answer a Range or Txn from an earlier revision than one already given");
   AddUnused(app, o, "--enable-pprof", true, "Bulkhead is not a Go program");
-  AddUnused(app, o, "--experimental-serializable-ordering", true,
-            "a serializable read may go back in time after a change of member");
   AddUnused(app, o, "--experimental-leasing-prefix", false,
             "every linearizable read goes to a member");
 }

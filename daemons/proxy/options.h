@@ -47,6 +47,7 @@ struct Options {
   Duration keepalive_min_time = std::chrono::seconds(5);
   Duration keepalive_interval = std::chrono::hours(2);
   Duration keepalive_timeout = std::chrono::seconds(20);
+  bool ordered_reads = false;
   bool debug = false;
   bool log_calls = false;
 

@@ -89,7 +89,8 @@ class ReadCache::Flight {
       Finish(absl::OkStatus(), response, misses);
       return true;
     }
-    if (txn.header().cluster_id() != entry.cluster_id || txn.header().revision() < entry.revision ||
+    if (cache_.upstream_.epoch() != entry.epoch || txn.header().cluster_id() != entry.cluster_id ||
+        txn.header().revision() < entry.revision ||
         (request_.revision() <= 0 && range.count() != entry.count))
       return false;
     std::string response;
@@ -157,6 +158,7 @@ void ReadCache::Keep(const std::string& request, pb::RangeResponse response) {
   Forget(request);
   auto entry = std::make_shared<Entry>();
   entry->request = request;
+  entry->epoch = upstream_.epoch();
   entry->cluster_id = response.header().cluster_id();
   entry->revision = response.header().revision();
   entry->count = response.count();

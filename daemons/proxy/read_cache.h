@@ -49,6 +49,7 @@ class ReadCache {
 
     std::string request;
     std::string body;  // The response without its header.
+    uint64_t epoch = 0;
     uint64_t cluster_id = 0;
     int64_t revision = 0;
     int64_t count = 0;

@@ -16,6 +16,7 @@ struct Route {
   bool response_stream = false;
   KeySpace::Translation translation;
   ReadCache* cache = nullptr;  // For Range.
+  bool ordered = false;        // For Range and Txn, with --experimental-serializable-ordering.
 };
 
 // `route` must outlive the handler.

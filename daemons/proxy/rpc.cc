@@ -97,6 +97,7 @@ void Rpc::State::OnRead(bool ok) {
 }
 
 void Rpc::State::OnFinished(bool /*ok*/) {
+  if (!status.ok()) upstream.IsConnected(upstream.current_);
   End({static_cast<absl::StatusCode>(status.error_code()), status.error_message()});
 }
 

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <iterator>
 #include <string>
 #include <thread>
@@ -187,16 +186,9 @@ TcpGateway::~TcpGateway() = default;
 absl::Status TcpGateway::Start(const std::vector<discovery::Target>& targets) {
   const absl::StatusOr<Url> url = ParseAddress("--listen-addr", options_.listen_addr, false);
   RETURN_IF_ERROR(url.status());
-  const std::vector<SocketAddress> own = AddressesOf(*url);
-  const auto is_own = [&own](const SocketAddress& address) {
-    return std::ranges::any_of(own, [&address](const SocketAddress& other) {
-      return std::memcmp(address.get(), other.get(), address.size) == 0;
-    });
-  };
   for (const discovery::Target& target : targets) {
+    RETURN_IF_ERROR(RefuseLoop(*url, target.url));
     members_.push_back({.target = target, .addresses = LookUp(target.url, options_.dns_servers)});
-    if (std::ranges::any_of(members_.back().addresses, is_own))
-      return absl::InvalidArgumentError("the endpoint " + target.url.text + " is --listen-addr");
   }
   absl::StatusOr<Fd> listener = Listen("--listen-addr", *url);
   RETURN_IF_ERROR(listener.status());

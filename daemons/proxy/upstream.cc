@@ -30,6 +30,14 @@ int Millis(Duration duration) {
 
 }  // namespace
 
+etcdserverpb::ResponseHeader HeaderOf(std::string_view response) {
+  etcdserverpb::ResponseHeader header;
+  wire::Field first;
+  if (!wire::TakeField(response, first) || first.number != 1 || !ParseMessage(first.bytes, header))
+    header.Clear();
+  return header;
+}
+
 Upstream::Upstream(EventLoop& loop, const Options& options, dial::Credentials credentials)
     : loop_(loop),
       options_(options),
@@ -85,10 +93,16 @@ void Upstream::SetEndpoints(const std::vector<Url>& urls) {
 void Upstream::SetCredentials(dial::Credentials credentials) {
   credentials_ = std::move(credentials);
   for (Member& member : members_) member.channel = Dial(member.url);
+  ++epoch_;
 }
 
-bool Upstream::IsConnected(size_t member) const {
-  return members_[member].channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
+// A channel that has lost its connection makes no other until it is asked here or given a call, and
+// a call that fails asks here too. So no loss goes unseen.
+bool Upstream::IsConnected(size_t member) {
+  const bool connected =
+      members_[member].channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
+  if (!connected && member == current_) ++epoch_;
+  return connected;
 }
 
 void Upstream::TurnAway() {
@@ -103,6 +117,7 @@ void Upstream::TurnAway() {
 }
 
 void Upstream::EndMovable() {
+  ++epoch_;
   for (Rpc::State* state : std::exchange(movable_, {})) {
     loop_.Defer([state = state->shared_from_this()] {
       if (state->over) return;
@@ -136,10 +151,9 @@ void Upstream::LaunchWaiting() {
 }
 
 void Upstream::NoteHeader(std::string_view response) {
-  etcdserverpb::ResponseHeader header;
-  if (wire::Field first; wire::TakeField(response, first) && first.number == 1 &&
-                         ParseMessage(first.bytes, header) && header.revision() != 0)
-    header_ = header;
+  const etcdserverpb::ResponseHeader header = HeaderOf(response);
+  if (header.revision() != 0) header_ = header;
+  revision_max_ = std::max(revision_max_, header.revision());
 }
 
 }  // namespace bulkhead::proxy

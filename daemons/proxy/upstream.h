@@ -30,6 +30,9 @@ inline constexpr const char* kWatchPath = "/etcdserverpb.Watch/Watch";
 inline constexpr const char* kKeepAlivePath = "/etcdserverpb.Lease/LeaseKeepAlive";
 inline constexpr const char* kMemberListPath = "/etcdserverpb.Cluster/MemberList";
 
+// Of an encoded response. Empty if it has none.
+etcdserverpb::ResponseHeader HeaderOf(std::string_view response);
+
 class Upstream;
 
 // One call to a member. It is sent once, and never again. Callbacks run on the loop, never from
@@ -95,8 +98,14 @@ class Upstream {
   // Turns to the next member that is connected, if there is one.
   void TurnAway();
 
+  // Changes when the connection in use does. What was learnt in another epoch may be untrue: the
+  // member may be further behind, or restored from a backup with its old ids.
+  uint64_t epoch() const { return epoch_; }
+
   // Of a recent response.
   const etcdserverpb::ResponseHeader& header() const { return header_; }
+  // Of all unary responses.
+  int64_t revision_max() const { return revision_max_; }
 
  private:
   friend class Rpc;
@@ -108,7 +117,7 @@ class Upstream {
   std::shared_ptr<grpc::Channel> Dial(const Url& url) const;
   void Launch(const std::shared_ptr<Rpc::State>& state);
   void LaunchWaiting();
-  bool IsConnected(size_t member) const;
+  bool IsConnected(size_t member);
   void EndMovable();
   void NoteHeader(std::string_view response);
 
@@ -122,7 +131,9 @@ class Upstream {
   TimePoint waiting_since_;
   Timer waiting_timer_;
   std::set<Rpc::State*> movable_;
+  uint64_t epoch_ = 1;
   etcdserverpb::ResponseHeader header_;
+  int64_t revision_max_ = 0;
 };
 
 }  // namespace bulkhead::proxy

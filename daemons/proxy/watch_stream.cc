@@ -6,7 +6,6 @@
 
 #include "proto/etcd/kv.pb.h"
 #include "shared/api/request.h"
-#include "shared/net/account.h"
 #include "shared/net/refusals.h"
 #include "shared/watch/encoding.h"
 
@@ -19,6 +18,8 @@ using watch::kNoWatcher;
 constexpr size_t kWatchersMax = 1'000'000;
 // Private feeds on one stream.
 constexpr size_t kCatchUpsMax = 8;
+// Of a create request while it is checked: itself, its subject and the question.
+constexpr size_t kCheckCopies = 3;
 
 size_t WeightOf(const Subject& subject) { return watch::WeightOf(subject.key, subject.range_end); }
 
@@ -37,6 +38,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       caller_{.token = Caller::Of(call).token},
       connection_weight_(call.account() == nullptr ? own_weight_ : call.account()->State<size_t>()),
       check_(hub.upstream, Rpc::Mobility::kMovable),
+      check_charge_(call.account()),
       progress_timer_(std::make_shared<Timer>(hub.upstream.loop(), [this] { ReportProgress(); })) {
   if (Caller::Of(call).requires_leader) hub_.leader_guard.Add(call_);
 }
@@ -55,6 +57,7 @@ void WatchStream::OnMessage(std::string_view message) {
   if (const absl::Status status = ParseRequest(message, request); !status.ok()) return Fail(status);
   if (request.has_create_request()) {
     creating_.Swap(request.mutable_create_request());
+    check_charge_.Set(kCheckCopies * message.size());
     Check();
   }
   if (request.has_cancel_request()) Cancel(request.cancel_request().watch_id());
@@ -92,6 +95,7 @@ void WatchStream::OnChecked(const absl::Status& status, std::string_view answer)
   const bool answered = status.ok() && ParseMessage(answer, txn);
   Create(*refusal, (answered ? txn.header() : hub_.upstream.header()).revision());
   creating_ = {};
+  check_charge_.Set(0);
   PauseIfBusy();
 }
 
@@ -100,7 +104,8 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   response.set_created(true);
   response.set_cancel_reason(
       watch::FindFault(creating_, refusal, watchers_.contains(creating_.watch_id())));
-  const size_t weight = WeightOf(subject_);
+  Subject subject = std::move(subject_);  // A refused one must not stay in memory either.
+  const size_t weight = WeightOf(subject);
   if (response.cancel_reason().empty() &&
       !net::WithinShare(connection_weight_, hub_.watcher_weight + weight - 1, kWatchersMax)) {
     const absl::Status status = absl::ResourceExhaustedError("bulkhead: too many watchers");
@@ -118,10 +123,15 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   watcher.Read(creating_);
   watcher.stream = this;
   watcher.id = id;
-  watcher.subject = std::move(subject_);
+  watcher.subject = std::move(subject);
   watcher.subject.no_put = watcher.progress_notify && watcher.no_put;
   watcher.subject.no_delete = watcher.progress_notify && watcher.no_delete;
-  const auto shared = hub_.shared_feeds.find(watcher.subject);
+  auto shared = hub_.shared_feeds.find(watcher.subject);
+  // After a restore such a feed would skip the revisions that are made anew. It keeps its watchers.
+  if (shared != hub_.shared_feeds.end() && shared->second->revision() > revision &&
+      !shared->second->IsConfirmed()) {
+    hub_.shared_feeds.erase(std::exchange(shared, hub_.shared_feeds.end()));
+  }
   if (shared != hub_.shared_feeds.end()) revision = std::max(revision, shared->second->revision());
   watcher.start_revision = creating_.start_revision();
   watcher.next_revision = watcher.start_revision == 0 ? revision + 1 : watcher.start_revision;

@@ -9,6 +9,7 @@
 
 #include "daemons/proxy/feed.h"
 #include "proto/etcd/watch.pb.h"
+#include "shared/net/account.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::proxy {
@@ -62,6 +63,7 @@ class WatchStream : public net::CallHandler {
   etcdserverpb::WatchCreateRequest creating_;
   Subject subject_;
   Rpc check_;
+  net::Charge check_charge_;
 
   std::list<int64_t> lagging_;     // Waiting for a private feed.
   std::set<int64_t> catching_up_;  // Those that have one.

@@ -3,7 +3,9 @@ package interop
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -141,4 +143,57 @@ func TestProxyTlsOnBothSidesLendsNoIdentityUnasked(t *testing.T) {
 			require.Equal(t, 503, must(fetch(&tls.Config{InsecureSkipVerify: true}, harness.HTTPS(distrustful.url)+"/health"))(t).status)
 		})
 	}
+}
+
+func TestProxyReloadsCertificatesAndRevocations(t *testing.T) {
+	ctx := begin(t)
+	ca := newCA(t)
+	memberCRL, proxyCRL := fileOf(t, ca.CRL()), fileOf(t, ca.CRL())
+	m := secureMember(t, ca, "--client-crl-file="+memberCRL)
+	m.Start()
+	own, served := ca.Issue(harness.Cert{CN: "own"}), ca.Issue(harness.Cert{CN: "first", Hosts: loopback})
+	p := grpcProxyFor(t, m, "--cert="+own.CertFile, "--key="+own.KeyFile, "--cacert="+ca.CertFile, "--cert-file="+served.CertFile,
+		"--key-file="+served.KeyFile, "--trusted-ca-file="+ca.CertFile, "--client-crl-file="+proxyCRL)
+	p.url = harness.HTTPS(p.url)
+	outcast, friend := ca.Issue(harness.Cert{CN: "outcast"}), ca.Issue(harness.Cert{CN: "friend"})
+	watchAs := func(user harness.Pair) pb.Watch_WatchClient {
+		harness.UseTLS(t, p.url, ca.ClientConfig(user))
+		stream, _ := p.bare(t).openWatcher(ctx, t, &pb.WatchCreateRequest{Key: []byte("k")})
+		return stream
+	}
+	shownTo := func(user harness.Pair) (string, error) {
+		client := httpsClient(t, ca.ClientConfig(user), false)
+		defer client.CloseIdleConnections()
+		response, err := client.Get(p.url + "/proxy/metrics")
+		if err != nil {
+			return "", err
+		}
+		defer response.Body.Close()
+		return response.TLS.PeerCertificates[0].Subject.CommonName, nil
+	}
+	outcastStream, friendStream := watchAs(outcast), watchAs(friend)
+
+	next := ca.Issue(harness.Cert{CN: "next", Hosts: loopback})
+	overwrite(t, served.CertFile, next.CertPEM)
+	p.WaitForLog(keepingOld)
+	require.Equal(t, "first", must(shownTo(friend))(t))
+	served.Overwrite(t, next)
+	harness.Eventually(t, "the new certificate", func(context.Context) error { return expect("next", must(shownTo(friend))(t)) })
+
+	overwrite(t, proxyCRL, ca.CRL(outcast))
+	harness.Eventually(t, "a refusal", func(context.Context) error {
+		return expect(true, strings.Contains(fmt.Sprint(errorOf(shownTo(outcast))), "revoked certificate"))
+	})
+	revision := put(t, m.Client(), "k", "v")
+	require.Equal(t, []int64{revision}, eventRevisions(t, friendStream, revision))
+	require.Error(t, errorOf(outcastStream.Recv()))
+
+	// The member revokes the proxy's own certificate, and the watch goes on under its next one.
+	overwrite(t, memberCRL, ca.CRL(own))
+	b := p.bare(t)
+	harness.Eventually(t, "the member to refuse", func(ctx context.Context) error { return expect(true, b.read(ctx, "k") != nil) })
+	revision = put(t, m.Client(), "k", "v")
+	own.Overwrite(t, ca.Issue(harness.Cert{CN: "own"}))
+	require.Equal(t, []int64{revision}, eventRevisions(t, friendStream, revision))
+	require.NoError(t, b.read(ctx, "k"))
 }

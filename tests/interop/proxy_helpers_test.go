@@ -3,6 +3,7 @@ package interop
 import (
 	"context"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,8 +25,15 @@ type runningProxy struct {
 
 func spawnProxy(t testing.TB, command string, environment []string, flags ...string) runningProxy {
 	t.Helper()
+	return spawnProxyUnder(t, nil, command, environment, flags...)
+}
+
+// spawnProxyUnder runs it through a wrapper such as prlimit.
+func spawnProxyUnder(t testing.TB, wrapper []string, command string, environment []string, flags ...string) runningProxy {
+	t.Helper()
 	address := harness.Address(t)
-	cmd := exec.Command(harness.ServerBinary(), append([]string{command, "start", "--listen-addr=" + address}, flags...)...)
+	words := slices.Concat(wrapper, []string{harness.ServerBinary(), command, "start", "--listen-addr=" + address}, flags)
+	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Dir, cmd.Env = harness.TempDir(t), append(harness.Environ(), environment...)
 	return runningProxy{harness.Spawn(t, command, cmd), address, "http://" + address}
 }

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/client/v3/naming/endpoints"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3election/v3electionpb"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3lock/v3lockpb"
+	"google.golang.org/grpc/codes"
 
 	"bulkhead/tests/interop/differential"
 	"bulkhead/tests/interop/harness"
@@ -125,6 +126,79 @@ func TestProxyCacheIsNeverStaleAndIsBounded(t *testing.T) {
 	require.True(t, size > 1<<20 && size%512 == 32, size)
 }
 
+// A cluster that is founded again, or restored, has its old ids and makes its old revisions anew.
+func TestProxyTrustsNothingFromAnEarlierCluster(t *testing.T) {
+	ctx := begin(t)
+	m := harness.Single(t)
+	b, create := grpcProxyFor(t, m).bare(t), &pb.WatchCreateRequest{Key: []byte("w")}
+	read := func() string {
+		return string(must(b.Range(ctx, &pb.RangeRequest{Key: []byte("k"), Serializable: true}))(t).Kvs[0].Value)
+	}
+	put(t, m.Client(), "k", "old")
+	require.Equal(t, "old", read())
+	putMany(t, m.Client(), "other/", 5, "v")
+	b.openWatcher(ctx, t, create)
+
+	m.Kill()
+	m.Wipe()
+	m.Start()
+	putEventually(t, m.Client(), "k", "new")
+	harness.Eventually(t, "the new member", func(ctx context.Context) error { return b.read(ctx, "k") })
+	require.Equal(t, "new", read())
+	stream, created := b.openWatcher(ctx, t, create)
+	revision := put(t, m.Client(), "w", "v")
+	require.Equal(t, revision-1, created.Header.Revision)
+	require.Equal(t, []int64{revision}, eventRevisions(t, stream, revision))
+}
+
+func TestProxyOrdersSerializableReadsIfAsked(t *testing.T) {
+	ctx := begin(t)
+	c := harness.New(t, harness.Config{Size: 3, Partitionable: true}).Start()
+	first, behind := c.Leader(), c.Follower()
+	put(t, behind.Client(), "k", "old")
+	c.Isolate(behind)
+	putEventually(t, first.Client(), "k", "new")
+
+	get := &pb.RangeRequest{Key: []byte("k"), Serializable: true}
+	txn := &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: get}}}}
+	plainProxy := startProxy(t, "grpc-proxy", endpointsFlag(first, behind))
+	orderedProxy := startProxy(t, "grpc-proxy", endpointsFlag(first, behind), "--experimental-serializable-ordering")
+	plain, ordered := plainProxy.bare(t), orderedProxy.bare(t)
+	awaitValue := func(b bare, want string) {
+		t.Helper()
+		harness.Eventually(t, "the value "+want, func(ctx context.Context) error {
+			response, err := b.Range(ctx, get)
+			if err != nil {
+				return err
+			}
+			return expect(want, string(response.Kvs[0].Value))
+		})
+	}
+	awaitValue(plain, "new")
+	awaitValue(ordered, "new")
+
+	first.Kill()
+	awaitValue(plain, "old")
+	orderedProxy.WaitForLog("turning to another member")
+	harness.Eventually(t, "the other member", func(ctx context.Context) error { return errorOf(ordered.Status(ctx, &pb.StatusRequest{})) })
+	brief := func() context.Context {
+		brief, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		t.Cleanup(cancel)
+		return brief
+	}
+	require.ErrorContains(t, errorOf(ordered.Range(brief(), get)), "DeadlineExceeded")
+	require.ErrorContains(t, errorOf(ordered.Txn(brief(), txn)), "DeadlineExceeded")
+
+	waiting := inBackground(func() (*pb.TxnResponse, error) { return ordered.Txn(ctx, txn) })
+	c.Heal()
+	if response, err := await(t, waiting); err == nil {
+		require.Equal(t, "new", string(response.Responses[0].GetResponseRange().Kvs[0].Value))
+	} else {
+		requireStatus(t, codes.Unavailable, "etcdserver: request timed out", err) // The election was slow.
+	}
+	awaitValue(ordered, "new")
+}
+
 func TestProxyRegistersAndListsItsPeers(t *testing.T) {
 	ctx := begin(t)
 	m := harness.Single(t)
@@ -187,7 +261,7 @@ func TestProxyFlagsPagesAndNotifications(t *testing.T) {
 	}
 	require.Zero(t, p.Terminate().ExitCode())
 	n.next("STOPPING=1")
-	require.Equal(t, 3, strings.Count(p.Log(), "does nothing"))
+	require.Equal(t, 2, strings.Count(p.Log(), "does nothing"))
 	require.Contains(t, p.Log(), "/etcdserverpb.KV/Put")
 	require.NotContains(t, p.Log(), "private")
 
@@ -199,6 +273,14 @@ func TestProxyFlagsPagesAndNotifications(t *testing.T) {
 		refused := spawnProxy(t, "grpc-proxy", nil, endpointsFlag(m), flag)
 		require.Equal(t, 1, refused.Wait().ExitCode(), flag)
 		require.Contains(t, refused.Log(), complaint)
+	}
+	_, port, _ := strings.Cut(harness.Address(t), ":")
+	for _, command := range []string{"gateway", "grpc-proxy"} {
+		for _, hosts := range [][2]string{{"127.0.0.1", "127.0.0.1"}, {"0.0.0.0", "127.0.0.1"}, {"localhost", "127.0.0.1"}, {"127.0.0.1", "localhost"}} {
+			looped := spawnProxy(t, command, nil, "--listen-addr="+hosts[0]+":"+port, "--endpoints="+hosts[1]+":"+port)
+			require.Equal(t, 1, looped.Wait().ExitCode(), hosts)
+			require.Contains(t, looped.Log(), "is --listen-addr")
+		}
 	}
 	help := spawnProxy(t, "gateway", nil, "--help")
 	require.Zero(t, help.Wait().ExitCode())
