@@ -9,8 +9,8 @@ GROWTH_WORKLOADS=(versions idle-watchers)
 GROWTH_QUOTA_BYTES=64000000000
 GROWTH_CROWD=(--conns 4 --clients 200)
 GROWTH_PAGE_KEYS=500
-# Two sets of memtables and the block cache, as docs/limits.md gives them.
-STORE_BUDGET_MB=$(((2 * 12 + 16) * 1048576 / 1000000))
+# Two sets of memtables of 12 MiB and a block cache of 16 MiB, as docs/limits.md gives them.
+STORE_BUDGET_MB=41.9
 
 # Waits until the members use under a twentieth of a core.
 settle() {
@@ -66,7 +66,7 @@ measure_at_size() {
 
   cost overwrite "$(scaled 300000)" "${data[@]}" "${GROWTH_CROWD[@]}"
   record_growth "CPU a put" us "$COST_US"
-  record "a member's memory, $KEYS keys" MB - "$(largest_member_mb)"
+  record_growth "a member's memory" MB "$(largest_member_mb)"
   record "the store's memory, $KEYS keys" MB "<$STORE_BUDGET_MB" "$(store_memory_mb) - $empty_mb"
   crash_and_restart --total "$KEYS" --val-size 64
   record_growth restart ms "$RESTART_MS"

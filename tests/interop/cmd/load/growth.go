@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -100,25 +101,27 @@ func pages(o options, conns []*clientv3.Client) (report, error) {
 	all := o
 	all.total = o.keySpaceSize
 	revision := o.revision
-	r := newReport(o.command, drive([]script{func(ctx context.Context, number int) (time.Duration, error) {
-		first, from := (o.firstPage+number)*o.pageSize, bulkPrefix
-		if first > 0 {
-			from = o.bulkKey(first-1) + "\x00"
+	r, err := timed(o.command, 1, func(ctx context.Context, _ int) (times []time.Duration, err error) {
+		for first := o.firstPage * o.pageSize; len(times) < o.total; first += o.pageSize {
+			from := bulkPrefix
+			if first > 0 {
+				from = o.bulkKey(first-1) + "\x00"
+			}
+			began := time.Now()
+			page, err := conns[0].Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)),
+				clientv3.WithLimit(int64(o.pageSize)), clientv3.WithRev(revision))
+			if err != nil {
+				return nil, err
+			}
+			times, revision = append(times, time.Since(began)), cmp.Or(revision, page.Header.Revision)
+			if err := checkPage(all, first, page); err != nil {
+				return nil, err
+			}
 		}
-		began := time.Now()
-		page, err := conns[0].Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)),
-			clientv3.WithLimit(int64(o.pageSize)), clientv3.WithRev(revision))
-		took := time.Since(began)
-		if err != nil {
-			return 0, err
-		}
-		if revision == 0 {
-			revision = page.Header.Revision
-		}
-		return took, checkPage(all, first, page)
-	}}, o.total))
+		return times, nil
+	})
 	r.Facts = map[string]int{"revision": int(revision)}
-	return r, nil
+	return r, err
 }
 
 // versions reads --key at --revision, where it must be at --version.
