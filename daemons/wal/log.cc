@@ -113,6 +113,13 @@ absl::Status Log::Commit() {
 
 absl::Status Log::Seal() {
   if (!batch_.empty()) RETURN_IF_ERROR(WriteBatch());
+  // Past the capacity, a cut would take the seal too and pass for a torn write. A new segment's
+  // header says where this one ends.
+  if (end_ > header_.capacity) {
+    const auto spare = spares_.MakeNow(kBlockBytes);
+    RETURN_IF_ERROR(spare.status());
+    RETURN_IF_ERROR(BeginSegment(*spare));
+  }
   EncodeRecord({.type = RecordType::kSeal, .synced = end_}, header_.salt, end_, batch_);
   return WriteBatch();
 }

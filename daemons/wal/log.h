@@ -60,7 +60,7 @@ class Log {
   absl::Status Add(Record record);
   // Makes the batch durable, with one write and one sync unless it fills its segment.
   absl::Status Commit();
-  // Commits, and records that the last batch was synced, so that it cannot pass for a torn one.
+  // Commits, and records where the log ends, so that damage cannot pass for a torn batch.
   absl::Status Seal();
   // Commits the batch only if it holds any of these entries.
   absl::StatusOr<Cursor> Read(uint64_t first, uint64_t last);

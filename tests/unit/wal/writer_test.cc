@@ -287,6 +287,27 @@ TEST_F(WalDamageTest, AMissingOrShortenedSegmentIsNamed) {
   }
 }
 
+TEST_F(WalDamageTest, ASealedLogCutPastASegmentsCapacityIsRefused) {
+  {
+    Rig rig(disk_, kSmall);
+    // No spare becomes ready, so the first segment takes every batch.
+    for (uint64_t index = 1; index <= kEntries; ++index) {
+      rig.Send(ipc::Entry{.index = index, .term = 1}, PayloadOf(index));
+      ASSERT_OK(rig.log->Commit());
+    }
+    ASSERT_OK(rig.log->Seal());
+  }
+  Files files = disk_.Files();
+  ASSERT_THAT(Open(files), HasSubstr("read 15"));
+  std::string& bytes = files[SegmentName(1)];
+  const size_t end = bytes.find(PayloadOf(kEntries)) + PayloadOf(kEntries).size();
+  ASSERT_GT(end, 2 * kSmall.segment_bytes_max);
+  for (size_t size = end - 1; size >= kSmall.segment_bytes_max; --size) {
+    bytes.resize(size);
+    ASSERT_THAT(Open(files), HasSubstr(SegmentName(1) + " at offset")) << "cut at " << size;
+  }
+}
+
 TEST_F(WalDamageTest, StrangeSegmentsAreRefused) {
   Files files = Write(true);
   files[SegmentName(3)] = Write(true, 2)[SegmentName(3)];
