@@ -105,9 +105,10 @@ TEST_F(Flags, ThatCannotBeReadAreNamed) {
 }
 
 TEST_F(Flags, ThatMakeNoSenseAreNamed) {
-  for (const char* flag : {"stray", "--election-timeout=499", "--election-timeout=50001",
-                           "--heartbeat-interval=0", "--listen-client-urls=http://127.0.0.1:1",
-                           "--frontends=0", "--auto-compaction-retention=soon", "--name=\xff"}) {
+  for (const char* flag :
+       {"stray", "--election-timeout=499", "--election-timeout=50001", "--heartbeat-interval=0",
+        "--listen-client-urls=http://127.0.0.1:1", "--frontends=0",
+        "--auto-compaction-retention=soon", "--name=\xff", "--batch-delay-max=21ms"}) {
     const absl::Status status = Refusal({flag});
     EXPECT_TRUE(absl::IsFailedPrecondition(status)) << flag;
     EXPECT_THAT(Text(status), HasSubstr(std::string(flag, std::strcspn(flag, "="))));
