@@ -56,9 +56,11 @@ test_install_to_any_prefix_has_valid_units() {
   local prefix="$WORK/any prefix" units file unit
   units=$prefix/lib/systemd/system
   expect_status 0 cmake --install "$BIN_DIR/.." --prefix "$prefix"
-  # Every program of the product, and none of the tests'.
-  for file in "$BIN_DIR"/bulkhead*; do [[ -x $prefix/bin/${file##*/} ]] || die "${file##*/} is not installed"; done
-  expect_equal "$(find "$prefix" -name '*_test' -o -name simulate)" ''
+  # Every program of the product, and none of the tests' or the benchmarks' fixtures.
+  for file in "$BIN_DIR"/bulkhead*; do
+    [[ $file == */bulkhead-floor || -x $prefix/bin/${file##*/} ]] || die "${file##*/} is not installed"
+  done
+  expect_equal "$(find "$prefix" -name '*_test' -o -name simulate -o -name bulkhead-floor)" ''
   expect_cluster "$prefix/bin/bulkhead" "$prefix"
 
   expect_text "$units/bulkhead.service" "^ExecStart=\"$prefix/bin/bulkhead\" "
