@@ -27,6 +27,8 @@ constexpr std::array<const char*, kTableCount> kTableNames = {"default", "latest
 constexpr uint64_t kImpatientSkipsMax = 4096;
 // A batch that grew past this gives its memory back.
 constexpr size_t kBatchBytesKept = 4 << 20;
+constexpr uint64_t kSmallFileBytes = 256 << 10;
+constexpr size_t kSmallFilesMerged = 16;
 
 // Passes RocksDB's warnings on, in place of a LOG file among the data.
 class Logger : public rocksdb::Logger {
@@ -92,6 +94,12 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   rocksdb::BlockBasedTableOptions format;
   format.block_cache = cache;
   format.checksum = rocksdb::kXXH3;
+  // Whole indexes and filters would stay in memory, and grow with the store. In parts, they share
+  // the cache, and opening a file reads only their top level.
+  format.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  format.partition_filters = true;
+  format.cache_index_and_filter_blocks = true;
+  format.pin_l0_filter_and_index_blocks_in_cache = true;
   if (table == Table::kLatest) {
     format.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
     options.memtable_whole_key_filtering = true;
@@ -101,6 +109,30 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   }
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
   return options;
+}
+
+// Each flush leaves a file of `changes`, tiny if the values are large. It overlaps no other, so
+// RocksDB never merges it, yet each file costs a descriptor, memory and a line in every manifest.
+void MergeSmallFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table) {
+  rocksdb::ColumnFamilyMetaData files;
+  db.GetColumnFamilyMetaData(table, &files);
+  rocksdb::CompactionOptions options;
+  options.compression = rocksdb::kDisableCompressionOption;  // Which means the level's own.
+  for (const rocksdb::LevelMetaData& level : files.levels) {
+    if (level.level == 0) continue;
+    std::vector<std::string> neighbours;
+    for (const rocksdb::SstFileMetaData& file : level.files) {
+      if (file.being_compacted || file.size >= kSmallFileBytes) {
+        neighbours.clear();
+        continue;
+      }
+      neighbours.push_back(file.name);
+      if (neighbours.size() < kSmallFilesMerged) continue;
+      // RocksDB may have taken one of them meanwhile. Worse errors fail the next write too.
+      db.CompactFiles(options, table, std::exchange(neighbours, {}), level.level)
+          .PermitUncheckedError();
+    }
+  }
 }
 
 // Why a store did not open. RocksDB's own message often names no file.
@@ -191,7 +223,9 @@ absl::Status Database::Write(Batch& batch) {
 absl::Status Database::Flush() {
   rocksdb::FlushOptions options;
   options.allow_write_stall = true;  // Otherwise it would wait for compactions first.
-  return ToStatus(db_->Flush(options, {handles_.begin(), handles_.end()}), path_);
+  RETURN_IF_ERROR(ToStatus(db_->Flush(options, {handles_.begin(), handles_.end()}), path_));
+  for (rocksdb::ColumnFamilyHandle* handle : handles_) MergeSmallFiles(*db_, handle);
+  return absl::OkStatus();
 }
 
 absl::Status Database::Reclaim() {
