@@ -33,6 +33,11 @@ constexpr int kEarlyPingsMax = 2;
 // How long we wait to learn that a client has seen the first GOAWAY.
 constexpr Duration kGoawayRoundTripMax = std::chrono::seconds(1);
 constexpr std::array<uint8_t, 8> kDrainPing = {'d', 'r', 'a', 'i', 'n', 'i', 'n', 'g'};
+// grpc-go sends this ping for every message that it gets, unless the last one is unanswered. On a
+// busy connection we therefore answer late, but not so late that its window grows much for it.
+constexpr std::array<uint8_t, 8> kBandwidthPing = {2, 4, 16, 16, 9, 14, 7, 7};
+constexpr Duration kPongDelayMax = std::chrono::milliseconds(50);
+constexpr size_t kPongDelayBytesMax = 128 << 10;
 
 class Http2Session final : public Session {
  public:
@@ -74,6 +79,9 @@ class Http2Session final : public Session {
 
   void WatchDeadline(GrpcStream& stream);
   void ExpireDeadlines();
+  void AnswerPing(const uint8_t* data);
+  void ReleasePong();
+  void Pong(const uint8_t* data);
   void OnPing();
   void CheckAlive();
   void SayLastGoaway();
@@ -106,6 +114,10 @@ class Http2Session final : public Session {
   TimePoint last_ping_ = TimePoint::min();
   int early_pings_ = 0;
   bool traffic_since_ping_ = false;
+  Timer pong_timer_;
+  bool pong_held_ = false;
+  TimePoint last_pong_ = TimePoint::min();
+  size_t bytes_since_ping_ = 0;
 
   Goaway goaway_ = Goaway::kNone;
   Timer goaway_timer_;
@@ -122,6 +134,11 @@ Http2Session::Http2Session(Connection& connection)
       half_sent_timer_(connection.loop(), [this] { CheckHalfSent(); }),
       deadline_timer_(connection.loop(), [this] { ExpireDeadlines(); }),
       keepalive_timer_(connection.loop(), [this] { CheckAlive(); }),
+      pong_timer_(connection.loop(),
+                  [this] {
+                    ReleasePong();
+                    connection_.WriteSoon();
+                  }),
       goaway_timer_(connection.loop(), [this] { SayLastGoaway(); }) {
   CHECK(nghttp2_session_server_new2(&group_.h2, Callbacks(), this, Options()) == 0);
   if (connection.is_tls() && connection.services().http != nullptr) {
@@ -146,6 +163,7 @@ const nghttp2_option* Http2Session::Options() {
     nghttp2_option* options = nullptr;
     CHECK(nghttp2_option_new(&options) == 0);
     nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_auto_ping_ack(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
     // A stream checks the few headers that gRPC needs. HTTP's own rules would refuse the socket
     // paths that some clients send as their authority.
@@ -207,6 +225,7 @@ void Http2Session::SetSendCallbacks(nghttp2_session_callbacks* callbacks) {
         out.append(reinterpret_cast<const char*>(frame_header), kFrameHeaderBytes);
         static_cast<GrpcStream*>(source->ptr)->TakeOutput(size, out);
         Self(self).traffic_since_ping_ = true;
+        if ((Self(self).bytes_since_ping_ += size) >= kPongDelayBytesMax) Self(self).ReleasePong();
         return out.size() < kTurnOutputBytesMax ? 0 : static_cast<int>(NGHTTP2_ERR_PAUSE);
       });
   nghttp2_session_callbacks_set_on_frame_send_callback(
@@ -334,6 +353,7 @@ void Http2Session::OnFrame(const nghttp2_frame& frame) {
   } else if (frame.hd.type == NGHTTP2_SETTINGS) {
     connection_.EndHandshake();
   } else if (frame.hd.type == NGHTTP2_PING && !is_ack) {
+    AnswerPing(frame.ping.opaque_data);
     OnPing();
   } else if (frame.hd.type == NGHTTP2_PING && goaway_ == Goaway::kAnnounced &&
              std::memcmp(frame.ping.opaque_data, kDrainPing.data(), kDrainPing.size()) == 0) {
@@ -444,6 +464,29 @@ void Http2Session::ExpireDeadlines() {
   if (next_deadline_ != TimePoint::max()) {
     deadline_timer_.StartAt(std::max(next_deadline_, next_deadline_min_));
   }
+}
+
+void Http2Session::AnswerPing(const uint8_t* data) {
+  const bool busy = !pong_held_ && connection_.loop().now() < last_pong_ + kPongDelayMax;
+  ReleasePong();
+  if (!busy || std::memcmp(data, kBandwidthPing.data(), kBandwidthPing.size()) != 0) {
+    return Pong(data);
+  }
+  pong_held_ = true;
+  bytes_since_ping_ = 0;
+  pong_timer_.StartAfter(kPongDelayMax);
+}
+
+void Http2Session::ReleasePong() {
+  if (!std::exchange(pong_held_, false)) return;
+  pong_timer_.Cancel();
+  Pong(kBandwidthPing.data());
+}
+
+void Http2Session::Pong(const uint8_t* data) {
+  last_pong_ = connection_.loop().now();
+  // It fails once too many are unread.
+  if (nghttp2_submit_ping(group_.h2, NGHTTP2_FLAG_ACK, data) != 0) connection_.Close();
 }
 
 // Clients ping after traffic to measure bandwidth, so only pings with nothing between them count.

@@ -236,6 +236,19 @@ TEST_F(Http2Test, PingsAtTheAllowedRateNeedNoStream) {
   }
 }
 
+TEST_F(Http2Test, BandwidthPingsAreAnsweredLateButAllAndInOrder) {
+  const std::string payload = {2, 4, 16, 16, 9, 14, 7, 7};
+  const std::string bandwidth = FrameText(NGHTTP2_PING, 0, 0, payload);
+  Client client(Start());
+  const auto sent = Clock::now();
+  client.Send(bandwidth + bandwidth + Ping() + bandwidth);
+  EXPECT_EQ(client.Until(NGHTTP2_PING).payload, payload);
+  EXPECT_EQ(client.Until(NGHTTP2_PING).payload, payload);
+  EXPECT_EQ(client.Until(NGHTTP2_PING).payload, "12345678");
+  EXPECT_EQ(client.Until(NGHTTP2_PING).payload, payload);
+  EXPECT_GE(Clock::now() - sent, milliseconds(25));
+}
+
 TEST_F(Http2Test, ASilentClientIsPingedAndThenClosed) {
   Client client(
       Start({.keepalive_interval = milliseconds(20), .keepalive_timeout = milliseconds(20)}),
