@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include <boost/crc.hpp>
+#include <cstring>
 
 #include "shared/base/check.h"
 
@@ -18,9 +19,24 @@ uint32_t ReverseBits(uint32_t bits) {
   return __builtin_bswap32(bits);
 }
 
+#if defined(__x86_64__)
+// Takes whole words from the front of `bytes`, many times faster than a table would.
+[[gnu::target("sse4.2")]] uint32_t ExtendByWords(uint32_t crc, std::string_view& bytes) {
+  uint64_t remainder = ~crc;
+  for (uint64_t word = 0; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
+    std::memcpy(&word, bytes.data(), sizeof word);
+    remainder = __builtin_ia32_crc32di(remainder, word);
+  }
+  return ~static_cast<uint32_t>(remainder);
+}
+#endif
+
 }  // namespace
 
 uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("sse4.2")) crc = ExtendByWords(crc, bytes);
+#endif
   // Boost resumes from the remainder, which is the checksum before its last two steps.
   boost::crc_optimal<32, kCastagnoli, UINT32_MAX, UINT32_MAX, true, true> sum(ReverseBits(~crc));
   sum.process_bytes(bytes.data(), bytes.size());

@@ -138,5 +138,14 @@ TEST(Crc32cTest, ContinuesFromAnEarlierSum) {
   EXPECT_EQ(ExtendCrc32c(ExtendCrc32c(0, "1234"), "56789"), 0xE3069283);
 }
 
+TEST(Crc32cTest, WholeWordsGiveTheSameSumAsSingleBytes) {
+  std::string bytes;
+  for (uint32_t crc = 0; bytes.size() < 40;) {
+    bytes.push_back(static_cast<char>(37 * bytes.size()));
+    crc = etcd_files::ExtendCrc32c(crc, bytes.substr(bytes.size() - 1));
+    EXPECT_EQ(etcd_files::ExtendCrc32c(0, bytes), crc);
+  }
+}
+
 }  // namespace
 }  // namespace bulkhead::bolt
