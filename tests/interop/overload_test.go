@@ -16,8 +16,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"bulkhead/tests/interop/harness"
 )
@@ -77,6 +80,51 @@ func TestOverloadExpiresNoLeaseAndCausesNoElection(t *testing.T) {
 	}
 	for _, m := range c.Members {
 		require.Equal(t, term, m.Status().RaftTerm)
+	}
+}
+
+// A fast member may keep up with the flood above, shares or none. While Raft is frozen nothing ends, so here the
+// flood holds all that it is allowed. The other connection is bare, since etcd's client would repeat a call that was shed.
+func TestOverloadLeavesRoomForAnotherConnection(t *testing.T) {
+	t.Parallel()
+	const lease = 7
+	for method, messages := range map[string][2]proto.Message{
+		"KV/Put":               {&pb.PutRequest{Key: []byte("k")}, &pb.PutResponse{}},
+		"Lease/LeaseKeepAlive": {&pb.LeaseKeepAliveRequest{ID: lease}, &pb.LeaseKeepAliveResponse{}},
+	} {
+		t.Run(method, func(t *testing.T) {
+			ctx := harness.Context(t)
+			path, request, response := "/etcdserverpb."+method, messages[0], messages[1]
+			m := harness.Single(t, "--election-timeout=10000", "--daemon-hang-timeout=0")
+			other := harness.Dial(t, m.ClientURL)
+			must(pb.NewLeaseClient(other).LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: lease, TTL: 600}))(t)
+			raft := pidOfProgram(t, m, "bulkhead-raft")
+			require.NoError(t, syscall.Kill(raft, syscall.SIGSTOP))
+			defer syscall.Kill(raft, syscall.SIGCONT)
+
+			const calls = 101_000 // More than all connections together may have unanswered.
+			var batch []byte
+			message := rawMessage(t, request)
+			for i := range uint32(calls) {
+				batch = append(batch, rawCall(2*i+1, path, message)...)
+			}
+			flooding := dialRaw(t, m.ClientURL)
+			go io.Copy(io.Discard, flooding)
+			must(flooding.Write(batch))(t)
+			awaitRefusal(t, m, "requests")
+
+			call := must(other.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, path))(t)
+			require.NoError(t, call.SendMsg(request))
+			// The front end refuses this by itself, and so has read the call before it.
+			require.ErrorIs(t, errorOf(pb.NewKVClient(other).Put(ctx, &pb.PutRequest{})), rpctypes.ErrGRPCEmptyKey)
+			require.NoError(t, syscall.Kill(raft, syscall.SIGCONT))
+			require.NoError(t, call.RecvMsg(response))
+			if put, ok := response.(*pb.PutResponse); ok {
+				require.Less(t, put.Header.Revision, int64(calls/10), "it waited behind the flood")
+			} else {
+				require.EqualValues(t, 600, response.(*pb.LeaseKeepAliveResponse).TTL)
+			}
+		})
 	}
 }
 
