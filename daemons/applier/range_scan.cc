@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "daemons/applier/coding.h"
 #include "proto/etcd/kv.pb.h"
+#include "shared/base/check.h"
 
 namespace bulkhead::applier {
 namespace {
@@ -10,6 +12,8 @@ namespace {
 // For each of the two generations of remembered counts.
 constexpr size_t kCountBytesMax = 512 << 10;
 constexpr size_t kCountOverheadBytes = 96;
+// Of a page that is read ahead. The rest is read when it is asked for.
+constexpr size_t kAheadBytesMax = 1 << 20;
 
 }  // namespace
 
@@ -67,8 +71,68 @@ RangeScan::RangeScan(ScanCommons& commons, KeyRange range, Position at, const Ra
   if (!IsPage()) return;
   if (const std::optional<int64_t> count = commons_.RecallCount(range_, at_.revision)) {
     count_ = *count;
-    count_known_ = true;
+    count_known_ = follows_page_ = may_be_ahead_ = true;
   }
+}
+
+class RangeScan::AheadJob : public ReadJob {
+ public:
+  explicit AheadJob(const RangeScan& previous)
+      : page_(previous.commons_.pages_ahead().Add(previous.PageFrom(previous.last_key_ + '\0'))),
+        scan_(previous.commons_, {page_->key.begin, page_->key.end}, previous.at_,
+              previous.options_) {
+    scan_.may_be_ahead_ = false;
+  }
+
+  std::optional<Output> Step(const View& view, Budget& budget) override {
+    const std::lock_guard lock(page_->mutex);
+    if (page_->taken) return std::nullopt;
+    std::string& rows = page_->rows;
+    scan_.Step(view, budget, [&](const Record& record) {
+      if (rows.size() + record.key.size() + record.stored.size() > kAheadBytesMax) return false;
+      for (const std::string_view bytes : {record.key, record.stored}) {
+        wire::AppendVarint(rows, bytes.size());
+        rows.append(bytes);
+      }
+      return true;
+    });
+    return std::nullopt;
+  }
+
+ private:
+  const std::shared_ptr<PagesAhead::Page> page_;
+  RangeScan scan_;
+};
+
+std::unique_ptr<ReadJob> RangeScan::ReadAhead() const {
+  return follows_page_ && slow_ && more_ ? std::make_unique<AheadJob>(*this) : nullptr;
+}
+
+PagesAhead::Key RangeScan::PageFrom(std::string begin) const {
+  return {std::move(begin), range_.end, at_.revision, options_.limit, options_.keys_only};
+}
+
+bool RangeScan::Replay(Budget& budget, Sink sink) {
+  const std::optional<std::string> rows =
+      commons_.pages_ahead().Take(PageFrom(range_.begin), /*may_wait=*/!budget.is_inline());
+  if (!rows) {
+    budget.Exhaust();
+    return false;
+  }
+  may_be_ahead_ = false;
+  slow_ |= !rows->empty();
+  Record record;
+  for (Decoder decoder(*rows); !decoder.empty();) {
+    const std::string_view key = decoder.Sized();
+    CHECK(record.Decode(key, decoder.Sized()));
+    if (!Offer(record, sink)) return false;
+    unread_.begin.assign(key).push_back('\0');
+  }
+  if (taken_ == std::min(options_.limit, count_)) {
+    more_ = count_ > taken_;
+    FinishWalk();
+  }
+  return true;
 }
 
 bool RangeScan::IsPage() const {
@@ -77,6 +141,8 @@ bool RangeScan::IsPage() const {
 }
 
 bool RangeScan::Step(const View& view, Budget& budget, Sink sink) {
+  slow_ |= !budget.is_inline();
+  if (may_be_ahead_ && !Replay(budget, sink)) return false;
   if (!walked_) {
     if (!Walk(view, budget, sink)) return false;
     FinishWalk();

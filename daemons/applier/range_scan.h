@@ -11,6 +11,8 @@
 #include <tuple>
 #include <vector>
 
+#include "daemons/applier/pages_ahead.h"
+#include "daemons/applier/read_job.h"
 #include "daemons/applier/view.h"
 
 namespace etcdserverpb {
@@ -29,6 +31,8 @@ class ScanCommons {
   void RememberCount(const KeyRange& range, int64_t revision, int64_t count);
   std::optional<int64_t> RecallCount(const KeyRange& range, int64_t revision);
 
+  PagesAhead& pages_ahead() { return pages_ahead_; }
+
   // Counts memory held for sorting. Returns false if that is now over the bound.
   bool AddSortBytes(size_t bytes) { return (sort_bytes_ += bytes) <= sort_bytes_max_; }
   void RemoveSortBytes(size_t bytes) { sort_bytes_ -= bytes; }
@@ -43,6 +47,7 @@ class ScanCommons {
   Counts counts_;
   Counts older_counts_;
   size_t count_bytes_ = 0;
+  PagesAhead pages_ahead_;
 };
 
 // A RangeRequest less its keys and revision. The default asks for every key, whole and in order.
@@ -85,12 +90,16 @@ class RangeScan {
   bool Step(const View& view, Budget& budget, Sink sink);
   // After it has finished: yields the same records again, without counting or sorting again.
   void Rewind();
+  // After it has finished: a job that reads the next page, if this was a slow one in mid-list.
+  std::unique_ptr<ReadJob> ReadAhead() const;
 
   const absl::Status& status() const { return status_; }
   int64_t count() const { return count_; }
   bool more() const { return more_; }
 
  private:
+  class AheadJob;
+
   // Values stay on disk unless they are what is sorted.
   struct SortItem {
     size_t Bytes() const { return sizeof(SortItem) + value.size() + key.size(); }
@@ -102,6 +111,9 @@ class RangeScan {
 
   bool sorts() const { return options_.sort_by != RangeOptions::SortBy::kKey; }
   bool IsPage() const;
+  PagesAhead::Key PageFrom(std::string begin) const;
+  // Offers what was read ahead. Returns false to pause.
+  bool Replay(Budget& budget, Sink sink);
   bool Walk(const View& view, Budget& budget, Sink sink);
   bool Offer(const Record& record, Sink sink);
   void FinishWalk();
@@ -117,6 +129,9 @@ class RangeScan {
   KeyRange unread_;
   bool walked_ = false;
   bool count_known_ = false;
+  bool follows_page_ = false;
+  bool may_be_ahead_ = false;
+  bool slow_ = false;  // It was, or would have been, too much for the applier's own thread.
   int64_t count_ = 0;
   int64_t taken_ = 0;
   bool more_ = false;

@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -34,6 +35,9 @@ class ReadJob {
 
   // Returns nothing if the budget ran out before there was something to send.
   virtual std::optional<Output> Step(const View& view, Budget& budget) = 0;
+  // After the last output: work that prepares for what the asker is likely to read next, or null.
+  // That job sends nothing, and gets one step.
+  virtual std::unique_ptr<ReadJob> ReadAhead() { return nullptr; }
 };
 
 }  // namespace bulkhead::applier

@@ -8,6 +8,8 @@ namespace {
 constexpr size_t kReadersMax = 4096;
 // Readers that are working towards their next output, and so may hold a part's worth of memory.
 constexpr size_t kRunningMax = 16;
+// A guess at the next read is worth only a thread that is free.
+constexpr size_t kRunningAheadMax = 1;
 
 }  // namespace
 
@@ -35,7 +37,7 @@ void ReadScheduler::StartResult(const Asker& asker, std::unique_ptr<ReadJob> job
 void ReadScheduler::Continue(const Asker& asker, std::unique_ptr<ReadJob> job,
                              std::optional<Output> output) {
   if (output) front_ends_.Send(asker, *output);
-  if (output && output->last) return;
+  if (output && output->last) return ReadAhead(*job, nullptr);
   Cancel(asker);
   // Nothing has been written since the first step, so this view is the one that it saw.
   const auto reader = std::make_shared<Reader>(Reader{.asker = asker,
@@ -104,7 +106,23 @@ void ReadScheduler::OnStepDone(const std::shared_ptr<Reader>& reader) {
   if (auto timer = std::exchange(reader->timer, {})) timer->End(output.kind != ipc::Result::kError);
   front_ends_.Send(reader->asker, output);
   reader->awaits_credit = true;
-  if (output.last) readers_.erase(reader->asker);
+  if (!output.last) return;
+  readers_.erase(reader->asker);
+  ReadAhead(*reader->job, reader->view);
+}
+
+void ReadScheduler::ReadAhead(ReadJob& finished, std::shared_ptr<const View> view) {
+  if (running_ > kRunningAheadMax) return;
+  const std::shared_ptr<ReadJob> job = finished.ReadAhead();
+  if (job == nullptr) return;
+  ++running_;
+  host_.Run(
+      Lane::kScan,
+      [job, view = view ? std::move(view) : store_.Pin()] {
+        Budget budget = Budget::Background();
+        job->Step(*view, budget);
+      },
+      [this] { --running_; });
 }
 
 }  // namespace bulkhead::applier

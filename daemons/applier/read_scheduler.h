@@ -44,6 +44,8 @@ class ReadScheduler {
 
   std::optional<Output> StepInline(ReadJob& job);
   void Continue(const Asker& asker, std::unique_ptr<ReadJob> job, std::optional<Output> output);
+  // `view` is the one that `finished` read, or null for the store as it is.
+  void ReadAhead(ReadJob& finished, std::shared_ptr<const View> view);
   void Run(const std::shared_ptr<Reader>& reader);
   void OnStepDone(const std::shared_ptr<Reader>& reader);
 

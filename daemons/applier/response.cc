@@ -55,6 +55,11 @@ class ResponseJob : public ReadJob {
                   .last = last};
   }
 
+  std::unique_ptr<ReadJob> ReadAhead() override {
+    const bool one_range = status_.ok() && gaps_.size() == 1 && gaps_[0].scan != nullptr;
+    return one_range ? gaps_[0].scan->ReadAhead() : nullptr;
+  }
+
  private:
   // What goes in a gap: records, and then a tail.
   struct Filling {

@@ -192,6 +192,76 @@ TEST_F(ApplierTest, PagingCountsOnlyOnce) {
   }
 }
 
+class PagedListTest : public ApplierTest {
+ protected:
+  static constexpr int kKeys = 3500;
+  static constexpr int kLimit = 1000;
+
+  // Asks for the page that begins with this key of those that Fill wrote.
+  uint64_t AskPage(int first, const std::string& options = "") {
+    const std::string key = first == 0 ? "k" : NumberedKey(first - 1) + "\\0";
+    const uint64_t id =
+        Ask("range { key: \"" + key + R"(" range_end: "l" limit: )" + std::to_string(kLimit) +
+            " revision: " + std::to_string(kKeys + 1) + " " + options + " }");
+    Turn();
+    return id;
+  }
+
+  void ExpectPage(uint64_t id, int first, size_t value_size) {
+    const auto response = Await(id).As<pb::RangeResponse>();
+    EXPECT_EQ(response.count(), kKeys - first);
+    EXPECT_EQ(response.more(), kKeys - first > kLimit);
+    ASSERT_EQ(response.kvs_size(), std::min(kLimit, kKeys - first));
+    for (int i = 0; i < response.kvs_size(); ++i) {
+      ASSERT_EQ(response.kvs(i).key(), NumberedKey(first + i));
+      ASSERT_EQ(response.kvs(i).version(), 1);
+      ASSERT_EQ(response.kvs(i).value().size(), value_size);
+    }
+  }
+
+  // After these, the third page is due to be read ahead.
+  void BeginList(size_t value_size) {
+    Start();
+    Fill(kKeys, value_size);
+    Settle();
+    for (const int first : {0, kLimit}) ExpectPage(AskPage(first), first, value_size);
+    Put(NumberedKey(2500), "later");
+  }
+};
+
+TEST_F(PagedListTest, LaterPagesAreReadyWhenTheyAreAskedFor) {
+  BeginList(100);
+  for (const int first : {2000, 3000}) {
+    Settle();
+    const uint64_t id = AskPage(first);
+    EXPECT_TRUE(answers[id].done);
+    ExpectPage(id, first, 100);
+  }
+}
+
+TEST_F(PagedListTest, AClientMayOutrunTheReadingAhead) {
+  BeginList(100);
+  for (const int first : {2000, 3000}) ExpectPage(AskPage(first), first, 100);
+}
+
+TEST_F(PagedListTest, APageTooLargeToHoldIsCompletedFromTheStore) {
+  BeginList(1500);
+  for (const int first : {2000, 3000}) {
+    Settle();
+    ExpectPage(AskPage(first), first, 1500);
+  }
+}
+
+TEST_F(PagedListTest, APageReadAheadAnswersOnlyTheSameQuestion) {
+  BeginList(100);
+  Settle();
+  ExpectPage(AskPage(2000, "keys_only: true"), 2000, 0);
+  Settle();
+  ExpectPage(AskPage(3000), 3000, 100);
+  Write("compaction { revision: " + std::to_string(kKeys + 2) + " }");
+  EXPECT_EQ(Await(AskPage(2000)).status, errors::kCompacted.status());
+}
+
 TEST_F(ApplierTest, ReadsPastALongRunOfDeletedKeysInTheBackground) {
   Start();
   Put("a", "");

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+namespace bulkhead::applier {
+
+// Pages of lists, read while the client is still busy with the page before. What a range held at a
+// revision never changes, so none can go stale. Any thread may use it.
+class PagesAhead {
+ public:
+  // The oldest is forgotten to make room.
+  static constexpr size_t kPagesMax = 8;
+
+  struct Key {
+    bool operator==(const Key&) const = default;
+
+    std::string begin;
+    std::string end;
+    int64_t revision = 0;
+    int64_t limit = 0;
+    bool keys_only = false;
+  };
+
+  struct Page {
+    Key key;
+    std::mutex mutex;    // Guards the rest, and is held for as long as the page is being read.
+    bool taken = false;  // If so, there is no point in starting to read it.
+    std::string rows;    // Some or all of the page, from its start.
+  };
+
+  // Returns the page for the caller to fill.
+  std::shared_ptr<Page> Add(Key key);
+  // Removes a page and returns its rows, which are empty if there is no such page. If it is being
+  // read, this waits for that or else returns nothing.
+  std::optional<std::string> Take(const Key& key, bool may_wait);
+
+ private:
+  std::shared_ptr<Page> Find(const Key& key);
+
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<Page>> pages_;
+};
+
+}  // namespace bulkhead::applier
