@@ -10,7 +10,9 @@
 namespace bulkhead::frontend {
 
 WatchHub::WatchHub(Backend& backend)
-    : backend_(backend), catch_up_timer_(backend.loop(), [this] { StartCatchUps(); }) {
+    : backend_(backend),
+      hold_timer_(backend.loop(), [this] { ReleaseHeld(); }),
+      catch_up_timer_(backend.loop(), [this] { StartCatchUps(); }) {
   backend_.set_event_sink(this);
 }
 
@@ -60,6 +62,7 @@ void WatchHub::OnNewApplier() {
 }
 
 void WatchHub::OnMark(const ipc::WatchMark& mark) {
+  ReleaseHeld();
   SkipTo(mark.revision);
   compact_revision_ = mark.compact_revision;
   for (WatchStream* stream : std::exchange(awaiting_sync_, {})) {
@@ -81,20 +84,49 @@ void WatchHub::SkipTo(int64_t revision) {
 }
 
 void WatchHub::OnEvents(const ipc::Events& range, std::string_view events) {
-  if (range.last_revision <= revision_) return;
+  if (Hold(range, events)) return;
+  ReleaseHeld();
+  if (range.last_revision <= revision_ || Hold(range, events)) return;
   SkipTo(range.first_revision - 1);
+  Publish({{revision_ + 1, range.last_revision}, std::string(events)}, /*as_one=*/false);
+}
+
+bool WatchHub::Hold(const ipc::Events& range, std::string_view events) {
+  if (!hold_timer_.running() ||
+      range.first_revision != (held_ ? held_->range.last_revision : revision_) + 1 ||
+      range.last_revision - revision_ > kHeldRevisionsMax ||
+      (held_ ? held_->events.size() : 0) + events.size() > kHeldBytesMax) {
+    return false;
+  }
+  if (!held_) held_ = Batch{.range = range};
+  held_->range.last_revision = range.last_revision;
+  held_->events.append(events);
+  return true;
+}
+
+void WatchHub::ReleaseHeld() {
+  if (!held_) return;
+  held_->events.shrink_to_fit();  // It is counted by its size among the recent ones.
+  Publish(*std::exchange(held_, std::nullopt), /*as_one=*/true);
+}
+
+void WatchHub::Publish(Batch batch, bool as_one) {
+  size_t crowd = 0;
   int64_t gathering = 0;
-  std::string_view rest = events;
+  std::string_view rest = batch.events;
   while (const std::optional<ipc::Event> event = ipc::TakeEvent(rest)) {
     if (event->revision <= revision_) continue;
-    if (event->revision != gathering) Deliver(std::exchange(gathering, event->revision));
+    if (!as_one && std::exchange(gathering, event->revision) != event->revision)
+      crowd = std::max(crowd, Deliver());
     Match(*event);
   }
-  Deliver(gathering);
+  crowd = std::max(crowd, Deliver());
+  if (crowd >= kCrowdMin && backend_.config().batch_delay_max > Duration::zero())
+    hold_timer_.StartAfter(std::min(kHoldPerWatcher * static_cast<int64_t>(crowd), kHoldMax));
 
-  recent_.push_back({{revision_ + 1, range.last_revision}, std::string(events)});
-  recent_bytes_ += sizeof(Batch) + events.size();
-  revision_ = range.last_revision;
+  revision_ = batch.range.last_revision;
+  recent_bytes_ += sizeof(Batch) + batch.events.size();
+  recent_.push_back(std::move(batch));
   for (; recent_bytes_ > kRecentBytesMax; recent_.pop_front()) {
     recent_bytes_ -= sizeof(Batch) + recent_.front().events.size();
   }
@@ -113,19 +145,28 @@ void WatchHub::Match(const ipc::Event& event) {
   }
 }
 
-void WatchHub::Deliver(int64_t revision) {
+size_t WatchHub::Deliver() {
   constexpr size_t kReusedEventsMax = 64;
+  size_t offers = 0;
   for (Touched& touched : std::span(touched_).first(std::exchange(touched_count_, 0))) {
-    watch::Encodings encodings(touched.events);
+    const std::span<const ipc::Event> events = touched.events;
+    watch::Encodings encodings(events);
     for (Watcher& watcher : touched.group->watchers) {
-      if (watcher.state != Watcher::State::kLive || revision < watcher.next_revision) continue;
-      const std::string& encoded = encodings.For(watcher);
-      if (!encoded.empty()) watcher.stream->Offer(watcher, revision, encoded);
+      if (watcher.state != Watcher::State::kLive) continue;
+      const auto first =
+          std::ranges::lower_bound(events, watcher.next_revision, {}, &ipc::Event::revision);
+      std::string own;
+      if (first != events.begin()) watch::EncodeEvents(watcher, {first, events.end()}, own);
+      const std::string& encoded = first == events.begin() ? encodings.For(watcher) : own;
+      if (encoded.empty()) continue;
+      watcher.stream->Offer(watcher, first->revision, events.back().revision, encoded);
+      ++offers;
     }
     touched.group->touched = 0;
     touched.events.clear();
     if (touched.events.capacity() > kReusedEventsMax) touched.events.shrink_to_fit();
   }
+  return offers;
 }
 
 int64_t WatchHub::ReadRecent(const WatchGroup& group, int64_t first_revision, size_t bytes_max,

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <list>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,6 +23,15 @@ class WatchHub : private Backend::EventSink {
   static constexpr size_t kRecentBytesMax = 8 << 20;
   // Streams that may be catching up at once. The others wait their turn.
   static constexpr size_t kCatchUpsMax = 16;
+  // A response costs far more than an event in it. So once events have gone to this many watchers,
+  // later ones are held for a moment, and then reach each watcher in one response.
+  static constexpr size_t kCrowdMin = 200;
+  // Long enough for clients to have read what they were just sent.
+  static constexpr Duration kHoldPerWatcher = std::chrono::microseconds(20);
+  static constexpr Duration kHoldMax = std::chrono::milliseconds(25);
+  // More would save little, and would only add delay.
+  static constexpr int64_t kHeldRevisionsMax = 16;
+  static constexpr size_t kHeldBytesMax = 64 << 10;
 
   explicit WatchHub(Backend& backend);
   ~WatchHub() override;
@@ -41,6 +51,9 @@ class WatchHub : private Backend::EventSink {
   // Asks the applier where the store stands, which is then at least as far as any client has seen.
   // Calls the stream's OnSynced with the token returned, or a later one.
   uint64_t RequestSync(WatchStream& stream);
+
+  // Delivers the events that are being held, if there are any.
+  void ReleaseHeld();
 
   // Calls the stream's CatchUp when its turn comes, which lasts until EndCatchUp.
   void RequestCatchUp(WatchStream& stream);
@@ -66,8 +79,12 @@ class WatchHub : private Backend::EventSink {
 
   void ScheduleSync();
   void SkipTo(int64_t revision);
+  bool Hold(const ipc::Events& range, std::string_view events);
+  // A watcher gets a response for each revision, or `as_one` for all of them.
+  void Publish(Batch batch, bool as_one);
   void Match(const ipc::Event& event);
-  void Deliver(int64_t revision);
+  // Of what has been matched. Returns to how many watchers.
+  size_t Deliver();
   void StartCatchUps();
 
   Backend& backend_;
@@ -79,6 +96,9 @@ class WatchHub : private Backend::EventSink {
   uint64_t sync_token_ = 0;
   bool sync_scheduled_ = false;
   absl::flat_hash_set<WatchStream*> awaiting_sync_;
+
+  std::optional<Batch> held_;  // Follows on from revision_.
+  Timer hold_timer_;
 
   std::deque<Batch> recent_;  // Consecutive, and ending at revision_.
   size_t recent_bytes_ = 0;

@@ -1,5 +1,6 @@
 #include "daemons/frontend/watch_index.h"
 
+#include <algorithm>
 #include <array>
 
 #include "shared/base/random.h"
@@ -15,18 +16,26 @@ bool IsBelowEnd(std::string_view key, std::string_view end) { return end == kNoE
 
 }  // namespace
 
+WatchGroup::WatchGroup(std::string_view key, std::string_view range_end)
+    : key_size_(key.size()), bounds_(key.size() + range_end.size(), '\0') {
+  std::ranges::copy(range_end, std::ranges::copy(key, bounds_.begin()).out);
+}
+
 bool WatchGroup::Contains(std::string_view candidate) const {
-  return range_end.empty() ? candidate == key
-                           : candidate >= key && IsBelowEnd(candidate, range_end);
+  return range_end().empty() ? candidate == key()
+                             : candidate >= key() && IsBelowEnd(candidate, range_end());
 }
 
 struct WatchIndex::Node {
   using Link = std::unique_ptr<Node>;
 
-  Range range() const { return {group.key, group.range_end}; }
+  Node(const Range& range, uint32_t its_priority)
+      : group(range.first, range.second), priority(its_priority) {}
+
+  Range range() const { return {group.key(), group.range_end()}; }
 
   void Recount() {
-    highest_end = group.range_end;
+    highest_end = group.range_end();
     for (const Link& child : children) {
       if (child && highest_end != kNoEnd && IsBelowEnd(highest_end, child->highest_end))
         highest_end = child->highest_end;
@@ -44,10 +53,7 @@ struct WatchIndex::Node {
 
   static WatchGroup& FindOrInsert(Link& top, const Range& range, uint32_t priority) {
     if (!top) {
-      top = std::make_unique<Node>();
-      top->group.key = range.first;
-      top->group.range_end = range.second;
-      top->priority = priority;
+      top = std::make_unique<Node>(range, priority);
       top->Recount();
     }
     if (top->range() == range) return top->group;
@@ -61,7 +67,7 @@ struct WatchIndex::Node {
   static void Erase(Link& top, const WatchGroup& group) {
     auto& [left, right] = top->children;
     if (&top->group != &group) {
-      Erase(Range(group.key, group.range_end) < top->range() ? left : right, group);
+      Erase(Range(group.key(), group.range_end()) < top->range() ? left : right, group);
     } else if (left && right) {
       const size_t side = left->priority > right->priority ? 0 : 1;
       Lift(top, side);
@@ -77,15 +83,15 @@ struct WatchIndex::Node {
   static void Find(Node* node, std::string_view key, std::vector<WatchGroup*>& groups) {
     for (; node != nullptr && IsBelowEnd(key, node->highest_end); node = node->children[1].get()) {
       Find(node->children[0].get(), key, groups);
-      if (key < node->group.key) return;
-      if (IsBelowEnd(key, node->group.range_end)) groups.push_back(&node->group);
+      if (key < node->group.key()) return;
+      if (IsBelowEnd(key, node->group.range_end())) groups.push_back(&node->group);
     }
   }
 
   WatchGroup group;
   std::array<Link, 2> children;
   std::string_view highest_end;
-  uint32_t priority = 0;
+  uint32_t priority;
 };
 
 WatchIndex::WatchIndex() : priorities_(RandomId()) {}
@@ -95,12 +101,9 @@ void WatchIndex::Add(Watcher& watcher, std::string_view key, std::string_view ra
   if (!range_end.empty()) {
     watcher.group = &Node::FindOrInsert(ranges_, {key, range_end}, priorities_());
   } else if (const auto found = keys_.find(key); found != keys_.end()) {
-    watcher.group = found->second.get();
+    watcher.group = found->get();
   } else {
-    auto group = std::make_unique<WatchGroup>();
-    group->key = key;
-    watcher.group = group.get();
-    keys_.emplace(watcher.group->key, std::move(group));
+    watcher.group = keys_.insert(std::make_unique<WatchGroup>(key, range_end)).first->get();
   }
   watcher.group->watchers.push_back(watcher);
 }
@@ -109,16 +112,15 @@ void WatchIndex::Remove(Watcher& watcher) {
   WatchGroup& group = *std::exchange(watcher.group, nullptr);
   group.watchers.erase(group.watchers.iterator_to(watcher));
   if (!group.watchers.empty()) return;
-  if (group.range_end.empty()) {
-    keys_.erase(keys_.find(group.key));
+  if (group.range_end().empty()) {
+    keys_.erase(keys_.find(group.key()));
   } else {
     Node::Erase(ranges_, group);
   }
 }
 
 void WatchIndex::Find(std::string_view key, std::vector<WatchGroup*>& groups) const {
-  if (const auto found = keys_.find(key); found != keys_.end())
-    groups.push_back(found->second.get());
+  if (const auto found = keys_.find(key); found != keys_.end()) groups.push_back(found->get());
   Node::Find(ranges_.get(), key, groups);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <boost/intrusive/list.hpp>
 #include <cstdint>
@@ -24,26 +24,38 @@ struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
     kCompacted,  // Cancelled, but its id stays taken.
   };
 
+  // The small fields come first, to share a word with the options.
+  State state = State::kLive;
+  bool quiet = true;          // It has sent no event since the last progress tick.
+  bool starts_ahead = false;  // next_revision is one that the client chose, in what was the future.
   WatchStream* stream = nullptr;
   WatchGroup* group = nullptr;
   int64_t id = 0;
-  int64_t start_revision = 0;  // As the client gave it.
   // It has had, or does not want, every event below this. Not advanced while it is live.
   int64_t next_revision = 0;
-  State state = State::kLive;
-  bool quiet = true;  // It has sent no event since the last progress tick.
 };
 
 // The watchers of one key or range, which share the work of matching and encoding.
-struct WatchGroup {
+class WatchGroup {
+ public:
+  WatchGroup(std::string_view key, std::string_view range_end);
+
+  std::string_view key() const { return {bounds_.data(), key_size_}; }
+  // Empty for one key, and "\0" for no end.
+  std::string_view range_end() const { return std::string_view(bounds_).substr(key_size_); }
   bool Contains(std::string_view candidate) const;
 
-  std::string key;
-  std::string range_end;  // Empty for one key, and "\0" for no end.
   boost::intrusive::list<Watcher, boost::intrusive::constant_time_size<false>> watchers;
   // Scratch for the hub: one more than this group's place among those that a revision touches.
   uint32_t touched = 0;
+
+ private:
+  uint32_t key_size_;
+  std::string bounds_;
 };
+
+// There may be millions of each, and malloc serves up to 56 bytes from 64.
+static_assert(sizeof(Watcher) <= 56 && sizeof(WatchGroup) <= 56);
 
 // Finds the watchers of a key, in time that grows with the matches and only logarithmically with
 // the rest.
@@ -60,7 +72,17 @@ class WatchIndex {
  private:
   struct Node;  // Of a treap of ranges, each knowing the highest end beneath it.
 
-  absl::flat_hash_map<std::string_view, std::unique_ptr<WatchGroup>> keys_;
+  // Hashes and compares groups by their keys.
+  struct ByKey {
+    using is_transparent = void;
+
+    static std::string_view Of(std::string_view key) { return key; }
+    static std::string_view Of(const std::unique_ptr<WatchGroup>& group) { return group->key(); }
+    size_t operator()(const auto& a) const { return absl::Hash<std::string_view>()(Of(a)); }
+    bool operator()(const auto& a, const auto& b) const { return Of(a) == Of(b); }
+  };
+
+  absl::flat_hash_set<std::unique_ptr<WatchGroup>, ByKey, ByKey> keys_;
   std::unique_ptr<Node> ranges_;
   std::minstd_rand priorities_;
 };

@@ -53,7 +53,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
 }
 
 WatchStream::~WatchStream() {
-  for (auto& [id, watcher] : watchers_) hub_.index().Remove(watcher);
+  for (auto& [id, watcher] : watchers_) hub_.index().Remove(*watcher);
   hub_.Leave(*this);
 }
 
@@ -134,18 +134,18 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, const std::strin
   }
 
   const int64_t id = watch::ChooseId(request.watch_id(), watchers_, next_id_);
-  Watcher& watcher = watchers_[id];
+  Watcher& watcher = *watchers_.emplace(id, std::make_unique<Watcher>()).first->second;
   watcher.stream = this;
   watcher.id = id;
-  watcher.start_revision = request.start_revision();
+  watcher.starts_ahead = request.start_revision() > hub_.revision();
   watcher.next_revision =
-      watcher.start_revision == 0 ? hub_.revision() + 1 : watcher.start_revision;
+      request.start_revision() == 0 ? hub_.revision() + 1 : request.start_revision();
   watcher.Read(request);
   hub_.index().Add(watcher, key, end);
   Send(hub_.revision(), id, response.SerializeAsString());
 
   if (watcher.next_revision <= hub_.revision()) Lag(watcher, watcher.next_revision);
-  if (watcher.start_revision > hub_.revision()) doubtful_.insert(id);
+  if (watcher.starts_ahead) doubtful_.insert(id);
   if (watcher.progress_notify && !progress_timer_.running())
     progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
 }
@@ -153,8 +153,9 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, const std::strin
 void WatchStream::Cancel(int64_t id) {
   const auto found = watchers_.find(id);
   if (found == watchers_.end()) return;
-  holding_.Return(WeightOf(found->second.group->key, found->second.group->range_end));
-  hub_.index().Remove(found->second);
+  Watcher& watcher = *found->second;
+  holding_.Return(WeightOf(watcher.group->key(), watcher.group->range_end()));
+  hub_.index().Remove(watcher);
   watchers_.erase(found);
   lagging_.erase(id);
   doubtful_.erase(id);
@@ -169,21 +170,22 @@ void WatchStream::Cancel(int64_t id) {
 
 // Whether progress at the hub's revision would be the truth, and not behind what the watcher knows.
 bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
-  return watcher.state == State::kLive && watcher.start_revision <= hub_.revision() &&
-         watcher.next_revision <= hub_.revision() + 1;
+  return watcher.state == State::kLive &&
+         watcher.next_revision <= hub_.revision() + (watcher.starts_ahead ? 0 : 1);
 }
 
 void WatchStream::ReportProgress() {
   if (watchers_.empty() || !lagging_.empty()) return;
   for (; !doubtful_.empty(); doubtful_.erase(doubtful_.begin())) {
-    if (!IsCaughtUp(watchers_.at(*doubtful_.begin()))) return;
+    if (!IsCaughtUp(*watchers_.at(*doubtful_.begin()))) return;
   }
   Send(hub_.revision(), kNoWatcher);
 }
 
 void WatchStream::OnProgressTick() {
   bool wanted = false;
-  for (auto& [id, watcher] : watchers_) {
+  for (const auto& [id, owned] : watchers_) {
+    Watcher& watcher = *owned;
     if (!watcher.progress_notify) continue;
     wanted = true;
     if (std::exchange(watcher.quiet, true) && IsCaughtUp(watcher) && call_.HasRoom())
@@ -192,16 +194,18 @@ void WatchStream::OnProgressTick() {
   if (wanted) progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
 }
 
-void WatchStream::Offer(Watcher& watcher, int64_t revision, std::string_view events) {
+void WatchStream::Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
+                        std::string_view events) {
   if (call_.HasRoom()) {
-    SendEvents(watcher, revision, events);
+    SendEvents(watcher, last_revision, events);
   } else {
-    Lag(watcher, revision);
+    Lag(watcher, first_revision);
   }
 }
 
 void WatchStream::MissEvents(int64_t first_revision, int64_t last_revision) {
-  for (auto& [id, watcher] : watchers_) {
+  for (const auto& [id, owned] : watchers_) {
+    Watcher& watcher = *owned;
     if (watcher.state == State::kLive && watcher.next_revision <= last_revision) {
       Lag(watcher, std::max(watcher.next_revision, first_revision));
     }
@@ -210,6 +214,7 @@ void WatchStream::MissEvents(int64_t first_revision, int64_t last_revision) {
 
 void WatchStream::Lag(Watcher& watcher, int64_t next_revision) {
   watcher.state = State::kLagging;
+  watcher.starts_ahead = false;
   watcher.next_revision = next_revision;
   lagging_.insert(watcher.id);
   meter_.Update(watchers_.size(), lagging_.size());
@@ -220,7 +225,7 @@ void WatchStream::CatchUp() {
   if (lagging_.empty() || !call_.HasRoom()) return EndCatchUp();
   const auto next = lagging_.upper_bound(catching_up_id_);
   catching_up_id_ = next == lagging_.end() ? *lagging_.begin() : *next;
-  Watcher& watcher = watchers_.at(catching_up_id_);
+  Watcher& watcher = *watchers_.at(catching_up_id_);
 
   std::vector<ipc::Event> events;
   if (const int64_t next_revision =
@@ -229,8 +234,8 @@ void WatchStream::CatchUp() {
     return EndCatchUp();
   }
   ipcpb::History history;
-  history.set_key(watcher.group->key);
-  history.set_range_end(watcher.group->range_end);
+  history.set_key(std::string(watcher.group->key()));
+  history.set_range_end(std::string(watcher.group->range_end()));
   history.set_first_revision(watcher.next_revision);
   history.set_prev_kv(watcher.prev_kv);
   const absl::Status status = history_.Start(Route::kLocalQuery, ipcpb::Query::kHistoryFieldNumber,
@@ -245,10 +250,11 @@ void WatchStream::OnHistory(const Reply& reply) {
     // On this code, clients open a new stream and resume where they were.
     return call_.Finish(absl::UnavailableError(reply.status.message()));
   }
+  hub_.ReleaseHeld();  // Or the page would overtake them.
   ipc::HistoryPage page{};
   CHECK(reply.is_last && reply.bytes.size() >= sizeof page);
   std::memcpy(&page, reply.bytes.data(), sizeof page);
-  Watcher& watcher = watchers_.at(catching_up_id_);
+  Watcher& watcher = *watchers_.at(catching_up_id_);
   if (watcher.next_revision < page.compact_revision) {
     CancelAsCompacted(watcher, page.compact_revision);
   } else {

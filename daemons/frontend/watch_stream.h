@@ -1,9 +1,9 @@
 #pragma once
 
+#include <absl/container/btree_map.h>
 #include <absl/container/btree_set.h>
 
 #include <list>
-#include <map>
 #include <memory>
 #include <span>
 
@@ -36,8 +36,9 @@ class WatchStream : public net::CallHandler {
 
   // Carries out the requests that waited for this sync. Returns whether none is left.
   bool OnSynced(uint64_t token);
-  // The encoded events of one revision, for a live watcher.
-  void Offer(Watcher& watcher, int64_t revision, std::string_view events);
+  // The encoded events of these revisions, for a live watcher.
+  void Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
+             std::string_view events);
   // These revisions will not be offered.
   void MissEvents(int64_t first_revision, int64_t last_revision);
   // Gives one lagging watcher one page of events.
@@ -69,7 +70,7 @@ class WatchStream : public net::CallHandler {
   WatchHub& hub_;
   net::Call& call_;
   Holding holding_;
-  std::map<int64_t, Watcher> watchers_;
+  absl::btree_map<int64_t, std::unique_ptr<Watcher>> watchers_;
   int64_t next_id_ = 0;
   std::list<Waiting> waiting_;
   size_t waiting_bytes_ = 0;

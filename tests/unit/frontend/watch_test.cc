@@ -86,6 +86,11 @@ class FakeCall : public net::Call {
   std::deque<pb::WatchResponse> responses;
 };
 
+class DeafCall : public FakeCall {
+ public:
+  void Write(std::initializer_list<std::string_view> /*parts*/) override {}
+};
+
 class CallThatRequiresALeader : public FakeCall {
  public:
   std::optional<std::string_view> Metadata(std::string_view /*key*/) const override {
@@ -116,11 +121,117 @@ TEST(Watch, AStreamThatRequiresALeaderWaitsOutAnElectionButNoLonger) {
   }
 }
 
+class CrowdTest : public testing::Test, protected Rig {
+ protected:
+  struct Client {
+    explicit Client(WatchHub& hub) : stream(hub, call) {}
+
+    FakeCall call;
+    WatchStream stream;
+  };
+
+  void Send(Client& client, const pb::WatchRequest& request) {
+    client.stream.OnMessage(request.SerializeAsString());
+    Turn();
+    ASSERT_EQ(applier.sent.back().type, ipc::Type::kWatchSync);
+  }
+
+  void Mark() {
+    Receive(kApplier,
+            ipc::WatchMark{applier.sent.back().View().As<ipc::WatchSync>().token, revision_, -1});
+  }
+
+  void Watch(size_t count, int64_t start_revision = 0) {
+    pb::WatchRequest request;
+    request.mutable_create_request()->set_key("k");
+    request.mutable_create_request()->set_start_revision(start_revision);
+    for (size_t i = 0; i < count; ++i) {
+      Send(clients_.emplace_back(hub_), request);
+      Mark();
+      clients_.back().call.responses.clear();
+    }
+  }
+
+  void Put(size_t value_size = 0) {
+    mvccpb::KeyValue kv;
+    kv.set_mod_revision(++revision_);
+    kv.set_value(std::string(value_size, 'v'));
+    std::string events;
+    ipc::AppendEvent(events, revision_, false, "k", kv.SerializeAsString(), {});
+    Receive(kApplier, ipc::Events{revision_, revision_}, events);
+  }
+
+  // Each response, as its events' revisions and then its header's.
+  static std::string Read(Client& client) {
+    std::string text;
+    for (const pb::WatchResponse& response : std::exchange(client.call.responses, {})) {
+      for (const mvccpb::Event& event : response.events())
+        text += std::to_string(event.kv().mod_revision()) + " ";
+      text += "@" + std::to_string(response.header().revision()) + ";";
+    }
+    return text;
+  }
+
+  int64_t revision_ = 1;
+  WatchHub hub_{backend};
+  std::deque<Client> clients_;
+};
+
+TEST_F(CrowdTest, FewerWatchersGetEachRevisionAtOnce) {
+  Watch(WatchHub::kCrowdMin - 1);
+  for (int i = 0; i < 3; ++i) Put();
+  EXPECT_EQ(Read(clients_[0]), "2 @2;3 @3;4 @4;");
+}
+
+TEST_F(CrowdTest, NothingIsHeldWithBatchingOff) {
+  config.batch_delay_max = {};
+  Watch(WatchHub::kCrowdMin);
+  for (int i = 0; i < 3; ++i) Put();
+  EXPECT_EQ(Read(clients_[0]), "2 @2;3 @3;4 @4;");
+}
+
+TEST_F(CrowdTest, GetsTheFirstRevisionAtOnceAndThoseJustAfterItTogether) {
+  Watch(WatchHub::kCrowdMin);
+  Watch(1, /*start_revision=*/4);
+  for (int i = 0; i < 4; ++i) Put();
+  EXPECT_EQ(Read(clients_[0]), "2 @2;");
+  while (clients_[0].call.responses.empty()) Turn();
+  EXPECT_EQ(Read(clients_[0]), "3 4 5 @5;");
+  EXPECT_EQ(Read(clients_.back()), "4 5 @5;");
+}
+
+TEST_F(CrowdTest, HoldsOnlySoMuch) {
+  Watch(WatchHub::kCrowdMin);
+  Put();
+  Put();
+  Put(WatchHub::kHeldBytesMax);
+  EXPECT_EQ(Read(clients_[0]), "2 @2;3 @3;4 @4;");
+  for (int64_t i = 0; i <= WatchHub::kHeldRevisionsMax; ++i) Put();
+  ASSERT_EQ(clients_[0].call.responses.size(), 1);
+  EXPECT_EQ(clients_[0].call.responses[0].events_size(), WatchHub::kHeldRevisionsMax);
+}
+
+TEST_F(CrowdTest, ProgressDoesNotOvertakeHeldEvents) {
+  Watch(WatchHub::kCrowdMin);
+  pb::WatchRequest request;
+  request.mutable_progress_request();
+  Send(clients_[0], request);
+  for (int i = 0; i < 3; ++i) Put();
+  Mark();
+  EXPECT_EQ(Read(clients_[0]), "2 @2;3 4 @4;@4;");
+}
+
 // A client that reads when it likes, against an applier that skips events, answers late, compacts
 // and dies. Each watcher must get exactly its events, or be cancelled for a true reason.
 class WatchWorld : private Rig {
  public:
-  explicit WatchWorld(uint64_t seed) : random_(seed) {}
+  // A crowd of other watchers makes the hub hold events back.
+  WatchWorld(uint64_t seed, bool crowded) : random_(seed) {
+    pb::WatchRequest request;
+    request.mutable_create_request()->set_range_end(std::string(1, '\0'));
+    for (size_t i = 0; crowded && i < WatchHub::kCrowdMin; ++i)
+      crowd_.OnMessage(request.SerializeAsString());
+  }
 
   void Step() {
     const uint64_t choice = random_() % 100;
@@ -140,6 +251,7 @@ class WatchWorld : private Rig {
     settling_ = true;
     for (int quiet = 0; quiet < 10; ++quiet) {
       if (!applier.sent.empty() || !call_.responses.empty()) quiet = 0;
+      hub_.ReleaseHeld();
       Answer();
       Read();
       Turn();
@@ -282,13 +394,15 @@ class WatchWorld : private Rig {
   WatchHub hub_{backend};
   FakeCall call_;
   WatchStream stream_{hub_, call_};
+  DeafCall crowd_call_;
+  WatchStream crowd_{hub_, crowd_call_};
 };
 
 TEST(Watch, DeliversEveryEventOnceAndOnlyHonestProgress) {
   int events = 0;
   int progress = 0;
   for (const uint64_t seed : test::Seeds(200)) {
-    WatchWorld world(seed);
+    WatchWorld world(seed, /*crowded=*/seed % 4 == 0);
     for (int step = 0; step < 500; ++step) world.Step();
     world.SettleAndCheck();
     ASSERT_FALSE(HasFailure()) << "seed " << seed;
