@@ -225,7 +225,8 @@ void Http2Session::SetSendCallbacks(nghttp2_session_callbacks* callbacks) {
         out.append(reinterpret_cast<const char*>(frame_header), kFrameHeaderBytes);
         static_cast<GrpcStream*>(source->ptr)->TakeOutput(size, out);
         Self(self).traffic_since_ping_ = true;
-        if ((Self(self).bytes_since_ping_ += size) >= kPongDelayBytesMax) Self(self).ReleasePong();
+        Self(self).bytes_since_ping_ += size;
+        if (Self(self).bytes_since_ping_ >= kPongDelayBytesMax) Self(self).ReleasePong();
         return out.size() < kTurnOutputBytesMax ? 0 : static_cast<int>(NGHTTP2_ERR_PAUSE);
       });
   nghttp2_session_callbacks_set_on_frame_send_callback(
