@@ -102,6 +102,10 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   format.pin_l0_filter_and_index_blocks_in_cache = true;
   if (table == Table::kLatest) {
     format.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+    // Nine tenths of the keys are then in the last level, which has no filter. The filters of ten
+    // million keys would otherwise fill the cache by themselves.
+    options.level_compaction_dynamic_level_bytes = true;
+    options.optimize_filters_for_hits = true;
     options.memtable_whole_key_filtering = true;
     options.memtable_prefix_bloom_size_ratio = 0.01;
   } else {

@@ -54,8 +54,6 @@ measure_at_size() {
   empty_mb=$(store_memory_mb)
   cost grow "$KEYS" "${data[@]}" --conns 2 --clients 8
   record "CPU a key to fill, $KEYS keys" us - "$COST_US"
-  cost sample "$(scaled 100000)" "${data[@]}" "${GROWTH_CROWD[@]}"
-  record_growth "CPU a get" us "$COST_US"
 
   list=("${data[@]}" --page-size "$GROWTH_PAGE_KEYS")
   later_pages=$((KEYS / GROWTH_PAGE_KEYS > 200 ? 200 : KEYS / GROWTH_PAGE_KEYS - 1))
@@ -64,6 +62,9 @@ measure_at_size() {
   cost pages $later_pages "${list[@]}" --first-page 1 --revision "$(fact revision)"
   record_growth "CPU a later page" us "$COST_US"
 
+  # The first page has read every key, so the page cache is as warm at either size.
+  cost sample "$(scaled 100000)" "${data[@]}" "${GROWTH_CROWD[@]}"
+  record_growth "CPU a get" us "$COST_US"
   cost overwrite "$(scaled 300000)" "${data[@]}" "${GROWTH_CROWD[@]}"
   record_growth "CPU a put" us "$COST_US"
   record_growth "a member's memory" MB "$(largest_member_mb)"
