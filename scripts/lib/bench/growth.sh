@@ -110,7 +110,7 @@ workload_versions() {
 }
 
 workload_idle-watchers() {
-  local count total puts without
+  local count total puts with without
   count=$(scaled 1000000) total=$(scaled 100000)
   puts=(put "$total" --val-size 256 --key-space-size "$count" "${GROWTH_CROWD[@]}")
   new_cluster 1
@@ -123,11 +123,15 @@ workload_idle-watchers() {
   await watchers test -e "$work/watching"
   settle
   cost "${puts[@]}"
-  record "CPU a put, no watchers" us - "$without"
-  record "CPU a put, $count watchers" us - "$COST_US"
-  record "CPU a put, with over without" "" '<1.2' "$COST_US / $without"
+  with=$COST_US
   record "a member's memory" MB - "$(largest_member_mb)"
   end_background watchers TERM || die "the watchers got the wrong events from $server"
+  settle
+  cost "${puts[@]}" # The store has grown meanwhile, so the puts without come before and after.
+  without="(($without + $COST_US) / 2)"
+  record "CPU a put, no watchers" us - "$without"
+  record "CPU a put, $count watchers" us - "$with"
+  record "CPU a put, with over without" "" '<1.2' "$with / $without"
 }
 
 # join_new_member
