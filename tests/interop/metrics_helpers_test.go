@@ -66,6 +66,7 @@ func awaitMetrics(t testing.TB, url string, wanted ...string) (last exposition) 
 		last = scrape(t, url)
 		for _, condition := range wanted {
 			words := strings.Fields(condition)
+			require.Contains(t, []string{"==", ">"}, words[1])
 			got, want := last.sum(words[0]), must(strconv.ParseFloat(words[2], 64))(t)
 			if (words[1] == "==" && got != want) || (words[1] == ">" && got <= want) {
 				return fmt.Errorf("want %s, got %v", condition, got)

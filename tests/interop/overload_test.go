@@ -169,7 +169,11 @@ func TestOverloadShedsWritesThatTheClientRepeatsByItself(t *testing.T) {
 	raft := pidOfProgram(t, m, "bulkhead-raft")
 	require.NoError(t, syscall.Kill(raft, syscall.SIGSTOP))
 	ended := make(chan error, 36)
-	for range cap(ended) {
+	for sent := range cap(ended) {
+		// The client interleaves what it sends. All at once, the halves of requests could pass their own bound first.
+		if sent%12 == 0 {
+			awaitMetrics(t, m.ClientURL, fmt.Sprint("etcd_server_proposals_pending == ", sent))
+		}
 		go func() { ended <- errorOf(client.Put(ctx, "k", strings.Repeat("v", 256<<10))) }()
 	}
 	awaitRefusal(t, m, "requests")
