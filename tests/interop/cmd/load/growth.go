@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -101,24 +100,9 @@ func pages(o options, conns []*clientv3.Client) (report, error) {
 	all := o
 	all.total = o.keySpaceSize
 	revision := o.revision
-	r, err := timed(o.command, 1, func(ctx context.Context, _ int) (times []time.Duration, err error) {
-		for first := o.firstPage * o.pageSize; len(times) < o.total; first += o.pageSize {
-			from := bulkPrefix
-			if first > 0 {
-				from = o.bulkKey(first-1) + "\x00"
-			}
-			began := time.Now()
-			page, err := conns[0].Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)),
-				clientv3.WithLimit(int64(o.pageSize)), clientv3.WithRev(revision))
-			if err != nil {
-				return nil, err
-			}
-			times, revision = append(times, time.Since(began)), cmp.Or(revision, page.Header.Revision)
-			if err := checkPage(all, first, page); err != nil {
-				return nil, err
-			}
-		}
-		return times, nil
+	first := o.firstPage * o.pageSize
+	r, err := timed(o.command, 1, func(ctx context.Context, _ int) ([]time.Duration, error) {
+		return readPages(ctx, all, conns[0], first, min(first+o.total*o.pageSize, all.total), &revision)
 	})
 	r.Facts = map[string]int{"revision": int(revision)}
 	return r, err

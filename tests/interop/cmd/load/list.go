@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,21 +21,25 @@ func disturb(ctx context.Context, o options, client *clientv3.Client, turn int) 
 	return err
 }
 
-// readPages reads all that fill wrote as of one revision. As in Kubernetes, a page begins just after the last key
-// of the one before.
-func readPages(ctx context.Context, o options, client *clientv3.Client, revision int64) (times []time.Duration, err error) {
-	for from, next := bulkPrefix, 0; next < o.total; {
+// readPages reads the keys that fill wrote from first up to end, as of one revision: that of its first page, if it
+// is given 0. As in Kubernetes, a page begins just after the last key of the one before.
+func readPages(ctx context.Context, o options, client *clientv3.Client, first, end int, revision *int64) (times []time.Duration, err error) {
+	for next := first; next < end; {
+		from := bulkPrefix
+		if next > 0 {
+			from = o.bulkKey(next-1) + "\x00"
+		}
 		began := time.Now()
 		page, err := client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)),
-			clientv3.WithLimit(int64(o.pageSize)), clientv3.WithRev(revision))
+			clientv3.WithLimit(int64(o.pageSize)), clientv3.WithRev(*revision))
 		if err != nil {
 			return nil, err
 		}
-		times = append(times, time.Since(began))
+		times, *revision = append(times, time.Since(began)), cmp.Or(*revision, page.Header.Revision)
 		if err := checkPage(o, next, page); err != nil {
 			return nil, err
 		}
-		from, next = string(page.Kvs[len(page.Kvs)-1].Key)+"\x00", next+len(page.Kvs)
+		next += len(page.Kvs)
 	}
 	return times, nil
 }
@@ -69,7 +74,7 @@ func list(o options, conns []*clientv3.Client) (report, error) {
 		stopped <- fmt.Errorf("writing: %w", err)
 	}()
 	r, err := timed(o.command, 1, func(ctx context.Context, _ int) ([]time.Duration, error) {
-		return readPages(ctx, o, conns[0], first.Header.Revision)
+		return readPages(ctx, o, conns[0], 0, o.total, &first.Header.Revision)
 	})
 	close(stop)
 	err = errors.Join(err, <-stopped)
