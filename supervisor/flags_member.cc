@@ -16,6 +16,8 @@ std::vector<Flag> MemberFlags() {
             "Do not sync the log. A power cut then loses acknowledged writes."),
       Plain("quota-backend-bytes", "0", &Config::quota_backend_bytes,
             "Raise NOSPACE at this size. 0 means 2 GiB; a negative number, never."),
+      Plain("store-memory-bytes", "41943040", &Config::store_memory_bytes,
+            "Memory for the store's write buffers and cache."),
       OneOf({"periodic", "revision"},
             Plain("auto-compaction-mode", "periodic", &Settings::auto_compaction_mode,
                   "periodic or revision.")),

@@ -173,7 +173,8 @@ void Backend::Send(Request& request) {
       origin.AppendToString(&origin_);
       request.term_ = role_.term;
       const uint64_t patience_us = pacer_.DelayAt(loop_.now()) / std::chrono::microseconds(1);
-      return raft_->Send(ipc::Propose{id, role_.term, patience_us}, {envelope, origin_});
+      return raft_->Send(ipc::Propose{id, role_.term, patience_us, request.may_lag_},
+                         {envelope, origin_});
     }
     case Route::kMembership:
     case Route::kAdmin:

@@ -64,6 +64,8 @@ class Request : private Ticket {
   // Asks for what follows a reply that was not the last.
   void Continue();
   void Abandon();
+  // See ipc::Propose.
+  void set_may_lag(bool may_lag) { may_lag_ = may_lag; }
   bool active() const { return id_ != 0; }
   // Of a request that has ended, to start it again in another form.
   Route route() const { return route_; }
@@ -83,6 +85,7 @@ class Request : private Ticket {
   TimePoint deadline_;
   Route route_{};
   bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
+  bool may_lag_ = false;
   RequestMeter meter_;
   Hook queue_hook_;
   Hook deadline_hook_;

@@ -31,7 +31,7 @@ absl::Status RangeStream(Unary& unary, const pb::RangeRequest& request, std::str
 absl::Status Put(Unary& unary, const pb::PutRequest& request, std::string_view bytes) {
   if (!unary.FitsQuota(QuotaCost(request))) return unary.RefuseForSpace();
   RETURN_IF_ERROR(Validate(request));
-  return unary.Propose(Entry::kPutFieldNumber, bytes);
+  return unary.ProposePuts(Entry::kPutFieldNumber, bytes);
 }
 
 absl::Status DeleteRange(Unary& unary, const pb::DeleteRangeRequest& request,
@@ -44,7 +44,10 @@ absl::Status Txn(Unary& unary, const pb::TxnRequest& request, std::string_view b
   if (!unary.FitsQuota(QuotaCost(request))) return unary.RefuseForSpace();
   RETURN_IF_ERROR(Validate(request, unary.backend().config().max_txn_ops));
   const TxnKind kind = Classify(request);
-  if (kind == TxnKind::kWrite) return unary.Propose(Entry::kTxnFieldNumber, bytes);
+  if (kind == TxnKind::kWrite) {
+    return HasDelete(request) ? unary.Propose(Entry::kTxnFieldNumber, bytes)
+                              : unary.ProposePuts(Entry::kTxnFieldNumber, bytes);
+  }
   return unary.Ask(ReadRoute(kind == TxnKind::kSerializableRead), Query::kTxnFieldNumber, bytes);
 }
 

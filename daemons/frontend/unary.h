@@ -33,6 +33,12 @@ class Unary : public net::CallHandler {
   }
   // Asks through the log, in the caller's name, unless the entry would be over --max-request-bytes.
   absl::Status Propose(uint32_t field, std::string_view message);
+  // The same, for a write that other members may hear of late. Deletions are not such, since they
+  // hand over locks.
+  absl::Status ProposePuts(uint32_t field, std::string_view message) {
+    request_.set_may_lag(true);
+    return Propose(field, message);
+  }
   // Gives the next answer, which must come whole, to `next` instead of the client.
   void Then(Step next) { next_ = std::move(next); }
   absl::Status Respond(const google::protobuf::MessageLite& response);

@@ -25,6 +25,7 @@ using watch::WeightOf;
 // Requests waiting for a sync. Past this the client is held back.
 constexpr size_t kWaitingBytesMax = 64 << 10;
 constexpr size_t kRecentPageBytes = 512 << 10;
+constexpr uint64_t kNoTokenYet = UINT64_MAX;
 
 // Jitter keeps streams that were opened together from ticking together.
 Duration ProgressPause(const Config& config) {
@@ -48,7 +49,10 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       check_(
           hub.backend(), [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
       history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
-      progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }) {
+      progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }),
+      freshening_(
+          hub.backend(), [this](const Reply& /*reply*/) { EndFreshening(); }, call.account()),
+      freshening_timer_(hub.backend().loop(), [this] { EndFreshening(); }) {
   hub_.Join(*this);
 }
 
@@ -64,7 +68,8 @@ void WatchStream::OnMessage(std::string_view message) {
   waiting.bytes = sizeof(Waiting) + message.size();
   if (const absl::Status status = kept_.Set(waiting_bytes_ + waiting.bytes); !status.ok())
     return call_.Finish(status);
-  waiting.token = hub_.RequestSync(*this);
+  const bool freshens = waiting.request.has_progress_request() && BeginFreshening();
+  waiting.token = freshens ? kNoTokenYet : hub_.RequestSync(*this);
   waiting_bytes_ += waiting.bytes;
   waiting_.push_back(std::move(waiting));
   PauseIfBusy();
@@ -172,6 +177,26 @@ void WatchStream::Cancel(int64_t id) {
 bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
   return watcher.state == State::kLive &&
          watcher.next_revision <= hub_.revision() + (watcher.starts_ahead ? 0 : 1);
+}
+
+bool WatchStream::BeginFreshening() {
+  if (freshening_.active()) return true;
+  const Duration lag = hub_.backend().config().bystander_lag_max;
+  if (lag == Duration::zero() || hub_.backend().role().leader == 0 ||
+      !freshening_.Start(Route::kLinearRead, ipcpb::Query::kStatusFieldNumber, {}).ok()) {
+    return false;
+  }
+  // By then it has heard anyway, unless it is cut off.
+  freshening_timer_.StartAfter(2 * lag);
+  return true;
+}
+
+void WatchStream::EndFreshening() {
+  freshening_.Abandon();
+  freshening_timer_.Cancel();
+  for (Waiting& waiting : waiting_) {
+    if (waiting.token == kNoTokenYet) waiting.token = hub_.RequestSync(*this);
+  }
 }
 
 void WatchStream::ReportProgress() {

@@ -52,6 +52,10 @@ class WatchStream : public net::CallHandler {
   void OnChecked(const absl::Status& status);
   void Create(const etcdserverpb::WatchCreateRequest& request, const std::string& refusal);
   void Cancel(int64_t id);
+  // A bystander's progress could be behind a write that the client has seen acknowledged, and
+  // Kubernetes would then wait long before asking again. So a request for it first makes a read.
+  bool BeginFreshening();
+  void EndFreshening();
   void ReportProgress();
   void OnProgressTick();
   bool IsCaughtUp(const Watcher& watcher) const;
@@ -83,6 +87,8 @@ class WatchStream : public net::CallHandler {
   int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
   Request history_;
   Timer progress_timer_;
+  Request freshening_;
+  Timer freshening_timer_;
   WatchMeter meter_;
 };
 

@@ -32,7 +32,8 @@ void ApplierLink::OnProgress(const ipc::ApplyProgress& progress) {
 }
 
 void ApplierLink::Send() {
-  if (applied_ < log_.commit()) {
+  const Index due = context_.core.applicable();
+  if (applied_ < due) {
     if (!waiting_since_) waiting_since_ = context_.now();
     waited_ = context_.now() - *waiting_since_;
   }
@@ -40,11 +41,11 @@ void ApplierLink::Send() {
   if (to == nullptr) return;
   if (std::exchange(replay_unsent_, false)) to->Send(ipc::ReplayTo{replay_to_});
   Entry entry;
-  while (sent_ < log_.commit() && !needs_store() && to->HasRoom()) {
-    std::string_view bytes = log_.Read(sent_ + 1, log_.commit()).bytes;
+  while (sent_ < due && !needs_store() && to->HasRoom()) {
+    std::string_view bytes = log_.Read(sent_ + 1, due).bytes;
     if (bytes.empty()) return;
     while (TakeEntry(bytes, entry)) {
-      to->Send(ipc::Entry{++sent_, entry.term, entry.kind, log_.commit()}, {entry.payload});
+      to->Send(ipc::Entry{++sent_, entry.term, entry.kind, due}, {entry.payload});
     }
   }
 }

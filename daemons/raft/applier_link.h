@@ -30,7 +30,9 @@ class ApplierLink {
   // The store is older than the log's first entry, so only a snapshot can help it.
   bool needs_store() const { return ready_ && sent_ < log_.mark(); }
   // Replaying after a restart does not count: clients wait for that rather than fail.
-  bool overloaded() const { return !replaying() && log_.commit() > applied_ + kUnappliedMax; }
+  bool overloaded() const {
+    return !replaying() && context_.core.applicable() > applied_ + kUnappliedMax;
+  }
   Wait wait() const;
 
  private:

@@ -50,8 +50,9 @@ void Core::Step(Id from, const Message& message) {
       if (standing_ && !message.Has(kRejected)) votes_.insert(from);
       return;
     case Kind::kAppend:
-      if (Follow(from, message)) OnAppend(from, message);
-      return;
+      if (!Follow(from, message)) return;
+      Grant({message.id, message.hint});
+      return OnAppend(from, message);
     case Kind::kHeartbeat:
       if (Follow(from, message)) OnHeartbeat(from, message);
       return;
@@ -139,6 +140,7 @@ bool Core::AcceptTerm(Id from, const Message& message) {
 
 void Core::EnterTerm(Term term, Id vote) {
   log_.SetVote(term, vote);
+  log_.ExcuseNothing();
   verified_ = acknowledged_ = leader_commit_ = 0;
   reply_due_ = vote_unsent_ = false;
   StepDown();
@@ -379,6 +381,7 @@ void Core::OnAppend(Id from, const Message& message) {
                                .flags = kRejected});
   }
   if (message.Has(kWantsReply)) reply_due_ = true;
+  message.Has(kMayLag) ? log_.Excuse(message.index + 1) : log_.ExcuseNothing();
   if (!AppendEntries(message)) {
     log::Debug("ignored entries that are malformed or contradict committed ones",
                {{"member-id", log::Hex(from)}, {"index", message.index}});

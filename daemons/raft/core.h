@@ -29,6 +29,8 @@ class Core {
   Id leader_id() const { return leader_id_; }  // 0 while none is known.
   // Null unless this member leads.
   Leader* leader() { return leader_ ? &*leader_ : nullptr; }
+  // The entries up to here are committed, and due to be applied.
+  Index applicable() const { return leader_ ? leader_->applicable() : log_.commit(); }
   // Not OK once this member must stop for good.
   const absl::Status& failure() const { return failure_; }
 

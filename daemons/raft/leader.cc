@@ -15,7 +15,10 @@ Leader::Leader(const Options& options, const TimePoint& now, Log& log, Outbox& o
       log_(log),
       outbox_(outbox),
       first_index_(log.last() + 1),
-      heartbeat_due_(now) {
+      heartbeat_due_(now),
+      thrift_(options.bystander_lag_max),
+      prompt_(first_index_),
+      applicable_(log.commit()) {
   FollowRoster();
   log_.Append({.term = log_.term()});
 }
@@ -81,7 +84,9 @@ void Leader::Acknowledge(Progress& progress, const Message& message) {
   progress.match = message.index;
   progress.advanced = now_;
   while (!progress.flights.empty() && progress.flights.front().last <= progress.match) {
-    progress.flight_bytes -= progress.flights.front().bytes;
+    const Progress::Flight& flight = progress.flights.front();
+    if (flight.sent) AddToPace(progress.pace, now_ - *flight.sent);
+    progress.flight_bytes -= flight.bytes;
     progress.flights.pop_front();
   }
 }
@@ -129,11 +134,14 @@ bool Leader::HasLiveQuorum() const {
       [&](Id id) { return id == options_.self || IsAlive(followers_.at(id)); });
 }
 
-void Leader::Propose(EntryKind kind, std::string_view payload, Id origin) {
+void Leader::Propose(EntryKind kind, std::string_view payload, Id origin, bool may_lag) {
   CHECK(transferee_ == 0 && (kind == EntryKind::kNormal || CanChangeMembership()));
   log_.Append({log_.term(), kind, payload});
-  if (origin == options_.self) return;
-  if (const auto found = followers_.find(origin); found != followers_.end()) {
+  thrift_.OnWrite(now_);
+  if (!may_lag) prompt_ = log_.last();
+  if (origin == options_.self) {
+    own_awaited_ = log_.last();
+  } else if (const auto found = followers_.find(origin); found != followers_.end()) {
     found->second.awaited = log_.last();
   }
 }
@@ -147,6 +155,10 @@ void Leader::TransferTo(Id target) {
   if (target == transferee_) return;
   transferee_ = target;
   transferee_told_ = false;
+  // It may be putting off a sync.
+  if (Progress& progress = followers_.at(target); progress.match + 1 < progress.next) {
+    progress.probe_due = true;
+  }
   transfer_ends_ = now_ + options_.election_timeout;
 }
 
@@ -159,9 +171,11 @@ void Leader::Send() {
     if (!followers_.empty()) CountHeartbeat(now_ - heartbeat_due_, options_.heartbeat_interval);
     SendHeartbeats();
   }
+  AdvanceApplicable();
+  ChooseBystanders();
   for (auto& [id, progress] : followers_) {
-    Replicate(id, progress);
-    SendCommit(id, progress);
+    if (!progress.lags || progress.helps) Replicate(id, progress);
+    SendNews(id, progress);
   }
   if (transferee_ != 0 && !transferee_told_ && followers_.at(transferee_).match == log_.last()) {
     transferee_told_ = true;
@@ -170,8 +184,8 @@ void Leader::Send() {
 }
 
 TimePoint Leader::NextDeadline() const {
-  TimePoint deadline = std::min(heartbeat_due_, round_widens_);
-  for (const auto& [id, progress] : followers_) deadline = std::min(deadline, progress.commit_due);
+  TimePoint deadline = std::min({heartbeat_due_, round_widens_, applicable_due_, trust_ends_});
+  for (const auto& [id, progress] : followers_) deadline = std::min(deadline, progress.news_due);
   return deadline;
 }
 
@@ -186,30 +200,42 @@ void Leader::Replicate(Id id, Progress& progress) {
          outbox_.HasRoom(id)) {
     const Slice slice = log_.Read(progress.next, log_.last());
     if (slice.empty()) return;
-    SendAppend(id, progress, slice.bytes, 0);
+    const bool may_lag = slice.last <= log_.commit() && thrift_.Pays(now_) && id != transferee_;
+    SendAppend(id, progress, slice.bytes, may_lag ? kMayLag : 0);
     progress.next = slice.last + 1;
     progress.flights.push_back({slice.last, slice.bytes.size()});
+    if (!may_lag) progress.flights.back().sent = now_;
     progress.flight_bytes += slice.bytes.size();
   }
 }
 
 void Leader::SendAppend(Id id, Progress& progress, std::string_view entries, uint64_t flags) {
+  // A read that needs these entries anyway loses nothing by waiting behind them.
+  const ReadGrant grant =
+      progress.grant.index >= progress.next ? std::exchange(progress.grant, {}) : ReadGrant{};
   SendTo(id, progress,
          {.kind = Kind::kAppend,
           .index = progress.next - 1,
           .log_term = log_.TermAt(progress.next - 1),
+          .hint = grant.index,
+          .id = grant.id,
           .flags = flags,
           .data = entries});
 }
 
-void Leader::SendCommit(Id id, Progress& progress) {
-  if (progress.commit_sent >= log_.commit()) return;
-  if (!outbox_.HasRoom(id)) {
-    progress.commit_due = TimePoint::max();  // Heartbeats tell it.
-  } else if (progress.awaited > progress.commit_sent || now_ >= progress.commit_due) {
+void Leader::SendNews(Id id, Progress& progress) {
+  if (const ReadGrant grant = std::exchange(progress.grant, {}); grant.id != 0) {
+    SendTo(id, progress, {.kind = Kind::kReadIndexReply, .index = grant.index, .id = grant.id});
+  }
+  const bool untold = progress.commit_sent < log_.commit();
+  if (progress.lags) {
+    if (untold) progress.news_due = std::min(progress.news_due, now_ + options_.bystander_lag_max);
+  } else if (!untold || !outbox_.HasRoom(id)) {
+    progress.news_due = TimePoint::max();  // Heartbeats tell it.
+  } else if (progress.awaited > progress.commit_sent || now_ >= progress.news_due) {
     SendTo(id, progress, {.kind = Kind::kCommit});
   } else {
-    progress.commit_due = std::min(progress.commit_due, now_ + kCommitDelay);
+    progress.news_due = std::min(progress.news_due, now_ + kCommitDelay);
   }
 }
 
@@ -237,8 +263,11 @@ void Leader::SendHeartbeat(Id id, Progress& progress) {
 
 void Leader::SendTo(Id id, Progress& progress, Message message) {
   message.term = log_.term();
-  message.commit = progress.commit_sent = log_.commit();
-  progress.commit_due = TimePoint::max();
+  if (!progress.lags) {
+    progress.commit_sent = log_.commit();
+    progress.news_due = TimePoint::max();
+  }
+  message.commit = progress.commit_sent;
   outbox_.Send(id, message);
 }
 
@@ -257,7 +286,7 @@ void Leader::RequestRead(Id from, uint64_t id) {
   const Roster& roster = log_.roster();
   if (CommittedInTerm() &&
       roster.HasQuorum([&](Id voter) { return voter == from || voter == options_.self; })) {
-    SendTo(from, found->second, {.kind = Kind::kReadIndexReply, .index = log_.commit(), .id = id});
+    found->second.grant = {id, log_.commit()};
     return;
   }
   found->second.read_waiting = id;
@@ -269,7 +298,7 @@ void Leader::BeginRound() {
   round_open_ = true;
   round_wanted_ = false;
   round_index_ = log_.commit();
-  round_widens_ = now_ + kReadRoundPatience;
+  round_widens_ = now_ + kQuorumPatience;
   own_read_in_round_ = std::exchange(own_read_waiting_, 0);
   for (auto& [id, progress] : followers_) {
     progress.read_in_round = std::exchange(progress.read_waiting, 0);
@@ -307,9 +336,7 @@ void Leader::FinishRoundIfAnswered() {
   round_widens_ = TimePoint::max();
   if (own_read_in_round_ != 0) read_grant_ = {own_read_in_round_, round_index_};
   for (auto& [id, progress] : followers_) {
-    if (progress.read_in_round == 0) continue;
-    SendTo(id, progress,
-           {.kind = Kind::kReadIndexReply, .index = round_index_, .id = progress.read_in_round});
+    if (progress.read_in_round != 0) progress.grant = {progress.read_in_round, round_index_};
   }
 }
 

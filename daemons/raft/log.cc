@@ -176,9 +176,9 @@ void Log::PopTailBack() {
   tail_.pop_back();
 }
 
-bool Log::NeedsSync() const {
-  return written_.last < last_ || written_.votes != votes_ || written_.cuts != cuts_ ||
-         written_.resets != resets_ || written_.commit < roster_index();
+bool Log::HasUnwrittenState() const {
+  return written_.votes != votes_ || written_.cuts != cuts_ || written_.resets != resets_ ||
+         written_.commit < roster_index();
 }
 
 Log::Unwritten Log::BeginSync(uint64_t sequence) {

@@ -21,6 +21,7 @@ Options OptionsFor(const Config& config, Id self, uint64_t seed) {
   return {.self = self,
           .heartbeat_interval = config.heartbeat_interval,
           .election_timeout = config.election_timeout,
+          .bystander_lag_max = config.bystander_lag_max,
           .pre_vote = config.pre_vote,
           .eager_start = config.initial_election_tick_advance,
           .seed = seed};
@@ -87,11 +88,11 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
   };
   switch (message.type) {
     case ipc::Type::kPropose: {
-      const auto [request, term, patience_us] = message.As<ipc::Propose>();
+      const auto [request, term, patience_us, may_lag] = message.As<ipc::Propose>();
       if (applier_.overloaded())
         return context_.Refuse(requester(request), errors::kTooManyRequests);
       return proposals_.Propose(requester(request), term, EntryKind::kNormal, message.payload,
-                                patience_us);
+                                {patience_us, may_lag != 0});
     }
     case ipc::Type::kLinearRead: {
       const auto [request, urgent] = message.As<ipc::LinearRead>();
@@ -264,8 +265,8 @@ void Member::OnTurnEnd() {
 
 // The timeouts of the parts not named here need be no finer than a heartbeat or an election.
 TimePoint Member::NextDeadline() const {
-  return std::min(
-      {core_.NextDeadline(), hand_over_.NextDeadline(), proposals_.NextDeadline(), retire_due_});
+  return std::min({core_.NextDeadline(), hand_over_.NextDeadline(), proposals_.NextDeadline(),
+                   wal_.NextDeadline(), retire_due_});
 }
 
 ipc::Role Member::CurrentRole() const {

@@ -22,7 +22,8 @@ enum class Kind : uint64_t {
   kPreVoteReply = 2,
   kVote = 3,  // As kPreVote, and kTransfer.
   kVoteReply = 4,
-  // `data` holds the entries after (index, log_term). Also `commit` and kWantsReply.
+  // `data` holds the entries after (index, log_term). Also `commit`, kWantsReply and kMayLag. With
+  // an `id`, it is a kReadIndexReply too, whose read index is `hint`.
   kAppend = 5,
   // The sender's log equals the leader's up to `hint`, and is synced up to `index`. With kRejected:
   // it lacks the leader's entry `index`, and the logs may agree at (hint, log_term).
@@ -44,7 +45,7 @@ enum class Kind : uint64_t {
   // The receiver's removal is on the sender's disk. (commit, hint) as in kPreVote.
   kRemoved = 20,
   // `data` for the request `id` of the front end `session`. It is number `sequence` among the
-  // forwards of the Raft process `hint`, and `index` is its ipc::Propose::patience_us.
+  // forwards of the Raft process `hint`, and `index` is its ipc::Propose::patience_us. kMayLag.
   kPropose = 21,
   kChangeMembership = 22,  // The same, and `data` is an Admin.
   kLeaderCall = 23,        // `session`, `id` and `data`.
@@ -64,6 +65,8 @@ inline constexpr uint64_t kLast = 1 << 3;
 inline constexpr uint64_t kSlow = 1 << 4;        // Its disk or its applier.
 inline constexpr uint64_t kLeaving = 1 << 5;     // It is about to stop.
 inline constexpr uint64_t kNeedsStore = 1 << 6;  // Its store is older than its log's first entry.
+// Of a proposal, as in ipc::Propose. Of entries: they are committed, so their sync is not urgent.
+inline constexpr uint64_t kMayLag = 1 << 7;
 
 // A peerpb.Message whose data is borrowed.
 struct Message {

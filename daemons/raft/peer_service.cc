@@ -26,7 +26,8 @@ net::ServerOptions OptionsFor(const Config& config) {
           // These hold back strangers. A peer's Hello exempts its connection.
           .connections_max = 1024,
           .streams_max = 4096,
-          .buffered_bytes_max = 64 << 20};
+          .buffered_bytes_max = 64 << 20,
+          .one_way = true};
 }
 
 std::unique_ptr<net::HttpHandler> ServeHttp(const Node& node, net::HttpExchange& exchange) {

@@ -22,20 +22,20 @@ void Proposals::EnterTerm() {
 }
 
 void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
-                        std::string_view payload, uint64_t patience_us) {
+                        std::string_view payload, Leeway leeway) {
   EnterTerm();
   if (term != term_) return;
-  const microseconds patience(
-      std::min<uint64_t>(patience_us, context_.config.batch_delay_max / microseconds(1)));
-  const bool gathers = kind == EntryKind::kNormal && Gathers(patience);
+  leeway.patience_us =
+      std::min<uint64_t>(leeway.patience_us, context_.config.batch_delay_max / microseconds(1));
+  const bool gathers = kind == EntryKind::kNormal && Gathers(microseconds(leeway.patience_us));
   std::deque<Held>& queue = QueueFor(kind);
-  if (!gathers && queue.empty() && Dispatch(requester, kind, payload, patience)) return;
+  if (!gathers && queue.empty() && Dispatch(requester, kind, payload, leeway)) return;
   if (queue.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
       held_bytes_ >= kHeldBytesMax) {
     return context_.Refuse(requester, errors::kTooManyRequests);
   }
-  queue.push_back(
-      {requester, context_.now() + context_.config.RequestTimeout(), std::string(payload)});
+  queue.push_back({requester, context_.now() + context_.config.RequestTimeout(),
+                   std::string(payload), leeway.may_lag});
   held_bytes_ += payload.size();
 }
 
@@ -64,7 +64,7 @@ void Proposals::OnForward(Id from, const Message& message) {
   last = message.sequence;
   Propose(requester, message.term,
           message.kind == Kind::kPropose ? EntryKind::kNormal : EntryKind::kMembership,
-          message.data, message.index);
+          message.data, {message.index, message.Has(kMayLag)});
 }
 
 void Proposals::Advance() {
@@ -80,13 +80,15 @@ void Proposals::Advance() {
 void Proposals::Release(EntryKind kind) {
   for (std::deque<Held>& queue = QueueFor(kind); !queue.empty(); queue.pop_front()) {
     const Held& held = queue.front();
-    if (context_.now() < held.expires && !Dispatch(held.requester, kind, held.payload)) return;
+    if (context_.now() < held.expires &&
+        !Dispatch(held.requester, kind, held.payload, {.may_lag = held.may_lag}))
+      return;
     held_bytes_ -= held.payload.size();
   }
 }
 
 bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
-                         Duration patience) {
+                         Leeway leeway) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) {
     if (requester.member != context_.self() || requester.session == 0) return true;
@@ -95,11 +97,12 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     context_.network.Send(
         to, {.kind = kind == EntryKind::kNormal ? Kind::kPropose : Kind::kChangeMembership,
              .term = term_,
-             .index = static_cast<uint64_t>(patience / microseconds(1)),
+             .index = leeway.patience_us,
              .hint = incarnation_,
              .id = requester.request,
              .session = requester.session,
              .sequence = ++forwards_,
+             .flags = leeway.may_lag ? kMayLag : 0,
              .data = payload});
     return true;
   }
@@ -111,7 +114,7 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     if (requester.session == 0) return false;  // The applier cannot be refused.
     context_.Refuse(requester, errors::kTooManyRequests);
   } else if (kind == EntryKind::kNormal) {
-    leader->Propose(kind, payload, requester.member);
+    leader->Propose(kind, payload, requester.member, leeway.may_lag);
     appended_ = true;
   } else {
     AppendChange(*leader, requester, payload);

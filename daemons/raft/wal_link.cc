@@ -55,6 +55,10 @@ void WalLink::OnLogState(std::string_view payload) {
 void WalLink::OnSynced(uint64_t sequence) {
   log_.OnSynced(sequence);
   restarting_ = false;
+  if (sequence == sequence_) {  // Something else may have woken the writer.
+    wake_owed_ = false;
+    excused_until_ = TimePoint::max();
+  }
   if (pending_.empty() || pending_.front().sequence > sequence) return;
   last_wait_ = context_.now() - pending_.front().since;
   last_wait_ended_ = context_.now();
@@ -82,19 +86,32 @@ void WalLink::OnFetchDone() {
 
 void WalLink::Send() {
   ipc::Port* port = ready_ ? context_.ports.wal : nullptr;
-  const bool changed = log_.NeedsSync() || (identity_unwritten_ && port != nullptr);
-  if (changed && (pending_.empty() || pending_.back().sequence <= sequence_)) {
+  const bool can_write = port != nullptr && port->HasRoom();
+  const bool quiet =
+      can_write && log_.SyncMayWait() && !identity_unwritten_ && context_.now() < excused_until_;
+  if (!quiet) {
+    excused_until_ = TimePoint::max();
+    log_.ExcuseNothing();
+  }
+  const bool changed =
+      log_.NeedsSync() || (port != nullptr && identity_unwritten_) || (wake_owed_ && !quiet);
+  if (changed && quiet) {
+    excused_until_ =
+        std::min(excused_until_, context_.now() + kExcusedLags * context_.config.bystander_lag_max);
+  } else if (changed && (pending_.empty() || pending_.back().sequence <= sequence_)) {
     pending_.push_back({sequence_ + 1, context_.now(), log_.last()});
   }
-  if (port == nullptr || !port->HasRoom()) return;
-  if (changed) Write(*port);
-  if (!fetching_) Fetch(*port);
+  if (can_write && changed) Write(*port, /*wake=*/!quiet);
+  if (can_write && !fetching_) Fetch(*port);
+  const Leader* const leader = context_.core.leader();
+  if (port != nullptr) port->Doze(leader != nullptr && leader->AwaitsHelpers() && !fetching_);
 }
 
 // Any prefix of these messages must leave a log that makes sense. So the term comes before the
 // entries of that term, and a commit index after the entries that it covers.
-void WalLink::Write(ipc::Port& port) {
+void WalLink::Write(ipc::Port& port, bool wake) {
   const Log::Unwritten unwritten = log_.BeginSync(++sequence_);
+  wake_owed_ = !wake;
   if (std::exchange(identity_unwritten_, false)) {
     port.Send(ipc::SaveIdentity{}, {identity_.SerializeAsString()});
   }
@@ -106,9 +123,9 @@ void WalLink::Write(ipc::Port& port) {
   WriteEntries(port, unwritten.first);
   if (written_commit_ != log_.commit()) {
     written_commit_ = log_.commit();
-    port.Send(ipc::SaveHardState{log_.term(), log_.vote(), written_commit_});
+    port.SendQuietly(ipc::SaveHardState{log_.term(), log_.vote(), written_commit_});
   }
-  port.Send(ipc::Sync{sequence_});
+  wake ? port.Send(ipc::Sync{sequence_}) : port.SendQuietly(ipc::Sync{sequence_});
 }
 
 void WalLink::WriteEntries(ipc::Port& port, Index first) {
@@ -117,8 +134,8 @@ void WalLink::WriteEntries(ipc::Port& port, Index first) {
     std::string_view bytes = log_.Read(index, log_.last()).bytes;
     CHECK(!bytes.empty());  // Only synced entries leave the tail.
     while (TakeEntry(bytes, entry)) {
-      port.Send(ipc::Entry{.index = index++, .term = entry.term, .kind = entry.kind},
-                {entry.payload});
+      port.SendQuietly(ipc::Entry{.index = index++, .term = entry.term, .kind = entry.kind},
+                       {entry.payload});
     }
   }
 }

@@ -44,11 +44,13 @@ struct Config {
   bool pre_vote = true;
   Duration disk_stall_timeout = std::chrono::seconds(1);
   Duration batch_delay_max = std::chrono::milliseconds(2);
+  Duration bystander_lag_max = std::chrono::milliseconds(10);
   uint64_t snapshot_count = 10000;
   uint64_t snapshot_catchup_entries = 5000;
   bool unsafe_no_fsync = false;
 
   int64_t quota_backend_bytes = int64_t{2} << 30;  // Negative for no quota.
+  uint64_t store_memory_bytes = 40 << 20;
   // At most one of these two is above zero.
   Duration auto_compaction_period{};
   int64_t auto_compaction_revisions = 0;

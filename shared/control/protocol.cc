@@ -27,10 +27,12 @@ void Fields(Config& value, Visitor&& visit) {
   FIELD(pre_vote);
   FIELD(disk_stall_timeout);
   FIELD(batch_delay_max);
+  FIELD(bystander_lag_max);
   FIELD(snapshot_count);
   FIELD(snapshot_catchup_entries);
   FIELD(unsafe_no_fsync);
   FIELD(quota_backend_bytes);
+  FIELD(store_memory_bytes);
   FIELD(auto_compaction_period);
   FIELD(auto_compaction_revisions);
   FIELD(lease_checkpoint);

@@ -78,6 +78,7 @@ struct Propose {
   uint64_t request;
   uint64_t term;
   uint64_t patience_us;  // The leader may keep it until so long after its last batch.
+  uint64_t may_lag;      // Members other than this one may hear of it --bystander-lag-max late.
 };
 
 // To a front end, from the applier or Raft. One for a request that is no longer awaited is ignored.

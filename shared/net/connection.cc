@@ -77,6 +77,7 @@ void Connection::OnReady(uint32_t epoll_events) {
 }
 
 void Connection::Read() {
+  if (options().one_way) transport_.DelayAcknowledgement();
   const Transport::ReadResult result = transport_.Read(set_.input_);
   input_ended_ = result.ended;
   if (result.failed || (result.ended && state_ == State::kLingering)) return Close();

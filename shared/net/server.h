@@ -43,6 +43,8 @@ struct ServerOptions {
   Duration sweep_interval = std::chrono::seconds(1);
   // What one connection may spend of a TurnBudget: enough for some two thousand small calls.
   size_t turn_work_max = 2 << 20;
+  // Clients send and seldom get an answer, so no acknowledgement of TCP's could ride on one.
+  bool one_way = false;
 };
 
 // What a listening socket serves. Any may be null; all must outlive the server.

@@ -116,6 +116,8 @@ std::optional<size_t> Transport::Send(std::string_view bytes) const {
   return std::nullopt;
 }
 
+void Transport::DelayAcknowledgement() const { SetOption(fd(), IPPROTO_TCP, TCP_QUICKACK, 0); }
+
 void Transport::EndWriting() {
   if (is_tls()) {
     std::string& goodbye = EmptyCipherBuffer();

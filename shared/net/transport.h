@@ -47,6 +47,8 @@ class Transport {
   // Each returns false if the connection is broken. What the socket does not take waits.
   bool Write(std::string_view bytes);
   bool Flush();
+  // Keeps the kernel from acknowledging the next bytes at once, as it would if we send none back.
+  void DelayAcknowledgement() const;
   // Tells the client that nothing follows what was written.
   void EndWriting();
 

@@ -44,6 +44,7 @@ Config ConfigFor(uint64_t seed) {
   config.corrupt_check_time = dice.Pick<Duration>({0ms, 700ms});
   config.compact_hash_check_time = 500ms;
   config.batch_delay_max = dice.Pick<Duration>({0ms, 2ms, 20ms});
+  config.bystander_lag_max = dice.Pick<Duration>({0ms, 10ms, 50ms, 50ms});
   return config;
 }
 
@@ -61,7 +62,8 @@ class FaultRun {
         steps_(seed % kLongEvery == 0 ? kLongSteps : kSteps),
         pace_(simulator_.Pick<Duration>({60ms, 150ms, 300ms})),
         fault_rate_(simulator_.Pick({0.04, 0.1, 0.2})),
-        change_rate_(simulator_.Pick({0.0, 0.03, 0.1})) {}
+        change_rate_(simulator_.Pick({0.0, 0.03, 0.1})),
+        burst_rate_(simulator_.Pick({0.0, 0.0, 0.05})) {}
 
   Cluster& cluster() { return cluster_; }
 
@@ -78,6 +80,7 @@ class FaultRun {
       for (uint64_t count = simulator_.Pick({0, 1, 1, 3}); count > 0; --count) {
         workload_.Issue(AnyRunning());
       }
+      if (simulator_.Chance(burst_rate_)) Burst();
       if (simulator_.Chance(change_rate_)) ChangeMembership();
       if (!simulator_.Chance(fault_rate_)) continue;
       // So that the fault often finds the work just issued half done.
@@ -122,6 +125,15 @@ class FaultRun {
   Machine& Victim() {
     Machine* leader = cluster_.Leader();
     return leader != nullptr && simulator_.Chance(0.5) ? *leader : AnyMachine();
+  }
+
+  // Frequent enough that a leader lets bystanders lag, and often with a fault in the thick of it.
+  void Burst() {
+    for (uint64_t left = 30 + simulator_.Below(20); left > 0; --left) {
+      cluster_.RunFor(simulator_.UpTo(3ms));
+      workload_.Issue(AnyRunning());
+      if (simulator_.Chance(0.01)) Break(Victim());
+    }
   }
 
   Machine& Equip(Machine& machine) {
@@ -271,6 +283,7 @@ class FaultRun {
   const Duration pace_;  // The longest wait between steps.
   const double fault_rate_;
   const double change_rate_;
+  const double burst_rate_;
 };
 
 }  // namespace

@@ -13,7 +13,8 @@ namespace bulkhead::sim {
 namespace {
 
 // What the runs are meant to reach. Without these, passing would prove little.
-constexpr std::array kRequired = {"cluster lost power",
+constexpr std::array kRequired = {"bystander lagged",
+                                  "cluster lost power",
                                   "compaction",
                                   "connection reset",
                                   "crash during a write",
@@ -45,6 +46,7 @@ constexpr std::array kRequired = {"cluster lost power",
                                   "message overtaken",
                                   "partition",
                                   "proposal sent again",
+                                  "read rode on an append",
                                   "request timed out",
                                   "response in parts",
                                   "ring full",

@@ -121,11 +121,13 @@ void FrontEndProcess::OnReceiving(const ipc::Message& message) {
   }
 }
 
-// There is no crowd here to make a front end patient, so most proposals just claim to be.
+// There is no crowd here to make a front end patient, so most proposals just claim to be. Most
+// of every kind also let other members lag, since no guarantee may rest on their promptness.
 void FrontEndProcess::Amend(ipc::Type type, char* header) {
   if (type != ipc::Type::kPropose) return;
   auto propose = ipc::Message{.header = {header, sizeof(ipc::Propose)}}.As<ipc::Propose>();
   if (propose.request % 16 != 0) propose.patience_us = UINT64_MAX;
+  propose.may_lag = propose.request % 29 != 0;
   std::memcpy(header, &propose, sizeof propose);
 }
 

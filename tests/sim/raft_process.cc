@@ -167,6 +167,9 @@ void RaftProcess::Send(Id to, const raft::Message& message) {
   if (simulator().Chance(weather.loss)) return simulator().Count("message lost");
   ++cluster_.messages_sent[message.kind];
   if (message.kind == Kind::kTimeoutNow) simulator().Count("leadership handed over");
+  if (message.kind == Kind::kAppend && message.Has(raft::kMayLag))
+    simulator().Count("bystander lagged");
+  if (message.kind == Kind::kAppend && message.id != 0) simulator().Count("read rode on an append");
   std::string batch;
   raft::AppendToBatch(batch, message);
   simulator().Trace(batch);

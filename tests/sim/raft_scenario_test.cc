@@ -34,6 +34,7 @@ class RaftScenarioTest : public testing::Test {
     config_.snapshot_count = 20;
     config_.snapshot_catchup_entries = 10;
     config_.batch_delay_max = 0ms;
+    config_.bystander_lag_max = 0ms;
   }
 
   void TearDown() override { EXPECT_EQ(checker().violation(), ""); }
@@ -138,6 +139,24 @@ TEST_F(RaftScenarioTest, PatientWritesShareAppendsAndWaitNoLongerThanAllowed) {
   EXPECT_GT(appends_for_a_trickle(0ms, true), 70U);
   EXPECT_LT(appends_for_a_trickle(20ms, true), 20U);
   EXPECT_LT(appends_for_a_trickle(20ms, false), 20U);
+}
+
+TEST_F(RaftScenarioTest, BystandersSaveMessagesAndStillGetEveryWrite) {
+  const auto messages_for_a_stream = [&](Duration lag_max) {
+    config_.bystander_lag_max = lag_max;
+    Found(3);
+    cluster().messages_sent.clear();
+    for (int i = 0; i < 200; ++i) EXPECT_TRUE(Write(leader()));
+    cluster().RunFor(lag_max + 5ms);
+    for (const Machine& machine : cluster().machines()) {
+      EXPECT_EQ(machine.applied(), checker().last_applied());
+    }
+    EXPECT_EQ(checker().violation(), "");
+    return cluster().messages_sent[raft::Kind::kAppend] +
+           cluster().messages_sent[raft::Kind::kAppendReply];
+  };
+  EXPECT_GT(messages_for_a_stream(0ms), 700U);
+  EXPECT_LT(messages_for_a_stream(50ms), 600U);
 }
 
 TEST_F(RaftScenarioTest, AnIdleClusterSendsOnlyHeartbeats) {

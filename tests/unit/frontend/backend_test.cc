@@ -200,6 +200,15 @@ TEST(Validation, FindsAPutUnderOverlappingDeletes) {
   }
 }
 
+TEST(Validation, FindsADeleteInAnyBranchAtAnyDepth) {
+  pb::TxnRequest txn;
+  AddPut(txn.add_success(), "a");
+  pb::TxnRequest& nested = *txn.add_failure()->mutable_request_txn();
+  EXPECT_FALSE(HasDelete(txn));
+  AddDelete(nested.add_success(), "b", "");
+  EXPECT_TRUE(HasDelete(txn));
+}
+
 TEST(Validation, LetsOnlyTheTwoBranchesOfOneTransactionShareAKey) {
   pb::TxnRequest txn;
   pb::TxnRequest& nested = *txn.add_success()->mutable_request_txn();

@@ -49,6 +49,7 @@ TEST(WatchIndex, FindsWhatAScanFinds) {
       } else {
         entry.key = RandomKey(random);
         entry.end = RandomEnd(random, entry.key);
+        if (random() % 3 == 0) ++(entry.end = entry.key).back();  // A prefix, unless that wraps.
         index.Add(entry.watcher, entry.key, entry.end);
       }
       const std::string key = RandomKey(random);
@@ -219,6 +220,25 @@ TEST_F(CrowdTest, ProgressDoesNotOvertakeHeldEvents) {
   for (int i = 0; i < 3; ++i) Put();
   Mark();
   EXPECT_EQ(Read(clients_[0]), "2 @2;3 4 @4;@4;");
+}
+
+TEST_F(CrowdTest, ProgressFirstCatchesUpWithTheLeaderOrGivesUpOnThat) {
+  config.bystander_lag_max = std::chrono::milliseconds(1);
+  Watch(1);
+  pb::WatchRequest request;
+  request.mutable_progress_request();
+  for (const bool leader_answers : {true, false}) {
+    applier.sent.clear();
+    clients_[0].stream.OnMessage(request.SerializeAsString());
+    ASSERT_EQ(raft.sent.back().type, ipc::Type::kLinearRead);
+    Put();
+    EXPECT_TRUE(applier.sent.empty());
+    const uint64_t read = raft.sent.back().View().As<ipc::LinearRead>().request;
+    if (leader_answers) Receive(kApplier, ipc::Result{read});
+    while (applier.sent.empty()) Turn();
+    Mark();
+    EXPECT_EQ(Read(clients_[0]), leader_answers ? "2 @2;@2;" : "3 @3;@3;");
+  }
 }
 
 // A client that reads when it likes, against an applier that skips events, answers late, compacts

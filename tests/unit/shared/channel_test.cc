@@ -1,6 +1,7 @@
 #include "shared/ring/channel.h"
 
 #include <gmock/gmock.h>
+#include <sys/eventfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -109,6 +110,39 @@ TEST(Channel, PushesBackWhileTheReceiverIsPaused) {
   for (int i = 0; i < 3; ++i) Turn(loop);
   EXPECT_EQ(received, sent);
   EXPECT_TRUE(sender->HasRoom());
+}
+
+TEST(Channel, ADozingReceiverIsNotRungForButGetsEveryMessage) {
+  const ChannelFiles files = ChannelFiles::Create().value();
+  EventLoop sending;
+  EventLoop receiving;
+  int received = 0;
+  const auto sender = Open(sending, files, 0, [](const ipc::Message&) {});
+  const auto receiver = Open(receiving, files, 1, [&](const ipc::Message&) { ++received; });
+  // It is polled after the receiver's channel has decided whether to ask for a bell.
+  struct SendOnSleep : EventLoop::Poller {
+    void Poll() override {}
+    void Flush() override {}
+    void Awake() override {}
+    bool PrepareToSleep() override {
+      send();
+      return false;
+    }
+    std::function<void()> send;
+  } poller;
+  poller.send = [&] {
+    sender->Send(ipc::Credit{});
+    Turn(sending);
+    receiving.Stop();
+  };
+  receiving.AddPoller(&poller);
+  for (const bool dozing : {true, false}) {
+    receiver->Doze(dozing);
+    receiving.Run();
+    eventfd_t rings = 0;
+    EXPECT_EQ(eventfd_read(files.bells[1].get(), &rings) == 0, !dozing);
+    EXPECT_EQ(std::exchange(received, 0), 1);
+  }
 }
 
 TEST(Channel, RefusesMemoryOfAnotherVersion) {
