@@ -14,6 +14,14 @@ constexpr std::string_view kNoEnd("\0", 1);
 
 bool IsBelowEnd(std::string_view key, std::string_view end) { return end == kNoEnd || key < end; }
 
+bool IsShortPrefix(std::string_view key, std::string_view end) {
+  constexpr size_t kBytesMax = 128;
+  if (key.empty() || key.size() > kBytesMax || key.size() != end.size()) return false;
+  const size_t last = key.size() - 1;
+  return key.substr(0, last) == end.substr(0, last) &&
+         static_cast<uint8_t>(key[last]) + 1 == static_cast<uint8_t>(end[last]);
+}
+
 }  // namespace
 
 WatchGroup::WatchGroup(std::string_view key, std::string_view range_end)
@@ -97,13 +105,19 @@ struct WatchIndex::Node {
 WatchIndex::WatchIndex() : priorities_(RandomId()) {}
 WatchIndex::~WatchIndex() = default;
 
+WatchIndex::Table* WatchIndex::TableFor(std::string_view key, std::string_view range_end) {
+  if (range_end.empty()) return &keys_;
+  return IsShortPrefix(key, range_end) ? &prefixes_[key.size()] : nullptr;
+}
+
 void WatchIndex::Add(Watcher& watcher, std::string_view key, std::string_view range_end) {
-  if (!range_end.empty()) {
+  Table* const table = TableFor(key, range_end);
+  if (table == nullptr) {
     watcher.group = &Node::FindOrInsert(ranges_, {key, range_end}, priorities_());
-  } else if (const auto found = keys_.find(key); found != keys_.end()) {
+  } else if (const auto found = table->find(key); found != table->end()) {
     watcher.group = found->get();
   } else {
-    watcher.group = keys_.insert(std::make_unique<WatchGroup>(key, range_end)).first->get();
+    watcher.group = table->insert(std::make_unique<WatchGroup>(key, range_end)).first->get();
   }
   watcher.group->watchers.push_back(watcher);
 }
@@ -112,15 +126,22 @@ void WatchIndex::Remove(Watcher& watcher) {
   WatchGroup& group = *std::exchange(watcher.group, nullptr);
   group.watchers.erase(group.watchers.iterator_to(watcher));
   if (!group.watchers.empty()) return;
-  if (group.range_end().empty()) {
-    keys_.erase(keys_.find(group.key()));
-  } else {
-    Node::Erase(ranges_, group);
-  }
+  Table* const table = TableFor(group.key(), group.range_end());
+  if (table == nullptr) return Node::Erase(ranges_, group);
+  const size_t length = group.key().size();
+  table->erase(table->find(group.key()));
+  if (table != &keys_ && table->empty()) prefixes_.erase(length);
 }
 
 void WatchIndex::Find(std::string_view key, std::vector<WatchGroup*>& groups) const {
-  if (const auto found = keys_.find(key); found != keys_.end()) groups.push_back(found->get());
+  const auto probe = [&](const Table& table, std::string_view wanted) {
+    if (const auto found = table.find(wanted); found != table.end()) groups.push_back(found->get());
+  };
+  probe(keys_, key);
+  for (const auto& [length, table] : prefixes_) {
+    if (length > key.size()) break;
+    probe(table, key.substr(0, length));
+  }
   Node::Find(ranges_.get(), key, groups);
 }
 

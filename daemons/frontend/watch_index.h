@@ -4,6 +4,7 @@
 
 #include <boost/intrusive/list.hpp>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <random>
 #include <string>
@@ -82,7 +83,15 @@ class WatchIndex {
     bool operator()(const auto& a, const auto& b) const { return Of(a) == Of(b); }
   };
 
-  absl::flat_hash_set<std::unique_ptr<WatchGroup>, ByKey, ByKey> keys_;
+  using Table = absl::flat_hash_set<std::unique_ptr<WatchGroup>, ByKey, ByKey>;
+
+  // Null for a range that belongs in the treap.
+  Table* TableFor(std::string_view key, std::string_view range_end);
+
+  Table keys_;
+  // Short prefixes, by their length. A probe for each length that is in use misses the cache far
+  // less often than a walk down a large treap.
+  std::map<size_t, Table> prefixes_;
   std::unique_ptr<Node> ranges_;
   std::minstd_rand priorities_;
 };
