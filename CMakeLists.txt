@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Bulkhead VERSION 0.1.0 LANGUAGES C CXX)
 
 option(BULKHEAD_TESTS "Build the tests" ON)
+option(BULKHEAD_SHARED_ROCKSDB "Link to the shared RocksDB library" OFF)
 
 set(CMAKE_INSTALL_DOCDIR share/doc/bulkhead CACHE PATH "Where the documents are installed")
 include(GNUInstallDirs)

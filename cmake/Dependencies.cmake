@@ -16,12 +16,22 @@ pkg_check_modules(Crypt REQUIRED IMPORTED_TARGET libxcrypt)
 pkg_check_modules(Grpc REQUIRED IMPORTED_TARGET grpc++)
 pkg_check_modules(Nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
 pkg_check_modules(Prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-pkg_check_modules(RocksDb REQUIRED IMPORTED_TARGET rocksdb)
 pkg_check_modules(Systemd REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(Zmq REQUIRED IMPORTED_TARGET libzmq)
-# RocksDB's pkg-config file asks for its own language level.
-set_property(TARGET PkgConfig::RocksDb PROPERTY INTERFACE_COMPILE_OPTIONS "")
+pkg_check_modules(Compressors REQUIRED IMPORTED_TARGET liblz4 libzstd snappy)
+find_package(BZip2 REQUIRED)
+
+# In the shared library each inner call and each thread-local costs a lookup, which makes a put 6%
+# dearer. A sanitizer's suppressions need it, since they go by its name.
+if(BULKHEAD_SHARED_ROCKSDB OR BULKHEAD_SANITIZE)
+  find_library(ROCKSDB_LIBRARY rocksdb REQUIRED NO_CACHE)
+else()
+  find_library(ROCKSDB_LIBRARY librocksdb.a REQUIRED NO_CACHE)
+endif()
+add_library(RocksDb INTERFACE IMPORTED)
+target_link_libraries(RocksDb INTERFACE ${ROCKSDB_LIBRARY} PkgConfig::Compressors BZip2::BZip2
+                                        ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
 find_library(WSLAY_LIBRARY wslay REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)

@@ -16,6 +16,11 @@ endwhile()
 
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
+if(ROCKSDB_LIBRARY MATCHES "\\.a$")
+  install(FILES cmake/rocksdb.txt DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party)
+  install(FILES /usr/share/doc/librocksdb-dev/copyright /usr/share/common-licenses/Apache-2.0
+          DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party OPTIONAL)
+endif()
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_NAME bulkhead)

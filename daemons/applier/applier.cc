@@ -13,6 +13,7 @@
 #include "daemons/applier/read_scheduler.h"
 #include "daemons/applier/snapshots.h"
 #include "daemons/applier/state_machine.h"
+#include "daemons/applier/tally_splitter.h"
 #include "daemons/applier/token_keeper.h"
 #include "daemons/applier/version_poll.h"
 #include "proto/etcd/log_entry.pb.h"
@@ -31,7 +32,7 @@ class ApplierImpl final : public Applier {
       : host_(host),
         config_(std::move(config)),
         directory_(host, options.database, config_.store_dir),
-        state_(host, options.sort_bytes_max),
+        state_(host, options.sort_bytes_max, options.tally_keys),
         store_(state_.store()),
         front_ends_(store_, session),
         reads_(host, store_, front_ends_),
@@ -96,6 +97,7 @@ class ApplierImpl final : public Applier {
     front_ends_.SendEvents();
     ServeHeld();
     compactor_.Pump();
+    SplitTally(host_, store_);
     reads_.Pump();
     ReportProgress();
     meter::NoteProgress(store_.progress());

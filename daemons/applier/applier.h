@@ -7,6 +7,7 @@
 
 #include "daemons/applier/database.h"
 #include "daemons/applier/host.h"
+#include "daemons/applier/tally.h"
 #include "shared/config/config.h"
 #include "shared/ipc/port.h"
 
@@ -16,6 +17,7 @@ struct Options {
   DatabaseOptions database;
   // For all sorted ranges together. One that would pass it fails.
   size_t sort_bytes_max = 128 << 20;
+  int64_t tally_keys = kTallyKeys;
 };
 
 // The applier's logic: it applies committed entries to the store in `config.store_dir`, and answers

@@ -2,7 +2,6 @@
 
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
-#include <rocksdb/file_checksum.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/perf_context.h>
 #include <rocksdb/sst_file_reader.h>
@@ -13,7 +12,6 @@
 #include <cstdio>
 #include <utility>
 
-#include "daemons/applier/coding.h"
 #include "daemons/applier/store_directory.h"
 #include "shared/base/check.h"
 #include "shared/base/log.h"
@@ -85,6 +83,8 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   options.arena_block_size = std::min<size_t>(256 << 10, ours.memtable_bytes / 16);
   options.compression_per_level = {rocksdb::kNoCompression, rocksdb::kNoCompression,
                                    rocksdb::kLZ4Compression};
+  // Each merge of the first level rewrites the whole of the next, however little was flushed.
+  options.level0_file_num_compaction_trigger = 8;
   options.max_bytes_for_level_base = 64 << 20;
   options.target_file_size_base = 32 << 20;
   // Locks and queues leave runs of deleted rows that every scan would cross. Compact them early.
@@ -100,6 +100,12 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   format.partition_filters = true;
   format.cache_index_and_filter_blocks = true;
   format.pin_l0_filter_and_index_blocks_in_cache = true;
+  // What each file takes comes out of the cache too.
+  for (const auto role :
+       {rocksdb::CacheEntryRole::kBlockBasedTableReader, rocksdb::CacheEntryRole::kFileMetadata}) {
+    format.cache_usage_options.options_overrides[role].charged =
+        rocksdb::CacheEntryRoleOptions::Decision::kEnabled;
+  }
   if (table == Table::kLatest) {
     format.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
     // Nine tenths of the keys are then in the last level, which has no filter. The filters of ten
@@ -108,7 +114,7 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
     options.optimize_filters_for_hits = true;
     options.memtable_whole_key_filtering = true;
     options.memtable_prefix_bloom_size_ratio = 0.01;
-  } else {
+  } else if (table != Table::kOlder) {
     format.block_size = 16 << 10;
   }
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
@@ -161,6 +167,12 @@ std::string FindDamagedFile(rocksdb::Env& env, const std::string& path) {
 }
 
 }  // namespace
+
+DatabaseOptions DatabaseOptions::Within(size_t bytes) {
+  // Larger memtables would only make a restart replay more. A seventh is for merging files.
+  const size_t memtable_bytes = std::min<size_t>(bytes / 4, 64 << 20);
+  return {.memtable_bytes = memtable_bytes, .cache_bytes = bytes - bytes / 7 - 2 * memtable_bytes};
+}
 
 absl::Status ToStatus(const rocksdb::Status& status, const std::string& path) {
   if (status.ok()) return absl::OkStatus();
@@ -359,19 +371,6 @@ bool TableCursor::Moved() {
     database_.host_.Fail(ToStatus(status, database_.path_));
   }
   return false;
-}
-
-Crc32c::Crc32c()
-    : generator_(rocksdb::GetFileChecksumGenCrc32cFactory()->CreateFileChecksumGenerator({})) {}
-
-Crc32c::~Crc32c() = default;
-
-void Crc32c::Add(std::string_view bytes) { generator_->Update(bytes.data(), bytes.size()); }
-
-uint32_t Crc32c::Finish() {
-  generator_->Finalize();
-  const std::string checksum = generator_->GetChecksum();
-  return static_cast<uint32_t>(Decoder(checksum).BigEndian(sizeof(uint32_t)));
 }
 
 }  // namespace bulkhead::applier

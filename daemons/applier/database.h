@@ -14,7 +14,6 @@ namespace rocksdb {
 class ColumnFamilyHandle;
 class DB;
 class Env;
-class FileChecksumGenerator;
 class Snapshot;
 class Status;
 class WriteBatch;
@@ -25,6 +24,9 @@ namespace bulkhead::applier {
 
 struct DatabaseOptions {
   enum class Access : uint8_t { kWritable, kReadOnly };
+
+  // Divides up so much memory.
+  static DatabaseOptions Within(size_t bytes);
 
   rocksdb::Env* env = nullptr;  // Null for the real one.
   // Twice this may be in use while a flush is under way.
@@ -147,20 +149,6 @@ class TableCursor {
   std::unique_ptr<Impl> impl_;
   bool valid_ = false;
   bool interrupted_ = false;
-};
-
-// CRC-32C, which RocksDB happens to offer.
-class Crc32c {
- public:
-  Crc32c();
-  ~Crc32c();
-
-  void Add(std::string_view bytes);
-  // Call it once.
-  uint32_t Finish();
-
- private:
-  std::unique_ptr<rocksdb::FileChecksumGenerator> generator_;
 };
 
 }  // namespace bulkhead::applier

@@ -191,7 +191,7 @@ bool Lease::Decode(std::string_view bytes) {
 void Progress::Encode(std::string& out) const {
   AppendVarints(out, {applied_index, applied_term, Unsigned(revision), Unsigned(compact_revision),
                       logical_bytes, Unsigned(purge.finished), Unsigned(purge.target),
-                      Unsigned(purge.next.revision), purge.next.sub, keys});
+                      Unsigned(purge.next.revision), purge.next.sub, keys, Unsigned(tallied)});
 }
 
 bool Progress::Decode(std::string_view bytes) {
@@ -205,6 +205,7 @@ bool Progress::Decode(std::string_view bytes) {
   purge.target = decoder.Signed();
   purge.next = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
   keys = decoder.empty() ? 0 : decoder.Varint();
+  tallied = decoder.empty() ? 0 : decoder.Signed();
   return decoder.ok();
 }
 

@@ -38,6 +38,7 @@ enum class MetaTag : char {
   kMembership = 'm',  // -> logpb.Membership.
   kProgress = 'p',    // -> Progress.
   kLeaseKey = 't',    // Lease id, key -> nothing.
+  kTally = 'u',       // The start of a stretch of keys -> how many it had at Progress::tallied.
 };
 
 std::string MetaKey(MetaTag tag);
@@ -109,6 +110,10 @@ struct Change {
   // Neither: where a restore raised the revision. It has no record. etcd keeps an empty row there,
   // which counts in its hash.
   bool is_bump() const { return key.empty(); }
+  // To the number of keys that exist: 1, 0 or -1.
+  int KeysAdded() const {
+    return (is_delete || is_bump() ? 0 : 1) - (replaced.revision != 0 ? 1 : 0);
+  }
 
   std::string_view key;
   bool is_delete = false;
@@ -156,7 +161,8 @@ struct Progress {
   int64_t compact_revision = -1;
   uint64_t logical_bytes = kEmptyStoreBytes;
   PurgeProgress purge;
-  uint64_t keys = 0;  // That exist. A store that says 0 is counted when it is loaded.
+  uint64_t keys = 0;    // That exist. A store that says 0 is counted when it is loaded.
+  int64_t tallied = 0;  // The revision that the saved Tally is of, or 0 if there is none.
 };
 
 }  // namespace bulkhead::applier

@@ -2,9 +2,12 @@
 
 #include "daemons/applier/coding.h"
 #include "shared/base/wire.h"
+#include "shared/etcd_files/checksums.h"
 
 namespace bulkhead::applier {
 namespace {
+
+using etcd_files::ExtendCrc32c;
 
 constexpr std::string_view kBucketName = "key";
 
@@ -43,10 +46,9 @@ class HashJob : public ReadJob {
     if (!keys) return std::nullopt;
     std::string bytes;
     keys->AppendTo(bytes);
-    crc_.Add(bytes);
     Output output;
     header_.AppendTo(output.bytes);
-    wire::AppendNumber(output.bytes, kHashField, crc_.Finish());
+    wire::AppendNumber(output.bytes, kHashField, ExtendCrc32c(crc_, bytes));
     return output;
   }
 
@@ -60,8 +62,7 @@ class HashJob : public ReadJob {
         return false;
       }
       budget.SpendOnRow(rows.value().size());
-      crc_.Add(rows.key());
-      crc_.Add(rows.value());
+      crc_ = ExtendCrc32c(ExtendCrc32c(crc_, rows.key()), rows.value());
     }
     unread_.begin = unread_.end;
     return true;
@@ -71,7 +72,7 @@ class HashJob : public ReadJob {
   KvHasher hasher_;
   // Progress is this member's own, and the lease index after it follows from the keys.
   KeyRange unread_{.end = MetaKey(MetaTag::kProgress)};
-  Crc32c crc_;
+  uint32_t crc_ = 0;
 };
 
 }  // namespace
@@ -83,10 +84,11 @@ void KvHash::AppendTo(std::string& out) const {
 }
 
 KvHasher::KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction)
-    : revision_(revision), compact_revision_(compact_revision) {
-  without_replaced_.Add(kBucketName);
+    : revision_(revision),
+      compact_revision_(compact_revision),
+      without_replaced_(ExtendCrc32c(0, kBucketName)) {
   // A compaction counts a key deleted in its own revision as existing, so it always finds one.
-  if (!for_compaction) with_replaced_.emplace().Add(kBucketName);
+  if (!for_compaction) with_replaced_ = without_replaced_;
 }
 
 std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
@@ -98,8 +100,7 @@ std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
     budget.SpendOnLookup(row_.size());
     next_ = cursor.position().Next();
   }
-  const uint32_t hash = with_replaced_ ? with_replaced_->Finish() : without_replaced_.Finish();
-  return KvHash{hash, compact_revision_, revision_};
+  return KvHash{with_replaced_.value_or(without_replaced_), compact_revision_, revision_};
 }
 
 void KvHasher::Add(Finder& finder, Position position, const Change& change) {
@@ -122,8 +123,8 @@ void KvHasher::Add(Finder& finder, Position position, const Change& change) {
     replaced = finder.replaced_in() <= revision_;
     if (!replaced) with_replaced_.reset();
   }
-  if (with_replaced_) with_replaced_->Add(row_);
-  if (!compacted || !replaced) without_replaced_.Add(row_);
+  if (with_replaced_) with_replaced_ = ExtendCrc32c(*with_replaced_, row_);
+  if (!compacted || !replaced) without_replaced_ = ExtendCrc32c(without_replaced_, row_);
 }
 
 std::unique_ptr<ReadJob> NewHashKvJob(const Header& header, int64_t revision,

@@ -38,8 +38,8 @@ class KvHasher {
   std::string row_;
   // etcd leaves out a compaction's survivors that have since been replaced, but only if some key
   // exists at `revision`. So we keep both sums until we meet such a key.
-  Crc32c without_replaced_;
-  std::optional<Crc32c> with_replaced_;
+  uint32_t without_replaced_;
+  std::optional<uint32_t> with_replaced_;
 };
 
 std::unique_ptr<ReadJob> NewHashKvJob(const Header& header, int64_t revision,

@@ -60,8 +60,10 @@ absl::Status Kv::CheckReadable(int64_t revision) const {
 
 std::unique_ptr<RangeScan> Kv::NewScan(const pb::RangeRequest& request) {
   const Position at = request.revision() > 0 ? Position::After(request.revision()) : store_.now();
-  return std::make_unique<RangeScan>(commons_, KeyRange::Of(request.key(), request.range_end()), at,
-                                     RangeOptions::Of(request));
+  auto scan = std::make_unique<RangeScan>(
+      commons_, KeyRange::Of(request.key(), request.range_end()), at, RangeOptions::Of(request));
+  scan->Consult(store_.tally(), store_.now());
+  return scan;
 }
 
 absl::Status Kv::Range(const pb::RangeRequest& request, Response& response) {

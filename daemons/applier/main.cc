@@ -11,12 +11,14 @@
 
 #include "daemons/applier/applier.h"
 #include "daemons/applier/format.h"
+#include "daemons/applier/heap_trimmer.h"
 #include "daemons/applier/offline.h"
 #include "daemons/applier/process_host.h"
 #include "shared/control/daemon.h"
 
 int main(int argc, char** argv) {
   using bulkhead::applier::Applier;
+  using bulkhead::applier::DatabaseOptions;
 
   if (const auto status =
           bulkhead::offline::Serve(argc, argv, bulkhead::applier::OfflineCommands()))
@@ -27,7 +29,11 @@ int main(int argc, char** argv) {
     if (absl::IsDataLoss(reason) || absl::IsFailedPrecondition(reason)) daemon.FailMember(reason);
     daemon.Restart(reason);
   });
-  const auto applier = Applier::Open(host, daemon.config(), daemon.session(), {});
+  const uint64_t budget = daemon.config().store_memory_bytes;
+  bulkhead::applier::HeapTrimmer trimmer(host, budget);
+  daemon.loop().AtTurnEnd([&] { trimmer.Tick(daemon.loop().now()); });
+  const auto applier = Applier::Open(host, daemon.config(), daemon.session(),
+                                     {.database = DatabaseOptions::Within(budget)});
   if (!applier.ok()) host.Fail(applier.status());
   (*applier)->OnServing([&] { daemon.ReportReady(); });
   daemon.OnPrepare([&](auto /*replaced*/, const auto& done) { (*applier)->FlushAhead(done); });

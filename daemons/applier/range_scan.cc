@@ -75,6 +75,15 @@ RangeScan::RangeScan(ScanCommons& commons, KeyRange range, Position at, const Ra
   }
 }
 
+void RangeScan::Consult(const Tally& tally, Position now) {
+  if (count_known_ || at_ > now || !(options_.count_only || (options_.limit > 0 && !sorts())))
+    return;
+  std::optional<Tally::Cover> cover = tally.CoverOf(range_);
+  const int64_t read_anyway = options_.count_only ? 0 : options_.limit;
+  if (!cover || cover->middle.keys - (now.revision - at_.revision) <= read_anyway) return;
+  counting_ = std::make_unique<RangeCount>(range_, at_, *std::move(cover), now);
+}
+
 class RangeScan::AheadJob : public ReadJob {
  public:
   explicit AheadJob(const RangeScan& previous)
@@ -142,6 +151,14 @@ bool RangeScan::IsPage() const {
 
 bool RangeScan::Step(const View& view, Budget& budget, Sink sink) {
   slow_ |= !budget.is_inline();
+  if (counting_ != nullptr) {
+    if (!counting_->Step(view, budget)) return false;
+    if (const std::optional<int64_t> count = std::exchange(counting_, nullptr)->count()) {
+      count_ = *count;
+      count_known_ = true;
+      walked_ = options_.count_only;
+    }
+  }
   if (may_be_ahead_ && !Replay(budget, sink)) return false;
   if (!walked_) {
     if (!Walk(view, budget, sink)) return false;

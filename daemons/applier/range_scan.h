@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "daemons/applier/pages_ahead.h"
+#include "daemons/applier/range_count.h"
 #include "daemons/applier/read_job.h"
 #include "daemons/applier/view.h"
 
@@ -86,6 +87,9 @@ class RangeScan {
   RangeScan& operator=(const RangeScan&) = delete;
   ~RangeScan() { commons_.RemoveSortBytes(sort_bytes_); }
 
+  // Before the first step: lets it take its count from the tally, which is of `now`, if that is
+  // less work than reading every key.
+  void Consult(const Tally& tally, Position now);
   // Returns true once it has finished, or failed.
   bool Step(const View& view, Budget& budget, Sink sink);
   // After it has finished: yields the same records again, without counting or sorting again.
@@ -126,6 +130,7 @@ class RangeScan {
   const Position at_;
   const RangeOptions options_;
 
+  std::unique_ptr<RangeCount> counting_;
   KeyRange unread_;
   bool walked_ = false;
   bool count_known_ = false;

@@ -39,8 +39,11 @@ class StateMachine {
     uint64_t used_token = 0;  // The simple token that it showed or issued.
   };
 
-  StateMachine(Host& host, size_t sort_bytes_max)
-      : store_(host), leases_(store_), cluster_(store_), kv_(store_, leases_, sort_bytes_max) {}
+  StateMachine(Host& host, size_t sort_bytes_max, int64_t tally_keys = kTallyKeys)
+      : store_(host, tally_keys),
+        leases_(store_),
+        cluster_(store_),
+        kv_(store_, leases_, sort_bytes_max) {}
 
   // Rebuilds everything from `database`.
   void Load(std::shared_ptr<Database> database);

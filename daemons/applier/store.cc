@@ -19,8 +19,11 @@ constexpr size_t kEventBytesKept = 4 << 20;
 
 }  // namespace
 
-Store::Store(Host& host)
-    : host_(host), arena_block_(kBatchBytesMax), arena_(arena_block_.data(), arena_block_.size()) {}
+Store::Store(Host& host, int64_t tally_keys)
+    : host_(host),
+      tally_(tally_keys),
+      arena_block_(kBatchBytesMax),
+      arena_(arena_block_.data(), arena_block_.size()) {}
 
 void Store::Load(std::shared_ptr<Database> database) {
   batch_.emplace(*database);
@@ -36,6 +39,7 @@ void Store::Load(std::shared_ptr<Database> database) {
     TableCursor rows(*database_, Table::kLatest, {}, {.fill_cache = false});
     for (rows.First(); rows.valid(); rows.Next()) ++progress_.keys;
   }
+  tally_.Load(database_, progress_);
 }
 
 const Record* Store::Find(std::string_view key) {
@@ -43,10 +47,13 @@ const Record* Store::Find(std::string_view key) {
   if (const auto row = uncommitted_.find(ToAbsl(key)); row != uncommitted_.end()) {
     stored = row->second;
     if (stored.empty()) return nullptr;
-  } else if (database_->Get(Table::kLatest, key, nullptr, found_bytes_)) {
-    stored = found_bytes_;
   } else {
-    return nullptr;
+    if (fetched_key_ != key) {
+      fetched_key_ = key;
+      if (!database_->Get(Table::kLatest, key, nullptr, found_bytes_)) found_bytes_.clear();
+    }
+    stored = found_bytes_;
+    if (stored.empty()) return nullptr;
   }
   database_->Verify(found_.Decode(key, stored), Table::kLatest);
   return &found_;
@@ -144,6 +151,7 @@ void Store::RecordChange(Position position, const Record* record, const Record* 
   value_bytes_.clear();
   change.Encode(value_bytes_);
   batch_->Put(Table::kChanges, key_bytes_, value_bytes_);
+  tally_.OnChange(change.key, change.KeysAdded());
   if (events_wanted_) AddEvent(position.revision, record, previous);
 }
 
@@ -241,6 +249,7 @@ void Store::CommitPurge(Batch& deletions, const PurgeProgress& purge, uint64_t b
 }
 
 void Store::Write(Batch& batch) {
+  tally_.Save(batch, progress_);
   value_bytes_.clear();
   progress_.Encode(value_bytes_);
   batch.Put(Table::kMeta, MetaKey(MetaTag::kProgress), value_bytes_);
@@ -251,6 +260,7 @@ void Store::Write(Batch& batch) {
 
 void Store::ForgetUncommitted() {
   uncommitted_.clear();
+  fetched_key_.reset();
   unsorted_puts_.clear();
   sorted_puts_.clear();
   arena_.release();

@@ -12,6 +12,7 @@
 
 #include "daemons/applier/database.h"
 #include "daemons/applier/format.h"
+#include "daemons/applier/tally.h"
 #include "daemons/applier/view.h"
 
 namespace bulkhead::applier {
@@ -33,13 +34,15 @@ struct EventRun {
 // holds whole entries only, so nothing may commit between an entry's first write and FinishEntry.
 class Store {
  public:
-  explicit Store(Host& host);
+  explicit Store(Host& host, int64_t tally_keys = kTallyKeys);
 
   // Starts afresh from `database`, dropping what was not committed.
   void Load(std::shared_ptr<Database> database);
 
   const std::shared_ptr<Database>& database() const { return database_; }
   const Progress& progress() const { return progress_; }
+  // As of now().
+  Tally& tally() { return tally_; }
   // Includes a revision that is being made.
   int64_t revision() const { return progress_.revision; }
   // A read at this position sees all that has been written so far.
@@ -98,6 +101,7 @@ class Store {
   std::shared_ptr<Database> database_;
   std::optional<Batch> batch_;
   Progress progress_;
+  Tally tally_;
   Position head_;
   bool revision_open_ = false;
   bool in_entry_ = false;
@@ -115,6 +119,9 @@ class Store {
   EventRun events_;
 
   Record found_;
+  // The committed row that was read last, or nothing if there is none. A compare-and-swap asks
+  // twice.
+  std::optional<std::string> fetched_key_;
   std::string found_bytes_;
   std::string record_bytes_;
   std::string key_bytes_;

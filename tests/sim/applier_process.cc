@@ -10,9 +10,9 @@ ApplierProcess::ApplierProcess(Simulator& simulator, Checker& checker, const Con
                                StoreFiles& files)
     : Process(simulator, ipc::Component::kApply), checker_(checker), files_(files) {
   files_.env.simulator = &simulator;
-  applier_ =
-      applier::Applier::Open(*this, config, self().session, {.database = {.env = &files_.env}})
-          .value();
+  applier_ = applier::Applier::Open(*this, config, self().session,
+                                    {.database = {.env = &files_.env}, .tally_keys = 2})
+                 .value();
   checker_.Expect(applied() >= files_.flushed, "a store keeps all that was flushed", applied());
 }
 

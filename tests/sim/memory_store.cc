@@ -40,6 +40,9 @@ struct Tables {
       CHECK(summary.progress.Decode(*value));
       return;
     }
+    // Each member divides its keys in its own way.
+    if (table == Table::kMeta && row.first[0] == static_cast<char>(applier::MetaTag::kTally))
+      return;
     const bool present = table == Table::kMeta || table == Table::kLatest;
     (present ? summary.present_hash : summary.history_hash) ^= XXH3_64bits_withSeed(
         value->data(), value->size(), XXH3_64bits(row.first.data(), row.first.size()));
@@ -95,11 +98,6 @@ class WriteBatch {
 
   std::vector<Row> rows;
   size_t bytes = 0;
-};
-
-class FileChecksumGenerator {
- public:
-  uint64_t hash = 0;
 };
 
 bulkhead::sim::StoreSummary Env::Summary() const {
@@ -269,16 +267,6 @@ std::string_view TableCursor::value() const { return *impl_->value; }
 bool TableCursor::Moved() { return valid_ = impl_->value != nullptr; }
 
 // Not the real checksum: here, hashes are only compared with each other.
-Crc32c::Crc32c() : generator_(std::make_unique<rocksdb::FileChecksumGenerator>()) {}
-
-Crc32c::~Crc32c() = default;
-
-void Crc32c::Add(std::string_view bytes) {
-  for (const char byte : bytes) generator_->hash = generator_->hash * 31 + byte;
-}
-
-uint32_t Crc32c::Finish() { return static_cast<uint32_t>(generator_->hash); }
-
 StoreDirectory::StoreDirectory(Host& host, const DatabaseOptions& options, std::string path)
     : host_(host), options_(options), env_(*options.env), path_(std::move(path)) {}
 
