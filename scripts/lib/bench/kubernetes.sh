@@ -44,6 +44,8 @@ run_mix() {
   record "CPU an operation" us 0.33 "$CPU_US / $requests"
   record p50 ms - "$(result small.latency_us.p50) / 1000"
   record p99 ms - "$(result small.latency_us.p99) / 1000"
+  record "a put until its event, p50" ms - "$(result delivery.latency_us.p50) / 1000"
+  record "a put until its event, p99" ms - "$(result delivery.latency_us.p99) / 1000"
   record "a list, median" ms - "$(result list.latency_us.p50) / 1000"
   note "    $requests operations and $(fact watch_events) watch events; CPU by program: $CPU_SHARES"
 }

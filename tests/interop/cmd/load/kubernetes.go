@@ -188,8 +188,8 @@ func (m *mix) run(ctx context.Context) {
 }
 
 // verify requires that every watch has seen the last write of each object, and the end of each event whose lease
-// is over. It returns the number of events that they got.
-func (m *mix) verify() (events int, err error) {
+// is over. It returns the number of events that they got, and how long each put took to reach them.
+func (m *mix) verify() (events int, delays []time.Duration, err error) {
 	now := time.Now()
 	want := make([]map[string]int64, len(resources))
 	for i := range want {
@@ -206,11 +206,11 @@ func (m *mix) verify() (events int, err error) {
 			}
 			err = errors.Join(err, mirror.await(what, holds))
 			mirror.Lock()
-			events += mirror.events
+			events, delays = events+mirror.events, append(delays, mirror.delays...)
 			mirror.Unlock()
 		}
 	}
-	return events, err
+	return events, delays, err
 }
 
 func (m *mix) hasEvents(mirror *mirror, now time.Time) bool {
@@ -243,7 +243,9 @@ func kubernetes(o options, conns []*clientv3.Client) (report, error) {
 		r.OK = r.OK && r.Series[name].Failed == 0
 	}
 	if r.OK {
-		r.Facts["watch_events"], err = m.verify()
+		var delays []time.Duration
+		r.Facts["watch_events"], delays, err = m.verify()
+		r.Series["delivery"] = successes(delays, elapsed)
 	}
 	return r, err
 }

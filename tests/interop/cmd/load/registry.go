@@ -43,10 +43,12 @@ func objectSeal(key []byte, value []byte) uint32 {
 	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value[crc32.Size:])
 }
 
-// objectValue returns random bytes of a random size, which begin with a checksum of the key and the rest.
+// objectValue returns random bytes of a random size, which begin with a checksum of the key and the rest, and
+// then the time.
 func objectValue(key string) string {
 	value := make([]byte, objectBytesMin+rand.IntN(objectBytesMax-objectBytesMin+1))
 	newRandomBytes().Read(value)
+	binary.LittleEndian.PutUint64(value[crc32.Size:], uint64(time.Now().UnixNano()))
 	binary.LittleEndian.PutUint32(value, objectSeal([]byte(key), value))
 	return string(value)
 }
@@ -74,9 +76,9 @@ func (o *object) get(ctx context.Context, client *clientv3.Client) error {
 
 // swap makes an API server's update, which also creates. A stale one must fail and return the object.
 func (o *object) swap(ctx context.Context, client *clientv3.Client, stale bool, flags ...clientv3.OpOption) error {
-	value := objectValue(o.key)
 	o.Lock()
 	defer o.Unlock()
+	value := objectValue(o.key)
 	expected := o.revision
 	if stale {
 		expected--
@@ -139,6 +141,7 @@ type mirror struct {
 	revisions map[string]int64 // By key.
 	revision  int64
 	events    int
+	delays    []time.Duration // From just before each put was sent.
 	err       error
 }
 
@@ -178,6 +181,7 @@ func (m *mirror) take(response clientv3.WatchResponse) error {
 			delete(m.revisions, key)
 		case isSealed(event.Kv):
 			m.revisions[key] = event.Kv.ModRevision
+			m.delays = append(m.delays, time.Since(time.Unix(0, int64(binary.LittleEndian.Uint64(event.Kv.Value[crc32.Size:])))))
 		default:
 			return fmt.Errorf("wrong answer: an event of %s is not what was written", key)
 		}
