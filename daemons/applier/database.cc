@@ -25,6 +25,7 @@ constexpr std::array<const char*, kTableCount> kTableNames = {"default", "latest
 constexpr uint64_t kImpatientSkipsMax = 4096;
 // A batch that grew past this gives its memory back.
 constexpr size_t kBatchBytesKept = 4 << 20;
+constexpr uint64_t kBlobBytesMin = 1024;
 constexpr uint64_t kSmallFileBytes = 256 << 10;
 constexpr size_t kSmallFilesMerged = 16;
 
@@ -114,7 +115,14 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
     options.optimize_filters_for_hits = true;
     options.memtable_whole_key_filtering = true;
     options.memtable_prefix_bloom_size_ratio = 0.01;
-  } else if (table != Table::kOlder) {
+  } else if (table == Table::kOlder) {
+    // Large records go into files of their own, which merging leaves alone. Each holds what was
+    // replaced between two flushes, so a compaction frees all of it at once.
+    options.enable_blob_files = true;
+    options.min_blob_size = kBlobBytesMin;
+    options.blob_compression_type = rocksdb::kLZ4Compression;
+    options.blob_cache = cache;
+  } else {
     format.block_size = 16 << 10;
   }
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
@@ -143,6 +151,25 @@ void MergeSmallFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table) {
           .PermitUncheckedError();
     }
   }
+}
+
+// RocksDB checks its table files as it opens, but a file of large records only when it is read.
+absl::Status CheckBlobFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table,
+                            const std::string& path) {
+  rocksdb::ColumnFamilyMetaData files;
+  db.GetColumnFamilyMetaData(table, &files);
+  for (const rocksdb::BlobMetaData& file : files.blob_files) {
+    const std::string name = path + file.blob_file_name;
+    uint64_t size = 0;
+    const rocksdb::Status status = db.GetEnv()->GetFileSize(name, &size);
+    if (status.ok() ? size == file.blob_file_size : !db.GetEnv()->FileExists(name).IsNotFound()) {
+      RETURN_IF_ERROR(ToStatus(status, path));
+      continue;
+    }
+    return absl::DataLossError("the store in " + path + " is damaged: " + name +
+                               " is missing or of the wrong size");
+  }
+  return absl::OkStatus();
 }
 
 // Why a store did not open. RocksDB's own message often names no file.
@@ -208,6 +235,11 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
   std::shared_ptr<Database> database(new Database(host, path));
   database->db_.reset(db);
   std::copy(handles.begin(), handles.end(), database->handles_.begin());
+  const bool writable = options.access == DatabaseOptions::Access::kWritable;
+  // Or a merge could remove a file between the two looks at it.
+  if (writable) RETURN_IF_ERROR(ToStatus(db->DisableFileDeletions(), path));
+  RETURN_IF_ERROR(CheckBlobFiles(*db, database->handle(Table::kOlder), path));
+  if (writable) RETURN_IF_ERROR(ToStatus(db->EnableFileDeletions(), path));
   return database;
 }
 
@@ -249,6 +281,8 @@ absl::Status Database::Reclaim() {
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+  options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
+  options.blob_garbage_collection_age_cutoff = 1;
   options.canceled = &reclaim_abandoned_;
   // CompactRange begins with a flush, for which RocksDB before 8.1 picks the tables that are not
   // empty and only then stops writers. A batch written in between would reach the disk in part. So

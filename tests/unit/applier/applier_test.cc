@@ -33,7 +33,9 @@ class ApplierTest : public testing::Test, protected Member {
     uintmax_t bytes = 0;
     for (const auto& file : std::filesystem::recursive_directory_iterator(directory.path())) {
       std::error_code gone;
-      const uintmax_t size = file.path().extension() == ".sst" ? file.file_size(gone) : 0;
+      const uintmax_t size = file.path().extension() == ".sst" || file.path().extension() == ".blob"
+                                 ? file.file_size(gone)
+                                 : 0;
       if (!gone) bytes += size;
     }
     return bytes;

@@ -13,9 +13,10 @@
 namespace bulkhead::applier {
 namespace {
 
-int64_t CountTableFiles(const std::string& path) {
-  return std::ranges::count_if(std::filesystem::directory_iterator(path),
-                               [](const auto& file) { return file.path().extension() == ".sst"; });
+int64_t CountFiles(const std::string& path, const char* extension) {
+  return std::ranges::count_if(std::filesystem::directory_iterator(path), [&](const auto& file) {
+    return file.path().extension() == extension;
+  });
 }
 
 TEST(DatabaseTest, SmallFilesThatOverlapNothingAreMerged) {
@@ -33,7 +34,7 @@ TEST(DatabaseTest, SmallFilesThatOverlapNothingAreMerged) {
     }
     // Files leave the first level in the background.
     const TimePoint deadline = Clock::now() + std::chrono::seconds(60);
-    while (CountTableFiles(dir.path()) >= kFlushes / 2) {
+    while (CountFiles(dir.path(), ".sst") >= kFlushes / 2) {
       ASSERT_LT(Clock::now(), deadline);
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
       ASSERT_OK(database->Flush());
@@ -45,6 +46,34 @@ TEST(DatabaseTest, SmallFilesThatOverlapNothingAreMerged) {
     EXPECT_TRUE(database->Get(Table::kChanges, key(i), nullptr, value));
     EXPECT_EQ(value, key(i));
   }
+}
+
+TEST(DatabaseTest, FilesOfLargeOldRecordsGoByThemselvesOnceTheirRowsAreDeleted) {
+  constexpr int kRows = 2000;
+  const test::TempDir dir;
+  FakeHost host;
+  const auto database = Database::Open(host, {}, dir.path(), /*create=*/true).value();
+  const auto write = [&](int slice, bool deletes) {
+    Batch batch(*database);
+    for (int i = 0; i < kRows; ++i) {
+      const std::string key = std::to_string(i) + "/" + std::to_string(slice);
+      deletes ? batch.Delete(Table::kOlder, key)
+              : batch.Put(Table::kOlder, key, std::string(2000, 'v'));
+    }
+    ASSERT_OK(database->Write(batch));
+    ASSERT_OK(database->Flush());
+  };
+  for (int slice = 0; slice < 3; ++slice) write(slice, /*deletes=*/false);
+  EXPECT_EQ(CountFiles(dir.path(), ".blob"), 3);
+  for (int slice = 0; slice < 2; ++slice) write(slice, /*deletes=*/true);
+  const TimePoint deadline = Clock::now() + std::chrono::seconds(60);
+  while (CountFiles(dir.path(), ".blob") != 1) {
+    ASSERT_LT(Clock::now(), deadline);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  std::string value;
+  EXPECT_TRUE(database->Get(Table::kOlder, "7/2", nullptr, value));
+  EXPECT_EQ(value, std::string(2000, 'v'));
 }
 
 }  // namespace

@@ -267,6 +267,28 @@ TEST_F(ApplierRecoveryTest, DamagedFileIsNamedAndNeverServed) {
   EXPECT_TRUE(Mentions(reason, damaged)) << reason;
 }
 
+TEST_F(ApplierRecoveryTest, DamagedHistoryIsNeverServed) {
+  Start();
+  Put("a", std::string(100'000, 'v'));
+  Put("a", "");
+  Stop();
+  fs::path blob;
+  for (const auto& file : fs::directory_iterator(directory.path() + "/db-1")) {
+    if (file.path().extension() == ".blob") blob = file.path();
+  }
+  const uintmax_t size = fs::file_size(blob);
+  std::fstream(blob, std::ios::in | std::ios::out).seekp(static_cast<int64_t>(size / 2)).put('w');
+  Start();
+  EXPECT_TRUE(absl::IsDataLoss(FailureOf([&] { Read(R"(range { key: "a" revision: 2 })"); })));
+  Crash();
+  fs::resize_file(blob, size - 1);
+  for (int missing = 0; missing < 2; ++missing) {
+    const absl::Status status = Open();
+    EXPECT_TRUE(absl::IsDataLoss(status) && Mentions(status, blob)) << status;
+    fs::remove(blob);
+  }
+}
+
 class ApplierSnapshotTest : public ApplierRecoveryTest {
  protected:
   struct Snapshot {
