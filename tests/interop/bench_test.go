@@ -33,7 +33,7 @@ func TestBenchIsolationWorkloads(t *testing.T) {
 
 func TestBenchKubernetesAndGrowthWorkloads(t *testing.T) {
 	t.Parallel()
-	bench(t, []string{"--scale=0.005", "kubernetes", "soak", "versions", "idle-watchers", "growth", "big-store"},
+	bench(t, []string{"--scale=0.005", "kubernetes", "kubernetes-busy", "soak", "versions", "idle-watchers", "growth", "big-store"},
 		`kubernetes \| CPU an operation`, `soak \| a member's disk, last third over second`,
 		`versions \| CPU a get, many versions over one`, `idle-watchers \| CPU a put, with over without`,
 		`growth \| CPU a put, larger over smaller`, `growth \| restart, larger over smaller`,

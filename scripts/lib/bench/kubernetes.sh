@@ -33,11 +33,11 @@ new_kubernetes_cluster() {
   sync --file-system "$work"
 }
 
-# run_mix SECONDS
+# run_mix SECONDS FLAG...
 run_mix() {
   local requests
   start_cpu_meter
-  client=go load kubernetes "${MIX[@]}" --duration "$1s"
+  client=go load kubernetes "${MIX[@]}" --duration "$1s" "${@:2}"
   stop_cpu_meter
   requests=$(jq '.series | .small.succeeded + .list.succeeded + .grant.succeeded + .compact.succeeded' \
     "$work/load.json")
@@ -54,6 +54,11 @@ workload_kubernetes() {
   new_kubernetes_cluster
   run_mix "$(scaled 30)"
   record "a member's memory" MB - "$(largest_member_mb)"
+}
+
+workload_kubernetes-busy() {
+  new_kubernetes_cluster
+  run_mix "$(scaled 30)" --haste 4
 }
 
 # Prints the size, in MB, of the largest member's folder. Files come and go while du looks.

@@ -13,7 +13,7 @@
 
 # shellcheck disable=SC2034  # For scripts/bench.
 WORKLOADS=(put get latency watch watchers "${STORE_WORKLOADS[@]}" "${ISOLATION_WORKLOADS[@]}"
-  kubernetes "${GROWTH_WORKLOADS[@]}" saturation)
+  kubernetes kubernetes-busy "${GROWTH_WORKLOADS[@]}" saturation)
 # shellcheck disable=SC2034  # For scripts/bench, which runs these only by name.
 LONG_WORKLOADS=(soak growth big-store)
 

@@ -37,6 +37,7 @@ type mix struct {
 	mirrors [][]*mirror // For each connection: the resources, then the events.
 	began   time.Time
 	length  time.Duration
+	rate    float64 // Of small requests, a second.
 
 	listing   sync.RWMutex // Keeps a compaction from overtaking a list.
 	compacted int64
@@ -53,8 +54,9 @@ type mix struct {
 }
 
 func newMix(ctx context.Context, o options, conns []*clientv3.Client) (*mix, error) {
-	m := &mix{conns: conns, objects: newObjects(o.keySpaceSize), length: o.duration, expiries: map[string]time.Time{},
-		times: map[string][]time.Duration{}, failures: map[string][]error{}}
+	m := &mix{conns: conns, objects: newObjects(o.keySpaceSize), length: o.duration, rate: float64(max(o.haste, 1) * mixPerSecond),
+		expiries: map[string]time.Time{},
+		times:    map[string][]time.Duration{}, failures: map[string][]error{}}
 	now, err := conns[0].Get(ctx, eventPrefix)
 	if err != nil {
 		return nil, err
@@ -182,7 +184,7 @@ func (m *mix) run(ctx context.Context) {
 			m.measure(request, name, "small", third)
 			<-inFlight
 		})
-		at += time.Duration(random.ExpFloat64() * float64(time.Second) / mixPerSecond)
+		at += time.Duration(random.ExpFloat64() * float64(time.Second) / m.rate)
 	}
 	group.Wait()
 }

@@ -38,6 +38,7 @@ var commands = map[string]func(options, []*clientv3.Client) (report, error){
 }
 
 type options struct {
+	haste                                                 uint
 	command, key, endpoints, consistency                  string
 	conns, clients, total, keySize, valSize, keySpaceSize int
 	sequentialKeys, targetLeader                          bool
@@ -94,6 +95,7 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.holdFile, "hold-file", "", "watch: a file to make once the watches exist; the puts wait until it is removed")
 	flags.Func("certs", "a folder with ca.crt, client.crt and client.key, for https endpoints", loadCertificates)
 	flags.DurationVar(&o.duration, "duration", 30*time.Second, "kubernetes: how long to run")
+	flags.UintVar(&o.haste, "haste", 1, "kubernetes: how many times the usual rate of small requests")
 	flags.IntVar(&o.firstPage, "first-page", 0, "pages: where to begin, from 0")
 	flags.Int64Var(&o.revision, "revision", 0, "pages, versions: the revision to read at; 0 for the newest")
 	flags.StringVar(&o.key, "key", o.key, "versions: the key to read")
