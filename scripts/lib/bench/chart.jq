@@ -61,7 +61,7 @@ each_row(
   (if .met then "met" else "missed" end) as $verdict
   | ([1, .ratio | place] | sort) as [$from, $to]
   | text(16; .y + 17; "strong"; .workload),
-    text(112; .y + 17; "ink"; .figure),
+    text(136; .y + 17; "ink"; .figure),
     text(plot_left - 12; .y + 17; "faint end"; .client),
     box($from; .y + 6; [$to - $from, 2] | max; 12; $verdict),
     box((.limit | place) - 1; .y + 2; 3; 20; "ink"),

@@ -9,7 +9,7 @@ GROWTH_WORKLOADS=(versions idle-watchers)
 GROWTH_QUOTA_BYTES=64000000000
 GROWTH_CROWD=(--conns 4 --clients 200)
 GROWTH_PAGE_KEYS=500
-# Two sets of memtables of 12 MiB and a block cache of 16 MiB, as docs/limits.md gives them.
+# The default of --store-memory-bytes.
 STORE_BUDGET_MB=41.9
 
 # Waits until the members use under a twentieth of a core.
@@ -62,7 +62,6 @@ measure_at_size() {
   cost pages $later_pages "${list[@]}" --first-page 1 --revision "$(fact revision)"
   record_growth "CPU a later page" us "$COST_US"
 
-  # The first page has read every key, so the page cache is as warm at either size.
   cost sample "$(scaled 100000)" "${data[@]}" "${GROWTH_CROWD[@]}"
   record_growth "CPU a get" us "$COST_US"
   cost overwrite "$(scaled 300000)" "${data[@]}" "${GROWTH_CROWD[@]}"
