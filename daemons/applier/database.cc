@@ -162,12 +162,10 @@ absl::Status CheckBlobFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table,
     const std::string name = path + file.blob_file_name;
     uint64_t size = 0;
     const rocksdb::Status status = db.GetEnv()->GetFileSize(name, &size);
-    if (status.ok() ? size == file.blob_file_size : !db.GetEnv()->FileExists(name).IsNotFound()) {
-      RETURN_IF_ERROR(ToStatus(status, path));
-      continue;
+    if (status.ok() ? size != file.blob_file_size : db.GetEnv()->FileExists(name).IsNotFound()) {
+      return ToStatus(rocksdb::Status::Corruption(name, "missing, or of the wrong size"), path);
     }
-    return absl::DataLossError("the store in " + path + " is damaged: " + name +
-                               " is missing or of the wrong size");
+    RETURN_IF_ERROR(ToStatus(status, path));
   }
   return absl::OkStatus();
 }
