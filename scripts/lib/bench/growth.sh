@@ -9,6 +9,7 @@ GROWTH_WORKLOADS=(versions idle-watchers)
 GROWTH_QUOTA_BYTES=64000000000
 GROWTH_CROWD=(--conns 4 --clients 200)
 GROWTH_PAGE_KEYS=500
+GROWTH_RESTARTS=5
 # The default of --store-memory-bytes.
 STORE_BUDGET_MB=41.9
 
@@ -49,7 +50,7 @@ record_growth() {
 }
 
 measure_at_size() {
-  local data=(--key-space-size "$KEYS" --val-size 64) list empty_mb later_pages
+  local data=(--key-space-size "$KEYS" --val-size 64) list empty_mb later_pages round restarts=0
   new_cluster 1
   empty_mb=$(store_memory_mb)
   cost grow "$KEYS" "${data[@]}" --conns 2 --clients 8
@@ -57,7 +58,7 @@ measure_at_size() {
 
   list=("${data[@]}" --page-size "$GROWTH_PAGE_KEYS")
   later_pages=$((KEYS / GROWTH_PAGE_KEYS > 200 ? 200 : KEYS / GROWTH_PAGE_KEYS - 1))
-  cost pages 1 "${list[@]}"
+  cost first-pages 20 "${list[@]}"
   record_growth "CPU for a list's first page" us "$COST_US"
   cost pages $later_pages "${list[@]}" --first-page 1 --revision "$(fact revision)"
   record_growth "CPU a later page" us "$COST_US"
@@ -68,8 +69,13 @@ measure_at_size() {
   record_growth "CPU a put" us "$COST_US"
   record_growth "a member's memory" MB "$(largest_member_mb)"
   record "the store's memory, $KEYS keys" MB "<$STORE_BUDGET_MB" "$(store_memory_mb) - $empty_mb"
-  crash_and_restart --total "$KEYS" --val-size 64
-  record_growth restart ms "$RESTART_MS"
+  # One restart says little, since its time depends on how long ago the store was last flushed.
+  for ((round = 0; round < GROWTH_RESTARTS; round++)); do
+    ((round == 0)) || cost overwrite "$(scaled $((round * 23000)))" "${data[@]}" "${GROWTH_CROWD[@]}"
+    crash_and_restart --total "$KEYS" --val-size 64
+    restarts+=" + $RESTART_MS"
+  done
+  record_growth restart ms "(($restarts) / $GROWTH_RESTARTS)"
 }
 
 workload_growth() {

@@ -108,6 +108,28 @@ func pages(o options, conns []*clientv3.Client) (report, error) {
 	return r, err
 }
 
+// firstPages reads the first page of --total lists. One is of all that grow wrote, and the others begin at even
+// steps through its first half, so that each must be counted afresh.
+func firstPages(o options, conns []*clientv3.Client) (report, error) {
+	if o.pageSize < 1 || 2*o.pageSize > o.keySpaceSize {
+		return report{}, errors.New("first-pages needs a --page-size of at most half the keys")
+	}
+	all := o
+	all.total = o.keySpaceSize
+	var revision int64
+	r, err := timed(o.command, 1, func(ctx context.Context, _ int) (times []time.Duration, err error) {
+		for list := 0; list < o.total && err == nil; list++ {
+			var took []time.Duration
+			first := list * (all.total / 2) / o.total
+			took, err = readPages(ctx, all, conns[0], first, first+o.pageSize, &revision)
+			times = append(times, took...)
+		}
+		return times, err
+	})
+	r.Facts = map[string]int{"revision": int(revision)}
+	return r, err
+}
+
 // versions reads --key at --revision, where it must be at --version.
 func versions(o options, conns []*clientv3.Client) (report, error) {
 	return newReport(o.command, drive(eachClient(o, conns, func(ctx context.Context, client *clientv3.Client, _ int) (time.Duration, error) {
