@@ -14,8 +14,10 @@ uint64_t LogMark(const Member& member) {
 }
 
 int64_t LeaveBehind(Cluster& cluster, Client& client, const Member& absent) {
-  const uint64_t missed = client.Status().value().raftindex() + 1;
+  // Without a write of our own first, the status could be behind what the absent member holds.
   int64_t revision = 0;
+  WaitFor("a write", [&] { return (revision = client.Set("filler", "v").value_or(0)) != 0; });
+  const uint64_t missed = client.Status().value().raftindex() + 1;
   for (const Member& member : cluster.members()) {
     if (&member == &absent) continue;
     WaitFor(member.name() + " to cut its log", [&] {
