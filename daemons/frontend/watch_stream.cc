@@ -25,7 +25,11 @@ using watch::WeightOf;
 // Requests waiting for a sync. Past this the client is held back.
 constexpr size_t kWaitingBytesMax = 64 << 10;
 constexpr size_t kRecentPageBytes = 512 << 10;
-constexpr uint64_t kNoTokenYet = UINT64_MAX;
+// In place of a token, for a request that waits for the read under way, or for one after it.
+constexpr uint64_t kAfterThisRead = UINT64_MAX - 1;
+constexpr uint64_t kAfterNextRead = UINT64_MAX;
+// After this many times --bystander-lag-max, a member has heard anyway, unless it is cut off.
+constexpr int kFresheningLags = 2;
 
 // Jitter keeps streams that were opened together from ticking together.
 Duration ProgressPause(const Config& config) {
@@ -38,6 +42,7 @@ Duration ProgressPause(const Config& config) {
 struct WatchStream::Waiting {
   pb::WatchRequest request;
   uint64_t token = 0;
+  TimePoint came;
   size_t bytes = 0;
   std::optional<std::string> refusal;  // Empty once the caller has been approved.
 };
@@ -51,7 +56,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
       progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }),
       freshening_(
-          hub.backend(), [this](const Reply& /*reply*/) { EndFreshening(); }, call.account()),
+          hub.backend(), [this](const Reply& /*reply*/) { OnFreshened(); }, call.account()),
       freshening_timer_(hub.backend().loop(), [this] { EndFreshening(); }) {
   hub_.Join(*this);
 }
@@ -68,8 +73,8 @@ void WatchStream::OnMessage(std::string_view message) {
   waiting.bytes = sizeof(Waiting) + message.size();
   if (const absl::Status status = kept_.Set(waiting_bytes_ + waiting.bytes); !status.ok())
     return call_.Finish(status);
-  const bool freshens = waiting.request.has_progress_request() && BeginFreshening();
-  waiting.token = freshens ? kNoTokenYet : hub_.RequestSync(*this);
+  waiting.token = waiting.request.has_progress_request() ? Freshen() : hub_.RequestSync(*this);
+  waiting.came = hub_.backend().loop().now();
   waiting_bytes_ += waiting.bytes;
   waiting_.push_back(std::move(waiting));
   PauseIfBusy();
@@ -179,23 +184,40 @@ bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
          watcher.next_revision <= hub_.revision() + (watcher.starts_ahead ? 0 : 1);
 }
 
-bool WatchStream::BeginFreshening() {
-  if (freshening_.active()) return true;
+uint64_t WatchStream::Freshen() {
   const Duration lag = hub_.backend().config().bystander_lag_max;
+  // A read that began before the request proves nothing for it.
+  const bool must_queue = freshening_.active();
   if (lag == Duration::zero() || hub_.backend().role().leader == 0 ||
-      !freshening_.Start(Route::kLinearRead, ipcpb::Query::kStatusFieldNumber, {}).ok()) {
-    return false;
+      !(must_queue ||
+        freshening_.Start(Route::kLinearRead, ipcpb::Query::kStatusFieldNumber, {}).ok())) {
+    return hub_.RequestSync(*this);
   }
-  // By then it has heard anyway, unless it is cut off.
-  freshening_timer_.StartAfter(2 * lag);
-  return true;
+  if (!freshening_timer_.running()) freshening_timer_.StartAfter(kFresheningLags * lag);
+  return must_queue ? kAfterNextRead : kAfterThisRead;
 }
 
-void WatchStream::EndFreshening() {
-  freshening_.Abandon();
+void WatchStream::OnFreshened() {
   freshening_timer_.Cancel();
+  std::optional<uint64_t> next;
   for (Waiting& waiting : waiting_) {
-    if (waiting.token == kNoTokenYet) waiting.token = hub_.RequestSync(*this);
+    if (waiting.token == kAfterThisRead) {
+      waiting.token = hub_.RequestSync(*this);
+    } else if (waiting.token == kAfterNextRead) {
+      if (!next) next = Freshen();
+      waiting.token = *next;
+    }
+  }
+}
+
+// The read runs on, since abandoning it would count against the client.
+void WatchStream::EndFreshening() {
+  const Duration patience = kFresheningLags * hub_.backend().config().bystander_lag_max;
+  for (Waiting& waiting : waiting_) {
+    if (waiting.token < kAfterThisRead) continue;
+    const TimePoint due = waiting.came + patience;
+    if (due > hub_.backend().loop().now()) return freshening_timer_.StartAt(due);
+    waiting.token = hub_.RequestSync(*this);
   }
 }
 

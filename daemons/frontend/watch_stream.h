@@ -54,7 +54,9 @@ class WatchStream : public net::CallHandler {
   void Cancel(int64_t id);
   // A bystander's progress could be behind a write that the client has seen acknowledged, and
   // Kubernetes would then wait long before asking again. So a request for it first makes a read.
-  bool BeginFreshening();
+  // Returns the token for it to wait with.
+  uint64_t Freshen();
+  void OnFreshened();
   void EndFreshening();
   void ReportProgress();
   void OnProgressTick();
