@@ -40,7 +40,7 @@ struct Progress {
 
   Index commit_sent = 0;
   Index awaited = 0;                      // The last entry that it forwarded.
-  TimePoint news_due = TimePoint::max();  // Of a commit, or of entries that were kept from it.
+  TimePoint news_due = TimePoint::max();  // When it must be told of a commit.
   // It is a bystander: it hears of no commit, and gets entries only if it `helps` to commit them.
   bool lags = false;
   bool helps = false;

@@ -93,8 +93,9 @@ void WalLink::Send() {
     excused_until_ = TimePoint::max();
     log_.ExcuseNothing();
   }
-  const bool changed =
-      log_.NeedsSync() || (port != nullptr && identity_unwritten_) || (wake_owed_ && !quiet);
+  // A full ring has woken the writer already.
+  const bool must_wake = wake_owed_ && !quiet && can_write;
+  const bool changed = log_.NeedsSync() || (port != nullptr && identity_unwritten_) || must_wake;
   if (changed && quiet) {
     excused_until_ =
         std::min(excused_until_, context_.now() + kExcusedLags * context_.config.bystander_lag_max);

@@ -88,6 +88,20 @@ TEST_F(WalLinkTest, ExcusedEntriesGoAtOnceButWakeTheWriterOnlyLater) {
   }
 }
 
+TEST_F(WalLinkTest, AQuietSyncAnsweredWhileTheRingIsFullLeavesNothingToWaitFor) {
+  log_.Excuse(log_.last() + 1);
+  log_.Append({.term = 2});
+  Turn();
+  const uint64_t sequence = port_.sent.back().View().As<ipc::Sync>().sequence;
+  port_.backlog = 1;
+  Turn();
+  port_.backlog = 0;
+  Tell(ipc::Synced{.sequence = sequence});
+  EXPECT_THAT(Turn(), ElementsAre());
+  core_.SetTime(core_.now() + std::chrono::minutes(1));
+  EXPECT_EQ(link_.wait().current, Duration::zero());
+}
+
 TEST_F(WalLinkTest, WritesTheTermBeforeItsEntriesAndTheCommitAfterThem) {
   log_.SetVote(3, 0);
   log_.Append({.term = 3});
