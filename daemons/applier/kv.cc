@@ -242,12 +242,4 @@ void Kv::AddPrevious(KeyRange range, Position at, uint32_t field, Response& resp
                    field, /*with_count=*/false);
 }
 
-bool HasPut(const pb::TxnRequest& request) {
-  const auto puts = [](const pb::RequestOp& op) {
-    return op.has_request_put() || (op.has_request_txn() && HasPut(op.request_txn()));
-  };
-  return std::any_of(request.success().begin(), request.success().end(), puts) ||
-         std::any_of(request.failure().begin(), request.failure().end(), puts);
-}
-
 }  // namespace bulkhead::applier

@@ -52,7 +52,4 @@ class Kv {
   std::string buffer_;
 };
 
-// Whether either branch puts a key, at any depth.
-bool HasPut(const etcdserverpb::TxnRequest& request);
-
 }  // namespace bulkhead::applier

@@ -5,6 +5,7 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/txn.h"
 #include "shared/api/versions.h"
 #include "shared/base/wire.h"
 
@@ -182,7 +183,7 @@ absl::Status StateMachine::Execute(const pb::DeleteRangeRequest& request, Contex
 }
 
 absl::Status StateMachine::Execute(const pb::TxnRequest& request, Context& context) {
-  RETURN_IF_ERROR(Refusal(HasPut(request)));
+  RETURN_IF_ERROR(Refusal(HasOp(request, pb::RequestOp::kRequestPut)));
   return kv_.Txn(request, context.wanted_response());
 }
 

@@ -4,6 +4,7 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
+#include "shared/api/txn.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -45,8 +46,9 @@ absl::Status Txn(Unary& unary, const pb::TxnRequest& request, std::string_view b
   RETURN_IF_ERROR(Validate(request, unary.backend().config().max_txn_ops));
   const TxnKind kind = Classify(request);
   if (kind == TxnKind::kWrite) {
-    return HasDelete(request) ? unary.Propose(Entry::kTxnFieldNumber, bytes)
-                              : unary.ProposePuts(Entry::kTxnFieldNumber, bytes);
+    return HasOp(request, pb::RequestOp::kRequestDeleteRange)
+               ? unary.Propose(Entry::kTxnFieldNumber, bytes)
+               : unary.ProposePuts(Entry::kTxnFieldNumber, bytes);
   }
   return unary.Ask(ReadRoute(kind == TxnKind::kSerializableRead), Query::kTxnFieldNumber, bytes);
 }

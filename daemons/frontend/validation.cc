@@ -214,12 +214,4 @@ TxnKind Classify(const TxnRequest& request) {
   return kind;
 }
 
-bool HasDelete(const TxnRequest& request) {
-  const auto deletes = [](const RequestOp& op) {
-    return op.has_request_delete_range() || (op.has_request_txn() && HasDelete(op.request_txn()));
-  };
-  return std::ranges::any_of(request.success(), deletes) ||
-         std::ranges::any_of(request.failure(), deletes);
-}
-
 }  // namespace bulkhead::frontend

@@ -19,7 +19,5 @@ uint64_t QuotaCost(const etcdserverpb::TxnRequest& request);
 
 enum class TxnKind : uint8_t { kWrite, kLinearRead, kSerializableRead };
 TxnKind Classify(const etcdserverpb::TxnRequest& request);
-// In any branch, at any depth.
-bool HasDelete(const etcdserverpb::TxnRequest& request);
 
 }  // namespace bulkhead::frontend

@@ -4,6 +4,7 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/txn.h"
 #include "tests/support/support.h"
 #include "tests/unit/frontend/rig.h"
 
@@ -204,9 +205,9 @@ TEST(Validation, FindsADeleteInAnyBranchAtAnyDepth) {
   pb::TxnRequest txn;
   AddPut(txn.add_success(), "a");
   pb::TxnRequest& nested = *txn.add_failure()->mutable_request_txn();
-  EXPECT_FALSE(HasDelete(txn));
+  EXPECT_FALSE(HasOp(txn, etcdserverpb::RequestOp::kRequestDeleteRange));
   AddDelete(nested.add_success(), "b", "");
-  EXPECT_TRUE(HasDelete(txn));
+  EXPECT_TRUE(HasOp(txn, etcdserverpb::RequestOp::kRequestDeleteRange));
 }
 
 TEST(Validation, LetsOnlyTheTwoBranchesOfOneTransactionShareAKey) {
