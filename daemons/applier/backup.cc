@@ -167,7 +167,7 @@ class Pass {
       key.clear();
       etcd::RevisionKey{position.revision, position.sub, change.is_delete}.AppendTo(key);
       if (kept) writer_.Add(key, value);
-      budget.SpendOnLookup(value.size());
+      budget.SpendOnLookup(change.key.size() + finder.TakeBytesRead());
       next_change_ = position.Next();
     }
     return true;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemons/applier/compaction_hash.h"
 #include "daemons/applier/meter.h"
 #include "shared/base/log.h"
 
@@ -63,17 +64,16 @@ struct Compactor::PurgeStep {
 
 // Reads a view from before the purge, so neither waits for the other.
 struct Compactor::Hashing {
-  Hashing(std::shared_ptr<const View> pinned, int64_t revision, int64_t previous)
-      : view(std::move(pinned)), hasher(revision, previous, /*for_compaction=*/true) {}
+  Hashing(Store& store, int64_t previous) : view(store.Pin()), hasher(store.progress(), previous) {}
 
   std::shared_ptr<const View> view;
-  KvHasher hasher;
+  CompactionHasher hasher;
   std::optional<KvHash> result;
 };
 
 void Compactor::OnCompacted(int64_t previous) {
   const int64_t revision = store_.progress().compact_revision;
-  hashes_.push_back({revision, std::make_shared<Hashing>(store_.Pin(), revision, previous)});
+  hashes_.push_back({revision, std::make_shared<Hashing>(store_, previous)});
   if (hashes_.size() > kHashesKept) hashes_.pop_front();
 }
 

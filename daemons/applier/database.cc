@@ -3,6 +3,7 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/listener.h>
 #include <rocksdb/perf_context.h>
 #include <rocksdb/sst_file_reader.h>
 #include <rocksdb/table.h>
@@ -45,6 +46,15 @@ class Logger : public rocksdb::Logger {
   }
 };
 
+// When a snapshot is released, RocksDB rewrites each older file that has come to the bottom without
+// being merged. Better one by one, while they are cached, than all under the first long read.
+class BottomRewriter : public rocksdb::EventListener {
+ public:
+  void OnFlushCompleted(rocksdb::DB* db, const rocksdb::FlushJobInfo& /*job*/) override {
+    db->ReleaseSnapshot(db->GetSnapshot());
+  }
+};
+
 rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
   rocksdb::DBOptions options;
   if (ours.env != nullptr) options.env = ours.env;
@@ -54,6 +64,7 @@ rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
   options.create_if_missing = create;
   options.create_missing_column_families = create;
   options.info_log = std::make_shared<Logger>();
+  options.listeners.push_back(std::make_shared<BottomRewriter>());
   options.atomic_flush = true;
   options.avoid_flush_during_shutdown = true;
   options.avoid_unnecessary_blocking_io = true;
@@ -89,9 +100,11 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   options.max_bytes_for_level_base = 64 << 20;
   options.target_file_size_base = 32 << 20;
   // Locks and queues leave runs of deleted rows that every scan would cross. Compact them early.
+  // A few deletions in `older` may stand for a great many bytes.
   options.table_properties_collector_factories.push_back(
-      rocksdb::NewCompactOnDeletionCollectorFactory(/*sliding_window_size=*/1024,
-                                                    /*deletion_trigger=*/512));
+      rocksdb::NewCompactOnDeletionCollectorFactory(
+          /*sliding_window_size=*/1024,
+          /*deletion_trigger=*/512, /*deletion_ratio=*/table == Table::kOlder ? 0.25 : 0));
   rocksdb::BlockBasedTableOptions format;
   format.block_cache = cache;
   format.checksum = rocksdb::kXXH3;
@@ -125,6 +138,8 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   } else {
     format.block_size = 16 << 10;
   }
+  // Its files sink unmerged, unless the next level is compressed differently.
+  if (table == Table::kChanges) options.compression_per_level = {rocksdb::kLZ4Compression};
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
   return options;
 }

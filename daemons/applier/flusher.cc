@@ -10,6 +10,8 @@ namespace {
 constexpr Duration kPause = std::chrono::seconds(1);
 // With large entries, a count alone would let the log grow to gigabytes.
 constexpr uint64_t kUnflushedBytesMax = 64 << 20;
+// What a compaction has purged stays on the disk until the deletions are flushed.
+constexpr uint64_t kPurgedBytesMax = 32 << 20;
 // Locks and queues leave deleted rows that each scan must cross, and that RocksDB can drop only
 // once they are flushed. By this many, crossing them has cost more than a flush does.
 constexpr uint64_t kDeletedRowsSkippedMax = 500'000;
@@ -31,9 +33,11 @@ void Flusher::OnStarted() {
   started_index_ = store_.progress().applied_index;
   unflushed_bytes_ = 0;
   deleted_rows_skipped_ = 0;
+  size_max_ = store_.progress().logical_bytes;
 }
 
 bool Flusher::IsDue() const {
+  if (size_max_ - store_.progress().logical_bytes >= kPurgedBytesMax) return true;
   const uint64_t entries = store_.progress().applied_index - started_index_;
   return entries > 0 && (entries >= entries_per_flush_ || unflushed_bytes_ >= kUnflushedBytesMax ||
                          deleted_rows_skipped_ >= kDeletedRowsSkippedMax);
@@ -41,6 +45,7 @@ bool Flusher::IsDue() const {
 
 TimePoint Flusher::Tick(TimePoint now) {
   deleted_rows_skipped_ += Database::TakeDeletedRowsSkipped();
+  size_max_ = std::max(size_max_, store_.progress().logical_bytes);
   if (running_ || (!wanted_by_ && !IsDue())) return TimePoint::max();
   if (!wanted_by_ && now < not_before_) return not_before_;
   store_.Commit();

@@ -3,9 +3,15 @@
 #include "daemons/applier/coding.h"
 #include "shared/base/check.h"
 #include "shared/base/wire.h"
+#include "shared/etcd_files/checksums.h"
 
 namespace bulkhead::applier {
 namespace {
+
+// What a Change begins with.
+constexpr uint64_t kPut = 0;
+constexpr uint64_t kDeletion = 1;
+constexpr uint64_t kPutWithDigest = 2;
 
 // mvccpb.KeyValue.
 constexpr uint32_t kKeyField = 1;
@@ -120,6 +126,16 @@ void Record::AppendField(std::string& out, uint32_t field) const {
   AppendKeyValue(out);
 }
 
+Digest Record::MakeDigest() const {
+  std::string prefix;
+  wire::AppendPrefix(prefix, kKeyField, key.size());
+  uint32_t crc = 0;
+  for (const std::string_view part : {std::string_view(prefix), key, body}) {
+    crc = etcd_files::ExtendCrc32c(crc, part);
+  }
+  return {static_cast<uint32_t>(KeyValueSize()), crc};
+}
+
 Record Record::WithoutValue(bool keep_lease, std::string& buffer) const {
   Record result = *this;
   result.value = {};
@@ -136,17 +152,28 @@ void AppendDeletedKeyValue(std::string& out, std::string_view key, int64_t revis
 }
 
 void Change::Encode(std::string& out) const {
-  AppendVarints(out, {is_delete, Unsigned(replaced.revision), replaced.sub, replaced_bytes});
+  const uint64_t kind = is_delete ? kDeletion : digest ? kPutWithDigest : kPut;
+  AppendVarints(out, {kind, Unsigned(replaced.revision), replaced.sub, replaced_bytes});
+  if (kind == kPutWithDigest) {
+    wire::AppendVarint(out, digest->size);
+    AppendBigEndian(out, digest->crc, sizeof digest->crc);
+  }
   out.append(key);
 }
 
 bool Change::Decode(std::string_view bytes) {
   Decoder decoder(bytes);
-  is_delete = decoder.Varint() != 0;
+  const uint64_t kind = decoder.Varint();
+  is_delete = kind == kDeletion;
   replaced = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
   replaced_bytes = decoder.Varint();
+  digest.reset();
+  if (kind == kPutWithDigest) {
+    digest = {static_cast<uint32_t>(decoder.Varint()),
+              static_cast<uint32_t>(decoder.BigEndian(sizeof(Digest::crc)))};
+  }
   key = decoder.rest();
-  return decoder.ok();
+  return decoder.ok() && kind <= kPutWithDigest;
 }
 
 void AppendOlderPrefix(std::string& out, std::string_view key) {

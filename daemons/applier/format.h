@@ -70,6 +70,14 @@ struct KeyRange {
   std::string end;
 };
 
+// The size and CRC-32C of a record's mvccpb.KeyValue. With it, a hash need not read the record.
+struct Digest {
+  bool operator==(const Digest&) const = default;
+
+  uint32_t size = 0;
+  uint32_t crc = 0;
+};
+
 // One version of a key, pointing into bytes that it does not own. It is stored as its `sub` and
 // then its mvccpb.KeyValue less the key, so that answering with it is a copy.
 struct Record {
@@ -85,6 +93,7 @@ struct Record {
   void AppendKeyValue(std::string& out) const;
   // The same, as a field of another message.
   void AppendField(std::string& out, uint32_t field) const;
+  Digest MakeDigest() const;
 
   // This record with no value, and with or without its lease. It points into `buffer`.
   Record WithoutValue(bool keep_lease, std::string& buffer) const;
@@ -120,6 +129,7 @@ struct Change {
   // The record that it replaced, if the revision is not 0. With these, compaction reads no record.
   Position replaced;
   uint64_t replaced_bytes = 0;
+  std::optional<Digest> digest;  // Of the record that it put. A store may lack it.
 };
 
 // What the quota counts, beyond keys and values.

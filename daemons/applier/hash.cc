@@ -83,10 +83,20 @@ void KvHash::AppendTo(std::string& out) const {
   wire::AppendNumber(out, kHashRevisionField, revision);
 }
 
+uint32_t EmptyKvHash() { return ExtendCrc32c(0, kBucketName); }
+
+void BeginEtcdRow(std::string& row, Position position, const Change& change) {
+  row.clear();
+  AppendBigEndian(row, position.revision);
+  row.push_back('_');
+  AppendBigEndian(row, position.sub);
+  if (!change.is_delete) return;
+  row.push_back('t');
+  AppendDeletedKeyValue(row, change.key, 0);
+}
+
 KvHasher::KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction)
-    : revision_(revision),
-      compact_revision_(compact_revision),
-      without_replaced_(ExtendCrc32c(0, kBucketName)) {
+    : revision_(revision), compact_revision_(compact_revision), without_replaced_(EmptyKvHash()) {
   // A compaction counts a key deleted in its own revision as existing, so it always finds one.
   if (!for_compaction) with_replaced_ = without_replaced_;
 }
@@ -97,7 +107,7 @@ std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
   while (cursor.Next()) {
     if (budget.exhausted()) return std::nullopt;
     Add(finder, cursor.position(), cursor.change());
-    budget.SpendOnLookup(row_.size());
+    budget.SpendOnLookup(cursor.change().key.size() + finder.TakeBytesRead());
     next_ = cursor.position().Next();
   }
   return KvHash{with_replaced_.value_or(without_replaced_), compact_revision_, revision_};
@@ -106,14 +116,9 @@ std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
 void KvHasher::Add(Finder& finder, Position position, const Change& change) {
   const bool compacted = position.revision <= compact_revision_;
   bool replaced = false;
-  row_.clear();
-  AppendBigEndian(row_, position.revision);
-  row_.push_back('_');
-  AppendBigEndian(row_, position.sub);
+  BeginEtcdRow(row_, position, change);
   if (change.is_delete) {
     if (compacted) return;
-    row_.push_back('t');
-    AppendDeletedKeyValue(row_, change.key, 0);
   } else if (change.is_bump()) {
     with_replaced_.reset();
   } else {

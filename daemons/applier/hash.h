@@ -18,6 +18,11 @@ struct KvHash {
   int64_t revision = 0;
 };
 
+// Of what etcd hashes before any row.
+uint32_t EmptyKvHash();
+// Begins etcd's row for a change. That of a put goes on with its mvccpb.KeyValue.
+void BeginEtcdRow(std::string& row, Position position, const Change& change);
+
 // Computes etcd's hash of the history up to a revision, by rebuilding in order the rows that etcd's
 // "key" bucket would hold.
 class KvHasher {

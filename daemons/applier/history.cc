@@ -41,7 +41,7 @@ class HistoryJob : public ReadJob {
       budget.SpendOnRow(cursor.change().key.size());
       if (range_.Contains(cursor.change().key) && !cursor.change().is_bump()) {
         AddEvent(finder, position, cursor.change());
-        budget.SpendOnLookup(kv_.size() + prev_kv_.size());
+        budget.SpendOnLookup(finder.TakeBytesRead());
       }
       ++changes_;
       next_ = position.Next();

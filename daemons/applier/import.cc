@@ -114,6 +114,7 @@ class Importer {
       record.Encode(stored);
       CHECK(record.Decode(change.key, stored));
       batch_.Put(Table::kLatest, change.key, stored);
+      change.digest = record.MakeDigest();
       progress_.logical_bytes += record.LogicalBytes();
       ++progress_.keys;
       // Even if the lease is gone: the store counts on this row for every key that names one.

@@ -15,6 +15,14 @@
 #include "daemons/applier/offline.h"
 #include "daemons/applier/process_host.h"
 #include "shared/control/daemon.h"
+#include "shared/etcd_files/checksums.h"
+
+#ifdef ROCKSDB_CRC  // See CMakeLists.txt.
+uint32_t ExtendRocksDbCrc(uint32_t crc, const char* bytes, size_t size) asm("__wrap_" ROCKSDB_CRC);
+uint32_t ExtendRocksDbCrc(uint32_t crc, const char* bytes, size_t size) {
+  return bulkhead::etcd_files::ExtendCrc32c(crc, {bytes, size});
+}
+#endif
 
 int main(int argc, char** argv) {
   using bulkhead::applier::Applier;

@@ -63,6 +63,17 @@ struct StoppedStore {
   Store& store = state.store();
 };
 
+void VerifyChangeOf(const Database& database, const Record& record) {
+  std::string key;
+  std::string value;
+  Change change;
+  AppendPosition(key, record.position());
+  database.Verify(database.Get(Table::kChanges, key, nullptr, value) && change.Decode(value) &&
+                      !change.is_delete && change.key == record.key &&
+                      (!change.digest || change.digest == record.MakeDigest()),
+                  Table::kChanges);
+}
+
 // Each live key must have its change, and its lease must know it.
 uint64_t VerifyLatest(StoppedStore& stopped, offline::Job& job) {
   const Database& database = *stopped.store.database();
@@ -72,15 +83,10 @@ uint64_t VerifyLatest(StoppedStore& stopped, offline::Job& job) {
   TableCursor rows(database, Table::kLatest, {}, {.fill_cache = false});
   for (rows.First(); rows.valid(); rows.Next()) {
     Record record;
-    Change change;
     database.Verify(
         record.Decode(rows.key(), rows.value()) && record.mod_revision <= stopped.store.revision(),
         Table::kLatest);
-    key.clear();
-    AppendPosition(key, record.position());
-    database.Verify(database.Get(Table::kChanges, key, nullptr, value) && change.Decode(value) &&
-                        !change.is_delete && change.key == record.key,
-                    Table::kChanges);
+    VerifyChangeOf(database, record);
     if (record.lease != 0) {
       key = MetaKey(MetaTag::kLeaseKey, record.lease).append(record.key);
       database.Verify(database.Get(Table::kMeta, key, nullptr, value), Table::kMeta);
@@ -100,6 +106,7 @@ void VerifyOlder(const Database& database) {
     database.Verify(DecodeOlderKey(rows.key(), key, replaced_at) &&
                         record.Decode(key, rows.value()) && record.position() < replaced_at,
                     Table::kOlder);
+    VerifyChangeOf(database, record);
   }
 }
 

@@ -53,7 +53,7 @@ void RangeCount::Advance(Part& part, const View& view, Budget& budget) const {
   for (int seen = 0; cursor.Next(); ++seen) {
     if (seen == kKeysPerTurn || budget.exhausted()) return;
     const Record* record = cursor.record();
-    budget.SpendOnRow(cursor.key().size() + (record != nullptr ? record->body.size() : 0));
+    budget.SpendOnRow(cursor.TakeBytesRead());
     ++part.rows;
     if (record != nullptr) ++part.keys;
     part.unread->begin.assign(cursor.key()).push_back('\0');

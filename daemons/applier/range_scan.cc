@@ -181,7 +181,7 @@ bool RangeScan::Walk(const View& view, Budget& budget, Sink sink) {
   while (cursor.Next()) {
     if (budget.exhausted()) return false;
     const Record* record = cursor.record();
-    budget.SpendOnRow(cursor.key().size() + (record != nullptr ? record->body.size() : 0));
+    budget.SpendOnRow(cursor.TakeBytesRead());
     if (record != nullptr) {
       if (!Offer(*record, sink)) return false;
       if (!count_known_) ++count_;
@@ -262,7 +262,7 @@ bool RangeScan::YieldSorted(const View& view, Budget& budget, Sink sink) {
     if (budget.exhausted()) return false;
     const Record* record = finder.Find(items_[items_yielded_].key, at_);
     view.database().Verify(record != nullptr, Table::kLatest);
-    budget.SpendOnLookup(record->KeyValueSize());
+    budget.SpendOnLookup(record->key.size() + finder.TakeBytesRead());
     if (!sink(options_.Present(*record, buffer_))) return false;
   }
   return true;

@@ -138,6 +138,7 @@ Position Store::NextPosition() {
 void Store::RecordChange(Position position, const Record* record, const Record* previous) {
   Change change{.key = record != nullptr ? record->key : previous->key,
                 .is_delete = record == nullptr};
+  if (record != nullptr) change.digest = record->MakeDigest();
   if (previous != nullptr) {
     change.replaced = previous->position();
     change.replaced_bytes = previous->LogicalBytes();

@@ -10,6 +10,11 @@ KeyRange OlderRange(const KeyRange& keys) {
   return rows;
 }
 
+// RocksDB has read all of a row that a cursor is on, even from a blob file.
+size_t RowBytes(const TableCursor& rows) {
+  return rows.valid() ? rows.key().size() + rows.value().size() : 0;
+}
+
 // Moves `older` to the first version of `key` that was replaced at or after `at`, and returns the
 // position at which it was. Only that version can have been the key's at `at`.
 std::optional<Position> SeekOlder(TableCursor& older, std::string_view key, Position at,
@@ -29,6 +34,7 @@ const Record* Finder::Find(std::string_view key, Position at) {
   const Database& database = view_.database();
   replaced_in_ = kNever;
   if (database.Get(Table::kLatest, key, view_.snapshot(), buffer_)) {
+    bytes_read_ += buffer_.size();
     database.Verify(record_.Decode(key, buffer_), Table::kLatest);
     if (record_.position() < at) return &record_;
   }
@@ -38,6 +44,7 @@ const Record* Finder::Find(std::string_view key, Position at) {
                    TableCursor::Options{.snapshot = view_.snapshot()});
   }
   const std::optional<Position> replaced = SeekOlder(*older_, key, at, buffer_);
+  bytes_read_ += RowBytes(*older_);
   if (!replaced) return nullptr;
   database.Verify(record_.Decode(key, older_->value()), Table::kOlder);
   replaced_in_ = replaced->revision;
@@ -62,9 +69,8 @@ KeyCursor::KeyCursor(const View& view, const KeyRange& range, Position at, bool 
   descending_ ? latest_->Last() : latest_->First();
   if (at >= view.head()) return;
   older_.emplace(database_, Table::kOlder, OlderRange(range), options);
-  if (descending_ ? older_->Last() : older_->First()) {
-    database_.Verify(DecodeOlderKey(older_->key(), older_key_, older_position_), Table::kOlder);
-  }
+  descending_ ? older_->Last() : older_->First();
+  EnterOlderKey();
 }
 
 bool KeyCursor::interrupted() const {
@@ -84,6 +90,7 @@ bool KeyCursor::Next() {
   }
   exists_ = false;
   if (on_latest_) {
+    bytes_read_ += RowBytes(*latest_);
     database_.Verify(record_.Decode(latest_->key(), latest_->value()), Table::kLatest);
     exists_ = record_.position() < at_;
   }
@@ -93,7 +100,11 @@ bool KeyCursor::Next() {
 
 bool KeyCursor::FindOlderRecord() {
   const bool already_there = !descending_ && older_position_ >= at_;
-  if (!already_there && !SeekOlder(*older_, older_key_, at_, target_)) return false;
+  if (!already_there) {
+    const bool found = SeekOlder(*older_, older_key_, at_, target_).has_value();
+    bytes_read_ += RowBytes(*older_);
+    if (!found) return false;
+  }
   database_.Verify(record_.Decode(older_key_, older_->value()), Table::kOlder);
   return record_.position() < at_;
 }
@@ -107,11 +118,18 @@ void KeyCursor::LeaveOlderKey() {
   } else {
     // A step is cheaper than a seek, and most keys have few versions.
     if (on_same_key()) older_->Next();
-    if (on_same_key()) older_->SeekAtOrAfter(KeyRange::WithPrefix(target_).end);
+    if (on_same_key()) {
+      bytes_read_ += RowBytes(*older_);
+      older_->SeekAtOrAfter(KeyRange::WithPrefix(target_).end);
+    }
   }
-  if (older_->valid()) {
-    database_.Verify(DecodeOlderKey(older_->key(), older_key_, older_position_), Table::kOlder);
-  }
+  EnterOlderKey();
+}
+
+void KeyCursor::EnterOlderKey() {
+  if (!older_->valid()) return;
+  bytes_read_ += RowBytes(*older_);
+  database_.Verify(DecodeOlderKey(older_->key(), older_key_, older_position_), Table::kOlder);
 }
 
 ChangeCursor::ChangeCursor(const View& view, Position first, int64_t last_revision)

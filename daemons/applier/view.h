@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "daemons/applier/database.h"
 #include "daemons/applier/format.h"
@@ -76,6 +77,8 @@ class Finder {
   const Record& FindPut(std::string_view key, Position position);
   // The revision that replaced or deleted the record last found, or kNever.
   int64_t replaced_in() const { return replaced_in_; }
+  // Since the last call. Finding a small record may take reading large ones.
+  size_t TakeBytesRead() { return std::exchange(bytes_read_, 0); }
 
  private:
   const View& view_;
@@ -83,6 +86,7 @@ class Finder {
   std::string buffer_;
   Record record_;
   int64_t replaced_in_ = kNever;
+  size_t bytes_read_ = 0;
 };
 
 // Walks the keys of a range as they were at one position.
@@ -100,9 +104,12 @@ class KeyCursor {
   std::string_view key() const { return on_latest_ ? latest_->key() : older_key_; }
   // Null if the key did not exist.
   const Record* record() const { return exists_ ? &record_ : nullptr; }
+  // Since the last call, with the records of other times that it came upon.
+  size_t TakeBytesRead() { return std::exchange(bytes_read_, 0); }
 
  private:
   void LeaveOlderKey();
+  void EnterOlderKey();
   bool FindOlderRecord();
 
   const Database& database_;
@@ -116,6 +123,7 @@ class KeyCursor {
   bool on_latest_ = false;
   bool on_older_ = false;
   bool exists_ = false;
+  size_t bytes_read_ = 0;
   Record record_;
 };
 

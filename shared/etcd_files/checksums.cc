@@ -2,6 +2,8 @@
 
 #include <openssl/evp.h>
 
+#include <algorithm>
+#include <array>
 #include <boost/crc.hpp>
 #include <cstring>
 
@@ -20,13 +22,14 @@ uint32_t ReverseBits(uint32_t bits) {
 }
 
 #if defined(__x86_64__)
-// Takes whole words from the front of `bytes`, many times faster than a table would.
-[[gnu::target("sse4.2")]] uint32_t ExtendByWords(uint32_t crc, std::string_view& bytes) {
+// Many times faster than a table.
+[[gnu::target("sse4.2")]] uint32_t ExtendByInstruction(uint32_t crc, std::string_view bytes) {
   uint64_t remainder = ~crc;
   for (uint64_t word = 0; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
     std::memcpy(&word, bytes.data(), sizeof word);
     remainder = __builtin_ia32_crc32di(remainder, word);
   }
+  for (const char byte : bytes) remainder = __builtin_ia32_crc32qi(remainder, byte);
   return ~static_cast<uint32_t>(remainder);
 }
 #endif
@@ -35,12 +38,24 @@ uint32_t ReverseBits(uint32_t bits) {
 
 uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes) {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("sse4.2")) crc = ExtendByWords(crc, bytes);
+  if (__builtin_cpu_supports("sse4.2")) return ExtendByInstruction(crc, bytes);
 #endif
   // Boost resumes from the remainder, which is the checksum before its last two steps.
   boost::crc_optimal<32, kCastagnoli, UINT32_MAX, UINT32_MAX, true, true> sum(ReverseBits(~crc));
   sum.process_bytes(bytes.data(), bytes.size());
   return sum.checksum();
+}
+
+// A CRC is linear, so what the earlier bytes add to it is the same whatever follows them.
+uint32_t JoinCrc32c(uint32_t crc, uint32_t next_crc, size_t next_size) {
+  static constexpr std::array<char, 1024> kZeros{};
+  crc = ~crc;
+  while (next_size > 0) {
+    const size_t size = std::min(next_size, kZeros.size());
+    crc = ExtendCrc32c(crc, {kZeros.data(), size});
+    next_size -= size;
+  }
+  return ~crc ^ next_crc;
 }
 
 Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {

@@ -11,6 +11,8 @@ namespace bulkhead::etcd_files {
 
 // The CRC-32C of some earlier bytes, whose CRC is `crc`, followed by `bytes`. That of nothing is 0.
 uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes);
+// The same, for bytes of which only the number and their own CRC are known.
+uint32_t JoinCrc32c(uint32_t crc, uint32_t next_crc, size_t next_size);
 
 class Sha256 {
  public:

@@ -18,6 +18,9 @@ var writeFixture = flag.Bool("write-fixture", false, "add this release's data di
 
 const fixtureDir = "tests/fixtures"
 
+// Long enough for a blob file.
+var fixtureOldValue = strings.Repeat("old", 1000)
+
 // makeFixture leaves some changes in the store and the rest only in the log, as a crash does.
 func makeFixture(t *testing.T, file string) {
 	ctx := harness.Context(t)
@@ -25,7 +28,7 @@ func makeFixture(t *testing.T, file string) {
 	client := m.Client()
 	lease := must(client.Grant(ctx, 86400))(t).ID
 	put(t, client, "k", "compacted")
-	must(client.Compact(ctx, put(t, client, "k", "old"), clientv3.WithCompactPhysical()))(t)
+	must(client.Compact(ctx, put(t, client, "k", fixtureOldValue), clientv3.WithCompactPhysical()))(t)
 	must(client.Txn(ctx).Then(clientv3.OpPut("k", "new"), clientv3.OpPut("a\x00b", "\xff\x00"), clientv3.OpPut("gone", "")).Commit())(t)
 	put(t, client, "leased", "v", clientv3.WithLease(lease))
 	must(client.Delete(ctx, "gone"))(t)
@@ -64,7 +67,7 @@ func TestFixturesOfEveryReleaseOpen(t *testing.T) {
 		}
 		require.Equal(t, []string{`"a\x00b"="\xff\x00" 4-4 v1 false`, `"app/k"="v" 7-7 v1 false`, `"k"="new" 2-4 v3 false`,
 			`"leased"="v" 5-5 v1 true`, `"tail"="only in the log" 8-8 v1 false`}, keys)
-		require.Equal(t, "old", valueOf(t, root, "k", clientv3.WithRev(3)))
+		require.Equal(t, fixtureOldValue, valueOf(t, root, "k", clientv3.WithRev(3)))
 		require.ErrorContains(t, errorOf(root.Get(ctx, "k", clientv3.WithRev(2))), "has been compacted")
 		deletion := receive(t, root.Watch(ctx, "gone", clientv3.WithRev(5))).Events[0]
 		require.Equal(t, "DELETE 6", fmt.Sprint(deletion.Type, deletion.Kv.ModRevision))

@@ -4,6 +4,8 @@
 
 #include <cstring>
 #include <filesystem>
+#include <random>
+#include <thread>
 
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
@@ -520,6 +522,42 @@ TEST_F(ApplierTest, DefragmentWaitsForThePurgeAndReturnsTheSpace) {
   EXPECT_EQ(Await(id).bytes, "");
   Stop();  // RocksDB removes the old files in the background.
   EXPECT_LT(BytesOnDisk(), 100'000);
+}
+
+TEST_F(ApplierTest, TheSpaceOfAFewLargeRecordsReturnsByItselfOnAnIdleMember) {
+  constexpr int kVersions = 48;
+  std::mt19937_64 random(1);
+  std::string value(1 << 20, '\0');
+  for (char& byte : value) byte = static_cast<char>(random());
+  Start();
+  for (int i = 0; i < kVersions; ++i) Put("a", value);
+  Stop();
+  Start();
+  EXPECT_GT(BytesOnDisk(), kVersions * value.size());
+  Write("compaction { physical: true revision: " + std::to_string(kVersions + 1) + " }");
+  Settle();
+  const TimePoint deadline = Clock::now() + minutes(1);
+  while (BytesOnDisk() > kVersions * value.size() / 4) {
+    ASSERT_LT(Clock::now(), deadline);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+TEST_F(ApplierTest, ReadingPastLargeRecordsOfOtherRevisionsLeavesTheAppliersThread) {
+  Start();
+  Put("other", "v");
+  Fill(40, 100'000);
+  const auto count_at = [&](int64_t revision) {
+    const uint64_t id =
+        Ask(R"(range { key: "k" range_end: "l" revision: )" + std::to_string(revision) + " }");
+    Turn();
+    EXPECT_FALSE(answers[id].done);
+    return Await(id).As<pb::RangeResponse>().count();
+  };
+  EXPECT_EQ(count_at(2), 0);
+  Write(R"(delete_range { key: "k" range_end: "l" })");
+  Put("other", "v");
+  EXPECT_EQ(count_at(43), 0);
 }
 
 TEST_F(ApplierTest, LeaderCompactsToARevisionCount) {

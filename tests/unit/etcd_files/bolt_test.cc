@@ -138,6 +138,15 @@ TEST(Crc32cTest, ContinuesFromAnEarlierSum) {
   EXPECT_EQ(ExtendCrc32c(ExtendCrc32c(0, "1234"), "56789"), 0xE3069283);
 }
 
+TEST(Crc32cTest, JoinsTheSumsOfTwoParts) {
+  using etcd_files::ExtendCrc32c;
+  for (const size_t size : {0, 1, 9, 1023, 1024, 1025, 5000}) {
+    const std::string next(size, 'x');
+    EXPECT_EQ(etcd_files::JoinCrc32c(ExtendCrc32c(0, "first"), ExtendCrc32c(0, next), size),
+              ExtendCrc32c(0, "first" + next));
+  }
+}
+
 TEST(Crc32cTest, WholeWordsGiveTheSameSumAsSingleBytes) {
   std::string bytes;
   for (uint32_t crc = 0; bytes.size() < 40;) {
