@@ -27,14 +27,19 @@ expect_valid_units() {
 }
 
 test_debian_package_runs_a_cluster() {
-  local deb file
+  local deb file store=liblz4
   deb=$("$ROOT/scripts/package" --output "$WORK/packages" deb)
   dpkg-deb --raw-extract "$deb" root
   dpkg-deb --field "$deb" Depends >depends
-  for file in liblz4 libgrpc++ libzmq libsystemd systemd-sysusers; do
+  # A sanitizer's build links RocksDB dynamically.
+  if [[ $(objdump -p "$BIN_DIR/bulkhead-apply") == *librocksdb* ]]; then
+    store=librocksdb
+  else
+    expect_text root/usr/share/doc/bulkhead/third-party/rocksdb.txt 'Apache'
+  fi
+  for file in "$store" libgrpc++ libzmq libsystemd systemd-sysusers; do
     grep -qF "$file" depends || die "the package does not depend on $file"
   done
-  expect_text root/usr/share/doc/bulkhead/third-party/rocksdb.txt 'Apache'
   expect_equal "$(cd root && find etc -type f -printf '/%p\n' | sort)" "$(sort root/DEBIAN/conffiles)"
   expect_equal "$(dpkg-deb --contents "$deb" | awk '$2 != "root/root" || $1 ~ /^[^l](....w|.......w)/')" ''
   expect_text root/usr/lib/systemd/system/bulkhead.service '^ExecStart=/usr/bin/bulkhead '

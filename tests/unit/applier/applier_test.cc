@@ -526,7 +526,7 @@ TEST_F(ApplierTest, DefragmentWaitsForThePurgeAndReturnsTheSpace) {
 
 TEST_F(ApplierTest, TheSpaceOfAFewLargeRecordsReturnsByItselfOnAnIdleMember) {
   constexpr int kVersions = 48;
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(test::Seeds(1).front());
   std::string value(1 << 20, '\0');
   for (char& byte : value) byte = static_cast<char>(random());
   Start();
