@@ -53,6 +53,10 @@ class BottomRewriter : public rocksdb::EventListener {
   void OnFlushCompleted(rocksdb::DB* db, const rocksdb::FlushJobInfo& /*job*/) override {
     db->ReleaseSnapshot(db->GetSnapshot());
   }
+  // Files that had to wait in the first level come to the bottom only now.
+  void OnCompactionCompleted(rocksdb::DB* db, const rocksdb::CompactionJobInfo& /*job*/) override {
+    db->ReleaseSnapshot(db->GetSnapshot());
+  }
 };
 
 rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {

@@ -11,8 +11,9 @@
 namespace bulkhead::applier {
 namespace {
 
-constexpr Duration kInterval = std::chrono::milliseconds(200);
-// It begins this fraction of the budget short of it, and trims again after as much growth.
+constexpr Duration kInterval = std::chrono::milliseconds(50);
+// It trims again after this fraction of the budget in growth. It begins two such steps short of the
+// budget, since the heap grows on between looks.
 constexpr uint64_t kStepsPerBudget = 16;
 
 }  // namespace
@@ -21,7 +22,7 @@ HeapTrimmer::HeapTrimmer(Host& host, uint64_t budget)
     : host_(host),
       statm_(open("/proc/self/statm", O_RDONLY | O_CLOEXEC)),
       step_(budget / kStepsPerBudget),
-      threshold_(AnonymousBytes() + budget - step_) {}
+      threshold_(AnonymousBytes() + budget - 2 * step_) {}
 
 void HeapTrimmer::Tick(TimePoint now) {
   if (now < due_) return;

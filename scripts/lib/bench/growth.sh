@@ -60,7 +60,7 @@ measure_at_size() {
   later_pages=$((KEYS / GROWTH_PAGE_KEYS > 200 ? 200 : KEYS / GROWTH_PAGE_KEYS - 1))
   cost first-pages 20 "${list[@]}"
   record_growth "CPU for a list's first page" us "$COST_US"
-  # The first long read of a store also has RocksDB rewrite the files that it has never merged.
+  # The first time includes any merging that a first long read starts.
   cost first-pages 20 "${list[@]}"
   record_growth "CPU for a first page, the second time" us "$COST_US"
   cost pages $later_pages "${list[@]}" --first-page 1 --revision "$(fact revision)"
