@@ -1,8 +1,8 @@
 #include "daemons/applier/hash.h"
 
-#include "daemons/applier/coding.h"
 #include "shared/base/wire.h"
 #include "shared/etcd_files/checksums.h"
+#include "shared/etcd_files/schema.h"
 
 namespace bulkhead::applier {
 namespace {
@@ -87,12 +87,8 @@ uint32_t EmptyKvHash() { return ExtendCrc32c(0, kBucketName); }
 
 void BeginEtcdRow(std::string& row, Position position, const Change& change) {
   row.clear();
-  AppendBigEndian(row, position.revision);
-  row.push_back('_');
-  AppendBigEndian(row, position.sub);
-  if (!change.is_delete) return;
-  row.push_back('t');
-  AppendDeletedKeyValue(row, change.key, 0);
+  etcd_files::RevisionKey{position.revision, position.sub, change.is_delete}.AppendTo(row);
+  if (change.is_delete) AppendDeletedKeyValue(row, change.key, 0);
 }
 
 KvHasher::KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction)

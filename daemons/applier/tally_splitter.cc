@@ -6,8 +6,7 @@ namespace bulkhead::applier {
 namespace {
 
 struct SplitStep {
-  // A cursor sees the rows as they were when it was made. A pinned view would too, but on its
-  // release RocksDB rewrites the files of its last level that have never been merged.
+  // A cursor sees the rows as they were when it was made, so it needs no pinned view.
   SplitStep(std::shared_ptr<Database> source, KeyRange range, int64_t stretch_keys)
       : database(std::move(source)), keys_max(stretch_keys) {
     cursor.emplace(*database, Table::kLatest, std::move(range),
