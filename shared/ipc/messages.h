@@ -42,6 +42,7 @@ enum class Type : uint16_t {
   kInstallAbort = 53,
   kNote = 60,
   kDowngraded = 61,
+  kDiverged = 62,
 
   kHello = 70,
   kStoreStatus = 71,
@@ -340,6 +341,13 @@ struct Downgraded {
   uint64_t downgraded;
 };
 
+// To Raft, after the first StoreState and each change. A member whose data differs from the
+// majority's gives up leadership, and leads again only if no other member can.
+struct Diverged {
+  static constexpr Type kType = Type::kDiverged;
+  uint64_t diverged;
+};
+
 // ---- Between a front end and the applier ----
 // The applier answers an entry whose Origin names this member and an attached session, and counts
 // on Origin.request being the Result's `request`.
@@ -370,6 +378,7 @@ struct StoreStatus {
     kUnknown,  // The applier is still replaying the log.
   } auth;
   uint64_t newest_token;  // The index of the newest simple token that is alive, or 0.
+  uint64_t diverged;      // This member's data differs from the majority's, so it serves no client.
 };
 
 // A query that needs no ReadIndex round. Payload: a Query.
