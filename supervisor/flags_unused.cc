@@ -33,7 +33,6 @@ std::vector<Flag> UnusedFlags() {
             {"raft-read-timeout", "raft-write-timeout"});
   AddUnused(flags, kNoEffect, "SO_REUSEADDR is always set", {"socket-reuse-address?"});
   flags.back().yaml_key = "socket-options.reuse-address";
-  AddUnused(flags, kNoEffect, "there is no v2 store", {"v2-deprecation"});
   AddUnused(flags, kNoEffect, "a failed discovery always stops the member", {"discovery-fallback"});
 
   const size_t listed = flags.size();

@@ -114,6 +114,8 @@ offline::Arguments Adoption::Arguments() const {
   for (const std::string& url : config_.initial_advertise_peer_urls) {
     arguments.emplace("peer-url", url);
   }
+  if (config_.v2_deprecation == "write-only-drop-data" || config_.v2_deprecation == "gone")
+    arguments.emplace("drop-v2-keys", "");
   return arguments;
 }
 
