@@ -13,6 +13,8 @@ namespace {
 constexpr int kBackOffStepsMax = 3;
 // In a hurry, voters take turns at this fraction of a heartbeat interval.
 constexpr int kStaggersPerHeartbeat = 5;
+// In election timeouts: long enough for the others to have tried twice.
+constexpr int kDivergedDelay = 4;
 // No cluster counts this far, and one that adopted such a term could run out of them.
 constexpr Term kTermMax = Term{1} << 62;
 
@@ -263,7 +265,7 @@ void Core::OnVote(Id from, const Message& message) {
 }
 
 void Core::OnTimeoutNow(Id from) {
-  if ((health_ & kLeaving) != 0) return SendHeartbeatReply(from, 0);
+  if ((health_ & kDeclinesToLead) != 0) return SendHeartbeatReply(from, 0);
   if (log_.roster().IsVoter(self())) Stand(kTransfer);
 }
 
@@ -282,7 +284,8 @@ void Core::RunElectionTimer() {
   if (health_ != 0 && !election_delayed_) {
     // Healthy members go first. It is only a delay, since ours may be the only electable log.
     election_delayed_ = true;
-    election_due_ = now_ + options_.election_timeout;
+    const int timeouts = (health_ & kDiverged) != 0 ? kDivergedDelay : 1;
+    election_due_ = now_ + timeouts * options_.election_timeout;
   } else if (options_.pre_vote || now_ < eager_until_) {
     Poll();
   } else {
@@ -304,7 +307,7 @@ void Core::RestartElectionTimer() {
 // Polls soon and often for a while, in turn with the other voters. A poll disturbs nobody.
 void Core::Hurry() {
   eager_until_ = now_ + options_.election_timeout;
-  if (standing_) return;
+  if (standing_ || (election_delayed_ && (health_ & kDiverged) != 0)) return;
   const Duration stagger = options_.heartbeat_interval / kStaggersPerHeartbeat;
   const auto rank = static_cast<int>(
       log_.roster().CountVoters([&](Id id) { return id < self() && id != leader_id_; }));

@@ -36,8 +36,9 @@ class Core {
 
   TimePoint now() const { return now_; }
   void SetTime(TimePoint now) { now_ = now; }
-  // kSlow, kLeaving and kNeedsStore. The leader is told, and any of them delays standing.
+  // The health flags of message.h. The leader is told, and any of them delays standing.
   void SetHealth(uint64_t flags) { health_ = flags; }
+  uint64_t health() const { return health_; }
 
   // Ignores what makes no sense.
   void Step(Id from, const Message& message);

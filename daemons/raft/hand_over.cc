@@ -6,7 +6,8 @@
 namespace bulkhead::raft {
 namespace {
 
-constexpr uint64_t kUnwell = kSlow | kLeaving | kNeedsStore;
+constexpr uint64_t kUnable = kDeclinesToLead | kNeedsStore;
+constexpr uint64_t kUnwell = kUnable | kSlow;
 // Proposals wait during a transfer, so one that failed is not tried again for this many election
 // timeouts.
 constexpr int kEscapeInterval = 3;
@@ -17,7 +18,8 @@ void HandOver::MoveLeader(const Requester& requester, Id target) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) return context_.Refuse(requester, errors::kNotLeader);
   if (target == context_.self()) return context_.Answer(requester, 0, {});
-  if (!context_.log.roster().IsVoter(target)) {
+  if (!context_.log.roster().IsVoter(target) ||
+      (leader->followers().at(target).health & kDiverged) != 0) {
     return context_.Refuse(requester, errors::kBadTransferee);
   }
   if (moves_.size() >= kMoveRequestsMax)
@@ -37,7 +39,11 @@ void HandOver::Advance(const Wait& disk, const Wait& applier) {
   AnswerMoves();
   if (leave_by_) return AdvanceLeaving();
   Leader* const leader = context_.core.leader();
-  if (leader == nullptr || leader->transferee() != 0 || context_.now() < next_escape_) return;
+  if (leader == nullptr || leader->transferee() != 0) return;
+  if ((context_.core.health() & kDiverged) != 0) {
+    return GiveWay(*leader, "its data differs from the majority's");
+  }
+  if (context_.now() < next_escape_) return;
   const Duration timeout = context_.config.disk_stall_timeout;
   if (disk.Stalled(timeout) || context_.log.full()) {
     EscapeStall(*leader, "disk", disk.index, /*own_disk_moves=*/false);
@@ -65,8 +71,7 @@ void HandOver::AdvanceLeaving() {
   Leader* const leader = context_.core.leader();
   bool done = context_.now() >= *leave_by_ || (leader == nullptr && context_.core.leader_id() != 0);
   if (!done && leader != nullptr && leader->transferee() == 0) {
-    Id successor = Successor(*leader, kUnwell);
-    if (successor == 0) successor = Successor(*leader, kLeaving | kNeedsStore);
+    const Id successor = AnySuccessor(*leader);
     done = successor == 0;
     if (!done) {
       log::Info("handing over leadership before stopping", {{"member-id", log::Hex(successor)}});
@@ -76,6 +81,18 @@ void HandOver::AdvanceLeaving() {
   if (!done) return;
   leave_by_.reset();
   context_.host.HandedOver();
+}
+
+void HandOver::GiveWay(Leader& leader, const char* reason) {
+  if (gave_way_in_ == context_.core.term() && context_.now() < next_escape_) return;
+  const Id successor = AnySuccessor(leader);
+  // Early in a term, a voter that has acknowledged nothing may be cut off.
+  if (successor == 0 || leader.followers().at(successor).match == 0) return;
+  log::Warn("handing over leadership because this member is unfit",
+            {{"reason", reason}, {"member-id", log::Hex(successor)}});
+  leader.TransferTo(successor);
+  gave_way_in_ = context_.core.term();
+  next_escape_ = context_.now() + kEscapeInterval * context_.config.election_timeout;
 }
 
 // The successor needs a quorum whose disks have just shown that they move, by syncing the very
@@ -112,6 +129,11 @@ Id HandOver::Successor(const Leader& leader, uint64_t unfit_health) const {
     if (IsFit(leader, id, unfit_health) && (best == 0 || rank(id) > rank(best))) best = id;
   }
   return best;
+}
+
+Id HandOver::AnySuccessor(const Leader& leader) const {
+  const Id well = Successor(leader, kUnwell);
+  return well != 0 ? well : Successor(leader, kUnable);
 }
 
 }  // namespace bulkhead::raft

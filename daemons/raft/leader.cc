@@ -63,7 +63,7 @@ void Leader::OnHeartbeatReply(Id from, const Message& message) {
   Progress& progress = found->second;
   progress.heard = now_;
   progress.health = message.flags;
-  if (from == transferee_ && message.Has(kLeaving)) transferee_ = 0;
+  if (from == transferee_ && message.Has(kDeclinesToLead)) transferee_ = 0;
   Acknowledge(progress, message);
   if (message.id > progress.round_answered && message.id <= round_) {
     progress.round_answered = message.id;

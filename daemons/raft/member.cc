@@ -296,7 +296,8 @@ void Member::PublishRole() {
 uint64_t Member::Health() const {
   const Duration timeout = context_.config.disk_stall_timeout;
   return (wal_.wait().Slow(timeout) || applier_.wait().Slow(timeout) ? kSlow : 0) |
-         (hand_over_.leaving() ? kLeaving : 0) | (applier_.needs_store() ? kNeedsStore : 0);
+         (hand_over_.leaving() ? kLeaving : 0) | (applier_.needs_store() ? kNeedsStore : 0) |
+         (diverged_ ? kDiverged : 0);
 }
 
 void Member::DoChores() {

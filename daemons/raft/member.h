@@ -44,6 +44,7 @@ class Member {
   void OnTurnEnd();
   TimePoint NextDeadline() const;
   void Leave() { hand_over_.Leave(); }
+  void SetDiverged(bool diverged) { diverged_ = diverged; }
 
   absl::Status OnHello(const peerpb::Hello& hello) { return peers_.Admit(hello); }
   void OnPeerMessage(Id from, const Message& message);
@@ -90,6 +91,7 @@ class Member {
   MemberMeter meter_;
 
   ipc::Role role_{};  // As last sent.
+  bool diverged_ = false;
   TimePoint chores_due_;
   TimePoint next_stall_warning_;
   std::optional<uint64_t> held_back_from_;  // In bytes appended.

@@ -67,6 +67,10 @@ inline constexpr uint64_t kLeaving = 1 << 5;     // It is about to stop.
 inline constexpr uint64_t kNeedsStore = 1 << 6;  // Its store is older than its log's first entry.
 // Of a proposal, as in ipc::Propose. Of entries: they are committed, so their sync is not urgent.
 inline constexpr uint64_t kMayLag = 1 << 7;
+// More of a member's health.
+inline constexpr uint64_t kDiverged = 1 << 8;  // Its data differs from the majority's.
+// A member with any of these refuses to take over from a leader.
+inline constexpr uint64_t kDeclinesToLead = kLeaving | kDiverged;
 
 // A peerpb.Message whose data is borrowed.
 struct Message {

@@ -41,6 +41,7 @@ class Node::Impl {
   std::optional<peerpb::Identity> new_identity_;
   bool saving_identity_ = false;
   bool downgraded_ = false;
+  bool diverged_ = false;  // It outlasts the applier that said so, until the next one speaks.
   std::unique_ptr<Member> member_;
 };
 
@@ -134,6 +135,10 @@ void Node::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
     impl_->downgraded_ = message.As<ipc::Downgraded>().downgraded != 0;
     return;
   }
+  if (message.type == ipc::Type::kDiverged) {
+    impl_->diverged_ = message.As<ipc::Diverged>().diverged != 0;
+    return;
+  }
   if (Member* member = impl_->member()) return member->OnMessage(peer, message);
   if (const absl::Status status = impl_->OnStartUpMessage(message); !status.ok()) {
     impl_->host_.Fail(status);
@@ -146,7 +151,10 @@ void Node::OnTurnEnd() {
       return impl_->host_.Fail(status);
     }
   }
-  if (Member* member = impl_->member()) member->OnTurnEnd();
+  if (Member* member = impl_->member()) {
+    member->SetDiverged(impl_->diverged_);
+    member->OnTurnEnd();
+  }
 }
 
 TimePoint Node::NextDeadline() const {

@@ -11,7 +11,8 @@ bulkhead_program(simulate SOURCES main.cc DEPS simulation)
 set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 # Its seeds take minutes under a sanitizer, or twenty times over.
-bulkhead_test(sim_test LABEL sim TIMEOUT 3600 SOURCES faults_test.cc raft_scenario_test.cc
+bulkhead_test(sim_test LABEL sim TIMEOUT 3600
+  SOURCES diverged_test.cc faults_test.cc raft_scenario_test.cc
   DEPS simulation test_support)
 add_dependencies(sim_test simulate)
 set_source_files_properties(faults_test.cc PROPERTIES

@@ -30,6 +30,13 @@ void RaftProcess::Inject(Id from, const raft::Message& message) {
   Post([this, from, message] { node_->OnPeerMessage(from, message); });
 }
 
+void RaftProcess::SetDiverged(bool diverged) {
+  Post([this, header = ipc::Diverged{diverged}] {
+    node_->OnMessage({ipc::Component::kApply, 0},
+                     {header.kType, {reinterpret_cast<const char*>(&header), sizeof header}, {}});
+  });
+}
+
 void RaftProcess::TakeTurn() {
   try {
     Receive();

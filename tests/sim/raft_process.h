@@ -21,6 +21,8 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   void Leave();
   // As if that member had sent it.
   void Inject(raft::Id from, const raft::Message& message);
+  // As if the applier had said so.
+  void SetDiverged(bool diverged);
   const raft::Log* log() const { return node_->log(); }
   const raft::PeerUrls& peers() const { return peers_; }
 
