@@ -49,6 +49,8 @@ class Call {
   // While paused the handler gets neither messages nor the half-close, and flow control holds the
   // client back.
   virtual void PauseReading(bool paused) = 0;
+  // What has arrived of gRPC messages that the handler has not been given yet.
+  virtual size_t UndeliveredBytes() const { return 0; }
 };
 
 // Serves one call, which owns it and outlives it. Destruction is how it learns that the call was

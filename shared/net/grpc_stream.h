@@ -57,6 +57,7 @@ class GrpcStream final : public Call,
   bool HasRoom() override;
   void Finish(const absl::Status& status) override;
   void PauseReading(bool paused) override;
+  size_t UndeliveredBytes() const override { return input().size(); }
 
   void OnHeader(nghttp2_rcbuf* name, nghttp2_rcbuf* value);
   void OnHeadersEnd();
