@@ -125,7 +125,8 @@ void FrontEnds::SendStatus(bool with_size) {
                                   .corrupt_alarm = corrupt_,
                                   .downgraded = downgraded_,
                                   .auth = auth,
-                                  .newest_token = newest_token_};
+                                  .newest_token = newest_token_,
+                                  .diverged = diverged_};
     const std::optional<ipc::StoreStatus>& told = session.told;
     // A size that falls must not wait: an idle front end would refuse its next put for space.
     const bool urgent = !told || (with_size && status.db_size < told->db_size) ||
@@ -133,7 +134,8 @@ void FrontEnds::SendStatus(bool with_size) {
                         told->no_space_alarm != status.no_space_alarm ||
                         told->corrupt_alarm != status.corrupt_alarm ||
                         told->downgraded != status.downgraded || told->auth != status.auth ||
-                        told->newest_token != status.newest_token;
+                        told->newest_token != status.newest_token ||
+                        told->diverged != status.diverged;
     if (urgent && session.port->Backlog() <= kBacklogBytesMax) {
       session.port->Send(status);
       session.told = status;

@@ -64,6 +64,9 @@ class FrontEnds {
     newest_token_ = newest_token;
   }
   void set_downgraded(bool downgraded) { downgraded_ = downgraded; }
+  // While this member's data differs from the majority's, its front ends serve no client.
+  void set_diverged(bool diverged) { diverged_ = diverged; }
+  bool diverged() const { return diverged_; }
   // A front end sends no request before its first status, so withholding that holds its clients.
   void set_withheld(bool withheld) { withheld_ = withheld; }
   // Tells each front end what has changed. A change of size alone is told only `with_size`.
@@ -103,6 +106,7 @@ class FrontEnds {
   bool auth_enabled_ = false;
   uint64_t newest_token_ = 0;
   bool downgraded_ = false;
+  bool diverged_ = false;
   bool withheld_ = false;
   std::string header_bytes_;
 };

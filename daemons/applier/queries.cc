@@ -7,6 +7,7 @@
 #include "daemons/applier/hash.h"
 #include "daemons/applier/history.h"
 #include "daemons/applier/meter.h"
+#include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/api/versions.h"
@@ -224,6 +225,7 @@ void Queries::Status(const Asker& asker) {
   status.mutable_downgradeinfo()->set_enabled(version.downgraded());
   status.mutable_downgradeinfo()->set_targetversion(version.downgrade_target());
   if (role.leader == 0) status.add_errors(errors::kNoLeader.text);
+  if (parts_.front_ends.diverged()) status.add_errors(errors::kDiverged.text);
   parts_.state.cluster().DescribeAlarms(status);
   status.AppendToString(&response_.bytes());
   Respond(asker);

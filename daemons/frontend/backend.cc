@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
 #include "shared/base/check.h"
 #include "shared/base/status.h"
@@ -19,6 +20,11 @@ constexpr size_t kWatchersPerWaiter = 100;
 constexpr size_t kWaitersMin = 16;
 
 absl::Status ShedError(Route route) { return route == Route::kPropose ? ShedWrite() : Shed(); }
+
+absl::Status DivergedError(Route route, bool was_sent) {
+  const bool is_logged = route == Route::kPropose || route == Route::kMembership;
+  return is_logged && !was_sent ? errors::kDivergedWrite : errors::kDiverged;
+}
 
 }  // namespace
 
@@ -75,6 +81,8 @@ void Backend::FillHeader(etcdserverpb::ResponseHeader& header) const {
 }
 
 absl::Status Backend::Begin(Request& request) {
+  if (diverged() && !request.allowed_while_diverged_)
+    return DivergedError(request.route_, /*was_sent=*/false);
   const auto verdict = admission_.Enter(request, request.envelope_.size(), loop_.now());
   if (verdict == Admission::Verdict::kShed) return ShedError(request.route_);
   if (Tab* const tab = request.tab()) pacer_.OnRequest(tab->pace, tab->open.requests, loop_.now());
@@ -329,7 +337,10 @@ void Backend::OnStoreStatus(const ipc::StoreStatus& status) {
     SendAgain(Route::kLinearRead);
   }
   applier_spoke_ = true;
+  const uint64_t was_diverged = store_.diverged;
   store_ = status;
+  // An applier that is still replaying has yet to learn what its predecessor knew.
+  if (status.auth == ipc::StoreStatus::Auth::kUnknown) store_.diverged |= was_diverged;
   if (status.auth != ipc::StoreStatus::Auth::kUnknown)
     auth_enabled_ = status.auth == ipc::StoreStatus::Auth::kOn;
   // A proposal can only become an entry of its own term. Those have all been applied and answered,
@@ -344,6 +355,24 @@ void Backend::OnStoreStatus(const ipc::StoreStatus& status) {
       lost.push_back(request);
     }
     held(route).splice(held(route).begin(), lost);
+  }
+  if (store_.diverged != was_diverged) OnDivergenceChanged();
+}
+
+void Backend::OnDivergenceChanged() {
+  for (const auto& observer : divergence_observers_) observer();
+  if (!diverged()) return;
+  std::vector<uint64_t> ids;
+  for (const auto& [id, request] : requests_) {
+    if (!request->allowed_while_diverged_) ids.push_back(id);
+  }
+  std::ranges::sort(ids);
+  for (const uint64_t id : ids) {
+    const auto found = requests_.find(id);
+    if (found == requests_.end()) continue;  // An earlier request's receiver abandoned it.
+    Request& request = *found->second;
+    if (request.answering_) applier_->Send(ipc::Cancel{id});
+    Fail(request, DivergedError(request.route_, /*was_sent=*/request.term_ != 0));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <boost/intrusive/list.hpp>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "daemons/frontend/admission.h"
 #include "daemons/frontend/request_meter.h"
@@ -66,6 +67,8 @@ class Request : private Ticket {
   void Abandon();
   // See ipc::Propose.
   void set_may_lag(bool may_lag) { may_lag_ = may_lag; }
+  // Exempts it from the refusal of all requests while this member is diverged.
+  void AllowWhileDiverged() { allowed_while_diverged_ = true; }
   bool active() const { return id_ != 0; }
   // Of a request that has ended, to start it again in another form.
   Route route() const { return route_; }
@@ -86,6 +89,7 @@ class Request : private Ticket {
   Route route_{};
   bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
   bool may_lag_ = false;
+  bool allowed_while_diverged_ = false;
   RequestMeter meter_;
   Hook queue_hook_;
   Hook deadline_hook_;
@@ -109,12 +113,18 @@ class Backend : public ipc::Endpoint {
   void set_callers(Callers* callers) { callers_ = callers; }
   // Called after each Role.
   void set_role_observer(std::function<void()> observer) { role_observer_ = std::move(observer); }
+  // Called when diverged() has changed, for as long as the backend gets messages.
+  void ObserveDivergence(std::function<void()> observer) {
+    divergence_observers_.push_back(std::move(observer));
+  }
 
   EventLoop& loop() const { return loop_; }
   const Config& config() const { return config_; }
   // All zero until Raft has said who this member is.
   const ipc::Role& role() const { return role_; }
   const ipc::StoreStatus& store() const { return store_; }
+  // Whether this member's data differs from the majority's, so that it may serve no client.
+  bool diverged() const { return store_.diverged != 0; }
   // True until an applier that has caught up says otherwise. It only spares work: a request that
   // names no caller is refused by the applier if auth is on after all.
   bool auth_enabled() const { return auth_enabled_; }
@@ -163,6 +173,7 @@ class Backend : public ipc::Endpoint {
   void OnResult(const ipc::Peer& from, const ipc::Result& result, std::string_view payload);
   void OnRole(const ipc::Role& role);
   void OnStoreStatus(const ipc::StoreStatus& status);
+  void OnDivergenceChanged();
   void GiveUpRetrying();
   void ExpireRequests();
 
@@ -172,6 +183,7 @@ class Backend : public ipc::Endpoint {
   EventSink* event_sink_ = nullptr;
   Callers* callers_ = nullptr;
   std::function<void()> role_observer_;
+  std::vector<std::function<void()>> divergence_observers_;
   ipc::Port* raft_ = nullptr;
   ipc::Port* applier_ = nullptr;
   Holding holding_ = Holding::kNothing;

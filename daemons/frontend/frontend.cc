@@ -76,6 +76,7 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
     }
   }
 
+  publication_.AllowWhileDiverged();  // Or the member would never say what is wrong.
   backend_.set_role_observer([this] {
     if (!std::exchange(introduced_, true)) Publish();
   });

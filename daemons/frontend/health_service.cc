@@ -15,8 +15,8 @@ Response Report(Response::ServingStatus status) {
   return response;
 }
 
-Response::ServingStatus StatusWith(int pauses) {
-  return pauses > 0 ? Response::NOT_SERVING : Response::SERVING;
+Response::ServingStatus StatusOf(bool serving) {
+  return serving ? Response::SERVING : Response::NOT_SERVING;
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ class HealthService::Watch : public net::CallHandler {
 
   // A client that is behind gets only the latest status.
   void OnRoom() override {
-    const Response::ServingStatus status = StatusWith(service_.pauses_);
+    const Response::ServingStatus status = StatusOf(service_.IsServing());
     if (status == sent_ || !call_.HasRoom()) return;
     sent_ = status;
     call_.Write({Report(status).SerializeAsString()});
@@ -50,19 +50,20 @@ class HealthService::Watch : public net::CallHandler {
   Response::ServingStatus sent_ = Response::UNKNOWN;
 };
 
-HealthService::HealthService(Methods& methods) {
+HealthService::HealthService(Methods& methods) : backend_(methods.backend()) {
+  methods.backend().ObserveDivergence([this] { TellWatches(); });
   const std::string service = "/grpc.health.v1.Health/";
   AddUnary<pb::HealthCheckRequest>(
       methods, service + "Check",
       [this](Unary& unary, const pb::HealthCheckRequest& request, std::string_view /*bytes*/) {
         if (!request.service().empty()) return absl::NotFoundError("unknown service");
-        return unary.Respond(Report(StatusWith(pauses_)));
+        return unary.Respond(Report(StatusOf(IsServing())));
       });
   AddUnary<pb::HealthListRequest>(
       methods, service + "List",
       [this](Unary& unary, const pb::HealthListRequest& /*request*/, std::string_view /*bytes*/) {
         pb::HealthListResponse response;
-        (*response.mutable_statuses())[""] = Report(StatusWith(pauses_));
+        (*response.mutable_statuses())[""] = Report(StatusOf(IsServing()));
         return unary.Respond(response);
       });
   methods.AddStream(service + "Watch", /*request_stream=*/false,
@@ -76,6 +77,10 @@ std::shared_ptr<void> HealthService::Pause() {
 
 void HealthService::AddPauses(int change) {
   pauses_ += change;
+  TellWatches();
+}
+
+void HealthService::TellWatches() {
   for (Watch* watch : watches_) watch->OnRoom();
 }
 

@@ -19,7 +19,10 @@ class HealthService {
   class Watch;
 
   void AddPauses(int change);
+  bool IsServing() const { return pauses_ == 0 && !backend_.diverged(); }
+  void TellWatches();
 
+  const Backend& backend_;
   int pauses_ = 0;
   std::set<Watch*> watches_;
 };

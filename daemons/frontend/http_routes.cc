@@ -7,6 +7,7 @@
 
 #include "daemons/frontend/monitoring_routes.h"
 #include "proto/bulkhead/ipc.pb.h"
+#include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
 #include "shared/api/versions.h"
 #include "shared/auth/caller.h"
@@ -51,6 +52,8 @@ class Probe {
             backend, [this](const Reply& reply) { End(reply.status); }, &account, Urgency::kUrgent),
         timer_(backend.loop(), [this] { End(errors::kDeadlineExceeded); }) {}
 
+  void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
+
   void Start(bool serializable, Done done) {
     done_ = std::move(done);
     etcdserverpb::RangeRequest range;
@@ -83,7 +86,9 @@ class Health : public net::HttpHandler {
     const net::HttpRequest& request = exchange.request();
     const std::vector<std::string> serializable = request.Query("serializable");
     const bool local = !serializable.empty() && serializable.front() == "true";
-    if (backend.store().no_space_alarm != 0 && !Excludes(request, "NOSPACE")) {
+    if (backend.diverged()) {
+      Report(errors::kDiverged.text);
+    } else if (backend.store().no_space_alarm != 0 && !Excludes(request, "NOSPACE")) {
       Report("ALARM NOSPACE");
     } else if (backend.store().corrupt_alarm != 0 && !Excludes(request, "CORRUPT")) {
       Report("ALARM CORRUPT");
@@ -130,6 +135,8 @@ class Checks : public net::HttpHandler {
         exchange_(exchange),
         names_(std::move(names)),
         probe_(backend, exchange.account()) {
+    // A restart cures no divergence, so the member counts as alive.
+    if (exchange.request().path.starts_with("/livez")) probe_.AllowWhileDiverged();
     std::erase_if(names_,
                   [&](std::string_view name) { return Excludes(exchange.request(), name); });
     RunNext();
@@ -139,7 +146,9 @@ class Checks : public net::HttpHandler {
   void RunNext() {
     if (names_.empty()) return Respond();
     const std::string_view name = names_.front();
-    if (name == "data_corruption") {
+    if (name == "data_corruption" && backend_.diverged()) {
+      Record(errors::kDiverged.text);
+    } else if (name == "data_corruption") {
       Record(backend_.store().corrupt_alarm != 0 ? "alarm activated: CORRUPT" : "");
     } else if (name == "non_learner") {
       Record(backend_.role().is_learner != 0 ? "not supported for learner" : "");

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "proto/etcd/lease.pb.h"
+#include "shared/api/divergence_errors.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::frontend {
@@ -154,6 +155,9 @@ void Recipe::Respond(const google::protobuf::MessageLite& response) {
   call_.Finish(absl::OkStatus());
 }
 
-void Recipe::Fail(std::string_view text) { call_.Finish(absl::UnknownError(ToAbsl(text))); }
+void Recipe::Fail(std::string_view text) {
+  if (text.starts_with(errors::kDiverged.text)) return call_.Finish(errors::kDiverged);
+  call_.Finish(absl::UnknownError(ToAbsl(text)));
+}
 
 }  // namespace bulkhead::frontend

@@ -39,17 +39,27 @@ absl::Status Defragment(Unary& unary, HealthService& health) {
   return unary.Ask(Route::kLocalQuery, Query::kDefragmentFieldNumber, {});
 }
 
+// Serves a query about this member itself, even while its data differs from the majority's.
+template <typename Message>
+void AddDiagnosis(Methods& methods, const std::string& path, uint32_t field,
+                  OnLearner on_learner = OnLearner::kRefuse) {
+  const auto serve = [field](Unary& unary, const Message& /*request*/, std::string_view bytes) {
+    unary.AllowWhileDiverged();
+    return unary.Ask(Route::kLocalQuery, field, bytes);
+  };
+  AddUnary<Message>(methods, path, serve, on_learner);
+}
+
 }  // namespace
 
 void AddMaintenanceService(Methods& methods, HealthService& health) {
   const std::string service = "/etcdserverpb.Maintenance/";
   AddRelay<pb::AlarmRequest>(methods, service + "Alarm", Route::kPropose,
                              pb::InternalRaftRequest::kAlarmFieldNumber);
-  AddRelay<pb::StatusRequest>(methods, service + "Status", Route::kLocalQuery,
-                              Query::kStatusFieldNumber, OnLearner::kServe);
-  AddRelay<pb::HashRequest>(methods, service + "Hash", Route::kLocalQuery, Query::kHashFieldNumber);
-  AddRelay<pb::HashKVRequest>(methods, service + "HashKV", Route::kLocalQuery,
-                              Query::kHashKvFieldNumber);
+  AddDiagnosis<pb::StatusRequest>(methods, service + "Status", Query::kStatusFieldNumber,
+                                  OnLearner::kServe);
+  AddDiagnosis<pb::HashRequest>(methods, service + "Hash", Query::kHashFieldNumber);
+  AddDiagnosis<pb::HashKVRequest>(methods, service + "HashKV", Query::kHashKvFieldNumber);
   AddRelay<pb::SnapshotRequest>(methods, service + "Snapshot", Route::kLocalQuery,
                                 Query::kSnapshotFieldNumber, OnLearner::kServe);
   AddDowngrade(methods);

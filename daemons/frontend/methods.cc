@@ -1,7 +1,9 @@
 #include "daemons/frontend/methods.h"
 
 #include "daemons/frontend/call_meter.h"
+#include "daemons/frontend/divergence.h"
 #include "daemons/frontend/requirements.h"
+#include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
 #include "shared/base/utf8.h"
 
@@ -18,9 +20,10 @@ bool RequiresLeader(const net::Call& call) { return call.Metadata("hasleader") =
 // Keeps a stream's call in `streams_` for as long as its handler lives.
 class Methods::Stream : public net::CallHandler {
  public:
-  Stream(Methods& methods, net::Call& call, std::unique_ptr<net::CallHandler> inner)
+  Stream(Methods& methods, net::Call& call, std::unique_ptr<net::CallHandler> inner,
+         bool served_while_diverged)
       : methods_(methods), call_(call), inner_(std::move(inner)) {
-    methods_.streams_.insert(&call_);
+    methods_.streams_.emplace(&call_, served_while_diverged);
     if (methods_.backend_.role().leader == 0 && RequiresLeader(call_)) AwaitLeader();
   }
   ~Stream() override { methods_.streams_.erase(&call_); }
@@ -52,14 +55,17 @@ class Methods::Stream : public net::CallHandler {
 };
 
 Methods::Methods(Backend& backend)
-    : backend_(backend), leader_timer_(backend.loop(), [this] { CheckLeader(); }) {}
+    : backend_(backend), leader_timer_(backend.loop(), [this] { CheckLeader(); }) {
+  backend_.ObserveDivergence([this] { OnDivergenceChanged(); });
+}
 
 void Methods::Add(const std::string& path, Factory factory, OnLearner on_learner) {
   factory = WithRequirement(backend_, path, std::move(factory));
   table_[path].observer = NewCallMeter(backend_.loop(), backend_.config(), path);
-  table_[path].start = [this, on_learner, factory = std::move(factory)](
-                           net::Call& call) -> std::unique_ptr<net::CallHandler> {
-    if (!Admit(call, on_learner)) return nullptr;
+  table_[path].start =
+      [this, on_learner, while_diverged = RefusalWhileDiverged(path),
+       factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
+    if (!Admit(call, on_learner, while_diverged)) return nullptr;
     if (backend_.role().leader != 0 || backend_.holding() != Backend::Holding::kNothing ||
         !RequiresLeader(call))
       return factory(call);
@@ -73,19 +79,23 @@ void Methods::AddStream(const std::string& path, bool request_stream, Factory fa
   table_[path].observer = NewCallMeter(backend_.loop(), backend_.config(), path);
   table_[path].request_stream = request_stream;
   table_[path].start =
-      [this, factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
-    if (!Admit(call, OnLearner::kRefuse)) return nullptr;
+      [this, while_diverged = RefusalWhileDiverged(path),
+       factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
+    if (!Admit(call, OnLearner::kRefuse, while_diverged)) return nullptr;
     if (stopping_) {
       call.Finish(errors::kStopped);
       return nullptr;
     }
     if (!leader_timer_.running()) leader_timer_.StartAfter(backend_.config().election_timeout);
-    return std::make_unique<Stream>(*this, call, factory(call));
+    return std::make_unique<Stream>(*this, call, factory(call), while_diverged.ok());
   };
 }
 
-bool Methods::Admit(net::Call& call, OnLearner on_learner) const {
-  if (backend_.role().is_learner != 0 && on_learner == OnLearner::kRefuse) {
+bool Methods::Admit(net::Call& call, OnLearner on_learner,
+                    const absl::Status& while_diverged) const {
+  if (backend_.diverged() && !while_diverged.ok()) {
+    call.Finish(while_diverged);
+  } else if (backend_.role().is_learner != 0 && on_learner == OnLearner::kRefuse) {
     call.Finish(errors::kNotForLearner);
   } else if (!IsUtf8(call.Metadata("client-api-version").value_or(""))) {
     call.Finish(errors::kInvalidClientApiVersion);
@@ -95,11 +105,18 @@ bool Methods::Admit(net::Call& call, OnLearner on_learner) const {
   return false;
 }
 
+void Methods::OnDivergenceChanged() {
+  if (!backend_.diverged()) return;
+  for (const auto& [call, served_while_diverged] : streams_) {
+    if (!served_while_diverged) call->Finish(errors::kDiverged);
+  }
+}
+
 void Methods::CheckLeader() {
   leaderless_checks_ =
       backend_.role().leader == 0 && !streams_.empty() ? leaderless_checks_ + 1 : 0;
   if (leaderless_checks_ >= kLeaderlessChecksMax) {
-    for (net::Call* call : streams_) {
+    for (const auto& [call, served_while_diverged] : streams_) {
       if (RequiresLeader(*call)) call->Finish(errors::kNoLeader);
     }
   }
@@ -108,7 +125,7 @@ void Methods::CheckLeader() {
 
 void Methods::EndStreams() {
   stopping_ = true;
-  for (net::Call* call : streams_) call->Finish(errors::kStopped);
+  for (const auto& [call, served_while_diverged] : streams_) call->Finish(errors::kStopped);
 }
 
 }  // namespace bulkhead::frontend

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
+#include <absl/container/flat_hash_map.h>
 
 #include <string>
 
@@ -35,12 +35,14 @@ class Methods {
  private:
   class Stream;
 
-  bool Admit(net::Call& call, OnLearner on_learner) const;
+  bool Admit(net::Call& call, OnLearner on_learner, const absl::Status& while_diverged) const;
+  void OnDivergenceChanged();
   void CheckLeader();
 
   Backend& backend_;
   net::MethodTable table_;
-  absl::flat_hash_set<net::Call*> streams_;
+  // Each with whether it goes on while this member is diverged.
+  absl::flat_hash_map<net::Call*, bool> streams_;
   Timer leader_timer_;
   int leaderless_checks_ = 0;
   bool stopping_ = false;

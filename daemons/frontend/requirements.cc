@@ -115,7 +115,10 @@ class Gate : public net::CallHandler {
         kept_(call.account()),
         check_(
             backend, [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
-        timer_(backend.loop(), [this] { call_.Finish(errors::kTimeout); }) {}
+        timer_(backend.loop(), [this] { call_.Finish(errors::kTimeout); }) {
+    // Status and the hashes need the check. Any other call is refused at its next step.
+    check_.AllowWhileDiverged();
+  }
 
   void OnMessage(std::string_view message) override {
     if (const absl::Status status = kept_.Set(message.size()); !status.ok())

@@ -39,6 +39,8 @@ class Unary : public net::CallHandler {
     request_.set_may_lag(true);
     return Propose(field, message);
   }
+  // See Request::AllowWhileDiverged.
+  void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
   // Gives the next answer, which must come whole, to `next` instead of the client.
   void Then(Step next) { next_ = std::move(next); }
   absl::Status Respond(const google::protobuf::MessageLite& response);

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <list>
+
+#include "daemons/frontend/callers.h"
+#include "daemons/frontend/health_service.h"
+#include "daemons/frontend/local_call.h"
+#include "daemons/frontend/methods.h"
+#include "daemons/frontend/services.h"
+#include "daemons/frontend/watch_hub.h"
+#include "tests/unit/frontend/recording_call.h"
+#include "tests/unit/frontend/rig.h"
+
+namespace bulkhead::frontend {
+
+// Every service of a front end, over a Rig.
+struct ServicesRig : Rig {
+  ServicesRig() {
+    AddKvService(methods);
+    AddWatchService(methods, hub);
+    AddLeaseService(methods);
+    AddClusterService(methods);
+    AddMaintenanceService(methods, health);
+    AddLockService(methods, detached);
+    AddElectionService(methods, detached);
+  }
+
+  RecordingCall& Start(const std::string& path, const google::protobuf::MessageLite& request) {
+    RecordingCall& call = calls.emplace_back();
+    call.handler = methods.table().at(path).start(call);
+    if (call.handler && !call.outcome) call.handler->OnMessage(request.SerializeAsString());
+    Settle();
+    return call;
+  }
+
+  // A local call takes a turn for each of its steps.
+  void Settle() {
+    for (int i = 0; i < 8; ++i) Turn();
+  }
+
+  // The last T that was sent to `port`.
+  template <typename T>
+  static test::FakePort::Sent Last(const test::FakePort& port) {
+    for (auto sent = port.sent.rbegin(); sent != port.sent.rend(); ++sent) {
+      if (sent->type == T::kType) return *sent;
+    }
+    ADD_FAILURE() << "no message of type " << static_cast<int>(T::kType);
+    return {};
+  }
+
+  template <typename T>
+  void Answer(const test::FakePort& port, const std::string& response) {
+    const test::FakePort::Sent sent = Last<T>(port);
+    Receive(kApplier, ipc::Result{.request = sent.View().As<T>().request}, response);
+    Settle();
+  }
+
+  Callers callers{backend, {.simple = true}};
+  WatchHub hub{backend};
+  Methods methods{backend};
+  HealthService health{methods};
+  DetachedCalls detached{methods};
+  std::list<RecordingCall> calls;
+};
+
+}  // namespace bulkhead::frontend
