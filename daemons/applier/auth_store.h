@@ -7,11 +7,11 @@
 #include <string>
 #include <string_view>
 
-#include "daemons/applier/range_set.h"
 #include "daemons/applier/store.h"
 #include "daemons/applier/tokens.h"
 #include "proto/bulkhead/log.pb.h"
 #include "proto/etcd/auth.pb.h"
+#include "shared/base/range_set.h"
 
 namespace bulkhead::applier {
 

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "shared/base/key_range.h"
+
 // What the store keeps, and how it is encoded. Snapshots carry the same bytes.
 namespace bulkhead::applier {
 
@@ -56,19 +58,6 @@ struct Position {
 
 void AppendPosition(std::string& out, Position position);
 std::optional<Position> DecodePosition(std::string_view bytes);
-
-// The keys in [begin, end). An empty `end` is no bound.
-struct KeyRange {
-  // From a request's key and range_end.
-  static KeyRange Of(std::string_view key, std::string_view range_end);
-  static KeyRange WithPrefix(std::string_view prefix);
-
-  bool empty() const { return !end.empty() && begin >= end; }
-  bool Contains(std::string_view key) const { return key >= begin && (end.empty() || key < end); }
-
-  std::string begin;
-  std::string end;
-};
 
 // The size and CRC-32C of a record's mvccpb.KeyValue. With it, a hash need not read the record.
 struct Digest {

@@ -85,6 +85,7 @@ class JsonCall final : public net::HttpHandler, private net::Call {
   void BeginMessage(size_t size) override;
   void WritePart(std::string_view bytes) override;
   bool HasRoom() override { return !finished_ && exchange_.HasRoom(); }
+  size_t UnsentBytes() const override { return exchange_.UnsentBytes(); }
   void Finish(const absl::Status& status) override;
   void PauseReading(bool paused) override;
 

@@ -70,6 +70,7 @@ class WebSocket final : public net::HttpHandler, private net::HttpExchange {
   void Respond(int status, std::string_view content_type, std::string_view body) override;
   void Write(std::string_view chunk) override;
   bool HasRoom() override;
+  size_t UnsentBytes() const override { return socket_.UnsentBytes(); }
   void EndResponse() override;
   void AbortResponse() override { Close(WSLAY_CODE_INTERNAL_SERVER_ERROR); }
   void PauseReading(bool paused) override;

@@ -52,6 +52,8 @@ enum class Type : uint16_t {
   kWatchSync = 75,
   kWatchMark = 76,
   kEvents = 77,
+  kFollowRights = 78,
+  kReadRights = 79,
 };
 
 // ---- Between Raft and both the front ends and the applier ----
@@ -223,6 +225,10 @@ struct StoreState {
   uint64_t applied_index;
   uint64_t applied_term;
   uint64_t transfer;  // The snapshot that was installed, or 0.
+  // The last entry that any applier has applied since the member started. It is committed, though
+  // neither the store nor the log's files may say so yet.
+  uint64_t served_index;
+  uint64_t served_term;
 };
 
 // Raft's answer to the first StoreState. A newly started applier serves no query until it has
@@ -421,6 +427,19 @@ struct Events {
   static constexpr Type kType = Type::kEvents;
   int64_t first_revision;
   int64_t last_revision;
+};
+
+// Payload: a user's name, or nothing for callers who name no user. Turns ReadRights on or off for
+// that user. The first precedes the answer to any later WatchSync or query.
+struct FollowRights {
+  static constexpr Type kType = Type::kFollowRights;
+  uint64_t follow;
+};
+
+// Payload: an ipcpb.ReadRights. Sent when they change, ahead of every later event, live or past.
+struct ReadRights {
+  static constexpr Type kType = Type::kReadRights;
+  uint64_t after_gap;  // Changes may have been skipped, as by a restart or a snapshot.
 };
 
 }  // namespace bulkhead::ipc

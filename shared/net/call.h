@@ -41,6 +41,8 @@ class Call {
   // Writes are always accepted, so a handler that can produce without limit must stop while this
   // is false. Once it has returned false, OnRoom follows when the client catches up.
   virtual bool HasRoom() = 0;
+  // How much of what was written still waits for the client to take it.
+  virtual size_t UnsentBytes() const { return 0; }
 
   // Ends the call after what was written. The handler hears nothing more, and is destroyed later in
   // the turn. Further writes and finishes are ignored.

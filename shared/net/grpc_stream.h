@@ -55,6 +55,7 @@ class GrpcStream final : public Call,
   void BeginMessage(size_t size) override;
   void WritePart(std::string_view bytes) override;
   bool HasRoom() override;
+  size_t UnsentBytes() const override { return output_.size(); }
   void Finish(const absl::Status& status) override;
   void PauseReading(bool paused) override;
   size_t UndeliveredBytes() const override { return input().size(); }

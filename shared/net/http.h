@@ -52,6 +52,7 @@ class HttpExchange {
   virtual void BeginResponse(int status, std::string_view content_type) = 0;
   virtual void Write(std::string_view chunk) = 0;
   virtual bool HasRoom() = 0;
+  virtual size_t UnsentBytes() const { return 0; }
   virtual void EndResponse() = 0;
   // Ends it so that the client can tell that it is incomplete.
   virtual void AbortResponse() = 0;

@@ -81,6 +81,7 @@ class Http1Session final : public Session, private HttpExchange {
   void BeginResponse(int status, std::string_view content_type) override;
   void Write(std::string_view chunk) override;
   bool HasRoom() override;
+  size_t UnsentBytes() const override { return output_.size(); }
   void EndResponse() override;
   void AbortResponse() override;
   void PauseReading(bool paused) override;

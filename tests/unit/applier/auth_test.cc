@@ -4,10 +4,10 @@
 #include <random>
 #include <set>
 
-#include "daemons/applier/range_set.h"
 #include "daemons/applier/tokens.h"
 #include "shared/api/auth_errors.h"
 #include "shared/auth/password.h"
+#include "shared/base/range_set.h"
 #include "tests/support/cost.h"
 #include "tests/unit/applier/member.h"
 

@@ -1,9 +1,9 @@
-#include "daemons/applier/range_set.h"
+#include "shared/base/range_set.h"
 
 #include <algorithm>
 #include <iterator>
 
-namespace bulkhead::applier {
+namespace bulkhead {
 
 RangeSet::RangeSet(std::vector<KeyRange> ranges) {
   std::ranges::sort(ranges, {}, &KeyRange::begin);
@@ -27,4 +27,10 @@ bool RangeSet::Covers(std::string_view key, std::string_view range_end) const {
   return key < range.end && range_end <= range.end && range_end != std::string_view("\0", 1);
 }
 
-}  // namespace bulkhead::applier
+bool RangeSet::Covers(const RangeSet& other) const {
+  return std::ranges::all_of(other.ranges_, [this](const KeyRange& range) {
+    return Covers(range.begin, range.end.empty() ? std::string_view("\0", 1) : range.end);
+  });
+}
+
+}  // namespace bulkhead
