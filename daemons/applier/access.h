@@ -29,6 +29,7 @@ class Access {
   // empty. Fails for a token that is not good; a caller with none is nobody.
   absl::Status Identify(std::string_view header, std::string_view caller);
 
+  const logpb::Caller& caller() const { return caller_; }
   const std::string& user() const { return caller_.user(); }
   // The index of the caller's simple token, or 0.
   uint64_t token() const { return caller_.token_index(); }

@@ -34,7 +34,7 @@ class ApplierImpl final : public Applier {
         directory_(host, options.database, config_.store_dir),
         state_(host, options.sort_bytes_max, options.tally_keys),
         store_(state_.store()),
-        front_ends_(store_, session),
+        front_ends_(store_, state_.auth(), session, options.served),
         reads_(host, store_, front_ends_),
         flusher_(host, store_, config_.snapshot_count),
         compactor_(host, store_),
@@ -129,7 +129,7 @@ class ApplierImpl final : public Applier {
     front_ends_.SetAlarms(state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
                           state_.cluster().HasAlarm(etcdserverpb::CORRUPT));
     front_ends_.set_downgraded(state_.version().downgraded());
-    front_ends_.SetAuth(state_.auth().enabled(), state_.auth().tokens().newest());
+    front_ends_.OnApplied();
   }
 
   TimePoint TickChecks(TimePoint now) {
@@ -195,6 +195,9 @@ class ApplierImpl final : public Applier {
         return reads_.Cancel({session, message.As<ipc::Cancel>().request});
       case ipc::Type::kWatchSync:
         return OnWatchSync(session, message.As<ipc::WatchSync>());
+      case ipc::Type::kFollowRights:
+        return front_ends_.OnFollowRights(session, message.As<ipc::FollowRights>(),
+                                          message.payload);
       case ipc::Type::kHello:
         return front_ends_.OnHello(session, message.As<ipc::Hello>());
       default:
@@ -332,7 +335,8 @@ class ApplierImpl final : public Applier {
   void SendStoreState(uint64_t transfer) {
     if (flusher_.flushed_index() != applied_index()) flusher_.FlushNow();
     reported_ = {applied_index(), applied_index()};
-    raft_.Send(ipc::StoreState{applied_index(), store_.progress().applied_term, transfer},
+    raft_.Send(ipc::StoreState{applied_index(), store_.progress().applied_term, transfer,
+                               front_ends_.served().index, front_ends_.served().term},
                {EncodedMembership()});
   }
 

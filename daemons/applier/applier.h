@@ -7,6 +7,7 @@
 
 #include "daemons/applier/database.h"
 #include "daemons/applier/host.h"
+#include "daemons/applier/served_mark.h"
 #include "daemons/applier/tally.h"
 #include "shared/config/config.h"
 #include "shared/ipc/port.h"
@@ -18,6 +19,8 @@ struct Options {
   // For all sorted ranges together. One that would pass it fails.
   size_t sort_bytes_max = 128 << 20;
   int64_t tally_keys = kTallyKeys;
+  // Shared with this member's earlier and later appliers, if it is set.
+  ServedMark* served = nullptr;
 };
 
 // The applier's logic: it applies committed entries to the store in `config.store_dir`, and answers

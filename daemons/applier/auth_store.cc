@@ -79,6 +79,7 @@ void AuthStore::Load() {
   LoadNamed(store_, MetaTag::kRole, roles_);
   rights_.clear();
   tokens_.Load();
+  password_ages_.OnLoaded(revision());
 }
 
 const AuthStore::Rights* AuthStore::RightsOf(std::string_view user) {
@@ -154,6 +155,7 @@ absl::Status AuthStore::AddUser(const pb::AuthUserAddRequest& request, uint64_t 
   }
   Save(user);
   users_.emplace(request.name(), std::move(user));
+  password_ages_.OnSet(request.name(), revision() + 1);
   return NextRevision();
 }
 
@@ -162,6 +164,7 @@ absl::Status AuthStore::DeleteUser(const std::string& name) {
   if (users_.erase(name) == 0) return errors::kUserNotFound;
   store_.DeleteMeta(NamedKey(MetaTag::kUser, name));
   tokens_.RevokeUser(name);
+  password_ages_.OnDeleted(name);
   return NextRevision();
 }
 
@@ -176,6 +179,7 @@ absl::Status AuthStore::ChangePassword(const pb::AuthUserChangePasswordRequest& 
   }
   Save(*user);
   tokens_.RevokeUser(request.name());
+  password_ages_.OnSet(request.name(), revision() + 1);
   return NextRevision();
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "daemons/applier/password_ages.h"
 #include "daemons/applier/store.h"
 #include "daemons/applier/tokens.h"
 #include "proto/bulkhead/log.pb.h"
@@ -40,6 +41,7 @@ class AuthStore {
   const ByName<authpb::User>& users() const { return users_; }
   const ByName<authpb::Role>& roles() const { return roles_; }
   Tokens& tokens() { return tokens_; }
+  const PasswordAges& password_ages() const { return password_ages_; }
   // Null for an unknown user. Lasts until the next change.
   const Rights* RightsOf(std::string_view user);
   bool HasRole(std::string_view user, std::string_view role) const;
@@ -70,6 +72,7 @@ class AuthStore {
 
   Store& store_;
   Tokens tokens_;
+  PasswordAges password_ages_;
   logpb::AuthState state_;
   ByName<authpb::User> users_;
   ByName<authpb::Role> roles_;

@@ -45,6 +45,7 @@ bool FrontEnds::congested(uint64_t session) const {
 }
 
 void FrontEnds::Open() {
+  if (store_.progress().applied_index < served_.index) return;
   // Whether auth is on must be known before any answer.
   if (!std::exchange(open_, true)) SendStatus(/*with_size=*/false);
 }
@@ -54,10 +55,14 @@ void FrontEnds::OnHello(uint64_t session, const ipc::Hello& hello) {
   if (found != sessions_.end()) found->second.revision_seen = hello.revision_seen;
 }
 
+bool FrontEnds::HasCaughtUp(const Session& session) const {
+  return open_ && session.revision_seen && *session.revision_seen <= store_.revision();
+}
+
 bool FrontEnds::IsReady(const Session& session) const {
   const bool knows_auth = session.told && session.told->auth != ipc::StoreStatus::Auth::kUnknown;
-  return open_ && knows_auth && session.revision_seen &&
-         *session.revision_seen <= store_.revision() && !IsCongested(*session.port);
+  return knows_auth && HasCaughtUp(session) && !session.rights.is_due() &&
+         !IsCongested(*session.port);
 }
 
 bool FrontEnds::CanServe(uint64_t session) const {
@@ -79,6 +84,7 @@ void FrontEnds::Hold(uint64_t session, Held held) {
 
 void FrontEnds::Release(absl::FunctionRef<void(uint64_t, const Held&)> serve) {
   for (auto& [id, session] : sessions_) {
+    SendRights(session);
     while (!session.held.empty() && IsReady(session)) {
       serve(id, session.held.front());
       session.held_bytes -= HeldBytes(session.held.front());
@@ -112,6 +118,19 @@ void FrontEnds::SetAlarms(bool no_space, bool corrupt) {
   corrupt_ = corrupt;
 }
 
+void FrontEnds::OnApplied() {
+  served_.Raise(store_.progress().applied_index, store_.progress().applied_term);
+  if (auth_.enabled() == auth_enabled_ && auth_.revision() == auth_revision_) return;
+  SendEvents();  // These are from before the change.
+  const bool is_gap = auth_.revision() - auth_revision_ > 1;
+  auth_enabled_ = auth_.enabled();
+  auth_revision_ = auth_.revision();
+  for (auto& [id, session] : sessions_) {
+    session.rights.OnAuthChanged(is_gap);
+    SendRights(session);
+  }
+}
+
 void FrontEnds::SendStatus(bool with_size) {
   if (withheld_) return;
   using Auth = ipc::StoreStatus::Auth;
@@ -125,7 +144,7 @@ void FrontEnds::SendStatus(bool with_size) {
                                   .corrupt_alarm = corrupt_,
                                   .downgraded = downgraded_,
                                   .auth = auth,
-                                  .newest_token = newest_token_,
+                                  .newest_token = auth_.tokens().newest(),
                                   .diverged = diverged_};
     const std::optional<ipc::StoreStatus>& told = session.told;
     // A size that falls must not wait: an idle front end would refuse its next put for space.
@@ -150,6 +169,7 @@ void FrontEnds::SendEvents() {
   const EventRun& events = store_.events();
   for (auto& [id, session] : sessions_) {
     if (!session.wants_events) continue;
+    SendRights(session);
     if (!events.empty()) {
       if (events.skipped || IsCongested(*session.port)) session.owed_mark = true;
       if (!session.owed_mark) {
@@ -170,6 +190,23 @@ void FrontEnds::OnWatchSync(uint64_t session, const ipc::WatchSync& sync) {
   found.wants_events = sync.wants_events != 0;
   SendMark(found, sync.token);
   UpdateEventDemand();
+}
+
+void FrontEnds::OnFollowRights(uint64_t session, const ipc::FollowRights& follow,
+                               std::string_view user) {
+  const auto found = sessions_.find(session);
+  if (found == sessions_.end()) return;
+  FollowedRights& rights = found->second.rights;
+  follow.follow != 0 ? rights.Follow(user) : rights.Unfollow(user);
+  SendRights(found->second);
+}
+
+// A session that is too far behind for these is congested, so it gets no events or answers either.
+void FrontEnds::SendRights(Session& session) {
+  if (session.rights.is_due() && HasCaughtUp(session) &&
+      session.port->Backlog() <= kBacklogBytesMax) {
+    session.rights.Send(auth_, *session.port);
+  }
 }
 
 void FrontEnds::SendMark(Session& session, uint64_t token) {

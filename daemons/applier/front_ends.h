@@ -7,8 +7,11 @@
 #include <map>
 #include <string>
 
+#include "daemons/applier/auth_store.h"
+#include "daemons/applier/followed_rights.h"
 #include "daemons/applier/read_job.h"
 #include "daemons/applier/response.h"
+#include "daemons/applier/served_mark.h"
 #include "daemons/applier/store.h"
 #include "shared/ipc/messages.h"
 
@@ -34,8 +37,15 @@ class FrontEnds {
     std::optional<ipc::WatchSync> watch_sync;
   };
 
-  // `first_epoch` should differ from that of earlier appliers.
-  FrontEnds(Store& store, uint64_t first_epoch) : store_(store), first_epoch_(first_epoch) {}
+  // `first_epoch` should differ from that of earlier appliers. Without `served`, nothing is known
+  // of what they served.
+  FrontEnds(Store& store, AuthStore& auth, uint64_t first_epoch, ServedMark* served)
+      : store_(store),
+        auth_(auth),
+        first_epoch_(first_epoch),
+        served_(served != nullptr ? *served : own_mark_) {}
+
+  const ServedMark& served() const { return served_; }
 
   void Attach(uint64_t session, ipc::Port& port);
   void Detach(uint64_t session);
@@ -44,7 +54,8 @@ class FrontEnds {
   bool AdmitResult(uint64_t session);
   bool congested(uint64_t session) const;
 
-  // Nothing is served before Open, nor a session before its Hello allows it.
+  // Nothing is served before Open, nor a session before its Hello allows it. Open does nothing
+  // until the store has reached all that earlier appliers served.
   void Open();
   void OnHello(uint64_t session, const ipc::Hello& hello);
   bool CanServe(uint64_t session) const;
@@ -59,10 +70,8 @@ class FrontEnds {
   }
 
   void SetAlarms(bool no_space, bool corrupt);
-  void SetAuth(bool enabled, uint64_t newest_token) {
-    auth_enabled_ = enabled;
-    newest_token_ = newest_token;
-  }
+  // Call it after each entry and each load of the store, before anything of the new state is sent.
+  void OnApplied();
   void set_downgraded(bool downgraded) { downgraded_ = downgraded; }
   // While this member's data differs from the majority's, its front ends serve no client.
   void set_diverged(bool diverged) { diverged_ = diverged; }
@@ -75,6 +84,7 @@ class FrontEnds {
   // Sends the store's events, and the marks owed for any that were skipped.
   void SendEvents();
   void OnWatchSync(uint64_t session, const ipc::WatchSync& sync);
+  void OnFollowRights(uint64_t session, const ipc::FollowRights& follow, std::string_view user);
 
   // The store has jumped ahead, past results and events.
   void OnStoreReplaced();
@@ -89,22 +99,28 @@ class FrontEnds {
     std::optional<ipc::StoreStatus> told;
     bool wants_events = false;
     bool owed_mark = false;
+    FollowedRights rights;
   };
 
+  bool HasCaughtUp(const Session& session) const;
   bool IsReady(const Session& session) const;
   void SendResult(const Asker& asker, ipc::Result result, std::string_view first,
                   std::string_view second);
   void SendMark(Session& session, uint64_t token);
+  void SendRights(Session& session);
   void UpdateEventDemand();
 
   Store& store_;
+  AuthStore& auth_;
   const uint64_t first_epoch_;
+  ServedMark own_mark_{};
+  ServedMark& served_;
   std::map<uint64_t, Session> sessions_;
   bool open_ = false;
   bool no_space_ = false;
   bool corrupt_ = false;
   bool auth_enabled_ = false;
-  uint64_t newest_token_ = 0;
+  uint64_t auth_revision_ = 0;
   bool downgraded_ = false;
   bool diverged_ = false;
   bool withheld_ = false;

@@ -16,6 +16,7 @@
 #include "daemons/applier/process_host.h"
 #include "shared/control/daemon.h"
 #include "shared/etcd_files/checksums.h"
+#include "shared/metrics/board.h"
 
 #ifdef ROCKSDB_CRC  // See CMakeLists.txt.
 uint32_t ExtendRocksDbCrc(uint32_t crc, const char* bytes, size_t size) asm("__wrap_" ROCKSDB_CRC);
@@ -27,6 +28,7 @@ uint32_t ExtendRocksDbCrc(uint32_t crc, const char* bytes, size_t size) {
 int main(int argc, char** argv) {
   using bulkhead::applier::Applier;
   using bulkhead::applier::DatabaseOptions;
+  using bulkhead::applier::ServedMark;
 
   if (const auto status =
           bulkhead::offline::Serve(argc, argv, bulkhead::applier::OfflineCommands()))
@@ -40,8 +42,11 @@ int main(int argc, char** argv) {
   const uint64_t budget = daemon.config().store_memory_bytes;
   bulkhead::applier::HeapTrimmer trimmer(host, budget);
   daemon.loop().AtTurnEnd([&] { trimmer.Tick(daemon.loop().now()); });
-  const auto applier = Applier::Open(host, daemon.config(), daemon.session(),
-                                     {.database = DatabaseOptions::Within(budget)});
+  static_assert(sizeof(ServedMark) <= bulkhead::metrics::kLastingBytes);
+  auto* const served = static_cast<ServedMark*>(bulkhead::metrics::MapLastingMemory());
+  const auto applier =
+      Applier::Open(host, daemon.config(), daemon.session(),
+                    {.database = DatabaseOptions::Within(budget), .served = served});
   if (!applier.ok()) host.Fail(applier.status());
   (*applier)->OnServing([&] { daemon.ReportReady(); });
   daemon.OnPrepare([&](auto /*replaced*/, const auto& done) { (*applier)->FlushAhead(done); });

@@ -5,6 +5,8 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
+#include "shared/auth/caller.h"
+#include "shared/auth/password.h"
 #include "shared/base/status.h"
 #include "shared/base/wire.h"
 
@@ -59,6 +61,21 @@ absl::Status CheckAsked(const Access& access, std::string_view body) {
   }
 }
 
+// Calls that touch no key accept a JWT from an earlier auth revision, as in etcd. But not if its
+// user has since been deleted or given a new password.
+bool HasOutlivedPassword(const AuthStore& store, const logpb::Caller& caller) {
+  if (!auth::HasJwt(caller) || caller.auth_revision() >= store.revision()) return false;
+  const auto user = store.users().find(caller.user());
+  if (user == store.users().end()) return true;
+  if (const auto unchanged =
+          store.password_ages().IsUnchangedSince(caller.user(), caller.auth_revision())) {
+    return !*unchanged;
+  }
+  // The digest only comes second, because members may hold different hashes of one password, and a
+  // token from elsewhere has none. A caller who is refused for that reason logs in again.
+  return caller.password_digest() != auth::PasswordDigest(user->second.password());
+}
+
 }  // namespace
 
 absl::Status QueryGuard::Enforce(std::string_view query) {
@@ -74,7 +91,9 @@ absl::Status QueryGuard::Enforce(std::string_view query) {
   RETURN_IF_ERROR(access.Identify({}, caller));
   if (keeper_.IsOverdue(access.token())) return errors::kInvalidAuthToken;
   keeper_.OnUsed(access.token(), /*report=*/true);
-  return CheckKind(request.number, request.bytes);
+  RETURN_IF_ERROR(CheckKind(request.number, request.bytes));
+  if (HasOutlivedPassword(state_.auth(), access.caller())) return errors::kAuthOldRevision;
+  return absl::OkStatus();
 }
 
 absl::Status QueryGuard::CheckKind(uint64_t kind, std::string_view body) {

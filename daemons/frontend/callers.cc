@@ -86,6 +86,7 @@ void Callers::ReadJwt(std::string_view token, net::Account* account, logpb::Call
   if (!found->second.ValidAt(now.count())) return caller.set_bad_token(true);
   caller.set_user(found->second.username);
   caller.set_auth_revision(found->second.revision);
+  caller.set_password_digest(found->second.password_digest);
 }
 
 bool Callers::HasForgedTooMany(net::Account* account) const {
@@ -115,7 +116,8 @@ absl::Status Callers::Authorize(Request& request, const net::Call& call,
   return Ask(request, call, route, Encode(Query::kAuthorizeFieldNumber, need.SerializeAsString()));
 }
 
-std::string Callers::EntryFields(const logpb::Caller& caller) const {
+std::string Callers::EntryFields(logpb::Caller caller) const {
+  caller.clear_password_digest();
   etcdserverpb::RequestHeader header;
   header.set_username(caller.user());
   header.set_auth_revision(caller.auth_revision());

@@ -44,7 +44,7 @@ class Callers {
 
   // The fields that make an entry this caller's. Empty if the applier has yet to name the caller:
   // so neither nobody nor a made-up token can write to the log.
-  std::string EntryFields(const logpb::Caller& caller) const;
+  std::string EntryFields(logpb::Caller caller) const;
   // Keeps, or with an empty `user` forgets, the name that the applier gave to a simple token.
   void NameToken(const logpb::Caller& caller, const std::string& user);
 

@@ -68,6 +68,7 @@ absl::Status Login::Propose(const std::string& matched_hash) {
     return errors::kAuthFailed;
   }
   if (!scheme.simple && !scheme.jwt) return errors::kAuthFailed;
+  password_digest_ = auth::PasswordDigest(matched_hash);
   logpb::Login login;
   login.set_user(request_.name());
   login.set_password_hash(matched_hash);
@@ -95,8 +96,9 @@ absl::Status Login::Respond(std::string_view answer) {
     const auto now = std::chrono::system_clock::now().time_since_epoch();
     const std::chrono::duration<double> expiry =
         std::chrono::duration<double>(now) + scheme.jwt_ttl;
-    const absl::StatusOr<std::string> token = scheme.jwt->Issue(
-        request_.name(), logged_in.auth_revision(), static_cast<int64_t>(expiry.count()));
+    const absl::StatusOr<std::string> token =
+        scheme.jwt->Issue(request_.name(), logged_in.auth_revision(),
+                          static_cast<int64_t>(expiry.count()), password_digest_);
     RETURN_IF_ERROR(token.status());
     response.set_token(*token);
   } else {

@@ -32,6 +32,7 @@ class Login : public net::CallHandler {
   PasswordWorkers& workers_;
   net::Call& call_;
   etcdserverpb::AuthenticateRequest request_;
+  std::string password_digest_;
   std::string secret_;
   int attempts_ = 0;
   Request fetch_;

@@ -43,6 +43,8 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
       snapshot_receiver_(context_, applier_),
       hand_over_(context_) {
   core_.AdoptStore(start.store.index, start.store.term, start.store.roster);
+  // The log's own commit index may lag, and without a quorum nothing else would raise it.
+  core_.LearnCommit(start.store.served_index, start.store.served_term);
   Found(identity_, log_);
   if (config.force_new_cluster) {
     ForceNewCluster(identity_, log_);

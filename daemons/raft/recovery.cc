@@ -23,13 +23,15 @@ void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
 
 absl::StatusOr<Store> Store::Parse(const ipc::Message& message) {
   const auto state = message.As<ipc::StoreState>();
-  if (state.applied_index == 0) return Store{};
+  if (state.applied_index == 0)
+    return Store{.served_index = state.served_index, .served_term = state.served_term};
   std::optional<Roster> roster = Roster::Parse(message.payload);
   if (!roster || state.applied_term == 0) {
     return absl::DataLossError(absl::StrCat(
         "the store is damaged: it has no term or no members at index ", state.applied_index));
   }
-  return Store{state.applied_index, state.applied_term, *std::move(roster)};
+  return Store{state.applied_index, state.applied_term, *std::move(roster), state.served_index,
+               state.served_term};
 }
 
 absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {

@@ -16,6 +16,9 @@ struct Store {
   Index index = 0;
   Term term = 0;
   Roster roster;
+  // An entry that an earlier applier applied, and that is therefore committed.
+  Index served_index = 0;
+  Term served_term = 0;
 };
 
 // Fails if the state contradicts itself.

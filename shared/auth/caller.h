@@ -11,6 +11,11 @@ namespace bulkhead::auth {
 // The auth revision of a caller whose rights are looked up at each use, and so are never old.
 inline constexpr uint64_t kAlwaysCurrent = UINT64_MAX;
 
+// Whether the caller has shown a JWT, which stays well signed whatever becomes of its user.
+inline bool HasJwt(const logpb::Caller& caller) {
+  return !caller.user().empty() && caller.auth_revision() != kAlwaysCurrent;
+}
+
 // Says who asks the encoded ipcpb.Query. One that names no caller is nobody's.
 inline void AppendCaller(std::string& query, const logpb::Caller& caller) {
   wire::AppendBytes(query, ipcpb::Query::kCallerFieldNumber, caller.SerializeAsString());

@@ -38,10 +38,13 @@ bool ReadTime(const Json& claims, const char* name, double& time) {
 }  // namespace
 
 absl::StatusOr<std::string> Jwt::Issue(const std::string& username, uint64_t revision,
-                                       int64_t expiry) const {
+                                       int64_t expiry, std::string_view password_digest) const {
   const std::string data =
       Encode({{"alg", method_}, {"typ", "JWT"}}) + '.' +
-      Encode({{"exp", expiry}, {"revision", revision}, {"username", username}});
+      Encode({{"exp", expiry},
+              {"password_digest", absl::WebSafeBase64Escape(ToAbsl(password_digest))},
+              {"revision", revision},
+              {"username", username}});
   const absl::StatusOr<std::string> signature = signer_->Sign(data);
   RETURN_IF_ERROR(signature.status());
   return data + '.' + *signature;
@@ -63,6 +66,11 @@ std::optional<Claims> Jwt::Read(std::string_view token) const {
   claims.username = body["username"].get<std::string>();
   claims.revision =
       static_cast<uint64_t>(std::clamp(body["revision"].get<double>(), 0.0, kRevisionMax));
+  if (const Json& digest = body["password_digest"];
+      digest.is_string() &&
+      !absl::WebSafeBase64Unescape(digest.get<std::string>(), &claims.password_digest)) {
+    return std::nullopt;
+  }
   return claims;
 }
 

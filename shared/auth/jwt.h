@@ -18,7 +18,8 @@ struct Claims {
   bool ValidAt(double now) const { return now >= not_before && now < expiry; }
 
   std::string username;
-  uint64_t revision = 0;  // Of the users and roles, when the token was issued.
+  uint64_t revision = 0;        // Of the users and roles, when the token was issued.
+  std::string password_digest;  // See PasswordDigest. etcd's tokens have none.
   double not_before = 0;
   double expiry = std::numeric_limits<double>::infinity();
 };
@@ -29,8 +30,8 @@ class Jwt {
   Jwt(std::string method, std::shared_ptr<const Signer> signer)
       : method_(std::move(method)), signer_(std::move(signer)) {}
 
-  absl::StatusOr<std::string> Issue(const std::string& username, uint64_t revision,
-                                    int64_t expiry) const;
+  absl::StatusOr<std::string> Issue(const std::string& username, uint64_t revision, int64_t expiry,
+                                    std::string_view password_digest) const;
   // The claims of a token that our key has signed, whether or not they are valid now.
   std::optional<Claims> Read(std::string_view token) const;
 

@@ -50,4 +50,9 @@ bool PasswordMatches(std::string_view password, const std::string& hash) {
   return hash.starts_with("$2") && SameSecret(Crypt(password, hash.c_str()), hash);
 }
 
+std::string PasswordDigest(std::string_view hash) {
+  constexpr size_t kBytes = 12;
+  return Digest(hash).substr(0, kBytes);
+}
+
 }  // namespace bulkhead::auth

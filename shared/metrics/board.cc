@@ -22,8 +22,9 @@ namespace {
 constexpr std::string_view kMagic = "bulkhead-metrics-1";
 constexpr size_t kSeatsMax = 256;
 constexpr size_t kRingsMax = 160;
-// A multiple of any page size. The magic has the first to itself.
+// A multiple of any page size. The first holds only the magic and the lasting bytes.
 constexpr size_t kSeatBytes = 512 << 10;
+constexpr size_t kLastingOffset = 64;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
 using Name = std::array<char, 16>;
@@ -199,6 +200,13 @@ absl::Status JoinBoard(int board, std::string_view component, uint64_t session) 
   MoveTo(seat.table());
   seat.pid = getpid();
   return absl::OkStatus();
+}
+
+void* MapLastingMemory() {
+  if (State().own == nullptr) return nullptr;
+  void* const memory = mmap(nullptr, kLastingOffset + kLastingBytes, PROT_READ | PROT_WRITE,
+                            MAP_SHARED, State().board.get(), 0);
+  return memory == MAP_FAILED ? nullptr : static_cast<char*>(memory) + kLastingOffset;
 }
 
 void NoteRing(size_t index, const RingTotals& totals) {

@@ -27,6 +27,11 @@ bool IsBoard(int fd);
 // Takes a seat and moves this process's metrics there. `session` is as in ipc::Peer.
 absl::Status JoinBoard(int board, std::string_view component, uint64_t session);
 
+// A few bytes beside the seats, which are zero when the member starts and last until it stops,
+// through any crash or upgrade. The applier owns them. Null if this process has joined no board.
+inline constexpr size_t kLastingBytes = 64;
+void* MapLastingMemory();
+
 // How many bytes this process has ever sent to, and taken from, the process `peer_session`.
 struct RingTotals {
   uint64_t peer_session = 0;

@@ -214,7 +214,7 @@ TEST(ForgedTokens, CostTheLoopLittleAndOnlyTheirConnectionItsTurn) {
 
   for (int i = 0; i < 1000; ++i) ask(flooder, "a.b." + std::to_string(i)).IgnoreError();
   EXPECT_LE(signer->verified, Callers::kForgeriesBurst + 2);
-  const std::string good = jwt.Issue("ann", 1, int64_t{1} << 40).value();
+  const std::string good = jwt.Issue("ann", 1, int64_t{1} << 40, {}).value();
   EXPECT_EQ(ask(flooder, good), Shed());
   EXPECT_EQ(ask(other, good), absl::OkStatus());
   EXPECT_EQ(ask(flooder, good), absl::OkStatus());
