@@ -1,6 +1,7 @@
 #include "daemons/applier/database.h"
 
 #include <rocksdb/cache.h>
+#include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/listener.h>
@@ -13,6 +14,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "daemons/applier/rewrite_files.h"
 #include "daemons/applier/store_directory.h"
 #include "shared/base/check.h"
 #include "shared/base/log.h"
@@ -288,34 +290,27 @@ absl::Status Database::Write(Batch& batch) {
 absl::Status Database::Flush() {
   rocksdb::FlushOptions options;
   options.allow_write_stall = true;  // Otherwise it would wait for compactions first.
-  RETURN_IF_ERROR(ToStatus(db_->Flush(options, {handles_.begin(), handles_.end()}), path_));
+  const rocksdb::Status status = db_->Flush(options, {handles_.begin(), handles_.end()});
+  if (reclaim_abandoned_) return absl::OkStatus();
+  RETURN_IF_ERROR(ToStatus(status, path_));
   for (rocksdb::ColumnFamilyHandle* handle : handles_) MergeSmallFiles(*db_, handle);
   return absl::OkStatus();
 }
 
 absl::Status Database::Reclaim() {
   RETURN_IF_ERROR(Flush());
-  rocksdb::CompactRangeOptions options;
-  options.exclusive_manual_compaction = false;
-  options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
-  options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
-  options.blob_garbage_collection_age_cutoff = 1;
-  options.canceled = &reclaim_abandoned_;
-  // CompactRange begins with a flush, for which RocksDB before 8.1 picks the tables that are not
-  // empty and only then stops writers. A batch written in between would reach the disk in part. So
-  // we leave no table empty, by deleting a key that none has.
-  Batch padding(*this);
-  for (size_t i = 0; i < kTableCount; ++i) padding.Delete(static_cast<Table>(i), "");
   for (rocksdb::ColumnFamilyHandle* handle : handles_) {
-    RETURN_IF_ERROR(Write(padding));
-    const rocksdb::Status status = db_->CompactRange(options, handle, nullptr, nullptr);
+    const rocksdb::Status status = RewriteFiles(*db_, handle);
     if (reclaim_abandoned_) break;
     RETURN_IF_ERROR(ToStatus(status, path_));
   }
   return absl::OkStatus();
 }
 
-void Database::AbandonReclaim() { reclaim_abandoned_ = true; }
+void Database::AbandonReclaim() {
+  reclaim_abandoned_ = true;
+  rocksdb::CancelAllBackgroundWork(db_.get(), /*wait=*/false);
+}
 
 const rocksdb::Snapshot* Database::TakeSnapshot() { return db_->GetSnapshot(); }
 

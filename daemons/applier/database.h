@@ -19,7 +19,7 @@ class Status;
 class WriteBatch;
 }  // namespace rocksdb
 
-// Our use of RocksDB, and the only place that includes it apart from the store's directory.
+// Our use of RocksDB, which is included only here, in rewrite_files and in store_directory.
 namespace bulkhead::applier {
 
 struct DatabaseOptions {
@@ -59,7 +59,8 @@ class Database {
   absl::Status Flush();
   // Rewrites the files without what has been deleted. Reads and writes go on meanwhile.
   absl::Status Reclaim();
-  // Makes any Reclaim, now or later, return soon.
+  // Makes any Reclaim or Flush, now or later, return soon and with its work undone. Only reads may
+  // follow.
   void AbandonReclaim();
 
   const rocksdb::Snapshot* TakeSnapshot();

@@ -1,11 +1,13 @@
-// What must not grow with the store.
+// What must not grow with the store, and how its space comes back.
 
 #include "daemons/applier/database.h"
 
 #include <gtest/gtest.h>
+#include <rocksdb/env.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <random>
 #include <thread>
 
 #include "tests/unit/applier/member.h"
@@ -74,6 +76,96 @@ TEST(DatabaseTest, FilesOfLargeOldRecordsGoByThemselvesOnceTheirRowsAreDeleted) 
   std::string value;
   EXPECT_TRUE(database->Get(Table::kOlder, "7/2", nullptr, value));
   EXPECT_EQ(value, std::string(2000, 'v'));
+}
+
+// Writes a batch to every table whenever a table file is created, as a busy applier would.
+class WritingEnv : public rocksdb::EnvWrapper {
+ public:
+  WritingEnv() : EnvWrapper(rocksdb::Env::Default()) {}
+
+  rocksdb::Status NewWritableFile(const std::string& name,
+                                  std::unique_ptr<rocksdb::WritableFile>* file,
+                                  const rocksdb::EnvOptions& options) override {
+    if (database != nullptr && name.ends_with(".sst")) WriteEverywhere(*database, "meanwhile");
+    return EnvWrapper::NewWritableFile(name, file, options);
+  }
+
+  static void WriteEverywhere(Database& to, const std::string& key) {
+    Batch batch(to);
+    for (size_t i = 0; i < kTableCount; ++i) batch.Put(static_cast<Table>(i), key, "v");
+    CHECK(to.Write(batch).ok());
+  }
+
+  std::atomic<Database*> database = nullptr;
+};
+
+// A flush that RocksDB begins by itself for a manual compaction can miss a table.
+TEST(DatabaseTest, ReclaimFlushesNothingThatIsWrittenWhileItRuns) {
+  const test::TempDir dir;
+  FakeHost host;
+  WritingEnv env;
+  {
+    const auto database = Database::Open(host, {.env = &env}, dir.path(), /*create=*/true).value();
+    WritingEnv::WriteEverywhere(*database, "before");
+    env.database = database.get();
+    ASSERT_OK(database->Reclaim());
+    env.database = nullptr;
+  }
+  const auto database = Database::Open(host, {}, dir.path(), /*create=*/false).value();
+  std::string value;
+  for (size_t i = 0; i < kTableCount; ++i) {
+    EXPECT_TRUE(database->Get(static_cast<Table>(i), "before", nullptr, value));
+    EXPECT_FALSE(database->Get(static_cast<Table>(i), "meanwhile", nullptr, value));
+  }
+}
+
+TEST(DatabaseTest, ReclaimBesideWritesKeepsEveryRowAndFreesTheRest) {
+  constexpr int kRows = 20'000;
+  const test::TempDir dir;
+  FakeHost host;
+  const auto database =
+      Database::Open(host, {.memtable_bytes = 1 << 20}, dir.path(), /*create=*/true).value();
+  std::mt19937_64 random(test::Seeds(1).front());
+  std::string large(1500, 0);
+  const auto write = [&](int row, bool deletes) {
+    std::ranges::generate(large, [&] { return static_cast<char>(random()); });
+    Batch batch(*database);
+    for (const Table table : {Table::kLatest, Table::kOlder}) {
+      const std::string key = std::to_string(row * 7919 % kRows);
+      deletes ? batch.Delete(table, key) : batch.Put(table, key, key + large);
+    }
+    CHECK(database->Write(batch).ok());
+  };
+  {
+    const std::jthread reclaimer([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) EXPECT_OK(database->Reclaim());
+    });
+    for (int row = 0; row < kRows; ++row) write(row, /*deletes=*/false);
+  }
+  for (int row = 0; row < kRows; ++row) {
+    if (row % 4 != 0) write(row, /*deletes=*/true);
+  }
+  ASSERT_OK(database->Reclaim());
+  for (const Table table : {Table::kLatest, Table::kOlder}) {
+    int rows = 0;
+    TableCursor cursor(*database, table, {}, {});
+    for (cursor.First(); cursor.valid(); cursor.Next()) ++rows;
+    EXPECT_EQ(rows, kRows / 4);
+  }
+  const auto bytes = [&] {
+    std::error_code gone;
+    uint64_t sum = 0;
+    for (const auto& file : std::filesystem::directory_iterator(dir.path())) {
+      const uint64_t size = file.file_size(gone);
+      if (!gone) sum += size;
+    }
+    return sum;
+  };
+  const TimePoint deadline = Clock::now() + std::chrono::seconds(60);
+  while (bytes() > 2 * kRows / 4 * 1650) {
+    ASSERT_LT(Clock::now(), deadline) << bytes();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
 }
 
 }  // namespace
