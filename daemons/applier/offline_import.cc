@@ -72,7 +72,8 @@ absl::Status AdoptCommand(offline::Job& job) {
       .peer_urls = job.All("peer-url"),
       .rules = {.lease_ttl_min = static_cast<int64_t>(job.Number("lease-ttl-min")),
                 .learners_max = job.Number("max-learners")},
-      .catchup_entries = job.Number("catchup-entries")};
+      .catchup_entries = job.Number("catchup-entries"),
+      .drop_v2_keys = job.Has("drop-v2-keys")};
   return Build(job, /*bump=*/0, [&](const etcd::LogSink& log) {
     return etcd::ConvertMember(member, log, Reporter(job, "reading the log"));
   });

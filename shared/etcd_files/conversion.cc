@@ -71,6 +71,17 @@ absl::StatusOr<Source> OpenDatabaseOf(const StoppedMember& member, const Wal& wa
                                           snapshot, "; are they the same member's?"));
 }
 
+absl::Status OnV2Keys(const StoppedMember& member, Source& source) {
+  if (!member.drop_v2_keys) {
+    return absl::FailedPreconditionError(
+        "etcd holds keys of the v2 API, which would be lost; move their users to the v3 API, and "
+        "then give --v2-deprecation=write-only-drop-data to leave the keys behind");
+  }
+  const std::string warning = "etcd holds keys of the v2 API, which are not adopted";
+  if (std::ranges::count(source.warnings, warning) == 0) source.warnings.push_back(warning);
+  return absl::OkStatus();
+}
+
 // Before 3.6, the members as of the log's snapshot. Nothing if the database's list is the one.
 absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member, const Wal& wal,
                                                      Source& source) {
@@ -80,23 +91,38 @@ absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member
   if (!disk::Exists(path)) return std::nullopt;
   auto store = V2Store::Read(path);
   RETURN_IF_ERROR(store.status());
-  if (store->has_user_keys) {
-    source.warnings.emplace_back("etcd holds keys of the v2 API, which are not adopted");
-  }
+  if (store->has_user_keys) RETURN_IF_ERROR(OnV2Keys(member, source));
   return std::move(store->members);
+}
+
+// The new log begins after this entry. A member that is further behind gets the store instead.
+absl::StatusOr<uint64_t> ChooseMark(const StoppedMember& member, const Wal& wal,
+                                    const Summary& summary) {
+  // The members at the mark must be those of the database, so no change may lie between them.
+  uint64_t mark = std::max({wal.snapshot().index(), wal.LastChangeUpTo(summary.index),
+                            summary.index - std::min(summary.index, member.catchup_entries)});
+  RETURN_IF_ERROR(wal.ForEachEntry([&](const etcdfilepb::Entry& entry) {
+    if (entry.index() > mark && entry.index() <= summary.index &&
+        Translator::IsAmbiguous(entry, summary.cluster_minor)) {
+      mark = entry.index();
+    }
+    return absl::OkStatus();
+  }));
+  return mark;
 }
 
 // Writes the mark and the entries after it. Sets the summary's members to those at its index.
 absl::Status WriteEntries(const StoppedMember& member, const Wal& wal, Source& source,
                           const LogSink& log) {
   Summary& summary = source.summary;
-  // The members at the mark must be those of the database, so no change may lie between them.
-  const uint64_t mark = std::max({wal.snapshot().index(), wal.LastChangeUpTo(summary.index),
-                                  summary.index - std::min(summary.index, member.catchup_entries)});
+  const absl::StatusOr<uint64_t> chosen = ChooseMark(member, wal, summary);
+  RETURN_IF_ERROR(chosen.status());
+  const uint64_t mark = *chosen;
   const auto v2 = ReadV2Members(member, wal, source);
   RETURN_IF_ERROR(v2.status());
   Translator translator(member.rules,
-                        summary.index == 0 ? Members() : v2->value_or(summary.members));
+                        summary.index == 0 ? Members() : v2->value_or(summary.members),
+                        summary.cluster_minor);
   const auto write_mark = [&] {
     Members members = translator.members();
     for (auto& [id, each] : members.current) {
@@ -109,6 +135,9 @@ absl::Status WriteEntries(const StoppedMember& member, const Wal& wal, Source& s
   };
   if (mark == wal.snapshot().index()) RETURN_IF_ERROR(write_mark());
   return wal.ForEachEntry([&](const etcdfilepb::Entry& entry) {
+    // From 3.6 on, etcd itself starts only once they are gone.
+    if (summary.storage_version.empty() && Translator::WritesV2Key(entry))
+      RETURN_IF_ERROR(OnV2Keys(member, source));
     if (entry.index() > mark || (*v2 && entry.type() == etcdfilepb::Entry::CONF_CHANGE)) {
       auto ours = translator.Translate(entry);
       RETURN_IF_ERROR(ours.status());

@@ -41,6 +41,7 @@ struct StoppedMember {
   Translator::Rules rules;
   // How many applied entries to keep, so that a member that stopped earlier needs no snapshot.
   uint64_t catchup_entries = 0;
+  bool drop_v2_keys = false;  // Otherwise a member that may have any is refused.
 };
 
 absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink& log,

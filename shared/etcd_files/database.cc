@@ -35,15 +35,22 @@ absl::Status CheckIsEtcds(const bolt::Reader& database) {
                              " is a bbolt database, but not etcd's: it has no bucket \"meta\"");
 }
 
-absl::Status CheckRelease(const bolt::Reader& database, const std::string& version) {
-  if (version.empty()) return absl::OkStatus();
-  const std::vector<std::string> parts = absl::StrSplit(version, absl::MaxSplits('.', 2));
+// The major and minor numbers.
+std::optional<std::pair<int, int>> ParseRelease(Bytes version) {
+  const std::vector<std::string> parts = absl::StrSplit(ToAbsl(version), absl::MaxSplits('.', 2));
   std::pair<int, int> release;
   if (parts.size() < 2 || !absl::SimpleAtoi(parts[0], &release.first) ||
       !absl::SimpleAtoi(parts[1], &release.second)) {
-    return DamagedRow(database, kMetaBucket, kStorageVersionKey);
+    return std::nullopt;
   }
-  if (release <= kNewestRelease) return absl::OkStatus();
+  return release;
+}
+
+absl::Status CheckRelease(const bolt::Reader& database, const std::string& version) {
+  if (version.empty()) return absl::OkStatus();
+  const std::optional<std::pair<int, int>> release = ParseRelease(version);
+  if (!release) return DamagedRow(database, kMetaBucket, kStorageVersionKey);
+  if (*release <= kNewestRelease) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       database.file().path(), " has etcd's storage version ", Shown(version),
       ", and this release reads only up to ", kNewestRelease.first, ".", kNewestRelease.second));
@@ -86,6 +93,11 @@ absl::Status DamagedRow(const bolt::Reader& database, Bytes bucket, Bytes key) {
                                           "\" is malformed"));
 }
 
+uint32_t MinorOf(Bytes version) {
+  const std::optional<std::pair<int, int>> release = ParseRelease(version);
+  return release ? std::max(release->second, 0) : 0;
+}
+
 absl::StatusOr<Summary> Summary::Read(const bolt::Reader& database) {
   RETURN_IF_ERROR(CheckIsEtcds(database));
   Summary summary;
@@ -110,6 +122,10 @@ absl::StatusOr<Summary> Summary::Read(const bolt::Reader& database) {
     return mark.has_value();
   }));
   RETURN_IF_ERROR(CheckRelease(database, summary.storage_version));
+  RETURN_IF_ERROR(read(kClusterBucket, [&](Bytes key, Bytes value) {
+    if (key == kClusterVersionKey) summary.cluster_minor = MinorOf(value);
+    return true;
+  }));
   RETURN_IF_ERROR(read(kAuthBucket, [&](Bytes key, Bytes value) {
     if (key == kAuthRevisionKey) return integer(value, summary.auth_revision);
     if (key != kAuthEnabledKey) return true;

@@ -20,6 +20,9 @@ using ProgressFn = std::function<void(uint64_t done, uint64_t total)>;
 absl::Status DamagedRow(const bolt::Reader& database, std::string_view bucket,
                         std::string_view key);
 
+// The 5 of "3.5.0", or 0 for a text that is no version.
+uint32_t MinorOf(std::string_view version);
+
 // All but the keys, leases, users, roles and alarms.
 struct Summary {
   // Fails for a database that is not etcd's, or is from a release after 3.7.
@@ -28,6 +31,7 @@ struct Summary {
   uint64_t index = 0;           // Of the last entry applied.
   uint64_t term = 0;            // Of that entry; 0 before etcd 3.5.
   std::string storage_version;  // Empty before etcd 3.6.
+  uint32_t cluster_minor = 0;   // Of the cluster's version, or 0 before it is decided.
   int64_t compact_revision = -1;
   bool auth_enabled = false;
   uint64_t auth_revision = 0;

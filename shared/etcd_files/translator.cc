@@ -8,6 +8,7 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/parse.h"
 #include "shared/base/status.h"
+#include "shared/etcd_files/database.h"
 
 namespace bulkhead::etcd_files {
 namespace {
@@ -18,6 +19,28 @@ using Change = logpb::MembershipChange;
 absl::Status Malformed(const etcdfilepb::Entry& entry) {
   return absl::DataLossError(
       absl::StrCat("entry ", entry.index(), " of etcd's log cannot be parsed"));
+}
+
+constexpr std::string_view kV2VersionPath = "/0/version";
+
+// The field of a v2 request's method is, in any other request, a v2 request inside it.
+std::optional<etcdfilepb::V2Request> ParseV2(const etcdfilepb::Entry& entry) {
+  etcdfilepb::V2Request request;
+  if (entry.type() == etcdfilepb::Entry::CONF_CHANGE || !ParseMessage(entry.data(), request) ||
+      request.method().empty()) {
+    return std::nullopt;
+  }
+  return request;
+}
+
+// Patch releases added checks of nested transactions, and of a put's lease and `prev_kv`.
+bool GainedChecks(const etcdserverpb::TxnRequest& request, bool has_user) {
+  const auto gained = [has_user](const etcdserverpb::RequestOp& op) {
+    const etcdserverpb::PutRequest& put = op.request_put();
+    return op.has_request_txn() || (has_user && (put.lease() != 0 || put.prev_kv()));
+  };
+  return std::ranges::any_of(request.success(), gained) ||
+         std::ranges::any_of(request.failure(), gained);
 }
 
 // Of all that the v2 store was told, we keep only a member's name and client URLs.
@@ -48,8 +71,8 @@ bool ChangesNothing(const InternalRaftRequest& request) {
          request.has_downgrade_version_test();
 }
 
-// Our applier gives these the effect that etcd's does.
-bool MeansTheSame(const InternalRaftRequest& request) {
+// Our applier gives these the effect that the version in their header gave them.
+bool IsOursToo(const InternalRaftRequest& request) {
   return request.has_put() || request.has_delete_range() || request.has_txn() ||
          request.has_compaction() || request.has_lease_revoke() || request.has_alarm() ||
          request.has_lease_checkpoint() || request.has_cluster_member_attr_set() ||
@@ -61,6 +84,24 @@ bool MeansTheSame(const InternalRaftRequest& request) {
 }
 
 }  // namespace
+
+bool Translator::IsAmbiguous(const etcdfilepb::Entry& entry, uint32_t cluster_minor) {
+  if (const auto v2 = ParseV2(entry)) return v2->path() == kV2VersionPath;
+  InternalRaftRequest request;
+  if (entry.type() == etcdfilepb::Entry::CONF_CHANGE || !ParseMessage(entry.data(), request))
+    return false;
+  // Those of 3.4 and 3.5 also came to refuse a permission on no keys, and 3.7.1 a nested put
+  // without space.
+  return request.has_cluster_version_set() ||
+         (cluster_minor < 6 && request.has_auth_role_grant_permission()) ||
+         GainedChecks(request.txn(), cluster_minor < 7 && !request.header().username().empty());
+}
+
+// Clients' keys are under "/1".
+bool Translator::WritesV2Key(const etcdfilepb::Entry& entry) {
+  const auto v2 = ParseV2(entry);
+  return v2 && (v2->method() == "PUT" || v2->method() == "POST") && v2->path().starts_with("/1/");
+}
 
 absl::StatusOr<offlinepb::LogRecord::Entry> Translator::Translate(const etcdfilepb::Entry& entry) {
   const bool is_change = entry.type() == etcdfilepb::Entry::CONF_CHANGE;
@@ -75,24 +116,27 @@ absl::StatusOr<offlinepb::LogRecord::Entry> Translator::Translate(const etcdfile
   return ours;
 }
 
-absl::StatusOr<std::string> Translator::TranslateRequest(const etcdfilepb::Entry& entry) const {
+absl::StatusOr<std::string> Translator::TranslateRequest(const etcdfilepb::Entry& entry) {
   if (entry.data().empty()) return std::string();
-  // The field of a v2 request's method is, in any other request, a v2 request inside it.
-  if (etcdfilepb::V2Request v2; ParseMessage(entry.data(), v2) && !v2.method().empty()) {
-    return TranslateV2(v2);
+  if (const auto v2 = ParseV2(entry)) {
+    if (v2->path() == kV2VersionPath) cluster_minor_ = MinorOf(v2->value());
+    return TranslateV2(*v2);
   }
   InternalRaftRequest request;
   if (!ParseMessage(entry.data(), request)) return Malformed(entry);
+  if (request.has_cluster_version_set())
+    cluster_minor_ = MinorOf(request.cluster_version_set().ver());
   if (ChangesNothing(request)) return std::string();
-  if (MeansTheSame(request)) return entry.data();
-  if (!request.has_lease_grant()) {
+  if (request.has_lease_grant()) {
+    etcdserverpb::LeaseGrantRequest& grant = *request.mutable_adopted_lease_grant();
+    grant = request.lease_grant();
+    grant.set_ttl(std::max(grant.ttl(), rules_.lease_ttl_min));
+    request.clear_lease_grant();
+  } else if (!IsOursToo(request)) {
     return absl::FailedPreconditionError(absl::StrCat(
         "entry ", entry.index(), " of etcd's log is of a kind that this release does not know"));
   }
-  etcdserverpb::LeaseGrantRequest& grant = *request.mutable_adopted_lease_grant();
-  grant = request.lease_grant();
-  grant.set_ttl(std::max(grant.ttl(), rules_.lease_ttl_min));
-  request.clear_lease_grant();
+  request.mutable_header()->set_etcd_minor(cluster_minor_);
   return request.SerializeAsString();
 }
 

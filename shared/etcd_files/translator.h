@@ -12,8 +12,9 @@
 namespace bulkhead::etcd_files {
 
 // Turns etcd's log entries into ours, keeping their indexes and terms. Members do this apart, each
-// from wherever its database ends, so a result depends only on the entry and on who the members
-// were before it. An entry that would change nothing of ours becomes an empty one.
+// from wherever its database ends, so a result depends only on the entry, and on the members
+// and the cluster's version before it. An entry that would change nothing of ours becomes an empty
+// one.
 class Translator {
  public:
   // The flags that etcd consults when it applies an entry. Every member must have the same.
@@ -22,7 +23,13 @@ class Translator {
     uint64_t learners_max = 1;
   };
 
-  Translator(const Rules& rules, Members members) : rules_(rules), members_(std::move(members)) {}
+  Translator(const Rules& rules, Members members, uint32_t cluster_minor)
+      : rules_(rules), members_(std::move(members)), cluster_minor_(cluster_minor) {}
+
+  // Whether a member that has yet to apply the entry could not be sure of doing with it what etcd
+  // did: it changes the cluster's version, or patch releases of that version treat it differently.
+  static bool IsAmbiguous(const etcdfilepb::Entry& entry, uint32_t cluster_minor);
+  static bool WritesV2Key(const etcdfilepb::Entry& entry);
 
   // As of the last entry translated.
   const Members& members() const { return members_; }
@@ -30,13 +37,14 @@ class Translator {
   absl::StatusOr<offlinepb::LogRecord::Entry> Translate(const etcdfilepb::Entry& entry);
 
  private:
-  absl::StatusOr<std::string> TranslateRequest(const etcdfilepb::Entry& entry) const;
+  absl::StatusOr<std::string> TranslateRequest(const etcdfilepb::Entry& entry);
   absl::StatusOr<std::string> TranslateChange(const etcdfilepb::Entry& entry);
   // etcd judges a change when it applies it, and ignores one that it refuses.
   bool Allows(logpb::MembershipChange::Kind kind, const Member& member) const;
 
   const Rules rules_;
   Members members_;
+  uint32_t cluster_minor_;
 };
 
 }  // namespace bulkhead::etcd_files

@@ -43,9 +43,9 @@ class ConversionTest : public testing::Test {
       text += Describe(record);
       return absl::OkStatus();
     };
-    const auto source =
-        ConvertMember({dir_.path(), dir_.path(), {"http://flag:1"}, {2, 1}, catchup_entries}, log,
-                      [](uint64_t, uint64_t) {});
+    const auto source = ConvertMember(
+        {dir_.path(), dir_.path(), {"http://flag:1"}, {2, 1}, catchup_entries, drop_v2_keys_}, log,
+        [](uint64_t, uint64_t) {});
     if (!source.ok()) return source.status().ToString();
     warnings_ = source->warnings;
     return absl::StrCat(text, " store ", source->summary.index, "@", source->summary.term,
@@ -85,6 +85,7 @@ class ConversionTest : public testing::Test {
   peerpb::Identity identity_;
   std::map<uint64_t, std::string> payloads_;
   std::vector<std::string> warnings_;
+  bool drop_v2_keys_ = false;
 };
 
 TEST_F(ConversionTest, KeepsTheTailAndTheHardState) {
@@ -169,6 +170,8 @@ TEST_F(ConversionTest, TakesAnOldReleasesMembersFromItsV2Store) {
           "removed_members": {"Children": {"1": {}}}}},
       "1": {"Children": {"key": {}}}}}})");
   Write("0000000000000002-0000000000000003.snap", snap);
+  EXPECT_THAT(Convert(EtcdDatabase(4, 0, "")), HasSubstr("--v2-deprecation=write-only-drop-data"));
+  drop_v2_keys_ = true;
   EXPECT_EQ(Convert(EtcdDatabase(4, 0, "")),
             "mark 4@2+10-1 5@2+2+10-1 term 2 vote 0 commit 5 store 4@2+10-1");
   EXPECT_TRUE(identity_.removed());
@@ -202,7 +205,7 @@ TEST_F(ConversionTest, TranslatesRequests) {
     return parsed.ShortDebugString();
   };
   EXPECT_EQ(payloads_.at(3), put.SerializeAsString());
-  EXPECT_EQ(request(4), "adopted_lease_grant { TTL: 2 }");
+  EXPECT_EQ(request(4), "header { } adopted_lease_grant { TTL: 2 }");
   EXPECT_EQ(request(5), "");
   EXPECT_EQ(request(6),
             R"(cluster_member_attr_set { member_ID: 2 member_attributes { name: "b" } })");
@@ -212,6 +215,48 @@ TEST_F(ConversionTest, TranslatesRequests) {
   wire::AppendBytes(future, 77, "");
   wal_.Entry(8, 2, future);
   EXPECT_THAT(Convert(EtcdDatabase(2, 1)), HasSubstr("entry 8 of etcd's log is of a kind"));
+}
+
+TEST_F(ConversionTest, NamesTheVersionOfEachEntryAndKeepsNoneThatItCannotBeSureOf) {
+  InternalRaftRequest plain;
+  plain.mutable_header()->set_username("user");
+  plain.mutable_txn()->add_success()->mutable_request_put()->set_key("k");
+  InternalRaftRequest unsure = plain;
+  unsure.mutable_txn()->mutable_success(0)->mutable_request_put()->set_prev_kv(true);
+  InternalRaftRequest upgrade;
+  upgrade.mutable_cluster_version_set()->set_ver("3.7.0");
+  uint64_t index = 2;
+  for (const InternalRaftRequest* request : {&plain, &unsure, &plain, &upgrade, &unsure}) {
+    wal_.Entry(++index, 2, request->SerializeAsString());
+  }
+  wal_.HardState(2, 0, 7);
+  const auto convert = [&](uint64_t applied, const std::string& version) {
+    test::BoltBuckets database = EtcdDatabase(applied, 2, version);
+    database["cluster"]["clusterVersion"] = version;
+    return Convert(database, /*catchup_entries=*/100);
+  };
+  const auto minor = [&](uint64_t of) {
+    InternalRaftRequest parsed;
+    EXPECT_TRUE(parsed.ParseFromString(payloads_.at(of)));
+    return parsed.header().etcd_minor();
+  };
+  EXPECT_THAT(convert(3, "3.6.0"), testing::StartsWith("mark 2@"));
+  EXPECT_EQ(minor(4), 6);
+  EXPECT_EQ(minor(7), 7);
+  EXPECT_THAT(convert(5, "3.6.0"), testing::StartsWith("mark 4@"));
+  EXPECT_THAT(convert(7, "3.7.0"), testing::StartsWith("mark 6@"));
+  EXPECT_EQ(minor(7), 7);
+}
+
+TEST_F(ConversionTest, RefusesV2KeysThatAreOnlyInTheLog) {
+  etcdfilepb::V2Request v2;
+  v2.set_method("PUT");
+  v2.set_path("/1/service/leader");
+  wal_.Entry(3, 2, v2.SerializeAsString()).HardState(2, 0, 3);
+  EXPECT_THAT(Convert(EtcdDatabase(3, 0, "")), HasSubstr("keys of the v2 API"));
+  drop_v2_keys_ = true;
+  EXPECT_THAT(Convert(EtcdDatabase(3, 0, "")), testing::EndsWith("store 3@2+1+2"));
+  EXPECT_THAT(warnings_, testing::ElementsAre(HasSubstr("v2 API")));
 }
 
 TEST_F(ConversionTest, DropsOnlyATornEnd) {
