@@ -4,6 +4,7 @@
 
 #include "daemons/applier/auto_compaction.h"
 #include "daemons/applier/compactor.h"
+#include "daemons/applier/digest_check.h"
 #include "daemons/applier/flusher.h"
 #include "daemons/applier/front_ends.h"
 #include "daemons/applier/hash_check.h"
@@ -40,11 +41,13 @@ class ApplierImpl final : public Applier {
         compactor_(host, store_),
         auto_compaction_(config_, host.Now()),
         lease_keeper_(host, config_, session, store_, state_.leases(), raft_),
-        token_keeper_(host, config_, state_.auth().tokens(), raft_),
+        token_keeper_(host, config_, store_, state_.auth().tokens(), raft_),
         queries_({config_, raft_, state_, front_ends_, reads_, compactor_, lease_keeper_,
                   token_keeper_}),
         version_poll_(raft_, state_, config_.downgrade_check_time, session),
-        hash_check_(host, config_, session, raft_, state_, compactor_),
+        digest_(host, state_),
+        digest_check_(raft_, store_, state_.cluster(), digest_),
+        hash_check_(host, config_, session, raft_, state_, compactor_, digest_),
         sender_(host, store_, raft_),
         receiver_(host, directory_, raft_,
                   [this](const SnapshotReceiver::Staged& staged) { Install(staged); }) {}
@@ -69,6 +72,7 @@ class ApplierImpl final : public Applier {
     raft_.port = &port;
     SendStoreState(0);
     raft_knows_downgraded_.reset();
+    raft_knows_diverged_.reset();
   }
 
   void OnDetach(const ipc::Peer& peer) override {
@@ -110,8 +114,8 @@ class ApplierImpl final : public Applier {
   void FlushAhead(std::function<void()> done) override { flusher_.FlushSoon(std::move(done)); }
 
   void Stop() override {
-    store_.database()->AbandonReclaim();
     flusher_.FlushNow();
+    store_.database()->AbandonReclaim();
   }
 
  private:
@@ -122,12 +126,14 @@ class ApplierImpl final : public Applier {
     flusher_.OnLoaded();
     compactor_.OnLoaded();
     lease_keeper_.OnLoaded();
+    digest_.OnLoaded();
     PassOnFacts();
   }
 
   void PassOnFacts() {
     front_ends_.SetAlarms(state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
                           state_.cluster().HasAlarm(etcdserverpb::CORRUPT));
+    front_ends_.set_diverged(digest_.diverged());
     front_ends_.set_downgraded(state_.version().downgraded());
     front_ends_.OnApplied();
   }
@@ -140,8 +146,20 @@ class ApplierImpl final : public Applier {
     const bool leading = lease_keeper_.active();
     const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
     front_ends_.set_withheld(hash_check_.holds_clients());
-    return std::min(
-        {hash_check_due, version_poll_.Tick(now, leading), token_keeper_.Tick(now, leading)});
+    digest_.Pump();
+    const TimePoint digest_check_due = digest_check_.Tick(now, leading);
+    ReportDivergence();
+    return std::min({hash_check_due, digest_check_due, version_poll_.Tick(now, leading),
+                     token_keeper_.Tick(now, leading)});
+  }
+
+  void ReportDivergence() {
+    const bool diverged = digest_.diverged();
+    if (std::exchange(raft_knows_diverged_, diverged) == diverged) return;
+    raft_.Send(ipc::Diverged{diverged});
+    PassOnFacts();
+    // So that the member does not serve again after a crash.
+    if (diverged) flusher_.FlushNow();
   }
 
   void OnNote(uint64_t from, std::string_view payload) {
@@ -149,6 +167,8 @@ class ApplierImpl final : public Applier {
     if (!ParseMessage(payload, note)) return;
     version_poll_.OnNote(from, note);
     hash_check_.OnNote(from, note);
+    digest_check_.OnNote(from, note);
+    token_keeper_.OnNote(note);
   }
 
   bool Replayed() const {
@@ -226,6 +246,8 @@ class ApplierImpl final : public Applier {
       meter::CountApply(payload, outcome->status.ok(), stopwatch.Elapsed());
     }
     flusher_.OnApplied(payload.size());
+    digest_.OnApplied();
+    digest_check_.OnApplied();
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);
     if (outcome->used_token != 0) token_keeper_.OnUsed(outcome->used_token, /*report=*/false);
@@ -384,6 +406,8 @@ class ApplierImpl final : public Applier {
   TokenKeeper token_keeper_;
   Queries queries_;
   VersionPoll version_poll_;
+  DigestKeeper digest_;
+  DigestCheck digest_check_;
   HashCheck hash_check_;
   SnapshotSender sender_;
   SnapshotReceiver receiver_;
@@ -392,6 +416,7 @@ class ApplierImpl final : public Applier {
   std::optional<uint64_t> replay_to_;
   std::function<void()> on_serving_;
   std::optional<bool> raft_knows_downgraded_;
+  std::optional<bool> raft_knows_diverged_;
   ipc::ApplyProgress reported_{};
 };
 

@@ -68,18 +68,18 @@ bool IsAuthEntry(uint64_t kind) {
          within(Entry::kAuthRoleAddFieldNumber, Entry::kAuthRoleRevokePermissionFieldNumber);
 }
 
-absl::Status ApplyAuthEntry(const Entry& entry, uint64_t index, const Access* access,
+absl::Status ApplyAuthEntry(const Entry& entry, const EntrySource& source, const Access* access,
                             AuthStore& auth, std::string& response) {
   if (access != nullptr && NeedsRoot(entry, access->user(), auth))
     RETURN_IF_ERROR(access->CheckRoot());
 
-  if (entry.has_login()) return Login(auth, entry.login(), index, response);
+  if (entry.has_login()) return Login(auth, entry.login(), source.index, response);
   if (entry.has_auth_enable()) return auth.Enable();
-  if (entry.has_auth_user_add()) return auth.AddUser(entry.auth_user_add(), index);
+  if (entry.has_auth_user_add()) return auth.AddUser(entry.auth_user_add(), source);
   if (entry.has_auth_user_delete()) return auth.DeleteUser(entry.auth_user_delete().name());
   if (entry.has_auth_user_get()) return GetUser(auth, entry.auth_user_get().name(), response);
   if (entry.has_auth_user_change_password())
-    return auth.ChangePassword(entry.auth_user_change_password(), index);
+    return auth.ChangePassword(entry.auth_user_change_password(), source);
   if (entry.has_auth_user_grant_role())
     return auth.GrantRole(entry.auth_user_grant_role().user(), entry.auth_user_grant_role().role());
   if (entry.has_auth_user_revoke_role()) {
@@ -90,7 +90,7 @@ absl::Status ApplyAuthEntry(const Entry& entry, uint64_t index, const Access* ac
   if (entry.has_auth_role_delete()) return auth.DeleteRole(entry.auth_role_delete().role());
   if (entry.has_auth_role_get()) return GetRole(auth, entry.auth_role_get().role(), response);
   if (entry.has_auth_role_grant_permission())
-    return auth.GrantPermission(entry.auth_role_grant_permission());
+    return auth.GrantPermission(entry.auth_role_grant_permission(), source.dialect);
   if (entry.has_auth_role_revoke_permission())
     return auth.RevokePermission(entry.auth_role_revoke_permission());
 

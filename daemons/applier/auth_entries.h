@@ -17,8 +17,9 @@ bool IsAuthEntry(uint64_t kind);
 
 // `access` has identified the caller, and is null while auth is off. Appends the response, less its
 // header.
-absl::Status ApplyAuthEntry(const etcdserverpb::InternalRaftRequest& entry, uint64_t index,
-                            const Access* access, AuthStore& auth, std::string& response);
+absl::Status ApplyAuthEntry(const etcdserverpb::InternalRaftRequest& entry,
+                            const EntrySource& source, const Access* access, AuthStore& auth,
+                            std::string& response);
 
 void AppendAuthStatus(const AuthStore& auth, std::string& response);
 

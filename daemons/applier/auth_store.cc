@@ -54,16 +54,30 @@ bool RemoveRole(authpb::User& user, const std::string& role) {
 // Only etcd 3.4 logs plain passwords, so only a log taken over from it makes this slow. The cost
 // and the salt come from the entry alone, so that every member stores the same hash.
 template <typename Request>
-absl::StatusOr<std::string> HashFrom(const Request& request, uint64_t index) {
+absl::StatusOr<std::string> HashFrom(const Request& request, const EntrySource& source) {
   const std::string& encoded = request.hashedpassword();
-  if (encoded.empty() && !request.password().empty()) {
+  if (encoded.empty() && (!request.password().empty() || source.dialect.hashes_empty_password())) {
     return auth::HashPassword(request.password(), auth::kDefaultCost,
-                              absl::StrCat(index, " ", request.name()));
+                              absl::StrCat(source.index, " ", request.name()));
   }
   std::string hash;
   if (encoded.size() % 4 != 0 || !absl::Base64Unescape(encoded, &hash))
     return errors::kNoPasswordUser.status();
   return hash;
+}
+
+uint64_t HashOf(const authpb::User& user) {
+  uint64_t hash = HashBytes(user.options().no_password() ? 1 : 0, user.name());
+  for (const std::string& role : user.roles()) hash = HashBytes(hash, role);
+  return hash;
+}
+
+uint64_t HashOf(const authpb::Role& role) {
+  uint64_t sum = 0;  // etcd leaves the order of permissions with one key undefined.
+  for (const Permission& permission : role.keypermission()) {
+    sum += HashBytes(HashBytes(permission.permtype(), permission.key()), permission.range_end());
+  }
+  return HashBytes(sum, role.name());
 }
 
 }  // namespace
@@ -118,6 +132,13 @@ absl::StatusOr<std::string> AuthStore::PasswordOf(std::string_view user) const {
   return found->second.password();
 }
 
+uint64_t AuthStore::Hash() const {
+  uint64_t hash = 0;
+  for (const auto& [name, user] : users_) hash = HashNumbers(hash, {HashOf(user)});
+  for (const auto& [name, role] : roles_) hash = HashNumbers(hash, {HashOf(role)});
+  return hash;
+}
+
 absl::Status AuthStore::Enable() {
   if (enabled()) return absl::OkStatus();
   if (!users_.contains(kRoot)) return errors::kNoRootUser;
@@ -135,21 +156,19 @@ void AuthStore::Disable() {
 }
 
 absl::Status AuthStore::Login(const logpb::Login& request, uint64_t index) {
-  const absl::StatusOr<std::string> hash = PasswordOf(request.user());
-  RETURN_IF_ERROR(hash.status());
-  if (*hash != request.password_hash()) return errors::kAuthOldRevision;
+  RETURN_IF_ERROR(PasswordOf(request.user()).status());
   if (!request.token_digest().empty()) tokens_.Issue(index, request.user(), request.token_digest());
   return absl::OkStatus();
 }
 
-absl::Status AuthStore::AddUser(const pb::AuthUserAddRequest& request, uint64_t index) {
+absl::Status AuthStore::AddUser(const pb::AuthUserAddRequest& request, const EntrySource& source) {
   if (request.name().empty()) return errors::kUserEmpty;
   if (users_.contains(request.name())) return errors::kUserExists;
   authpb::User user;
   user.set_name(request.name());
   user.mutable_options()->set_no_password(request.options().no_password());
   if (!user.options().no_password()) {
-    absl::StatusOr<std::string> hash = HashFrom(request, index);
+    absl::StatusOr<std::string> hash = HashFrom(request, source);
     RETURN_IF_ERROR(hash.status());
     user.set_password(*std::move(hash));
   }
@@ -169,11 +188,11 @@ absl::Status AuthStore::DeleteUser(const std::string& name) {
 }
 
 absl::Status AuthStore::ChangePassword(const pb::AuthUserChangePasswordRequest& request,
-                                       uint64_t index) {
+                                       const EntrySource& source) {
   authpb::User* user = Lookup(users_, request.name());
   if (user == nullptr) return errors::kUserNotFound;
   if (!user->options().no_password()) {
-    absl::StatusOr<std::string> hash = HashFrom(request, index);
+    absl::StatusOr<std::string> hash = HashFrom(request, source);
     RETURN_IF_ERROR(hash.status());
     user->set_password(*std::move(hash));
   }
@@ -222,20 +241,25 @@ absl::Status AuthStore::DeleteRole(const std::string& name) {
   return NextRevision();
 }
 
-absl::Status AuthStore::GrantPermission(const pb::AuthRoleGrantPermissionRequest& request) {
+absl::Status AuthStore::GrantPermission(const pb::AuthRoleGrantPermissionRequest& request,
+                                        const Dialect& dialect) {
   if (!request.has_perm()) return errors::kPermissionNotGiven;
   Permission granted = request.perm();
   granted.DiscardUnknownFields();
-  if (granted.key().empty() || KeyRange::Of(granted.key(), granted.range_end()).empty())
-    return errors::kInvalidAuthManagement;
+  const bool is_empty =
+      granted.key().empty() || KeyRange::Of(granted.key(), granted.range_end()).empty();
+  if (is_empty && dialect.refuses_empty_permission()) return errors::kInvalidAuthManagement;
   authpb::Role* role = Lookup(roles_, request.name());
   if (role == nullptr) return errors::kRoleNotFound;
   auto& permissions = *role->mutable_keypermission();
   bool replaced = false;
   for (Permission& held : permissions) {
-    if (held.key() != granted.key() || held.range_end() != granted.range_end()) continue;
-    held.set_permtype(granted.permtype());
-    replaced = true;
+    if (held.key() != granted.key()) continue;
+    if (held.range_end() == granted.range_end()) {
+      held.set_permtype(granted.permtype());
+      replaced = true;
+    }
+    if (!dialect.compares_every_permission()) break;
   }
   if (!replaced) {
     permissions.Add(std::move(granted));
@@ -261,10 +285,12 @@ absl::Status AuthStore::RevokePermission(const pb::AuthRoleRevokePermissionReque
 
 void AuthStore::Save(const authpb::User& user) {
   store_.PutMeta(NamedKey(MetaTag::kUser, user.name()), user.SerializeAsString());
+  store_.ChangeDigest().Fold({HashOf(user)});
 }
 
 void AuthStore::Save(const authpb::Role& role) {
   store_.PutMeta(NamedKey(MetaTag::kRole, role.name()), role.SerializeAsString());
+  store_.ChangeDigest().Fold({HashOf(role)});
 }
 
 void AuthStore::SaveState() { store_.PutMeta(MetaKey(MetaTag::kAuth), state_.SerializeAsString()); }

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "daemons/applier/dialect.h"
 #include "daemons/applier/password_ages.h"
 #include "daemons/applier/store.h"
 #include "daemons/applier/tokens.h"
@@ -17,6 +18,12 @@
 namespace bulkhead::applier {
 
 inline constexpr std::string_view kRoot = "root";  // A user and a role.
+
+// The log entry that asks for a change.
+struct EntrySource {
+  uint64_t index = 0;
+  Dialect dialect;
+};
 
 // Users, roles and tokens: replicated state, all of which is also in memory. It does not ask who
 // wants a change; see Access. A change that fails has changed nothing.
@@ -47,20 +54,23 @@ class AuthStore {
   bool HasRole(std::string_view user, std::string_view role) const;
   // The hash that a login must match.
   absl::StatusOr<std::string> PasswordOf(std::string_view user) const;
+  // Of the users and roles, without the passwords' hashes.
+  uint64_t Hash() const;
 
-  // `index` is the entry's.
   absl::Status Enable();
   void Disable();
+  // Issues the token of the entry `index`, whichever hash the request names.
   absl::Status Login(const logpb::Login& request, uint64_t index);
-  absl::Status AddUser(const etcdserverpb::AuthUserAddRequest& request, uint64_t index);
+  absl::Status AddUser(const etcdserverpb::AuthUserAddRequest& request, const EntrySource& source);
   absl::Status DeleteUser(const std::string& name);
   absl::Status ChangePassword(const etcdserverpb::AuthUserChangePasswordRequest& request,
-                              uint64_t index);
+                              const EntrySource& source);
   absl::Status GrantRole(const std::string& user, const std::string& role);
   absl::Status RevokeRole(const std::string& user, const std::string& role);
   absl::Status AddRole(const std::string& name);
   absl::Status DeleteRole(const std::string& name);
-  absl::Status GrantPermission(const etcdserverpb::AuthRoleGrantPermissionRequest& request);
+  absl::Status GrantPermission(const etcdserverpb::AuthRoleGrantPermissionRequest& request,
+                               const Dialect& dialect);
   absl::Status RevokePermission(const etcdserverpb::AuthRoleRevokePermissionRequest& request);
 
  private:

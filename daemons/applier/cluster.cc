@@ -131,6 +131,14 @@ bool Cluster::HasAlarm(pb::AlarmType type) const {
                      [&](const AlarmKey& alarm) { return alarm.second == type; });
 }
 
+uint64_t Cluster::HashAlarms() const {
+  uint64_t hash = 0;
+  for (const auto& [member_id, type] : alarms_) {
+    hash = HashNumbers(hash, {member_id, static_cast<uint64_t>(type)});
+  }
+  return hash;
+}
+
 void Cluster::DescribeAlarms(pb::StatusResponse& status) const {
   for (const auto& [member_id, type] : alarms_) {
     std::string text = member_id == 0 ? "" : "memberID:" + std::to_string(member_id) + " ";

@@ -30,6 +30,7 @@ class Cluster {
   // Refuses to raise one if there are too many, unless it is a real one of a real member.
   absl::Status Alarm(const etcdserverpb::AlarmRequest& request, std::string& response);
   bool HasAlarm(etcdserverpb::AlarmType type) const;
+  uint64_t HashAlarms() const;
   // Adds a line to `errors` for each alarm.
   void DescribeAlarms(etcdserverpb::StatusResponse& status) const;
 

@@ -200,6 +200,8 @@ void Progress::Encode(std::string& out) const {
   AppendVarints(out, {applied_index, applied_term, Unsigned(revision), Unsigned(compact_revision),
                       logical_bytes, Unsigned(purge.finished), Unsigned(purge.target),
                       Unsigned(purge.next.revision), purge.next.sub, keys, Unsigned(tallied)});
+  AppendVarints(out, {untrusted_logins_up_to, digest.diverged_at, kDigestScheme, digest.start_index,
+                      digest.value, digest.start_hash});
 }
 
 bool Progress::Decode(std::string_view bytes) {
@@ -214,6 +216,15 @@ bool Progress::Decode(std::string_view bytes) {
   purge.next = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
   keys = decoder.empty() ? 0 : decoder.Varint();
   tallied = decoder.empty() ? 0 : decoder.Signed();
+  // Release 0.1.0 reads no further, and leaves the rest out whenever it writes.
+  digest = {};
+  untrusted_logins_up_to = decoder.empty() ? applied_index : decoder.Varint();
+  if (decoder.empty()) return decoder.ok();
+  digest.diverged_at = decoder.Varint();
+  if (decoder.Varint() != kDigestScheme) return decoder.ok();
+  digest.start_index = decoder.Varint();
+  digest.value = decoder.Varint();
+  digest.start_hash = decoder.Varint();
   return decoder.ok();
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "daemons/applier/running_digest.h"
 #include "shared/base/key_range.h"
 
 // What the store keeps, and how it is encoded. Snapshots carry the same bytes.
@@ -162,6 +163,9 @@ struct Progress {
   PurgeProgress purge;
   uint64_t keys = 0;    // That exist. A store that says 0 is counted when it is loaded.
   int64_t tallied = 0;  // The revision that the saved Tally is of, or 0 if there is none.
+  RunningDigest digest;
+  // Release 0.1.0 could issue a token on some members only. It applied no later entry than this.
+  uint64_t untrusted_logins_up_to = 0;
 };
 
 }  // namespace bulkhead::applier

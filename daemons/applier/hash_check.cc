@@ -22,28 +22,14 @@ TimePoint After(TimePoint now, Duration interval) {
 
 }  // namespace
 
-std::vector<uint64_t> FindDivergent(const std::map<uint64_t, uint64_t>& hashes, size_t members) {
-  std::map<uint64_t, size_t> counts;
-  for (const auto& [member, hash] : hashes) ++counts[hash];
-  if (counts.size() <= 1) return {};
-  for (const auto& [common, count] : counts) {
-    if (count <= members / 2) continue;
-    std::vector<uint64_t> divergent;
-    for (const auto& [member, hash] : hashes) {
-      if (hash != common) divergent.push_back(member);
-    }
-    return divergent;
-  }
-  return {0};
-}
-
 HashCheck::HashCheck(Host& host, const Config& config, uint64_t session, const RaftLink& raft,
-                     StateMachine& state, const Compactor& compactor)
+                     StateMachine& state, const Compactor& compactor, DigestKeeper& digest)
     : host_(host),
       config_(config),
       raft_(raft),
       state_(state),
       compactor_(compactor),
+      digest_(digest),
       token_(session),
       initial_pending_(config.initial_corrupt_check && !config.member_was_ready),
       periodic_due_(After(host.Now(), config.corrupt_check_time)),
@@ -124,27 +110,23 @@ TimePoint HashCheck::Advance(TimePoint now) {
 
 void HashCheck::Conclude() {
   const Round& round = *round_;
-  const size_t members = state_.cluster().membership().members_size();
+  const logpb::Membership& membership = state_.cluster().membership();
   const int64_t revision = round.question.revision();
   const char* name = round.kind == Kind::kInitial    ? "initial"
                      : round.kind == Kind::kPeriodic ? "periodic"
                                                      : "compaction";
-  const std::vector<uint64_t> divergent = FindDivergent(round.hashes, members);
+  const std::vector<uint64_t> divergent = FindDivergent(round.hashes, membership);
   if (divergent.empty() && (round.hashes.size() > 1 || round.kind == Kind::kInitial)) {
     log::Info("hash check passed", {{"check", name},
                                     {"revision", revision},
                                     {"members-compared", round.hashes.size()},
-                                    {"members", members}});
+                                    {"members", membership.members_size()}});
   }
   for (const uint64_t member : divergent) {
     log::Error("found data inconsistency between members",
                {{"check", name}, {"revision", revision}, {"member-id", log::Hex(member)}});
     if (round.kind != Kind::kInitial) {
-      pb::AlarmRequest alarm;
-      alarm.set_action(pb::AlarmRequest::ACTIVATE);
-      alarm.set_memberid(member);
-      alarm.set_alarm(pb::CORRUPT);
-      raft_.Propose(pb::InternalRaftRequest::kAlarmFieldNumber, alarm);
+      Blame(member);
     } else if (member == 0 || member == raft_.role.member_id) {
       host_.Fail(absl::DataLossError(absl::StrCat(
           log::Hex(raft_.role.member_id), " found data inconsistency with peers at revision ",
@@ -159,7 +141,19 @@ void HashCheck::Conclude() {
   if (round.kind == Kind::kCompaction && settled) checked_compaction_ = revision;
 }
 
+void HashCheck::Blame(uint64_t member) {
+  raft_.RaiseCorrupt(member);
+  notepb::Note note;
+  note.mutable_hash_mismatch();
+  if (member == raft_.role.member_id) {
+    OnNote(member, note);
+  } else if (member != 0) {
+    raft_.Tell(member, note);
+  }
+}
+
 void HashCheck::OnNote(uint64_t from, const notepb::Note& note) {
+  if (note.has_hash_mismatch()) digest_.MarkDiverged("the hash of its history differs");
   if (note.has_hash_answer()) OnAnswer(from, note.hash_answer());
   if (!note.has_hash_question()) return;
   notepb::Note reply;
@@ -213,7 +207,7 @@ HashAnswer::Result HashCheck::Answer(uint64_t from, const notepb::HashQuestion& 
     task.hash.emplace(host_, state_.store(), question.revision());
   }
   if (!task.hash || !task.hash->result()) return HashAnswer::WORKING;
-  hash = *task.hash->result();
+  hash = static_cast<uint32_t>(*task.hash->result());
   return HashAnswer::HASHED;
 }
 

@@ -3,10 +3,11 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "daemons/applier/background_hash.h"
 #include "daemons/applier/compactor.h"
+#include "daemons/applier/digest_keeper.h"
+#include "daemons/applier/majority.h"
 #include "daemons/applier/raft_link.h"
 #include "daemons/applier/state_machine.h"
 #include "proto/bulkhead/note.pb.h"
@@ -14,17 +15,13 @@
 
 namespace bulkhead::applier {
 
-// Who to blame, given each member's hash: nobody if they agree, those outside the majority if there
-// is one, and otherwise member 0, which stands for the whole cluster.
-std::vector<uint64_t> FindDivergent(const std::map<uint64_t, uint64_t>& hashes, size_t members);
-
 // Compares this member's history with the others', and answers when they do the same. A leader does
-// so periodically and after each compaction, and raises CORRUPT. A starting member may do so once,
-// and stops if it differs.
+// so periodically and after each compaction, raises CORRUPT, and tells the members outside the
+// majority to stop serving. A starting member may do so once, and stops if it differs.
 class HashCheck {
  public:
   HashCheck(Host& host, const Config& config, uint64_t session, const RaftLink& raft,
-            StateMachine& state, const Compactor& compactor);
+            StateMachine& state, const Compactor& compactor, DigestKeeper& digest);
 
   // Whether clients must wait for the initial check.
   bool holds_clients() const { return initial_pending_; }
@@ -40,7 +37,7 @@ class HashCheck {
     Kind kind{};
     notepb::HashQuestion question;
     std::optional<BackgroundHash> own;
-    std::map<uint64_t, uint64_t> hashes;      // By member.
+    Answers hashes;
     std::map<uint64_t, TimePoint> waits_for;  // Until when, unless it shows that it is working.
     TimePoint ask_at;
     bool all_answered = true;
@@ -55,6 +52,7 @@ class HashCheck {
   void Begin(Kind kind, TimePoint now);
   TimePoint Advance(TimePoint now);
   void Conclude();
+  void Blame(uint64_t member);
   void OnAnswer(uint64_t from, const notepb::HashAnswer& answer);
   notepb::HashAnswer::Result Answer(uint64_t from, const notepb::HashQuestion& question,
                                     uint32_t& hash);
@@ -64,6 +62,7 @@ class HashCheck {
   const RaftLink& raft_;
   StateMachine& state_;
   const Compactor& compactor_;
+  DigestKeeper& digest_;
   uint64_t token_;
   bool initial_pending_;
   TimePoint periodic_due_;

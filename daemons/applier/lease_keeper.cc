@@ -122,8 +122,8 @@ void LeaseKeeper::OnRevoked(int64_t id) {
 void LeaseKeeper::OnCheckpointed(int64_t id, const Lease& lease) {
   const auto found = tracked_.find(id);
   if (found == tracked_.end()) return;
-  // One that we did not expect was meant for an earlier lease with this id, or was overtaken by a
-  // renewal. Left in place, it would let the next leader cut this lease short.
+  // A checkpoint that we did not expect was overtaken by a renewal. Left in place, it would let the
+  // next leader cut this lease short.
   if (lease.remaining_ttl > 0 && !found->second.checkpointed) checkpoints_.emplace_back(id, 0);
   found->second.checkpointed = lease.remaining_ttl > 0;
   if (lease.remaining_ttl == 0) retry_held_ = true;
@@ -264,6 +264,7 @@ void LeaseKeeper::ProposeCheckpoints() {
     checkpoint->set_id(checkpoints_[i].first);
     checkpoint->set_remaining_ttl(checkpoints_[i].second);
     if (request.checkpoints_size() == kCheckpointsPerEntry || i + 1 == checkpoints_.size()) {
+      request.set_applied_index(store_.progress().applied_index);
       raft_.Propose(Entry::kLeaseCheckpointFieldNumber, request);
       request.Clear();
     }

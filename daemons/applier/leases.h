@@ -30,7 +30,10 @@ class Leases {
   absl::Status Grant(int64_t id, int64_t ttl, uint64_t index);
   // Deletes its keys, in a revision of their own. Earlier entries must have been committed.
   absl::Status Revoke(int64_t id);
-  void Checkpoint(int64_t id, int64_t remaining_ttl);
+  // Ignored for a lease that was granted after `applied_index`, unless that is 0.
+  void Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index);
+  // Of the ids alone: etcd's members each raise a TTL to a minimum of their own.
+  uint64_t Hash() const;
 
  private:
   Store& store_;

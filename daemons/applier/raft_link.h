@@ -4,6 +4,7 @@
 #include <string>
 
 #include "daemons/applier/response.h"
+#include "proto/etcd/log_entry.pb.h"
 #include "shared/base/wire.h"
 #include "shared/ipc/messages.h"
 
@@ -29,6 +30,15 @@ struct RaftLink {
     std::string payload;
     wire::AppendBytes(payload, field, request.SerializeAsString());
     Send(ipc::Propose{.request = 0, .term = role.term}, {payload});
+  }
+
+  // Member 0 stands for the whole cluster. It may be lost.
+  void RaiseCorrupt(uint64_t member) const {
+    etcdserverpb::AlarmRequest alarm;
+    alarm.set_action(etcdserverpb::AlarmRequest::ACTIVATE);
+    alarm.set_memberid(member);
+    alarm.set_alarm(etcdserverpb::CORRUPT);
+    Propose(etcdserverpb::InternalRaftRequest::kAlarmFieldNumber, alarm);
   }
 
   // Sends a notepb.Note to another member's applier. It may be lost.

@@ -3,6 +3,7 @@
 #include "daemons/applier/auth_entries.h"
 #include "daemons/applier/coding.h"
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/api/auth_errors.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/api/txn.h"
@@ -56,8 +57,31 @@ absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entr
     return absl::Status(understood.code(), "cannot apply log entry " + std::to_string(entry.index) +
                                                ": " + std::string(understood.message()));
   }
+  FoldEntry(entry.index, context);
   store_.FinishEntry(entry.index, entry.term);
+  // Only the proposer's member holds the hash that was checked, so only its result may depend on
+  // that. Its front end then discards the token's secret, and nobody can use the token.
+  if (context.stale_login) context.outcome.status = errors::kAuthOldRevision;
   return std::move(context.outcome);
+}
+
+void StateMachine::FoldEntry(uint64_t index, const Context& context) {
+  const Progress& progress = store_.progress();
+  RunningDigest& digest = store_.ChangeDigest();
+  if (context.starts_digest) {
+    digest.start_index = index;
+    digest.start_hash = 0;
+    // A member that is known to differ must go on differing, whatever the start hash misses.
+    if (digest.diverged_at == 0) digest.value = 0;
+  }
+  digest.Fold({index, static_cast<uint64_t>(context.outcome.status.ok()),
+               static_cast<uint64_t>(progress.revision),
+               static_cast<uint64_t>(progress.compact_revision), progress.keys, auth_.revision(),
+               static_cast<uint64_t>(auth_.enabled())});
+}
+
+uint64_t StateMachine::HashAllButKeys() const {
+  return HashNumbers(0, {leases_.Hash(), auth_.Hash(), cluster_.HashAlarms()});
 }
 
 absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& context) {
@@ -66,6 +90,7 @@ absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& co
   Address(change.origin(), context.member_id, context.outcome);
   context.outcome.header = HeaderKind::kNoRevision;
   cluster_.ChangeMembership(change, context.response.bytes());
+  context.starts_digest = context.index == 1 && change.kind() == logpb::MembershipChange::FOUND;
   return absl::OkStatus();
 }
 
@@ -76,11 +101,13 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
   std::string_view header;
   std::string_view caller;
   uint64_t needs_version = 0;
+  bool has_origin = false;
   while (!decoder.empty()) {
     const Decoder::Field field = decoder.NextField();
     if (field.number == Entry::kOriginFieldNumber) {
       if (!ParseMessage(field.bytes, origin_)) return Malformed();
       Address(origin_, context.member_id, context.outcome);
+      has_origin = true;
     } else if (field.number == Entry::kNeedsClusterVersionFieldNumber) {
       needs_version = field.integer;
     } else if (field.number == Entry::kHeaderFieldNumber) {
@@ -93,6 +120,12 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
     }
   }
   if (!decoder.ok()) return Malformed();
+  // Our clients' entries have an origin, and our members' own have no header.
+  if (!has_origin && !header.empty()) {
+    pb::RequestHeader parsed;
+    if (!ParseMessage(header, parsed)) return Malformed();
+    context.dialect = Dialect::OfEtcd(parsed.etcd_minor());
+  }
   if (needs_version != 0) context.outcome.status = version_.Permits(needs_version);
   if (auth_.enabled()) {
     context.outcome.status.Update(access_.Identify(header, caller));
@@ -107,9 +140,24 @@ absl::Status StateMachine::ApplyAuth(uint64_t kind, std::string_view body, Conte
   wire::AppendBytes(request, kind, body);
   Entry entry;
   if (!ParseMessage(request, entry)) return Malformed();
-  context.outcome.status = ApplyAuthEntry(
-      entry, context.index, auth_.enabled() ? &access_ : nullptr, auth_, context.response.bytes());
-  if (entry.has_login()) context.outcome.used_token = context.index;
+  context.outcome.status =
+      ApplyAuthEntry(entry, {context.index, context.dialect}, auth_.enabled() ? &access_ : nullptr,
+                     auth_, context.response.bytes());
+  if (entry.has_login() && context.outcome.status.ok()) {
+    context.outcome.used_token = context.index;
+    context.stale_login = *auth_.PasswordOf(entry.login().user()) != entry.login().password_hash();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StateMachine::ApplyPartlyCheckedTxn(std::string_view body, Context& context) {
+  if (!ParseMessage(body, txn_)) return Malformed();
+  txn_ = WithoutRanges(std::move(txn_));
+  const pb::TxnRequest checked = CheckedPart(txn_);
+  absl::Status& status = context.outcome.status;
+  if (auth_.enabled()) status = access_.Check(checked);
+  if (status.ok()) status = Refusal(HasOp(checked, pb::RequestOp::kRequestPut));
+  if (status.ok()) status = kv_.Txn(txn_, /*response=*/nullptr);
   return absl::OkStatus();
 }
 
@@ -136,7 +184,8 @@ absl::Status StateMachine::Dispatch(uint64_t kind, std::string_view body, Contex
     case Entry::kDeleteRangeFieldNumber:
       return Run(body, delete_, context);
     case Entry::kTxnFieldNumber:
-      return Run(body, txn_, context);
+      return context.dialect.checks_whole_txn() ? Run(body, txn_, context)
+                                                : ApplyPartlyCheckedTxn(body, context);
     case Entry::kCompactionFieldNumber:
       return Run(body, pb::CompactionRequest(), context);
     case Entry::kLeaseGrantFieldNumber:
@@ -215,7 +264,7 @@ absl::Status StateMachine::Execute(const pb::LeaseRevokeRequest& request, Contex
 absl::Status StateMachine::Execute(const pb::LeaseCheckpointRequest& request,
                                    Context& /*context*/) {
   for (const pb::LeaseCheckpoint& checkpoint : request.checkpoints()) {
-    leases_.Checkpoint(checkpoint.id(), checkpoint.remaining_ttl());
+    leases_.Checkpoint(checkpoint.id(), checkpoint.remaining_ttl(), request.applied_index());
   }
   return absl::OkStatus();
 }
@@ -233,7 +282,9 @@ absl::Status StateMachine::Execute(const logpb::LeaseExpiry& request, Context& /
 }
 
 absl::Status StateMachine::Execute(const pb::AlarmRequest& request, Context& context) {
-  return cluster_.Alarm(request, context.response.bytes());
+  RETURN_IF_ERROR(cluster_.Alarm(request, context.response.bytes()));
+  store_.ChangeDigest().Fold({cluster_.HashAlarms()});
+  return absl::OkStatus();
 }
 
 absl::Status StateMachine::Execute(const membershippb::ClusterMemberAttrSetRequest& request,
@@ -252,6 +303,7 @@ absl::Status StateMachine::Execute(const membershippb::DowngradeInfoSetRequest& 
 
 absl::Status StateMachine::Execute(const logpb::Barrier& request, Context& context) {
   context.outcome.barrier_token = request.token();
+  context.starts_digest = request.digest_scheme() == kDigestScheme;
   context.outcome.header = HeaderKind::kNone;
   return absl::OkStatus();
 }

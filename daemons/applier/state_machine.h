@@ -7,6 +7,7 @@
 #include "daemons/applier/auth_store.h"
 #include "daemons/applier/cluster.h"
 #include "daemons/applier/cluster_version.h"
+#include "daemons/applier/dialect.h"
 #include "daemons/applier/kv.h"
 #include "daemons/applier/leases.h"
 #include "daemons/applier/response.h"
@@ -53,6 +54,9 @@ class StateMachine {
   absl::StatusOr<Outcome> Apply(const ipc::Entry& entry, std::string_view payload,
                                 uint64_t member_id, Response& response);
 
+  // For RunningDigest::start_hash.
+  uint64_t HashAllButKeys() const;
+
   Store& store() { return store_; }
   Leases& leases() { return leases_; }
   const Cluster& cluster() const { return cluster_; }
@@ -70,11 +74,17 @@ class StateMachine {
     uint64_t member_id;
     Response& response;
     Outcome outcome;
+    Dialect dialect;
+    bool starts_digest = false;
+    // A login that counts, although the password that was checked is no longer the user's.
+    bool stale_login = false;
   };
 
   absl::Status ApplyMembership(std::string_view payload, Context& context);
   absl::Status ApplyNormal(std::string_view payload, Context& context);
   absl::Status ApplyAuth(uint64_t kind, std::string_view body, Context& context);
+  absl::Status ApplyPartlyCheckedTxn(std::string_view body, Context& context);
+  void FoldEntry(uint64_t index, const Context& context);
   absl::Status RaiseVersion(std::string_view body);
   absl::Status Dispatch(uint64_t kind, std::string_view body, Context& context);
   // Parses `body` into `request` and gives it to Execute, if its caller may.

@@ -138,7 +138,12 @@ Position Store::NextPosition() {
 void Store::RecordChange(Position position, const Record* record, const Record* previous) {
   Change change{.key = record != nullptr ? record->key : previous->key,
                 .is_delete = record == nullptr};
-  if (record != nullptr) change.digest = record->MakeDigest();
+  if (record != nullptr) {
+    const Digest digest = change.digest.emplace(record->MakeDigest());
+    progress_.digest.Fold({digest.size, digest.crc});
+  } else {
+    progress_.digest.Fold({HashBytes(0, change.key)});
+  }
   if (previous != nullptr) {
     change.replaced = previous->position();
     change.replaced_bytes = previous->LogicalBytes();

@@ -70,6 +70,11 @@ class Store {
 
   void AddLogicalBytes(int64_t bytes) { progress_.logical_bytes += bytes; }
   void SetCompactRevision(int64_t revision) { progress_.compact_revision = revision; }
+  // What is changed through this is saved with the next batch. Changes of keys are folded in here.
+  RunningDigest& ChangeDigest() {
+    dirty_ = true;
+    return progress_.digest;
+  }
   void FinishEntry(uint64_t index, uint64_t term);
 
   void Commit();

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 
-#include "daemons/applier/hash_check.h"
 #include "daemons/applier/offline.h"
 #include "daemons/applier/store_directory.h"
 #include "shared/api/errors.h"
@@ -17,18 +16,28 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
+constexpr const char* kDiffers = "this member's data differs from the majority's";
+
 // Changes a value through the store's own code, so that every checksum still holds.
-void Falsify(const Member& member) {
+void Falsify(const Member& member, const char* value = "wrong") {
   applier::OfflineHost host;
   applier::StoreDirectory directory(host, {}, member.DataDir() + "/member/store");
   const auto database = directory.Open().value();
   std::string record;
   ASSERT_TRUE(database->Get(applier::Table::kLatest, "k", nullptr, record));
-  record.replace(record.find("right"), 5, "wrong");
+  record.replace(record.find("right"), 5, value);
   applier::Batch batch(*database);
   batch.Put(applier::Table::kLatest, "k", record);
   ASSERT_OK(database->Write(batch));
   ASSERT_OK(database->Flush());
+}
+
+// A write whose effect depends on the value that a member holds.
+void KeepValue(Member& member) {
+  pb::PutRequest put;
+  put.set_key("k");
+  put.set_ignore_value(true);
+  ASSERT_OK(member.client().CallRaw("/etcdserverpb.KV/Put", put.SerializeAsString()));
 }
 
 std::vector<std::string> Alarms(Member& member) {
@@ -46,24 +55,86 @@ class DivergenceTest : public testing::Test {
   }
 
   // Returns its id.
-  static uint64_t StopAndFalsify(Member& member) {
+  static uint64_t StopAndFalsify(Member& member, const char* value = "wrong") {
     const uint64_t id = member.client().Status().value().header().member_id();
     member.Stop();
-    Falsify(member);
+    Falsify(member, value);
     return id;
+  }
+
+  static void ExpectOutOfService(Member& member) {
+    WaitFor("it to say so",
+            [&] { return testing::Value(Alarms(member), Contains(HasSubstr(kDiffers))); });
+    EXPECT_THAT(member.client().Range("key: 'k'").status().ToString(), HasSubstr(kDiffers));
+    EXPECT_THAT(HttpGet(member.client_port(), "/health"), HasSubstr(" 503 "));
+    EXPECT_THAT(HttpGet(member.client_port(), "/readyz"), HasSubstr(" 503 "));
+    EXPECT_THAT(HttpGet(member.client_port(), "/metrics"), HasSubstr("bulkhead_store_diverged 1"));
   }
 
   void ExpectNamed(uint64_t id) {
     for (Member& member : cluster_->members()) {
-      WaitFor("the alarm", [&] { return !Alarms(member).empty(); });
-      EXPECT_THAT(Alarms(member), ElementsAre("memberID:" + std::to_string(id) + " alarm:CORRUPT"));
+      const std::string alarm = "memberID:" + std::to_string(id) + " alarm:CORRUPT";
+      WaitFor("the alarm", [&] { return testing::Value(Alarms(member), Contains(alarm)); });
+      if (member.client().Status().value().header().member_id() == id) {
+        ExpectOutOfService(member);
+        continue;
+      }
+      EXPECT_THAT(Alarms(member), ElementsAre(alarm));
       EXPECT_EQ(member.client().Set("k", "later").status(), errors::kCorrupt.status());
       EXPECT_THAT(HttpGet(member.client_port(), "/health"), HasSubstr("ALARM CORRUPT"));
     }
   }
 
+  void MoveLeaderTo(uint64_t id) {
+    pb::MoveLeaderRequest move;
+    move.set_targetid(id);
+    WaitFor("it to lead", [&] {
+      return cluster_->Leader()
+          .client()
+          .CallRaw("/etcdserverpb.Maintenance/MoveLeader", move.SerializeAsString())
+          .ok();
+    });
+  }
+
   std::optional<Cluster> cluster_;
 };
+
+TEST_F(DivergenceTest, ALeaderThatAppliesAnEntryDifferentlyLeavesWhileTheOthersGoOn) {
+  Start({});
+  Member& member = cluster_->Follower();
+  const uint64_t id = StopAndFalsify(member);
+  cluster_->Start();
+  MoveLeaderTo(id);
+  KeepValue(member);
+  ExpectOutOfService(member);
+  WaitFor("another leader", [&] { return &cluster_->Leader() != &member; });
+  Member& leader = cluster_->Leader();
+  ASSERT_OK(leader.client().Set("other", "v"));
+  EXPECT_THAT(Alarms(leader), IsEmpty());
+
+  member.Kill();
+  cluster_->Start();
+  EXPECT_THAT(member.client().Range("key: 'k'").status().ToString(), HasSubstr(kDiffers));
+
+  member.Stop();
+  std::filesystem::remove_all(member.DataDir() + "/member/store");
+  cluster_->Start();
+  EXPECT_EQ(member.client().Get("k"), "right");
+  cluster_->ExpectSameData();
+}
+
+TEST_F(DivergenceTest, WithoutAMajorityTheClusterIsCorrupt) {
+  Start({});
+  StopAndFalsify((*cluster_)[0], "wrong");
+  StopAndFalsify((*cluster_)[1], "worse");
+  cluster_->Start();
+  KeepValue(cluster_->Leader());
+  for (Member& member : cluster_->members()) {
+    WaitFor("the alarm", [&] { return !Alarms(member).empty(); });
+    EXPECT_THAT(Alarms(member), ElementsAre("alarm:CORRUPT"));
+    EXPECT_EQ(member.client().Set("k", "later").status(), errors::kCorrupt.status());
+  }
+}
 
 TEST_F(DivergenceTest, TheCompactionCheckNamesTheMemberWhichIsThenRebuiltFromItsPeers) {
   Start({"--compact-hash-check-time=50ms"});
@@ -99,14 +170,7 @@ TEST_F(DivergenceTest, ThePeriodicCheckNamesEvenTheLeader) {
   const uint64_t id = StopAndFalsify(member);
   member.AddFlags({"--corrupt-check-time=50ms"});
   cluster_->Start();
-  pb::MoveLeaderRequest move;
-  move.set_targetid(id);
-  WaitFor("it to lead", [&] {
-    return cluster_->Leader()
-        .client()
-        .CallRaw("/etcdserverpb.Maintenance/MoveLeader", move.SerializeAsString())
-        .ok();
-  });
+  MoveLeaderTo(id);
   ExpectNamed(id);
 }
 
@@ -130,13 +194,6 @@ TEST_F(DivergenceTest, TheInitialCheckStopsOnlyTheMemberThatDiffers) {
   sound.Stop();
   cluster_->Start();
   EXPECT_EQ(sound.client().Get("k"), "right");
-}
-
-TEST(FindDivergent, BlamesTheWholeClusterWithoutAMajority) {
-  EXPECT_THAT(applier::FindDivergent({{1, 7}, {2, 7}}, 5), IsEmpty());
-  EXPECT_THAT(applier::FindDivergent({{1, 7}, {2, 8}, {3, 7}}, 3), ElementsAre(2));
-  EXPECT_THAT(applier::FindDivergent({{1, 7}, {2, 8}, {3, 7}}, 5), ElementsAre(0));
-  EXPECT_THAT(applier::FindDivergent({{1, 7}, {2, 8}, {3, 7}, {4, 8}}, 4), ElementsAre(0));
 }
 
 }  // namespace

@@ -135,6 +135,17 @@ TEST(Auth, JudgesAnEntryByTheStateThatItMeets) {
   EXPECT_EQ(member.Await(login).status, errors::kAuthOldRevision.status());
 }
 
+// Each etcd 3.4 salted passwords by itself, so the hash that another member checked is not ours.
+TEST(Auth, ALoginCountsWhateverHashThisMemberHolds) {
+  Member member;
+  member.Start();
+  EnableAuth(member);
+  member.Submit(FromText<pb::InternalRaftRequest>(
+                    "login { user: 'ann' password_hash: 'another salt' token_digest: 'd' }"),
+                Member::kOtherId);
+  EXPECT_EQ(member.Write("put { key: 'a' }" + TokenAt(member.log.size())).status, kOk);
+}
+
 TEST(Auth, ATransactionScansEachLeaseOnce) {
   Member member;
   member.Start();

@@ -243,7 +243,7 @@ TEST_F(ApplierLeaseTest, CheckpointOutlivesTheLeaderAndARenewalClearsIt) {
   EXPECT_EQ(TimeToLive(1).ttl(), 101);
 }
 
-TEST_F(ApplierLeaseTest, CheckpointOfAnEarlierLeaseWithTheSameIdIsCleared) {
+TEST_F(ApplierLeaseTest, CheckpointOfAnEarlierLeaseWithTheSameIdIsIgnored) {
   config.lease_checkpoint = true;
   config.lease_checkpoint_interval = seconds(10);
   Start();
@@ -255,8 +255,7 @@ TEST_F(ApplierLeaseTest, CheckpointOfAnEarlierLeaseWithTheSameIdIsCleared) {
   ASSERT_OK(Write("lease_revoke { ID: 1 }").status);
   Grant(1, 600);
   Append(checkpoint.SerializeAsString());
-  Advance(seconds(1));
-  Lead();
+  Lead();  // Before this leader could propose anything more.
   EXPECT_GE(TimeToLive(1).ttl(), 600);
 }
 

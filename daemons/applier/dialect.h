@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "proto/etcd/kv.pb.h"
+
+namespace bulkhead::applier {
+
+// The rules by which an entry is applied. An entry from an adopted log must have the effect that
+// etcd gave it, because other members found that effect in etcd's database.
+//
+// etcd's files name only the minor version. Where patch releases differ, these are the rules of the
+// earlier ones, under which such a request succeeded and so was likely to be sent again.
+class Dialect {
+ public:
+  // Bulkhead's own.
+  Dialect() = default;
+  // That of etcd 3.`minor`. An unknown version, 0, counts as the oldest.
+  static Dialect OfEtcd(uint32_t minor) { return Dialect(minor); }
+
+  // If not, see WithoutRanges and CheckedPart.
+  bool checks_whole_txn() const { return !IsEtcdBefore(7); }
+  bool refuses_empty_permission() const { return !IsEtcdBefore(5); }
+  bool hashes_empty_password() const { return IsEtcdBefore(5); }
+  // etcd compares a granted permission only with the role's first one that has the same key.
+  bool compares_every_permission() const { return !etcd_minor_; }
+
+ private:
+  explicit Dialect(uint32_t etcd_minor) : etcd_minor_(etcd_minor) {}
+
+  bool IsEtcdBefore(uint32_t minor) const { return etcd_minor_ && *etcd_minor_ < minor; }
+
+  std::optional<uint32_t> etcd_minor_;
+};
+
+// Before 3.7, a member where no client waits drops a transaction's outermost ranges, so one that is
+// forbidden or compacted fails nothing.
+etcdserverpb::TxnRequest WithoutRanges(etcdserverpb::TxnRequest request);
+// What those versions check for permissions and space: no nested transaction, and of a put only the
+// key.
+etcdserverpb::TxnRequest CheckedPart(etcdserverpb::TxnRequest request);
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,102 @@
+// Entries of an adopted log have the effect that their version of etcd gave them.
+
+#include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
+
+#include "shared/auth/password.h"
+#include "tests/unit/applier/member.h"
+
+namespace bulkhead::applier {
+namespace {
+
+// Ann may write "w", but not read it. The lease 1 holds a key that she may not write.
+class DialectTest : public testing::TestWithParam<int> {
+ protected:
+  DialectTest() {
+    member_.Start();
+    for (const char* entry : {
+             "lease_grant { ID: 1 TTL: 60 }",
+             "put { key: 'other' lease: 1 }",
+             "put { key: 'other' lease: 1 }",
+             "compaction { revision: 3 }",
+             "auth_user_add { name: 'root' }",
+             "auth_user_grant_role { user: 'root' role: 'root' }",
+             "auth_user_add { name: 'ann' }",
+             "auth_role_add { name: 'r' }",
+             "auth_role_grant_permission { name: 'r' perm { permType: WRITE key: 'w' } }",
+             "auth_user_grant_role { user: 'ann' role: 'r' }",
+             "auth_enable {}",
+         }) {
+      EXPECT_OK(member_.Write(entry).status);
+    }
+  }
+
+  static bool IsBefore(int minor) { return GetParam() < minor; }
+
+  void Adopt(const std::string& user, const std::string& entry) {
+    const std::string header = absl::StrCat(" header { ID: 1 auth_revision: 99 username: '", user,
+                                            "' etcd_minor: ", GetParam(), " }");
+    member_.Append(FromText<pb::InternalRaftRequest>(entry + header).SerializeAsString());
+  }
+
+  bool Writes(const std::string& user, const std::string& ops) {
+    const int64_t before = member_.Status().header().revision();
+    Adopt(user, "txn { " + ops + " }");
+    return member_.Status().header().revision() != before;
+  }
+
+  pb::AuthRoleGetResponse Role() {
+    return member_.Write("auth_role_get { role: 'r' } header { username: 'root' }")
+        .As<pb::AuthRoleGetResponse>();
+  }
+
+  Member member_;
+};
+
+TEST_P(DialectTest, TransactionsGetTheChecksOfTheirVersion) {
+  const std::string put = "success { request_put { key: 'w' } }";
+  EXPECT_TRUE(Writes("ann", put));
+  EXPECT_FALSE(Writes("ann", "success { request_put { key: 'other' } }"));
+  EXPECT_FALSE(Writes("ann", "compare { key: 'w' result: GREATER } " + put));
+  for (const std::string& ops : std::vector<std::string>{
+           "success { request_put { key: 'w' prev_kv: true } }",
+           "success { request_put { key: 'w' lease: 1 } }",
+           "success { request_txn { success { request_put { key: 'other' } } } }",
+           put + "success { request_range { key: 'w' } }",
+           put + "failure { request_range { key: 'w' } }",
+       }) {
+    EXPECT_EQ(Writes("ann", ops), IsBefore(7)) << ops;
+  }
+  for (const char* revision : {"2", "1000"}) {
+    const std::string range =
+        absl::StrCat("success { request_range { key: 'w' revision: ", revision, " } }");
+    EXPECT_EQ(Writes("root", put + range), IsBefore(7));
+    EXPECT_FALSE(Writes("root", put + "success { request_txn { " + range + " } }"));
+  }
+  Adopt("root", "alarm { action: ACTIVATE alarm: NOSPACE }");
+  EXPECT_FALSE(Writes("root", put));
+  EXPECT_EQ(Writes("root", "success { request_txn { " + put + " } }"), IsBefore(7));
+}
+
+TEST_P(DialectTest, PermissionsAreGrantedAsEtcdDid) {
+  const auto grant = [&](const std::string& permission) {
+    Adopt("root", "auth_role_grant_permission { name: 'r' perm { " + permission + " } }");
+    return Role().perm_size();
+  };
+  EXPECT_EQ(grant("permType: READ key: 'w'"), 1);
+  EXPECT_EQ(grant("permType: READ key: 'w' range_end: 'x'"), 2);
+  EXPECT_EQ(grant("permType: WRITE key: 'w' range_end: 'x'"), 3);
+  EXPECT_EQ(grant(R"(permType: READ range_end: '\0')"), IsBefore(5) ? 4 : 3);
+}
+
+TEST_P(DialectTest, OnlyTheOldestHashesAnEmptyPassword) {
+  Adopt("root", "auth_user_add { name: 'bob' }");
+  const std::string hash = member_.Read("password_of: 'bob'").As<ipcpb::AuthAnswer>().value();
+  EXPECT_EQ(auth::PasswordMatches("", hash), IsBefore(5));
+}
+
+// 0 is an entry that release 0.1.0 adopted.
+INSTANTIATE_TEST_SUITE_P(Minor, DialectTest, testing::Values(0, 4, 5, 6, 7));
+
+}  // namespace
+}  // namespace bulkhead::applier
