@@ -36,6 +36,9 @@ func ReferenceBinary() string { return binary("ETCD_BIN", "interop/etcd") }
 // EtcdTool is etcd's own "etcdctl" or "etcdutl", from the build tree.
 func EtcdTool(name string) string { return FromRoot(filepath.Join("build", "interop", name)) }
 
+// ReleasedBinary is the server of release 0.1.0, from the build tree.
+func ReleasedBinary() string { return EtcdTool("release-0.1.0/bulkhead") }
+
 // CtlBinary is the bulkheadctl beside the server under test.
 func CtlBinary() string { return filepath.Join(filepath.Dir(ServerBinary()), "bulkheadctl") }
 
