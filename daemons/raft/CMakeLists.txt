@@ -1,11 +1,12 @@
 bulkhead_library(raft_core
-  SOURCES core.cc entries.cc leader.cc leader_bystanders.cc log.cc message.cc meter.cc roster.cc
+  SOURCES core.cc entries.cc leader.cc leader_bystanders.cc log.cc log_sizes.cc message.cc meter.cc
+          roster.cc
   DEPS base metrics proto_messages)
 
 bulkhead_library(raft_node
-  SOURCES applier_link.cc bootstrap.cc context.cc hand_over.cc member.cc membership_rules.cc node.cc
-          peers.cc proposals.cc reads.cc recovery.cc snapshot_receiver.cc snapshot_sender.cc
-          wal_link.cc
+  SOURCES applier_link.cc bootstrap.cc context.cc hand_over.cc instances.cc lane_monitor.cc member.cc
+          membership_rules.cc node.cc peers.cc proposals.cc reads.cc recovery.cc
+          snapshot_receiver.cc snapshot_sender.cc wal_link.cc
   DEPS raft_core api config ipc proto_peer)
 
 bulkhead_library(raft_transport

@@ -24,6 +24,7 @@ void ApplierLink::OnStore(const Store& store) {
 void ApplierLink::OnProgress(const ipc::ApplyProgress& progress) {
   if (!ready_) return;
   flushed_ = std::max(flushed_, progress.flushed_index);
+  log_.SetFlushed(flushed_);
   if (progress.applied_index <= applied_) return;
   applied_ = progress.applied_index;
   waiting_since_.reset();

@@ -9,6 +9,7 @@ namespace bulkhead::raft {
 
 // Past this many committed entries that wait to be applied, proposals are refused, as in etcd.
 inline constexpr Index kUnappliedMax = 5000;
+inline constexpr uint64_t kUnappliedBytesMax = 256 << 20;  // Likewise.
 
 // Feeds committed entries to the applier, and follows its progress.
 class ApplierLink {
@@ -31,7 +32,9 @@ class ApplierLink {
   bool needs_store() const { return ready_ && sent_ < log_.mark(); }
   // Replaying after a restart does not count: clients wait for that rather than fail.
   bool overloaded() const {
-    return !replaying() && context_.core.applicable() > applied_ + kUnappliedMax;
+    const Index due = context_.core.applicable();
+    return !replaying() && (due > applied_ + kUnappliedMax ||
+                            log_.sizes().Between(applied_, due) >= kUnappliedBytesMax);
   }
   Wait wait() const;
 

@@ -98,7 +98,7 @@ void Bootstrap::OnDescription(const std::string& url,
   } else if (answer->cluster_id() == 0) {
     last_problem_ = absl::StrCat(url, " has not joined a cluster yet");
   } else {
-    descriptions_.push_back(*answer);
+    descriptions_[url] = *answer;
   }
 }
 
@@ -141,6 +141,7 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Found() const {
   }
   identity.set_cluster_id(ClusterId(ids));
   RETURN_IF_ERROR(CheckNeverRan(identity));
+  NoteAnswers(identity);
   return identity;
 }
 
@@ -149,9 +150,11 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Join() const {
     return absl::UnavailableError(
         absl::StrCat("cannot fetch cluster info from peer urls: ", last_problem_));
   }
-  const peerpb::Description& latest = *std::max_element(
-      descriptions_.begin(), descriptions_.end(),
-      [](const auto& a, const auto& b) { return a.membership_index() < b.membership_index(); });
+  const auto is_older = [](const auto& a, const auto& b) {
+    return a.second.membership_index() < b.second.membership_index();
+  };
+  const peerpb::Description& latest =
+      std::max_element(descriptions_.begin(), descriptions_.end(), is_older)->second;
   RETURN_IF_ERROR(CheckListsAgree(config_, latest.membership()));
 
   peerpb::Identity identity;
@@ -161,14 +164,20 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Join() const {
       FindByUrls(latest.membership(), config_.initial_cluster.at(config_.name))->id());
   *identity.mutable_first_membership() = latest.membership();
   RETURN_IF_ERROR(CheckNeverRan(identity));
+  NoteAnswers(identity);
   return identity;
 }
 
 absl::Status Bootstrap::CheckNeverRan(const peerpb::Identity& identity) const {
   const Id id = identity.member_id();
-  for (const peerpb::Description& peer : descriptions_) {
+  for (const auto& [url, peer] : descriptions_) {
     if (peer.cluster_id() != identity.cluster_id()) continue;
-    if (Contains(peer.has_run_ids(), id) || Contains(peer.membership().removed_ids(), id)) {
+    const bool recorded =
+        std::any_of(peer.instances().begin(), peer.instances().end(), [&](const auto& record) {
+          return record.member_id() == id && (record.instance_id() != 0 || record.held() != 0);
+        });
+    if (recorded || Contains(peer.has_run_ids(), id) ||
+        Contains(peer.membership().removed_ids(), id)) {
       return absl::FailedPreconditionError(absl::StrCat(
           "member ", log::Hex(id), " has already been bootstrapped, but its data directory is ",
           "empty. Restore the directory, or remove the member from the cluster, add it again and ",
@@ -176,6 +185,22 @@ absl::Status Bootstrap::CheckNeverRan(const peerpb::Identity& identity) const {
     }
   }
   return absl::OkStatus();
+}
+
+// A peer that did not answer may yet know better, and Instances hears it out when it calls.
+void Bootstrap::NoteAnswers(peerpb::Identity& identity) const {
+  identity.set_started_empty(true);
+  for (const auto& [url, peer] : descriptions_) {
+    if (peer.cluster_id() != identity.cluster_id()) continue;
+    for (const logpb::Member& member : identity.first_membership().members()) {
+      if (AsSet(member.peer_urls()).contains(url)) identity.add_cleared_by_ids(member.id());
+    }
+    // So that a member knows the others before any of them can call it.
+    if (peer.instances_size() > identity.instances_size()) {
+      *identity.mutable_instances() = peer.instances();
+    }
+  }
+  for (peerpb::Instance& record : *identity.mutable_instances()) record.clear_ran_unidentified();
 }
 
 }  // namespace bulkhead::raft

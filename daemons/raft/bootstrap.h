@@ -2,9 +2,9 @@
 
 #include <absl/status/statusor.h>
 
+#include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "daemons/raft/environment.h"
 #include "shared/config/config.h"
@@ -31,13 +31,14 @@ class Bootstrap {
   absl::StatusOr<peerpb::Identity> Found() const;
   absl::StatusOr<peerpb::Identity> Join() const;
   absl::Status CheckNeverRan(const peerpb::Identity& identity) const;
+  void NoteAnswers(peerpb::Identity& identity) const;
 
   const Config& config_;
   Network& network_;
   const TimePoint started_;
   TimePoint ask_due_;
   size_t unanswered_ = 0;
-  std::vector<peerpb::Description> descriptions_;
+  std::map<std::string, peerpb::Description> descriptions_;  // By URL.
   std::string last_problem_ = "--initial-cluster names no other member";
 };
 

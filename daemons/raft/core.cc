@@ -15,6 +15,8 @@ constexpr int kBackOffStepsMax = 3;
 constexpr int kStaggersPerHeartbeat = 5;
 // In election timeouts: long enough for the others to have tried twice.
 constexpr int kDivergedDelay = 4;
+// In election timeouts: far longer than a deposed leader can go on without noticing.
+constexpr int kContradictionPatience = 10;
 // No cluster counts this far, and one that adopted such a term could run out of them.
 constexpr Term kTermMax = Term{1} << 62;
 
@@ -24,6 +26,12 @@ bool CarriesCommit(Kind kind) {
 }
 
 }  // namespace
+
+absl::Status LostEntriesError(Id member, Index acknowledged, Index last) {
+  return absl::DataLossError(absl::StrCat(
+      "member ", log::Hex(member), " acknowledged entry ", acknowledged, " but its log ends at ",
+      last, ": its data was lost or replaced by an older copy. ", kHowToReplace));
+}
 
 Core::Core(const Options& options, TimePoint now, Log& log, Outbox& outbox)
     : options_(options),
@@ -37,7 +45,8 @@ Core::Core(const Options& options, TimePoint now, Log& log, Outbox& outbox)
 }
 
 void Core::Step(Id from, const Message& message) {
-  if (message.term > kTermMax) return;
+  if (message.term > kTermMax || !failure_.ok()) return;
+  if (message.kind == Kind::kResign && message.term == term()) return OnStreamBroken(from);
   // Without a leader, this is how a member learns of a change that decides who may vote.
   if (CarriesCommit(message.kind)) LearnCommit(message.commit, message.hint);
   if (message.kind < Kind::kPreVote || message.kind >= Kind::kFarewell) return;
@@ -84,11 +93,16 @@ void Core::Step(Id from, const Message& message) {
 void Core::Advance() {
   if (leader_) {
     Grant(leader_->read_grant());
-    if (leader_->Advance()) return;
-    log::Warn(log_.roster().IsVoter(self()) ? "stepped down: a quorum has not been heard from"
-                                            : "stepped down: this member was removed",
-              {{"term", term()}});
-    StepDown();
+    if (!leader_->Advance()) {
+      log::Warn(log_.roster().IsVoter(self()) ? "stepped down: a quorum has not been heard from"
+                                              : "stepped down: this member was removed",
+                {{"term", term()}});
+      StepDown();
+    } else if (CanReplicate()) {
+      return;
+    } else {
+      Resign();
+    }
   }
   if (leader_id_ != 0 && log_.roster().WasRemoved(leader_id_)) OnStreamBroken(leader_id_);
   RunElectionTimer();
@@ -145,6 +159,7 @@ void Core::EnterTerm(Term term, Id vote) {
   log_.ExcuseNothing();
   verified_ = acknowledged_ = leader_commit_ = 0;
   reply_due_ = vote_unsent_ = false;
+  contradicted_since_.reset();
   StepDown();
 }
 
@@ -154,6 +169,24 @@ void Core::StepDown() {
   polling_ = standing_ = false;
   SetLeader(0);
   if (led) RestartElectionTimer();
+}
+
+bool Core::CanReplicate() const {
+  const Roster& roster = log_.roster();
+  if (stalled_.empty() || roster.CountVoters([&](Id id) { return IsStalled(id); }) == 0)
+    return true;
+  return roster.HasQuorum([&](Id id) {
+    return id == self() || (!IsStalled(id) && leader_->IsAlive(leader_->followers().at(id)));
+  });
+}
+
+// A transfer cannot work, since the successor would need our last entry.
+void Core::Resign() {
+  log::Warn("stepped down: entries do not reach a quorum", {{"term", term()}});
+  for (const auto& [id, progress] : leader_->followers()) {
+    outbox_.Send(id, {.kind = Kind::kResign, .term = term()});
+  }
+  StepDown();
 }
 
 bool Core::Follow(Id leader, const Message& message) {
@@ -193,6 +226,21 @@ void Core::OnStreamBroken(Id peer) {
   log::Info("lost the leader", {{"leader-id", log::Hex(peer)}, {"term", term()}});
   Hurry();
   SetLeader(0);
+}
+
+void Core::SetStalled(Id peer, bool stalled) {
+  if (stalled) {
+    stalled_.insert(peer);
+  } else {
+    stalled_.erase(peer);
+  }
+}
+
+void Core::Discount(Id peer) {
+  pre_votes_.erase(peer);
+  votes_.erase(peer);
+  if (leader_) leader_->Discount(peer);
+  OnStreamBroken(peer);
 }
 
 bool Core::LearnCommit(Index index, Term term) {
@@ -286,7 +334,7 @@ void Core::RunElectionTimer() {
     election_delayed_ = true;
     const int timeouts = (health_ & kDiverged) != 0 ? kDivergedDelay : 1;
     election_due_ = now_ + timeouts * options_.election_timeout;
-  } else if (options_.pre_vote || now_ < eager_until_) {
+  } else if (options_.pre_vote || now_ < eager_until_ || !stalled_.empty()) {
     Poll();
   } else {
     Stand(0);
@@ -340,7 +388,8 @@ void Core::CountVotes() {
     polling_ = standing_ = vote_unsent_ = false;
     SetLeader(self());
     leader_.emplace(options_, now_, log_, outbox_);
-  } else if (polling_ && roster.HasQuorum([&](Id id) { return pre_votes_.contains(id); })) {
+  } else if (polling_ &&
+             roster.HasQuorum([&](Id id) { return pre_votes_.contains(id) && !IsStalled(id); })) {
     Stand(0);
   }
 }
@@ -374,6 +423,7 @@ Duration Core::RandomUpTo(Duration limit) {
 // ---- Following ----
 
 void Core::OnAppend(Id from, const Message& message) {
+  if (Contradicts(message, message.index, message.log_term)) return;
   if (message.index >= log_.mark() && !log_.Matches(message.index, message.log_term)) {
     const Index hint = log_.LastPossibleMatch(message.index, message.log_term);
     return outbox_.Send(from, {.kind = Kind::kAppendReply,
@@ -386,7 +436,7 @@ void Core::OnAppend(Id from, const Message& message) {
   if (message.Has(kWantsReply)) reply_due_ = true;
   message.Has(kMayLag) ? log_.Excuse(message.index + 1) : log_.ExcuseNothing();
   if (!AppendEntries(message)) {
-    log::Debug("ignored entries that are malformed or contradict committed ones",
+    log::Debug("ignored entries that are malformed",
                {{"member-id", log::Hex(from)}, {"index", message.index}});
   }
 }
@@ -395,9 +445,10 @@ bool Core::AppendEntries(const Message& message) {
   Index index = message.index;
   Verified(std::max(index, log_.mark()));  // Every leader holds what is committed.
   Entry entry;
-  for (std::string_view rest = message.data; !rest.empty() && !log_.full();) {
+  for (std::string_view rest = message.data; !rest.empty() && log_.HasRoom();) {
     if (!TakeEntry(rest, entry) || entry.term > message.term) return false;
-    if (++index <= log_.mark()) continue;
+    if (Contradicts(message, ++index, entry.term)) break;
+    if (index <= log_.mark()) continue;
     if (!log_.Matches(index, entry.term)) {
       if (index <= std::max(log_.commit(), verified_) || entry.term < log_.TermAt(index - 1) ||
           (entry.kind == EntryKind::kMembership && !Roster::ParseChange(entry.payload))) {
@@ -411,13 +462,30 @@ bool Core::AppendEntries(const Message& message) {
   return true;
 }
 
+// In a sound cluster only a deposed leader can contradict a committed entry, when we have learnt of
+// a later leader's commit but not of its term (Raft thesis, figure 3.7). A deposed leader cannot
+// commit its own entry, and soon steps down. Any other contradiction means that writes were lost.
+bool Core::Contradicts(const Message& message, Index index, Term term) {
+  if (index > log_.commit()) return false;
+  const Term ours = log_.TermAt(std::max(index, log_.mark()));
+  if (index < log_.mark() ? term <= ours : term == ours) return false;
+  if (!contradicted_since_) contradicted_since_ = now_;
+  if (index <= leader_commit_ ||
+      now_ - *contradicted_since_ >= kContradictionPatience * options_.election_timeout) {
+    failure_ = absl::DataLossError(absl::StrCat(
+        "the leader ", log::Hex(leader_id_), " of term ", message.term, " contradicts entry ",
+        index, ", which member ", log::Hex(self()),
+        " holds as committed: members that lost their data ",
+        "have elected it. Keep this data directory, which may hold the only copy of acknowledged ",
+        "writes. To go on from it, stop the others and start it with --force-new-cluster. To give ",
+        "it up: ", kHowToReplace));
+  }
+  return true;
+}
+
 void Core::OnHeartbeat(Id from, const Message& message) {
   if (const Index held = std::min(message.index, message.commit); held > log_.last()) {
-    failure_ = absl::DataLossError(absl::StrCat(
-        "member ", log::Hex(self()), " acknowledged entry ", held, " but its log ends at ",
-        log_.last(),
-        ": its data was lost or replaced by an older copy. Remove the member from the ",
-        "cluster, and add it again with an empty data directory"));
+    failure_ = LostEntriesError(self(), held, log_.last());
     return;
   }
   if (log_.Matches(message.index, message.log_term)) Verified(message.index);

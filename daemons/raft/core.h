@@ -12,6 +12,13 @@
 
 namespace bulkhead::raft {
 
+// Ends each error that stops a member whose log the others cannot count on.
+inline constexpr const char* kHowToReplace =
+    "Remove the member from the cluster, add it again, and start it with an empty data directory "
+    "and --initial-cluster-state=existing";
+
+absl::Status LostEntriesError(Id member, Index acknowledged, Index last);
+
 // The Raft protocol for one member. It reads no clock, socket or file: it changes `log`, whose
 // owner makes the changes durable in the background, and it sends to `outbox`.
 //
@@ -46,6 +53,13 @@ class Core {
   // The connection that brought this peer's heartbeats has closed.
   void OnStreamBroken(Id peer);
 
+  // Whether entries cannot reach this peer, though heartbeats and votes do. Such a peer helps
+  // neither to elect this member nor to keep it in office.
+  void SetStalled(Id peer, bool stalled);
+  bool IsStalled(Id peer) const { return stalled_.contains(peer); }
+  // Forgets this peer's votes and acknowledgements. The owner passes on no more of its messages.
+  void Discount(Id peer);
+
   // The entry (index, term) is committed. Returns whether the log holds it.
   bool LearnCommit(Index index, Term term);
   // The store durably holds that entry and all before it. A log that lacks it is reset.
@@ -64,6 +78,8 @@ class Core {
   bool AcceptTerm(Id from, const Message& message);
   void EnterTerm(Term term, Id vote);
   void StepDown();
+  bool CanReplicate() const;
+  void Resign();
   bool Follow(Id leader, const Message& message);
   void SetLeader(Id leader);
 
@@ -85,6 +101,8 @@ class Core {
 
   void OnAppend(Id from, const Message& message);
   bool AppendEntries(const Message& message);
+  // Returns whether the leader's entry (index, term) differs from what is committed here.
+  bool Contradicts(const Message& message, Index index, Term term);
   void OnHeartbeat(Id from, const Message& message);
   void Verified(Index index);
   Index Acknowledgeable() const;
@@ -102,6 +120,7 @@ class Core {
   std::mt19937_64 random_;
   absl::Status failure_;
   uint64_t health_ = 0;
+  std::set<Id> stalled_;
 
   std::optional<Leader> leader_;
   Id leader_id_ = 0;
@@ -112,6 +131,7 @@ class Core {
   Index acknowledged_ = 0;
   Index leader_commit_ = 0;
   bool reply_due_ = false;
+  std::optional<TimePoint> contradicted_since_;
 
   // Electing. Votes for this term still count while the next is being polled for.
   bool polling_ = false;

@@ -28,6 +28,12 @@ constexpr Duration kRedialDelay = milliseconds(75);
 // A TLS attempt is dear to both loops. A peer that comes back dials us, and is then tried at once.
 constexpr Duration kSecureRedialDelay = milliseconds(300);
 constexpr Duration kDeadAfterMin = milliseconds(2000);
+// Pings find a dead connection that carries nothing, as between two followers. Both of these are
+// multiples of the time after which a connection counts as dead.
+constexpr int kPingSpacing = 3;
+// A ping waits behind the entries, so on a slow link it must be given long. The node finds a bulk
+// lane that has stalled, and one whose peer is gone is dropped with the control lane.
+constexpr int kBulkPatience = 30;
 constexpr Duration kComplaintInterval = std::chrono::seconds(30);
 constexpr Duration kNewComplaintInterval = std::chrono::seconds(2);
 // The wait between looks at something outstanding is a quarter of its age, within these limits.
@@ -48,7 +54,8 @@ struct Link {
   TimePoint redial_due;
   std::deque<std::string> batches;
   size_t queued_bytes = 0;
-  std::string spare;  // An empty buffer that keeps its capacity.
+  uint64_t sent_bytes = 0;  // Over all its connections.
+  std::string spare;        // An empty buffer that keeps its capacity.
 };
 
 struct Peer {
@@ -83,6 +90,9 @@ class Dialer::Impl {
  private:
   friend class Dialer;
 
+  Rpc::Keepalive KeepaliveFor(Lane lane) const {
+    return {kPingSpacing * dead_after_, (lane == Lane::kBulk ? kBulkPatience : 1) * dead_after_};
+  }
   void Abandon(std::unique_ptr<Rpc> rpc);
   bool TakeEvent();
   void Sweep();
@@ -168,7 +178,8 @@ void Dialer::Impl::Sweep() {
 }
 
 void Dialer::Impl::Write(Link& link) {
-  while (link.up && !link.batches.empty() && link.rpc->open() && !link.rpc->writing()) {
+  while (link.up && link.rpc != nullptr && !link.batches.empty() && link.rpc->open() &&
+         !link.rpc->writing()) {
     std::string& batch = link.batches.front();
     link.rpc->Write(batch);
     link.busy_since = loop_.now();
@@ -217,6 +228,7 @@ void Dialer::Impl::Tend(Node& node, Id id, Peer& peer, Lane lane) {
       PeerMeter::Of(id).OnLinkChanged(hello_.from(), up);
       log::Info(up ? "connected to a peer" : "lost the connection to a peer",
                 {{"member-id", log::Hex(id)}});
+      if (Link& bulk = peer.link(Lane::kBulk); !up && bulk.up) Abandon(std::move(bulk.rpc));
     }
     node.OnLinkChanged(id, lane, up);
     loop_.StayAwake();
@@ -245,8 +257,8 @@ void Dialer::Impl::Dial(Id id, Peer& peer, Lane lane) {
   if (Url::Parse(url).value_or(Url()).is_secure()) {
     link.redial_due = loop_.now() + kSecureRedialDelay;
   }
-  auto rpc =
-      Rpc::Start(queue_, credentials_, url, kStreamMethod, batch.SerializeAsString(), dead_after_);
+  auto rpc = Rpc::Start(queue_, credentials_, url, kStreamMethod, batch.SerializeAsString(),
+                        KeepaliveFor(lane));
   if (!rpc.ok()) return OnFailure(id, peer, lane, rpc.status());
   link.rpc = *std::move(rpc);
 }
@@ -318,7 +330,11 @@ void Dialer::Send(Id to, const Message& message) {
   if (found == impl_->peers_.end()) return;
   Link& link = found->second.link(LaneOf(message.kind));
   PeerMeter& meter = PeerMeter::Of(to);
-  if (!link.up || link.queued_bytes >= kQueueBytesMax) return meter.send_failures.Add();
+  if (!link.up || link.rpc == nullptr) return meter.send_failures.Add();
+  if (link.queued_bytes >= kQueueBytesMax) {
+    if (IsBarrier(message.kind)) link.rpc->Cancel();
+    return meter.send_failures.Add();
+  }
   if (link.batches.empty() || link.batches.back().size() >= kBatchBytes) {
     link.batches.push_back(std::exchange(link.spare, {}));
   }
@@ -327,6 +343,7 @@ void Dialer::Send(Id to, const Message& message) {
   AppendToBatch(batch, meter.Stamp(message, impl_->loop_.now()));
   meter.sent_bytes.Add(batch.size() - before);
   link.queued_bytes += batch.size() - before;
+  link.sent_bytes += batch.size() - before;
 }
 
 bool Dialer::HasRoom(Id to) const {
@@ -340,12 +357,25 @@ void Dialer::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
   impl_->Connect(hello, peers);
 }
 
+uint64_t Dialer::BulkBytesSent(Id peer) const {
+  const auto found = impl_->peers_.find(peer);
+  return found == impl_->peers_.end() ? 0 : found->second.link(Lane::kBulk).sent_bytes;
+}
+
+void Dialer::Redial(Id peer) {
+  const auto found = impl_->peers_.find(peer);
+  if (found == impl_->peers_.end()) return;
+  Link& link = found->second.link(Lane::kBulk);
+  impl_->Abandon(std::move(link.rpc));
+  ++link.url;  // Another URL may take another path.
+}
+
 void Dialer::Describe(const std::string& url, Duration timeout) {
   const TimePoint now = impl_->loop_.now();
-  impl_->questions_.push_back(
-      {url,
-       Rpc::Start(impl_->queue_, impl_->credentials_, url, kDescribeMethod, {}, impl_->dead_after_),
-       now, now + timeout});
+  impl_->questions_.push_back({url,
+                               Rpc::Start(impl_->queue_, impl_->credentials_, url, kDescribeMethod,
+                                          {}, impl_->KeepaliveFor(Lane::kControl)),
+                               now, now + timeout});
 }
 
 void Dialer::UseCredentials(dial::Credentials credentials) {

@@ -22,6 +22,8 @@ class Dialer : public Network {
   void Send(Id to, const Message& message) override;
   bool HasRoom(Id to) const override;
   void Connect(const peerpb::Hello& hello, const PeerUrls& peers) override;
+  uint64_t BulkBytesSent(Id peer) const override;
+  void Redial(Id peer) override;
   void Describe(const std::string& url, Duration timeout) override;
 
   // For the connections made from now on. Those open to a peer that it revokes are dropped.

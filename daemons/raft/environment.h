@@ -19,6 +19,8 @@ class Host {
   virtual ~Host() = default;
 
   virtual TimePoint Now() const = 0;
+  // A count that changes whenever bytes arrive on this peer's bulk lane, even within a message.
+  virtual uint64_t BulkBytesReceived(Id peer) const = 0;
   virtual void HandedOver() = 0;
   // The member must stop, for an operator to help or because it was removed. If either returns, the
   // node must not be used after the call that it is in.
@@ -34,6 +36,10 @@ class Network : public Outbox {
   // Keeps both lanes open to exactly these peers, and reports changes to Node::OnLinkChanged. Each
   // stream begins with `hello`, with its receiver and lane filled in.
   virtual void Connect(const peerpb::Hello& hello, const PeerUrls& peers) = 0;
+  // All that Send has taken for this peer's bulk lane.
+  virtual uint64_t BulkBytesSent(Id peer) const = 0;
+  // Drops the bulk lane's connection, and makes another.
+  virtual void Redial(Id peer) = 0;
   // Leads to one Node::OnDescription, within `timeout`.
   virtual void Describe(const std::string& url, Duration timeout) = 0;
 };

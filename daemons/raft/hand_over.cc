@@ -43,6 +43,9 @@ void HandOver::Advance(const Wait& disk, const Wait& applier) {
   if ((context_.core.health() & kDiverged) != 0) {
     return GiveWay(*leader, "its data differs from the majority's");
   }
+  if ((context_.core.health() & kCutOff) != 0) {
+    return GiveWay(*leader, "its connections to a quorum pass only small messages");
+  }
   if (context_.now() < next_escape_) return;
   const Duration timeout = context_.config.disk_stall_timeout;
   if (disk.Stalled(timeout) || context_.log.full()) {
@@ -116,7 +119,7 @@ bool HandOver::IsFit(const Leader& leader, Id id, uint64_t unfit_health) const {
   if (id == context_.self()) return false;
   const Progress& progress = leader.followers().at(id);
   return leader.IsAlive(progress) && (progress.health & unfit_health) == 0 &&
-         context_.network.HasRoom(id);
+         context_.network.HasRoom(id) && !context_.core.IsStalled(id);
 }
 
 Id HandOver::Successor(const Leader& leader, uint64_t unfit_health) const {

@@ -10,7 +10,7 @@ namespace bulkhead::raft {
 inline constexpr size_t kMoveRequestsMax = 64;  // More are refused with "too many requests".
 
 // Decides when a leader gives way, and to whom: on request, before stopping, when its disk or
-// applier stalls, and when its data has diverged.
+// applier stalls, when its data has diverged, and when its followers' proposals cannot reach it.
 class HandOver {
  public:
   explicit HandOver(const Context& context) : context_(context) {}

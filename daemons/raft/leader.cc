@@ -99,6 +99,11 @@ void Leader::OnLinkUp(Id peer) {
   SendHeartbeat(peer, progress);
 }
 
+void Leader::Discount(Id peer) {
+  const auto found = followers_.find(peer);
+  if (found != followers_.end()) found->second = {.next = log_.last() + 1, .probing = true};
+}
+
 // ---- Deciding ----
 
 bool Leader::Advance() {

@@ -67,6 +67,8 @@ class Leader {
   void OnAppendReply(Id from, const Message& message);
   void OnHeartbeatReply(Id from, const Message& message);
   void OnLinkUp(Id peer);
+  // Forgets what this peer has acknowledged.
+  void Discount(Id peer);
 
   // Commits what it can and runs the timers. Returns false if it must step down.
   bool Advance();

@@ -29,7 +29,8 @@ Log::Log(Contents contents)
       last_(contents.last),
       terms_(std::move(contents.terms)),
       rosters_(std::move(contents.rosters)),
-      roster_(rosters_.begin()) {
+      roster_(rosters_.begin()),
+      sizes_(std::move(contents.sizes)) {
   CHECK(terms_.begin()->first == mark_ && rosters_.begin()->first == mark_);
   CommitTo(std::min(contents.commit, last_));
   // A leader proposes a change only once the one before it is committed.
@@ -79,11 +80,13 @@ void Log::Append(const Entry& entry) {
   const size_t added = tail_.back().size_bytes() - before;
   tail_bytes_ += added;
   bytes_appended_ += added;
+  sizes_.Add(last_, added);
 }
 
 void Log::DropFrom(Index first) {
   CHECK(first > commit_ && first <= last_);
   last_ = first - 1;
+  sizes_.DropFrom(first);
   terms_.erase(terms_.lower_bound(first), terms_.end());
   rosters_.erase(rosters_.lower_bound(first), rosters_.end());
   while (!tail_.empty() && tail_.back().first() >= first) PopTailBack();
@@ -102,6 +105,7 @@ void Log::DropFrom(Index first) {
 void Log::Cut(Index index) {
   CHECK(index > mark_ && index <= commit_ && index <= synced());
   mark_ = index;
+  sizes_.Cut(index);
   StartAt(terms_, index);
   StartAt(rosters_, index);
   roster_ = std::prev(rosters_.upper_bound(commit_));
@@ -117,6 +121,7 @@ void Log::Reset(Index index, Term term, Roster roster) {
   roster_ = rosters_.emplace(index, std::move(roster)).first;
   tail_.clear();
   tail_bytes_ = 0;
+  sizes_ = {};
   lent_ = EntryRun();
   ++resets_;
   // The store vouches for `index` meanwhile: after a crash, it causes the same reset again.

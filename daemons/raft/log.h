@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "daemons/raft/entries.h"
+#include "daemons/raft/log_sizes.h"
 #include "daemons/raft/roster.h"
 
 namespace bulkhead::raft {
@@ -18,6 +19,9 @@ inline constexpr size_t kTailKeptBytes = 2 << 20;
 inline constexpr size_t kTailCachedBytesMax = 32 << 20;
 // Only unsynced entries can fill the tail. Then a leader refuses proposals and a follower appends.
 inline constexpr size_t kTailBytesMax = 64 << 20;
+// Committed entries stay on disk until the store has flushed them. With this much of them, a leader
+// refuses proposals and a follower appends.
+inline constexpr uint64_t kUnflushedBytesMax = uint64_t{1} << 30;
 
 // All that Raft keeps on disk, as it will be once the writes under way are done, and how much of it
 // is durable already. It holds the entries (mark, last]: the term of each, every membership, and
@@ -34,6 +38,7 @@ class Log {
     // Each by the index from which it holds, starting with the one at the mark.
     std::map<Index, Term> terms = {{0, 0}};
     std::map<Index, Roster> rosters = {{0, Roster()}};
+    LogSizes sizes{};
   };
 
   explicit Log(Contents contents);
@@ -87,6 +92,10 @@ class Log {
   void Trim(Index needed);
   bool full() const { return tail_bytes_ >= kTailBytesMax; }
   uint64_t bytes_appended() const { return bytes_appended_; }
+  const LogSizes& sizes() const { return sizes_; }
+  // The store durably holds the entries up to here.
+  void SetFlushed(Index index) { flushed_ = index; }
+  bool HasRoom() const { return !full() && sizes_.Between(flushed_, commit_) < kUnflushedBytesMax; }
 
   // ---- Durability ----
 
@@ -142,6 +151,8 @@ class Log {
   std::deque<EntryRun> tail_;
   size_t tail_bytes_ = 0;
   uint64_t bytes_appended_ = 0;
+  LogSizes sizes_;
+  Index flushed_ = 0;
   EntryRun lent_;
   std::deque<Index> wanted_;  // About one for each reader.
 

@@ -70,6 +70,7 @@ class Process : public ipc::Endpoint, private Host {
   }
 
   TimePoint Now() const override { return daemon_.loop().now(); }
+  uint64_t BulkBytesReceived(Id peer) const override { return service_.BulkBytesReceived(peer); }
   void HandedOver() override { daemon_.HandedOver(); }
   void Fail(const absl::Status& reason) override { daemon_.FailMember(reason); }
   void Retire(const absl::Status& reason) override { daemon_.RetireMember(reason); }

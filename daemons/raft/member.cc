@@ -7,6 +7,7 @@
 #include "daemons/raft/membership_rules.h"
 #include "shared/api/errors.h"
 #include "shared/base/log.h"
+#include "shared/base/status.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -37,6 +38,8 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
       wal_(context_, identity_, start.log_state),
       applier_(context_),
       peers_(context_, identity_),
+      instances_(context_, identity_, wal_, peers_),
+      lanes_(context_, peers_),
       proposals_(context_, start.seed),
       reads_(context_, applier_),
       snapshot_sender_(context_, applier_, start.seed),
@@ -59,6 +62,11 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
                              {"last-index", log_.last()},
                              {"applied", start.store.index}});
   if (identity_.removed()) retire_due_ = core_.now();
+}
+
+void Member::Leave() {
+  wal_.SaveIdentity();
+  hand_over_.Leave();
 }
 
 // ---- The other daemons ----
@@ -98,6 +106,10 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
     }
     case ipc::Type::kLinearRead: {
       const auto [request, urgent] = message.As<ipc::LinearRead>();
+      if (const absl::Status status = urgent != 0 ? CheckWritable() : absl::OkStatus();
+          !status.ok()) {
+        return context_.Refuse(requester(request), status);
+      }
       return reads_.LinearRead(requester(request), urgent != 0, message.payload);
     }
     case ipc::Type::kLeaderCall:
@@ -165,8 +177,16 @@ void Member::OnStoreState(const ipc::Message& message) {
 
 // ---- Peers ----
 
+absl::Status Member::OnHello(const peerpb::Hello& hello) {
+  RETURN_IF_ERROR(peers_.Check(hello));
+  RETURN_IF_ERROR(instances_.Admit(hello));
+  peers_.OnCaller(hello);
+  return absl::OkStatus();
+}
+
 void Member::OnPeerMessage(Id from, const Message& message) {
   if (log_.roster().WasRemoved(from)) return peers_.OweNotice(from);
+  if (instances_.IsDisputed(from) || !instances_.failure().ok()) return;
   switch (message.kind) {
     case Kind::kPropose:
     case Kind::kChangeMembership:
@@ -189,13 +209,24 @@ void Member::OnPeerMessage(Id from, const Message& message) {
       return;
     case Kind::kRemoved:
       return OnRemoved(message);
+    case Kind::kInstances:
+    case Kind::kBulkInstances:
+      return instances_.OnRecords(from, message.data);
+    case Kind::kLaneMarker:
+      return lanes_.OnMarker(from, message);
+    case Kind::kLaneQuery:
+      return lanes_.OnQuery(from, message);
+    case Kind::kLaneReport:
+      return lanes_.OnReport(from, message);
+    case Kind::kPreVote:
     case Kind::kVote:
-    case Kind::kVoteReply:
-      NoteHasRun(from);
-      [[fallthrough]];
+      if (!instances_.MayVote(from, message)) return;
+      break;
     default:
-      return core_.Step(from, message);
+      break;
   }
+  if (message.kind == Kind::kVote || message.kind == Kind::kVoteReply) NoteHasRun(from);
+  core_.Step(from, message);
 }
 
 void Member::OnRemoved(const Message& message) {
@@ -218,6 +249,8 @@ void Member::OnStreamClosed(Id from, Lane lane) {
 
 void Member::OnLinkChanged(Id peer, Lane lane, bool up) {
   peers_.OnLinkChanged(peer, lane, up);
+  if (up) instances_.OnLinkUp(peer, lane);
+  lanes_.OnLinkChanged(peer, lane, up);
   if (up) {
     core_.OnLinkUp(peer);
   } else if (lane == Lane::kBulk) {
@@ -230,6 +263,7 @@ void Member::Describe(peerpb::Description& description) const {
   *description.mutable_membership() = peers_.known_membership();
   description.set_membership_index(log_.roster_index());
   *description.mutable_has_run_ids() = identity_.has_run_ids();
+  *description.mutable_instances() = identity_.instances();
 }
 
 void Member::NoteHasRun(Id id) {
@@ -244,8 +278,10 @@ void Member::NoteHasRun(Id id) {
 
 void Member::OnTurnEnd() {
   if (!core_.failure().ok()) return context_.host.Fail(core_.failure());
+  if (!instances_.failure().ok()) return context_.host.Fail(instances_.failure());
   if (core_.now() >= retire_due_) return Retire();
 
+  lanes_.Advance();
   core_.SetHealth(Health());
   core_.Advance();
   hand_over_.Advance(wal_.wait(), applier_.wait());
@@ -268,7 +304,7 @@ void Member::OnTurnEnd() {
 // The timeouts of the parts not named here need be no finer than a heartbeat or an election.
 TimePoint Member::NextDeadline() const {
   return std::min({core_.NextDeadline(), hand_over_.NextDeadline(), proposals_.NextDeadline(),
-                   wal_.NextDeadline(), retire_due_});
+                   wal_.NextDeadline(), lanes_.NextDeadline(), retire_due_});
 }
 
 ipc::Role Member::CurrentRole() const {
@@ -299,13 +335,28 @@ uint64_t Member::Health() const {
   const Duration timeout = context_.config.disk_stall_timeout;
   return (wal_.wait().Slow(timeout) || applier_.wait().Slow(timeout) ? kSlow : 0) |
          (hand_over_.leaving() ? kLeaving : 0) | (applier_.needs_store() ? kNeedsStore : 0) |
-         (diverged_ ? kDiverged : 0);
+         (diverged_ ? kDiverged : 0) | (lanes_.cut_off() ? kCutOff : 0);
+}
+
+absl::Status Member::CheckWritable() const {
+  if (lanes_.IsStalled(core_.leader_id())) {
+    return absl::UnavailableError(
+        "bulkhead: the connection with the leader passes only small messages");
+  }
+  if (commit_stuck_since_ && commit_seen_ == log_.commit() &&
+      core_.now() - *commit_stuck_since_ >= context_.config.RequestTimeout()) {
+    return absl::UnavailableError("bulkhead: writes are not being committed");
+  }
+  return absl::OkStatus();
 }
 
 void Member::DoChores() {
   chores_due_ = core_.now() + context_.config.heartbeat_interval / 2;
   WarnOfStalls();
+  WatchCommit();
   CutLog();
+  if (SaveSizes(log_.sizes(), identity_)) wal_.IdentityChanged();
+  instances_.Tend();
   CheckStoreCanBeRepaired();
   // Once there has been a leader, whoever is connected may have acknowledged entries.
   for (const logpb::Member& member : log_.roster().membership().members()) {
@@ -332,10 +383,21 @@ void Member::WarnOfStalls() {
   }
 }
 
+void Member::WatchCommit() {
+  if (std::exchange(commit_seen_, log_.commit()) != log_.commit() || log_.commit() == log_.last()) {
+    commit_stuck_since_.reset();
+  } else if (!commit_stuck_since_) {
+    commit_stuck_since_ = core_.now();
+  }
+}
+
 void Member::CutLog() {
-  const Index spare = context_.config.snapshot_catchup_entries;
-  if (applier_.flushed() <= spare) return;
-  Index target = std::min({applier_.flushed() - spare, log_.synced(), log_.commit()});
+  const Index flushed = applier_.flushed();
+  const Index unneeded =
+      std::max(flushed - std::min(flushed, context_.config.snapshot_catchup_entries),
+               log_.sizes().Before(flushed, kCatchUpBytesMax));
+  if (unneeded == 0) return;
+  Index target = std::min({unneeded, log_.synced(), log_.commit()});
 
   // Cutting what a follower is about to need would only send it round again for a snapshot.
   Index needed_after = snapshot_sender_.needed_after();

@@ -5,6 +5,8 @@
 #include "daemons/raft/applier_link.h"
 #include "daemons/raft/context.h"
 #include "daemons/raft/hand_over.h"
+#include "daemons/raft/instances.h"
+#include "daemons/raft/lane_monitor.h"
 #include "daemons/raft/meter.h"
 #include "daemons/raft/peers.h"
 #include "daemons/raft/proposals.h"
@@ -16,6 +18,8 @@
 
 namespace bulkhead::raft {
 
+// The most that is kept of --snapshot-catchup-entries.
+inline constexpr uint64_t kCatchUpBytesMax = 256 << 20;
 // How much may be appended while a follower that is catching up keeps the log from being cut.
 inline constexpr uint64_t kHeldBackBytesMax = uint64_t{4} << 30;
 // Between hearing of its removal and stopping, so that the removal's answer reaches its client.
@@ -43,10 +47,10 @@ class Member {
   void OnMessage(const ipc::Peer& peer, const ipc::Message& message);
   void OnTurnEnd();
   TimePoint NextDeadline() const;
-  void Leave() { hand_over_.Leave(); }
+  void Leave();
   void SetDiverged(bool diverged) { diverged_ = diverged; }
 
-  absl::Status OnHello(const peerpb::Hello& hello) { return peers_.Admit(hello); }
+  absl::Status OnHello(const peerpb::Hello& hello);
   void OnPeerMessage(Id from, const Message& message);
   void OnStreamClosed(Id from, Lane lane);
   void OnLinkChanged(Id peer, Lane lane, bool up);
@@ -66,10 +70,13 @@ class Member {
   ipc::Role CurrentRole() const;
   void PublishRole();
   uint64_t Health() const;
+  // Why no write through this member could succeed, though a read might.
+  absl::Status CheckWritable() const;
   void NoteHasRun(Id id);
   // What need not be looked at in every turn.
   void DoChores();
   void WarnOfStalls();
+  void WatchCommit();
   void CutLog();
   void TrimTail();
   void CheckStoreCanBeRepaired();
@@ -83,6 +90,8 @@ class Member {
   WalLink wal_;
   ApplierLink applier_;
   Peers peers_;
+  Instances instances_;
+  LaneMonitor lanes_;
   Proposals proposals_;
   Reads reads_;
   SnapshotSender snapshot_sender_;
@@ -94,7 +103,9 @@ class Member {
   bool diverged_ = false;
   TimePoint chores_due_;
   TimePoint next_stall_warning_;
-  std::optional<uint64_t> held_back_from_;  // In bytes appended.
+  Index commit_seen_ = 0;
+  std::optional<TimePoint> commit_stuck_since_;  // While entries wait behind `commit_seen_`.
+  std::optional<uint64_t> held_back_from_;       // In bytes appended.
   std::optional<TimePoint> needs_store_since_;
   std::optional<TimePoint> farewell_ends_;
   TimePoint retire_due_ = TimePoint::max();

@@ -31,6 +31,8 @@ Lane LaneOf(Kind kind) {
     case Kind::kResult:
     case Kind::kSnapshotBegin:
     case Kind::kSnapshotChunk:
+    case Kind::kBulkInstances:
+    case Kind::kLaneMarker:
       return Lane::kBulk;
     default:
       return Lane::kControl;

@@ -39,6 +39,7 @@ enum class Kind : uint64_t {
   kReadIndexReply = 12,  // `id`, its read `index`, and `commit`.
   // From a member that knows of its own removal, with (commit, hint) as in kPreVote.
   kFarewell = 13,
+  kResign = 14,  // The sender no longer leads in `term`.
 
   // The rest are for the parts around the core.
 
@@ -55,6 +56,14 @@ enum class Kind : uint64_t {
   // `sequence` chunks of `id` are staged. kLast if no more are needed, or kRejected.
   kSnapshotReply = 27,
   kNote = 30,  // `data`, from one applier to another.
+  // `data` is a peerpb.Instances. There is one kind for each lane.
+  kInstances = 31,
+  kBulkInstances = 32,
+  kLaneMarker = 33,  // `id`, and any `data` as padding. It travels on the bulk lane.
+  kLaneQuery = 34,   // kStalled and kWantsPadding.
+  // The marker `id` has arrived. Without one, it answers a query: `index` is a count that changes
+  // whenever bytes arrive on the bulk lane.
+  kLaneReport = 35,
 };
 
 inline constexpr uint64_t kRejected = 1 << 0;
@@ -69,8 +78,11 @@ inline constexpr uint64_t kNeedsStore = 1 << 6;  // Its store is older than its 
 inline constexpr uint64_t kMayLag = 1 << 7;
 // More of a member's health.
 inline constexpr uint64_t kDiverged = 1 << 8;  // Its data differs from the majority's.
+inline constexpr uint64_t kCutOff = 1 << 9;    // It cannot exchange entries with a quorum.
 // A member with any of these refuses to take over from a leader.
-inline constexpr uint64_t kDeclinesToLead = kLeaving | kDiverged;
+inline constexpr uint64_t kDeclinesToLead = kLeaving | kDiverged | kCutOff;
+inline constexpr uint64_t kStalled = 1 << 10;       // The sender's bulk lane to the receiver is.
+inline constexpr uint64_t kWantsPadding = 1 << 11;  // The receiver should test its own.
 
 // A peerpb.Message whose data is borrowed.
 struct Message {
@@ -93,6 +105,10 @@ struct Message {
 enum class Lane : uint8_t { kControl, kBulk };
 
 Lane LaneOf(Kind kind);
+// Whether nothing that is sent later on the same connection may arrive without it, or before it.
+inline bool IsBarrier(Kind kind) {
+  return kind == Kind::kInstances || kind == Kind::kBulkInstances;
+}
 
 // Adds a message to an encoded peerpb.Batch.
 void AppendToBatch(std::string& batch, const Message& message);
@@ -100,7 +116,8 @@ void AppendToBatch(std::string& batch, const Message& message);
 // Takes the first message off an encoded peerpb.Batch. Returns false if it is malformed.
 bool TakeFromBatch(std::string_view& batch, Message& message);
 
-// Where messages for peers go. Any of them may be lost, repeated or overtaken.
+// Where messages for peers go. Any of them may be lost, repeated or overtaken, except as IsBarrier
+// says.
 class Outbox {
  public:
   virtual ~Outbox() = default;

@@ -8,8 +8,9 @@
 
 namespace bulkhead::raft {
 
-// Start-up: wait for the log and the store, find an identity if the log has none, make that
-// durable, and only then let the member say or apply anything. A crash before that leaves nothing.
+// Start-up: wait for the log and the store, find an identity or an instance id if the log has none,
+// make that durable, and only then let the member say or apply anything. So a start that is cut
+// short before that leaves nothing, here or with the peers.
 class Node::Impl {
  public:
   Impl(const Config& config, Host& host, Network& network, uint64_t seed)
@@ -28,6 +29,7 @@ class Node::Impl {
   friend class Node;
 
   absl::Status FindIdentity();
+  void SaveNewIdentity();
 
   const Config& config_;
   Host& host_;
@@ -74,6 +76,12 @@ absl::Status Node::Impl::AdvanceStartUp() {
   RETURN_IF_ERROR(identity.status());
   absl::StatusOr<Log::Contents> contents = ReadLogState(*log_state_);
   RETURN_IF_ERROR(contents.status());
+  if (identity->instance_id() == 0) {
+    new_identity_ = *std::move(identity);
+    SaveNewIdentity();
+    return absl::OkStatus();
+  }
+  LoadSizes(*identity, *contents);
   member_ =
       std::make_unique<Member>(config_, host_, network_, ports_,
                                Member::Start{*std::move(identity), *std::move(contents),
@@ -95,11 +103,15 @@ absl::Status Node::Impl::FindIdentity() {
     new_identity_ = **identity;
     bootstrap_.reset();
   }
-  if (!std::exchange(saving_identity_, true)) {
-    ports_.wal->Send(ipc::SaveIdentity{}, {new_identity_->SerializeAsString()});
-    ports_.wal->Send(ipc::Sync{kIdentitySequence});
-  }
+  SaveNewIdentity();
   return absl::OkStatus();
+}
+
+void Node::Impl::SaveNewIdentity() {
+  new_identity_->set_instance_id(seed_ | 1);
+  if (std::exchange(saving_identity_, true)) return;
+  ports_.wal->Send(ipc::SaveIdentity{}, {new_identity_->SerializeAsString()});
+  ports_.wal->Send(ipc::Sync{kIdentitySequence});
 }
 
 Node::Node(const Config& config, Host& host, Network& network, uint64_t seed)

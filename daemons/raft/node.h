@@ -18,7 +18,7 @@ class Log;
 // own. OnTurnEnd must follow each batch of the other calls, and be called again at NextDeadline.
 class Node : public ipc::Endpoint {
  public:
-  // `seed` must be different for each run. The references must outlive the node.
+  // `seed` must be random, and new for each run. The references must outlive the node.
   Node(const Config& config, Host& host, Network& network, uint64_t seed);
   ~Node() override;
 

@@ -60,6 +60,7 @@ class PeerService::Stream : public net::CallHandler {
   void OnMessage(std::string_view batch) override {
     if (from_ == 0) return OnHello(batch);
     PeerMeter::Of(from_).received_bytes.Add(batch.size());
+    delivered_bytes_ += batch.size();
     Message message;
     while (!batch.empty()) {
       if (!TakeFromBatch(batch, message)) {
@@ -72,6 +73,8 @@ class PeerService::Stream : public net::CallHandler {
   }
 
   void OnHalfClose() override { call_.Finish(absl::OkStatus()); }
+
+  uint64_t received_bytes() const { return delivered_bytes_ + call_.UndeliveredBytes(); }
 
  private:
   void OnHello(std::string_view bytes) {
@@ -95,6 +98,7 @@ class PeerService::Stream : public net::CallHandler {
   net::Call& call_;
   Id from_ = 0;
   Lane lane_{};
+  uint64_t delivered_bytes_ = 0;
 };
 
 class PeerService::Describer : public net::CallHandler {
@@ -127,6 +131,11 @@ PeerService::PeerService(EventLoop& loop, const Config& config, Node& node,
       .request_stream = true,
       .start = [this](net::Call& call) { return std::make_unique<Describer>(node_, call); },
       .urgent = true};
+}
+
+uint64_t PeerService::BulkBytesReceived(Id peer) const {
+  const auto found = latest_.find({peer, Lane::kBulk});
+  return found == latest_.end() ? 0 : found->second->received_bytes();
 }
 
 void PeerService::Complain(const peerpb::Hello& hello, const absl::Status& status) {

@@ -23,6 +23,9 @@ class PeerService {
     server_.Serve(std::move(listener), {.grpc = &methods_, .http = &http_, .tls = tls});
   }
 
+  // As Host::BulkBytesReceived.
+  uint64_t BulkBytesReceived(Id peer) const;
+
  private:
   class Stream;
   class Describer;

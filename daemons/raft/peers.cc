@@ -13,7 +13,7 @@ constexpr int kUrlsMax = 32;
 
 }  // namespace
 
-absl::Status Peers::Admit(const peerpb::Hello& hello) {
+absl::Status Peers::Check(const peerpb::Hello& hello) const {
   if (hello.protocol_version() != kPeerProtocolVersion) {
     return absl::FailedPreconditionError(
         absl::StrCat("peer protocol mismatch: the caller speaks version ", hello.protocol_version(),
@@ -36,9 +36,13 @@ absl::Status Peers::Admit(const peerpb::Hello& hello) {
       (callers_.size() >= callers_max && roster.Find(hello.from()) == nullptr)) {
     return absl::ResourceExhaustedError("too many unknown callers, or too many peer URLs");
   }
+  return absl::OkStatus();
+}
+
+void Peers::OnCaller(const peerpb::Hello& hello) {
+  if (hello.bulk()) return;
   callers_[hello.from()] = {{hello.peer_urls().begin(), hello.peer_urls().end()}};
   connected_for_.reset();
-  return absl::OkStatus();
 }
 
 void Peers::OnCallerGone(Id id) {
@@ -47,6 +51,9 @@ void Peers::OnCallerGone(Id id) {
 }
 
 void Peers::OnLinkChanged(Id id, Lane lane, bool up) {
+  std::set<Id>& linked = linked_[static_cast<size_t>(lane)];
+  linked.erase(id);
+  if (up) linked.insert(id);
   if (lane != Lane::kControl) return;
   up_since_.erase(id);
   if (!up) return;
@@ -78,6 +85,7 @@ void Peers::Connect() {
   hello.set_protocol_version(kPeerProtocolVersion);
   hello.set_cluster_id(identity_.cluster_id());
   hello.set_from(context_.self());
+  hello.set_instance_id(identity_.instance_id());
 
   PeerUrls peers;
   for (const logpb::Member& member : known_membership().members()) {
@@ -96,6 +104,9 @@ void Peers::Connect() {
     caller.notice_owed = context_.log.roster().WasRemoved(id);
   }
   std::erase_if(up_since_, [&](const auto& each) { return !peers.contains(each.first); });
+  for (std::set<Id>& linked : linked_) {
+    std::erase_if(linked, [&](Id id) { return !peers.contains(id); });
+  }
   context_.network.Connect(hello, peers);
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "daemons/raft/context.h"
 
@@ -19,8 +21,9 @@ class Peers {
   Peers(const Context& context, const peerpb::Identity& identity)
       : context_(context), identity_(identity) {}
 
-  // Decides whether a stream is welcome.
-  absl::Status Admit(const peerpb::Hello& hello);
+  // Decides whether a stream is welcome. If it is accepted, OnCaller follows.
+  absl::Status Check(const peerpb::Hello& hello) const;
+  void OnCaller(const peerpb::Hello& hello);
   void OnCallerGone(Id id);
   void OnLinkChanged(Id id, Lane lane, bool up);
   // A removed member has been heard from.
@@ -32,6 +35,9 @@ class Peers {
   // This member counts as connected.
   bool IsConnected(Id id) const;
   bool IsCalling(Id id) const { return callers_.contains(id); }
+  // The peers to which our own connection for that lane is up.
+  const std::set<Id>& Linked(Lane lane) const { return linked_[static_cast<size_t>(lane)]; }
+  bool IsLinked(Id id, Lane lane) const { return Linked(lane).contains(id); }
   // As far as this member knows: a joiner's log takes a while to reach the entry that added it.
   const logpb::Membership& known_membership() const;
 
@@ -46,6 +52,7 @@ class Peers {
   const Context& context_;
   const peerpb::Identity& identity_;
   std::map<Id, Caller> callers_;  // Those whose control stream is open.
+  std::array<std::set<Id>, 2> linked_;
   std::map<Id, TimePoint> up_since_;
   std::optional<Index> connected_for_;  // The roster's index.
 };

@@ -110,7 +110,8 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     return false;
   }
   const Log& log = context_.log;
-  if (log.full() || log.last() - log.commit() >= kUncommittedMax) {
+  if (!log.HasRoom() || log.last() - log.commit() >= kUncommittedMax ||
+      log.sizes().Between(log.commit(), log.last()) >= kUncommittedBytesMax) {
     if (requester.session == 0) return false;  // The applier cannot be refused.
     context_.Refuse(requester, errors::kTooManyRequests);
   } else if (kind == EntryKind::kNormal) {

@@ -14,6 +14,7 @@ inline constexpr size_t kHeldProposalsMax = 65536;
 inline constexpr size_t kHeldBytesMax = 64 << 20;
 inline constexpr size_t kHeldChangesMax = 64;
 inline constexpr Index kUncommittedMax = 65536;
+inline constexpr uint64_t kUncommittedBytesMax = 256 << 20;
 inline constexpr size_t kForwardersMax = 65536;  // Runs of other Raft processes, in one term.
 // A batch this large gains nothing by waiting for more.
 inline constexpr size_t kGatheredBytesMax = 256 << 10;

@@ -74,6 +74,29 @@ absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
   return contents;
 }
 
+void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents) {
+  for (const peerpb::Identity::Span& span : identity.log_spans()) {
+    if (span.last() > contents.mark && span.last() <= contents.last) {
+      contents.sizes.Add(span.last(), span.bytes());
+    }
+  }
+}
+
+bool SaveSizes(const LogSizes& sizes, peerpb::Identity& identity) {
+  auto& saved = *identity.mutable_log_spans();
+  if (sizes.spans().empty() ||
+      (!saved.empty() && saved.rbegin()->last() == sizes.spans().back().last)) {
+    return false;
+  }
+  saved.Clear();
+  for (const LogSizes::Span& span : sizes.spans()) {
+    peerpb::Identity::Span& copy = *saved.Add();
+    copy.set_last(span.last);
+    copy.set_bytes(span.end - span.begin);
+  }
+  return true;
+}
+
 void Found(const peerpb::Identity& identity, Log& log) {
   if (!identity.founder() || log.last() > 0) return;
   if (log.term() == 0) log.SetVote(1, 0);

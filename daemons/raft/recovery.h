@@ -24,6 +24,10 @@ struct Store {
 // Fails if the state contradicts itself.
 absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state);
 
+// The sizes of a log's entries are kept in its identity. Saving returns whether they have grown.
+void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents);
+bool SaveSizes(const LogSizes& sizes, peerpb::Identity& identity);
+
 // Gives a founder's empty log the entry that every founder starts with.
 void Found(const peerpb::Identity& identity, Log& log);
 

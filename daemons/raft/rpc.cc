@@ -13,12 +13,9 @@
 namespace bulkhead::raft {
 namespace {
 
-// Pings find a dead connection that carries nothing, as between two followers.
-constexpr int kPingsPerDeadTime = 3;
+int Millis(Duration duration) { return static_cast<int>(duration / std::chrono::milliseconds(1)); }
 
-grpc::ChannelArguments ArgumentsFor(Duration dead_after) {
-  const auto millis =
-      static_cast<int>(std::chrono::duration_cast<std::chrono::milliseconds>(dead_after).count());
+grpc::ChannelArguments ArgumentsFor(Rpc::Keepalive keepalive) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -27,8 +24,9 @@ grpc::ChannelArguments ArgumentsFor(Duration dead_after) {
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingsPerDeadTime * millis);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, millis);  // Also TCP_USER_TIMEOUT.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, Millis(keepalive.interval));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                   Millis(keepalive.timeout));  // Also TCP_USER_TIMEOUT.
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return arguments;
 }
@@ -38,7 +36,7 @@ grpc::ChannelArguments ArgumentsFor(Duration dead_after) {
 absl::StatusOr<std::unique_ptr<Rpc>> Rpc::Start(grpc::CompletionQueue& queue,
                                                 const std::optional<dial::Credentials>& credentials,
                                                 const std::string& url, const char* method,
-                                                std::string_view first, Duration dead_after) {
+                                                std::string_view first, Keepalive keepalive) {
   const absl::StatusOr<Url> parsed = Url::Parse(url);
   RETURN_IF_ERROR(parsed.status());
   if (parsed->is_secure() && !credentials) {
@@ -50,7 +48,7 @@ absl::StatusOr<std::unique_ptr<Rpc>> Rpc::Start(grpc::CompletionQueue& queue,
   rpc->channel_ = grpc::CreateCustomChannel(
       parsed->GrpcTarget(),
       parsed->is_secure() ? credentials->secure() : grpc::InsecureChannelCredentials(),
-      ArgumentsFor(dead_after));
+      ArgumentsFor(keepalive));
   // The headers leave with the first message, so starting the call has no event of its own.
   rpc->context_.set_initial_metadata_corked(true);
   rpc->stream_ = grpc::GenericStub(rpc->channel_).PrepareCall(&rpc->context_, method, &queue);

@@ -20,11 +20,15 @@ namespace bulkhead::raft {
 // only once it has ended.
 class Rpc {
  public:
-  // Opens the call and sends `first`. The connection is dropped if what is written stays
-  // unacknowledged for `dead_after`. An https or unixs URL fails without `credentials`.
+  struct Keepalive {
+    Duration interval;  // Between pings.
+    Duration timeout;   // The connection is dropped if a ping or a write goes unacknowledged.
+  };
+
+  // Opens the call and sends `first`. An https or unixs URL fails without `credentials`.
   static absl::StatusOr<std::unique_ptr<Rpc>> Start(
       grpc::CompletionQueue& queue, const std::optional<dial::Credentials>& credentials,
-      const std::string& url, const char* method, std::string_view first, Duration dead_after);
+      const std::string& url, const char* method, std::string_view first, Keepalive keepalive);
   static void Complete(void* tag, bool ok);
 
   // The peer's first message.

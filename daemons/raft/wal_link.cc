@@ -113,7 +113,8 @@ void WalLink::Send() {
 void WalLink::Write(ipc::Port& port, bool wake) {
   const Log::Unwritten unwritten = log_.BeginSync(++sequence_);
   wake_owed_ = !wake;
-  if (std::exchange(identity_unwritten_, false)) {
+  if (identity_unwritten_ || identity_stale_) {
+    identity_unwritten_ = identity_stale_ = false;
     port.Send(ipc::SaveIdentity{}, {identity_.SerializeAsString()});
   }
   if (unwritten.vote) port.Send(ipc::SaveHardState{log_.term(), log_.vote(), written_commit_});

@@ -25,6 +25,9 @@ class WalLink {
   void OnDetach();
   void OnMessage(const ipc::Message& message);
   void IdentityChanged() { identity_unwritten_ = true; }
+  // A change that is not worth a sync. It is written with the next that is, or by SaveIdentity.
+  void IdentityChangedSlightly() { identity_stale_ = true; }
+  void SaveIdentity() { identity_unwritten_ |= identity_stale_; }
 
   // Passes on what has changed, and asks for what is wanted. While the ring is full, entries wait
   // in the log's tail.
@@ -54,6 +57,7 @@ class WalLink {
   bool ready_ = true;
   bool restarting_ = false;  // Until the new writer has synced what its predecessor left.
   bool identity_unwritten_ = false;
+  bool identity_stale_ = false;
   Index written_commit_;
   uint64_t sequence_ = kIdentitySequence;
   std::deque<PendingSync> pending_;  // The last may be one that could not be sent yet.

@@ -118,6 +118,27 @@ TEST(StalledDiskTest, WithOneMovingDiskNothingIsAcknowledgedAndNobodyTakesOver) 
   });
 }
 
+// Heartbeats confirm reads without any disk.
+TEST(StalledDiskTest, ProbesFailWhileNoWriteCanCommit) {
+  FaultyCluster cluster(3, {"--daemon-hang-timeout=0"});
+  const auto wait_for_status = [&](const std::string& status) {
+    for (Member& member : cluster.members()) {
+      for (const char* probe : {"/health", "/readyz"}) {
+        WaitFor(member.name() + probe + " to answer " + status, [&] {
+          return HttpGet(member.client_port(), probe).starts_with("HTTP/1.1 " + status);
+        });
+      }
+    }
+  };
+  for (Member& member : cluster.members()) {
+    cluster.disk(member).SetRules({"sync hang " + member.WalDir()});
+  }
+  EXPECT_FALSE(cluster[0].client().Set("k", "v").ok());
+  wait_for_status("503");
+  for (Member& member : cluster.members()) cluster.disk(member).Heal();
+  wait_for_status("200");
+}
+
 TEST(StalledDiskTest, TheOnlyMemberAnswersAPutOnlyOnceItIsSynced) {
   FaultyCluster cluster(1, {"--daemon-hang-timeout=0"});
   Member& member = cluster[0];

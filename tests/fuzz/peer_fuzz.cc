@@ -49,6 +49,7 @@ class World : private raft::Host, private raft::Network {
     identity.set_version(raft::kIdentityVersion);
     identity.set_cluster_id(9);
     identity.set_member_id(kSelf);
+    identity.set_instance_id(1);
     identity.set_founder(true);
     *identity.mutable_first_membership() = Members({1, 2, 3});
     ipcpb::LogState state;
@@ -95,14 +96,17 @@ class World : private raft::Host, private raft::Network {
   }
 
   TimePoint Now() const override { return now_; }
+  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
   void HandedOver() override {}
-  // A leader's word that acknowledged entries are missing stops a member, with a reason.
+  // A peer's word that this member has lost entries, or holds wrong ones, stops it with a reason.
   void Fail(const absl::Status& reason) override {
     CHECK(absl::IsDataLoss(reason));
     stopped_ = true;
   }
   void Retire(const absl::Status& /*reason*/) override { stopped_ = true; }
   void Connect(const peerpb::Hello& /*hello*/, const raft::PeerUrls& /*peers*/) override {}
+  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
+  void Redial(Id /*peer*/) override {}
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
   bool HasRoom(Id /*to*/) const override { return true; }
 
@@ -255,11 +259,25 @@ std::vector<std::string> Seeds() {
       Then(Then(Leading(), 2,
                 {.kind = Kind::kChangeMembership, .term = 2, .sequence = 1, .data = change}),
            2, {.kind = Kind::kAppendReply, .term = 2, .index = 3, .hint = 3})};
-  for (uint64_t kind = 1; kind <= static_cast<uint64_t>(Kind::kSnapshotReply); ++kind) {
+  for (uint64_t kind = 1; kind <= static_cast<uint64_t>(Kind::kLaneReport); ++kind) {
     const Message message{static_cast<Kind>(kind), 2, 2, 2, 2, 2, 1, 1, 1, 0, "data"};
     seeds.push_back(Then(Leading().Number(kPropose).Number(kRead), 3, message));
     seeds.push_back(Then(follower, 2, message).Number(kWait).Number(200));
   }
+  peerpb::Instances records;
+  for (const Id id : {1, 3, 3}) {
+    peerpb::Instance& record = *records.add_instances();
+    record.set_member_id(id);
+    record.set_instance_id(records.instances_size());
+    record.set_held(1);
+  }
+  const std::string dispute = records.SerializeAsString();
+  seeds.push_back(Then(Leading(), 2, {.kind = Kind::kInstances, .data = dispute}));
+  Script stalling = Leading().Number(kLink).Number(0).Number(0);
+  for (int i = 0; i < 15; ++i) {
+    stalling = Then(stalling.Number(kWait).Number(200), 2, {.kind = Kind::kLaneReport});
+  }
+  seeds.push_back(stalling);
   return seeds;
 }
 

@@ -95,7 +95,7 @@ void Checker::CommitChange(std::string_view payload, Term term) {
   if (change.kind() == logpb::MembershipChange::ADD) simulator_.Count("member added");
   if (change.kind() == logpb::MembershipChange::REMOVE) simulator_.Count("member removed");
   if (change.kind() == logpb::MembershipChange::PROMOTE) simulator_.Count("learner promoted");
-  roster_ = after;
+  roster_ = rosters_[history_.size() + 1] = after;
 }
 
 void Checker::CommitOperation(uint64_t number, Term term, const Model::Outcome& outcome) {
@@ -134,6 +134,11 @@ uint64_t Checker::Begin(Kind kind, int64_t subject) {
 void Checker::OnProposed(uint64_t number, Term term) {
   Expect(!WasApplied(number), "only a lost proposal is sent again", number);
   if (std::exchange(operation(number).term, term) != 0) simulator_.Count("proposal sent again");
+}
+
+bool Checker::WasRefused(uint64_t number) {
+  const std::optional<absl::Status>& answer = operation(number).answer;
+  return answer && !answer->ok() && !LeavesFateUnknown(*answer);
 }
 
 void Checker::NameOrigin(uint64_t number, uint64_t session, uint64_t request) {

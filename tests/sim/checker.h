@@ -71,6 +71,8 @@ class Checker {
   // Returns the revision in the response's header, or 0.
   int64_t OnAnswered(uint64_t number, const absl::Status& status, std::string_view response);
   bool WasApplied(uint64_t number) { return operation(number).outcome.has_value(); }
+  // Whether its client was told that it changed nothing.
+  bool WasRefused(uint64_t number);
   bool WasServed(uint64_t number) { return operation(number).answer == absl::OkStatus(); }
 
   static bool Equal(const Model::Change& change, const mvccpb::KeyValue& key_value);
@@ -79,6 +81,8 @@ class Checker {
   Index last_applied() const { return history_.size(); }
   const raft::Roster& roster() const { return roster_; }
   const logpb::Membership& membership() const { return roster_.membership(); }
+  // All that were ever committed, by index.
+  const std::map<Index, raft::Roster>& rosters() const { return rosters_; }
   size_t elections() const { return leaders_.size(); }
 
  private:
@@ -108,6 +112,7 @@ class Checker {
   std::map<std::pair<Index, Term>, std::pair<uint64_t, Term>> written_;  // Hash and previous term.
   std::vector<Committed> history_;
   raft::Roster roster_;
+  std::map<Index, raft::Roster> rosters_;
   Model model_;
   std::deque<Operation> operations_;
   std::map<std::pair<uint64_t, uint64_t>, uint64_t> origins_;

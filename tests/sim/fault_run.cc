@@ -1,5 +1,7 @@
 #include "tests/sim/fault_run.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <array>
 #include <exception>
@@ -25,6 +27,8 @@ constexpr int kSteps = 120;
 constexpr int kLongSteps = 2000;
 constexpr uint64_t kLongEvery = 100;
 constexpr uint64_t kLargeEvery = 150;
+// Too much for a link that passes only small messages.
+constexpr size_t kPaddingBytes = 1500;
 
 Config ConfigFor(uint64_t seed) {
   Simulator dice(~seed);
@@ -63,7 +67,8 @@ class FaultRun {
         pace_(simulator_.Pick<Duration>({60ms, 150ms, 300ms})),
         fault_rate_(simulator_.Pick({0.04, 0.1, 0.2})),
         change_rate_(simulator_.Pick({0.0, 0.03, 0.1})),
-        burst_rate_(simulator_.Pick({0.0, 0.0, 0.05})) {}
+        burst_rate_(simulator_.Pick({0.0, 0.0, 0.05})),
+        emptying_rate_(simulator_.Pick({0.0, 0.0, 0.03})) {}
 
   Cluster& cluster() { return cluster_; }
 
@@ -82,6 +87,7 @@ class FaultRun {
       }
       if (simulator_.Chance(burst_rate_)) Burst();
       if (simulator_.Chance(change_rate_)) ChangeMembership();
+      if (simulator_.Chance(emptying_rate_)) Empty(Victim());
       if (!simulator_.Chance(fault_rate_)) continue;
       // So that the fault often finds the work just issued half done.
       cluster_.RunFor(simulator_.UpTo(simulator_.UpTo(3 * cluster_.weather.latency + 2ms)));
@@ -100,10 +106,38 @@ class FaultRun {
         machine.disk.files->Heal();
         if (!machine.retired || IsMember(machine)) Mend(machine);
       }
-      amiss = TryEveryMember(patience);
+      amiss = AwaitsRemoval() ? RemoveEmptied(patience) : TryEveryMember(patience);
       if (amiss.empty()) return;
     }
     cluster_.checker().Expect(false, ("all recover once the faults end, but " + amiss).c_str());
+  }
+
+  // After Recover. Some links pass only small messages from now on, but none within one quorum.
+  // A quorum of voters must come to serve large writes all the same.
+  void RunWithNarrowLinks() {
+    if (!sound() || roster().voters().size() < 3 || !IsMembershipSettled()) return;
+    if (!simulator_.Chance(0.25)) return;
+    std::vector<Machine*> voters;
+    for (Machine& machine : cluster_.machines()) {
+      if (!roster().IsVoter(cluster_.IdOf(machine))) continue;
+      voters.insert(voters.begin() + static_cast<int>(simulator_.Below(voters.size() + 1)),
+                    &machine);
+      machine.disk.sync_time = 1ms;
+    }
+    const auto leader = std::find(voters.begin(), voters.end(), cluster_.Leader());
+    if (leader != voters.end() && simulator_.Chance(0.7)) std::iter_swap(leader, voters.end() - 1);
+    for (size_t i = roster().quorum(); i < voters.size(); ++i) Narrow(*voters[i]);
+
+    const TimePoint end = simulator_.now() + kRecoveryTime;
+    while (simulator_.now() < end && sound()) {
+      std::map<Id, uint64_t> writes;
+      for (Machine* voter : voters) writes[cluster_.IdOf(*voter)] = voter->Propose(kPaddingBytes);
+      const auto served = [&](Id id) { return cluster_.checker().WasServed(writes.at(id)); };
+      if (cluster_.RunUntil([&] { return roster().HasQuorum(served); }, 1s)) {
+        return simulator_.Count("progress while links passed only small messages");
+      }
+    }
+    cluster_.checker().Expect(false, "a quorum with good links serves, whatever the other links");
   }
 
  private:
@@ -145,19 +179,116 @@ class FaultRun {
   }
 
   void ChangeMembership() {
+    // As an operator would, since any other change could leave too few for a quorum.
+    if (AwaitsRemoval()) {
+      Victim().Administer(cluster_.Change(Change::REMOVE, *emptied_));
+      return;
+    }
     const auto kind = simulator_.Pick(
         {Change::ADD, Change::ADD, Change::REMOVE, Change::UPDATE, Change::PROMOTE});
     const bool fresh = kind == Change::ADD && cluster_.machines().size() < kMachinesMax;
     Machine& subject = fresh                     ? Equip(cluster_.AddMachine())
                        : kind == Change::PROMOTE ? cluster_.machines().back()
                                                  : Victim();
-    Victim().Administer(cluster_.Change(kind, subject, simulator_.Chance(0.5)));
+    changes_.push_back(Victim().Administer(cluster_.Change(kind, subject, simulator_.Chance(0.5))));
     if (fresh) MendLater(subject);
+  }
+
+  // Whether the product promises to lose nothing if this member is emptied now: in each membership
+  // that there has been, every quorum with it also has a member whose disk knows its instance id.
+  bool IsRemembered(const Machine& machine) {
+    const Id self = cluster_.IdOf(machine);
+    const uint64_t instance = machine.identity().instance_id();
+    std::set<Id> knowing;
+    for (const Machine& other : cluster_.machines()) {
+      const peerpb::Identity identity = other.identity();
+      for (const peerpb::Instance& record : identity.instances()) {
+        if (record.member_id() == self && record.instance_id() == instance) {
+          knowing.insert(cluster_.IdOf(other));
+        }
+      }
+    }
+    const auto& rosters = cluster_.checker().rosters();
+    return instance != 0 && !knowing.empty() &&
+           std::none_of(rosters.begin(), rosters.end(), [&](const auto& each) {
+             return each.second.IsVoter(self) &&
+                    each.second.HasQuorum([&](Id id) { return !knowing.contains(id); });
+           });
+  }
+
+  bool IsMembershipSettled() {
+    return std::all_of(changes_.begin(), changes_.end(), [&](uint64_t change) {
+      return cluster_.checker().WasApplied(change) || cluster_.checker().WasRefused(change);
+    });
+  }
+
+  // Whether the others are sure to be able to go on, and remove it.
+  bool IsDispensable(const Machine& machine) {
+    Checker& checker = cluster_.checker();
+    if (!IsMembershipSettled() || checker.rosters().empty()) return false;
+    std::set<Id> informed;
+    for (const Machine& other : cluster_.machines()) {
+      if (&other != &machine &&
+          other.disk.synced.hard_state.commit >= checker.rosters().rbegin()->first) {
+        informed.insert(cluster_.IdOf(other));
+      }
+    }
+    return roster().HasQuorum([&](Id id) { return informed.contains(id); });
+  }
+
+  void Empty(Machine& machine) {
+    if (emptied_ != nullptr || !IsMember(machine) || !IsDispensable(machine) ||
+        !IsRemembered(machine)) {
+      return;
+    }
+    simulator_.Count("member emptied");
+    emptied_ = &machine;
+    machine.Empty();
+    // With the others down, nobody answers the question that it asks at its start.
+    if (simulator_.Chance(0.7)) {
+      for (Machine& each : cluster_.machines()) {
+        each.Kill();
+        MendLater(each);
+      }
+    }
+    Mend(machine);
+  }
+
+  bool AwaitsRemoval() { return emptied_ != nullptr && !WasRemoved(*emptied_); }
+
+  static bool StoppedAsEmptied(const Machine& machine) {
+    return machine.times_emptied > 0 &&
+           absl::StrContains(machine.failure.message(), "--initial-cluster-state=existing");
+  }
+
+  // Returns what is amiss, as TryEveryMember does.
+  std::string RemoveEmptied(Duration patience) {
+    cluster_.RunFor(patience);
+    if (!StoppedAsEmptied(*emptied_)) return "an emptied member does not stop";
+    simulator_.Count("emptied member stopped");
+    Victim().Administer(cluster_.Change(Change::REMOVE, *emptied_));
+    cluster_.RunFor(patience);
+    return "an emptied member cannot be removed";
+  }
+
+  void Narrow(Machine& machine) {
+    const uint64_t directions = 1 + simulator_.Below(3);
+    const double share = simulator_.Pick({0.5, 1.0, 1.0});
+    for (Machine& other : cluster_.machines()) {
+      if (!simulator_.Chance(share)) continue;
+      if ((directions & 1) != 0) machine.sends_only_small_to.insert(&other);
+      if ((directions & 2) != 0) other.sends_only_small_to.insert(&machine);
+    }
   }
 
   void Break(Machine& machine) {
     MendLater(machine);
-    const uint64_t kind = simulator_.Below(10);
+    const uint64_t kind = simulator_.Below(11);
+    if (kind == 10) {
+      Narrow(machine);
+      AnyRunning().Propose(kPaddingBytes);
+      return;
+    }
     if (kind < 4) return Crash(machine);
     if (kind < 7) return Stall(machine);
     if (kind < 9) return Partition(machine);
@@ -223,7 +354,11 @@ class FaultRun {
   void Mend(Machine& machine) {
     machine.side = 0;
     machine.cannot_reach.clear();
-    for (Machine& other : cluster_.machines()) other.cannot_reach.erase(&machine);
+    machine.sends_only_small_to.clear();
+    for (Machine& other : cluster_.machines()) {
+      other.cannot_reach.erase(&machine);
+      other.sends_only_small_to.erase(&machine);
+    }
     machine.disk.hung = false;
     machine.SetSubscriberReading(true);
     for (const Component daemon : kDaemons) machine.Pause(daemon, false);
@@ -234,7 +369,7 @@ class FaultRun {
     const bool never_ran = !machine.disk.synced.has_identity;
     // Without data, a member may be turned away: the list that it was given may be out of date.
     const bool may_fail = never_ran && (machine.config.join_existing || WasRemoved(machine));
-    cluster_.checker().Expect(machine.failure.ok() || may_fail,
+    cluster_.checker().Expect(machine.failure.ok() || may_fail || StoppedAsEmptied(machine),
                               std::string(machine.failure.message()).c_str());
     if (never_ran && !IsMember(machine)) return machine.Kill();
     if (machine.config.join_existing) cluster_.ListMembersFor(machine);
@@ -284,6 +419,9 @@ class FaultRun {
   const double fault_rate_;
   const double change_rate_;
   const double burst_rate_;
+  const double emptying_rate_;
+  std::vector<uint64_t> changes_;  // The operations that asked for a change of membership.
+  Machine* emptied_ = nullptr;     // At most one in a run.
 };
 
 }  // namespace
@@ -294,6 +432,7 @@ RunReport RunWithFaults(uint64_t seed) {
   try {
     run.RunWithFaults();
     run.Recover();
+    run.RunWithNarrowLinks();
   } catch (const std::exception& error) {
     checker.Expect(false, error.what());
   }

@@ -91,6 +91,13 @@ void Machine::LosePower() {
   disk.files->LosePower();
 }
 
+void Machine::Empty() {
+  Kill();
+  disk = {.sync_time = disk.sync_time};
+  store = {};
+  ++times_emptied;
+}
+
 void Machine::Pause(Component daemon, bool paused) {
   if (running(daemon) != nullptr) running(daemon)->Pause(paused);
 }
@@ -106,6 +113,12 @@ void Machine::RestartSoon(Process& process) {
     Kill(process.self().component);
     Start(process.self().component);
   });
+}
+
+peerpb::Identity Machine::identity() const {
+  peerpb::Identity identity;
+  identity.ParseFromString(disk.synced.identity);
+  return identity;
 }
 
 RaftProcess* Machine::raft() const { return Running<RaftProcess>(Component::kRaft); }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "proto/bulkhead/peer.pb.h"
 #include "tests/sim/applier_process.h"
 #include "tests/sim/wal_process.h"
 
@@ -40,6 +41,8 @@ class Machine {
   void Start();
   void Kill();
   void LosePower();
+  // Kills it, and empties its data directory.
+  void Empty();
   void Pause(ipc::Component daemon, bool paused);
   void Leave();
   // For a daemon that exits by itself.
@@ -67,6 +70,8 @@ class Machine {
   ipc::Role role() const;
   bool leads() const { return role().member_id != 0 && role().leader == role().member_id; }
   Index applied() const;
+  // As its disk holds it.
+  peerpb::Identity identity() const;
   // Null while it is down.
   RaftProcess* raft() const;
   bool CanSendTo(const Machine& other) const {
@@ -79,6 +84,9 @@ class Machine {
   RingShape rings;
   int side = 0;                           // Machines on different sides cannot talk.
   std::set<const Machine*> cannot_reach;  // But they can reach this one.
+  // A connection to one of these stalls for good at its first large message.
+  std::set<const Machine*> sends_only_small_to;
+  int times_emptied = 0;
   // Why the member stopped by itself. Start clears these.
   absl::Status failure;
   bool retired = false;

@@ -10,6 +10,13 @@ using raft::Lane;
 
 constexpr Duration kNoticeDelayMax = std::chrono::milliseconds(20);
 constexpr Duration kDialDelayMax = std::chrono::milliseconds(100);
+constexpr Duration kKeepaliveTime = std::chrono::seconds(8);
+constexpr size_t kSmallBytesMax = 1400;
+
+uint64_t CountOf(const std::map<Id, uint64_t>& counts, Id id) {
+  const auto found = counts.find(id);
+  return found == counts.end() ? 0 : found->second;
+}
 
 }  // namespace
 
@@ -17,7 +24,8 @@ RaftProcess::RaftProcess(Cluster& cluster, Machine& machine)
     : Process(cluster.simulator(), ipc::Component::kRaft),
       cluster_(cluster),
       machine_(machine),
-      config_(machine.config) {
+      config_(machine.config),
+      times_emptied_(machine.times_emptied) {
   node_.emplace(config_, static_cast<Host&>(*this), static_cast<Network&>(*this),
                 simulator().Random());
 }
@@ -134,7 +142,12 @@ bool RaftProcess::Dial(Id id, Lane lane, const std::string& url) {
   if (receiver == nullptr) return false;
   hello_.set_to(id);
   hello_.set_bulk(lane == Lane::kBulk);
-  if (!receiver->node_->OnHello(hello_).ok()) return false;
+  if (const absl::Status status = receiver->node_->OnHello(hello_); !status.ok()) {
+    if (absl::IsFailedPrecondition(status) && times_emptied_ > 0) {
+      simulator().Count("emptied member refused");
+    }
+    return false;
+  }
   outgoing_[{id, lane}] = receiver->incoming_[{hello_.from(), lane}] =
       std::make_shared<Stream>(Stream{this, receiver});
   receiver->Wake();
@@ -155,59 +168,105 @@ void RaftProcess::Describe(const std::string& url, Duration timeout) {
 
 // ---- Messages ----
 
+uint64_t RaftProcess::BulkBytesSent(Id peer) const { return CountOf(bulk_bytes_sent_, peer); }
+
+uint64_t RaftProcess::BulkBytesReceived(Id peer) const {
+  return CountOf(bulk_bytes_received_, peer);
+}
+
+void RaftProcess::Redial(Id peer) {
+  const auto found = outgoing_.find({peer, Lane::kBulk});
+  if (found == outgoing_.end()) return;
+  if (found->second->stalled) simulator().Count("stalled lane dialled again");
+  Break(*found->second);
+}
+
 void RaftProcess::Send(Id to, const raft::Message& message) {
   CheckPromise(to, message);
-  const auto found = outgoing_.find({to, raft::LaneOf(message.kind)});
-  if (found == outgoing_.end() || found->second->broken) return;
+  if (message.kind == Kind::kResign) simulator().Count("leader resigned");
+  const Lane lane = raft::LaneOf(message.kind);
+  const auto found = outgoing_.find({to, lane});
+  if (found == outgoing_.end()) return;
+  std::string batch;
+  raft::AppendToBatch(batch, message);
+  if (lane == Lane::kBulk) bulk_bytes_sent_[to] += batch.size();
   Stream& stream = *found->second;
-  const Machine& receiver = stream.receiver->machine_;
-  const Weather& weather = cluster_.weather;
-  if (!machine_.CanSendTo(receiver)) {
-    if (receiver.CanSendTo(machine_)) simulator().Count("message lost to a one-way partition");
-    if (simulator().Chance(weather.notice_partition)) Break(stream);
+  if (stream.broken || !FitsPath(found->second, lane, batch.size())) return;
+  const bool is_barrier = raft::IsBarrier(message.kind);
+  if (!PassesFaults(stream)) {
+    if (is_barrier) stream.barrier = std::move(batch);  // It holds all that an earlier one did.
     return;
   }
-  if (simulator().Chance(weather.reset)) {
-    simulator().Count("connection reset");
-    return Break(stream);
-  }
-  if (simulator().Chance(weather.loss)) return simulator().Count("message lost");
   ++cluster_.messages_sent[message.kind];
   if (message.kind == Kind::kTimeoutNow) simulator().Count("leadership handed over");
   if (message.kind == Kind::kAppend && message.Has(raft::kMayLag))
     simulator().Count("bystander lagged");
   if (message.kind == Kind::kAppend && message.id != 0) simulator().Count("read rode on an append");
-  std::string batch;
-  raft::AppendToBatch(batch, message);
   simulator().Trace(batch);
-  Transmit(stream, to, batch);
-  if (!simulator().Chance(weather.duplication)) return;
+  if (!stream.barrier.empty()) {
+    Transmit(stream, to, std::exchange(stream.barrier, {}), /*may_straggle=*/false);
+  }
+  Transmit(stream, to, batch, /*may_straggle=*/!is_barrier);
+  if (!simulator().Chance(cluster_.weather.duplication)) return;
   simulator().Count("message duplicated");
-  Transmit(stream, to, batch);
+  Transmit(stream, to, batch, /*may_straggle=*/true);
 }
 
-void RaftProcess::Transmit(Stream& stream, Id to, const std::string& batch) {
-  TimePoint arrival = Now() + simulator().UpTo(cluster_.weather.latency);
-  if (simulator().Chance(cluster_.weather.straggling)) {
+// Keepalive pings end a stalled control lane. A bulk lane is left for the node to notice.
+bool RaftProcess::FitsPath(const std::shared_ptr<Stream>& stream, Lane lane, size_t bytes) {
+  if (!stream->stalled && bytes > kSmallBytesMax &&
+      machine_.sends_only_small_to.contains(&stream->receiver->machine_)) {
+    simulator().Count("connection stalled at a large message");
+    stream->stalled = true;
+    if (lane == Lane::kControl) After(kKeepaliveTime, [this, stream] { Break(*stream); });
+  }
+  return !stream->stalled;
+}
+
+bool RaftProcess::PassesFaults(Stream& stream) {
+  const Machine& receiver = stream.receiver->machine_;
+  const Weather& weather = cluster_.weather;
+  if (!machine_.CanSendTo(receiver)) {
+    if (receiver.CanSendTo(machine_)) simulator().Count("message lost to a one-way partition");
+    if (simulator().Chance(weather.notice_partition)) Break(stream);
+    return false;
+  }
+  if (simulator().Chance(weather.reset)) {
+    simulator().Count("connection reset");
+    Break(stream);
+    return false;
+  }
+  if (!simulator().Chance(weather.loss)) return true;
+  simulator().Count("message lost");
+  return false;
+}
+
+void RaftProcess::Transmit(Stream& stream, Id to, const std::string& batch, bool may_straggle) {
+  TimePoint arrival =
+      std::max(Now() + simulator().UpTo(cluster_.weather.latency), stream.last_arrival);
+  if (may_straggle && simulator().Chance(cluster_.weather.straggling)) {
     simulator().Count("message overtaken");
     arrival += simulator().UpTo(simulator().UpTo(3 * config_.election_timeout));
   } else {
-    arrival = stream.last_arrival = std::max(arrival, stream.last_arrival);
+    stream.last_arrival = arrival;
   }
-  // It reaches whichever process runs there by then.
-  simulator().At(arrival, [&machine = stream.receiver->machine_, from = hello_.from(), to,
-                           bytes = batch]() mutable {
+  // It reaches whichever process runs there by then, on the same data.
+  Machine& machine = stream.receiver->machine_;
+  simulator().At(arrival, [&machine, emptied = stream.receiver->times_emptied_,
+                           from = hello_.from(), to, bytes = batch]() mutable {
     RaftProcess* process = machine.raft();
-    if (process == nullptr) return;
+    if (process == nullptr || machine.times_emptied != emptied) return;
     process->Post([=, bytes = std::move(bytes)] { process->Deliver(from, to, bytes); });
   });
 }
 
 void RaftProcess::Deliver(Id from, Id to, std::string_view batch) {
   if (hello_.from() != to) return;
+  const size_t bytes = batch.size();
   raft::Message message;
   cluster_.checker().Expect(raft::TakeFromBatch(batch, message) && batch.empty(),
                             "a message survives encoding");
+  if (raft::LaneOf(message.kind) == Lane::kBulk) bulk_bytes_received_[from] += bytes;
   node_->OnPeerMessage(from, message);
 }
 

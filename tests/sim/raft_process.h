@@ -35,6 +35,8 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
     RaftProcess* receiver = nullptr;
     bool broken = false;
     TimePoint last_arrival;
+    bool stalled = false;
+    std::string barrier;  // One that was lost, and that must go ahead of the next message.
   };
 
   // Thrown through the node, which must not be used again.
@@ -45,6 +47,7 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   void OnKilled() override;
 
   TimePoint Now() const override { return simulator().now(); }
+  uint64_t BulkBytesReceived(raft::Id peer) const override;
   void HandedOver() override;
   void Fail(const absl::Status& reason) override;
   void Retire(const absl::Status& reason) override;
@@ -52,12 +55,17 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   void Send(raft::Id to, const raft::Message& message) override;
   bool HasRoom(raft::Id to) const override { return outgoing_.contains({to, raft::Lane::kBulk}); }
   void Connect(const peerpb::Hello& hello, const raft::PeerUrls& peers) override;
+  uint64_t BulkBytesSent(raft::Id peer) const override;
+  void Redial(raft::Id peer) override;
   void Describe(const std::string& url, Duration timeout) override;
 
   // Null unless a connection could be made.
   RaftProcess* Reach(const std::string& url) const;
   void CheckPromise(raft::Id to, const raft::Message& message);
-  void Transmit(Stream& stream, raft::Id to, const std::string& batch);
+  // These return whether the message gets through.
+  bool PassesFaults(Stream& stream);
+  bool FitsPath(const std::shared_ptr<Stream>& stream, raft::Lane lane, size_t bytes);
+  void Transmit(Stream& stream, raft::Id to, const std::string& batch, bool may_straggle);
   void Deliver(raft::Id from, raft::Id to, std::string_view batch);
   void Break(Stream& stream);
   void CloseBrokenStreams();
@@ -68,10 +76,13 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   Cluster& cluster_;
   Machine& machine_;
   const Config config_;
+  const int times_emptied_;  // The machine's, when this process began.
   std::optional<raft::Node> node_;
   bool dialing_ = false;
   peerpb::Hello hello_;
   raft::PeerUrls peers_;
+  std::map<raft::Id, uint64_t> bulk_bytes_sent_;
+  std::map<raft::Id, uint64_t> bulk_bytes_received_;
   std::map<LinkKey, std::shared_ptr<Stream>> outgoing_;
   std::map<LinkKey, std::shared_ptr<Stream>> incoming_;
 };

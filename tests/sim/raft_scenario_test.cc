@@ -85,7 +85,7 @@ TEST_F(RaftScenarioTest, BystandersSaveMessagesAndStillGetEveryWrite) {
 
 TEST_F(RaftScenarioTest, AnIdleClusterSendsOnlyHeartbeats) {
   Found(3);
-  cluster().RunFor(1s);
+  cluster().RunFor(2s);
   cluster().messages_sent.clear();
   cluster().RunFor(5s);
   EXPECT_THAT(cluster().messages_sent,

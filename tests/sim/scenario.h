@@ -67,6 +67,13 @@ class RaftScenarioTest : public testing::Test {
     return std::string(machine.failure.message());
   }
 
+  Machine& Other(const Machine& first, const Machine& second) {
+    for (Machine& machine : cluster().machines()) {
+      if (&machine != &first && &machine != &second) return machine;
+    }
+    std::abort();
+  }
+
   uint64_t Move(Machine& asked, Id target) {
     ipcpb::Admin admin;
     admin.set_move_leader_to(target);

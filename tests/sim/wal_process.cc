@@ -15,7 +15,7 @@ std::optional<LogOutline::Step> StepOf(const ipc::Message& message) {
   const auto mark = message.As<ipc::SaveMark>();
   switch (message.type) {
     case Type::kSaveIdentity:
-      return {{message.type}};
+      return {{.type = message.type, .identity = std::string(message.payload)}};
     case Type::kSaveHardState:
       return {{message.type, state.commit, state.term, state.vote}};
     case Type::kEntry:
@@ -31,9 +31,9 @@ std::optional<LogOutline::Step> StepOf(const ipc::Message& message) {
 
 bool Describes(const ipcpb::LogState& state, const LogOutline& log) {
   const ipc::SaveHardState& hard = log.hard_state;
-  if (state.identity().empty() == log.has_identity || state.term() != hard.term ||
-      state.vote() != hard.vote || state.commit() != hard.commit ||
-      state.mark_index() != log.mark || state.last_index() != log.last()) {
+  if (state.identity() != log.identity || state.term() != hard.term || state.vote() != hard.vote ||
+      state.commit() != hard.commit || state.mark_index() != log.mark ||
+      state.last_index() != log.last()) {
     return false;
   }
   Term term = state.mark_term();
@@ -50,6 +50,7 @@ bool Describes(const ipcpb::LogState& state, const LogOutline& log) {
 void LogOutline::Take(const Step& step) {
   if (step.type == Type::kSaveIdentity) {
     has_identity = true;
+    identity = step.identity;
   } else if (step.type == Type::kSaveHardState) {
     hard_state = {step.term, step.extra, step.index};
   } else if (step.type == Type::kEntry) {

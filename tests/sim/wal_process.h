@@ -21,6 +21,7 @@ struct LogOutline {
     uint64_t index = 0;  // Or a hard state's commit index, or a Sync's sequence.
     Term term = 0;
     uint64_t extra = 0;  // A vote, or whether a mark resets.
+    std::string identity{};
   };
 
   Index last() const { return mark + terms.size() - 1; }
@@ -28,6 +29,7 @@ struct LogOutline {
   void Take(const Step& step);
 
   bool has_identity = false;
+  std::string identity;
   ipc::SaveHardState hard_state{};
   Index mark = 0;
   std::deque<Term> terms = {0};  // From the mark on.

@@ -11,6 +11,8 @@ class NoNetwork : public Network {
   void Send(Id /*to*/, const Message& /*message*/) override {}
   bool HasRoom(Id /*to*/) const override { return false; }
   void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
+  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
+  void Redial(Id /*peer*/) override {}
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
 };
 

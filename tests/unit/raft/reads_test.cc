@@ -20,6 +20,7 @@ class ReadsTest : public testing::Test, private Host, private Network {
     peerpb::Identity identity;
     identity.set_version(kIdentityVersion);
     identity.set_member_id(1);
+    identity.set_instance_id(1);
     identity.set_founder(true);
     identity.mutable_first_membership()->add_members()->set_id(1);
     ipcpb::LogState state;
@@ -51,10 +52,13 @@ class ReadsTest : public testing::Test, private Host, private Network {
 
  private:
   TimePoint Now() const override { return TimePoint(std::chrono::hours(1)); }
+  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
   void HandedOver() override {}
   void Fail(const absl::Status& reason) override { FAIL() << reason; }
   void Retire(const absl::Status& reason) override { FAIL() << reason; }
   void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
+  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
+  void Redial(Id /*peer*/) override {}
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
   void Send(Id /*to*/, const Message& /*message*/) override {}
   bool HasRoom(Id /*to*/) const override { return true; }

@@ -34,6 +34,7 @@ class SnapshotReceiverTest : public testing::Test, private Host, private Network
 
  private:
   TimePoint Now() const override { return now_; }
+  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
   void HandedOver() override {}
   void Fail(const absl::Status& reason) override { ADD_FAILURE() << reason; }
   void Retire(const absl::Status& /*reason*/) override {}
@@ -42,6 +43,8 @@ class SnapshotReceiverTest : public testing::Test, private Host, private Network
   }
   bool HasRoom(Id /*to*/) const override { return true; }
   void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
+  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
+  void Redial(Id /*peer*/) override {}
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
 };
 

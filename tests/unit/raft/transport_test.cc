@@ -104,6 +104,7 @@ class TestMember : private Host {
   }
 
   TimePoint Now() const override { return loop_.now(); }
+  uint64_t BulkBytesReceived(Id peer) const override { return service_->BulkBytesReceived(peer); }
   void HandedOver() override {}
   void Fail(const absl::Status& reason) override { failure = reason; }
   void Retire(const absl::Status& reason) override { failure = reason; }

@@ -49,12 +49,15 @@ class WalLinkTest : public testing::Test, private Host, private Network {
 
  private:
   TimePoint Now() const override { return {}; }
+  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
   void HandedOver() override {}
   void Fail(const absl::Status& reason) override { failure_ = reason; }
   void Retire(const absl::Status& /*reason*/) override {}
   void Send(Id /*to*/, const Message& /*message*/) override {}
   bool HasRoom(Id /*to*/) const override { return false; }
   void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
+  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
+  void Redial(Id /*peer*/) override {}
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
 };
 

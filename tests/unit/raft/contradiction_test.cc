@@ -1,0 +1,65 @@
+// A leader whose log differs from what a follower holds as committed.
+
+#include <gmock/gmock.h>
+
+#include "tests/unit/raft/core_rig.h"
+
+namespace bulkhead::raft {
+namespace {
+
+using testing::HasSubstr;
+
+// Member 2 has committed entries 2 to 5 of term 2, and hears from a leader of term 3 without them.
+class ContradictionTest : public CoreTest {
+ protected:
+  ContradictionTest() {
+    Start({1, 2, 3});
+    Campaign(1);
+    for (int i = 0; i < 3; ++i) At(1).Propose("put");
+    PassForAll(200ms);
+    EXPECT_EQ(At(2).log.commit(), 5);
+    rival_.Add({.term = 3});
+  }
+
+  // The rival's entry 3 is of its own term.
+  void SendRivalEntry(Index commit) {
+    follower().Step(3, {.kind = Kind::kAppend,
+                        .term = 3,
+                        .index = 2,
+                        .log_term = 2,
+                        .commit = commit,
+                        .data = rival_.Read(1, 1).bytes});
+  }
+  Core& follower() { return At(2).core; }
+  std::string Failure() { return std::string(follower().failure().message()); }
+
+  EntryRun rival_;
+};
+
+TEST_F(ContradictionTest, ACommittedRivalEntryStopsTheMember) {
+  SendRivalEntry(/*commit=*/3);
+  EXPECT_THAT(Failure(), HasSubstr("contradicts entry 3"));
+}
+
+TEST_F(ContradictionTest, SoDoesAnAppendThatFollowsOnFromIt) {
+  follower().Step(3, {.kind = Kind::kAppend, .term = 3, .index = 4, .log_term = 3, .commit = 4});
+  EXPECT_THAT(Failure(), HasSubstr("contradicts entry 4"));
+}
+
+TEST_F(ContradictionTest, SoDoesOneBelowTheMark) {
+  At(2).log.Cut(5);
+  SendRivalEntry(/*commit=*/3);
+  EXPECT_THAT(Failure(), HasSubstr("contradicts entry 3"));
+}
+
+TEST_F(ContradictionTest, ALeaderThatMayBeDeposedIsIgnoredUntilItHasLastedTooLong) {
+  SendRivalEntry(/*commit=*/2);
+  EXPECT_EQ(Failure(), "");
+  EXPECT_EQ(At(2).log.TermAt(3), 2);
+  follower().SetTime(follower().now() + 10s);
+  SendRivalEntry(/*commit=*/2);
+  EXPECT_THAT(Failure(), HasSubstr("contradicts entry 3"));
+}
+
+}  // namespace
+}  // namespace bulkhead::raft
