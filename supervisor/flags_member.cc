@@ -11,7 +11,7 @@ std::vector<Flag> MemberFlags() {
       Plain("snapshot-count", "10000", &Config::snapshot_count,
             "Applied entries after which the store is flushed and the log cut."),
       Plain("snapshot-catchup-entries", "5000", &Config::snapshot_catchup_entries,
-            "Entries kept after a cut, for followers that are behind."),
+            "Entries kept after a cut, for followers that are behind. At most 256 MiB are kept."),
       Plain("unsafe-no-fsync", "false", &Config::unsafe_no_fsync,
             "Do not sync the log. A power cut then loses acknowledged writes."),
       Plain("quota-backend-bytes", "0", &Config::quota_backend_bytes,
