@@ -2,6 +2,9 @@
 
 #include <stdexcept>
 
+#include "proto/bulkhead/note.pb.h"
+#include "shared/api/parse.h"
+
 namespace bulkhead::sim {
 
 using ipc::Type;
@@ -43,6 +46,13 @@ void ApplierProcess::OnReceiving(const ipc::Message& message) {
 void ApplierProcess::OnSending(const ipc::Message& message) {
   if (message.type == Type::kApplyProgress) {
     files_.flushed = message.As<ipc::ApplyProgress>().flushed_index;
+  } else if (message.type == Type::kDiverged) {
+    checker_.Expect(message.As<ipc::Diverged>().diverged == 0, "digests raise no false alarm",
+                    applied());
+  } else if (message.type == Type::kNote) {
+    notepb::Note note;
+    if (ParseMessage(message.payload, note) && note.digest_question().has_majority())
+      simulator().Count("digests compared");
   } else if (message.type == Type::kInstallProgress) {
     simulator().Count("snapshot in chunks");
   } else if (message.type == Type::kStoreState) {

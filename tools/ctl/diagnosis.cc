@@ -11,6 +11,7 @@
 #include <set>
 #include <utility>
 
+#include "shared/api/divergence_errors.h"
 #include "shared/metrics/names.h"
 #include "tools/ctl/output.h"
 #include "tools/ctl/progress.h"
@@ -158,10 +159,10 @@ class Diagnosis {
 
   // From Status, which lists them even without a quorum.
   std::string Alarms() {
-    std::set<std::string> errors;
+    std::set<std::string> listed;
     for (const Probe* probe : answering_)
-      errors.insert(probe->status->errors().begin(), probe->status->errors().end());
-    for (const std::string& error : errors) {
+      listed.insert(probe->status->errors().begin(), probe->status->errors().end());
+    for (const std::string& error : listed) {
       if (absl::StrContains(error, "NOSPACE")) {
         Add(Severity::kCritical, "writes are refused for lack of space: " + error,
             "Delete keys or raise --quota-backend-bytes, run `compaction` at the present revision "
@@ -170,6 +171,10 @@ class Diagnosis {
         Add(Severity::kCritical, "a member's data differs from the others': " + error,
             "Find it with `endpoint hashkv --cluster`, remove it, empty its data directory and add "
             "it again, and then run `alarm disarm`.");
+      } else if (error == errors::kDiverged.text) {
+        Add(Severity::kCritical, "a member serves no client: " + error,
+            "Find it with `endpoint status --cluster`, stop it, remove member/store from its data "
+            "directory, and start it.");
       }
     }
     return answering_.empty() ? "" : "none is raised";

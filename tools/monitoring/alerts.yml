@@ -148,6 +148,13 @@ groups:
           summary: "{{ $labels.instance }} refuses writes because of the alarm {{ $labels.alarm }}."
           description: Remove the cause, and then run etcdctl alarm disarm.
 
+      - alert: BulkheadMemberDiverged
+        expr: bulkhead_store_diverged == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} serves no client: its data differs from the majority's."
+          description: Stop it, remove member/store from its data directory, and start it.
+
       - alert: BulkheadDescriptorsRunningOut
         expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) bulkhead_raft_term
         for: 5m
