@@ -30,20 +30,20 @@ const metrics::Counter shared_events("etcd_grpc_proxy_events_coalescing_total",
 
 }  // namespace
 
-Feed::Feed(WatchHub& hub, Subject subject, int64_t revision, bool is_shared)
+Feed::Feed(WatchHub& hub, Caller caller, Subject subject, int64_t revision, bool is_shared)
     : hub_(hub),
-      subject_(std::move(subject)),
+      key_(std::move(caller), std::move(subject)),
       revision_(revision),
       epoch_(hub.upstream.epoch()),
       is_shared_(is_shared),
       rpc_(hub.upstream, Rpc::Mobility::kMovable),
       timer_(hub.upstream.loop(), [this] { OnTimer(); }) {
-  if (is_shared_) hub_.shared_feeds[subject_] = this;
+  if (is_shared_) hub_.shared_feeds[key_] = this;
   all_feeds.Add(1);
 }
 
 Feed::~Feed() {
-  const auto listed = hub_.shared_feeds.find(subject_);
+  const auto listed = hub_.shared_feeds.find(key_);
   if (listed != hub_.shared_feeds.end() && listed->second == this) hub_.shared_feeds.erase(listed);
   all_feeds.Add(-1);
 }
@@ -63,19 +63,19 @@ void Feed::Remove(Watcher& watcher) {
 }
 
 void Feed::Open() {
-  opener_ = watchers_.front().stream->caller();
+  const auto& [caller, subject] = key_;
   pb::WatchRequest request;
   pb::WatchCreateRequest& create = *request.mutable_create_request();
-  create.set_key(subject_.key);
-  create.set_range_end(subject_.range_end);
+  create.set_key(subject.key);
+  create.set_range_end(subject.range_end);
   // One revision early, as a member reports no progress for a watch that starts in the future.
   create.set_start_revision(std::max(revision_, start_revision_min_));
   create.set_prev_kv(true);
   create.set_fragment(true);
   create.set_progress_notify(true);
-  if (subject_.no_put) create.add_filters(pb::WatchCreateRequest::NOPUT);
-  if (subject_.no_delete) create.add_filters(pb::WatchCreateRequest::NODELETE);
-  rpc_.Open(kWatchPath, opener_,
+  if (subject.no_put) create.add_filters(pb::WatchCreateRequest::NOPUT);
+  if (subject.no_delete) create.add_filters(pb::WatchCreateRequest::NODELETE);
+  rpc_.Open(kWatchPath, caller,
             {.on_message = [this](std::string_view response) { OnResponse(response); },
              .on_end = [this](const absl::Status& status) { OnEnd(status); }});
   rpc_.Write(request.SerializeAsString());
@@ -138,14 +138,7 @@ void Feed::OnEnd(const absl::Status& status) {
   if (!status.ok() && !absl::IsUnavailable(status) && !absl::IsCancelled(status) &&
       !absl::IsInternal(status)) {
     for (const Watcher& watcher : watchers_) watcher.stream->Fail(status);
-    return;
   }
-  // A client of that member would now have its rights checked anew, so none resumes on another's.
-  ForEachWatcher([this](Watcher& watcher) {
-    if (watcher.stream->caller() == watchers_.front().stream->caller()) return;
-    watcher.next_revision = std::max(watcher.next_revision, revision_ + 1);
-    watcher.stream->Lag(watcher);
-  });
 }
 
 void Feed::OnCanceled(const pb::WatchResponse& response) {
@@ -157,9 +150,10 @@ void Feed::OnCanceled(const pb::WatchResponse& response) {
         watcher.stream->OnCanceled(watcher, response);
     } else if (!response.cancel_reason().starts_with("rpc error:")) {
       watcher.stream->OnCanceled(watcher, response);
-    } else if (watcher.stream->caller() == opener_) {
-      // Its token or its right has gone. On this code a client logs in again and resumes, and the
-      // feed goes on in another watcher's name.
+    } else if (!response.created()) {
+      watcher.stream->Cancel(watcher.id, response.cancel_reason());  // Its right has gone.
+    } else {
+      // Its token may only have run out. On this code a client logs in again and resumes.
       watcher.stream->Fail(absl::UnavailableError(response.cancel_reason()));
     }
   });
@@ -223,11 +217,11 @@ void Feed::TryToShare(bool is_current) {
   if (is_shared_ || paused_ || watchers_.empty()) return;
   Watcher& watcher = watchers_.front();
   watcher.next_revision = std::max(watcher.next_revision, revision_ + 1);
-  const auto shared = hub_.shared_feeds.find(subject_);
+  const auto shared = hub_.shared_feeds.find(key_);
   if (shared == hub_.shared_feeds.end()) {
     if (!is_current) return;
     is_shared_ = true;
-    hub_.shared_feeds[subject_] = this;
+    hub_.shared_feeds[key_] = this;
   } else {
     if (shared->second->revision_ > revision_) return;
     Remove(watcher);

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "daemons/proxy/key_space.h"
@@ -50,19 +51,21 @@ struct WatchHub {
   Upstream& upstream;
   const KeySpace& keys;
   LeaderGuard leader_guard;
-  std::map<Subject, Feed*> shared_feeds;  // Those that take more watchers.
+  // Those that take more watchers. Only a member can end a watch in step with a revocation, so
+  // callers with different tokens never share one.
+  std::map<std::pair<Caller, Subject>, Feed*> shared_feeds;
   size_t watcher_weight = 0;
 };
 
 // One watch on a member, which resumes where it was if that member fails. Its watchers own it.
 //
-// A shared feed serves all the watchers of a subject that are up to date, and waits for none of
-// them. A private feed reads the past for one watcher, in its name and at its client's pace, until
-// it has caught up with the shared one.
+// A shared feed serves all of a caller's watchers of a subject that are up to date, and waits for
+// none of them. A private feed reads the past for one watcher, at its client's pace, until it has
+// caught up with the shared one.
 class Feed : public std::enable_shared_from_this<Feed> {
  public:
   // It will deliver what follows `revision`.
-  Feed(WatchHub& hub, Subject subject, int64_t revision, bool is_shared);
+  Feed(WatchHub& hub, Caller caller, Subject subject, int64_t revision, bool is_shared);
   ~Feed();
 
   void Add(Watcher& watcher);
@@ -96,7 +99,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   }
 
   WatchHub& hub_;
-  const Subject subject_;
+  const std::pair<Caller, Subject> key_;
   int64_t revision_;
   uint64_t epoch_;  // In which a member last told it.
   int64_t start_revision_min_ = 1;
@@ -104,7 +107,6 @@ class Feed : public std::enable_shared_from_this<Feed> {
   boost::intrusive::list<Watcher> watchers_;
 
   Rpc rpc_;
-  Caller opener_;
   bool created_ = false;
   bool paused_ = false;
   std::string fragments_;  // The events of a response that has not ended.

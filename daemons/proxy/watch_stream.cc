@@ -126,7 +126,7 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   watcher.subject = std::move(subject);
   watcher.subject.no_put = watcher.progress_notify && watcher.no_put;
   watcher.subject.no_delete = watcher.progress_notify && watcher.no_delete;
-  auto shared = hub_.shared_feeds.find(watcher.subject);
+  auto shared = hub_.shared_feeds.find({caller_, watcher.subject});
   // After a restore such a feed would skip the revisions that are made anew. It keeps its watchers.
   if (shared != hub_.shared_feeds.end() && shared->second->revision() > revision &&
       !shared->second->IsConfirmed()) {
@@ -142,11 +142,12 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   } else if (shared != hub_.shared_feeds.end()) {
     shared->second->Add(watcher);
   } else {
-    std::make_shared<Feed>(hub_, watcher.subject, revision, /*is_shared=*/true)->Add(watcher);
+    std::make_shared<Feed>(hub_, caller_, watcher.subject, revision, /*is_shared=*/true)
+        ->Add(watcher);
   }
 }
 
-void WatchStream::Cancel(int64_t id) {
+void WatchStream::Cancel(int64_t id, const std::string& reason) {
   const auto found = watchers_.find(id);
   if (found == watchers_.end()) return;
   hub_.watcher_weight -= WeightOf(found->second.subject);
@@ -156,6 +157,7 @@ void WatchStream::Cancel(int64_t id) {
   watchers_.erase(found);
   pb::WatchResponse response;
   response.set_canceled(true);
+  response.set_cancel_reason(reason);
   Send(std::max(revision_, hub_.upstream.header().revision()), id, response);
   StartCatchUps();
 }
@@ -180,7 +182,8 @@ void WatchStream::StartCatchUps() {
     const int64_t revision = watcher.next_revision == watcher.start_revision
                                  ? std::min(watcher.next_revision - 1, revision_)
                                  : watcher.next_revision - 1;
-    std::make_shared<Feed>(hub_, watcher.subject, revision, /*is_shared=*/false)->Add(watcher);
+    std::make_shared<Feed>(hub_, caller_, watcher.subject, revision, /*is_shared=*/false)
+        ->Add(watcher);
   }
 }
 

@@ -26,7 +26,6 @@ class WatchStream : public net::CallHandler {
 
   // Feeds call the rest.
 
-  const Caller& caller() const { return caller_; }
   // `events` are those from the watcher's next revision to `last_revision`, encoded.
   void Offer(Watcher& watcher, std::string_view header, std::string_view events,
              int64_t last_revision);
@@ -36,13 +35,14 @@ class WatchStream : public net::CallHandler {
   // It is now on a shared feed.
   void OnCaughtUp(const Watcher& watcher);
   void OnCanceled(Watcher& watcher, const etcdserverpb::WatchResponse& cause);
+  // Destroys the watcher.
+  void Cancel(int64_t id, const std::string& reason = {});
   void Fail(const absl::Status& status) { call_.Finish(status); }
 
  private:
   void Check();
   void OnChecked(const absl::Status& status, std::string_view answer);
   void Create(const std::string& refusal, int64_t revision);
-  void Cancel(int64_t id);
   void Detach(Watcher& watcher);
   void StartCatchUps();
   void AskProgress();

@@ -49,13 +49,16 @@ func TestProxySharesOnlyWithThoseWhoMayRead(t *testing.T) {
 	refused(b.login(ctx, t, "bob"), deniedText)
 	rootStream, aliceStream := allowed(root), allowed(alice)
 	awaitMetrics(t, p.url+"/proxy", "etcd_grpc_proxy_cache_hits_total == 3")
-	awaitMetrics(t, m.ClientURL, memberWatchers+" == 1")
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 2") // One for each token.
 	requireDenied(t, b.write(alice, "other"))
 
 	must(direct.RoleRevokePermission(root, &pb.AuthRoleRevokePermissionRequest{Role: "alice", Key: []byte("alice/"), RangeEnd: []byte("alice0")}))(t)
 	refused(alice, deniedText)
+	requireCanceled(t, aliceStream, deniedText)
 	direct.permit(root, t, "alice", "alice/", authpb.Permission_READ)
+	aliceStream = allowed(alice)
 	allowed(alice)
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 2")
 	must(direct.UserChangePassword(root, &pb.AuthUserChangePasswordRequest{Name: "alice", Password: "other"}))(t)
 	refused(alice, invalidTokenText)
 
