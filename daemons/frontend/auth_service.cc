@@ -104,7 +104,8 @@ void AddAuthService(Methods& methods) {
 
   AddLogged<pb::AuthEnableRequest>(methods, "AuthEnable", Entry::kAuthEnableFieldNumber);
   AddLogged<pb::AuthDisableRequest>(methods, "AuthDisable", Entry::kAuthDisableFieldNumber);
-  AddLogged<pb::AuthUserGetRequest>(methods, "UserGet", Entry::kAuthUserGetFieldNumber);
+  AddUserProposal<pb::AuthUserGetRequest>(methods, std::string(kService) + "UserGet",
+                                          Entry::kAuthUserGetFieldNumber);
   AddLogged<pb::AuthUserListRequest>(methods, "UserList", Entry::kAuthUserListFieldNumber);
   AddLogged<pb::AuthUserDeleteRequest>(methods, "UserDelete", Entry::kAuthUserDeleteFieldNumber);
   AddLogged<pb::AuthUserGrantRoleRequest>(methods, "UserGrantRole",
@@ -112,7 +113,8 @@ void AddAuthService(Methods& methods) {
   AddLogged<pb::AuthUserRevokeRoleRequest>(methods, "UserRevokeRole",
                                            Entry::kAuthUserRevokeRoleFieldNumber);
   AddLogged<pb::AuthRoleAddRequest>(methods, "RoleAdd", Entry::kAuthRoleAddFieldNumber);
-  AddLogged<pb::AuthRoleGetRequest>(methods, "RoleGet", Entry::kAuthRoleGetFieldNumber);
+  AddUserProposal<pb::AuthRoleGetRequest>(methods, std::string(kService) + "RoleGet",
+                                          Entry::kAuthRoleGetFieldNumber);
   AddLogged<pb::AuthRoleListRequest>(methods, "RoleList", Entry::kAuthRoleListFieldNumber);
   AddLogged<pb::AuthRoleDeleteRequest>(methods, "RoleDelete", Entry::kAuthRoleDeleteFieldNumber);
   AddLogged<pb::AuthRoleGrantPermissionRequest>(methods, "RoleGrantPermission",

@@ -50,9 +50,21 @@ void Request::Continue() {
 
 void Request::Abandon() {
   if (!active()) return;
-  if (answering_ && backend_.applier_ != nullptr) backend_.applier_->Send(ipc::Cancel{id_});
+  if (answering_ && !Backend::LeavesOrphan(*this) && backend_.applier_ != nullptr)
+    backend_.applier_->Send(ipc::Cancel{id_});
   Admission::NoteAbandoned(*this, backend_.loop_.now());
-  backend_.Forget(*this);
+  backend_.Drop(*this);
+}
+
+void Request::Adopt(const Orphan& orphan) {
+  CHECK(!active());
+  route_ = Route::kPropose;
+  id_ = orphan.id;
+  term_ = orphan.term;
+  part_bytes_ = 0;
+  answering_ = orphan.applied;
+  adopted_ = true;
+  backend_.requests_.emplace(id_, this);
 }
 
 Backend::Backend(EventLoop& loop, const Config& config, uint64_t session)
@@ -78,6 +90,16 @@ void Backend::FillHeader(etcdserverpb::ResponseHeader& header) const {
   header.set_cluster_id(role_.cluster_id);
   header.set_member_id(role_.member_id);
   header.set_raft_term(role_.term);
+}
+
+bool Backend::IsCutOff() const {
+  return role_.leader == 0 && holding_ == Holding::kNothing &&
+         loop_.now() - leader_lost_at_ >= config_.election_timeout;
+}
+
+void Backend::SetLeader(uint64_t leader) {
+  if (leader == 0 && role_.leader != 0) leader_lost_at_ = loop_.now();
+  role_.leader = leader;
 }
 
 absl::Status Backend::Begin(Request& request) {
@@ -112,17 +134,41 @@ void Backend::SetDeadline(Request& request) {
 }
 
 void Backend::Forget(Request& request) {
-  request.meter_.End(loop_.now());
   requests_.erase(std::exchange(request.id_, 0));
   request.queue_hook_.unlink();
   request.deadline_hook_.unlink();
+  if (std::exchange(request.adopted_, false)) return;
+  request.meter_.End(loop_.now());
   admission_.Leave(request);
   while (Ticket* next = admission_.Release(request)) Hold(static_cast<Request&>(*next));
+}
+
+// Once a part has come, the receiver knows the outcome.
+bool Backend::LeavesOrphan(const Request& request) {
+  return request.orphan_handler_ != nullptr && request.route_ == Route::kPropose &&
+         request.term_ != 0 && request.part_bytes_ == 0;
+}
+
+void Backend::Drop(Request& request) {
+  const Orphan orphan{request.id_, request.term_, request.result_gaps_, request.answering_};
+  const bool leaves_orphan = LeavesOrphan(request);
+  Forget(request);
+  if (leaves_orphan) (*request.orphan_handler_)(orphan);
 }
 
 void Backend::Fail(Request& request, const absl::Status& status) {
   request.meter_.OnFailure();
   Forget(request);
+  Tell(request, status);
+}
+
+void Backend::FailUnanswered(Request& request, const absl::Status& status) {
+  request.meter_.OnFailure();
+  Drop(request);
+  Tell(request, status);
+}
+
+void Backend::Tell(Request& request, const absl::Status& status) {
   const auto receiver = request.receiver_;  // It may destroy the request.
   receiver({.status = status});
 }
@@ -180,6 +226,7 @@ void Backend::Send(Request& request) {
                          origin.ByteSizeLong());
       origin.AppendToString(&origin_);
       request.term_ = role_.term;
+      request.result_gaps_ = result_gaps_;
       const uint64_t patience_us = pacer_.DelayAt(loop_.now()) / std::chrono::microseconds(1);
       return raft_->Send(ipc::Propose{id, role_.term, patience_us, request.may_lag_},
                          {envelope, origin_});
@@ -245,7 +292,7 @@ void Backend::OnDetach(const ipc::Peer& peer) {
   if (peer.component == ipc::Component::kRaft) {
     raft_ = nullptr;
     raft_spoke_ = false;
-    role_.leader = 0;
+    SetLeader(0);
     SendAgain(Route::kAdmin);
     return;
   }
@@ -253,7 +300,7 @@ void Backend::OnDetach(const ipc::Peer& peer) {
   applier_spoke_ = false;
   SendAgain(Route::kLocalQuery);
   GiveUpRetrying();
-  while (!answering_.empty()) Fail(answering_.front(), errors::kTimeout);
+  while (!answering_.empty()) FailUnanswered(answering_.front(), errors::kTimeout);
 }
 
 void Backend::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
@@ -274,6 +321,8 @@ void Backend::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
       revision_seen_ = std::max(revision_seen_, range.last_revision);
       return event_sink_->OnEvents(range, message.payload);
     }
+    case ipc::Type::kReadRights:
+      return event_sink_->OnReadRights(message.As<ipc::ReadRights>(), message.payload);
     default:
       return;
   }
@@ -324,6 +373,7 @@ void Backend::OnResult(const ipc::Peer& from, const ipc::Result& result, std::st
 
 void Backend::OnRole(const ipc::Role& role) {
   if (role.leader != role_.leader || role.term != role_.term) SendAgain(Route::kLeaderCall);
+  SetLeader(role.leader);
   role_ = role;
   raft_spoke_ = true;
   if (role_observer_) role_observer_();
@@ -371,14 +421,15 @@ void Backend::OnDivergenceChanged() {
     const auto found = requests_.find(id);
     if (found == requests_.end()) continue;  // An earlier request's receiver abandoned it.
     Request& request = *found->second;
-    if (request.answering_) applier_->Send(ipc::Cancel{id});
-    Fail(request, DivergedError(request.route_, /*was_sent=*/request.term_ != 0));
+    if (request.answering_ && !LeavesOrphan(request)) applier_->Send(ipc::Cancel{id});
+    FailUnanswered(request, DivergedError(request.route_, /*was_sent=*/request.term_ != 0));
   }
 }
 
 // Results may have been missed, so silence no longer proves that a proposal was lost. Each still
 // gets its result if that comes, and otherwise times out.
 void Backend::GiveUpRetrying() {
+  ++result_gaps_;
   for (const Route route : kLoggedRoutes) sent(route).clear();
 }
 
@@ -390,7 +441,7 @@ void Backend::ExpireRequests() {
     if (request.route_ == Route::kPropose && request.term_ == 0) error = errors::kDeadlineExceeded;
     if (request.route_ == Route::kLeaderCall && role_.leader == 0) error = errors::kNoLeader;
     if (request.route_ == Route::kAdmin) error = errors::kTransferTimeout;
-    Fail(request, error);
+    FailUnanswered(request, error);
   }
   if (!by_deadline_.empty()) deadline_timer_.StartAt(by_deadline_.front().deadline_);
 }

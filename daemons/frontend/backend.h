@@ -44,6 +44,15 @@ struct Reply {
   bool is_last = true;
 };
 
+// A proposal that was sent, and whose sender stopped waiting before its result had come.
+struct Orphan {
+  uint64_t id = 0;
+  uint64_t term = 0;
+  uint64_t result_gaps = 0;  // Backend::result_gaps() when it was sent.
+  bool applied = false;      // It has taken effect, and its response is being made.
+};
+using OrphanHandler = std::function<void(const Orphan&)>;
+
 // One question at a time to the rest of the member. It is held while nobody can take it, and sent
 // again whenever that is safe. Destroying it abandons the answer.
 class Request : private Ticket {
@@ -65,11 +74,17 @@ class Request : private Ticket {
   // Asks for what follows a reply that was not the last.
   void Continue();
   void Abandon();
+  // `handler` is called if a proposal ends as an orphan, and must outlive the request.
+  void set_orphan_handler(const OrphanHandler* handler) { orphan_handler_ = handler; }
+  // Waits for an orphan's result, with no deadline and without ever sending it again.
+  void Adopt(const Orphan& orphan);
   // See ipc::Propose.
   void set_may_lag(bool may_lag) { may_lag_ = may_lag; }
   // Exempts it from the refusal of all requests while this member is diverged.
   void AllowWhileDiverged() { allowed_while_diverged_ = true; }
   bool active() const { return id_ != 0; }
+  // Whether the applier has begun to answer.
+  bool answering() const { return answering_; }
   // Of a request that has ended, to start it again in another form.
   Route route() const { return route_; }
   std::string TakeEnvelope() { return std::move(envelope_); }
@@ -85,10 +100,13 @@ class Request : private Ticket {
   uint64_t id_ = 0;
   uint64_t term_ = 0;  // That a proposal is bound to. 0 while it is certain not to be in any log.
   uint64_t part_bytes_ = 0;
+  uint64_t result_gaps_ = 0;
+  const OrphanHandler* orphan_handler_ = nullptr;
   TimePoint deadline_;
   Route route_{};
   bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
   bool may_lag_ = false;
+  bool adopted_ = false;
   bool allowed_while_diverged_ = false;
   RequestMeter meter_;
   Hook queue_hook_;
@@ -105,6 +123,7 @@ class Backend : public ipc::Endpoint {
     virtual void OnNewApplier() = 0;
     virtual void OnMark(const ipc::WatchMark& mark) = 0;
     virtual void OnEvents(const ipc::Events& range, std::string_view events) = 0;
+    virtual void OnReadRights(const ipc::ReadRights& header, std::string_view rights) = 0;
   };
 
   Backend(EventLoop& loop, const Config& config, uint64_t session);
@@ -122,6 +141,10 @@ class Backend : public ipc::Endpoint {
   const Config& config() const { return config_; }
   // All zero until Raft has said who this member is.
   const ipc::Role& role() const { return role_; }
+  // Whether this member has had no leader for longer than an election should take.
+  bool IsCutOff() const;
+  // How often the results of proposals may have been skipped.
+  uint64_t result_gaps() const { return result_gaps_; }
   const ipc::StoreStatus& store() const { return store_; }
   // Whether this member's data differs from the majority's, so that it may serve no client.
   bool diverged() const { return store_.diverged != 0; }
@@ -164,7 +187,13 @@ class Backend : public ipc::Endpoint {
   absl::Status Begin(Request& request);
   void SetDeadline(Request& request);
   void Forget(Request& request);
+  static bool LeavesOrphan(const Request& request);
+  // Forgets a request that has not had its answer.
+  void Drop(Request& request);
   void Fail(Request& request, const absl::Status& status);
+  void FailUnanswered(Request& request, const absl::Status& status);
+  static void Tell(Request& request, const absl::Status& status);
+  void SetLeader(uint64_t leader);
   bool CanSend(const Request& request) const;
   void Hold(Request& request);
   void Send(Request& request);
@@ -193,6 +222,8 @@ class Backend : public ipc::Endpoint {
   ipc::Role role_{};
   ipc::StoreStatus store_{};
   int64_t revision_seen_ = 0;
+  uint64_t result_gaps_ = 0;
+  TimePoint leader_lost_at_ = loop_.now();
 
   uint64_t last_id_ = 0;
   Admission admission_;

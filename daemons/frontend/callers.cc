@@ -10,7 +10,6 @@
 #include "shared/api/parse.h"
 #include "shared/auth/caller.h"
 #include "shared/auth/secret.h"
-#include "shared/base/utf8.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::frontend {
@@ -44,8 +43,7 @@ logpb::Caller Callers::Identify(const net::Call& call) {
   logpb::Caller caller;
   std::optional<std::string_view> token = TokenOf(call);
   if (!token) {
-    const std::string_view name = CommonNameOf(call);
-    if (backend_.config().client_tls.client_cert_auth && !name.empty() && IsUtf8(name)) {
+    if (const std::string_view name = CertificateUserOf(call, backend_.config()); !name.empty()) {
       caller.set_user(std::string(name));
       caller.set_auth_revision(auth::kAlwaysCurrent);
     }

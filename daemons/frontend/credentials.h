@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "shared/base/utf8.h"
+#include "shared/config/config.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {
@@ -17,6 +19,12 @@ inline std::optional<std::string_view> TokenOf(const net::Call& call) {
 // A gateway's certificate names the gateway, not the client behind it.
 inline std::string_view CommonNameOf(const net::Call& call) {
   return call.Metadata("grpcgateway-accept") ? std::string_view() : call.CommonName();
+}
+
+// The user whom a call without a token is made as, or nothing.
+inline std::string_view CertificateUserOf(const net::Call& call, const Config& config) {
+  const std::string_view name = CommonNameOf(call);
+  return config.client_tls.client_cert_auth && !TokenOf(call) && IsUtf8(name) ? name : "";
 }
 
 // What a call presented, for the calls that are made on its behalf and may outlive it.

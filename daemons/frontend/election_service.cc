@@ -18,51 +18,33 @@ void RespondWithHeader(Recipe& recipe, const pb::ResponseHeader& header) {
   recipe.Respond(response);
 }
 
-void SetValue(Recipe& recipe, const election::LeaderKey& leader, const std::string& value,
-              std::function<void(const pb::ResponseHeader&)> next) {
-  pb::TxnRequest txn = IfCreatedAt(leader.key(), leader.rev());
-  pb::PutRequest& put = *txn.add_success()->mutable_request_put();
-  put.set_key(leader.key());
-  put.set_value(value);
-  put.set_lease(leader.lease());
-  recipe.Ask<pb::TxnResponse>(kTxnPath, txn,
-                              [&recipe, next = std::move(next)](pb::TxnResponse& response) {
-                                if (!response.succeeded()) return recipe.Fail(kNotLeader);
-                                next(response.header());
-                              });
-}
-
 void Campaign(Recipe& recipe, const election::CampaignRequest& request) {
   recipe.WithLease(request.lease(), [&](int64_t lease) {
-    recipe.Enqueue(request.name(), lease, request.value(), [&, lease](pb::TxnResponse& joined) {
+    const auto elected = [&, lease](const pb::ResponseHeader& /*header*/) {
       election::CampaignResponse response;
-      *response.mutable_header() = joined.header();
+      *response.mutable_header() = recipe.joined();
       election::LeaderKey& leader = *response.mutable_leader();
       leader.set_name(request.name());
       leader.set_key(recipe.key());
       leader.set_rev(recipe.create_revision());
       leader.set_lease(lease);
-      const auto wait = [&recipe, response](const pb::ResponseHeader& /*header*/) {
-        recipe.AwaitTurn(kNotLeader, [&recipe, response](pb::RangeResponse& /*own*/) {
-          recipe.Respond(response);
-        });
-      };
-      if (joined.succeeded() ||
-          joined.responses(0).response_range().kvs(0).value() == request.value()) {
-        return wait(joined.header());
-      }
-      SetValue(recipe, leader, request.value(), wait);
-    });
+      recipe.Respond(response);
+    };
+    recipe.Contend(request.name(), lease, &request.value(), kNotLeader, elected);
   });
 }
 
 void Proclaim(Recipe& recipe, const election::ProclaimRequest& request) {
   if (!request.has_leader()) return recipe.Fail(kMissingLeader);
   recipe.WithLease(request.leader().lease(), [&](int64_t lease) {
-    election::LeaderKey leader = request.leader();
-    leader.set_lease(lease);
-    SetValue(recipe, leader, request.value(), [&](const pb::ResponseHeader& header) {
-      RespondWithHeader<election::ProclaimResponse>(recipe, header);
+    pb::TxnRequest txn = IfCreatedAt(request.leader().key(), request.leader().rev());
+    pb::PutRequest& put = *txn.add_success()->mutable_request_put();
+    put.set_key(request.leader().key());
+    put.set_value(request.value());
+    put.set_lease(lease);
+    recipe.Ask<pb::TxnResponse>(kTxnPath, txn, [&](pb::TxnResponse& response) {
+      if (!response.succeeded()) return recipe.Fail(kNotLeader);
+      RespondWithHeader<election::ProclaimResponse>(recipe, response.header());
     });
   });
 }
@@ -125,14 +107,14 @@ void Observe(Recipe& recipe, const election::LeaderRequest& request) {
 
 }  // namespace
 
-void AddElectionService(Methods& methods, DetachedCalls& detached) {
+void AddElectionService(Methods& methods, Withdrawals& withdrawals) {
   const std::string service = "/v3electionpb.Election/";
-  methods.Add(service + "Campaign", RecipeFactory(detached, Campaign));
-  methods.Add(service + "Proclaim", RecipeFactory(detached, Proclaim));
-  methods.Add(service + "Resign", RecipeFactory(detached, Resign));
-  methods.Add(service + "Leader", RecipeFactory(detached, Leader));
+  methods.Add(service + "Campaign", RecipeFactory(methods, withdrawals, Campaign));
+  methods.Add(service + "Proclaim", RecipeFactory(methods, withdrawals, Proclaim));
+  methods.Add(service + "Resign", RecipeFactory(methods, withdrawals, Resign));
+  methods.Add(service + "Leader", RecipeFactory(methods, withdrawals, Leader));
   methods.AddStream(service + "Observe", /*request_stream=*/false,
-                    RecipeFactory(detached, Observe));
+                    RecipeFactory(methods, withdrawals, Observe));
 }
 
 }  // namespace bulkhead::frontend

@@ -11,6 +11,9 @@ namespace bulkhead::frontend {
 namespace {
 
 constexpr Duration kDrainTime = std::chrono::seconds(2);
+// Within what the supervisor allows after the drain.
+constexpr Duration kWithdrawalTime = std::chrono::seconds(10);
+constexpr Duration kStopPollPause = std::chrono::milliseconds(20);
 
 net::ServerOptions OptionsFrom(const Config& config) {
   return {.message_bytes_max = config.MessageBytesMax(),
@@ -41,7 +44,6 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
       hub_(backend_),
       methods_(backend_),
       health_(methods_),
-      detached_(methods_),
       listeners_(std::move(listeners)),
       on_ready_(std::move(on_ready)),
       publication_(backend_, [this](const Reply& reply) { OnPublished(reply.status); }),
@@ -54,8 +56,8 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   AddClusterService(methods_);
   AddMaintenanceService(methods_, health_);
   AddAuthService(methods_);
-  AddLockService(methods_, detached_);
-  AddElectionService(methods_, detached_);
+  AddLockService(methods_, withdrawals_);
+  AddElectionService(methods_, withdrawals_);
   methods_.MarkUrgent("/etcdserverpb.Lease/LeaseKeepAlive");
   methods_.MarkUrgent("/grpc.health.v1.Health/Check");
 
@@ -119,8 +121,22 @@ net::Services Frontend::ServicesFor(const control::Listener& listener) {
 
 void Frontend::Stop(Duration grace, std::function<void()> done) {
   listeners_.clear();
-  server_.Drain(grace == Duration{} ? kDrainTime : grace, std::move(done));
+  server_.Drain(grace == Duration{} ? kDrainTime : grace,
+                [this, done = std::move(done)] { AwaitWithdrawals(done); });
   methods_.EndStreams();
+}
+
+void Frontend::AwaitWithdrawals(const std::function<void()>& done) {
+  if (withdrawals_.size() == 0) return done();
+  const TimePoint deadline = backend_.loop().now() + kWithdrawalTime;
+  stop_timer_.emplace(backend_.loop(), [this, deadline, done] {
+    if (withdrawals_.size() == 0) return done();
+    if (backend_.loop().now() < deadline) return stop_timer_->StartAfter(kStopPollPause);
+    log::Warn("stopping before the keys of abandoned Lock or Campaign calls could be removed",
+              {{"calls", withdrawals_.size()}});
+    done();
+  });
+  stop_timer_->StartAfter(kStopPollPause);
 }
 
 }  // namespace bulkhead::frontend

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "daemons/frontend/backend.h"
 #include "daemons/frontend/callers.h"
 #include "daemons/frontend/health_service.h"
 #include "daemons/frontend/intermission.h"
-#include "daemons/frontend/local_call.h"
 #include "daemons/frontend/methods.h"
 #include "daemons/frontend/watch_hub.h"
+#include "daemons/frontend/withdrawals.h"
 #include "shared/control/daemon.h"
 #include "shared/net/server.h"
 #include "shared/tls/server_context.h"
@@ -35,6 +36,7 @@ class Frontend {
  private:
   void Publish();
   void OnPublished(const absl::Status& status);
+  void AwaitWithdrawals(const std::function<void()>& done);
   net::Services ServicesFor(const control::Listener& listener);
 
   Backend backend_;
@@ -43,13 +45,14 @@ class Frontend {
   WatchHub hub_;
   Methods methods_;
   HealthService health_;
-  DetachedCalls detached_;
+  Withdrawals withdrawals_{backend_};
   net::HttpService client_http_;
   net::HttpService metrics_http_;
   std::vector<control::Listener> listeners_;
   std::function<void()> on_ready_;
   Request publication_;
   Timer publish_timer_;
+  std::optional<Timer> stop_timer_;
   bool introduced_ = false;
   tls::ServerContext tls_;
   net::Server server_;  // Last, so that its handlers go before what they use.

@@ -1,7 +1,5 @@
 #include "daemons/frontend/key_queue.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 
 #include "proto/etcd/lease.pb.h"
@@ -15,48 +13,27 @@ namespace pb = etcdserverpb;
 
 constexpr int64_t kGrantedTtlSeconds = 60;
 
-std::string SignedHex(int64_t number) {
-  const auto bits = static_cast<uint64_t>(number);
-  return absl::StrCat(number < 0 ? "-" : "", absl::Hex(number < 0 ? -bits : bits));
-}
-
 }  // namespace
 
-pb::RangeRequest EndOfQueue(const std::string& name, pb::RangeRequest::SortOrder order) {
-  pb::RangeRequest request;
-  request.set_key(name + '/');
-  request.set_range_end(name + static_cast<char>('/' + 1));
-  request.set_sort_target(pb::RangeRequest::CREATE);
-  request.set_sort_order(order);
-  request.set_limit(1);
-  return request;
-}
-
-pb::TxnRequest IfCreatedAt(const std::string& key, int64_t revision) {
-  pb::TxnRequest txn;
-  pb::Compare& compare = *txn.add_compare();
-  compare.set_target(pb::Compare::CREATE);
-  compare.set_key(key);
-  compare.set_create_revision(revision);
-  return txn;
-}
-
 Recipe::~Recipe() {
-  if (create_revision_ == 0) return;
-  pb::TxnRequest leave = IfCreatedAt(key_, create_revision_);
-  leave.add_success()->mutable_request_delete_range()->set_key(key_);
-  detached_.Start(credentials_, kTxnPath, leave);
+  if (!must_withdraw_) return;
+  if (writing_) withdrawals_.RemoveIfWritten(place(), step_->undelivered());
+  if (written_at_ != 0) {
+    withdrawals_.Remove(place(), written_at_);
+  } else if (create_revision_ != 0) {
+    withdrawals_.RemoveIfWaiting(place());
+  }
 }
 
 void Recipe::Call(std::string_view path, const google::protobuf::MessageLite& request,
-                  std::function<void(std::string_view)> next) {
+                  std::function<void(std::string_view)> next, OrphanHandler on_orphan) {
   step_.emplace(
-      detached_.methods(), credentials_, path, request,
+      methods_, credentials_, path, request,
       [this, next = std::move(next)](const absl::Status& status, std::string_view response) {
         if (!status.ok()) return Fail(ToStd(status.message()));
         next(response);
       },
-      call_.account());
+      call_.account(), std::move(on_orphan));
   if (!call_.HasRoom()) step_->Hold(true);
 }
 
@@ -83,61 +60,122 @@ void Recipe::WithLease(int64_t lease, std::function<void(int64_t)> next) {
       [next = std::move(next)](pb::LeaseGrantResponse& response) { next(response.id()); });
 }
 
-void Recipe::Enqueue(const std::string& name, int64_t lease, const std::string& value,
-                     std::function<void(pb::TxnResponse&)> next) {
-  if (!place_.Take(1)) {
+void Recipe::Contend(const std::string& name, int64_t lease, const std::string* value,
+                     const char* gone, std::function<void(const pb::ResponseHeader&)> granted) {
+  if (!withdrawals_.HasRoom() || !waiter_.Take(1)) {
     return call_.Finish(net::Refusal(
         "waiters",
         absl::UnavailableError("bulkhead: too many calls wait for a lock or an election")));
   }
   name_ = name;
-  key_ = absl::StrCat(name, "/", SignedHex(lease));
+  lease_ = lease;
+  value_ = value;
+  gone_ = gone;
+  granted_ = std::move(granted);
+  key_ = QueueKey(name, lease);
+  Enqueue();
+}
+
+void Recipe::Write(const pb::TxnRequest& txn, std::function<void(pb::TxnResponse&)> next) {
+  OrphanHandler on_orphan;
+  if (must_withdraw_) {
+    on_orphan = [&withdrawals = withdrawals_, place = place()](const Orphan& orphan) {
+      withdrawals.RemoveIfWritten(place, orphan);
+    };
+  }
+  writing_ = true;
+  Call(
+      kTxnPath, txn,
+      [this, next = std::move(next)](std::string_view bytes) {
+        pb::TxnResponse response;
+        CHECK(ParseMessage(bytes, response));
+        writing_ = false;
+        if (response.succeeded()) written_at_ = response.header().revision();
+        next(response);
+      },
+      std::move(on_orphan));
+}
+
+void Recipe::Enqueue() {
   pb::TxnRequest txn = IfCreatedAt(key_, 0);
   pb::PutRequest& put = *txn.add_success()->mutable_request_put();
   put.set_key(key_);
-  put.set_value(value);
-  put.set_lease(lease);
+  if (value_ != nullptr) put.set_value(*value_);
+  put.set_lease(lease_);
   txn.add_failure()->mutable_request_range()->set_key(key_);
-  *txn.add_success()->mutable_request_range() = EndOfQueue(name, pb::RangeRequest::ASCEND);
+  *txn.add_success()->mutable_request_range() = EndOfQueue(name_, pb::RangeRequest::ASCEND);
   *txn.add_failure() = txn.success(1);
-  Ask<pb::TxnResponse>(kTxnPath, txn, [this, next = std::move(next)](pb::TxnResponse& response) {
-    create_revision_ = response.succeeded()
-                           ? response.header().revision()
-                           : response.responses(0).response_range().kvs(0).create_revision();
-    next(response);
+  create_revision_ = 0;
+  must_withdraw_ = true;
+  Write(txn, [this](pb::TxnResponse& response) { OnEnqueued(response); });
+}
+
+void Recipe::OnEnqueued(const pb::TxnResponse& response) {
+  joined_ = response.header();
+  const mvccpb::KeyValue* found =
+      response.succeeded() ? nullptr : &response.responses(0).response_range().kvs(0);
+  create_revision_ = found == nullptr ? written_at_ : found->create_revision();
+  const bool is_first =
+      response.responses(1).response_range().kvs(0).create_revision() == create_revision_;
+  must_withdraw_ = found == nullptr || !is_first;
+  const auto go_on = [this, is_first](const pb::ResponseHeader& header) {
+    is_first ? OnFirst(header) : AwaitTurn();
+  };
+  if (found != nullptr && value_ != nullptr && found->value() != *value_) return Claim(go_on);
+  go_on(response.header());
+}
+
+void Recipe::Claim(std::function<void(const pb::ResponseHeader&)> next) {
+  pb::TxnRequest txn = IfCreatedAt(key_, create_revision_);
+  pb::PutRequest& put = *txn.add_success()->mutable_request_put();
+  put.set_key(key_);
+  put.set_lease(lease_);
+  value_ != nullptr ? put.set_value(*value_) : put.set_ignore_value(true);
+  Write(txn, [this, next = std::move(next)](pb::TxnResponse& response) {
+    response.succeeded() ? next(response.header()) : OnKeyGone();
   });
 }
 
-void Recipe::AwaitTurn(const char* gone, std::function<void(pb::RangeResponse&)> next) {
+void Recipe::AwaitTurn() {
   // One read of both, so that the turn and our own key are seen at the same revision.
   pb::TxnRequest look;
   pb::RangeRequest& earlier = *look.add_success()->mutable_request_range();
   earlier = EndOfQueue(name_, pb::RangeRequest::DESCEND);
   earlier.set_max_create_revision(create_revision_ - 1);
   look.add_success()->mutable_request_range()->set_key(key_);
-  Ask<pb::TxnResponse>(
-      kTxnPath, look, [this, gone, next = std::move(next)](pb::TxnResponse& response) {
-        const pb::RangeResponse& ahead = response.responses(0).response_range();
-        if (!ahead.kvs().empty()) {
-          // Watching only the key just ahead means that a release wakes one waiter, not all.
-          return Watch(ahead.kvs(0).key(), {}, response.header().revision() + 1,
-                       [this, gone, next](pb::WatchResponse& seen) {
-                         const auto is_delete = [](const mvccpb::Event& event) {
-                           return event.type() == mvccpb::Event::DELETE;
-                         };
-                         if (seen.canceled() ||
-                             std::any_of(seen.events().begin(), seen.events().end(), is_delete))
-                           AwaitTurn(gone, next);
-                       });
-        }
-        pb::RangeResponse& own = *response.mutable_responses(1)->mutable_response_range();
-        if (own.kvs().empty() || own.kvs(0).create_revision() != create_revision_) {
-          create_revision_ = 0;
-          return Fail(gone);
-        }
-        *own.mutable_header() = response.header();
-        next(own);
-      });
+  Ask<pb::TxnResponse>(kTxnPath, look, [this](pb::TxnResponse& response) {
+    const pb::RangeResponse& ahead = response.responses(0).response_range();
+    if (!ahead.kvs().empty()) {
+      // Watching only the key just ahead means that a release wakes one waiter, not all.
+      return Watch(ahead.kvs(0).key(), {}, response.header().revision() + 1,
+                   [this](pb::WatchResponse& seen) {
+                     const auto is_delete = [](const mvccpb::Event& event) {
+                       return event.type() == mvccpb::Event::DELETE;
+                     };
+                     if (seen.canceled() ||
+                         std::any_of(seen.events().begin(), seen.events().end(), is_delete))
+                       AwaitTurn();
+                   });
+    }
+    const pb::RangeResponse& own = response.responses(1).response_range();
+    if (own.kvs().empty() || own.kvs(0).create_revision() != create_revision_) return OnKeyGone();
+    OnFirst(response.header());
+  });
+}
+
+void Recipe::OnFirst(const pb::ResponseHeader& header) {
+  // The call that made the key may have given up, and its withdrawal may still be on its way.
+  if (written_at_ == 0 && !withdrawals_.WasGranted(key_, create_revision_))
+    return Claim([this](const pb::ResponseHeader& claimed) { OnFirst(claimed); });
+  withdrawals_.NoteGranted(key_, create_revision_);
+  granted_(header);
+}
+
+void Recipe::OnKeyGone() {
+  must_withdraw_ = false;
+  // The key was an earlier call's, which may have withdrawn it. The put fails if the lease is over.
+  if (written_at_ == 0) return Enqueue();
+  Fail(gone_);
 }
 
 void Recipe::Emit(const google::protobuf::MessageLite& response) {
@@ -150,7 +188,7 @@ void Recipe::OnRoom() {
 }
 
 void Recipe::Respond(const google::protobuf::MessageLite& response) {
-  create_revision_ = 0;
+  must_withdraw_ = false;
   call_.Write({response.SerializeAsString()});
   call_.Finish(absl::OkStatus());
 }

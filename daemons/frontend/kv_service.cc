@@ -46,6 +46,7 @@ absl::Status Txn(Unary& unary, const pb::TxnRequest& request, std::string_view b
   RETURN_IF_ERROR(Validate(request, unary.backend().config().max_txn_ops));
   const TxnKind kind = Classify(request);
   if (kind == TxnKind::kWrite) {
+    unary.PassOnOrphan();
     return HasOp(request, pb::RequestOp::kRequestDeleteRange)
                ? unary.Propose(Entry::kTxnFieldNumber, bytes)
                : unary.ProposePuts(Entry::kTxnFieldNumber, bytes);

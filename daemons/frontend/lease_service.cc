@@ -40,7 +40,7 @@ absl::Status Grant(Unary& unary, pb::LeaseGrantRequest request, uint64_t& counte
   // Raised here, because what an entry does must not depend on the flags of whoever applies it.
   const auto ttl_min = unary.backend().config().LeaseTtlMin();
   request.set_ttl(std::max<int64_t>(request.ttl(), ttl_min.count()));
-  return unary.Propose(Entry::kLeaseGrantFieldNumber, request.SerializeAsString());
+  return unary.ProposeAsUser(Entry::kLeaseGrantFieldNumber, request.SerializeAsString());
 }
 
 absl::Status TimeToLive(Unary& unary, const pb::LeaseTimeToLiveRequest& request,
@@ -121,8 +121,8 @@ void AddLeaseService(Methods& methods) {
       [counter](Unary& unary, const pb::LeaseGrantRequest& request, std::string_view /*bytes*/) {
         return Grant(unary, request, *counter);
       });
-  AddRelay<pb::LeaseRevokeRequest>(methods, service + "LeaseRevoke", Route::kPropose,
-                                   Entry::kLeaseRevokeFieldNumber);
+  AddUserProposal<pb::LeaseRevokeRequest>(methods, service + "LeaseRevoke",
+                                          Entry::kLeaseRevokeFieldNumber);
   AddUnary<pb::LeaseTimeToLiveRequest>(methods, service + "LeaseTimeToLive", TimeToLive);
   AddRelay<pb::LeaseLeasesRequest>(methods, service + "LeaseLeases", Route::kLocalQuery,
                                    Query::kLeaseLeasesFieldNumber);

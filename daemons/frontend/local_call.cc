@@ -6,10 +6,11 @@ namespace bulkhead::frontend {
 
 LocalCall::LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
                      const google::protobuf::MessageLite& request, Receiver receiver,
-                     net::Account* account)
+                     net::Account* account, OrphanHandler on_orphan)
     : credentials_(std::move(credentials)),
       account_(account),
       receiver_(std::move(receiver)),
+      on_orphan_(std::move(on_orphan)),
       timer_(methods.backend().loop(), [this] { DeliverNext(); }) {
   const auto method = methods.table().find(path);
   CHECK(method != methods.table().end());
@@ -54,15 +55,6 @@ void LocalCall::DeliverNext() {
     held_ = true;
     receiver(absl::Status(*outcome_), {});
   }
-}
-
-void DetachedCalls::Start(const Credentials& credentials, std::string_view path,
-                          const google::protobuf::MessageLite& request) {
-  const auto slot = calls_.emplace(calls_.end());
-  slot->emplace(methods_, credentials, path, request,
-                [this, slot](const absl::Status& /*status*/, std::string_view /*response*/) {
-                  calls_.erase(slot);
-                });
 }
 
 }  // namespace bulkhead::frontend

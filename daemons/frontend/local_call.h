@@ -4,7 +4,6 @@
 
 #include <deque>
 #include <functional>
-#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,7 +16,7 @@ namespace bulkhead::frontend {
 
 // A call that this front end makes to its own methods. Lock and Election are recipes over KV, Watch
 // and Lease, and this way they pass the same checks as any client. Destroying it cancels it.
-class LocalCall : private net::Call {
+class LocalCall final : public net::Call {
  public:
   // Gets each response, or the error that ends the call. It is called from a later turn, and may
   // destroy the call.
@@ -25,7 +24,18 @@ class LocalCall : private net::Call {
 
   LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
             const google::protobuf::MessageLite& request, Receiver receiver,
-            net::Account* account = nullptr);
+            net::Account* account = nullptr, OrphanHandler on_orphan = nullptr);
+
+  // Null for a client's call.
+  static const LocalCall* From(const net::Call& call) {
+    return dynamic_cast<const LocalCall*>(&call);
+  }
+  // For the proposal that the method makes. Null if there is none.
+  const OrphanHandler* orphan_handler() const { return on_orphan_ ? &on_orphan_ : nullptr; }
+  // The next response, or as much of it as has come, if the receiver has yet to get it.
+  std::string_view undelivered() const {
+    return responses_.empty() ? partial_ : responses_.front();
+  }
 
   // Holds responses back, and with them the method, until it is called again with false.
   void Hold(bool held);
@@ -50,6 +60,7 @@ class LocalCall : private net::Call {
   const Credentials credentials_;
   net::Account* const account_;
   Receiver receiver_;
+  const OrphanHandler on_orphan_;
   Timer timer_;
   std::deque<std::string> responses_;
   std::string partial_;
@@ -57,21 +68,6 @@ class LocalCall : private net::Call {
   std::optional<absl::Status> outcome_;
   bool held_ = false;
   std::unique_ptr<net::CallHandler> handler_;
-};
-
-// Calls whose answer nobody waits for. The request timeout ends each, and the bound on requests in
-// flight limits how many there are.
-class DetachedCalls {
- public:
-  explicit DetachedCalls(const Methods& methods) : methods_(methods) {}
-
-  const Methods& methods() const { return methods_; }
-  void Start(const Credentials& credentials, std::string_view path,
-             const google::protobuf::MessageLite& request);
-
- private:
-  const Methods& methods_;
-  std::list<std::optional<LocalCall>> calls_;
 };
 
 }  // namespace bulkhead::frontend

@@ -16,14 +16,8 @@ void Grant(Recipe& recipe, const pb::ResponseHeader& header) {
 
 void Lock(Recipe& recipe, const v3lockpb::LockRequest& request) {
   recipe.WithLease(request.lease(), [&](int64_t lease) {
-    recipe.Enqueue(request.name(), lease, {}, [&](pb::TxnResponse& joined) {
-      if (joined.responses(1).response_range().kvs(0).create_revision() ==
-          recipe.create_revision()) {
-        return Grant(recipe, joined.header());
-      }
-      recipe.AwaitTurn("mutex: session is expired",
-                       [&](pb::RangeResponse& own) { Grant(recipe, own.header()); });
-    });
+    recipe.Contend(request.name(), lease, /*value=*/nullptr, "mutex: session is expired",
+                   [&](const pb::ResponseHeader& header) { Grant(recipe, header); });
   });
 }
 
@@ -40,9 +34,9 @@ void Unlock(Recipe& recipe, const v3lockpb::UnlockRequest& request) {
 
 }  // namespace
 
-void AddLockService(Methods& methods, DetachedCalls& detached) {
-  methods.Add("/v3lockpb.Lock/Lock", RecipeFactory(detached, Lock));
-  methods.Add("/v3lockpb.Lock/Unlock", RecipeFactory(detached, Unlock));
+void AddLockService(Methods& methods, Withdrawals& withdrawals) {
+  methods.Add("/v3lockpb.Lock/Lock", RecipeFactory(methods, withdrawals, Lock));
+  methods.Add("/v3lockpb.Lock/Unlock", RecipeFactory(methods, withdrawals, Unlock));
 }
 
 }  // namespace bulkhead::frontend

@@ -3,16 +3,20 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <string>
 #include <utility>
 
-#include "daemons/frontend/callers.h"
+#include "daemons/frontend/gate.h"
+#include "daemons/frontend/local_call.h"
+#include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
 
 namespace bulkhead::frontend {
 namespace {
+
+using ipcpb::Authorize;
+using State = Check::State;
 
 enum class Need : uint8_t {
   kNothing,
@@ -21,15 +25,19 @@ enum class Need : uint8_t {
   kKeys,
   // Whatever the calls need that it makes in the caller's name.
   kInnerCalls,
-  // The rest are checked before the handler is made.
-  kIdentity,
-  // Root, or to be the user or hold the role that is asked about, which the applier checks.
+  // A user, which the handler leaves to the log: see Unary::ProposeAsUser.
+  kUserInLog,
+  // The same, and root or to be the user or hold the role that is asked about.
   kRootOrSelf,
+
+  // The rest are checked before the handler is made: see RuleFor.
+  kWatchedKeys,
+  kUserForStatus,
+  kUserForMemberList,
+  kUserToRead,
+  kRootToRead,
   kRoot,
-  // Root, after a ReadIndex round. A member that lags must not take auth for off and log these with
-  // no caller, for the applier would take the entry for one of the member's own.
-  kRootNow,
-  kRootNowUnlessGet,
+  kRootUnlessGet,
 };
 
 struct Requirement {
@@ -43,29 +51,29 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/etcdserverpb.KV/Put", Need::kKeys},
     {"/etcdserverpb.KV/DeleteRange", Need::kKeys},
     {"/etcdserverpb.KV/Txn", Need::kKeys},
-    {"/etcdserverpb.KV/Compact", Need::kRootNow},
-    {"/etcdserverpb.Watch/Watch", Need::kKeys},
+    {"/etcdserverpb.KV/Compact", Need::kRoot},
+    {"/etcdserverpb.Watch/Watch", Need::kWatchedKeys},
 
-    {"/etcdserverpb.Lease/LeaseGrant", Need::kIdentity},
+    {"/etcdserverpb.Lease/LeaseGrant", Need::kUserInLog},
     {"/etcdserverpb.Lease/LeaseRevoke", Need::kKeys},
     {"/etcdserverpb.Lease/LeaseKeepAlive", Need::kKeys},
     {"/etcdserverpb.Lease/LeaseTimeToLive", Need::kKeys},
-    {"/etcdserverpb.Lease/LeaseLeases", Need::kKeys},
+    {"/etcdserverpb.Lease/LeaseLeases", Need::kUserToRead},
 
     {"/etcdserverpb.Cluster/MemberAdd", Need::kRoot},
     {"/etcdserverpb.Cluster/MemberRemove", Need::kRoot},
     {"/etcdserverpb.Cluster/MemberUpdate", Need::kRoot},
     {"/etcdserverpb.Cluster/MemberPromote", Need::kRoot},
-    {"/etcdserverpb.Cluster/MemberList", Need::kIdentity},
+    {"/etcdserverpb.Cluster/MemberList", Need::kUserForMemberList},
 
-    {"/etcdserverpb.Maintenance/Alarm", Need::kRootNowUnlessGet},
-    {"/etcdserverpb.Maintenance/Status", Need::kIdentity},
+    {"/etcdserverpb.Maintenance/Alarm", Need::kRootUnlessGet},
+    {"/etcdserverpb.Maintenance/Status", Need::kUserForStatus},
     {"/etcdserverpb.Maintenance/Defragment", Need::kRoot},
-    {"/etcdserverpb.Maintenance/Hash", Need::kRoot},
-    {"/etcdserverpb.Maintenance/HashKV", Need::kRoot},
-    {"/etcdserverpb.Maintenance/Snapshot", Need::kRoot},
+    {"/etcdserverpb.Maintenance/Hash", Need::kRootToRead},
+    {"/etcdserverpb.Maintenance/HashKV", Need::kRootToRead},
+    {"/etcdserverpb.Maintenance/Snapshot", Need::kRootToRead},
     {"/etcdserverpb.Maintenance/MoveLeader", Need::kRoot},
-    {"/etcdserverpb.Maintenance/Downgrade", Need::kRootNow},
+    {"/etcdserverpb.Maintenance/Downgrade", Need::kRoot},
 
     {"/etcdserverpb.Auth/Authenticate", Need::kNothing},
     {"/etcdserverpb.Auth/AuthStatus", Need::kNothing},
@@ -98,65 +106,57 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/grpc.health.v1.Health/Watch", Need::kNothing},
 });
 
-bool NeedsRoot(Need need, std::string_view request) {
-  if (need != Need::kRootNowUnlessGet) return need >= Need::kRoot;
-  etcdserverpb::AlarmRequest alarm;
-  return !ParseMessage(request, alarm) || alarm.action() != etcdserverpb::AlarmRequest::GET;
+template <Authorize::Need kNeed, State kState>
+Check Always(std::string_view /*request*/) {
+  return {kNeed, kState};
 }
 
-// Holds the one request of a call until the applier has approved of its caller.
-class Gate : public net::CallHandler {
- public:
-  Gate(Backend& backend, net::Call& call, Need need, const Methods::Factory& factory)
-      : backend_(backend),
-        call_(call),
-        need_(need),
-        factory_(factory),
-        kept_(call.account()),
-        check_(
-            backend, [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
-        timer_(backend.loop(), [this] { call_.Finish(errors::kTimeout); }) {
-    // Status and the hashes need the check. Any other call is refused at its next step.
-    check_.AllowWhileDiverged();
-  }
+// The stream checks each watcher itself. A member that then lags cancels a watcher when it applies
+// the revocation, so one round for the whole stream is enough.
+Check ForWatch(std::string_view /*request*/) { return {.state = State::kCurrentOrLastKnown}; }
 
-  void OnMessage(std::string_view message) override {
-    if (const absl::Status status = kept_.Set(message.size()); !status.ok())
-      return call_.Finish(status);
-    message_ = message;
-    ipcpb::Authorize need;
-    const bool root = NeedsRoot(need_, message);
-    need.set_need(root ? ipcpb::Authorize::ROOT : ipcpb::Authorize::IDENTITY);
-    const Route route = root && need_ >= Need::kRootNow ? Route::kLinearRead : Route::kLocalQuery;
-    const absl::Status status = backend_.callers().Authorize(check_, call_, need, route);
-    if (!status.ok()) return call_.Finish(status);
-    timer_.StartAfter(backend_.config().RequestTimeout());
-  }
+// A serializable list, like any serializable read, is judged by the state that it shows.
+Check ForMemberList(std::string_view request) {
+  etcdserverpb::MemberListRequest list;
+  const bool serializable = ParseMessage(request, list) && !list.linearizable();
+  return {Authorize::IDENTITY, serializable ? State::kLastKnown : State::kCurrent};
+}
 
-  void OnRoom() override {
-    if (inner_) inner_->OnRoom();
-  }
+Check ForAlarm(std::string_view request) {
+  etcdserverpb::AlarmRequest alarm;
+  const bool is_get =
+      ParseMessage(request, alarm) && alarm.action() == etcdserverpb::AlarmRequest::GET;
+  return {is_get ? Authorize::IDENTITY : Authorize::ROOT, State::kCurrent};
+}
 
- private:
-  void OnChecked(const absl::Status& status) {
-    if (!timer_.running()) return;
-    timer_.Cancel();
-    if (!status.ok()) return call_.Finish(status);
-    kept_.Set(0).IgnoreError();
-    inner_ = factory_(call_);
-    if (inner_) inner_->OnMessage(std::exchange(message_, {}));
+// Null if the handler and the applier do all the checking.
+Gate::Rule RuleFor(Need need) {
+  switch (need) {
+    case Need::kWatchedKeys:
+      return ForWatch;
+    case Need::kUserForStatus:
+      // It must answer on a member that is in trouble, and tells no more than /metrics does.
+      return Always<Authorize::IDENTITY, State::kLastKnown>;
+    case Need::kUserForMemberList:
+      return ForMemberList;
+    case Need::kUserToRead:
+      return Always<Authorize::IDENTITY, State::kCurrentOrLastKnown>;
+    case Need::kRootToRead:
+      return Always<Authorize::ROOT, State::kCurrentOrLastKnown>;
+    case Need::kRoot:
+      return Always<Authorize::ROOT, State::kCurrent>;
+    case Need::kRootUnlessGet:
+      return ForAlarm;
+    default:
+      return nullptr;
   }
+}
 
-  Backend& backend_;
-  net::Call& call_;
-  const Need need_;
-  const Methods::Factory& factory_;
-  std::string message_;
-  KeptRequest kept_;
-  Request check_;
-  Timer timer_;
-  std::unique_ptr<net::CallHandler> inner_;
-};
+bool SkipsGate(Need need, const Backend& backend, const net::Call& call) {
+  // A recipe's watch comes straight after a linearizable read by the same caller.
+  if (need == Need::kWatchedKeys) return LocalCall::From(call) != nullptr;
+  return need == Need::kUserForStatus && !backend.auth_enabled();
+}
 
 }  // namespace
 
@@ -169,12 +169,12 @@ Methods::Factory WithRequirement(Backend& backend, std::string_view path,
       return nullptr;
     };
   }
-  if (found->need < Need::kIdentity) return factory;
-  return [&backend, need = found->need,
+  const Gate::Rule rule = RuleFor(found->need);
+  if (rule == nullptr) return factory;
+  return [&backend, need = found->need, rule,
           factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
-    // What needs root never goes by our word that auth is off, which may be a moment old.
-    if (need < Need::kRoot && !backend.auth_enabled()) return factory(call);
-    return std::make_unique<Gate>(backend, call, need, factory);
+    if (SkipsGate(need, backend, call)) return factory(call);
+    return std::make_unique<Gate>(backend, call, rule, factory);
   };
 }
 

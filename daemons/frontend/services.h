@@ -3,10 +3,10 @@
 // Each adds one gRPC service's methods to the table.
 namespace bulkhead::frontend {
 
-class DetachedCalls;
 class HealthService;
 class Methods;
 class WatchHub;
+class Withdrawals;
 
 void AddKvService(Methods& methods);
 void AddWatchService(Methods& methods, WatchHub& hub);
@@ -14,8 +14,8 @@ void AddLeaseService(Methods& methods);
 void AddClusterService(Methods& methods);
 void AddMaintenanceService(Methods& methods, HealthService& health);
 void AddDowngrade(Methods& methods);  // Part of Maintenance.
-void AddLockService(Methods& methods, DetachedCalls& detached);
-void AddElectionService(Methods& methods, DetachedCalls& detached);
+void AddLockService(Methods& methods, Withdrawals& withdrawals);
+void AddElectionService(Methods& methods, Withdrawals& withdrawals);
 void AddAuthService(Methods& methods);
 
 }  // namespace bulkhead::frontend

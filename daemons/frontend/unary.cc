@@ -1,15 +1,31 @@
 #include "daemons/frontend/unary.h"
 
 #include "daemons/frontend/callers.h"
+#include "daemons/frontend/local_call.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
+#include "shared/auth/caller.h"
 #include "shared/base/wire.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::frontend {
+namespace {
 
 using Entry = etcdserverpb::InternalRaftRequest;
+
+// An entry with this field is refused if auth is on when it is applied. So the log's order judges
+// the call, with no further round trip, even if this member lags.
+const std::string& OnlyWithoutAuth() {
+  static const std::string field = [] {
+    Entry entry;
+    entry.mutable_caller()->set_bad_token(true);
+    return entry.SerializeAsString();
+  }();
+  return field;
+}
+
+}  // namespace
 
 Unary::Unary(Backend& backend, net::Call& call, const Step& first)
     : backend_(backend),
@@ -35,10 +51,17 @@ absl::Status Unary::Propose(uint32_t field, std::string_view message) {
   if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
     return net::Refusal("message", errors::kRequestTooLarge);
   }
-  if (!backend_.auth_enabled()) return AskUnnamed(Route::kPropose, field, message);
+  if (!backend_.auth_enabled() && !needs_user_) return AskUnnamed(Route::kPropose, field, message);
   std::string entry;
   wire::AppendBytes(entry, field, message);
-  return ProposeAsCaller(std::move(entry));
+  if (backend_.auth_enabled()) return ProposeAsCaller(std::move(entry));
+  unnamed_ = true;
+  return Ask(Route::kPropose, entry + OnlyWithoutAuth());
+}
+
+void Unary::PassOnOrphan() {
+  if (const LocalCall* local = LocalCall::From(call_))
+    request_.set_orphan_handler(local->orphan_handler());
 }
 
 absl::Status Unary::AskUnnamed(Route route, uint32_t field, std::string_view message) {
@@ -49,7 +72,9 @@ absl::Status Unary::AskUnnamed(Route route, uint32_t field, std::string_view mes
 absl::Status Unary::ProposeAsCaller(std::string entry) {
   Callers& callers = backend_.callers();
   const logpb::Caller caller = callers.Identify(call_);
-  if (const std::string fields = callers.EntryFields(caller); !fields.empty()) {
+  // Applying such an entry would not notice that a JWT has outlived its password.
+  const bool must_ask = needs_user_ && auth::HasJwt(caller);
+  if (const std::string fields = callers.EntryFields(caller); !fields.empty() && !must_ask) {
     entry += fields;
     return Ask(Route::kPropose, std::move(entry));
   }
@@ -86,7 +111,6 @@ bool Unary::FitsQuota(uint64_t cost) const {
 }
 
 absl::Status Unary::RefuseForSpace() {
-  if (!backend_.auth_enabled()) return RaiseNoSpace();
   // The alarm stops everyone's writes, so a stranger must not be able to raise it.
   return AfterIdentifying(
       [](Unary& self, std::string_view /*answer*/) { return self.RaiseNoSpace(); });
@@ -106,15 +130,19 @@ void Unary::Run(const Step& step, std::string_view bytes) {
 }
 
 void Unary::OnFailure(const absl::Status& status) {
-  if (status.code() == errors::kInvalidAuthToken.code)
-    backend_.callers().NameToken(backend_.callers().Identify(call_), {});
-  if (!std::exchange(unnamed_, false) || status != errors::kUserEmpty.status())
+  const errors::Error& if_auth_is_on = needs_user_ ? errors::kInvalidAuthToken : errors::kUserEmpty;
+  if (!std::exchange(unnamed_, false) || status != if_auth_is_on.status()) {
+    if (status.code() == errors::kInvalidAuthToken.code)
+      backend_.callers().NameToken(backend_.callers().Identify(call_), {});
     return call_.Finish(status);
+  }
   // Auth was turned on ahead of the request, which therefore did nothing.
+  std::string envelope = request_.TakeEnvelope();
+  if (needs_user_) envelope.resize(envelope.size() - OnlyWithoutAuth().size());
   const absl::Status started =
       request_.route() == Route::kPropose
-          ? ProposeAsCaller(request_.TakeEnvelope())
-          : backend_.callers().Ask(request_, call_, request_.route(), request_.TakeEnvelope());
+          ? ProposeAsCaller(std::move(envelope))
+          : backend_.callers().Ask(request_, call_, request_.route(), std::move(envelope));
   if (!started.ok()) call_.Finish(started);
 }
 
@@ -129,11 +157,18 @@ void Unary::OnReply(const Reply& reply) {
     call_.Write({reply.bytes});
   }
   if (reply.is_last) return call_.Finish(absl::OkStatus());
+  AwaitRoom();
+}
+
+void Unary::AwaitRoom() {
   awaits_room_ = true;
-  if (call_.HasRoom()) OnRoom();
+  if (call_.HasRoom()) return OnRoom();
+  if (!stall_timer_) stall_timer_ = std::make_unique<StallTimer>(backend_.loop(), call_);
+  stall_timer_->Start();
 }
 
 void Unary::OnRoom() {
+  if (stall_timer_) stall_timer_->Cancel();
   if (std::exchange(awaits_room_, false)) request_.Continue();
 }
 

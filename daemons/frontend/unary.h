@@ -8,6 +8,7 @@
 
 #include "daemons/frontend/backend.h"
 #include "daemons/frontend/methods.h"
+#include "daemons/frontend/stall_timer.h"
 #include "shared/api/request.h"
 #include "shared/base/status.h"
 #include "shared/net/call.h"
@@ -41,6 +42,13 @@ class Unary : public net::CallHandler {
   }
   // See Request::AllowWhileDiverged.
   void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
+  // The same as Propose, for a call that needs a user though its entry does not.
+  absl::Status ProposeAsUser(uint32_t field, std::string_view message) {
+    needs_user_ = true;
+    return Propose(field, message);
+  }
+  // Lets a local call learn the fate of a proposal that it stops waiting for.
+  void PassOnOrphan();
   // Gives the next answer, which must come whole, to `next` instead of the client.
   void Then(Step next) { next_ = std::move(next); }
   absl::Status Respond(const google::protobuf::MessageLite& response);
@@ -62,6 +70,7 @@ class Unary : public net::CallHandler {
   absl::Status RaiseNoSpace();
   void Run(const Step& step, std::string_view bytes);
   void OnReply(const Reply& reply);
+  void AwaitRoom();
 
   Backend& backend_;
   net::Call& call_;
@@ -69,8 +78,10 @@ class Unary : public net::CallHandler {
   Step next_;
   Request request_;
   bool unnamed_ = false;  // The request named no caller, because auth seemed to be off.
+  bool needs_user_ = false;
   bool in_message_ = false;
   bool awaits_room_ = false;
+  std::unique_ptr<StallTimer> stall_timer_;  // Made only for a client that falls behind.
 };
 
 // Serves `path` with `serve(unary, request, the request's bytes)`.
@@ -92,6 +103,15 @@ void AddUnary(Methods& methods, const std::string& path, Serve serve,
         return std::make_unique<Unary>(backend, call, first);
       },
       on_learner);
+}
+
+// Serves `path` with Unary::ProposeAsUser.
+template <typename Message>
+void AddUserProposal(Methods& methods, const std::string& path, uint32_t field) {
+  AddUnary<Message>(methods, path,
+                    [field](Unary& unary, const Message& /*request*/, std::string_view bytes) {
+                      return unary.ProposeAsUser(field, bytes);
+                    });
 }
 
 // Serves `path` by passing the request on unchanged.

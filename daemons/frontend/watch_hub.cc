@@ -57,7 +57,13 @@ void WatchHub::ScheduleSync() {
   });
 }
 
+void WatchHub::OnReadRights(const ipc::ReadRights& header, std::string_view rights) {
+  ReleaseHeld();  // These are from before the change.
+  rights_.OnReadRights(header, rights);
+}
+
 void WatchHub::OnNewApplier() {
+  rights_.OnNewApplier();
   if (!streams_.empty()) ScheduleSync();
 }
 

@@ -11,6 +11,7 @@
 
 #include "daemons/frontend/backend.h"
 #include "daemons/frontend/watch_index.h"
+#include "daemons/frontend/watch_rights.h"
 #include "shared/ipc/events.h"
 
 namespace bulkhead::frontend {
@@ -38,6 +39,7 @@ class WatchHub : private Backend::EventSink {
 
   Backend& backend() const { return backend_; }
   WatchIndex& index() { return index_; }
+  WatchRights& rights() { return rights_; }
   // Live watchers have had every event up to this.
   int64_t revision() const { return revision_; }
   // As of the last sync.
@@ -76,6 +78,7 @@ class WatchHub : private Backend::EventSink {
   void OnNewApplier() override;
   void OnMark(const ipc::WatchMark& mark) override;
   void OnEvents(const ipc::Events& range, std::string_view events) override;
+  void OnReadRights(const ipc::ReadRights& header, std::string_view rights) override;
 
   void ScheduleSync();
   void SkipTo(int64_t revision);
@@ -89,6 +92,7 @@ class WatchHub : private Backend::EventSink {
 
   Backend& backend_;
   WatchIndex index_;
+  WatchRights rights_{backend_};
   absl::flat_hash_set<WatchStream*> streams_;
   int64_t revision_ = 0;
   int64_t compact_revision_ = 0;

@@ -4,11 +4,14 @@
 #include <optional>
 
 #include "daemons/frontend/callers.h"
+#include "daemons/frontend/credentials.h"
 #include "daemons/frontend/services.h"
 #include "daemons/frontend/unary.h"
 #include "daemons/frontend/watch_hub.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
+#include "shared/api/auth_errors.h"
+#include "shared/api/parse.h"
 #include "shared/base/check.h"
 #include "shared/base/random.h"
 #include "shared/net/refusals.h"
@@ -50,19 +53,22 @@ struct WatchStream::Waiting {
 WatchStream::WatchStream(WatchHub& hub, net::Call& call)
     : hub_(hub),
       call_(call),
+      user_(CertificateUserOf(call, hub.backend().config())),
       holding_(hub.backend().watchers(), call.account(), &Client::watchers),
       check_(
-          hub.backend(), [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
+          hub.backend(), [this](const Reply& reply) { OnChecked(reply); }, call.account()),
       history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
       progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }),
       freshening_(
           hub.backend(), [this](const Reply& /*reply*/) { OnFreshened(); }, call.account()),
       freshening_timer_(hub.backend().loop(), [this] { EndFreshening(); }) {
   hub_.Join(*this);
+  hub_.rights().Join(user_, *this);
 }
 
 WatchStream::~WatchStream() {
   for (auto& [id, watcher] : watchers_) hub_.index().Remove(*watcher);
+  hub_.rights().Leave(user_, *this);
   hub_.Leave(*this);
 }
 
@@ -121,15 +127,48 @@ bool WatchStream::AwaitsCheck() {
   return true;
 }
 
-void WatchStream::OnChecked(const absl::Status& status) {
+void WatchStream::OnChecked(const Reply& reply) {
+  const absl::Status& status = reply.status;
   waiting_.front().refusal = watch::DescribeRefusal(status);
   if (!waiting_.front().refusal) return call_.Finish(absl::UnavailableError(status.message()));
+  ipcpb::AuthAnswer name;
+  if (status.ok() && ParseMessage(reply.bytes, name) && !name.value().empty() &&
+      name.value() != user_) {
+    hub_.rights().Leave(std::exchange(user_, name.value()), *this);
+    hub_.rights().Join(user_, *this);
+    waiting_.front().token = hub_.RequestSync(*this);
+  }
   OnSynced(synced_token_);
 }
 
-void WatchStream::Create(const pb::WatchCreateRequest& request, const std::string& refusal) {
+std::string WatchStream::DescribeDenial() const {
+  return watch::DescribeRefusal(user_.empty() ? errors::kUserEmpty : errors::kPermissionDenied)
+      .value_or("");
+}
+
+void WatchStream::CancelForbidden(const RangeSet& readable) {
+  std::vector<int64_t> forbidden;
+  for (const auto& [id, watcher] : watchers_) {
+    if (watcher->state != State::kCompacted &&
+        !readable.Covers(watcher->group->key(), watcher->group->range_end())) {
+      forbidden.push_back(id);
+    }
+  }
+  if (forbidden.empty()) return;
+  const std::string reason = DescribeDenial();
+  for (const int64_t id : forbidden) Cancel(id, reason);
+  meter_.Update(watchers_.size(), lagging_.size());
+}
+
+void WatchStream::DemandLogin() {
+  call_.Finish(absl::UnavailableError("bulkhead: the user's password has changed; log in again"));
+}
+
+void WatchStream::Create(const pb::WatchCreateRequest& request, std::string refusal) {
   const std::string_view key = watch::KeyOf(request);
   const std::string_view end = request.range_end();
+  // The right may have gone since it was checked.
+  if (refusal.empty() && !hub_.rights().MayRead(user_, key, end)) refusal = DescribeDenial();
   pb::WatchResponse response;
   response.set_created(true);
   response.set_cancel_reason(
@@ -160,7 +199,7 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, const std::strin
     progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
 }
 
-void WatchStream::Cancel(int64_t id) {
+void WatchStream::Cancel(int64_t id, const std::string& reason) {
   const auto found = watchers_.find(id);
   if (found == watchers_.end()) return;
   Watcher& watcher = *found->second;
@@ -175,6 +214,7 @@ void WatchStream::Cancel(int64_t id) {
   }
   pb::WatchResponse response;
   response.set_canceled(true);
+  response.set_cancel_reason(reason);
   Send(hub_.revision(), id, response.SerializeAsString());
 }
 

@@ -10,6 +10,7 @@
 #include "daemons/frontend/backend.h"
 #include "daemons/frontend/watch_index.h"
 #include "daemons/frontend/watch_meter.h"
+#include "shared/base/range_set.h"
 #include "shared/ipc/events.h"
 #include "shared/net/call.h"
 
@@ -43,15 +44,20 @@ class WatchStream : public net::CallHandler {
   void MissEvents(int64_t first_revision, int64_t last_revision);
   // Gives one lagging watcher one page of events.
   void CatchUp();
+  // Cancels the watchers that reach outside `readable`.
+  void CancelForbidden(const RangeSet& readable);
+  // Ends the stream so that its client resumes, and is checked anew.
+  void DemandLogin();
 
  private:
   struct Waiting;
 
   // Whether the first waiting request has yet to learn if its caller may read the range.
   bool AwaitsCheck();
-  void OnChecked(const absl::Status& status);
-  void Create(const etcdserverpb::WatchCreateRequest& request, const std::string& refusal);
-  void Cancel(int64_t id);
+  void OnChecked(const Reply& reply);
+  std::string DescribeDenial() const;
+  void Create(const etcdserverpb::WatchCreateRequest& request, std::string refusal);
+  void Cancel(int64_t id, const std::string& reason = {});
   // A bystander's progress could be behind a write that the client has seen acknowledged, and
   // Kubernetes would then wait long before asking again. So a request for it first makes a read.
   // Returns the token for it to wait with.
@@ -75,6 +81,7 @@ class WatchStream : public net::CallHandler {
 
   WatchHub& hub_;
   net::Call& call_;
+  std::string user_;  // Whose rights the watchers depend on. Empty until the caller has a name.
   Holding holding_;
   absl::btree_map<int64_t, std::unique_ptr<Watcher>> watchers_;
   int64_t next_id_ = 0;

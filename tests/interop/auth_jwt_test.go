@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"context"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/ed25519"
@@ -203,4 +204,42 @@ func TestAuthBadTokenOptionsStopTheStart(t *testing.T) {
 	}
 	certificate := harness.NewCA(t, harness.Cert{CN: "signer"})
 	require.Contains(t, must(check(es256+"colour=red,pub-key="+certificate.CertFile+",priv-key="+certificate.KeyFile))(t), "does nothing")
+}
+
+func TestAuthJWTEndsWithItsPassword(t *testing.T) {
+	ctx := begin(t)
+	m, b := singleWithAuth(ctx, t, "--auth-token=jwt,sign-method=HS256,ttl=1h,priv-key="+newJWTKeys(t, "HS256").privateFile)
+	root := b.login(ctx, t, "root")
+	makeAdmin := func(name string) context.Context {
+		must(b.UserAdd(root, &pb.AuthUserAddRequest{Name: name, Password: passwordOf(name)}))(t)
+		must(b.UserGrantRole(root, &pb.AuthUserGrantRoleRequest{User: name, Role: "root"}))(t)
+		return b.login(ctx, t, name)
+	}
+	changed, remade := makeAdmin("changed"), makeAdmin("remade")
+	lease := must(b.LeaseGrant(changed, &pb.LeaseGrantRequest{TTL: longTTL}))(t).ID
+	must(b.UserChangePassword(changed, &pb.AuthUserChangePasswordRequest{Name: "changed", Password: "new"}))(t)
+	must(b.UserDelete(root, &pb.AuthUserDeleteRequest{Name: "remade"}))(t)
+	fresh := makeAdmin("remade")
+	must(b.RoleAdd(root, &pb.AuthRoleAddRequest{Name: "unrelated"}))(t)
+
+	check := func() {
+		for _, old := range []context.Context{changed, remade} {
+			for _, err := range []error{
+				errorOf(b.UserAdd(old, &pb.AuthUserAddRequest{Name: "intruder", Password: "x"})),
+				errorOf(b.UserGet(old, &pb.AuthUserGetRequest{Name: "root"})),
+				errorOf(b.LeaseRevoke(old, &pb.LeaseRevokeRequest{ID: lease})),
+				errorOf(b.LeaseTimeToLive(old, &pb.LeaseTimeToLiveRequest{ID: lease, Keys: true})),
+				errorOf(must(b.Snapshot(old, &pb.SnapshotRequest{}))(t).Recv()),
+			} {
+				requireStatus(t, codes.InvalidArgument, oldRevisionText, err)
+			}
+		}
+		must(b.UserList(root, &pb.AuthUserListRequest{}))(t)
+		must(b.UserList(fresh, &pb.AuthUserListRequest{}))(t)
+	}
+	check()
+	m.Stop() // The next applier finds the changes in its store, and does not see them happen.
+	m.Start()
+	b = bareOn(harness.Dial(t, m.ClientURL))
+	check()
 }

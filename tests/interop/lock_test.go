@@ -108,3 +108,85 @@ func TestLockElectionService(t *testing.T) {
 	requireStatus(t, codes.Unknown, "election: not leader", errorOf(api(0).Proclaim(ctx, &v3electionpb.ProclaimRequest{Leader: alice})))
 	requireStatus(t, codes.Unknown, `"leader" field must be provided`, errorOf(api(0).Resign(ctx, &v3electionpb.ResignRequest{})))
 }
+
+// Every leader keeps its place for the length of a pause.
+var patientElections = []string{"--election-timeout=3000", "--heartbeat-interval=100"}
+
+func TestLockWaiterThatGivesUpWithoutAQuorumLeaves(t *testing.T) {
+	ctx := begin(t)
+	c := harness.Start(t, 3)
+	m := c.Follower()
+	held := must(await(t, lockThrough(ctx, m, grant(ctx, t, m, longTTL))))(t)
+	waiting, giveUp := context.WithCancel(ctx)
+	lockThrough(waiting, m, grant(ctx, t, m, longTTL))
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 1")
+	others := c.Others(m)
+	for _, other := range others {
+		other.Kill()
+	}
+	awaitMetrics(t, m.ClientURL, "etcd_server_has_leader == 0")
+	const failed = "etcd_server_proposals_failed_total"
+	before := scrape(t, m.ClientURL).sum(failed)
+	giveUp()
+	harness.Eventually(t, "the first removal to time out", func(context.Context) error {
+		return expect(true, scrape(t, m.ClientURL).sum(failed) > before)
+	})
+	c.Start()
+	waitForCount(t, m.Client(), "lock/", 1)
+	require.Len(t, get(t, m.Client(), string(held.Key)).Kvs, 1)
+}
+
+func TestLockWaiterThatGivesUpBeforeItsPutCommitsLeaves(t *testing.T) {
+	ctx := begin(t)
+	c := harness.Start(t, 3, patientElections...)
+	m := c.Leader()
+	abandoned, next := grant(ctx, t, m, longTTL), grant(ctx, t, m, longTTL)
+	others := c.Others(m)
+	for _, other := range others {
+		other.Pause()
+	}
+	waiting, giveUp := context.WithCancel(ctx)
+	lockThrough(waiting, m, abandoned)
+	awaitMetrics(t, m.ClientURL, "etcd_server_proposals_pending == 1")
+	giveUp()
+	awaitMetrics(t, m.ClientURL, "etcd_server_proposals_pending == 0")
+	for _, other := range others {
+		other.Resume()
+	}
+	must(await(t, lockThrough(ctx, m, next)))(t)
+}
+
+func TestLockIsNotTakenFromALaterCallWithTheSameLease(t *testing.T) {
+	ctx := begin(t)
+	c := harness.New(t, harness.Config{Size: 3, Partitionable: true}).Start()
+	leader, m := c.Leader(), c.Follower()
+	held := must(await(t, lockThrough(ctx, leader, grant(ctx, t, leader, longTTL))))(t)
+	lease := grant(ctx, t, m, longTTL)
+	waiting, giveUp := context.WithCancel(ctx)
+	lockThrough(waiting, m, lease)
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 1")
+	c.Isolate(m)
+	awaitMetrics(t, m.ClientURL, "etcd_server_has_leader == 0")
+	giveUp()
+	awaitMetrics(t, m.ClientURL, "etcd_server_proposals_pending == 1")
+
+	again := lockThrough(ctx, leader, lease)
+	unlockThrough(ctx, t, leader, held.Key)
+	held = must(await(t, again))(t)
+	c.Heal()
+	putEventually(t, m.Client(), "after", "the removal")
+	awaitMetrics(t, m.ClientURL, "etcd_server_proposals_pending == 0")
+	require.Len(t, get(t, m.Client(), string(held.Key)).Kvs, 1)
+}
+
+func TestLockWaiterLeavesWhenItsFrontEndIsReplaced(t *testing.T) {
+	ctx := begin(t)
+	_, members := startInstalled(t, harness.Config{Size: 1}, nil)
+	m := members[0]
+	must(await(t, lockThrough(ctx, m.Member, grant(ctx, t, m.Member, longTTL))))(t)
+	waiter := lockThrough(ctx, m.Member, grant(ctx, t, m.Member, longTTL))
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 1")
+	m.succeeds("component", "restart", "api")
+	require.Error(t, errorOf(await(t, waiter)))
+	waitForCount(t, m.Client(), "lock/", 1)
+}

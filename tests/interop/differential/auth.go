@@ -36,6 +36,24 @@ var (
 	forbidMethod         = newMethod(authService, "RoleRevokePermission", &pb.AuthRoleRevokePermissionResponse{}, "auth/role/revoke")
 )
 
+// revokingMethods can take a right to read away.
+var revokingMethods = []*method{enableMethod, userDeleteMethod, revokeRoleMethod, roleDeleteMethod, permitMethod, forbidMethod}
+
+// closeRevocableStreams ends every watch stream but root's, because etcd keeps a watcher that has lost its right.
+func (s *session) closeRevocableStreams(ctx context.Context, o *outcome) error {
+	for slot, w := range s.streams {
+		if w == nil || w.byRoot {
+			continue
+		}
+		if err := w.settle(ctx, s.head, o); err != nil {
+			return err
+		}
+		w.cancel()
+		s.streams[slot] = nil
+	}
+	return nil
+}
+
 // tokens gives every call of a session the token of the user whose step is being played.
 type tokens struct {
 	byUser  map[string]string

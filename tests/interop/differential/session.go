@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -132,6 +133,11 @@ func (c call) play(ctx context.Context, s *session, o *outcome) error {
 	if c.method == compactMethod {
 		// What a lagging watcher gets after a compaction depends on timing.
 		if err := s.settleAll(ctx, o); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(revokingMethods, c.method) {
+		if err := s.closeRevocableStreams(ctx, o); err != nil {
 			return err
 		}
 	}

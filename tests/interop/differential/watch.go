@@ -29,6 +29,7 @@ type watchStream struct {
 	cancel   context.CancelFunc
 	incoming chan *pb.WatchResponse // Closed after err is set.
 	err      error
+	byRoot   bool
 
 	starts    map[int64]int64 // The start revision of each watcher that the server knows.
 	compacted []int64         // Watchers that wait for our cancel request.
@@ -45,6 +46,7 @@ func (s *session) openStream() (*watchStream, error) {
 	}
 	// The buffer holds a whole round, so that no watcher becomes a slow one.
 	w := &watchStream{stream: stream, cancel: cancel, incoming: make(chan *pb.WatchResponse, 4*RoundSize), starts: map[int64]int64{}}
+	w.byRoot = s.tokens.current != "" && s.tokens.current == s.tokens.byUser["root"]
 	go func() {
 		defer close(w.incoming)
 		w.err = receiveAll(stream.Recv, func(response *pb.WatchResponse) {

@@ -97,13 +97,13 @@ TEST_F(FrontendAuth, RefusesAnRpcThatHasNoRequirement) {
   EXPECT_EQ(call.outcome, errors::kPermissionDenied.status());
 }
 
-TEST_F(FrontendAuth, AsksTheApplierAboutRootEvenIfAuthSeemsOff) {
+TEST_F(FrontendAuth, AsksTheClusterAboutRootEvenIfAuthSeemsOff) {
   Receive(kApplier, ipc::StoreStatus{.applied_term = 1, .newest_token = 9});
   Start("Maintenance/Snapshot", pb::SnapshotRequest());
-  const auto query = Answer<ipc::LocalQuery, ipcpb::Query>(applier, errors::kPermissionDenied);
+  const auto query = Answer<ipc::LinearRead, ipcpb::Query>(raft, errors::kPermissionDenied);
   EXPECT_TRUE(query.has_authorize());
   EXPECT_EQ(call.outcome, errors::kPermissionDenied.status());
-  EXPECT_TRUE(raft.sent.empty());
+  EXPECT_EQ(applier.sent.back().type, ipc::Type::kHello);
 }
 
 TEST_F(FrontendAuth, ALaggingMemberLogsNoCompactionOrAlarmOfAStranger) {

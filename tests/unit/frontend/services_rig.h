@@ -6,10 +6,10 @@
 
 #include "daemons/frontend/callers.h"
 #include "daemons/frontend/health_service.h"
-#include "daemons/frontend/local_call.h"
 #include "daemons/frontend/methods.h"
 #include "daemons/frontend/services.h"
 #include "daemons/frontend/watch_hub.h"
+#include "daemons/frontend/withdrawals.h"
 #include "tests/unit/frontend/recording_call.h"
 #include "tests/unit/frontend/rig.h"
 
@@ -23,8 +23,8 @@ struct ServicesRig : Rig {
     AddLeaseService(methods);
     AddClusterService(methods);
     AddMaintenanceService(methods, health);
-    AddLockService(methods, detached);
-    AddElectionService(methods, detached);
+    AddLockService(methods, withdrawals);
+    AddElectionService(methods, withdrawals);
   }
 
   RecordingCall& Start(const std::string& path, const google::protobuf::MessageLite& request) {
@@ -61,7 +61,7 @@ struct ServicesRig : Rig {
   WatchHub hub{backend};
   Methods methods{backend};
   HealthService health{methods};
-  DetachedCalls detached{methods};
+  Withdrawals withdrawals{backend};
   std::list<RecordingCall> calls;
 };
 
