@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/e2e/harness/faulty_cluster.h"
+#include "tests/e2e/harness/short_log.h"
 #include "tests/faults/relayed_cluster.h"
 
 namespace bulkhead::e2e {
@@ -106,8 +107,7 @@ TEST_F(BadLinkTest, ProbesFailEverywhereWhenEveryLinkIsBad) {
   ExpectRecovery((*cluster_)[0]);
 }
 
-// The entry takes ten election timeouts to arrive, which also outlasts the control lane's
-// keepalive.
+// The entry takes ten election timeouts to arrive.
 TEST_F(BadLinkTest, ASlowLinkWithALargeEntryCausesNoElection) {
   Member& leader = cluster_->Leader();
   const uint64_t term = cluster_->Term();
@@ -116,6 +116,25 @@ TEST_F(BadLinkTest, ASlowLinkWithALargeEntryCausesNoElection) {
   leader.client().Set("k", value).IgnoreError();  // It outlasts the request timeout too.
   WaitFor("the entry to be committed", [&] { return leader.client().Get("k") == value; });
   EXPECT_EQ(cluster_->Term(), term);
+}
+
+TEST(SlowLinkTest, ASnapshotThatTheQuorumWaitsForCausesNoElection) {
+  RelayedCluster cluster(3, ShortLog() + Words{"--disk-stall-timeout=30s"});
+  cluster->Start();
+  Member& behind = cluster->Follower();
+  behind.Stop();
+  Member& leader = cluster->Leader();
+  SetUntilAcknowledged(leader, "k", RandomBytes(300'000, 1));
+  LeaveBehind(*cluster, leader.client(), behind);
+  Member& other = cluster->Follower();
+  const uint64_t term = cluster->Term();
+
+  cluster.SetPath(nullptr, &behind, Path::kSlow);
+  behind.Start();
+  WaitUntilLogged(behind, "receiving a snapshot");
+  other.Kill();
+  SetUntilAcknowledged(leader, "k", "v");
+  EXPECT_EQ(cluster->Term(), term);
 }
 
 }  // namespace
