@@ -53,12 +53,14 @@ var faults = []fault{
 	{name: "drop connections", inject: split(harness.Drop), hold: 3 * time.Second},
 	{name: "black-hole connections", inject: split(harness.BlackHole), hold: 5 * time.Second},
 	{name: "partition unevenly", inject: splitUnevenly, hold: 3 * time.Second, extra: true},
+	{name: "pass only small messages", inject: narrowLinks, hold: time.Second},
 	{name: "stall a disk", inject: stallOneDisk, hold: 3 * time.Second},
 	{name: "slow every disk", inject: slowEveryDisk, hold: 2 * time.Second},
 	{name: "compact and defragment", inject: compactAndDefragment},
 	{name: "move the leader", inject: moveLeader},
 	{name: "catch up by snapshot", inject: forceSnapshot},
 	{name: "replace a member", inject: replaceMember, alone: true},
+	{name: "empty a member", inject: emptyMember, alone: true},
 }
 
 // process finds one of a member's processes by name. It falls back on the first: that is all that etcd has,
@@ -150,6 +152,28 @@ func splitUnevenly(r *round, victim *harness.Member, random *rand.Rand) {
 	}
 }
 
+// narrowLinks requires that the other members come to serve large writes while the fault lasts.
+func narrowLinks(r *round, victim *harness.Member, random *rand.Rand) {
+	direction := pick(random, []string{"from", "to", "from and to"})
+	r.note("  %s it", direction)
+	r.partition(harness.Narrow, func(from, to *harness.Member) bool {
+		return (from == victim && direction != "to") || (to == victim && direction != "from")
+	})
+	if isEtcd(victim) {
+		return
+	}
+	for _, m := range r.cluster.Others(victim) {
+		harness.Eventually(r.t, "a large write at "+m.Name, func(ctx context.Context) error {
+			// There is no such key, so the history gains no revision.
+			_, err := m.Client().Delete(ctx, strings.Repeat("-", 20_000))
+			return err
+		})
+	}
+}
+
+// isEtcd tells whether the run is checking itself against etcd, which promises less.
+func isEtcd(running *harness.Member) bool { return len(running.Pids()) == 1 }
+
 func (r *round) partition(mode harness.CutMode, cut func(from, to *harness.Member) bool) {
 	r.cluster.Partition(mode, cut)
 	r.undo = append(r.undo, r.cluster.Heal)
@@ -209,12 +233,62 @@ func replaceMember(r *round, victim *harness.Member, random *rand.Rand) {
 	if random.IntN(2) == 0 {
 		victim.Kill()
 	}
+	r.replace(victim, id, random)
+}
+
+// emptyMember starts the victim on an empty directory, with nobody to ask whether it has run. It is then joined
+// by just enough members for a quorum, all of which lack acknowledged writes. It must stop, and is replaced.
+func emptyMember(r *round, victim *harness.Member, random *rand.Rand) {
+	if isEtcd(victim) {
+		return
+	}
+	id := victim.ID()
+	behind := r.cluster.Others(victim)[:len(r.seated)/2]
+	for _, m := range behind {
+		killMember(r, m, random)
+	}
+	goal := r.endpoints[victim].written.Load() + writesToRecover
+	harness.Eventually(r.t, "writes at "+victim.Name, func(context.Context) error {
+		if r.endpoints[victim].written.Load() < goal {
+			return errors.New("too few are acknowledged")
+		}
+		return nil
+	})
+	for _, m := range r.cluster.Others() {
+		killMember(r, m, random)
+	}
+	victim.Wipe()
+	r.launch(victim)
+	// A member that joined later does not start without an answer.
+	if !r.joined[victim] {
+		victim.WaitForLog("started Raft")
+	}
+	for _, m := range behind {
+		r.launch(m)
+	}
+	harness.Eventually(r.t, victim.Name+" to stop", func(context.Context) error {
+		if victim.Running() {
+			return errors.New("it runs on an empty directory")
+		}
+		return nil
+	})
+	if log := victim.Log(); !strings.Contains(log, "has already been bootstrapped") && !strings.Contains(log, "cannot fetch cluster info") {
+		r.t.Fatalf("%s stopped for another reason:\n%s", victim.Name, victim.LogTail())
+	}
+	for m := range r.down {
+		r.launch(m)
+	}
+	r.replace(victim, id, random)
+}
+
+func (r *round) replace(victim *harness.Member, id uint64, random *rand.Rand) {
 	r.cluster.Remove(victim, id)
 	victim.Kill()
 	learner := random.IntN(2) == 0
 	successor, id := r.cluster.Announce(learner)
 	r.note("  by %s; as a learner: %v", successor.Name, learner)
 	r.seat(successor, slices.Index(r.seated, victim))
+	r.joined[successor] = true
 	r.launch(successor)
 	if !learner {
 		return

@@ -40,6 +40,7 @@ type round struct {
 	seated    []*harness.Member
 	endpoints map[*harness.Member]*endpoint
 	runs      map[string]*harness.Process // Every run of every member.
+	joined    map[*harness.Member]bool    // Those that are not founders.
 	journal   []string
 
 	// The faults in force.
@@ -53,6 +54,7 @@ func Run(t testing.TB, options Options) {
 	r := &round{
 		t: t, options: options, traffic: newTraffic(size, options.Rate), seated: make([]*harness.Member, size),
 		endpoints: map[*harness.Member]*endpoint{}, runs: map[string]*harness.Process{}, down: map[*harness.Member]bool{},
+		joined: map[*harness.Member]bool{},
 	}
 	r.cluster = harness.New(t, harness.Config{Size: size, Partitionable: true, Flags: []string{
 		fmt.Sprint("--snapshot-count=", snapshotCount),

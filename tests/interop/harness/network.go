@@ -17,7 +17,10 @@ type CutMode int
 const (
 	Drop      CutMode = iota // They are closed.
 	BlackHole                // They stay open and carry nothing until the partition ends.
+	Narrow                   // As BlackHole, but each only from its first large chunk on, as with a wrong MTU.
 )
+
+const narrowBytesMax = 1400
 
 // network relays the peer connections of a cluster, so that a test can partition it without privileges.
 // Each member advertises a relay's port. The relay knows where a connection goes; where it comes from is
@@ -40,6 +43,7 @@ type link struct {
 	accepted time.Time
 	from, to *Member // The origin is nil until it has been needed and found.
 	held     bool
+	narrow   bool
 }
 
 func newNetwork(t testing.TB) *network {
@@ -102,7 +106,7 @@ func (g gate) Read(buffer []byte) (int, error) {
 	count, err := g.source.Read(buffer)
 	g.network.mu.Lock()
 	defer g.network.mu.Unlock()
-	for g.link.held {
+	for g.link.held || (g.link.narrow && count > narrowBytesMax) {
 		g.network.changed.Wait()
 	}
 	return count, err
@@ -141,6 +145,7 @@ func (n *network) enforce(l *link) bool {
 	some, _ := n.cutsInto(l.to)
 	crosses := some && (l.from == nil || n.cut(l.from, l.to))
 	l.held = crosses && n.mode == BlackHole
+	l.narrow = crosses && n.mode == Narrow
 	if crosses && n.mode == Drop {
 		l.conn.Close()
 		return false
