@@ -2,9 +2,9 @@
 # applier's database.cc and store_directory.cc, and simulated_loop.cc for event_loop.cc. If one of
 # those gains a function, the linker reports duplicates until it is added here too.
 bulkhead_library(simulation
-  SOURCES applier_process.cc checker.cc cluster.cc fault_run.cc front_end_process.cc machine.cc
-          memory_store.cc model.cc process.cc raft_process.cc simulated_loop.cc simulator.cc
-          wal_process.cc workload.cc
+  SOURCES applier_process.cc auth_model.cc auth_workload.cc checker.cc cluster.cc fault_run.cc
+          front_end_process.cc machine.cc memory_store.cc model.cc process.cc raft_process.cc
+          simulated_loop.cc simulator.cc strangers.cc wal_process.cc workload.cc
   DEPS applier forgetful_disk frontend raft_node wal)
 
 bulkhead_program(simulate SOURCES main.cc DEPS simulation)

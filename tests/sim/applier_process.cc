@@ -10,11 +10,15 @@ namespace bulkhead::sim {
 using ipc::Type;
 
 ApplierProcess::ApplierProcess(Simulator& simulator, Checker& checker, const Config& config,
-                               StoreFiles& files)
-    : Process(simulator, ipc::Component::kApply), checker_(checker), files_(files) {
+                               StoreFiles& files, std::shared_ptr<MemberMemory> memory)
+    : Process(simulator, ipc::Component::kApply),
+      checker_(checker),
+      files_(files),
+      memory_(std::move(memory)) {
   files_.env.simulator = &simulator;
-  applier_ = applier::Applier::Open(*this, config, self().session,
-                                    {.database = {.env = &files_.env}, .tally_keys = 2})
+  applier_ = applier::Applier::Open(
+                 *this, config, self().session,
+                 {.database = {.env = &files_.env}, .tally_keys = 2, .served = &memory_->mark})
                  .value();
   checker_.Expect(applied() >= files_.flushed, "a store keeps all that was flushed", applied());
 }
@@ -31,6 +35,7 @@ void ApplierProcess::Propose(uint64_t operation, std::string entry) {
 void ApplierProcess::TakeTurn() {
   Receive();
   applier_->OnTurnEnd();
+  memory_->served = std::max(memory_->served, applied());
   checker_.OnStore(files_.env.Summary());
   Publish();
 }

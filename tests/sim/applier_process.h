@@ -11,6 +11,12 @@
 
 namespace bulkhead::sim {
 
+// What lasts for as long as a member's supervisor does.
+struct MemberMemory {
+  applier::ServedMark mark{};
+  Index served = 0;  // The last entry applied, as the simulation saw it.
+};
+
 // What outlives an applier.
 struct StoreFiles {
   rocksdb::Env env;
@@ -23,7 +29,8 @@ struct StoreFiles {
 // store after each turn.
 class ApplierProcess : public Process, private applier::Host {
  public:
-  ApplierProcess(Simulator& simulator, Checker& checker, const Config& config, StoreFiles& files);
+  ApplierProcess(Simulator& simulator, Checker& checker, const Config& config, StoreFiles& files,
+                 std::shared_ptr<MemberMemory> memory);
 
   Index applied() const { return files_.env.Summary().progress.applied_index; }
   // Sends Raft a proposal in the applier's name, as when a lease expires.
@@ -50,6 +57,7 @@ class ApplierProcess : public Process, private applier::Host {
 
   Checker& checker_;
   StoreFiles& files_;
+  const std::shared_ptr<MemberMemory> memory_;
   std::unique_ptr<applier::Applier> applier_;
   std::array<std::deque<Task>, applier::kLaneCount> lanes_;
   Term term_ = 0;

@@ -70,7 +70,8 @@ void Checker::OnApplied(const ipc::Entry& entry, std::string_view payload, Term 
 void Checker::CommitRequest(std::string_view payload, Term term) {
   pb::InternalRaftRequest request;
   Expect(ParseMessage(payload, request), "an entry is well formed");
-  const Model::Outcome outcome = model_.Apply(request, simulator_.now());
+  Model::Outcome outcome = model_.Apply(request, simulator_.now());
+  outcome.status.Update(auth_.Apply(request, history_.size() + 1));
   if (request.id() != 0) CommitOperation(request.id(), term, outcome);
   if (request.has_compaction() && outcome.status.ok()) simulator_.Count("compaction");
   for (const auto& lease : request.lease_expiry().leases()) {
@@ -105,6 +106,11 @@ void Checker::CommitOperation(uint64_t number, Term term, const Model::Outcome& 
   Expect(!applied.answer || LeavesFateUnknown(*applied.answer), "a refused proposal is not applied",
          number);
   applied.outcome = outcome;
+}
+
+Index Checker::IndexOf(int64_t revision) const {
+  return std::ranges::lower_bound(history_, revision, {}, &Committed::revision) - history_.begin() +
+         1;
 }
 
 void Checker::OnStore(const StoreSummary& store) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemons/raft/log.h"
+#include "tests/sim/auth_model.h"
 #include "tests/sim/memory_store.h"
 #include "tests/sim/model.h"
 #include "tests/sim/simulator.h"
@@ -78,6 +79,9 @@ class Checker {
   static bool Equal(const Model::Change& change, const mvccpb::KeyValue& key_value);
 
   const Model& model() const { return model_; }
+  const AuthModel& auth() const { return auth_; }
+  // Of the entry that made `revision`.
+  Index IndexOf(int64_t revision) const;
   Index last_applied() const { return history_.size(); }
   const raft::Roster& roster() const { return roster_; }
   const logpb::Membership& membership() const { return roster_.membership(); }
@@ -114,6 +118,7 @@ class Checker {
   raft::Roster roster_;
   std::map<Index, raft::Roster> rosters_;
   Model model_;
+  AuthModel auth_;
   std::deque<Operation> operations_;
   std::map<std::pair<uint64_t, uint64_t>, uint64_t> origins_;
   std::map<int64_t, TimePoint> promised_until_;  // By lease.

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "shared/base/log.h"
+#include "tests/sim/auth_workload.h"
 #include "tests/sim/cluster.h"
 #include "tests/sim/raft_process.h"
 #include "tests/sim/workload.h"
@@ -27,6 +28,7 @@ constexpr int kSteps = 120;
 constexpr int kLongSteps = 2000;
 constexpr uint64_t kLongEvery = 100;
 constexpr uint64_t kLargeEvery = 150;
+constexpr uint64_t kAuthEvery = 4;
 // Too much for a link that passes only small messages.
 constexpr size_t kPaddingBytes = 1500;
 
@@ -41,6 +43,7 @@ Config ConfigFor(uint64_t seed) {
   config.pre_vote = dice.Chance(0.85);
   config.strict_reconfig_check = false;
   config.max_learners = 2;
+  config.client_tls.client_cert_auth = true;
   config.lease_checkpoint = dice.Chance(0.3);
   config.lease_checkpoint_interval = 1s;
   // No member diverges here, so an alarm or a refused start would be a false one.
@@ -63,6 +66,7 @@ class FaultRun {
       : cluster_(seed, FoundersFor(seed), ConfigFor(seed)),
         simulator_(cluster_.simulator()),
         workload_(cluster_, /*large_values=*/seed % kLargeEvery == 1),
+        with_auth_(seed % kAuthEvery == 3),
         steps_(seed % kLongEvery == 0 ? kLongSteps : kSteps),
         pace_(simulator_.Pick<Duration>({60ms, 150ms, 300ms})),
         fault_rate_(simulator_.Pick({0.04, 0.1, 0.2})),
@@ -85,6 +89,7 @@ class FaultRun {
       for (uint64_t count = simulator_.Pick({0, 1, 1, 3}); count > 0; --count) {
         workload_.Issue(AnyRunning());
       }
+      if (with_auth_) StirAuth(cluster_);
       if (simulator_.Chance(burst_rate_)) Burst();
       if (simulator_.Chance(change_rate_)) ChangeMembership();
       if (simulator_.Chance(emptying_rate_)) Empty(Victim());
@@ -414,6 +419,7 @@ class FaultRun {
   Cluster cluster_;
   Simulator& simulator_;
   Workload workload_;
+  const bool with_auth_;
   const int steps_;
   const Duration pace_;  // The longest wait between steps.
   const double fault_rate_;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/log_entry.pb.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/parse.h"
 #include "shared/base/wire.h"
@@ -75,6 +76,7 @@ FrontEndProcess::FrontEndProcess(Simulator& simulator, Checker& checker, Config 
 void FrontEndProcess::TakeTurn() {
   WakeAt(RunTurn(parts_->loop, simulator().now(), [this] {
     Receive();
+    if (parts_->strangers) parts_->strangers->Tend();
     if (!subscriber_.wants_stream) return;
     parts_->stream.emplace(parts_->hub, subscriber_).OnMessage(subscriber_.Subscribe());
   }));
@@ -89,6 +91,13 @@ void FrontEndProcess::TendSubscriber(bool ask_for_progress) {
     pb::WatchRequest request;
     request.mutable_progress_request();
     parts_->stream->OnMessage(request.SerializeAsString());
+  });
+}
+
+void FrontEndProcess::SendStranger(const Index& served) {
+  Post([this, &served] {
+    if (!parts_->strangers) parts_->strangers.emplace(simulator(), checker_, parts_->hub, served);
+    parts_->strangers->Visit();
   });
 }
 
@@ -137,6 +146,7 @@ void FrontEndProcess::OnSending(const ipc::Message& message) {
     std::string_view entry = message.payload;
     wire::Field id;
     wire::TakeField(entry, id);
+    if (id.number != pb::InternalRaftRequest::kIDFieldNumber) return;  // A stranger's.
     checker_.OnProposed(id.value, message.As<ipc::Propose>().term);
   } else if (message.type == ipc::Type::kAdmin) {
     ipcpb::Admin admin;

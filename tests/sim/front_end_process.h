@@ -5,10 +5,12 @@
 #include <optional>
 
 #include "daemons/frontend/backend.h"
+#include "daemons/frontend/callers.h"
 #include "daemons/frontend/watch_hub.h"
 #include "daemons/frontend/watch_stream.h"
 #include "tests/sim/checker.h"
 #include "tests/sim/process.h"
+#include "tests/sim/strangers.h"
 
 namespace bulkhead::sim {
 
@@ -30,6 +32,7 @@ class Subscriber : public net::Call {
 
  private:
   std::optional<std::string_view> Metadata(std::string_view /*key*/) const override { return {}; }
+  std::string_view CommonName() const override { return "root"; }
   TimePoint deadline() const override { return TimePoint::max(); }
   void Write(std::initializer_list<std::string_view> parts) override;
   void BeginMessage(size_t /*size*/) override { checker_.Expect(false, "events come whole"); }
@@ -55,6 +58,8 @@ class FrontEndProcess : public Process {
   void Submit(uint64_t operation, frontend::Route route, std::string envelope);
   // The subscriber has changed its mind, or asks how far it has come.
   void TendSubscriber(bool ask_for_progress);
+  // See Strangers. `served` must last as long as this process runs.
+  void SendStranger(const Index& served);
 
  private:
   struct Pending {
@@ -69,7 +74,9 @@ class FrontEndProcess : public Process {
 
     EventLoop loop;
     frontend::Backend backend;
+    frontend::Callers callers{backend, {}};
     frontend::WatchHub hub;
+    std::optional<Strangers> strangers;
     std::optional<frontend::WatchStream> stream;
     std::map<uint64_t, Pending> pending;
   };

@@ -27,10 +27,20 @@ Entry Put(size_t padding) {
   return request;
 }
 
+// The workload's queries and entries are the member's own, so that auth refuses none of them.
+ipcpb::Query OwnQuery() {
+  ipcpb::Query query;
+  query.mutable_caller()->set_is_member(true);
+  return query;
+}
+
 std::string Encode(uint64_t operation, const Entry& request) {
   std::string entry;
   wire::AppendNumber(entry, Entry::kIDFieldNumber, operation);
   request.AppendToString(&entry);
+  Entry as_member;
+  as_member.mutable_caller()->set_is_member(true);
+  as_member.AppendToString(&entry);
   return entry;
 }
 
@@ -57,7 +67,7 @@ std::unique_ptr<Process> Machine::Spawn(Component daemon) {
     case Component::kWal:
       return std::make_unique<WalProcess>(simulator, checker, *this);
     case Component::kApply:
-      return std::make_unique<ApplierProcess>(simulator, checker, config, store);
+      return std::make_unique<ApplierProcess>(simulator, checker, config, store, memory_);
     default:
       return std::make_unique<FrontEndProcess>(simulator, checker, config, *subscriber_);
   }
@@ -84,6 +94,7 @@ void Machine::Start() {
 
 void Machine::Kill() {
   for (const Component daemon : kDaemons) Kill(daemon);
+  memory_ = std::make_shared<MemberMemory>();
 }
 
 void Machine::LosePower() {
@@ -165,7 +176,7 @@ uint64_t Machine::ProposeAsApplier() {
 uint64_t Machine::Read(bool linearizable, int64_t revision) {
   const uint64_t operation =
       cluster_.checker().Begin(linearizable ? Kind::kLinearRead : Kind::kSerialRead, revision);
-  ipcpb::Query query;
+  ipcpb::Query query = OwnQuery();
   query.mutable_range()->set_key("a");
   query.mutable_range()->set_range_end("~");
   query.mutable_range()->set_revision(revision);
@@ -178,7 +189,7 @@ uint64_t Machine::Read(bool linearizable, int64_t revision) {
 
 uint64_t Machine::Renew(int64_t lease) {
   const uint64_t operation = cluster_.checker().Begin(Kind::kRenewal, lease);
-  ipcpb::Query query;
+  ipcpb::Query query = OwnQuery();
   query.mutable_lease_keep_alive()->set_id(lease);
   if (front_end() != nullptr) {
     front_end()->Submit(operation, Route::kLeaderCall, query.SerializeAsString());
@@ -188,7 +199,7 @@ uint64_t Machine::Renew(int64_t lease) {
 
 uint64_t Machine::CallLeader() {
   const uint64_t operation = cluster_.checker().Begin(Kind::kOther);
-  ipcpb::Query query;
+  ipcpb::Query query = OwnQuery();
   query.mutable_lease_time_to_live()->set_id(1);
   if (front_end() != nullptr) {
     front_end()->Submit(operation, Route::kLeaderCall, query.SerializeAsString());
@@ -223,6 +234,10 @@ void Machine::RewindSubscriber(int64_t revision) {
 
 void Machine::AskForProgress() {
   if (front_end() != nullptr) front_end()->TendSubscriber(/*ask_for_progress=*/true);
+}
+
+void Machine::SendStranger() {
+  if (front_end() != nullptr) front_end()->SendStranger(memory_->served);
 }
 
 bool Machine::SubscriberCaughtUp() const { return subscriber_->caught_up(); }

@@ -65,6 +65,9 @@ class Machine {
   void AskForProgress();
   bool SubscriberCaughtUp() const;
 
+  // A call by a client whose right may have gone.
+  void SendStranger();
+
   const std::string& url() const { return config.initial_advertise_peer_urls.front(); }
   // As its front end last heard. All zero while that or Raft is down.
   ipc::Role role() const;
@@ -103,6 +106,7 @@ class Machine {
 
   Cluster& cluster_;
   std::unique_ptr<Subscriber> subscriber_;
+  std::shared_ptr<MemberMemory> memory_ = std::make_shared<MemberMemory>();
   std::array<Process*, kDaemons.size()> running_{};
   std::vector<std::unique_ptr<Process>> processes_;  // The dead too.
 };
