@@ -17,6 +17,11 @@ static_assert(std::endian::native == std::endian::little,
 inline constexpr uint64_t kFormatVersion = 1;
 inline constexpr std::string_view kSegmentSuffix = ".seg";
 inline constexpr uint64_t kPayloadBytesMax = UINT32_MAX;
+// Only segments of this size are recycled. Recovery takes smaller ones to have begun as zeros, so
+// raising it would misjudge the logs of earlier releases.
+inline constexpr uint64_t kSegmentBytesMax = 32 << 20;
+// A batch that enters a block is padded with zeros to the block's end.
+inline constexpr uint64_t kBlockBytes = 4096;
 
 std::string SegmentName(uint64_t sequence);
 // Nothing unless SegmentName gives exactly this name.

@@ -6,14 +6,15 @@
 #include <algorithm>
 
 #include "daemons/wal/meter.h"
+#include "daemons/wal/receipt.h"
 #include "daemons/wal/recovery.h"
+#include "shared/base/log.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::wal {
 namespace {
 
 constexpr uint64_t kSegmentGrowth = 4;
-constexpr uint64_t kBlockBytes = 4096;
 
 absl::Status WriteAndSync(disk::File& file, uint64_t offset, std::string_view bytes) {
   RETURN_IF_ERROR(file.Write(offset, bytes));
@@ -33,7 +34,7 @@ absl::Status WriteLink(disk::File& previous, const SegmentHeader& next) {
 
 absl::StatusOr<std::unique_ptr<Log>> Log::Open(disk::Directory& directory, Background& background,
                                                const LogOptions& options) {
-  auto recovered = Recover(directory);
+  auto recovered = Recover(directory, options.segment_bytes_max);
   RETURN_IF_ERROR(recovered.status());
   std::unique_ptr<Log> log(new Log(directory, background, options));
   RETURN_IF_ERROR(log->Resume(std::move(*recovered)));
@@ -41,10 +42,19 @@ absl::StatusOr<std::unique_ptr<Log>> Log::Open(disk::Directory& directory, Backg
 }
 
 absl::Status Log::Resume(Recovered recovered) {
+  if (recovered.torn_bytes > 0) {
+    log::Warn("dropping a torn write from the end of the log",
+              {{"file", directory_.PathOf(SegmentName(recovered.segments.back().sequence))},
+               {"offset", recovered.end()},
+               {"bytes", recovered.torn_bytes}});
+  }
   if (!recovered.segments.empty()) RETURN_IF_ERROR(RepairTail(recovered));
   for (const std::string& name : recovered.leftovers) RETURN_IF_ERROR(directory_.Remove(name));
   for (const SegmentHeader& header : recovered.segments) segments_.push_back({header.sequence, 0});
   contents_ = std::move(recovered.contents);
+  auto receipt_file = OpenReceiptFile(directory_);
+  RETURN_IF_ERROR(receipt_file.status());
+  receipt_file_ = std::move(*receipt_file);
 
   // Whole records of a torn batch may lie beyond the tail, on the disk if not in the page cache.
   // Nothing is ever appended in front of them: a new segment says where this one ends.
@@ -66,7 +76,7 @@ absl::Status Log::Resume(Recovered recovered) {
 // failed sync, the kernel takes the pages for clean.
 absl::Status Log::RepairTail(const Recovered& recovered) {
   header_ = recovered.segments.back();
-  end_ = recovered.tail_offset + recovered.tail.size();
+  end_ = recovered.end();
   auto file = directory_.Open(SegmentName(header_.sequence));
   RETURN_IF_ERROR(file.status());
   file_ = std::move(*file);
@@ -130,6 +140,8 @@ absl::Status Log::WriteBatch() {
   const uint64_t last_block = (new_end - 1) / kBlockBytes * kBlockBytes;
   if (last_block >= end_) batch_.resize(last_block + kBlockBytes - end_);
   RETURN_IF_ERROR(WriteAndSyncMetered(*file_, end_, batch_));
+  // Before the batch is acknowledged, so that a kill leaves no acknowledged batch without one.
+  RETURN_IF_ERROR(WriteReceipt(*receipt_file_, header_, new_end));
   end_ = new_end;
   batch_.clear();
   if (batch_.capacity() > 4 * options_.batch_bytes_max) batch_.shrink_to_fit();

@@ -19,7 +19,7 @@ struct LogOptions {
   uint64_t seed = 0;
   // Each run begins with a small segment, to start quickly, and each next one is four times larger.
   uint64_t segment_bytes_min = 256 << 10;
-  uint64_t segment_bytes_max = 32 << 20;
+  uint64_t segment_bytes_max = kSegmentBytesMax;  // The same in every run.
   // A batch is committed unasked when it reaches this size.
   uint64_t batch_bytes_max = 4 << 20;
 };
@@ -58,7 +58,8 @@ class Log {
 
   // Adds a record to the batch.
   absl::Status Add(Record record);
-  // Makes the batch durable, with one write and one sync unless it fills its segment.
+  // Makes the batch durable, with one write and one sync unless it fills its segment, and then
+  // writes a receipt for it.
   absl::Status Commit();
   // Commits, and records where the log ends, so that damage cannot pass for a torn batch.
   absl::Status Seal();
@@ -85,6 +86,8 @@ class Log {
   Spares spares_;
   Contents contents_;
   std::deque<Segment> segments_;
+
+  std::unique_ptr<disk::File> receipt_file_;
 
   // The last segment.
   std::unique_ptr<disk::File> file_;

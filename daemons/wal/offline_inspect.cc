@@ -1,5 +1,7 @@
 #include "daemons/wal/offline_inspect.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <iostream>
 #include <set>
 
@@ -72,6 +74,11 @@ absl::Status Verify(disk::Directory& directory, const std::string& path) {
   const absl::StatusOr<Recovered> log = Recover(directory);
   RETURN_IF_ERROR(log.status());
   if (log->segments.empty()) return absl::NotFoundError(path + " holds no log");
+  if (log->torn_bytes > 0) {
+    offline::Warn(absl::StrCat(directory.PathOf(SegmentName(log->segments.back().sequence)),
+                               " ends with a torn write of ", log->torn_bytes, " bytes at offset ",
+                               log->end(), ", which the next start drops"));
+  }
   ipcpb::LogState state;
   state.ParseFromString(log->contents.EncodeState());
   offline::Tell("mark-index", state.mark_index());

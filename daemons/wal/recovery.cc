@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "daemons/wal/receipt.h"
 #include "daemons/wal/segment_reader.h"
 #include "daemons/wal/spares.h"
+#include "daemons/wal/torn_tail.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::wal {
@@ -19,7 +21,7 @@ absl::Status FindSegments(disk::Directory& directory, Recovered& log) {
   RETURN_IF_ERROR(names.status());
   std::vector<uint64_t> sequences;
   for (const std::string& name : *names) {
-    if (name.ends_with(kSpareSuffix)) log.leftovers.push_back(name);
+    if (name.ends_with(kSpareSuffix) && name != kReceiptName) log.leftovers.push_back(name);
     if (!name.ends_with(kSegmentSuffix)) continue;
     const auto sequence = ParseSegmentName(name);
     if (!sequence) return DamageError(directory.PathOf(name), 0, "no segment has such a name");
@@ -84,25 +86,33 @@ absl::Status ReplayTail(const disk::Directory& directory, SegmentReader& reader,
     EncodeRecord(*record, header.salt, offset, log.tail);
     offset += RecordBytes(*record);
   }
+  return absl::OkStatus();
+}
 
-  if (reader.file_bytes() < header.capacity) {
+// Checks that nothing which was synced lies beyond the replayed records.
+absl::Status CheckEnd(SegmentReader& reader, uint64_t synced_end, uint64_t recycled_capacity,
+                      Recovered& log) {
+  const SegmentHeader& header = reader.header();
+  if (reader.file_bytes() < std::max(header.capacity, synced_end)) {
     return reader.Damage(reader.file_bytes(), "the file has been cut short");
   }
-  const auto was_synced = reader.WasSynced(offset);
-  RETURN_IF_ERROR(was_synced.status());
-  if (*was_synced) {
-    return reader.Damage(offset, "a record that was synced is missing or has a wrong checksum");
-  }
+  if (log.end() < synced_end) return reader.BadSyncedRecord(log.end());
+  const auto torn_bytes = MeasureTornTail(reader, {.last_batch = log.tail_offset, .end = log.end()},
+                                          header.capacity >= recycled_capacity);
+  RETURN_IF_ERROR(torn_bytes.status());
+  log.torn_bytes = *torn_bytes;
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<Recovered> Recover(disk::Directory& directory) {
+absl::StatusOr<Recovered> Recover(disk::Directory& directory, uint64_t recycled_capacity) {
   Recovered log;
   RETURN_IF_ERROR(FindSegments(directory, log));
   if (log.segments.empty()) return log;
 
+  const auto synced_end = ReadReceipt(directory, log.segments.back());
+  RETURN_IF_ERROR(synced_end.status());
   log.contents = Contents(log.segments.front());
   for (size_t i = 0; i < log.segments.size(); ++i) {
     auto reader = SegmentReader::Open(directory, log.segments[i].sequence);
@@ -112,6 +122,7 @@ absl::StatusOr<Recovered> Recover(disk::Directory& directory) {
     } else {
       RETURN_IF_ERROR(ReplayUpTo(*reader, log.segments[i].prelude_end, log.contents));
       RETURN_IF_ERROR(ReplayTail(directory, *reader, log));
+      RETURN_IF_ERROR(CheckEnd(*reader, *synced_end, recycled_capacity, log));
     }
   }
   if (!log.contents.complete()) return MissingSegment(directory, log.segments.front().sequence - 1);

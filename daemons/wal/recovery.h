@@ -10,6 +10,8 @@ namespace bulkhead::wal {
 
 // What a directory holds, as it reads now. Part of it may exist only in the page cache.
 struct Recovered {
+  uint64_t end() const { return tail_offset + tail.size(); }
+
   Contents contents;
   // Consecutive, oldest first. Empty for a new log.
   std::vector<SegmentHeader> segments;
@@ -17,12 +19,15 @@ struct Recovered {
   // ends with it.
   std::string tail;
   uint64_t tail_offset = 0;
+  // The size of what a torn write left after `tail`. It is no part of the log.
+  uint64_t torn_bytes = 0;
   // Spares, and segments whose removal was interrupted.
   std::vector<std::string> leftovers;
 };
 
 // Reads and checks the whole log, changing nothing. Damage other than a torn last batch is
-// DATA_LOSS.
-absl::StatusOr<Recovered> Recover(disk::Directory& directory);
+// DATA_LOSS. No segment with a capacity below `recycled_capacity` may be a recycled file.
+absl::StatusOr<Recovered> Recover(disk::Directory& directory,
+                                  uint64_t recycled_capacity = kSegmentBytesMax);
 
 }  // namespace bulkhead::wal

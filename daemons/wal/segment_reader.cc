@@ -57,23 +57,7 @@ absl::StatusOr<Record> SegmentReader::Read(uint64_t offset) {
   const auto read = TryRead(offset);
   RETURN_IF_ERROR(read.status());
   if (const std::optional<Record>& record = *read; record) return *record;
-  return Damage(offset, "a record that was synced is missing or has a wrong checksum");
-}
-
-absl::StatusOr<bool> SegmentReader::WasSynced(uint64_t offset) {
-  // The bad record's size cannot be trusted, so every later offset is a candidate.
-  uint64_t at = offset + 1;
-  while (at + sizeof(RecordHeader) <= file_bytes_) {
-    const auto bytes = Fetch(at, sizeof(RecordHeader));
-    RETURN_IF_ERROR(bytes.status());
-    at += SkipToTag(*bytes, header_.salt);
-    const auto read = TryRead(at);
-    RETURN_IF_ERROR(read.status());
-    const std::optional<Record>& record = *read;
-    if (record && record->synced > offset) return true;
-    at += record ? RecordBytes(*record) : 1;
-  }
-  return false;
+  return BadSyncedRecord(offset);
 }
 
 absl::StatusOr<std::string_view> SegmentReader::Fetch(uint64_t offset, uint64_t size) {

@@ -27,19 +27,20 @@ class SegmentReader {
   absl::StatusOr<std::optional<Record>> TryRead(uint64_t offset);
   // The same, where the lack of a record is damage.
   absl::StatusOr<Record> Read(uint64_t offset);
-  // Whether some later record says that the byte at `offset` had been synced.
-  absl::StatusOr<bool> WasSynced(uint64_t offset);
+  // Returns at least `size` bytes from `offset`, which the file must have. They last until the next
+  // call.
+  absl::StatusOr<std::string_view> Fetch(uint64_t offset, uint64_t size);
 
   absl::Status Damage(uint64_t offset, const std::string& cause) const {
     return DamageError(path_, offset, cause);
+  }
+  absl::Status BadSyncedRecord(uint64_t offset) const {
+    return Damage(offset, "a record that was synced is missing or has a wrong checksum");
   }
 
  private:
   SegmentReader(std::unique_ptr<disk::File> file, std::string path, uint64_t file_bytes)
       : file_(std::move(file)), path_(std::move(path)), file_bytes_(file_bytes) {}
-
-  // Returns at least `size` bytes from `offset`, which the file must have.
-  absl::StatusOr<std::string_view> Fetch(uint64_t offset, uint64_t size);
 
   std::unique_ptr<disk::File> file_;
   std::string path_;

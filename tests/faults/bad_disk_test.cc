@@ -100,6 +100,38 @@ TEST(FullDiskTest, TheOthersTakeOverFromALeaderWhoseDiskIsFull) {
   load.StopAndVerify();
 }
 
+// A killed member whose last acknowledged write is the last record of its log.
+class DamagedTailTest : public testing::TestWithParam<size_t> {};
+
+TEST_P(DamagedTailTest, StopsTheMemberWithTheFilesName) {
+  Cluster cluster(1);
+  Member& member = cluster[0];
+  const std::string value = RandomBytes(GetParam(), 1);
+  ASSERT_OK(member.client().Set("k", "old"));
+  ASSERT_OK(member.client().Set("k", value));
+  member.process().KillAll();
+
+  fs::path damaged;
+  for (const auto& entry : fs::directory_iterator(member.WalDir())) {
+    std::string bytes = ReadFile(entry.path());
+    const size_t offset = bytes.find(value);
+    if (offset == std::string::npos) continue;
+    // Zeros, which is what a torn write leaves too.
+    bytes.replace(offset, value.size(), value.size(), '\0');
+    std::ofstream(damaged = entry.path()) << bytes;
+  }
+  member.Start();
+  WaitFor("a refusal or a start", [&] {
+    return !member.Running() || CountLogged(member, "ready to serve client requests") > 0;
+  });
+  ASSERT_FALSE(member.Running()) << "it has forgotten an acknowledged write";
+  EXPECT_THAT(member.Logged("the member cannot go on", "reason"),
+              Contains(HasSubstr(damaged.string() + " at offset")));
+}
+
+// The larger value makes the first segment grow.
+INSTANTIATE_TEST_SUITE_P(Each, DamagedTailTest, testing::Values(2'000, 600'000));
+
 // A stopped member with keys, history and a lease in several files of its store, and in two
 // segments.
 class FlippedByteTest : public testing::TestWithParam<std::string> {

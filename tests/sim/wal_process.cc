@@ -65,7 +65,7 @@ void LogOutline::Take(const Step& step) {
 }
 
 Disk Disk::Copy() const {
-  Disk copy{.synced = synced, .unsynced = unsynced};
+  Disk copy{.segment_bytes_max = segment_bytes_max, .synced = synced, .unsynced = unsynced};
   for (const auto& [name, bytes] : files->Files()) copy.files->Overwrite(name, bytes);
   return copy;
 }
@@ -78,10 +78,13 @@ WalProcess::WalProcess(Simulator& simulator, Checker& checker, Machine& machine)
 
 bool WalProcess::Open() {
   // Small segments, so that short runs fill, recycle and remove them.
+  if (disk_.segment_bytes_max == 0) {
+    disk_.segment_bytes_max = simulator().Pick<uint64_t>({4 << 10, 16 << 10});
+  }
   auto log = wal::Log::Open(*disk_.files, *this,
                             {.seed = simulator().Random(),
                              .segment_bytes_min = 1 << 10,
-                             .segment_bytes_max = simulator().Pick<uint64_t>({4 << 10, 16 << 10})});
+                             .segment_bytes_max = disk_.segment_bytes_max});
   if (!log.ok()) {
     simulator().Count("crash during recovery");
     Exit(log.status());

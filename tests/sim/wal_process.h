@@ -43,6 +43,7 @@ struct Disk {
   Duration sync_time = std::chrono::milliseconds(1);  // Each takes between half and all of this.
   double lateness = 0;  // The chance that an acknowledgement is held up for long after its sync.
   bool hung = false;
+  uint64_t segment_bytes_max = 0;  // The first writer chooses it, since recovery relies on it.
 
   // What writers have acknowledged, and what they have been sent since.
   LogOutline synced;

@@ -50,7 +50,9 @@ struct Model {
 
 class Scenario {
  public:
-  explicit Scenario(uint64_t seed) : random_(seed), disk_(seed) {}
+  // A segment of several blocks has parts that hold zeros even when it is recycled.
+  explicit Scenario(uint64_t seed)
+      : random_(seed), disk_(seed), segment_bytes_max_(seed % 2 == 0 ? 2048 : 8192) {}
 
   test::ForgetfulDisk& disk() { return disk_; }
   uint64_t Below(uint64_t bound) { return random_() % bound; }
@@ -59,7 +61,7 @@ class Scenario {
   void Live(int steps) {
     Rig rig(disk_, {.seed = random_(),
                     .segment_bytes_min = 512,
-                    .segment_bytes_max = 2048,
+                    .segment_bytes_max = segment_bytes_max_,
                     .batch_bytes_max = 1500});
     if (rig.failure.ok()) CheckReport(rig);
     for (int i = 0; i < steps && rig.failure.ok() && !testing::Test::HasFailure(); ++i) Step(rig);
@@ -200,6 +202,7 @@ class Scenario {
 
   std::mt19937_64 random_;
   test::ForgetfulDisk disk_;
+  const uint64_t segment_bytes_max_;
   // The last state known to be durable, and the state after each message since.
   std::deque<Model> possible_{1};
   uint64_t term_ = 1;

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "daemons/wal/receipt.h"
 #include "shared/disk/posix_directory.h"
 #include "tests/disk/forgetful_disk.h"
 #include "tests/support/support.h"
@@ -64,7 +65,7 @@ TEST_F(WalTest, ANewLogIsEmpty) {
   EXPECT_EQ(rig.state.ShortDebugString(), "");
 }
 
-TEST_F(WalTest, ATurnCostsOneWriteAndOneSync) {
+TEST_F(WalTest, ATurnCostsOneBatchOneReceiptAndOneSync) {
   Rig rig(disk_, {});
   const uint64_t writes = disk_.writes();
   const uint64_t syncs = disk_.syncs();
@@ -78,7 +79,7 @@ TEST_F(WalTest, ATurnCostsOneWriteAndOneSync) {
   }
   EXPECT_THAT(rig.port.sent, IsEmpty());
   rig.EndTurn();
-  EXPECT_EQ(disk_.writes(), writes + 1);
+  EXPECT_EQ(disk_.writes(), writes + 2);
   EXPECT_EQ(disk_.syncs(), syncs + 1);
   ASSERT_EQ(rig.port.sent.size(), 1);
   const auto synced = rig.port.sent[0].View().As<ipc::Synced>();
@@ -155,7 +156,7 @@ TEST_F(WalTest, SegmentsBelowTheMarkAreReusedAndNothingElseIsLost) {
     rig.EndTurn();
     EXPECT_TRUE(rig.background.idle()) << "the mark is not durable yet";
     Sync(rig);
-    EXPECT_LE(disk_.Files().size(), 2 + Spares::kReadyMax);
+    EXPECT_LE(disk_.Files().size(), 3 + Spares::kReadyMax);
     const size_t files = disk_.Files().size();
     Append(rig, 101, 112);
     EXPECT_EQ(disk_.Files().size(), files);
@@ -177,6 +178,7 @@ TEST_F(WalTest, RecordsBeyondATornOneNeverComeBack) {
   std::string bytes = disk_.Files()[SegmentName(1)];
   bytes[bytes.find("entry 2")] = 0;
   disk_.Overwrite(SegmentName(1), bytes);
+  disk_.Overwrite(kReceiptName, "");  // A torn batch has none.
   {
     Rig rig(disk_, kSmall);
     ASSERT_EQ(rig.state.last_index(), 1);
@@ -261,7 +263,7 @@ TEST_F(WalDamageTest, EveryFlippedByteOfASealedLogIsReportedOrHarmless) {
   }
 }
 
-TEST_F(WalDamageTest, OnlyTheLastBatchOfAnUnsealedLogPassesForTorn) {
+TEST_F(WalDamageTest, WithoutAReceiptOnlyTheLastBatchOfARecycledSegmentPassesForTorn) {
   Files files = Write(false);
   std::string& bytes = files[SegmentName(3)];
   bytes[bytes.find("entry 15")] = 'E';

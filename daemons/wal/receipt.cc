@@ -1,0 +1,45 @@
+#include "daemons/wal/receipt.h"
+
+#include <xxhash.h>
+
+#include "shared/base/status.h"
+
+namespace bulkhead::wal {
+namespace {
+
+struct Receipt {
+  uint64_t end = 0;
+  uint64_t checksum = 0;
+};
+
+// The seed ties a receipt to one segment of one log.
+uint64_t Checksum(const SegmentHeader& segment, uint64_t end) {
+  return XXH3_64bits_withSeed(&end, sizeof end, segment.salt);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<disk::File>> OpenReceiptFile(disk::Directory& directory) {
+  auto file = directory.Open(kReceiptName);
+  if (absl::IsNotFound(file.status())) return directory.Create(kReceiptName);
+  return file;
+}
+
+absl::Status WriteReceipt(disk::File& file, const SegmentHeader& segment, uint64_t end) {
+  const Receipt receipt{end, Checksum(segment, end)};
+  return file.Write(0, {reinterpret_cast<const char*>(&receipt), sizeof receipt});
+}
+
+absl::StatusOr<uint64_t> ReadReceipt(disk::Directory& directory, const SegmentHeader& segment) {
+  const auto file = directory.Open(kReceiptName);
+  if (absl::IsNotFound(file.status())) return 0;
+  RETURN_IF_ERROR(file.status());
+  const auto size = (*file)->Size();
+  RETURN_IF_ERROR(size.status());
+  Receipt receipt;
+  if (*size < sizeof receipt) return 0;
+  RETURN_IF_ERROR((*file)->Read(0, sizeof receipt, reinterpret_cast<char*>(&receipt)));
+  return receipt.checksum == Checksum(segment, receipt.end) ? receipt.end : 0;
+}
+
+}  // namespace bulkhead::wal

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "daemons/wal/format.h"
+#include "shared/disk/directory.h"
+
+// A receipt says how far the last segment has been synced, which the segment cannot say of its last
+// batch. It is written after each sync and is never synced itself: whichever version a power cut
+// leaves is true. It has a file of its own, so that it adds no block to the segment's syncs and is
+// not lost together with the segment's end.
+namespace bulkhead::wal {
+
+// Named like a spare, because the log is whole without it.
+inline constexpr const char* kReceiptName = "synced.tmp";
+
+// Creates the file if need be, and keeps the receipt that it holds.
+absl::StatusOr<std::unique_ptr<disk::File>> OpenReceiptFile(disk::Directory& directory);
+
+// All of the segment before `end` must be durable.
+absl::Status WriteReceipt(disk::File& file, const SegmentHeader& segment, uint64_t end);
+
+// The offset up to which the segment was synced, or 0 if there is no sound receipt for it.
+absl::StatusOr<uint64_t> ReadReceipt(disk::Directory& directory, const SegmentHeader& segment);
+
+}  // namespace bulkhead::wal
