@@ -28,10 +28,11 @@ constexpr int64_t kRevisionMax = int64_t{1} << 62;
 
 class Importer {
  public:
-  Importer(const bolt::Reader& source, Database& database, const etcd::ProgressFn& report)
-      : source_(source), database_(database), report_(report), batch_(database) {}
+  Importer(const bolt::Reader& source, Database& database, RestoredClusterId& id,
+           const etcd::ProgressFn& report)
+      : source_(source), database_(database), id_(id), report_(report), batch_(database) {}
 
-  absl::Status Run(const etcd::Summary& summary, uint64_t bump) {
+  absl::Status Run(const etcd::Summary& summary, Bump bump) {
     if (summary.compact_revision > kRevisionMax) {
       return etcd::DamagedRow(source_, etcd::kMetaBucket, etcd::kScheduledCompactionKey);
     }
@@ -43,6 +44,10 @@ class Importer {
     AddAuthState(summary);
     AddMembers(summary.members);
     RETURN_IF_ERROR(AddProgress(summary, bump));
+    id_.AddNumber(progress_.revision);
+    id_.AddNumber(progress_.compact_revision);
+    id_.AddNumber(summary.auth_enabled ? 1 : 0);
+    id_.AddNumber(std::max(summary.auth_revision, etcd::kFirstAuthRevision));
     RETURN_IF_ERROR(Write());
     report_(source_.bytes(), source_.bytes());
     return absl::OkStatus();
@@ -53,6 +58,7 @@ class Importer {
   absl::Status Copy(Bytes bucket, bool (Importer::*add)(Bytes, Bytes)) {
     return source_.ForEach(bucket, [&](Bytes key, Bytes value) {
       if (!(this->*add)(key, value)) return etcd::DamagedRow(source_, bucket, key);
+      id_.AddRow(bucket, key, value);
       bytes_read_ += key.size() + value.size();
       if (batch_.bytes() < kBatchBytes) return absl::OkStatus();
       report_(bytes_read_, source_.bytes());
@@ -194,19 +200,21 @@ class Importer {
     }
   }
 
-  absl::Status AddProgress(const etcd::Summary& summary, uint64_t bump) {
+  absl::Status AddProgress(const etcd::Summary& summary, Bump bump) {
     progress_.applied_index = summary.index;
     progress_.applied_term = summary.term;
     progress_.compact_revision = summary.compact_revision;
     progress_.revision = std::max({progress_.revision, last_.revision, summary.compact_revision});
-    if (bump > static_cast<uint64_t>(kRevisionMax - progress_.revision)) {
+    if (std::max(bump.amount, bump.revision_min) >
+        static_cast<uint64_t>(kRevisionMax - progress_.revision)) {
       return absl::InvalidArgumentError("--bump-revision is too large");
     }
-    if (bump > 0) {
+    if (bump.amount > 0) {
       // etcd counts from its last row. We do too, unless the revision would then not rise.
-      const auto amount = static_cast<int64_t>(bump);
+      const auto amount = static_cast<int64_t>(bump.amount);
       const bool rises = last_.revision + amount > progress_.revision;
       progress_.revision = (rises ? last_.revision : progress_.revision) + amount;
+      progress_.revision = std::max(progress_.revision, static_cast<int64_t>(bump.revision_min));
       progress_.compact_revision = progress_.revision;
       bump_ = Position{progress_.revision, 0};
     }
@@ -219,6 +227,7 @@ class Importer {
 
   const bolt::Reader& source_;
   Database& database_;
+  RestoredClusterId& id_;
   const etcd::ProgressFn& report_;
   Batch batch_;
   Progress progress_;
@@ -233,9 +242,9 @@ class Importer {
 
 }  // namespace
 
-absl::Status Import(const bolt::Reader& source, const etcd::Summary& summary, uint64_t bump,
-                    Database& database, const etcd::ProgressFn& report) {
-  return Importer(source, database, report).Run(summary, bump);
+absl::Status Import(const bolt::Reader& source, const etcd::Summary& summary, Bump bump,
+                    Database& database, RestoredClusterId& id, const etcd::ProgressFn& report) {
+  return Importer(source, database, id, report).Run(summary, bump);
 }
 
 }  // namespace bulkhead::applier

@@ -7,6 +7,8 @@
 #include "daemons/applier/import.h"
 #include "daemons/applier/offline.h"
 #include "daemons/applier/store_directory.h"
+#include "proto/bulkhead/peer.pb.h"
+#include "shared/base/check.h"
 #include "shared/etcd_files/conversion.h"
 
 namespace bulkhead::applier {
@@ -22,31 +24,43 @@ etcd::ProgressFn Reporter(offline::Job& job, const char* stage) {
 
 // `convert` writes the log, and says what the store is to be made of.
 template <typename Convert>
-absl::Status Build(offline::Job& job, uint64_t bump, const Convert& convert) {
+absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
   const std::string& path = job.Text("records");
   std::ofstream records(path, std::ios::binary);
   const auto check = [&] {
     return records ? absl::OkStatus() : ErrnoError("cannot write " + path);
   };
-  const absl::StatusOr<etcd::Source> source = convert([&](const offlinepb::LogRecord& record) {
+  const auto write = [&](const offlinepb::LogRecord& record) {
     google::protobuf::util::SerializeDelimitedToOstream(record, &records);
     return check();
+  };
+  // It is the last record, and waits for the import, on which a restored cluster's id depends.
+  peerpb::Identity identity;
+  const absl::StatusOr<etcd::Source> source = convert([&](const offlinepb::LogRecord& record) {
+    if (!record.has_identity()) return write(record);
+    CHECK(identity.ParseFromString(record.identity()));
+    return absl::OkStatus();
   });
   RETURN_IF_ERROR(source.status());
-  records.close();
-  RETURN_IF_ERROR(check());
   for (const std::string& warning : source->warnings) offline::Warn(warning);
 
   OfflineHost host;
   StoreDirectory directory(host, {.memtable_bytes = kMemtableBytes}, job.Text("store"));
   const uint64_t generation = directory.NextGeneration();
+  RestoredClusterId restored_id;
   {
     const auto database = directory.Stage(generation);
     RETURN_IF_ERROR(database.status());
-    RETURN_IF_ERROR(Import(source->database, source->summary, bump, **database,
+    RETURN_IF_ERROR(Import(source->database, source->summary, bump, **database, restored_id,
                            Reporter(job, "importing the database")));
     RETURN_IF_ERROR((*database)->Flush());
   }
+  if (source->is_restored) identity.set_cluster_id(restored_id.Finish(identity.cluster_id()));
+  offlinepb::LogRecord last;
+  last.set_identity(identity.SerializeAsString());
+  RETURN_IF_ERROR(write(last));
+  records.close();
+  RETURN_IF_ERROR(check());
   return directory.Adopt(generation).status();
 }
 
@@ -59,10 +73,11 @@ absl::Status RestoreCommand(offline::Job& job) {
     if (!member) return absl::InvalidArgumentError("a member's name or URL is not UTF-8");
     cluster.members.current.emplace(member->id, *member);
   }
-  return Build(job, job.Number("bump-revision"), [&](const etcd::LogSink& log) {
-    return etcd::ConvertSnapshot(job.Text("file"), !job.Has("skip-hash-check"), cluster, log,
-                                 Reporter(job, "checking the SHA-256"));
-  });
+  return Build(job, {job.Number("bump-revision"), job.Number("revision-min")},
+               [&](const etcd::LogSink& log) {
+                 return etcd::ConvertSnapshot(job.Text("file"), !job.Has("skip-hash-check"),
+                                              cluster, log, Reporter(job, "checking the SHA-256"));
+               });
 }
 
 absl::Status AdoptCommand(offline::Job& job) {
@@ -74,7 +89,7 @@ absl::Status AdoptCommand(offline::Job& job) {
                 .learners_max = job.Number("max-learners")},
       .catchup_entries = job.Number("catchup-entries"),
       .drop_v2_keys = job.Has("drop-v2-keys")};
-  return Build(job, /*bump=*/0, [&](const etcd::LogSink& log) {
+  return Build(job, Bump(), [&](const etcd::LogSink& log) {
     return etcd::ConvertMember(member, log, Reporter(job, "reading the log"));
   });
 }

@@ -22,7 +22,9 @@ absl::Status Peers::Check(const peerpb::Hello& hello) const {
   if (hello.cluster_id() != identity_.cluster_id()) {
     return absl::FailedPreconditionError(
         absl::StrCat("cluster ID mismatch: the caller is in ", log::Hex(hello.cluster_id()),
-                     " and the receiver in ", log::Hex(identity_.cluster_id())));
+                     " and the receiver in ", log::Hex(identity_.cluster_id()),
+                     "; they were given different members or tokens, or were not restored from "
+                     "the same snapshot with the same --bump-revision"));
   }
   if (hello.to() != context_.self() || hello.from() == context_.self() || hello.from() == 0) {
     return absl::FailedPreconditionError(

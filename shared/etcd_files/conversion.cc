@@ -82,6 +82,13 @@ absl::Status OnV2Keys(const StoppedMember& member, Source& source) {
   return absl::OkStatus();
 }
 
+// etcdutl's log has an entry of term 1 for each member, a snapshot at the last, and nothing more.
+// The first leader adds an entry.
+bool IsFreshlyRestored(const Wal& wal, const Summary& summary) {
+  const uint64_t end = wal.last_index();
+  return wal.snapshot().term() == 1 && wal.snapshot().index() == end && summary.index == end;
+}
+
 // Before 3.6, the members as of the log's snapshot. Nothing if the database's list is the one.
 absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member, const Wal& wal,
                                                      Source& source) {
@@ -163,6 +170,7 @@ absl::StatusOr<Source> ConvertSnapshot(const std::string& path, bool check_diges
   summary.index = cluster.members.current.size();
   summary.term = 1;
   summary.members = cluster.members;
+  source->is_restored = true;
   RETURN_IF_ERROR(WriteMark(summary.index, summary.term, summary.members, log));
   LogRecord::HardState state;
   state.set_term(summary.term);
@@ -178,6 +186,8 @@ absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink&
   auto source = OpenDatabaseOf(member, *wal);
   RETURN_IF_ERROR(source.status());
   Summary& summary = source->summary;
+
+  source->is_restored = IsFreshlyRestored(*wal, summary);
 
   const std::optional<uint64_t> logged_term = wal->TermAt(summary.index);
   uint64_t last_term = summary.term;

@@ -21,6 +21,8 @@ struct Source {
   // With the index, term and members at which the store stands in the new log.
   Summary summary;
   std::vector<std::string> warnings;
+  // It was restored from a snapshot, and no cluster has run on it since.
+  bool is_restored = false;
 };
 
 struct NewCluster {

@@ -94,6 +94,9 @@ func restoreArgs(file string, m *harness.Member, members ...*harness.Member) []s
 		"--initial-cluster", strings.Join(peers, ","), "--initial-cluster-token", harness.Token}
 }
 
+// keepHistory makes either tool restore a snapshot as it is.
+const keepHistory = "--bump-revision=0"
+
 // startRestored restores a lone member with one of the two tools, and runs a server on it.
 func startRestored(t testing.TB, program, file, binary string, flags ...string) *harness.Member {
 	t.Helper()

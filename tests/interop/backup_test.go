@@ -92,7 +92,7 @@ func TestBackupFromEtcd(t *testing.T) {
 			file := saveSnapshot(t, harness.CtlBinary(), etcd, "--user=root", "--password="+rootPassword)
 			requireSameStatus(t, file)
 
-			m := startRestored(t, harness.CtlBinary(), file, harness.ServerBinary())
+			m := startRestored(t, harness.CtlBinary(), file, harness.ServerBinary(), keepHistory)
 			require.Equal(t, want, inventory(ctx, t, m))
 			requirePasswordsKept(ctx, t, m)
 			again := saveSnapshot(t, harness.CtlBinary(), m, "--user=root:"+rootPassword)
@@ -103,7 +103,7 @@ func TestBackupFromEtcd(t *testing.T) {
 				etcd.Stop()
 				database := filepath.Join(etcd.DataDir, "member/snap/db")
 				requireSameStatus(t, database)
-				m = startRestored(t, harness.CtlBinary(), database, harness.ServerBinary(), "--skip-hash-check")
+				m = startRestored(t, harness.CtlBinary(), database, harness.ServerBinary(), "--skip-hash-check", keepHistory)
 				require.Equal(t, want, inventory(ctx, t, m))
 			}
 		})
@@ -117,7 +117,7 @@ func TestBackupOfAnEmptyStore(t *testing.T) {
 	requireSoundBolt(t, file)
 	requireSameStatus(t, file)
 	for program, binary := range map[string]string{harness.CtlBinary(): harness.ServerBinary(), harness.EtcdTool("etcdutl"): harness.ReferenceBinary()} {
-		restored := startRestored(t, program, file, binary)
+		restored := startRestored(t, program, file, binary, keepHistory)
 		require.Equal(t, inventory(ctx, t, m), inventory(ctx, t, restored))
 		require.EqualValues(t, 2, put(t, restored.Client(), "k", "v"))
 	}
@@ -214,7 +214,7 @@ func TestBackupIsOfOneMomentAndWaitsForItsClient(t *testing.T) {
 
 	file := filepath.Join(harness.TempDir(t), "snapshot.db")
 	require.NoError(t, os.WriteFile(file, append(content, digest[:]...), 0o600))
-	require.Equal(t, want, inventory(ctx, t, startRestored(t, harness.CtlBinary(), file, harness.ServerBinary())))
+	require.Equal(t, want, inventory(ctx, t, startRestored(t, harness.CtlBinary(), file, harness.ServerBinary(), keepHistory)))
 }
 
 func TestBackupOverJSONAndAfterADowngrade(t *testing.T) {
@@ -301,7 +301,8 @@ func TestBackupRestoreHarmsNothing(t *testing.T) {
 	restore := func(flags ...string) toolRun {
 		return tryTool(harness.CtlBinary(), append([]string{"snapshot", "restore", file, "--data-dir=" + m.DataDir}, flags...)...)
 	}
-	restore("--bump-revision=5").refused(t, "--mark-compacted")
+	restore("--bump-revision=5", "--mark-compacted=false").refused(t, "--mark-compacted")
+	restore(keepHistory, "--mark-compacted").refused(t, "--mark-compacted")
 	restore("--bump-revision=9223372036854775807", "--mark-compacted").refused(t, "too large")
 	restore("--name=other").refused(t, `couldn't find local name "other"`)
 	restore("--initial-advertise-peer-urls=http://127.0.0.1:1").refused(t, "--initial-advertise-peer-urls")

@@ -188,6 +188,15 @@ Command& Command::NotEmpty() {
   return *this;
 }
 
+Command& Command::NotesGiven(bool& given) {
+  auto& set = node_->options.back().set;
+  set = [&given, inner = set](const std::string& text) {
+    given = true;
+    return inner(text);
+  };
+  return *this;
+}
+
 Command& Command::Takes(const std::string& usage, size_t least, size_t most) {
   node_->usage = usage;
   node_->words_min = least;

@@ -53,10 +53,11 @@ class Command {
   // The same, for one that must be given.
   template <typename T>
   Command& Required(const std::string& names, T& value, const std::string& help);
-  // These three concern the option added last. Choices are for completion, and are not enforced.
+  // These four concern the option added last. Choices are for completion, and are not enforced.
   Command& Choices(std::vector<std::string> choices);
   Command& Secret();
   Command& NotEmpty();
+  Command& NotesGiven(bool& given);
 
   // For a command that reads Invocation::words itself.
   Command& Takes(const std::string& usage, size_t least, size_t most);

@@ -24,7 +24,9 @@ struct Flags {
   std::string initial_cluster = "default=http://localhost:2380";
   std::string initial_cluster_token = "etcd-cluster";
   std::string peer_urls = "http://localhost:2380";
-  bool mark_compacted = false;
+  bool bump_given = false;
+  bool mark_compacted = true;
+  bool mark_compacted_given = false;
   uint64_t memory_map_bytes = 0;
 };
 
@@ -60,10 +62,23 @@ std::string Absolute(const disk::Path& path) {
   return result.has_filename() ? result : result.parent_path();
 }
 
-absl::Status Restore(const Flags& flags) {
-  if (flags.mark_compacted != (flags.options.bump_revision > 0)) {
-    return absl::InvalidArgumentError("--bump-revision and --mark-compacted go together");
+// Either flag implies the other.
+absl::StatusOr<data_dir::RestoreOptions> OptionsOf(const Flags& flags) {
+  data_dir::RestoreOptions options = flags.options;
+  if (!flags.bump_given) {
+    options.bump_by_clock = flags.mark_compacted;
+    if (!flags.mark_compacted) options.bump_revision = 0;
   }
+  if (flags.mark_compacted_given && flags.mark_compacted != (options.bump_revision > 0)) {
+    return absl::InvalidArgumentError(
+        "--mark-compacted must be true for a --bump-revision above 0, and false for 0");
+  }
+  return options;
+}
+
+absl::Status Restore(const Flags& flags) {
+  const absl::StatusOr<data_dir::RestoreOptions> options = OptionsOf(flags);
+  RETURN_IF_ERROR(options.status());
   Config config;
   config.name = flags.name;
   config.initial_cluster_token = flags.initial_cluster_token;
@@ -84,7 +99,7 @@ absl::Status Restore(const Flags& flags) {
   sigaddset(&stops, SIGINT);
   sigaddset(&stops, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stops, nullptr);
-  const absl::Status status = data_dir::Restore(config, flags.options, ProgressMeter().Listener());
+  const absl::Status status = data_dir::Restore(config, *options, ProgressMeter().Listener());
   pthread_sigmask(SIG_UNBLOCK, &stops, nullptr);
   if (status.ok()) std::cerr << "restored the snapshot into " << config.data_dir << '\n';
   return status;
@@ -105,10 +120,14 @@ void AddSnapshotRestore(Command snapshot) {
       .Option("--initial-advertise-peer-urls", flags->peer_urls, "This member's peer URLs.")
       .Option("--skip-hash-check", flags->options.skip_hash_check,
               "Accept a file with no SHA-256, such as etcd's member/snap/db, or a wrong one.")
-      .Option("--bump-revision", flags->options.bump_revision,
-              "Raise the revision by this much, so that clients never see it go back.")
+      .Option(
+          "--bump-revision", flags->options.bump_revision,
+          "Raise the revision by this much, so that clients never see it go back. 0 keeps the "
+          "revision and the history. Without this flag, a lone member's rises with the clock too.")
+      .NotesGiven(flags->bump_given)
       .Option("--mark-compacted", flags->mark_compacted,
               "Compact at the raised revision, so that watchers list again.")
+      .NotesGiven(flags->mark_compacted_given)
       .Option("--initial-memory-map-size", flags->memory_map_bytes, "Does nothing.")
       .Does([flags](const Globals& /*globals*/) { return Restore(*flags); });
 }
