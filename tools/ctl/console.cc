@@ -1,10 +1,6 @@
 #include "tools/ctl/console.h"
 
-#include <absl/strings/str_cat.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -19,15 +15,12 @@
 
 #include "shared/base/fd.h"
 #include "shared/base/status.h"
-#include "tools/ctl/exit.h"
-#include "tools/ctl/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {
 
 // No gRPC message is larger.
 constexpr size_t kInputBytesMax = INT32_MAX;
-constexpr int kExitKilled = 255;
 
 std::string unread;
 termios echoing_terminal;
@@ -51,14 +44,6 @@ void EchoAndDie(int number) {
 void NoteStop(int number) {
   stop_requested = true;
   (void)signal(number, SIG_DFL);
-}
-
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& each : strings) pointers.push_back(each.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 }  // namespace
@@ -121,36 +106,6 @@ bool SleepUntil(TimePoint time, const std::function<bool()>& cancelled) {
     std::this_thread::sleep_for(std::min(left, kWakeInterval));
   }
   return false;
-}
-
-absl::Status RunProgram(std::vector<std::string> words, std::vector<std::string> variables) {
-  const auto given = static_cast<ptrdiff_t>(variables.size());
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string_view name = text.substr(0, text.find('=') + 1);
-    if (std::none_of(variables.begin(), variables.begin() + given,
-                     [name](const std::string& own) { return own.starts_with(name); })) {
-      variables.emplace_back(text);
-    }
-  }
-  std::cout.flush();
-  (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide the exit.
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // A process that outlived us would otherwise hold our connections open.
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  pid_t pid = 0;
-  const int error = posix_spawnp(&pid, words[0].c_str(), &actions, nullptr, Pointers(words).data(),
-                                 Pointers(variables).data());
-  posix_spawn_file_actions_destroy(&actions);
-  errno = error;
-  if (error != 0) return ErrnoError("cannot run " + Quote(words[0]));
-  int status = 0;
-  if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0) return ErrnoError("cannot wait");
-  if (WIFSIGNALED(status)) return Exit(kExitKilled, absl::StrCat("signal ", WTERMSIG(status)));
-  const int code = WEXITSTATUS(status);
-  return code == 0 ? absl::OkStatus() : Exit(code, absl::StrCat("exit status ", code));
 }
 
 }  // namespace bulkhead::ctl

@@ -9,7 +9,7 @@
 
 #include "shared/base/time.h"
 
-// Standard input, signals, and the commands that we run for the user.
+// Standard input and signals.
 namespace bulkhead::ctl {
 
 // How often a long wait looks up to see whether it should end.
@@ -29,9 +29,5 @@ void CatchStopSignals();
 bool StopRequested();
 // Returns false as soon as `cancelled`, which may be null, is true.
 bool SleepUntil(TimePoint time, const std::function<bool()>& cancelled);
-
-// Runs a program with no shell and no standard input. `variables` are NAME=VALUE. An error's exit
-// code is the program's.
-absl::Status RunProgram(std::vector<std::string> words, std::vector<std::string> variables);
 
 }  // namespace bulkhead::ctl

@@ -6,12 +6,15 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <memory>
+#include <thread>
 
 #include "shared/api/errors.h"
 #include "tools/ctl/cluster_commands.h"
 #include "tools/ctl/console.h"
+#include "tools/ctl/program.h"
 #include "tools/ctl/requests.h"
 #include "tools/ctl/session.h"
 #include "tools/ctl/watches.h"
@@ -22,6 +25,7 @@ namespace {
 namespace pb = etcdserverpb;
 
 constexpr int64_t kDefaultTtlSeconds = 60;
+constexpr Duration kRetryPause = std::chrono::seconds(1);
 
 // One session's place in a queue.
 class Place {
@@ -30,16 +34,17 @@ class Place {
       : client_(client),
         session_(session),
         prefix_(name + "/"),
-        key_(absl::StrCat(prefix_, absl::Hex(session.lease()))),
-        options_{.cancelled = [&session] { return StopRequested() || session.is_lost(); }} {}
+        key_(absl::StrCat(prefix_, absl::Hex(session.lease()))) {}
 
   // Joins the queue and waits to be first. Returns our key as it is then.
   absl::StatusOr<pb::RangeResponse> Win(const std::string& value) {
+    const CallOptions options{
+        .cancelled = [this] { return StopRequested() || session_.is_lost(); }};
     pb::PutRequest put;
     put.set_key(key_);
     put.set_value(value);
     put.set_lease(session_.lease());
-    ASSIGN_OR_RETURN(joined, client_.Ask<pb::PutResponse>(rpc::kPut.Patient(), put, options_));
+    ASSIGN_OR_RETURN(joined, client_.Ask<pb::PutResponse>(rpc::kPut.Patient(), put, options));
 
     pb::RangeRequest before;
     SetPrefix(prefix_, before);
@@ -48,40 +53,67 @@ class Place {
     before.set_sort_order(pb::RangeRequest::DESCEND);
     before.set_limit(1);
     while (true) {
-      ASSIGN_OR_RETURN(ahead, Read(before));
+      ASSIGN_OR_RETURN(ahead, Read(before, options));
       if (ahead.kvs().empty()) break;
-      RETURN_IF_ERROR(AwaitChange(ahead.kvs(0).key(), ahead.header().revision()));
+      RETURN_IF_ERROR(AwaitChange(ahead.kvs(0).key(), ahead.header().revision(), options));
     }
-    pb::RangeRequest own;
-    own.set_key(key_);
-    ASSIGN_OR_RETURN(held, Read(own));
-    if (held.kvs().empty()) return Lost();
-    return held;
+    return ReadOwnKey(options);
   }
 
-  // Until a signal, which is success.
-  absl::Status Hold() const {
-    SleepUntil(TimePoint::max(), options_.cancelled);
+  // Waits until the place is lost, which is an error, or until `done`. A renewal would notice a
+  // revoked lease only seconds after the next in the queue has, so this watches our key.
+  absl::Status Hold(int64_t revision, const std::function<bool()>& done) {
+    const CallOptions options{.cancelled = [&] { return done() || session_.is_lost(); }};
+    while (!options.cancelled()) {
+      const bool watched = AwaitChange(key_, revision, options).ok();
+      if (options.cancelled()) break;
+      const auto own = ReadOwnKey(options);
+      if (own.status() == Lost()) return Lost();
+      if (own.ok()) revision = own->header().revision();
+      if (!watched || !own.ok()) SleepUntil(Clock::now() + kRetryPause, options.cancelled);
+    }
     return session_.is_lost() ? Lost() : absl::OkStatus();
+  }
+
+  // Runs the program for as long as the place is ours.
+  absl::Status HoldFor(const std::vector<std::string>& program, int64_t revision) {
+    std::atomic<bool> ended = false;
+    std::atomic<bool> lost = false;
+    std::thread holder([&] { lost = !Hold(revision, [&] { return ended.load(); }).ok(); });
+    const absl::Status status = RunProgramUntil(
+        program, {"ETCD_LOCK_KEY=" + key_, absl::StrCat("ETCD_LOCK_REV=", revision)},
+        [&] { return lost || session_.is_lost(); }, session_.margin() / 2);
+    ended = true;
+    holder.join();
+    return lost ? Lost() : status;
   }
 
  private:
   static absl::Status Lost() { return absl::AbortedError("session expired"); }
 
-  absl::StatusOr<pb::RangeResponse> Read(const pb::RangeRequest& request) {
-    auto response = client_.Ask<pb::RangeResponse>(rpc::kRange.Patient(), request, options_);
+  absl::StatusOr<pb::RangeResponse> Read(const pb::RangeRequest& request,
+                                         const CallOptions& options) {
+    auto response = client_.Ask<pb::RangeResponse>(rpc::kRange.Patient(), request, options);
     if (session_.is_lost()) return Lost();
     return response;
   }
 
+  absl::StatusOr<pb::RangeResponse> ReadOwnKey(const CallOptions& options) {
+    pb::RangeRequest own;
+    own.set_key(key_);
+    ASSIGN_OR_RETURN(held, Read(own, options));
+    if (held.kvs().empty()) return Lost();
+    return held;
+  }
+
   // A compaction or a cancellation also ends the wait, and the next read tells which it was.
-  absl::Status AwaitChange(const std::string& key, int64_t revision) {
+  absl::Status AwaitChange(const std::string& key, int64_t revision, const CallOptions& options) {
     pb::WatchCreateRequest request;
     request.set_key(key);
     request.set_start_revision(revision + 1);
     Watches watches(client_);
     watches.Add(request);
-    while (!options_.cancelled()) {
+    while (!options.cancelled()) {
       const auto update = watches.Next();
       if (!update) continue;
       const pb::WatchResponse& response = update->response;
@@ -95,7 +127,6 @@ class Place {
   const Session& session_;
   const std::string prefix_;
   const std::string key_;
-  const CallOptions options_;
 };
 
 absl::Status Compete(const Invocation& call, int64_t ttl, const std::string& value,
@@ -107,11 +138,9 @@ absl::Status Compete(const Invocation& call, int64_t ttl, const std::string& val
   ASSIGN_OR_RETURN(held, place.Win(value));
   if (program.empty()) {
     RETURN_IF_ERROR(ShowRange(call, held));
-    RETURN_IF_ERROR(place.Hold());
+    RETURN_IF_ERROR(place.Hold(held.header().revision(), StopRequested));
   } else {
-    RETURN_IF_ERROR(
-        RunProgram(program, {"ETCD_LOCK_KEY=" + held.kvs(0).key(),
-                             absl::StrCat("ETCD_LOCK_REV=", held.header().revision())}));
+    RETURN_IF_ERROR(place.HoldFor(program, held.header().revision()));
   }
   return session->Close();
 }
@@ -198,7 +227,7 @@ void AddLockCommands(Command root) {
       .Takes("NAME [-- COMMAND...]", 1, Command::kAny)
       .Details(
           "COMMAND gets ETCD_LOCK_KEY and ETCD_LOCK_REV, which is a fencing token. Its exit code "
-          "becomes ours.")
+          "becomes ours. If the lock is lost, it and its children are stopped, and we exit with 1.")
       .Option("--ttl", *ttl, "How many seconds the lock outlives this process if it dies.")
       .Does([ttl](const Invocation& call) {
         return Compete(call, *ttl, "", {call.words.begin() + 1, call.words.end()});

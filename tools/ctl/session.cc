@@ -16,6 +16,7 @@ namespace pb = etcdserverpb;
 
 // Keeps the longest TTL from overflowing the clock.
 constexpr int64_t kTtlSecondsMax = int64_t{1} << 31;
+constexpr Duration kMarginMax = std::chrono::seconds(2);
 
 Duration Seconds(int64_t ttl) { return std::chrono::seconds(std::min(ttl, kTtlSecondsMax)); }
 
@@ -23,11 +24,12 @@ Duration Seconds(int64_t ttl) { return std::chrono::seconds(std::min(ttl, kTtlSe
 
 absl::Status KeepAlive(
     Client& client, int64_t lease, Duration first_limit, const std::function<bool()>& cancelled,
-    const std::function<absl::Status(const pb::LeaseKeepAliveResponse&)>& on_renewal) {
+    const std::function<absl::Status(const pb::LeaseKeepAliveResponse&)>& on_renewal,
+    Duration margin) {
   pb::LeaseKeepAliveRequest request;
   request.set_id(lease);
   Duration ttl = first_limit;
-  TimePoint expiry = Clock::now() + ttl;
+  TimePoint expiry = Clock::now() + ttl - margin;
   bool was_renewed = false;
   std::string cause;
   for (TimePoint sent = Clock::now(); sent < expiry; sent = Clock::now()) {
@@ -41,7 +43,7 @@ absl::Status KeepAlive(
     RETURN_IF_ERROR(on_renewal(*response));
     was_renewed = true;
     ttl = Seconds(response->ttl());
-    expiry = sent + ttl;
+    expiry = sent + ttl - margin;
     if (!SleepUntil(sent + ttl / 3, cancelled)) return absl::CancelledError();
   }
   Warn(absl::StrCat("lease ", LeaseText(lease), " could not be renewed in time",
@@ -54,15 +56,17 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Open(Client& client, int64_t t
   request.set_ttl(ttl_seconds);
   ASSIGN_OR_RETURN(granted, client.Ask<pb::LeaseGrantResponse>(rpc::kLeaseGrant.Patient(), request,
                                                                {.cancelled = StopRequested}));
-  std::unique_ptr<Session> session(new Session(client, granted.id()));
-  session->renewer_ = std::thread([self = session.get(), ttl = Seconds(granted.ttl())] {
+  const Duration ttl = Seconds(granted.ttl());
+  std::unique_ptr<Session> session(
+      new Session(client, granted.id(), std::min(ttl / 10, kMarginMax)));
+  session->renewer_ = std::thread([self = session.get(), ttl] {
     const absl::Status status = KeepAlive(
         self->client_, self->lease_, ttl, [self] { return self->is_closing_.load(); },
-        [](const auto& /*response*/) { return absl::OkStatus(); });
+        [](const auto& /*response*/) { return absl::OkStatus(); }, self->margin_);
     if (self->is_closing_) return;
+    self->is_lost_ = true;
     Warn(absl::StrCat("the session's lease is lost, and with it whatever it held",
                       status.ok() ? "" : ": ", status.message()));
-    self->is_lost_ = true;
   });
   return session;
 }

@@ -13,10 +13,12 @@
 namespace bulkhead::ctl {
 
 // Renews a lease three times in each TTL. Returns OK once the lease has gone or may have: it was
-// not renewed for a whole TTL. The first renewal must succeed within `first_limit`.
+// not renewed for a whole TTL, less `margin`. The first renewal must succeed within
+// `first_limit`.
 absl::Status KeepAlive(
     Client& client, int64_t lease, Duration first_limit, const std::function<bool()>& cancelled,
-    const std::function<absl::Status(const etcdserverpb::LeaseKeepAliveResponse&)>& on_renewal);
+    const std::function<absl::Status(const etcdserverpb::LeaseKeepAliveResponse&)>& on_renewal,
+    Duration margin = {});
 
 // A lease that a thread keeps alive.
 class Session {
@@ -27,14 +29,18 @@ class Session {
 
   int64_t lease() const { return lease_; }
   bool is_lost() const { return is_lost_; }
+  // When renewals fail, is_lost becomes true this long before the lease can expire.
+  Duration margin() const { return margin_; }
   // Revokes the lease, and so deletes its keys.
   absl::Status Close();
 
  private:
-  Session(Client& client, int64_t lease) : client_(client), lease_(lease) {}
+  Session(Client& client, int64_t lease, Duration margin)
+      : client_(client), lease_(lease), margin_(margin) {}
 
   Client& client_;
   const int64_t lease_;
+  const Duration margin_;
   std::atomic<bool> is_lost_ = false;
   std::atomic<bool> is_closing_ = false;
   std::thread renewer_;

@@ -8,6 +8,7 @@
 #include "tools/ctl/console.h"
 #include "tools/ctl/go_text.h"
 #include "tools/ctl/output.h"
+#include "tools/ctl/program.h"
 #include "tools/ctl/requests.h"
 #include "tools/ctl/watches.h"
 
