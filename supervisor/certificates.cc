@@ -1,6 +1,8 @@
 #include "supervisor/certificates.h"
 
+#include <algorithm>
 #include <functional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,8 +14,6 @@
 
 namespace bulkhead::supervisor {
 namespace {
-
-using ipc::Component;
 
 std::function<absl::Status()> SelfSigner(const Settings& settings, tls::Side side) {
   std::vector<Url> urls = ListenUrlsOf(settings, side);
@@ -38,11 +38,10 @@ absl::Status Certificates::Open(const Settings& settings) {
   return Open(settings, tls::Side::kPeer, peer_);
 }
 
-absl::Status Certificates::Open(const Settings& settings, tls::Side side,
-                                std::optional<tls::Watcher>& watcher) {
+absl::Status Certificates::Open(const Settings& settings, tls::Side side, Supply& supply) {
   std::optional<tls::Files> files = TlsFilesOf(settings, side);
   if (!files) return absl::OkStatus();
-  const auto& inherited = side == tls::Side::kPeer ? inherited_peer_ : inherited_client_;
+  const auto inherited = std::exchange(supply.inherited, std::nullopt);
   std::function<void()> renew;
   if (TlsOf(settings, side).auto_tls) {
     const auto sign = SelfSigner(settings, side);
@@ -58,35 +57,57 @@ absl::Status Certificates::Open(const Settings& settings, tls::Side side,
   } else {
     RETURN_IF_ERROR(files->Load());
   }
-  const Component user = side == tls::Side::kPeer ? Component::kRaft : Component::kApi;
-  const auto on_change = [this, user](const tls::Material& /*material*/) {
-    for (const Child* child : daemons_.Running(user)) {
-      if (supplied_.contains(child->peer.session)) Send(*child);
-    }
-  };
-  watcher.emplace(loop_, *std::move(files), on_change, std::move(renew));
+  supply.ticket = daemons_.NewTicket();
+  supply.watcher.emplace(
+      loop_, *std::move(files), nullptr,
+      [this, &supply](const auto& replaced) { OnReplaced(supply, replaced); }, std::move(renew));
   return absl::OkStatus();
+}
+
+void Certificates::OnReplaced(Supply& supply, const std::vector<std::string>& replaced) {
+  supply.ticket = daemons_.NewTicket();
+  for (const std::string& files : replaced) {
+    if (std::ranges::count(supply.unlogged, files) == 0) supply.unlogged.push_back(files);
+  }
+  for (const Child* child : daemons_.Running(supply.user)) {
+    if (in_use_.contains(child->peer.session)) Send(*child);
+  }
+  LogIfInUse(supply);
 }
 
 void Certificates::OnConfiguring(const Child& child) { Send(child); }
 
-// One that an earlier supervisor configured may have missed a change.
-void Certificates::OnReport(const Child& child, const control::Message& /*message*/) {
-  if (child.admitted && !supplied_.contains(child.peer.session)) Send(child);
+void Certificates::OnReport(const Child& child, const control::Message& message) {
+  // One that an earlier supervisor configured may have missed a change.
+  if (child.admitted && !in_use_.contains(child.peer.session)) Send(child);
+  if (message.kind != control::Kind::kTlsUsed || !message.text.empty()) return;
+  in_use_[child.peer.session] = message.ticket;
+  for (Supply* supply : {&client_, &peer_}) LogIfInUse(*supply);
 }
 
 void Certificates::OnExit(const Child& child, pid_t /*pid*/, bool /*planned*/) {
-  supplied_.erase(child.peer.session);
+  in_use_.erase(child.peer.session);
+  for (Supply* supply : {&client_, &peer_}) LogIfInUse(*supply);
 }
 
 void Certificates::Send(const Child& child) {
-  if (child.component() != Component::kRaft && child.component() != Component::kApi) return;
-  const std::optional<tls::Watcher>& watcher =
-      child.component() == Component::kRaft ? peer_ : client_;
-  if (!watcher) return;
-  supplied_.insert(child.peer.session);
-  daemons_.Order(child,
-                 {.kind = control::Kind::kTls, .text = control::Encode(watcher->material())});
+  for (const Supply* supply : {&client_, &peer_}) {
+    if (supply->user != child.component() || !supply->watcher) continue;
+    in_use_.try_emplace(child.peer.session);
+    daemons_.Order(child, {.kind = control::Kind::kTls,
+                           .text = control::Encode(supply->watcher->material()),
+                           .ticket = supply->ticket});
+  }
+}
+
+void Certificates::LogIfInUse(Supply& supply) {
+  for (const Child* child : daemons_.Running(supply.user)) {
+    // One that is not configured yet serves nobody, and will start with the new files.
+    if (!child->connected || !child->admitted) continue;
+    const auto used = in_use_.find(child->peer.session);
+    if (used == in_use_.end() || used->second != supply.ticket) return;
+  }
+  tls::LogReloaded(std::exchange(supply.unlogged, {}));
 }
 
 }  // namespace bulkhead::supervisor

@@ -2,8 +2,10 @@
 
 #include <absl/status/status.h>
 
+#include <map>
 #include <optional>
-#include <set>
+#include <string>
+#include <vector>
 
 #include "shared/tls/server_context.h"
 #include "shared/tls/watcher.h"
@@ -32,16 +34,26 @@ class Certificates final : public Observer {
   void OnExit(const Child& child, pid_t pid, bool planned) override;
 
  private:
-  absl::Status Open(const Settings& settings, tls::Side side, std::optional<tls::Watcher>& watcher);
+  // The files of the client side or of the peer side.
+  struct Supply {
+    ipc::Component user;
+    std::optional<tls::Watcher> watcher;
+    std::optional<tls::Material> inherited;
+    uint64_t ticket = 0;                // Names the watcher's material.
+    std::vector<std::string> unlogged;  // Replaced files that some daemon does not use yet.
+  };
+
+  absl::Status Open(const Settings& settings, tls::Side side, Supply& supply);
+  void OnReplaced(Supply& supply, const std::vector<std::string>& replaced);
   void Send(const Child& child);
+  void LogIfInUse(Supply& supply);
 
   EventLoop& loop_;
   Daemons& daemons_;
-  std::optional<tls::Watcher> client_;
-  std::optional<tls::Watcher> peer_;
-  std::optional<tls::Material> inherited_client_;
-  std::optional<tls::Material> inherited_peer_;
-  std::set<uint64_t> supplied_;  // Sessions.
+  Supply client_{ipc::Component::kApi};
+  Supply peer_{ipc::Component::kRaft};
+  // For each session that we have supplied, the last ticket that it has said it uses.
+  std::map<uint64_t, uint64_t> in_use_;
 };
 
 }  // namespace bulkhead::supervisor

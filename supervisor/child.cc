@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -95,7 +96,14 @@ absl::Status Child::Start(control::Message setup, const std::vector<int>& fds,
 }
 
 void Child::Send(const control::Message& message, const std::vector<int>& fds) const {
-  if (running() && !control::SendOnLink(link.get(), message, fds).ok()) Kill();
+  if (!running()) return;
+  const absl::Status status = control::SendOnLink(link.get(), message, fds);
+  if (status.ok()) return;
+  // If its end is closed, it is dying anyway.
+  if (pollfd closed{.fd = link.get()}; poll(&closed, 1, 0) == 0) {
+    log::Error("killing a daemon that takes no messages", {{"daemon", name()}, {"error", status}});
+  }
+  Kill();
 }
 
 void Child::Kill() const {

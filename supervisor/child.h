@@ -69,6 +69,8 @@ struct Child {
   bool resuming = false;
   bool owes_answer = true;  // Its hello, or a pong.
   HangDetector hang_detector;
+  TimePoint answered_at;  // Its last hello or pong.
+  bool hung = false;      // We have killed it for that.
   // Of the last task that it was given, and of the last that it finished.
   uint64_t ticket_given = 0;
   uint64_t ticket_done = 0;

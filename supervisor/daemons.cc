@@ -19,6 +19,7 @@ using ipc::Component;
 
 constexpr int kCrashesMax = 12;
 constexpr Duration kSoundRun = std::chrono::minutes(1);
+constexpr size_t kUnsentOrdersMax = 64;
 constexpr int kLogLinesPerTurn = 1024;
 constexpr Duration kResumePause = std::chrono::milliseconds(20);
 
@@ -33,6 +34,18 @@ bool Serves(Component component, control::ListenerKind kind) {
 }
 
 int ExitCode(int wait_status) { return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : -1; }
+
+// Whether a run that has just ended brings the member closer to giving up.
+bool FailedEarly(const Slot& slot, int wait_status, TimePoint now) {
+  const Child& child = slot.child;
+  // The time that it took to notice the hang was no sound running.
+  if (child.hung) return child.answered_at < child.started_at + kSoundRun;
+  // One that asks to be restarted, as on a full disk, may be for as long as that takes.
+  if (ExitCode(wait_status) == control::kExitRestart) return false;
+  // A crash may come only after a long replay. A kill from outside says less about the daemon.
+  const bool killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
+  return killed ? slot.backoff.failures() > 0 : now < child.started_at + kSoundRun;
+}
 
 }  // namespace
 
@@ -158,9 +171,26 @@ void Daemons::Detach(const Child& child) {
 
 // ---- Orders and reports ----
 
+bool Daemons::TrySend(const Child& child, std::string_view order) {
+  context_.loop.StayAwake();  // Sending may use up the notice of a waiting message.
+  return sockets_.Send(control_socket_, {log::Hex(child.peer.session), order});
+}
+
 void Daemons::Order(const Child& child, const control::Message& message) {
-  sockets_.Send(control_socket_, {log::Hex(child.peer.session), control::Encode(message)});
-  context_.loop.StayAwake();  // Sending may have used up the notice of a waiting message.
+  if (!child.running()) return;
+  std::deque<std::string>& unsent = unsent_[child.peer.session];
+  unsent.push_back(control::Encode(message));
+  SendUnsent(child);
+  if (unsent.size() <= kUnsentOrdersMax) return;
+  log::Error("killing a daemon that takes no orders",
+             {{"daemon", child.name()}, {"pid", child.pid}});
+  unsent.clear();
+  child.Kill();
+}
+
+void Daemons::SendUnsent(const Child& child) {
+  std::deque<std::string>& unsent = unsent_[child.peer.session];
+  while (!unsent.empty() && TrySend(child, unsent.front())) unsent.pop_front();
 }
 
 void Daemons::PassOnLogLevel() {
@@ -181,7 +211,8 @@ bool Daemons::resuming() { return std::ranges::any_of(Running(), &Child::resumin
 void Daemons::RepeatResume() {
   for (const Child* child : Running()) {
     if (!child->resuming) continue;
-    Order(*child, {.kind = Kind::kResume, .ticket = resume_ticket_});
+    TrySend(*child,
+            control::Encode(control::Message{.kind = Kind::kResume, .ticket = resume_ticket_}));
     resume_timer_.StartAfter(kResumePause);
   }
 }
@@ -207,11 +238,13 @@ void Daemons::Stop(Child& child, Duration grace) {
 
 void Daemons::Serve() {
   ServeLogs();
-  for (std::vector<std::string> parts; !(parts = sockets_.Receive(control_socket_)).empty();) {
-    const auto message = control::Decode<control::Message>(parts.back());
+  for (std::vector<control::Sockets::Part> parts;
+       !(parts = sockets_.Receive(control_socket_)).empty();) {
+    const auto message = control::Decode<control::Message>(parts.back().bytes);
+    if (!message) log::Warn("ignoring a daemon's report that is malformed");
     for (Slot& slot : slots_) {
       for (Child* child : {&slot.child, &slot.other}) {
-        if (message && child->running() && log::Hex(child->peer.session) == parts.front())
+        if (message && child->running() && log::Hex(child->peer.session) == parts.front().bytes)
           OnReport(slot, *child, *message);
       }
     }
@@ -220,10 +253,13 @@ void Daemons::Serve() {
 
 void Daemons::ServeLogs() {
   for (int i = 0; i < kLogLinesPerTurn; ++i) {
-    const std::vector<std::string> parts = sockets_.Receive(log_socket_);
+    const auto parts = sockets_.Receive(log_socket_);
     if (parts.empty()) return;
-    const auto line = control::Decode<control::LogLine>(parts.front());
-    if (!line) continue;
+    const auto line = control::Decode<control::LogLine>(parts.front().bytes);
+    if (!line) {
+      context_.log_writer.CountDropped(1);
+      continue;
+    }
     context_.log_writer.CountDropped(line->dropped_before);
     if (line->parked_session == 0) {
       context_.log_writer.Write(control::ComponentName(line->component), line->record);
@@ -237,10 +273,12 @@ void Daemons::ServeLogs() {
 }
 
 void Daemons::OnReport(Slot& slot, Child& child, const control::Message& message) {
+  SendUnsent(child);
   const bool resumed = message.kind == Kind::kDone && message.ticket == resume_ticket_;
   if (resumed) child.resuming = false;
   if (resumed || message.kind == Kind::kHello || message.kind == Kind::kPong) {
     child.owes_answer = false;
+    child.answered_at = context_.loop.now();
     child.hang_detector.OnAnswer();
   }
   if (message.kind == Kind::kHello) {
@@ -265,6 +303,7 @@ void Daemons::CheckForHangs() {
     } else if (child->hang_detector.OnSilence(child->component(), ReadActivity(child->pid))) {
       log::Error("killing a daemon that is hung", {{"daemon", child->name()}, {"pid", child->pid}});
       child->hang_detector = {};
+      child->hung = true;
       child->Kill();
     }
   }
@@ -287,6 +326,8 @@ void Daemons::OnExit(Slot& slot, Child& child, int wait_status) {
   ServeLogs();  // What it said on the way belongs before its end.
   const pid_t pid = child.pid;
   child.Reaped(wait_status);
+  if (child.hung) child.exit_reason = "killed because it was hung";
+  unsent_.erase(child.peer.session);
   Detach(child);
 
   const int code = ExitCode(wait_status);
@@ -320,12 +361,7 @@ void Daemons::OnExit(Slot& slot, Child& child, int wait_status) {
 void Daemons::OnCrash(Slot& slot, int wait_status) {
   ++slot.crashes;
   ScheduleRestart(slot);
-  // One that asks to be restarted, as on a full disk, may be for as long as that takes.
-  // A crash may come only after a long replay. A kill from outside says less about the daemon.
-  const bool killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
-  const bool crashed_early = ExitCode(wait_status) != control::kExitRestart &&
-                             (killed ? slot.backoff.failures() > 0
-                                     : context_.loop.now() - slot.child.started_at < kSoundRun);
+  const bool crashed_early = FailedEarly(slot, wait_status, context_.loop.now());
   slot.early_crashes = crashed_early ? slot.early_crashes + 1 : 0;
   if (slot.early_crashes == kCrashesMax) {
     log::Write(log::Level::kFatal, "a daemon keeps crashing",

@@ -103,6 +103,7 @@ class Daemons {
   // From now on, nothing that dies is restarted.
   void StopRestarting();
 
+  // An order that the socket does not take is sent after the daemon's next report.
   void Order(const Child& child, const control::Message& message);
   void PassOnLogLevel();
   // Gives it the task with this ticket, if it can take orders and has not had it yet. Returns
@@ -125,6 +126,8 @@ class Daemons {
  private:
   Slot& AddSlot(ipc::Component component);
   void RepeatResume();
+  bool TrySend(const Child& child, std::string_view order);
+  void SendUnsent(const Child& child);
   absl::Status Spawn(Child& child, ipc::Component component,
                      std::shared_ptr<const Program> program);
   void Join(const Child& first, const Child& second);
@@ -142,6 +145,7 @@ class Daemons {
   std::deque<ReadWatch> watches_;
   std::map<std::string, Fd> shared_files_;
   std::deque<Slot> slots_;
+  std::map<uint64_t, std::deque<std::string>> unsent_;  // Encoded orders, by session.
   uint64_t last_ticket_;
   bool restarting_ = true;
   uint64_t resume_ticket_ = 0;

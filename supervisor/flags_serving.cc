@@ -37,9 +37,10 @@ std::vector<Flag> ServingFlags() {
             "Time between progress notifications."),
       Plain("enable-grpc-gateway", "true", &Config::enable_grpc_gateway,
             "Serve the API as JSON under /v3/."),
-      Plain("cors", "*", &Config::cors, "Origins that browsers may call from."),
-      Plain("host-whitelist", "*", &Config::host_whitelist,
-            "Host names accepted in HTTP requests."),
+      Plain("cors", "", &Config::cors, "Other origins whose web pages may call. * allows all."),
+      Plain("host-whitelist", "", &Config::host_whitelist,
+            "Host names accepted in plain HTTP requests. * allows all. Without it, only browsers "
+            "are checked."),
   };
 }
 

@@ -33,13 +33,13 @@ void Listeners::Adopt(const Inheritance& state) {
 }
 
 void Certificates::Bequeath(Bequest& bequest) const {
-  if (client_) bequest.state.client_tls = control::Encode(client_->material());
-  if (peer_) bequest.state.peer_tls = control::Encode(peer_->material());
+  if (client_.watcher) bequest.state.client_tls = control::Encode(client_.watcher->material());
+  if (peer_.watcher) bequest.state.peer_tls = control::Encode(peer_.watcher->material());
 }
 
 void Certificates::Adopt(const Inheritance& state) {
-  inherited_client_ = control::Decode<tls::Material>(state.client_tls);
-  inherited_peer_ = control::Decode<tls::Material>(state.peer_tls);
+  client_.inherited = control::Decode<tls::Material>(state.client_tls);
+  peer_.inherited = control::Decode<tls::Material>(state.peer_tls);
 }
 
 void Daemons::BequeathSharedFiles(Bequest& bequest) const {
@@ -80,7 +80,8 @@ void Daemons::Adopt(const Inheritance& state) {
                   .connected = true,
                   .admitted = true,
                   .ready = kept.ready,
-                  .build = kept.build};
+                  .build = kept.build,
+                  .answered_at = context_.loop.now()};
   }
 }
 

@@ -65,7 +65,7 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   if (config.enable_grpc_gateway)
     json = gateway::MakeJsonService(loop, methods_.table(), config.MessageBytesMax());
   client_http_ = gateway::WithAccessControl(
-      config.cors, config.host_whitelist,
+      {config.cors, config.host_whitelist, config.advertise_client_urls},
       WithMetrics(backend_, WithDebugPages(backend_, MakeHealthRoutes(backend_, std::move(json)))));
   metrics_http_ = WithMetrics(backend_, MakeHealthRoutes(backend_, nullptr));
 

@@ -14,7 +14,7 @@ int main(int argc, char** argv) {
   bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kApi);
   bulkhead::frontend::Frontend frontend(daemon.loop(), daemon.config(), daemon.session(),
                                         daemon.TakeListeners(), [&] { daemon.ReportReady(); });
-  daemon.OnTls([&](const auto& material) { return frontend.tls().Load(material); });
+  daemon.OnTls(frontend.tls().Loader());
   daemon.OnStop(
       [&](bulkhead::Duration grace) { frontend.Stop(grace, [&] { daemon.loop().Stop(); }); });
   auto& intermission = frontend.intermission();

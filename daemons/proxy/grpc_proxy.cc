@@ -147,10 +147,7 @@ absl::Status GrpcProxy::Parts::LoadListenerTls(const Url& listen_url) {
   tls::Files files(config, {}, config.client_cert_auth);
   RETURN_IF_ERROR(files.Load());
   RETURN_IF_ERROR(listener_tls.emplace(loop, config, tls::Side::kClient).Load(files.material()));
-  listener_files.emplace(
-      loop, std::move(files),
-      [this](const tls::Material& material) { WarnOfBadFiles(listener_tls->Load(material)); },
-      renew);
+  listener_files.emplace(loop, std::move(files), listener_tls->Loader(), tls::LogReloaded, renew);
   return absl::OkStatus();
 }
 
@@ -191,11 +188,13 @@ absl::Status GrpcProxy::Start(const std::vector<discovery::Target>& targets) {
   parts.upstream.SetEndpoints(urls);
   if (options_.DialsTls()) {
     parts.dial_files.emplace(
-        loop_, std::move(files), [&parts, config, verify](const auto& changed) {
+        loop_, std::move(files),
+        [&parts, config, verify](const auto& changed) -> absl::StatusOr<tls::Install> {
           const auto renewed = dial::Credentials::Make(config, changed, verify);
-          WarnOfBadFiles(renewed.status());
-          if (renewed.ok()) parts.upstream.SetCredentials(*renewed);
-        });
+          RETURN_IF_ERROR(renewed.status());
+          return [&parts, renewed = *renewed] { parts.upstream.SetCredentials(renewed); };
+        },
+        tls::LogReloaded);
   }
 
   parts.AddMethods();
@@ -203,7 +202,9 @@ absl::Status GrpcProxy::Start(const std::vector<discovery::Target>& targets) {
   net::HttpService json;
   if (!options_.lend_cert_identity)
     json = gateway::MakeJsonService(loop_, parts.methods, options_.MessageBytesMax());
-  parts.client_http = WithPages(parts.upstream, std::move(json));
+  parts.client_http = gateway::WithAccessControl(
+      {options_.cors, options_.host_whitelist, {options_.advertise_client_url}},
+      WithPages(parts.upstream, std::move(json)));
   parts.metrics_http = WithPages(parts.upstream, nullptr);
   RETURN_IF_ERROR(parts.LoadListenerTls(*listen_url));
   if (!options_.metrics_addr.empty()) {

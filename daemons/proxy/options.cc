@@ -92,6 +92,9 @@ void AddGrpcProxy(CLI::App& app, Options& o) {
   Add(app, "--advertise-client-url", o.advertise_client_url,
       "What the member list gives for this proxy; if empty, it lists the real members");
   Add(app, "--metrics-addr", o.metrics_addr, "Another URL that serves health and metrics");
+  AddList(app, "--cors", o.cors, "Other origins whose web pages may call; * allows all");
+  AddList(app, "--host-whitelist", o.host_whitelist,
+          "Host names accepted in plain HTTP requests; without it, only browsers are checked");
   Add(app, "--namespace", o.key_prefix, "A prefix for every key, which clients do not see");
   Add(app, "--resolver-prefix", o.resolver_prefix, "Register this proxy under these keys");
   Add(app, "--resolver-ttl", o.resolver_ttl, "Seconds for which a registration outlives its proxy")

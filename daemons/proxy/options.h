@@ -33,6 +33,8 @@ struct Options {
 
   std::string advertise_client_url = "127.0.0.1:23790";
   std::string metrics_addr;
+  std::vector<std::string> cors;
+  std::vector<std::string> host_whitelist;
   std::string data_dir = "default.proxy";
   std::string key_prefix;
   std::string resolver_prefix;

@@ -10,6 +10,7 @@
 #include "shared/api/parse.h"
 #include "shared/base/log.h"
 #include "shared/base/wire.h"
+#include "shared/tls/trust.h"
 
 namespace bulkhead::proxy {
 namespace {
@@ -91,9 +92,12 @@ void Upstream::SetEndpoints(const std::vector<Url>& urls) {
 }
 
 void Upstream::SetCredentials(dial::Credentials credentials) {
+  const bool authority_removed = !credentials.trust()->HasAllAuthoritiesOf(*credentials_.trust());
   credentials_ = std::move(credentials);
   for (Member& member : members_) member.channel = Dial(member.url);
   ++epoch_;
+  // Lasting streams would keep their connection to a member that may no longer be trusted.
+  if (authority_removed) EndMovable();
 }
 
 // A channel that has lost its connection makes no other until it is asked here or given a call, and

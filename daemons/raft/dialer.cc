@@ -384,7 +384,7 @@ void Dialer::UseCredentials(dial::Credentials credentials) {
       if (link.rpc == nullptr) continue;
       // One that has not answered yet may have been judged by the old list.
       const std::string chain = link.rpc->PeerChain();
-      if (!link.rpc->answer() || (!chain.empty() && !credentials.CheckRevocation(chain).ok())) {
+      if (!link.rpc->answer() || (!chain.empty() && !credentials.Recheck(chain).ok())) {
         link.rpc->Cancel();
       }
     }

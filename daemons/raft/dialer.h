@@ -26,7 +26,7 @@ class Dialer : public Network {
   void Redial(Id peer) override;
   void Describe(const std::string& url, Duration timeout) override;
 
-  // For the connections made from now on. Those open to a peer that it revokes are dropped.
+  // For the connections made from now on. Those open to a peer that it distrusts are dropped.
   void UseCredentials(dial::Credentials credentials);
 
   // At the end of each turn: writes what was sent, once for each link, and reports to `node`. If it

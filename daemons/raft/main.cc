@@ -38,7 +38,9 @@ class Process : public ipc::Endpoint, private Host {
       const bool plain = listener.schemes == control::Schemes::kPlain;
       service_.Serve(std::move(listener.socket), plain ? nullptr : &tls_);
     }
-    daemon.OnTls([this](const tls::Material& material) { return UseTls(material); });
+    daemon.OnTls([this, config = daemon.config().peer_tls](const tls::Material& material) {
+      return PrepareTls(config, material);
+    });
     daemon.OnHandOver([this] { node_.Leave(); });
   }
 
@@ -59,14 +61,20 @@ class Process : public ipc::Endpoint, private Host {
   }
 
  private:
-  absl::Status UseTls(const tls::Material& material) {
-    const TlsConfig& config = daemon_.config().peer_tls;
-    auto credentials =
+  // Runs apart from the loop, so only the step that it returns may touch this object.
+  absl::StatusOr<tls::Install> PrepareTls(const TlsConfig& config, const tls::Material& material) {
+    const auto credentials =
         dial::Credentials::Make(config, material, /*verify_servers=*/!config.auto_tls);
     RETURN_IF_ERROR(credentials.status());
-    if (!material.cert.empty()) RETURN_IF_ERROR(tls_.Load(material));
-    dialer_.UseCredentials(*std::move(credentials));
-    return absl::OkStatus();
+    absl::StatusOr<tls::ServerContext::Prepared> server = tls::ServerContext::Prepared();
+    if (!material.cert.empty()) {
+      server = tls::ServerContext::Prepare(config, material, credentials->trust());
+    }
+    RETURN_IF_ERROR(server.status());
+    return [this, credentials = *credentials, server = *server] {
+      if (server.ssl != nullptr) tls_.Use(server);
+      dialer_.UseCredentials(credentials);
+    };
   }
 
   TimePoint Now() const override { return daemon_.loop().now(); }

@@ -67,9 +67,9 @@ class Exporter {
   }
 
   void Gather() {
-    for (std::vector<std::string> parts;
+    for (std::vector<control::Sockets::Part> parts;
          batch_.size() < kBatchSpansMax && !(parts = sockets_.Receive(socket_)).empty();) {
-      batch_.push_back(std::move(parts.front()));
+      batch_.emplace_back(parts.front().bytes);
     }
   }
 

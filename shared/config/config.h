@@ -67,8 +67,8 @@ struct Config {
   Duration grpc_keepalive_timeout = std::chrono::seconds(20);
   Duration watch_progress_notify_interval = std::chrono::minutes(10);
   bool enable_grpc_gateway = true;
-  std::vector<std::string> cors = {"*"};
-  std::vector<std::string> host_whitelist = {"*"};
+  std::vector<std::string> cors;
+  std::vector<std::string> host_whitelist;
 
   TlsConfig client_tls;
   TlsConfig peer_tls;

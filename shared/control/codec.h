@@ -113,7 +113,9 @@ std::optional<T> Decode(std::string_view bytes) {
     // No count in honest input can exceed its length.
     const size_t most = bytes.size();
     const msgpack::unpack_limit limit(most, most, most, most, most, /*depth=*/8);
-    const auto handle = msgpack::unpack(bytes.data(), bytes.size(), nullptr, nullptr, limit);
+    // Strings stay where they are, so a field that T lacks costs nothing.
+    const auto in_place = [](msgpack::type::object_type, size_t, void*) { return true; };
+    const auto handle = msgpack::unpack(bytes.data(), bytes.size(), in_place, nullptr, limit);
     T value;
     Codec::Unpack(*handle, value);
     return value;

@@ -17,6 +17,7 @@
 #include "shared/control/crowd.h"
 #include "shared/control/link.h"
 #include "shared/control/socket.h"
+#include "shared/control/tls_loader.h"
 #include "shared/metrics/board.h"
 #include "shared/metrics/names.h"
 #include "shared/ring/channel.h"
@@ -27,11 +28,16 @@ namespace bulkhead::control {
 namespace {
 
 constexpr size_t kLastWordsBytesMax = 8 << 10;
+constexpr size_t kLogFieldBytesMax = 64 << 10;  // So that a line fits the socket.
 constexpr size_t kParkedLinesMax = 1024;
 
 void AwaitReadable(int fd) {
   pollfd wanted{.fd = fd, .events = POLLIN};
   poll(&wanted, 1, -1);
+}
+
+Kind KindOf(const Sockets::Part& message) {
+  return Decode<MessageKind>(message.bytes).value_or(MessageKind{}).kind;
 }
 
 // Leaves alone any other policy, which an operator must have chosen.
@@ -49,7 +55,7 @@ class Daemon::Impl {
 
   void Run(ipc::Endpoint& endpoint);
   void Tell(const Message& message);
-  void UseTls();
+  void AnswerPings();
   [[noreturn]] void Exit(int status, const absl::Status& reason);
 
   EventLoop loop;
@@ -64,7 +70,8 @@ class Daemon::Impl {
   std::function<void(ipc::Component, Done)> on_prepare = [](auto, const Done& done) { done(); };
   std::function<void(ipc::Component, Done)> on_hold = on_prepare;
   std::function<void()> on_release = [] {};
-  std::function<absl::Status(const tls::Material&)> on_tls;
+  TlsLoader tls_loader{
+      loop, [this](uint64_t ticket, const absl::Status& outcome) { ReportTls(ticket, outcome); }};
 
  private:
   void TakeSetup(const char* program);
@@ -72,7 +79,9 @@ class Daemon::Impl {
   void Log(const log::Record& record);
   void Park(uint64_t ticket);
   void Unpark();
-  void Obey(const Message& order);
+  void ReportTls(uint64_t ticket, const absl::Status& outcome);
+  std::optional<Sockets::Part> ReceiveOrder();
+  void Obey(const Sockets::Part& encoded);
   void StartMonitoring();
   void NoteRings() const;
   void ServeLink();
@@ -88,7 +97,7 @@ class Daemon::Impl {
   std::mutex log_mutex_;  // For the next two.
   uint64_t dropped_lines_ = 0;
   std::optional<std::vector<log::Record>> parked_lines_;
-  std::optional<tls::Material> unused_tls_;
+  std::vector<Sockets::Part> early_orders_;  // Received before the loop runs.
   ipc::Endpoint* endpoint_ = nullptr;
   CrowdDetector crowd_;
   std::optional<trace::Hops> hops_;
@@ -122,8 +131,12 @@ Daemon::Impl::~Impl() {
 void Daemon::Impl::Log(const log::Record& record) {
   const std::lock_guard lock(log_mutex_);
   if (!parked_lines_) {
-    const bool sent =
-        sockets_->Send(log_socket_, {Encode(LogLine{self.component, record, dropped_lines_})});
+    LogLine line{self.component, record, dropped_lines_};
+    for (log::Field& field : line.record.fields) {
+      if (field.value.size() > kLogFieldBytesMax)
+        field.value.replace(kLogFieldBytesMax, std::string::npos, "...");
+    }
+    const bool sent = sockets_->Send(log_socket_, {Encode(line)});
     dropped_lines_ = sent ? 0 : dropped_lines_ + 1;
   } else if (parked_lines_->size() < kParkedLinesMax) {
     parked_lines_->push_back(record);
@@ -174,28 +187,44 @@ void Daemon::Impl::TakeSetup(const char* program) {
 
 void Daemon::Impl::FetchConfig(const Build& build) {
   Tell({.kind = Kind::kHello, .build = build});
-  std::optional<Message> message;
-  do {
-    if (message) unused_tls_ = Decode<tls::Material>(message->text);
-    std::vector<std::string> parts;
-    while ((parts = sockets_->Receive(control_socket_)).empty()) {
+  for (;;) {
+    const std::optional<Sockets::Part> order = ReceiveOrder();
+    if (!order) {
       AwaitReadable(sockets_->ReadinessFd(control_socket_));
+    } else if (KindOf(*order) == Kind::kTls) {
+      tls_loader.Take(*order);
+    } else if (KindOf(*order) != Kind::kConfig) {
+      early_orders_.push_back(*order);
+    } else {
+      auto received = Decode<Config>(Decode<Message>(order->bytes).value_or(Message{}).text);
+      if (!received)
+        Exit(kExitFailMember, absl::InternalError("cannot read the supervisor's configuration"));
+      config = *std::move(received);
+      return;
     }
-    message = Decode<Message>(parts.front());
-  } while (message && message->kind == Kind::kTls);
-  auto received =
-      message && message->kind == Kind::kConfig ? Decode<Config>(message->text) : std::nullopt;
-  if (!received)
-    Exit(kExitFailMember, absl::InternalError("cannot read the supervisor's configuration"));
-  config = *std::move(received);
+  }
 }
 
-void Daemon::Impl::UseTls() {
-  if (!on_tls || !unused_tls_) return;
-  if (const absl::Status status = on_tls(*unused_tls_); !status.ok()) {
-    log::Error("cannot use the TLS files", {{"error", status}});
+std::optional<Sockets::Part> Daemon::Impl::ReceiveOrder() {
+  std::vector<Sockets::Part> parts = sockets_->Receive(control_socket_);
+  if (parts.empty()) return std::nullopt;
+  return std::move(parts.front());
+}
+
+// For a slow start, which is no hang.
+void Daemon::Impl::AnswerPings() {
+  while (const std::optional<Sockets::Part> order = ReceiveOrder()) {
+    if (KindOf(*order) == Kind::kPing) {
+      Obey(*order);
+    } else {
+      early_orders_.push_back(*order);
+    }
   }
-  unused_tls_.reset();
+}
+
+void Daemon::Impl::ReportTls(uint64_t ticket, const absl::Status& outcome) {
+  if (!outcome.ok()) log::Error("cannot use the TLS files", {{"error", outcome}});
+  Tell({.kind = Kind::kTlsUsed, .text = outcome.ok() ? "" : outcome.ToString(), .ticket = ticket});
 }
 
 void Daemon::Impl::StartMonitoring() {
@@ -240,21 +269,23 @@ void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
 }
 
 void Daemon::Impl::Tell(const Message& message) {
-  sockets_->Send(control_socket_, {Encode(message)});
+  if (!sockets_->Send(control_socket_, {Encode(message)})) {
+    log::Error("cannot report to the supervisor", {{"kind", static_cast<int>(message.kind)}});
+  }
   // Sending may have used up the socket's one notice of a waiting message.
   if (endpoint_ != nullptr) loop.Defer([this] { ServeControl(); });
 }
 
 void Daemon::Impl::ServeControl() {
-  for (std::vector<std::string> parts; !(parts = sockets_->Receive(control_socket_)).empty();) {
-    const Message order = Decode<Message>(parts.front()).value_or(Message{});
-    Obey(order);
-    // The handler may have left work for a turn's end, which this turn may be past.
-    if (order.kind != Kind::kPing) loop.StayAwake();
-  }
+  for (const Sockets::Part& order : std::exchange(early_orders_, {})) Obey(order);
+  while (const std::optional<Sockets::Part> order = ReceiveOrder()) Obey(*order);
 }
 
-void Daemon::Impl::Obey(const Message& order) {
+void Daemon::Impl::Obey(const Sockets::Part& encoded) {
+  if (KindOf(encoded) == Kind::kTls) return tls_loader.Take(encoded);
+  const Message order = Decode<Message>(encoded.bytes).value_or(Message{});
+  // The handler may leave work for a turn's end, which this turn may be past.
+  if (order.kind != Kind::kPing) loop.StayAwake();
   const Done done = [this, ticket = order.ticket] {
     Tell({.kind = Kind::kDone, .ticket = ticket});
   };
@@ -262,9 +293,6 @@ void Daemon::Impl::Obey(const Message& order) {
     case Kind::kPing:
       metrics::NotePingReceived();
       return Tell({.kind = Kind::kPong});
-    case Kind::kTls:
-      unused_tls_ = Decode<tls::Material>(order.text);
-      return UseTls();
     case Kind::kStop:
       return on_stop(order.grace);
     case Kind::kLogLevel:
@@ -285,7 +313,8 @@ void Daemon::Impl::Obey(const Message& order) {
       if (ready) Tell({.kind = Kind::kReady});  // The last supervisor may have missed it.
       return done();
     default:
-      return;
+      return log::Warn("ignoring an order that this daemon does not know",
+                       {{"kind", static_cast<int>(order.kind)}});
   }
 }
 
@@ -354,9 +383,8 @@ EventLoop& Daemon::loop() { return impl_->loop; }
 uint64_t Daemon::session() const { return impl_->self.session; }
 std::vector<Listener> Daemon::TakeListeners() { return std::move(impl_->listeners); }
 
-void Daemon::OnTls(std::function<absl::Status(const tls::Material&)> handler) {
-  impl_->on_tls = std::move(handler);
-  impl_->UseTls();
+void Daemon::OnTls(tls::Prepare prepare) {
+  impl_->tls_loader.Start(std::move(prepare), [this] { impl_->AnswerPings(); });
 }
 
 void Daemon::OnHandOver(std::function<void()> handler) { impl_->on_hand_over = std::move(handler); }

@@ -43,9 +43,9 @@ class Daemon {
   // A descriptor that the supervisor gives to every daemon, or -1.
   int SharedFile(const std::string& name) const;
 
-  // The handler gets the contents of this daemon's TLS files, if it has any: before this returns,
-  // and after each change. It must keep what it had if it fails.
-  void OnTls(std::function<absl::Status(const tls::Material&)> handler);
+  // `prepare` gets the contents of this daemon's TLS files, if it has any, and each change. The
+  // first are installed before this returns.
+  void OnTls(tls::Prepare prepare);
 
   // Raft only: give up leadership, if it has any to give, then call HandedOver.
   void OnHandOver(std::function<void()> handler);

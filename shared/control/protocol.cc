@@ -123,6 +123,11 @@ void Fields(Message& value, Visitor&& visit) {
 }
 
 template <typename Visitor>
+void Fields(MessageKind& value, Visitor&& visit) {
+  FIELD(kind);
+}
+
+template <typename Visitor>
 void Fields(LogLine& value, Visitor&& visit) {
   FIELD(component);
   FIELD(dropped_before);
@@ -150,6 +155,7 @@ void Fields(tls::Material& value, Visitor&& visit) {
 CODEC_FOR(Config);
 CODEC_FOR(Build);
 CODEC_FOR(Message);
+CODEC_FOR(MessageKind);
 CODEC_FOR(LogLine);
 CODEC_FOR(tls::Material);
 

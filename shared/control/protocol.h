@@ -52,13 +52,16 @@ enum class Kind : uint8_t {
   kReady = 21,
   kDone = 22,  // The task with `ticket`.
   kPong = 23,
+  kTlsUsed = 24,  // The kTls with `ticket`. `text`, unless it is empty, is why it failed.
   // Over ZeroMQ, to a daemon.
   kConfig = 40,    // `text` is an encoded Config.
   kStop = 42,      // `grace`, if not zero, is how long a front end that has a successor may drain.
   kPing = 43,      // Answered from the event loop.
   kLogLevel = 44,  // `text`.
   kRelease = 45,   // Ends kPrepare and kHold.
-  kTls = 50,  // `text` is an encoded tls::Material. It comes before kConfig, and at each change.
+  // `text` is an encoded tls::Material, and `ticket` names it. It comes before kConfig, and at each
+  // change.
+  kTls = 50,
 
   // Tasks: orders with a `ticket`, each answered by kDone.
   kHandOver = 60,
@@ -91,6 +94,11 @@ struct Message {
   uint64_t ticket = 0;
   Duration grace{};
   uint32_t version = kProtocolVersion;
+};
+
+// The kind of a Message, which is quick to decode however large the rest is.
+struct MessageKind {
+  Kind kind{};
 };
 
 struct LogLine {

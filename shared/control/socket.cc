@@ -8,7 +8,6 @@ namespace bulkhead::control {
 namespace {
 
 constexpr int kQueueMessagesMax = 4096;
-constexpr int64_t kMessageBytesMax = 4 << 20;
 constexpr int kLingerMillis = 200;
 
 zmq::socket_type ZmqType(Sockets::Type type) {
@@ -40,7 +39,9 @@ absl::StatusOr<Sockets::Id> Sockets::Open(Type type, const char* name,
     zmq::socket_t socket(*context_, ZmqType(type));
     socket.set(zmq::sockopt::sndhwm, kQueueMessagesMax);
     socket.set(zmq::sockopt::rcvhwm, kQueueMessagesMax);
-    socket.set(zmq::sockopt::maxmsgsize, kMessageBytesMax);
+    socket.set(zmq::sockopt::maxmsgsize,
+               static_cast<int64_t>(type == Type::kDealer ? kOrderBytesMax : kReportBytesMax));
+    if (type == Type::kRouter) socket.set(zmq::sockopt::router_mandatory, true);
     socket.set(zmq::sockopt::linger, kLingerMillis);
     if (!identity.empty()) socket.set(zmq::sockopt::routing_id, identity);
     if (type == Type::kRouter || type == Type::kPull) {
@@ -49,6 +50,7 @@ absl::StatusOr<Sockets::Id> Sockets::Open(Type type, const char* name,
       socket.connect(address);
     }
     sockets_.push_back(std::move(socket));
+    send_bytes_max_.push_back(type == Type::kRouter ? kOrderBytesMax : kReportBytesMax);
   } catch (const zmq::error_t& error) {
     return absl::UnavailableError(
         absl::StrCat("cannot open the ", name, " socket: ", error.what()));
@@ -64,6 +66,9 @@ int Sockets::ReadinessFd(Id socket) {
 bool Sockets::Send(Id socket, std::initializer_list<std::string_view> parts) {
   const std::lock_guard lock(mutex_);
   if (socket >= sockets_.size()) return false;
+  for (const std::string_view part : parts) {
+    if (part.size() > send_bytes_max_[socket]) return false;
+  }
   size_t left = parts.size();
   for (const std::string_view part : parts) {
     const int flags = ZMQ_DONTWAIT | (--left > 0 ? ZMQ_SNDMORE : 0);
@@ -72,13 +77,14 @@ bool Sockets::Send(Id socket, std::initializer_list<std::string_view> parts) {
   return true;
 }
 
-std::vector<std::string> Sockets::Receive(Id socket) {
+std::vector<Sockets::Part> Sockets::Receive(Id socket) {
   const std::lock_guard lock(mutex_);
-  std::vector<std::string> parts;
+  std::vector<Part> parts;
   zmq::message_t part;
   while (socket < sockets_.size() && sockets_[socket].recv(part, zmq::recv_flags::dontwait)) {
-    parts.push_back(part.to_string());
-    if (!part.more()) break;
+    const auto kept = std::make_shared<zmq::message_t>(std::move(part));
+    parts.push_back({{kept->data<char>(), kept->size()}, kept});
+    if (!kept->more()) break;
   }
   return parts;
 }

@@ -110,6 +110,7 @@ absl::StatusOr<Credentials> Credentials::Make(const TlsConfig& config,
                      : std::make_shared<experimental::NoOpCertificateVerifier>());
   Credentials credentials;
   credentials.trust_ = *std::move(trust);
+  credentials.verifies_servers_ = verify_servers;
   credentials.secure_ = experimental::TlsCredentials(options);
   if (credentials.secure_ == nullptr) return absl::InternalError("gRPC refuses the TLS settings");
   return credentials;
@@ -119,9 +120,10 @@ std::shared_ptr<grpc::ChannelCredentials> Credentials::For(const Url& url) const
   return url.is_secure() ? secure_ : grpc::InsecureChannelCredentials();
 }
 
-absl::Status Credentials::CheckRevocation(std::string_view chain) const {
+absl::Status Credentials::Recheck(std::string_view chain) const {
   const auto certificates = tls::ParseCertificates(chain);
   RETURN_IF_ERROR(certificates.status());
+  if (verifies_servers_) return trust_->VerifyAgain(tls::Borrow(*certificates), tls::Role::kServer);
   return trust_->CheckRevocation(tls::Borrow(*certificates));
 }
 

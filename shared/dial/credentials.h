@@ -46,13 +46,15 @@ class Credentials {
   // TLS for https and unixs, and none otherwise.
   std::shared_ptr<grpc::ChannelCredentials> For(const Url& url) const;
 
-  // For a chain that was accepted earlier, in PEM.
-  absl::Status CheckRevocation(std::string_view chain) const;
+  // Whether a server's chain that was accepted earlier, in PEM, is still trusted.
+  absl::Status Recheck(std::string_view chain) const;
+  const std::shared_ptr<const tls::Trust>& trust() const { return trust_; }
 
  private:
   Credentials() = default;
 
   std::shared_ptr<const tls::Trust> trust_;
+  bool verifies_servers_ = true;
   std::shared_ptr<grpc::ChannelCredentials> secure_;
 };
 

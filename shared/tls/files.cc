@@ -13,24 +13,29 @@
 #include "shared/base/fd.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
+#include "shared/tls/revocations.h"
 #include "shared/tls/server_context.h"
 #include "shared/tls/x509.h"
 
 namespace bulkhead::tls {
 namespace {
 
+// Together they must fit control::kOrderBytesMax.
 constexpr off_t kFileBytesMax = 16 << 20;
+constexpr off_t kRevocationsBytesMax = 128 << 20;
 constexpr const char* kSystemAuthorities = "the system's authorities";
 
 // UNAVAILABLE marks what may mend while the file stays as it is, as when descriptors have run out.
 absl::Status Unreadable() { return absl::UnavailableError(ErrnoError("cannot read it").message()); }
 
-absl::StatusOr<std::string> ReadFile(const std::string& path) {
+absl::StatusOr<std::string> ReadFile(const std::string& path, off_t bytes_max) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat facts {};
   if (!file.valid() || fstat(file.get(), &facts) != 0) return Unreadable();
   if (!S_ISREG(facts.st_mode)) return absl::InvalidArgumentError("it is not a regular file");
-  if (facts.st_size > kFileBytesMax) return absl::InvalidArgumentError("it is over 16 MiB");
+  if (facts.st_size > bytes_max) {
+    return absl::InvalidArgumentError(absl::StrCat("it is over ", bytes_max >> 20, " MiB"));
+  }
   std::string bytes(facts.st_size, '\0');
   const ssize_t count = read(file.get(), bytes.data(), bytes.size());
   if (count < 0) return Unreadable();
@@ -93,7 +98,8 @@ absl::StatusOr<Material> Files::Read(const Group& group) const {
       return absl::FailedPreconditionError(absl::StrCat(
           group.files.front().flag, " and ", group.files.back().flag, " must be given together"));
     }
-    absl::StatusOr<std::string> bytes = ReadFile(file.path);
+    absl::StatusOr<std::string> bytes = ReadFile(
+        file.path, group.kind == Kind::kRevocations ? kRevocationsBytesMax : kFileBytesMax);
     RETURN_IF_ERROR(About(absl::StrCat(file.flag, " ", file.path), bytes.status()));
     material.*file.contents = *std::move(bytes);
   }
@@ -110,7 +116,7 @@ absl::Status Files::Check(const Group& group, const Material& material) const {
     case Kind::kAuthorities:
       return ParseCertificates(material.authorities).status();
     case Kind::kRevocations:
-      return ParseRevoked(material.crl).status();
+      return Revocations::Parse(material.crl).status();
   }
   return absl::InternalError("unknown kind of file");
 }
@@ -125,9 +131,11 @@ absl::Status Files::Load() {
 }
 
 bool Files::Refresh() {
-  bool changed = false;
-  for (Group& group : groups_) changed = Refresh(group) || changed;
-  return changed;
+  replaced_.clear();
+  for (Group& group : groups_) {
+    if (Refresh(group)) replaced_.push_back(Describe(group));
+  }
+  return !replaced_.empty();
 }
 
 // A bundle that is still being written may parse, so files must first be seen to rest.
@@ -152,7 +160,6 @@ bool Files::Refresh(Group& group) {
   }
   if (!is_new || !status.ok()) return false;
   material_ = *std::move(material);
-  log::Info("reloaded TLS files", {{"files", Describe(group)}});
   return true;
 }
 
@@ -169,6 +176,10 @@ std::vector<Files::Expiry> Files::Expiries() const {
     }
   }
   return expiries;
+}
+
+void LogReloaded(const std::vector<std::string>& replaced) {
+  for (const std::string& files : replaced) log::Info("reloaded TLS files", {{"files", files}});
 }
 
 absl::Status CheckDates(const std::string& pem) {

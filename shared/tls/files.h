@@ -44,6 +44,8 @@ class Files {
   bool Refresh();
 
   const Material& material() const { return material_; }
+  // The flags and paths of what the last Refresh took.
+  const std::vector<std::string>& replaced() const { return replaced_; }
   std::vector<Expiry> Expiries() const;
 
  private:
@@ -71,7 +73,11 @@ class Files {
   TlsConfig config_;
   std::vector<Group> groups_;
   Material material_;
+  std::vector<std::string> replaced_;
 };
+
+// For when everything that uses the files has the new ones.
+void LogReloaded(const std::vector<std::string>& replaced);
 
 // Fails unless the first certificate is valid now: with UNAVAILABLE if it will be later.
 absl::Status CheckDates(const std::string& pem);

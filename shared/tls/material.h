@@ -1,5 +1,8 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
+#include <functional>
 #include <string>
 
 namespace bulkhead::tls {
@@ -15,5 +18,10 @@ struct Material {
   std::string authorities;  // The system's, if some are needed and no file names them.
   std::string crl;
 };
+
+// New material is put to use in two steps, because parsing it can take seconds. Prepare runs on a
+// thread of its own, and must own all that it reads. Its result runs on the loop, and is quick.
+using Install = std::function<void()>;
+using Prepare = std::function<absl::StatusOr<Install>(const Material&)>;
 
 }  // namespace bulkhead::tls

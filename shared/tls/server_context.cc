@@ -23,6 +23,8 @@ constexpr size_t kLoggedCausesMax = 32;
 // A step takes up to a millisecond, so a crowd of new clients would hold up the old, and
 // heartbeats.
 constexpr int kHandshakeStepsPerTurnMax = 8;
+constexpr int kRechecksPerTurnMax = 32;
+constexpr Duration kRecheckPause = std::chrono::milliseconds(1);
 
 // A client that offers neither protocol is still served: its first bytes show what it speaks.
 int ChooseProtocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* chosen_size,
@@ -89,21 +91,58 @@ absl::Status ServerContext::CheckIdentity(const TlsConfig& config, const std::st
   return MakeContext(config, {.cert = cert, .key = key}).status();
 }
 
-absl::Status ServerContext::Load(const Material& material) {
-  auto ssl = MakeContext(config_, material);
+absl::StatusOr<ServerContext::Prepared> ServerContext::Prepare(const TlsConfig& config,
+                                                               const Material& material,
+                                                               std::shared_ptr<const Trust> trust) {
+  auto ssl = MakeContext(config, material);
   RETURN_IF_ERROR(ssl.status());
-  auto trust = Trust::Make(config_, material);
-  RETURN_IF_ERROR(trust.status());
+  if (trust == nullptr) {
+    auto made = Trust::Make(config, material);
+    RETURN_IF_ERROR(made.status());
+    trust = *std::move(made);
+  }
   // The authorities are not named to the client. Go's would then send no certificate at all in
   // place of one from another authority, and the log could not give the real cause.
-  if (config_.client_cert_auth || !config_.trusted_ca_file.empty()) {
+  if (config.client_cert_auth || !config.trusted_ca_file.empty()) {
     SSL_CTX_set_verify(ssl->get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
     SSL_CTX_set_cert_verify_callback(ssl->get(), Stream::VerifyClient, nullptr);
   }
-  ssl_ = *std::move(ssl);
-  trust_ = *std::move(trust);
+  return Prepared{*std::move(ssl), std::move(trust)};
+}
+
+void ServerContext::Use(Prepared prepared) {
   ++loads_;
-  return absl::OkStatus();
+  if (trust_ != nullptr && !prepared.trust->HasAllAuthoritiesOf(*trust_)) last_removal_ = loads_;
+  ssl_ = std::move(prepared.ssl);
+  trust_ = std::move(prepared.trust);
+  rechecked_up_to_ = nullptr;
+  if (!certified_.empty()) recheck_timer_.StartAfter({});
+}
+
+absl::Status ServerContext::Load(const Material& material) {
+  auto prepared = Prepare(config_, material);
+  if (prepared.ok()) Use(*prepared);
+  return prepared.status();
+}
+
+tls::Prepare ServerContext::Loader() {
+  return [this, config = config_](const Material& material) -> absl::StatusOr<Install> {
+    auto prepared = Prepare(config, material);
+    RETURN_IF_ERROR(prepared.status());
+    return [this, prepared = *std::move(prepared)] { Use(prepared); };
+  };
+}
+
+// A busy stream checks itself first. This ends the idle ones, such as a client that waits for a
+// lock.
+void ServerContext::RecheckSome() {
+  for (int i = 0; i < kRechecksPerTurnMax; ++i) {
+    const auto next = certified_.upper_bound(rechecked_up_to_);
+    if (next == certified_.end()) return;
+    rechecked_up_to_ = *next;
+    rechecked_up_to_->EndIfDistrusted();
+  }
+  recheck_timer_.StartAfter(kRecheckPause);
 }
 
 bool ServerContext::TakeHandshakeStep() {

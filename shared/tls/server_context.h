@@ -16,6 +16,7 @@ struct ssl_ctx_st;
 namespace bulkhead::tls {
 
 class NameChecker;
+class Stream;
 class Trust;
 
 enum class Side : uint8_t { kClient, kPeer };
@@ -27,9 +28,22 @@ class ServerContext {
   ServerContext(EventLoop& loop, TlsConfig config, Side side);
   ~ServerContext();
 
-  // Serves new connections with this, and ends the open ones whose certificate it revokes before
-  // they carry another byte. A failure changes nothing.
+  // Material that is ready for use.
+  struct Prepared {
+    std::shared_ptr<ssl_ctx_st> ssl;
+    std::shared_ptr<const Trust> trust;
+  };
+
+  // The slow part of a load, for any thread. It makes the material's `trust` unless given it.
+  static absl::StatusOr<Prepared> Prepare(const TlsConfig& config, const Material& material,
+                                          std::shared_ptr<const Trust> trust = nullptr);
+  // Serves new connections with this. Open ones end, before they carry another byte, if it revokes
+  // their certificate or lacks their authority.
+  void Use(Prepared prepared);
+  // Both steps at once. A failure changes nothing.
   absl::Status Load(const Material& material);
+  // Both steps, apart. This object must outlive the second.
+  tls::Prepare Loader();
 
   // Whether OpenSSL will use this certificate and key.
   static absl::Status CheckIdentity(const TlsConfig& config, const std::string& cert,
@@ -42,6 +56,7 @@ class ServerContext {
     return side_ == Side::kPeer && !config_.skip_client_san_verification;
   }
   bool TakeHandshakeStep();
+  void RecheckSome();
   void LogRefusal(const std::string& address, const std::string& cause);
 
   EventLoop& loop_;
@@ -51,6 +66,10 @@ class ServerContext {
   std::shared_ptr<const Trust> trust_;
   std::unique_ptr<NameChecker> name_checker_;
   uint32_t loads_ = 0;
+  uint32_t last_removal_ = 0;          // The last load that removed an authority.
+  std::set<Stream*> certified_;        // The streams whose client has shown a certificate.
+  Stream* rechecked_up_to_ = nullptr;  // A position in `certified_`; it may be gone.
+  Timer recheck_timer_{loop_, [this] { RecheckSome(); }};
   TimePoint turn_;
   int steps_in_turn_ = 0;
   std::set<std::string> logged_causes_;

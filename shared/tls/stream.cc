@@ -126,6 +126,7 @@ Stream::Stream(ServerContext& context, int socket, std::function<void()> on_chec
 Stream::~Stream() {
   if (state_ == State::kHandshaking) Refuse("the client did not finish the handshake");
   if (state_ == State::kChecking) Refuse("DNS did not answer in time for the certificate's names");
+  context_.certified_.erase(this);
   SSL_free(ssl_);
 }
 
@@ -148,7 +149,7 @@ size_t Stream::Decrypt(std::string_view input, std::span<char> plain, std::strin
   out_ = &out;
   ERR_clear_error();
   if (state_ == State::kHandshaking) Handshake();
-  CheckRevocation();
+  Recheck();
   size_t size = 0;
   while (state_ == State::kOpen || state_ == State::kChecking) {
     size_t count = 0;
@@ -167,7 +168,7 @@ size_t Stream::Decrypt(std::string_view input, std::span<char> plain, std::strin
 
 void Stream::Encrypt(std::string_view plain, std::string& out) {
   out_ = &out;
-  CheckRevocation();
+  Recheck();
   if (refused()) return;
   CHECK(state_ == State::kOpen);
   size_t count = 0;
@@ -187,6 +188,7 @@ void Stream::Handshake() {
   state_ = State::kOpen;
   const X509* leaf = SSL_get0_peer_certificate(ssl_);
   if (leaf == nullptr) return;
+  context_.certified_.insert(this);
   common_name_ = CommonName(leaf);
   if (context_.checks_addresses()) CheckAddress();
 }
@@ -221,13 +223,24 @@ void Stream::OnAddressChecked(const absl::Status& status) {
   }
 }
 
-void Stream::CheckRevocation() {
-  if (state_ != State::kOpen || std::exchange(loads_seen_, context_.loads_) == context_.loads_) {
+// Judges the client's certificate by the files that were loaded since it was last judged.
+void Stream::Recheck() {
+  if (loads_seen_ == context_.loads_ || (state_ != State::kOpen && state_ != State::kChecking)) {
     return;
   }
-  const absl::Status status = context_.trust_->CheckRevocation(
-      ChainOf(SSL_get0_peer_certificate(ssl_), SSL_get_peer_cert_chain(ssl_)));
+  const bool authority_removed =
+      std::exchange(loads_seen_, context_.loads_) < context_.last_removal_;
+  const Chain chain = ChainOf(SSL_get0_peer_certificate(ssl_), SSL_get_peer_cert_chain(ssl_));
+  if (chain.empty()) return;
+  const absl::Status status = authority_removed ? context_.trust_->VerifyAgain(chain, Role::kClient)
+                                                : context_.trust_->CheckRevocation(chain);
   if (!status.ok()) Refuse(std::string(status.message()));
+}
+
+void Stream::EndIfDistrusted() {
+  if (refused()) return;
+  Recheck();
+  if (refused()) on_checked_();
 }
 
 void Stream::Refuse(const std::string& cause) {

@@ -24,7 +24,8 @@ class Stream {
   // Decrypt may yield this much more than it is given, from a record that began earlier.
   static constexpr size_t kHeldBytesMax = 32 << 10;
 
-  // `socket` is only asked for the client's address. `on_checked` follows the end of checking().
+  // `socket` is only asked for the client's address. `on_checked` follows the end of checking(),
+  // and a refusal that new files cause between calls.
   Stream(ServerContext& context, int socket, std::function<void()> on_checked);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
@@ -46,6 +47,8 @@ class Stream {
   // Of the client's verified certificate.
   const std::string& common_name() const { return common_name_; }
 
+  // For the context, after it has loaded new files.
+  void EndIfDistrusted();
   // OpenSSL's callback.
   static int VerifyClient(x509_store_ctx_st* presented, void* argument);
 
@@ -56,7 +59,7 @@ class Stream {
   void Handshake();
   void CheckAddress();
   void OnAddressChecked(const absl::Status& status);
-  void CheckRevocation();
+  void Recheck();
   void Refuse(const std::string& cause);
 
   ServerContext& context_;

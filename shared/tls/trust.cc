@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <openssl/err.h>
+#include <openssl/sha.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
@@ -64,20 +65,46 @@ absl::StatusOr<std::shared_ptr<const Trust>> Trust::Make(const TlsConfig& config
   if (!material.authorities.empty()) {
     auto authorities = ParseCertificates(material.authorities);
     RETURN_IF_ERROR(authorities.status());
-    for (X509* authority : Borrow(*authorities))
-      X509_STORE_add_cert(trust->store_.get(), authority);
+    trust->AddAuthorities(*authorities);
   }
   if (!material.crl.empty()) {
-    auto revoked = ParseRevoked(material.crl);
+    auto revoked = Revocations::Parse(material.crl);
     RETURN_IF_ERROR(revoked.status());
     trust->revoked_ = *std::move(revoked);
   }
   return trust;
 }
 
+// X509_STORE_add_cert would sort the whole store again for each one.
+void Trust::AddAuthorities(const std::vector<Certificate>& authorities) {
+  STACK_OF(X509_OBJECT)* objects = X509_STORE_get0_objects(store_.get());
+  for (X509* authority : Borrow(authorities)) {
+    std::string fingerprint(SHA256_DIGEST_LENGTH, '\0');
+    CHECK(X509_digest(authority, EVP_sha256(), reinterpret_cast<unsigned char*>(fingerprint.data()),
+                      nullptr) == 1);
+    if (!fingerprints_.insert(std::move(fingerprint)).second) continue;
+    X509_OBJECT* object = X509_OBJECT_new();
+    CHECK(object != nullptr && X509_OBJECT_set1_X509(object, authority) == 1);
+    CHECK(sk_X509_OBJECT_push(objects, object) > 0);
+  }
+  sk_X509_OBJECT_sort(objects);
+}
+
+bool Trust::HasAllAuthoritiesOf(const Trust& other) const {
+  return std::ranges::includes(fingerprints_, other.fingerprints_);
+}
+
 absl::Status Trust::Verify(const Chain& chain, Role role, int* x509_error) const {
   int unwanted = 0;
-  int& error = x509_error == nullptr ? unwanted : *x509_error;
+  return VerifyWith(0, chain, role, x509_error == nullptr ? unwanted : *x509_error);
+}
+
+absl::Status Trust::VerifyAgain(const Chain& chain, Role role) const {
+  int unwanted = 0;
+  return VerifyWith(X509_V_FLAG_NO_CHECK_TIME, chain, role, unwanted);
+}
+
+absl::Status Trust::VerifyWith(uint64_t flags, const Chain& chain, Role role, int& error) const {
   error = X509_V_ERR_CERT_REJECTED;
   if (chain.empty()) return absl::UnauthenticatedError("no certificate was presented");
 
@@ -86,7 +113,7 @@ absl::Status Trust::Verify(const Chain& chain, Role role, int* x509_error) const
   const Owned<X509_STORE_CTX, X509_STORE_CTX_free> context(X509_STORE_CTX_new());
   CHECK(X509_STORE_CTX_init(context.get(), store_.get(), chain.front(), untrusted.get()) == 1);
   // Whatever is in the bundle is trusted, a root or not.
-  X509_STORE_CTX_set_flags(context.get(), X509_V_FLAG_PARTIAL_CHAIN);
+  X509_STORE_CTX_set_flags(context.get(), flags | X509_V_FLAG_PARTIAL_CHAIN);
   X509_VERIFY_PARAM_set_auth_level(X509_STORE_CTX_get0_param(context.get()), kAuthenticationLevel);
   if (X509_verify_cert(context.get()) != 1) {
     ERR_clear_error();
@@ -110,7 +137,7 @@ absl::Status Trust::Verify(const Chain& chain, Role role, int* x509_error) const
 // As in etcd, the list is trusted as the operator's own file, and a serial number alone decides.
 absl::Status Trust::CheckRevocation(const Chain& chain) const {
   for (const X509* certificate : chain) {
-    if (revoked_.contains(Serial(certificate))) return Refusal(certificate, "is revoked");
+    if (revoked_.Contains(certificate)) return Refusal(certificate, "is revoked");
   }
   return absl::OkStatus();
 }

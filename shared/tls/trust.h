@@ -10,6 +10,7 @@
 
 #include "shared/config/tls.h"
 #include "shared/tls/material.h"
+#include "shared/tls/revocations.h"
 #include "shared/tls/x509.h"
 
 namespace bulkhead::tls {
@@ -27,13 +28,21 @@ class Trust {
   // An error names the cause, and sets `x509_error`, from which OpenSSL chooses its alert.
   absl::Status Verify(const Chain& chain, Role role, int* x509_error = nullptr) const;
   absl::Status CheckRevocation(const Chain& chain) const;
+  // Verify for a chain that was accepted earlier. Dates do not count: a connection may outlast
+  // them.
+  absl::Status VerifyAgain(const Chain& chain, Role role) const;
+
+  bool HasAllAuthoritiesOf(const Trust& other) const;
 
  private:
   Trust() = default;
+  void AddAuthorities(const std::vector<Certificate>& authorities);
+  absl::Status VerifyWith(uint64_t flags, const Chain& chain, Role role, int& error) const;
   absl::Status CheckNames(X509* leaf) const;
 
   Owned<X509_STORE, X509_STORE_free> store_;
-  std::set<std::string> revoked_;
+  std::set<std::string> fingerprints_;  // Of the authorities.
+  Revocations revoked_;
   std::vector<std::string> allowed_cns_;
   std::vector<std::string> allowed_hostnames_;
 };

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "shared/base/log.h"
 #include "shared/metrics/metrics.h"
 
 namespace bulkhead::tls {
@@ -23,16 +24,24 @@ struct Watcher::Shared {
   Watcher* owner = nullptr;  // Written only on the loop's thread.
 };
 
-Watcher::Watcher(EventLoop& loop, Files files, std::function<void(const Material&)> on_change,
+struct Watcher::Change {
+  Material material;
+  std::vector<std::string> replaced;
+  std::vector<Files::Expiry> expiries;
+  absl::StatusOr<Install> install;
+};
+
+Watcher::Watcher(EventLoop& loop, Files files, Prepare prepare, OnInstalled on_installed,
                  std::function<void()> upkeep)
     : loop_(loop),
       material_(files.material()),
-      on_change_(std::move(on_change)),
+      on_installed_(std::move(on_installed)),
       shared_(std::make_shared<Shared>()) {
   shared_->owner = this;
   Export(files.Expiries());
-  std::thread([shared = shared_, files = std::move(files), upkeep = std::move(upkeep)]() mutable {
-    Watch(shared, files, upkeep);
+  std::thread([shared = shared_, files = std::move(files), prepare = std::move(prepare),
+               upkeep = std::move(upkeep)]() mutable {
+    Watch(shared, files, prepare, upkeep);
   }).detach();
 }
 
@@ -43,25 +52,34 @@ Watcher::~Watcher() {
   shared_->ended.notify_one();
 }
 
-void Watcher::Watch(const std::shared_ptr<Shared>& shared, Files& files,
+void Watcher::Watch(const std::shared_ptr<Shared>& shared, Files& files, const Prepare& prepare,
                     const std::function<void()>& upkeep) {
   for (uint64_t polls = 1;; ++polls) {
     if (upkeep && polls % kPollsPerUpkeep == 0) upkeep();
-    const bool changed = files.Refresh();
-    auto expiries = changed ? files.Expiries() : std::vector<Files::Expiry>();
+    std::shared_ptr<Change> change;
+    if (files.Refresh()) {
+      change = std::make_shared<Change>(Change{files.material(), files.replaced(), files.Expiries(),
+                                               prepare ? prepare(files.material()) : Install()});
+    }
     std::unique_lock lock(shared->mutex);
-    if (changed && shared->owner != nullptr) {
-      shared->owner->loop_.Post([shared, material = files.material(), expiries] {
-        Watcher* owner = shared->owner;
-        if (owner == nullptr) return;
-        owner->material_ = material;
-        owner->on_change_(material);
-        owner->Export(expiries);
+    if (change != nullptr && shared->owner != nullptr) {
+      shared->owner->loop_.Post([shared, change = std::move(change)] {
+        if (shared->owner != nullptr) shared->owner->Apply(*change);
       });
     }
     if (shared->ended.wait_for(lock, kPollInterval, [&] { return shared->owner == nullptr; }))
       break;
   }
+}
+
+void Watcher::Apply(Change& change) {
+  if (!change.install.ok()) {
+    return log::Warn("cannot use the new TLS files", {{"error", change.install.status()}});
+  }
+  if (*change.install) (*change.install)();
+  material_ = std::move(change.material);
+  Export(std::move(change.expiries));
+  on_installed_(change.replaced);
 }
 
 // A family can only be cleared as a whole, so every watcher's series are set again.

@@ -13,9 +13,12 @@ namespace bulkhead::tls {
 // their certificates' expiry as a metric.
 class Watcher {
  public:
-  // `on_change` runs on the loop. `upkeep`, if set, runs on the thread about once a minute, and
-  // must own whatever it uses.
-  Watcher(EventLoop& loop, Files files, std::function<void(const Material&)> on_change,
+  // Runs on the loop after a change has been installed, with Files::replaced().
+  using OnInstalled = std::function<void(const std::vector<std::string>& replaced)>;
+
+  // `prepare`, if set, gets each change. `upkeep`, if set, runs on the thread about once a minute,
+  // and must own whatever it uses.
+  Watcher(EventLoop& loop, Files files, Prepare prepare, OnInstalled on_installed,
           std::function<void()> upkeep = nullptr);
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
@@ -26,14 +29,16 @@ class Watcher {
 
  private:
   struct Shared;
+  struct Change;
 
-  static void Watch(const std::shared_ptr<Shared>& shared, Files& files,
+  static void Watch(const std::shared_ptr<Shared>& shared, Files& files, const Prepare& prepare,
                     const std::function<void()>& upkeep);
+  void Apply(Change& change);
   void Export(std::vector<Files::Expiry> expiries) const;
 
   EventLoop& loop_;
   Material material_;
-  std::function<void(const Material&)> on_change_;
+  OnInstalled on_installed_;
   std::shared_ptr<Shared> shared_;
 };
 

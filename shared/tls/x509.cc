@@ -15,7 +15,6 @@ namespace bulkhead::tls {
 namespace {
 
 using Bio = Owned<BIO, BIO_free>;
-using Crl = Owned<X509_CRL, X509_CRL_free>;
 
 Bio Reader(std::string_view bytes) {
   return Bio(BIO_new_mem_buf(bytes.empty() ? "" : bytes.data(), static_cast<int>(bytes.size())));
@@ -54,8 +53,6 @@ std::string_view View(const ASN1_STRING* text) {
           static_cast<size_t>(ASN1_STRING_length(text))};
 }
 
-std::string Hex(const ASN1_INTEGER* number) { return absl::BytesToHexString(ToAbsl(View(number))); }
-
 absl::Time ToTime(const ASN1_TIME* time) {
   std::tm fields{};
   if (ASN1_TIME_to_tm(time, &fields) != 1) return absl::UnixEpoch();
@@ -91,22 +88,19 @@ absl::StatusOr<Identity> ParseIdentity(std::string_view cert_pem, std::string_vi
   return Identity{*std::move(chain), std::move(key)};
 }
 
-absl::StatusOr<std::set<std::string>> ParseRevoked(std::string_view crl) {
-  absl::StatusOr<std::vector<Crl>> lists = std::vector<Crl>();
-  if (Crl der{d2i_X509_CRL_bio(Reader(crl).get(), nullptr)}) {
-    lists->push_back(std::move(der));
-  } else {
-    lists = ParseAll<Crl>(crl, "revocation list", PEM_read_bio_X509_CRL);
-  }
-  RETURN_IF_ERROR(lists.status());
-  std::set<std::string> serials;
-  for (const Crl& list : *lists) {
-    const auto* entries = X509_CRL_get_REVOKED(list.get());
-    for (int i = 0; i < sk_X509_REVOKED_num(entries); ++i) {
-      serials.insert(Hex(X509_REVOKED_get0_serialNumber(sk_X509_REVOKED_value(entries, i))));
-    }
-  }
-  return serials;
+absl::Status ForEachPemRevocationList(std::string_view pem,
+                                      const std::function<bool(std::string_view der)>& take) {
+  const auto read = [&take](BIO* reader, std::nullptr_t, pem_password_cb* password, void* unused) {
+    unsigned char* der = nullptr;
+    long size = 0;  // NOLINT(google-runtime-int): OpenSSL's type.
+    if (PEM_bytes_read_bio(&der, &size, nullptr, PEM_STRING_X509_CRL, reader, password, unused) !=
+        1)
+      return false;
+    const bool sound = take({reinterpret_cast<const char*>(der), static_cast<size_t>(size)});
+    OPENSSL_free(der);
+    return sound;
+  };
+  return ParseAll<bool>(pem, "revocation list", read).status();
 }
 
 Chain Borrow(const std::vector<Certificate>& certificates) {
@@ -130,7 +124,14 @@ std::string CommonName(const X509* certificate) {
   return name;
 }
 
-std::string Serial(const X509* certificate) { return Hex(X509_get0_serialNumber(certificate)); }
+std::string_view SerialBytes(const X509* certificate) {
+  return View(X509_get0_serialNumber(certificate));
+}
+
+std::string Serial(const X509* certificate) {
+  return absl::BytesToHexString(ToAbsl(SerialBytes(certificate)));
+}
+
 absl::Time NotBefore(const X509* certificate) { return ToTime(X509_get0_notBefore(certificate)); }
 absl::Time NotAfter(const X509* certificate) { return ToTime(X509_get0_notAfter(certificate)); }
 

@@ -4,8 +4,8 @@
 #include <absl/time/time.h>
 #include <openssl/x509.h>
 
+#include <functional>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,13 +33,15 @@ struct Identity {
 // Each needs at least one item, and refuses a text that was cut short.
 absl::StatusOr<std::vector<Certificate>> ParseCertificates(std::string_view pem);
 absl::StatusOr<Identity> ParseIdentity(std::string_view cert_pem, std::string_view key_pem);
-// The serial numbers in one DER list, or in any number of PEM ones.
-absl::StatusOr<std::set<std::string>> ParseRevoked(std::string_view crl);
+// `take` gets each list's DER, and says whether it is sound.
+absl::Status ForEachPemRevocationList(std::string_view pem,
+                                      const std::function<bool(std::string_view der)>& take);
 
 Chain Borrow(const std::vector<Certificate>& certificates);
 
 std::string CommonName(const X509* certificate);
-std::string Serial(const X509* certificate);  // In hexadecimal.
+std::string_view SerialBytes(const X509* certificate);  // Its magnitude, big-endian.
+std::string Serial(const X509* certificate);            // In hexadecimal.
 absl::Time NotBefore(const X509* certificate);
 absl::Time NotAfter(const X509* certificate);
 std::vector<std::string> DnsNames(const X509* certificate);

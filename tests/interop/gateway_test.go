@@ -229,7 +229,7 @@ func TestGatewayWebSocket(t *testing.T) {
 func TestGatewayCORS(t *testing.T) {
 	t.Parallel()
 	const allowed = "Access-Control-Allow-Origin"
-	open := httpDo(t, http.MethodOptions, harness.Single(t).ClientURL+"/v3/kv/put", "", "Origin", "http://any.example")
+	open := httpDo(t, http.MethodOptions, harness.Single(t, "--cors=*").ClientURL+"/v3/kv/put", "", "Origin", "http://any.example")
 	require.Equal(t, 200, open.status)
 	require.Equal(t, "*", open.header.Get(allowed))
 	require.Equal(t, "POST, GET, OPTIONS, PUT, DELETE", open.header.Get("Access-Control-Allow-Methods"))
@@ -238,7 +238,7 @@ func TestGatewayCORS(t *testing.T) {
 	m := harness.Single(t, "--cors=http://a.example:8080,http://b.example:8080")
 	for origin, want := range map[string]string{"http://b.example:8080": "http://b.example:8080", "http://c.example:8080": ""} {
 		reply := httpDo(t, http.MethodPost, m.ClientURL+"/v3/kv/range", `{"key":"aw=="}`, "Origin", origin)
-		require.Equal(t, 200, reply.status)
+		require.Equal(t, map[bool]int{true: 200, false: 403}[want != ""], reply.status)
 		require.Equal(t, want, reply.header.Get(allowed))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,7 +64,8 @@ func TestSettingsTakeEveryFlagAndVariableOfEtcd(t *testing.T) {
 	require.NoError(t, err, output)
 	require.Equal(t, len(entries), strings.Count(output, "is ignored because"), output)
 
-	// etcd's defaults are ours.
+	// etcd's defaults are ours, but for those that let web pages in.
+	flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == "--cors=*" || flag == "--host-whitelist=*" })
 	plain := must(checkConfig(t, nil, "--data-dir=/none"))(t)
 	require.Contains(t, must(checkConfig(t, nil, append(flags, "--data-dir=/none")...))(t), plain)
 }

@@ -111,16 +111,20 @@ func TestTLSAClusterChangesItsAuthorityWithoutARestart(t *testing.T) {
 		m.Certs.Peer.Overwrite(t, after.Issue(harness.Cert{CN: "renewed", Hosts: loopback}))
 	}
 	everyPort(func(url string) { waitForName(t, url, oldUser, "renewed") })
+	put(t, client, "k", "on connections that were never dropped")
 	overwrite(t, before.CertFile, after.CertPEM)
 	everyPort(func(url string) { waitUntilRefused(t, url, oldUser, "unknown certificate authority") })
-	put(t, client, "k", "on connections that were never dropped")
+	for _, m := range c.Members {
+		waitForLine(t, m, "rejected connection on peer endpoint", "unknown authority")
+		harness.UseTLS(t, m.ClientURL, newUser)
+		putEventually(t, harness.NewClient(t, m.ClientURL), "k", "on new connections")
+	}
 
 	// The others must now dial it with what they have reloaded.
-	follower := c.Follower()
-	follower.Stop()
-	follower.Start()
-	harness.UseTLS(t, follower.ClientURL, newUser)
-	putEventually(t, harness.NewClient(t, follower.ClientURL), "k", "after")
+	restarted := c.Members[0]
+	restarted.Stop()
+	restarted.Launch()
+	putEventually(t, harness.NewClient(t, restarted.ClientURL), "k", "after")
 }
 
 func TestTLSRevocationEndsOpenConnections(t *testing.T) {

@@ -161,7 +161,7 @@ class GatewayTest : public testing::Test {
       };
     }
     server_.http = gateway::WithAccessControl(
-        std::move(cors), std::move(hosts),
+        {std::move(cors), std::move(hosts)},
         gateway::MakeJsonService(server_.loop, server_.methods, kMessageBytesMax));
     server_.Start();
     return server_.port;
