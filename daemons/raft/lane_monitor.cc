@@ -88,7 +88,8 @@ void LaneMonitor::OnFailure(Id peer, Watch& watch) {
   watch.still = {};
   watch.answered = false;
   watch.suspect = true;
-  if (watch.failures == kFailuresToStall || ++watch.failures < kFailuresToStall) return;
+  if (watch.failures == kFailuresToStall) return;
+  if (++watch.failures < kFailuresToStall) return;
   log::Warn("entries do not reach a peer, though small messages do: check the path's MTU",
             {{"member-id", log::Hex(peer)}});
   context_.core.SetStalled(peer, true);

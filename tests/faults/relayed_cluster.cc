@@ -105,7 +105,8 @@ void RelayedCluster::Relay(size_t to, Fd caller) {
     poll(ready.data(), ready.size(), kPollMillis);
     if (ready[1].revents != 0 && !Forward(Receive(callee), caller)) return;
     if (ready[0].revents == 0) continue;
-    if ((held = Receive(caller)).empty()) return;
+    held = Receive(caller);
+    if (held.empty()) return;
     // A caller's Hello names its own URL.
     for (size_t i = 0; i < ports_.size() && !from; ++i) {
       if (held.find(ports_[i].Url()) != std::string::npos) from = i;

@@ -83,11 +83,15 @@ TEST_F(RaftScenarioTest, BystandersSaveMessagesAndStillGetEveryWrite) {
   EXPECT_LT(messages_for_a_stream(50ms), 600U);
 }
 
-TEST_F(RaftScenarioTest, AnIdleClusterSendsOnlyHeartbeats) {
+TEST_F(RaftScenarioTest, AnIdleClusterSendsOnlyHeartbeatsAndAFewNotes) {
   Found(3);
   cluster().RunFor(2s);
   cluster().messages_sent.clear();
   cluster().RunFor(5s);
+  // The appliers go on comparing their digests: at most a question and an answer a second for each
+  // follower.
+  EXPECT_LE(cluster().messages_sent[raft::Kind::kNote], 20);
+  cluster().messages_sent.erase(raft::Kind::kNote);
   EXPECT_THAT(cluster().messages_sent,
               testing::ElementsAre(testing::Key(raft::Kind::kHeartbeat),
                                    testing::Key(raft::Kind::kHeartbeatReply)));
