@@ -218,6 +218,11 @@ class ApplierImpl final : public Applier {
       case ipc::Type::kFollowRights:
         return front_ends_.OnFollowRights(session, message.As<ipc::FollowRights>(),
                                           message.payload);
+      case ipc::Type::kWaiterKey:
+        return front_ends_.waiter_keys().Keep(session, message.As<ipc::WaiterKey>(),
+                                              message.payload);
+      case ipc::Type::kWaiterKeyDone:
+        return front_ends_.waiter_keys().Forget(session, message.As<ipc::WaiterKeyDone>().id);
       case ipc::Type::kHello:
         return front_ends_.OnHello(session, message.As<ipc::Hello>());
       default:

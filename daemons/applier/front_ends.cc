@@ -28,6 +28,7 @@ void FrontEnds::Attach(uint64_t session, ipc::Port& port) {
 
 void FrontEnds::Detach(uint64_t session) {
   sessions_.erase(session);
+  waiter_keys_.OnDetach(session);
   UpdateEventDemand();
 }
 
@@ -85,6 +86,7 @@ void FrontEnds::Hold(uint64_t session, Held held) {
 void FrontEnds::Release(absl::FunctionRef<void(uint64_t, const Held&)> serve) {
   for (auto& [id, session] : sessions_) {
     SendRights(session);
+    if (IsReady(session)) waiter_keys_.HandOver(*session.port);
     while (!session.held.empty() && IsReady(session)) {
       serve(id, session.held.front());
       session.held_bytes -= HeldBytes(session.held.front());

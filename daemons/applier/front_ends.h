@@ -13,6 +13,7 @@
 #include "daemons/applier/response.h"
 #include "daemons/applier/served_mark.h"
 #include "daemons/applier/store.h"
+#include "daemons/applier/waiter_keys.h"
 #include "shared/ipc/messages.h"
 
 namespace bulkhead::applier {
@@ -46,6 +47,7 @@ class FrontEnds {
         served_(served != nullptr ? *served : own_mark_) {}
 
   const ServedMark& served() const { return served_; }
+  WaiterKeys& waiter_keys() { return waiter_keys_; }
 
   void Attach(uint64_t session, ipc::Port& port);
   void Detach(uint64_t session);
@@ -116,6 +118,7 @@ class FrontEnds {
   ServedMark own_mark_{};
   ServedMark& served_;
   std::map<uint64_t, Session> sessions_;
+  WaiterKeys waiter_keys_;
   bool open_ = false;
   bool no_space_ = false;
   bool corrupt_ = false;

@@ -284,6 +284,7 @@ void Backend::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
   applier_ = &port;
   port.Send(ipc::Hello{revision_seen_});
   if (event_sink_ != nullptr) event_sink_->OnNewApplier();
+  if (waiter_sink_ != nullptr) waiter_sink_->OnNewApplier();
 }
 
 void Backend::OnDetach(const ipc::Peer& peer) {
@@ -321,6 +322,8 @@ void Backend::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
       revision_seen_ = std::max(revision_seen_, range.last_revision);
       return event_sink_->OnEvents(range, message.payload);
     }
+    case ipc::Type::kWaiterKey:
+      return waiter_sink_->OnLeftKey(message.As<ipc::WaiterKey>(), message.payload);
     case ipc::Type::kReadRights:
       return event_sink_->OnReadRights(message.As<ipc::ReadRights>(), message.payload);
     default:

@@ -126,9 +126,18 @@ class Backend : public ipc::Endpoint {
     virtual void OnReadRights(const ipc::ReadRights& header, std::string_view rights) = 0;
   };
 
+  // Gets what the applier sends about the keys of Lock and Campaign calls.
+  class WaiterSink {
+   public:
+    virtual ~WaiterSink() = default;
+    virtual void OnNewApplier() = 0;
+    virtual void OnLeftKey(const ipc::WaiterKey& key, std::string_view name) = 0;
+  };
+
   Backend(EventLoop& loop, const Config& config, uint64_t session);
 
   void set_event_sink(EventSink* sink) { event_sink_ = sink; }
+  void set_waiter_sink(WaiterSink* sink) { waiter_sink_ = sink; }
   void set_callers(Callers* callers) { callers_ = callers; }
   // Called after each Role.
   void set_role_observer(std::function<void()> observer) { role_observer_ = std::move(observer); }
@@ -210,6 +219,7 @@ class Backend : public ipc::Endpoint {
   const Config& config_;
   const uint64_t session_;
   EventSink* event_sink_ = nullptr;
+  WaiterSink* waiter_sink_ = nullptr;
   Callers* callers_ = nullptr;
   std::function<void()> role_observer_;
   std::vector<std::function<void()>> divergence_observers_;

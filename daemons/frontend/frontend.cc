@@ -132,7 +132,7 @@ void Frontend::AwaitWithdrawals(const std::function<void()>& done) {
   stop_timer_.emplace(backend_.loop(), [this, deadline, done] {
     if (withdrawals_.size() == 0) return done();
     if (backend_.loop().now() < deadline) return stop_timer_->StartAfter(kStopPollPause);
-    log::Warn("stopping before the keys of abandoned Lock or Campaign calls could be removed",
+    log::Warn("leaving the keys of abandoned Lock or Campaign calls to the next front end, if any",
               {{"calls", withdrawals_.size()}});
     done();
   });

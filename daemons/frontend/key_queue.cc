@@ -118,6 +118,7 @@ void Recipe::OnEnqueued(const pb::TxnResponse& response) {
   const bool is_first =
       response.responses(1).response_range().kvs(0).create_revision() == create_revision_;
   must_withdraw_ = found == nullptr || !is_first;
+  if (!is_first) copy_.emplace(withdrawals_, place());
   const auto go_on = [this, is_first](const pb::ResponseHeader& header) {
     is_first ? OnFirst(header) : AwaitTurn();
   };

@@ -98,6 +98,7 @@ class Recipe : public net::CallHandler {
   const char* gone_ = nullptr;
   std::function<void(const etcdserverpb::ResponseHeader&)> granted_;
   std::string key_;
+  std::optional<Withdrawals::Copy> copy_;
   etcdserverpb::ResponseHeader joined_;
   int64_t create_revision_ = 0;
   int64_t written_at_ = 0;  // When this call last wrote the key. 0 if an earlier call did.

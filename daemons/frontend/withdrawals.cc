@@ -44,11 +44,11 @@ std::pair<size_t, int64_t> GrantOf(std::string_view key, int64_t create_revision
 // One call's key. It may be learning an orphan's fate and removing the key at the same time.
 class Withdrawals::Withdrawal {
  public:
-  Withdrawal(Backend& backend, Place place)
-      : backend_(backend),
-        place_(std::move(place)),
-        fate_(backend, [this](const Reply& reply) { OnFate(reply); }),
-        step_(backend, [this](const Reply& reply) { OnStep(reply); }) {
+  Withdrawal(Withdrawals& owner, Place place)
+      : backend_(owner.backend_),
+        copy_(owner, std::move(place)),
+        fate_(backend_, [this](const Reply& reply) { OnFate(reply); }),
+        step_(backend_, [this](const Reply& reply) { OnStep(reply); }) {
     // The others' data is sound, and there the key stands in someone's way.
     fate_.AllowWhileDiverged();
     step_.AllowWhileDiverged();
@@ -60,6 +60,7 @@ class Withdrawals::Withdrawal {
   void Remove(int64_t revision) {
     step_.Abandon();
     revision_ = revision;
+    if (revision != 0) copy_.SetGivenUp(revision);
     must_look_ = false;
     Step();
   }
@@ -163,7 +164,8 @@ class Withdrawals::Withdrawal {
   }
 
   Backend& backend_;
-  const Place place_;
+  Copy copy_;
+  const Place& place_ = copy_.place();
   Orphan orphan_;
   Request fate_;
   Duration waited_{};
@@ -173,10 +175,48 @@ class Withdrawals::Withdrawal {
   std::string answer_;
 };
 
-Withdrawals::Withdrawals(Backend& backend)
-    : backend_(backend), timer_(backend.loop(), [this] { Tick(); }) {}
+Withdrawals::Copy::Copy(Withdrawals& owner, Place place)
+    : backend_(owner.backend_),
+      place_(std::move(place)),
+      key_{.id = ++owner.last_copy_, .lease = place_.lease} {
+  owner.copies_.push_back(*this);
+  Send();
+}
 
-Withdrawals::~Withdrawals() = default;
+Withdrawals::Copy::~Copy() {
+  // A copy that outlives its call does no harm: the key has gone, or is first.
+  if (ipc::Port* applier = backend_.applier(); applier != nullptr && is_linked())
+    applier->SendQuietly(ipc::WaiterKeyDone{key_.id});
+}
+
+void Withdrawals::Copy::SetGivenUp(int64_t revision) {
+  key_.given_up_at = revision;
+  Send();
+}
+
+void Withdrawals::Copy::Send() const {
+  if (ipc::Port* applier = backend_.applier()) applier->Send(key_, {place_.name});
+}
+
+Withdrawals::Withdrawals(Backend& backend)
+    : backend_(backend), timer_(backend.loop(), [this] { Tick(); }) {
+  backend_.set_waiter_sink(this);
+}
+
+Withdrawals::~Withdrawals() {
+  copies_.clear();  // The applier keeps them for another front end.
+  backend_.set_waiter_sink(nullptr);
+}
+
+void Withdrawals::OnNewApplier() {
+  for (const Copy& copy : copies_) copy.Send();
+}
+
+void Withdrawals::OnLeftKey(const ipc::WaiterKey& key, std::string_view name) {
+  Place place{std::string(name), key.lease};
+  key.given_up_at != 0 ? Remove(std::move(place), key.given_up_at)
+                       : RemoveIfWaiting(std::move(place));
+}
 
 bool Withdrawals::HasRoom() const {
   return pending_.size() < backend_.waiters().max && bytes_ < kBytesMax;
@@ -185,7 +225,7 @@ bool Withdrawals::HasRoom() const {
 size_t Withdrawals::size() const { return pending_.size(); }
 
 Withdrawals::Withdrawal& Withdrawals::Add(Place place) {
-  Withdrawal& added = pending_.emplace_back(backend_, std::move(place));
+  Withdrawal& added = pending_.emplace_back(*this, std::move(place));
   bytes_ += added.bytes();
   if (!timer_.running()) timer_.StartAfter(kRetryPause);
   return added;

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <boost/intrusive/list.hpp>
 #include <cstdint>
 #include <list>
 #include <string>
@@ -18,7 +19,7 @@ namespace bulkhead::frontend {
 // A later call with the same lease has the same key, and may reach another member. Such a call
 // rewrites the key before it reports success, and a key is removed only if it has not been
 // rewritten or is still behind another. So a name is never taken from its holder.
-class Withdrawals {
+class Withdrawals : private Backend::WaiterSink {
  public:
   static constexpr size_t kBytesMax = 64 << 20;
 
@@ -28,8 +29,27 @@ class Withdrawals {
     int64_t lease = 0;
   };
 
+  // While this lives the applier has a copy of a place, which it gives to another front end if
+  // this one dies.
+  class Copy : public boost::intrusive::list_base_hook<
+                   boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+   public:
+    Copy(Withdrawals& owner, Place place);
+    ~Copy();
+
+    const Place& place() const { return place_; }
+    // Until then the call may have been granted, so the key goes only while another is ahead.
+    void SetGivenUp(int64_t revision);
+    void Send() const;
+
+   private:
+    Backend& backend_;
+    const Place place_;
+    ipc::WaiterKey key_;
+  };
+
   explicit Withdrawals(Backend& backend);
-  ~Withdrawals();
+  ~Withdrawals() override;
 
   // None is ever dropped, so no call may join a queue while this is false.
   bool HasRoom() const;
@@ -53,10 +73,14 @@ class Withdrawals {
  private:
   class Withdrawal;
 
+  void OnNewApplier() override;
+  void OnLeftKey(const ipc::WaiterKey& key, std::string_view name) override;
   Withdrawal& Add(Place place);
   void Tick();
 
   Backend& backend_;
+  boost::intrusive::list<Copy, boost::intrusive::constant_time_size<false>> copies_;
+  uint64_t last_copy_ = 0;
   std::list<Withdrawal> pending_;
   size_t bytes_ = 0;
   Timer timer_;

@@ -54,6 +54,8 @@ enum class Type : uint16_t {
   kEvents = 77,
   kFollowRights = 78,
   kReadRights = 79,
+  kWaiterKey = 80,
+  kWaiterKeyDone = 81,
 };
 
 // ---- Between Raft and both the front ends and the applier ----
@@ -440,6 +442,21 @@ struct FollowRights {
 struct ReadRights {
   static constexpr Type kType = Type::kReadRights;
   uint64_t after_gap;  // Changes may have been skipped, as by a restart or a snapshot.
+};
+
+// The key of a Lock or Campaign call that has not been granted. Payload: the lock's name.
+// - To the applier: keep this, in place of any other with this `id`.
+// - To a front end: the front end that sent this has gone, so remove the key.
+struct WaiterKey {
+  static constexpr Type kType = Type::kWaiterKey;
+  uint64_t id;
+  int64_t lease;
+  int64_t given_up_at;  // The key's mod_revision if its call has given up, or else 0.
+};
+
+struct WaiterKeyDone {
+  static constexpr Type kType = Type::kWaiterKeyDone;
+  uint64_t id;
 };
 
 }  // namespace bulkhead::ipc

@@ -190,3 +190,17 @@ func TestLockWaiterLeavesWhenItsFrontEndIsReplaced(t *testing.T) {
 	require.Error(t, errorOf(await(t, waiter)))
 	waitForCount(t, m.Client(), "lock/", 1)
 }
+
+func TestLockWaiterLeavesWhenItsFrontEndIsKilled(t *testing.T) {
+	ctx := begin(t)
+	m := harness.Single(t)
+	held := must(await(t, lockThrough(ctx, m, grant(ctx, t, m, longTTL))))(t)
+	waiter := lockThrough(ctx, m, grant(ctx, t, m, longTTL))
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 1")
+	m.KillOne(pidOfProgram(t, m, "bulkhead-apply")) // Its successor must learn of the waiter too.
+	putEventually(t, m.Client(), "after", "the restart")
+	m.KillOne(pidOfProgram(t, m, "bulkhead-api"))
+	require.Error(t, errorOf(await(t, waiter)))
+	waitForCount(t, m.Client(), "lock/", 1)
+	require.Len(t, get(t, m.Client(), string(held.Key)).Kvs, 1)
+}
