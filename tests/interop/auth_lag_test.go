@@ -3,9 +3,7 @@ package interop
 import (
 	"context"
 	"io"
-	"net"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -18,59 +16,17 @@ import (
 	"bulkhead/tests/interop/harness"
 )
 
-// narrowPort stands before a member's peer port. While it is narrow, a connection stalls at its first large chunk.
-type narrowPort struct{ narrow sync.RWMutex }
-
-func (p *narrowPort) carry(to, from net.Conn) {
-	defer to.Close()
-	buffer := make([]byte, 64<<10)
-	for {
-		count, err := from.Read(buffer)
-		if count > 1400 {
-			p.narrow.RLock()
-			p.narrow.RUnlock()
-		}
-		if _, failed := to.Write(buffer[:count]); failed != nil || err != nil {
-			return
-		}
-	}
-}
-
-// startWithLaggard returns a follower that, after lag, gets heartbeats but no entries until catchUp.
-func startWithLaggard(t *testing.T) (leader, laggard *harness.Member, lag, catchUp func()) {
-	c := harness.New(t, harness.Config{Size: 3, Flags: []string{cheapHashes, "--strict-reconfig-check=false"}})
-	ports := map[*harness.Member]*narrowPort{}
-	for _, m := range c.Members {
-		port, inner := &narrowPort{}, harness.Address(t)
-		ports[m], m.Flags = port, append(m.Flags, "--listen-peer-urls=http://"+inner)
-		listener := must(net.Listen("tcp", strings.TrimPrefix(m.PeerURL, "http://")))(t)
-		t.Cleanup(func() { listener.Close() })
-		go func() {
-			for in, err := listener.Accept(); err == nil; in, err = listener.Accept() {
-				if out, err := net.Dial("tcp", inner); err != nil {
-					in.Close()
-				} else {
-					go port.carry(out, in)
-					go port.carry(in, out)
-				}
-			}
-		}()
-	}
-	leader = c.Start().Leader()
-	laggard = c.Others(leader)[0]
-	return leader, laggard, func() {
-		ports[laggard].narrow.Lock()
-		put(t, leader.Client(), "large", strings.Repeat("x", 32<<10))
-	}, ports[laggard].narrow.Unlock
-}
-
 func TestAuthALaggingMemberLetsNoStrangerIn(t *testing.T) {
 	ctx := begin(t)
-	leader, laggard, lag, catchUp := startWithLaggard(t)
+	flags := []string{cheapHashes, "--strict-reconfig-check=false"}
+	c := harness.New(t, harness.Config{Size: 3, Partitionable: true, Flags: flags}).Start()
+	leader, laggard := c.Leader(), c.Follower()
 	direct, b, cluster := bareOn(leader.Conn()), bareOn(laggard.Conn()), pb.NewClusterClient(laggard.Conn())
 	lease := grant(ctx, t, laggard, longTTL)
 	early, _ := b.openWatcher(ctx, t, &pb.WatchCreateRequest{Key: []byte("secret")})
-	lag()
+	// From here on it gets heartbeats but no entries.
+	c.Partition(harness.Narrow, func(_, to *harness.Member) bool { return to == laggard })
+	put(t, leader.Client(), "large", strings.Repeat("x", 32<<10))
 	direct.enableAuth(ctx, t)
 	root := direct.login(ctx, t, "root")
 	require.NoError(t, direct.write(root, "secret"))
@@ -109,7 +65,7 @@ func TestAuthALaggingMemberLetsNoStrangerIn(t *testing.T) {
 	}
 	require.NotZero(t, laggard.Status().Leader, "Status still answers")
 
-	catchUp()
+	c.Heal()
 	requireCanceled(t, early, nobodyText)
 	for name, call := range calls {
 		require.ErrorContains(t, call(), nobodyText, name)

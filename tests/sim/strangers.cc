@@ -145,6 +145,7 @@ void Strangers::Visit() {
     calls_.emplace_back(*this, /*as_guest=*/false, Floor::kCluster)
         .Start("Lease/LeaseRevoke", revoke);
   }
+  Tend();
 }
 
 void Strangers::Tend() {

@@ -73,6 +73,8 @@ func Run(t testing.TB, options Options) {
 		r.step(faults[i], rand.New(rand.NewPCG(random.Uint64(), 0)))
 	}
 	r.finish()
+	r.changeAuthUnderLag(random)
+	r.cluster.Kill()
 	r.judge()
 }
 
@@ -201,7 +203,6 @@ func (r *round) finish() {
 	r.cluster.Converge()
 	r.awaitLog(r.readAll(r.seated[0], root, nil).Revision)
 	r.traffic.stop()
-	r.cluster.Kill()
 }
 
 func (r *round) judge() {
