@@ -106,6 +106,7 @@ func TestReleaseThatDivergedIsFoundOutOnceUpgraded(t *testing.T) {
 				b := bareOn(m.Conn())
 				require.NoError(t, b.write(b.login(ctx, t, "alice"), "alice/later"))
 			}
+			requireClientCarriesOn(ctx, t, c)
 		})
 	}
 }
