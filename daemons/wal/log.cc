@@ -52,15 +52,16 @@ absl::Status Log::Resume(Recovered recovered) {
   for (const std::string& name : recovered.leftovers) RETURN_IF_ERROR(directory_.Remove(name));
   for (const SegmentHeader& header : recovered.segments) segments_.push_back({header.sequence, 0});
   contents_ = std::move(recovered.contents);
-  auto receipt_file = OpenReceiptFile(directory_);
-  RETURN_IF_ERROR(receipt_file.status());
-  receipt_file_ = std::move(*receipt_file);
 
   // Whole records of a torn batch may lie beyond the tail, on the disk if not in the page cache.
   // Nothing is ever appended in front of them: a new segment says where this one ends.
   const auto spare = spares_.MakeNow(options_.segment_bytes_min);
   RETURN_IF_ERROR(spare.status());
   RETURN_IF_ERROR(BeginSegment(*spare));
+  // Only now is the last writer's receipt of no more use.
+  auto receipt_file = OpenReceiptFile(directory_);
+  RETURN_IF_ERROR(receipt_file.status());
+  receipt_file_ = std::move(*receipt_file);
 
   if (!recovered.segments.empty()) {
     // Or each restart would strand the unused part of a segment.

@@ -21,7 +21,12 @@ uint64_t Checksum(const SegmentHeader& segment, uint64_t end) {
 
 absl::StatusOr<std::unique_ptr<disk::File>> OpenReceiptFile(disk::Directory& directory) {
   auto file = directory.Open(kReceiptName);
-  if (absl::IsNotFound(file.status())) return directory.Create(kReceiptName);
+  if (absl::IsNotFound(file.status())) file = directory.Create(kReceiptName);
+  RETURN_IF_ERROR(file.status());
+  // A full or failing disk is an error in this write, and would be a signal in a mapped one.
+  RETURN_IF_ERROR((*file)->Write(0, std::string(sizeof(Receipt), '\0')));
+  // A system call for each receipt would add about 3% to the CPU of a lone put.
+  (*file)->MapForWriting(sizeof(Receipt));
   return file;
 }
 

@@ -17,7 +17,7 @@ namespace bulkhead::wal {
 // Named like a spare, because the log is whole without it.
 inline constexpr const char* kReceiptName = "synced.tmp";
 
-// Creates the file if need be, and keeps the receipt that it holds.
+// Creates the file if need be, and blanks it.
 absl::StatusOr<std::unique_ptr<disk::File>> OpenReceiptFile(disk::Directory& directory);
 
 // All of the segment before `end` must be durable.

@@ -22,6 +22,9 @@ class File {
   virtual absl::Status Read(uint64_t offset, size_t size, char* out) = 0;
   // Until the next Sync, a power cut may keep any of the sectors written and lose the others.
   virtual absl::Status Write(uint64_t offset, std::string_view bytes) = 0;
+  // A hint that makes later writes within the first `size` bytes cost no system call. The file must
+  // keep at least that size. A disk error in such a write kills the process, by SIGBUS.
+  virtual void MapForWriting(size_t /*size*/) {}
   virtual absl::Status Truncate(uint64_t size) = 0;
   // Makes the contents and the size durable, but not the name. After an error, earlier writes may
   // read back well and yet never reach the disk, even if a later Sync succeeds: do not retry.

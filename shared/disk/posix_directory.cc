@@ -2,12 +2,14 @@
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <span>
 
 #include "shared/base/fd.h"
 
@@ -18,6 +20,9 @@ class PosixFile : public File {
  public:
   PosixFile(Fd fd, std::string path, Durability durability)
       : fd_(std::move(fd)), path_(std::move(path)), durability_(durability) {}
+  ~PosixFile() override {
+    if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
+  }
 
   absl::StatusOr<uint64_t> Size() override {
     struct stat facts {};
@@ -41,6 +46,10 @@ class PosixFile : public File {
   }
 
   absl::Status Write(uint64_t offset, std::string_view bytes) override {
+    if (offset + bytes.size() <= mapped_.size()) {
+      bytes.copy(mapped_.data() + offset, bytes.size());
+      return absl::OkStatus();
+    }
     while (!bytes.empty()) {
       const ssize_t count =
           pwrite(fd_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
@@ -50,6 +59,12 @@ class PosixFile : public File {
       offset += count;
     }
     return absl::OkStatus();
+  }
+
+  void MapForWriting(size_t size) override {
+    if (!mapped_.empty()) return;
+    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), 0);
+    if (memory != MAP_FAILED) mapped_ = {static_cast<char*>(memory), size};
   }
 
   absl::Status Truncate(uint64_t size) override {
@@ -67,6 +82,7 @@ class PosixFile : public File {
   const Fd fd_;
   const std::string path_;
   const Durability durability_;
+  std::span<char> mapped_;
 };
 
 class PosixDirectory : public Directory {
