@@ -80,11 +80,12 @@ bool Sockets::Send(Id socket, std::initializer_list<std::string_view> parts) {
 std::vector<Sockets::Part> Sockets::Receive(Id socket) {
   const std::lock_guard lock(mutex_);
   std::vector<Part> parts;
-  zmq::message_t part;
-  while (socket < sockets_.size() && sockets_[socket].recv(part, zmq::recv_flags::dontwait)) {
+  for (bool more = socket < sockets_.size(); more;) {
+    zmq::message_t part;
+    if (!sockets_[socket].recv(part, zmq::recv_flags::dontwait)) break;
+    more = part.more();
     const auto kept = std::make_shared<zmq::message_t>(std::move(part));
     parts.push_back({{kept->data<char>(), kept->size()}, kept});
-    if (!kept->more()) break;
   }
   return parts;
 }
