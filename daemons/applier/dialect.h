@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "proto/etcd/kv.pb.h"
 
@@ -11,27 +10,25 @@ namespace bulkhead::applier {
 // etcd gave it, because other members found that effect in etcd's database.
 //
 // etcd's files name only the minor version. Where patch releases differ, these are the rules of the
-// earlier ones, under which such a request succeeded and so was likely to be sent again.
+// earlier ones; see also adopted_tail.h.
 class Dialect {
  public:
   // Bulkhead's own.
   Dialect() = default;
-  // That of etcd 3.`minor`. An unknown version, 0, counts as the oldest.
-  static Dialect OfEtcd(uint32_t minor) { return Dialect(minor); }
+  // That of etcd 3.`minor`, or Bulkhead's own for 0.
+  explicit Dialect(uint32_t minor) : etcd_minor_(minor) {}
 
   // If not, see WithoutRanges and CheckedPart.
   bool checks_whole_txn() const { return !IsEtcdBefore(7); }
   bool refuses_empty_permission() const { return !IsEtcdBefore(5); }
   bool hashes_empty_password() const { return IsEtcdBefore(5); }
   // etcd compares a granted permission only with the role's first one that has the same key.
-  bool compares_every_permission() const { return !etcd_minor_; }
+  bool compares_every_permission() const { return etcd_minor_ == 0; }
 
  private:
-  explicit Dialect(uint32_t etcd_minor) : etcd_minor_(etcd_minor) {}
+  bool IsEtcdBefore(uint32_t minor) const { return etcd_minor_ != 0 && etcd_minor_ < minor; }
 
-  bool IsEtcdBefore(uint32_t minor) const { return etcd_minor_ && *etcd_minor_ < minor; }
-
-  std::optional<uint32_t> etcd_minor_;
+  uint32_t etcd_minor_ = 0;
 };
 
 // Before 3.7, a member where no client waits drops a transaction's outermost ranges, so one that is

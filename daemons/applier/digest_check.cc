@@ -71,22 +71,26 @@ std::optional<notepb::Digest> DigestCheck::Conclude(Round& round) {
   const uint64_t index = round.own.index();
   if (round.own.start_index() == 0) return std::nullopt;
   round.answers[raft_.role.member_id] = round.own;
+  const logpb::Membership& membership = cluster_.membership();
+  const bool is_only_voter = MajorityAnswer({{raft_.role.member_id, 0}}, membership).has_value();
   Answers values;
   Answers start_hashes;
+  // A member that is getting a digest, or is still computing its start hash, may yet break a tie.
+  bool awaits_digest = round.own.start_index() != store_.progress().digest.start_index;
   for (const auto& [member, digest] : round.answers) {
-    if (digest.start_index() != round.own.start_index()) continue;
+    if (digest.diverged() && !is_only_voter) continue;
+    if (digest.start_index() != round.own.start_index()) {
+      awaits_digest = true;
+      continue;
+    }
     values[member] = digest.value();
     if (digest.start_hash() != 0) start_hashes[member] = digest.start_hash();
   }
-  const logpb::Membership& membership = cluster_.membership();
-  const auto is_split = [&](Answers answers) {
-    if (MajorityAnswer(answers, membership)) return false;
-    // A member that is already out of service must not stop the cluster when another is down.
-    std::erase_if(answers, [&](const auto& each) { return round.answers[each.first].diverged(); });
-    return !FindDivergent(answers, membership).empty();
+  const auto is_split = [&](const Answers& answers) {
+    return !awaits_digest && answers.size() == values.size() &&
+           FindDivergent(answers, membership) == std::vector<uint64_t>{0};
   };
-  // A member that is still computing its start hash may yet break a tie.
-  if (is_split(values) || (is_split(start_hashes) && start_hashes.size() == values.size())) {
+  if (is_split(values) || is_split(start_hashes)) {
     OnSplit(index);
   } else {
     split_rounds_ = 0;

@@ -107,7 +107,7 @@ void DigestKeeper::Judge(const notepb::Digest& majority) {
   } else if (knows_start && majority.index() > digest().diverged_at) {
     if (diverged() || std::exchange(matched_start_, own->start_index()) != own->start_index())
       log::Info("this member's data matches the majority's", {{"applied-index", own->index()}});
-    // It has become the only voter, or the others have been rebuilt from it.
+    // Only the sole voter can match again, since its digest counts in no other majority.
     if (diverged()) store_.ChangeDigest().diverged_at = 0;
   }
 }

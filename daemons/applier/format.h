@@ -166,6 +166,7 @@ struct Progress {
   RunningDigest digest;
   // Release 0.1.0 could issue a token on some members only. It applied no later entry than this.
   uint64_t untrusted_logins_up_to = 0;
+  uint32_t etcd_minor = 0;  // Of the cluster whose database was imported, if that is known.
 };
 
 }  // namespace bulkhead::applier

@@ -45,7 +45,7 @@ TimePoint HashCheck::Tick(TimePoint now, bool replayed, bool leading) {
     const TimePoint next = Advance(now);
     if (round_) return next;
   }
-  if (!leading) return TimePoint::max();
+  if (!leading || digest_.diverged()) return TimePoint::max();
   const KvHash* compaction = compactor_.NewestHash();
   const bool unchecked = compaction != nullptr && compaction->revision > checked_compaction_;
   if (unchecked && now >= compaction_due_) {
@@ -181,6 +181,8 @@ void HashCheck::OnAnswer(uint64_t from, const HashAnswer& answer) {
 HashAnswer::Result HashCheck::Answer(uint64_t from, const notepb::HashQuestion& question,
                                      uint32_t& hash) {
   const Progress& progress = state_.store().progress();
+  // This member is already out of service, and an alarm would stop the others too.
+  if (digest_.diverged()) return HashAnswer::CANNOT_COMPARE;
   if (question.index() == 0) {
     if (progress.compact_revision < question.revision()) return HashAnswer::BEHIND;
     if (!compactor_.KeepsHash(question.revision())) return HashAnswer::CANNOT_COMPARE;

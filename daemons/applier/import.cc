@@ -203,6 +203,7 @@ class Importer {
   absl::Status AddProgress(const etcd::Summary& summary, Bump bump) {
     progress_.applied_index = summary.index;
     progress_.applied_term = summary.term;
+    progress_.etcd_minor = summary.cluster_minor;
     progress_.compact_revision = summary.compact_revision;
     progress_.revision = std::max({progress_.revision, last_.revision, summary.compact_revision});
     if (std::max(bump.amount, bump.revision_min) >

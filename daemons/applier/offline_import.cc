@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "daemons/applier/adopted_tail.h"
 #include "daemons/applier/import.h"
 #include "daemons/applier/offline.h"
 #include "daemons/applier/store_directory.h"
@@ -53,6 +54,7 @@ absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
     RETURN_IF_ERROR(database.status());
     RETURN_IF_ERROR(Import(source->database, source->summary, bump, **database, restored_id,
                            Reporter(job, "importing the database")));
+    RETURN_IF_ERROR(CheckAdoptedTail(host, *database, path));
     RETURN_IF_ERROR((*database)->Flush());
   }
   if (source->is_restored) identity.set_cluster_id(restored_id.Finish(identity.cluster_id()));

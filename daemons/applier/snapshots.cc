@@ -30,6 +30,8 @@ void SnapshotSender::Open(uint64_t id, std::string_view membership) {
 }
 
 void SnapshotSender::Pull(uint64_t id) {
+  // A copy of a store that is known to be wrong could outvote the right one.
+  if (store_.progress().digest.diverged_at != 0) transfers_.erase(id);
   const auto found = transfers_.find(id);
   if (found == transfers_.end()) {
     raft_.Send(ipc::SnapshotChunk{.transfer = id, .last = 0, .failed = 1});

@@ -124,7 +124,9 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
   if (!has_origin && !header.empty()) {
     pb::RequestHeader parsed;
     if (!ParseMessage(header, parsed)) return Malformed();
-    context.dialect = Dialect::OfEtcd(parsed.etcd_minor());
+    // An entry that release 0.1.0 converted names no version, but is of the etcd that we replaced.
+    const uint32_t minor = parsed.etcd_minor();
+    context.dialect = Dialect(minor != 0 ? minor : store_.progress().etcd_minor);
   }
   if (needs_version != 0) context.outcome.status = version_.Permits(needs_version);
   if (auth_.enabled()) {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"bulkhead/tests/interop/harness"
 )
@@ -101,6 +102,22 @@ func TestAdoptionOfAnEntryThatLaterReleasesRefuse(t *testing.T) {
 			requireDigestsAgree(t, c)
 		})
 	}
+}
+
+func TestAdoptionOfARefusedEntryFromTheRelease(t *testing.T) {
+	ctx := begin(t)
+	c := harness.New(t, harness.Config{Size: 3, Binary: harness.ReferenceBinary()}).Start()
+	behind := c.Follower()
+	put(t, behind.Client(), "k", "kept")
+	behind.Stop()
+	future := clientv3.OpGet("k", clientv3.WithRev(1000))
+	require.Error(t, errorOf(c.Leader().Client().Txn(ctx).Then(future, clientv3.OpPut("k", "refused")).Commit()))
+	c.Forget(behind)
+	restartAs(c, harness.ReleasedBinary())
+	c.Members = append(c.Members, behind)
+	restartAs(c, harness.ServerBinary())
+	require.Equal(t, "kept", valueOf(t, behind.Client(), "k"))
+	requireDigestsAgree(t, c)
 }
 
 func TestAdoptionRefusesToDropV2KeysUnasked(t *testing.T) {

@@ -2,7 +2,14 @@
 
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
+#include <google/protobuf/util/delimited_message_util.h>
 
+#include <fstream>
+
+#include "daemons/applier/adopted_tail.h"
+#include "daemons/applier/offline.h"
+#include "daemons/applier/store_directory.h"
+#include "proto/bulkhead/offline.pb.h"
 #include "shared/auth/password.h"
 #include "tests/unit/applier/member.h"
 
@@ -33,10 +40,14 @@ class DialectTest : public testing::TestWithParam<int> {
 
   static bool IsBefore(int minor) { return GetParam() < minor; }
 
-  void Adopt(const std::string& user, const std::string& entry) {
+  static std::string Encode(const std::string& user, const std::string& entry) {
     const std::string header = absl::StrCat(" header { ID: 1 auth_revision: 99 username: '", user,
                                             "' etcd_minor: ", GetParam(), " }");
-    member_.Append(FromText<pb::InternalRaftRequest>(entry + header).SerializeAsString());
+    return FromText<pb::InternalRaftRequest>(entry + header).SerializeAsString();
+  }
+
+  void Adopt(const std::string& user, const std::string& entry) {
+    member_.Append(Encode(user, entry));
   }
 
   bool Writes(const std::string& user, const std::string& ops) {
@@ -95,8 +106,31 @@ TEST_P(DialectTest, OnlyTheOldestHashesAnEmptyPassword) {
   EXPECT_EQ(auth::PasswordMatches("", hash), IsBefore(5));
 }
 
-// 0 is an entry that release 0.1.0 adopted.
-INSTANTIATE_TEST_SUITE_P(Minor, DialectTest, testing::Values(0, 4, 5, 6, 7));
+TEST_P(DialectTest, AdoptionStopsAtAnEntryThatPatchReleasesDisagreeOn) {
+  member_.Stop();
+  OfflineHost host;
+  const auto database = StoreDirectory(host, {}, member_.directory.path()).Open().value();
+  const auto check = [&](uint64_t index, const std::string& ops) {
+    const test::TempDir dir;
+    std::ofstream file(dir.path() + "/records");
+    offlinepb::LogRecord record;
+    record.mutable_entry()->set_index(index);
+    record.mutable_entry()->set_payload(Encode("ann", "txn { " + ops + " }"));
+    google::protobuf::util::SerializeDelimitedToOstream(record, &file);
+    record.set_identity("x");
+    google::protobuf::util::SerializeDelimitedToOstream(record, &file);
+    file.close();
+    return CheckAdoptedTail(host, database, dir.path() + "/records").ok();
+  };
+  const uint64_t applied = member_.log.size();
+  const std::string disputed = "success { request_put { key: 'w' prev_kv: true } }";
+  EXPECT_EQ(check(applied + 1, disputed), GetParam() != 5 && GetParam() != 6);
+  EXPECT_TRUE(check(applied, disputed));
+  EXPECT_TRUE(check(applied + 1, "success { request_put { key: 'w' lease: 2 } }"));
+  EXPECT_TRUE(check(applied + 1, "success { request_put { key: 'other' prev_kv: true } }"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Minor, DialectTest, testing::Range(4, 8));
 
 }  // namespace
 }  // namespace bulkhead::applier

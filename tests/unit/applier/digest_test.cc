@@ -209,7 +209,7 @@ TEST(Digest, AFollowerAnswersForTheEntryThatWasAskedAbout) {
   EXPECT_TRUE(member.Diverged());
 }
 
-TEST(Digest, AMemberOutsideTheMajorityStaysOutUntilTheMajorityHasItsData) {
+TEST(Digest, AMemberOutsideTheMajorityStaysOutAndKeepsItsStoreToItself) {
   DigestMember member;
   member.Apply(kHistory);
   const notepb::Digest before = member.Current();
@@ -234,7 +234,26 @@ TEST(Digest, AMemberOutsideTheMajorityStaysOutUntilTheMajorityHasItsData) {
     member.Announce(sound.Current());
     EXPECT_TRUE(member.Diverged());
   }
-  member.Announce(member.Current());
+
+  member.Deliver(Member::kRaft, ipc::SnapshotOpen{1});
+  member.Deliver(Member::kRaft, ipc::SnapshotPull{1});
+  member.Settle();
+  EXPECT_EQ(Take<ipc::SnapshotChunk>(member.raft).at(0).header.failed, 1);
+
+  // Or the next compaction would raise CORRUPT, and stop the others too.
+  notepb::Note question;
+  question.mutable_hash_question()->set_revision(2);
+  member.Tell(Member::kOtherId, question);
+  EXPECT_EQ(member.TakeNotes().at(0).hash_answer().result(), notepb::HashAnswer::CANNOT_COMPARE);
+
+  // As leader, it is no majority even with a member that has the same data.
+  member.Lead();
+  member.Answer(Member::kOtherId, member.Current());
+  member.Advance(DigestCheck::kRoundTime);
+  EXPECT_TRUE(member.Diverged());
+
+  member.Submit(FromText<logpb::MembershipChange>("result { members { id: 22 } }"));
+  member.Advance(2 * DigestCheck::kRoundTime);
   EXPECT_FALSE(member.Diverged());
   EXPECT_EQ(Take<ipc::StoreStatus>(member.api).back().header.diverged, 0);
 }
@@ -296,6 +315,16 @@ TEST_F(DigestLeaderTest, StartsAfreshForAMemberThatHasNoDigest) {
   notepb::Digest none;
   none.set_index(right_.index());
   EXPECT_THAT(Round({{kThirdId, none}}), ElementsAre(kStart));
+}
+
+TEST_F(DigestLeaderTest, RaisesNoAlarmWhileAVoterThatCouldBreakTheTieGetsADigest) {
+  notepb::Digest none;
+  none.set_index(right_.index());
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_THAT(Round({{Member::kOtherId, none}, {kThirdId, wrong_}}), ElementsAre(kStart));
+  }
+  leader_.Apply({kStart});
+  EXPECT_THAT(Round({{kThirdId, wrong_}}), IsEmpty());
 }
 
 TEST(Digest, AStartHashThatARestartCutShortIsAskedForAgain) {
