@@ -225,7 +225,9 @@ func (r *round) judge() {
 // readLog fails the round if a daemon died of anything but kill -9, which its supervisor would otherwise hide.
 func (r *round) readLog(name, log string) (snapshots int) {
 	for line := range strings.Lines(log) {
-		if strings.Contains(line, "a daemon died") && !strings.Contains(line, "killed by signal 9") {
+		// The supervisor kills a daemon that a fault has stopped for long.
+		killed := strings.Contains(line, "killed by signal 9") || strings.Contains(line, "killed because it was hung")
+		if strings.Contains(line, "a daemon died") && !killed {
 			r.t.Errorf("%s: %s", name, line)
 		}
 		// The words of Bulkhead's applier, then etcd's.
