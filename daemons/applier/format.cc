@@ -200,8 +200,9 @@ void Progress::Encode(std::string& out) const {
   AppendVarints(out, {applied_index, applied_term, Unsigned(revision), Unsigned(compact_revision),
                       logical_bytes, Unsigned(purge.finished), Unsigned(purge.target),
                       Unsigned(purge.next.revision), purge.next.sub, keys, Unsigned(tallied)});
-  AppendVarints(out, {untrusted_logins_up_to, etcd_minor, digest.diverged_at, kDigestScheme,
-                      digest.start_index, digest.value, digest.start_hash});
+  AppendVarints(
+      out, {untrusted_logins_up_to, etcd_minor, Unsigned(provisional_revision), digest.diverged_at,
+            kDigestScheme, digest.start_index, digest.value, digest.start_hash});
 }
 
 bool Progress::Decode(std::string_view bytes) {
@@ -220,6 +221,7 @@ bool Progress::Decode(std::string_view bytes) {
   digest = {};
   untrusted_logins_up_to = decoder.empty() ? applied_index : decoder.Varint();
   etcd_minor = decoder.empty() ? 0 : static_cast<uint32_t>(decoder.Varint());
+  provisional_revision = decoder.empty() ? 0 : decoder.Signed();
   if (decoder.empty()) return decoder.ok();
   digest.diverged_at = decoder.Varint();
   if (decoder.Varint() != kDigestScheme) return decoder.ok();

@@ -167,6 +167,8 @@ struct Progress {
   // Release 0.1.0 could issue a token on some members only. It applied no later entry than this.
   uint64_t untrusted_logins_up_to = 0;
   uint32_t etcd_minor = 0;  // Of the cluster whose database was imported, if that is known.
+  // Where a restore put the revision, until the log has given the clock's. Otherwise 0.
+  int64_t provisional_revision = 0;
 };
 
 }  // namespace bulkhead::applier

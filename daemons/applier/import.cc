@@ -46,6 +46,7 @@ class Importer {
     RETURN_IF_ERROR(AddProgress(summary, bump));
     id_.AddNumber(progress_.revision);
     id_.AddNumber(progress_.compact_revision);
+    id_.AddNumber(progress_.provisional_revision);
     id_.AddNumber(summary.auth_enabled ? 1 : 0);
     id_.AddNumber(std::max(summary.auth_revision, etcd::kFirstAuthRevision));
     RETURN_IF_ERROR(Write());
@@ -206,8 +207,7 @@ class Importer {
     progress_.etcd_minor = summary.cluster_minor;
     progress_.compact_revision = summary.compact_revision;
     progress_.revision = std::max({progress_.revision, last_.revision, summary.compact_revision});
-    if (std::max(bump.amount, bump.revision_min) >
-        static_cast<uint64_t>(kRevisionMax - progress_.revision)) {
+    if (bump.amount > static_cast<uint64_t>(kRevisionMax - progress_.revision)) {
       return absl::InvalidArgumentError("--bump-revision is too large");
     }
     if (bump.amount > 0) {
@@ -215,7 +215,7 @@ class Importer {
       const auto amount = static_cast<int64_t>(bump.amount);
       const bool rises = last_.revision + amount > progress_.revision;
       progress_.revision = (rises ? last_.revision : progress_.revision) + amount;
-      progress_.revision = std::max(progress_.revision, static_cast<int64_t>(bump.revision_min));
+      if (bump.by_clock) progress_.provisional_revision = progress_.revision;
       progress_.compact_revision = progress_.revision;
       bump_ = Position{progress_.revision, 0};
     }

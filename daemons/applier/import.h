@@ -11,11 +11,10 @@
 
 namespace bulkhead::applier {
 
-// An `amount` above 0 raises the revision by that much, or to `revision_min` if that is higher, and
-// compacts there.
+// An `amount` above 0 raises the revision by that much, and compacts there.
 struct Bump {
   uint64_t amount = 0;
-  uint64_t revision_min = 0;
+  bool by_clock = false;  // See Store::SettleRestoredRevision.
 };
 
 // Fills an empty database from etcd's, and does not flush it. The index, term and members are the

@@ -75,7 +75,7 @@ absl::Status RestoreCommand(offline::Job& job) {
     if (!member) return absl::InvalidArgumentError("a member's name or URL is not UTF-8");
     cluster.members.current.emplace(member->id, *member);
   }
-  return Build(job, {job.Number("bump-revision"), job.Number("revision-min")},
+  return Build(job, {job.Number("bump-revision"), job.Has("bump-by-clock")},
                [&](const etcd::LogSink& log) {
                  return etcd::ConvertSnapshot(job.Text("file"), !job.Has("skip-hash-check"),
                                               cluster, log, Reporter(job, "checking the SHA-256"));

@@ -291,6 +291,7 @@ absl::Status StateMachine::Execute(const pb::AlarmRequest& request, Context& con
 
 absl::Status StateMachine::Execute(const membershippb::ClusterMemberAttrSetRequest& request,
                                    Context& context) {
+  store_.SettleRestoredRevision(request.clock_revision());
   cluster_.Publish(request.member_id(), request.member_attributes());
   context.outcome.header = HeaderKind::kNone;
   return absl::OkStatus();

@@ -230,6 +230,22 @@ void Store::ForEachMeta(std::string_view prefix,
   }
 }
 
+void Store::SettleRestoredRevision(int64_t clock_revision) {
+  const int64_t provisional = std::exchange(progress_.provisional_revision, 0);
+  if (provisional == 0 || clock_revision <= progress_.revision) return;
+  in_entry_ = true;
+  progress_.revision = progress_.compact_revision = clock_revision;
+  head_ = Position::After(clock_revision);
+  key_bytes_.clear();
+  AppendPosition(key_bytes_, {provisional, 0});
+  batch_->Delete(Table::kChanges, key_bytes_);
+  key_bytes_.clear();
+  AppendPosition(key_bytes_, {clock_revision, 0});
+  value_bytes_.clear();
+  Change().Encode(value_bytes_);
+  batch_->Put(Table::kChanges, key_bytes_, value_bytes_);
+}
+
 void Store::FinishEntry(uint64_t index, uint64_t term) {
   FinishRevision();
   progress_.applied_index = index;

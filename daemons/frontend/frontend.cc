@@ -35,6 +35,14 @@ auth::TokenScheme LoadTokenScheme(const Config& config) {
   return {};
 }
 
+// Rises faster than a cluster writes, so that a later restore begins above all that an earlier one
+// has served. It keeps to 14 digits until 2057, which Lua and JavaScript still print exactly.
+int64_t ClockRevision() {
+  using std::chrono::January;
+  const std::chrono::sys_days epoch = January / 1 / 2026;
+  return (std::chrono::system_clock::now() - epoch) / std::chrono::microseconds(10);
+}
+
 }  // namespace
 
 Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
@@ -89,6 +97,7 @@ void Frontend::Publish() {
   if (config.member_was_ready) return OnPublished(absl::OkStatus());
   membershippb::ClusterMemberAttrSetRequest request;
   request.set_member_id(backend_.role().member_id);
+  request.set_clock_revision(ClockRevision());
   request.mutable_member_attributes()->set_name(config.name);
   request.mutable_member_attributes()->mutable_client_urls()->Assign(
       config.advertise_client_urls.begin(), config.advertise_client_urls.end());

@@ -1,6 +1,5 @@
 #include "shared/data_dir/restore.h"
 
-#include <absl/time/clock.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,20 +18,11 @@ bool IsWithin(const Path& path, const Path& dir) {
   return std::mismatch(dir.begin(), dir.end(), path.begin(), path.end()).first == dir.end();
 }
 
-// Rises faster than a cluster writes, so that a later restore begins above all that an earlier one
-// has served. It keeps to 14 digits until 2057, which Lua and JavaScript still print exactly.
-uint64_t ClockRevision() {
-  const absl::Time epoch = absl::FromCivil(absl::CivilYear(2026), absl::UTCTimeZone());
-  return std::max<int64_t>((absl::Now() - epoch) / absl::Microseconds(10), 0);
-}
-
 offline::Arguments ArgumentsFor(const Config& config, const RestoreOptions& options) {
   offline::Arguments arguments = {{"file", options.file},
                                   {"bump-revision", std::to_string(options.bump_revision)}};
   if (options.skip_hash_check) arguments.emplace("skip-hash-check", "");
-  // Several members are restored apart, and could not agree on a time.
-  const bool by_clock = options.bump_by_clock && config.initial_cluster.size() == 1;
-  arguments.emplace("revision-min", std::to_string(by_clock ? ClockRevision() : 0));
+  if (options.bump_by_clock) arguments.emplace("bump-by-clock", "");
   std::vector<uint64_t> ids;
   for (const auto& [name, urls] : config.initial_cluster) {
     const uint64_t id = ids.emplace_back(MemberId(urls, config.initial_cluster_token));

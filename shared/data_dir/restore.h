@@ -18,7 +18,7 @@ struct RestoreOptions {
   bool skip_hash_check = false;
   // Unless it is 0, the revision is raised by this much, and history is compacted there.
   uint64_t bump_revision = kDefaultBump;
-  // In a cluster of one, raise it further if need be, to a revision that the clock gives.
+  // When the cluster first starts, raise it further, to a revision that the clock gives.
   bool bump_by_clock = false;
 };
 

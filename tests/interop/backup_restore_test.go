@@ -28,10 +28,18 @@ func TestBackupRestoreReusesNoRevision(t *testing.T) {
 	for range 2 {
 		putMany(t, m.Client(), "lost/", 10, "v")
 		seen := put(t, m.Client(), "k", "lost")
-		m = startRestored(t, harness.CtlBinary(), file, harness.ServerBinary())
+		c := harness.New(t, harness.Config{Size: 3})
+		for _, each := range c.Members {
+			tryTool(harness.CtlBinary(), restoreArgs(file, each, c.Members...)...).ok(t)
+		}
+		m = c.Start().Follower()
 		require.Equal(t, "saved", valueOf(t, m.Client(), "k"))
 		requireToldToListAgain(ctx, t, m, seen)
+		requireDigestsAgree(t, c)
 	}
+	// etcd takes a snapshot of the result for the same data.
+	again := startRestored(t, harness.EtcdTool("etcdutl"), saveSnapshot(t, harness.CtlBinary(), m), harness.ReferenceBinary())
+	require.Equal(t, must(m.Client().HashKV(ctx, m.ClientURL, 0))(t).Hash, must(again.Client().HashKV(ctx, again.ClientURL, 0))(t).Hash)
 	for flag, want := range map[string]int64{keepHistory: 2, "--mark-compacted=false": 2, "--bump-revision=5": 7} {
 		m = startRestored(t, harness.CtlBinary(), file, harness.ServerBinary(), flag)
 		require.Equal(t, want, get(t, m.Client(), "k").Header.Revision, flag)
@@ -53,7 +61,8 @@ func TestBackupOnlyMembersRestoredAlikeFormACluster(t *testing.T) {
 		program, file string
 		flags         []string
 	}{
-		"another file":              {ctl, files[1], nil},
+		"another file":              {ctl, files[1], likeOurs},
+		"the clock's bump":          {ctl, files[0], nil},
 		"another bump":              {ctl, files[0], []string{"--bump-revision=7", "--mark-compacted"}},
 		"etcdutl with no bump":      {etcdutl, files[0], nil},
 		"etcdutl with another file": {etcdutl, files[1], likeOurs},
@@ -62,7 +71,7 @@ func TestBackupOnlyMembersRestoredAlikeFormACluster(t *testing.T) {
 			ctx := begin(t)
 			c := harness.New(t, harness.Config{Size: 3})
 			ours, theirs, outsider := c.Members[0], c.Members[1], c.Members[2]
-			tryTool(ctl, restoreArgs(files[0], ours, c.Members...)...).ok(t)
+			tryTool(ctl, append(restoreArgs(files[0], ours, c.Members...), likeOurs...)...).ok(t)
 			tryTool(etcdutl, append(restoreArgs(files[0], theirs, c.Members...), likeOurs...)...).ok(t)
 			tryTool(odd.program, append(restoreArgs(odd.file, outsider, c.Members...), odd.flags...)...).ok(t)
 			for _, m := range c.Members {

@@ -120,10 +120,9 @@ void AddSnapshotRestore(Command snapshot) {
       .Option("--initial-advertise-peer-urls", flags->peer_urls, "This member's peer URLs.")
       .Option("--skip-hash-check", flags->options.skip_hash_check,
               "Accept a file with no SHA-256, such as etcd's member/snap/db, or a wrong one.")
-      .Option(
-          "--bump-revision", flags->options.bump_revision,
-          "Raise the revision by this much, so that clients never see it go back. 0 keeps the "
-          "revision and the history. Without this flag, a lone member's rises with the clock too.")
+      .Option("--bump-revision", flags->options.bump_revision,
+              "Raise the revision by this much, so that clients never see it go back. 0 keeps the "
+              "revision and the history. Without this flag, it rises with the clock too.")
       .NotesGiven(flags->bump_given)
       .Option("--mark-compacted", flags->mark_compacted,
               "Compact at the raised revision, so that watchers list again.")
