@@ -193,6 +193,8 @@ bool Core::Follow(Id leader, const Message& message) {
   if (leader_) return false;
   polling_ = standing_ = false;
   SetLeader(leader);
+  // A silence, such as a partition, is no proof that a contradicting leader has stayed in office.
+  if (now_ - leader_heard_ > options_.election_timeout) contradicted_since_.reset();
   leader_heard_ = now_;
   RestartElectionTimer();
   leader_commit_ = std::max(leader_commit_, message.commit);

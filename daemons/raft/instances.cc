@@ -46,10 +46,13 @@ absl::Status Instances::Admit(const peerpb::Hello& hello) {
                                                       " has run with another data directory. ",
                                                       kHowToReplace));
   }
-  peerpb::Instance claim;
-  claim.set_member_id(hello.from());
-  claim.set_instance_id(hello.instance_id());
-  if (Merge(claim)) SendToAll({Lane::kControl, Lane::kBulk});
+  // The id is recorded only with the caller's records. Were this member the one that is out of
+  // place, as after a second restore, it would otherwise refuse the caller's rightful successor.
+  if (hello.instance_id() != 0 && record->instance_id() == 0) {
+    unrecorded_.insert(hello.from());
+  } else {
+    unrecorded_.erase(hello.from());
+  }
   return absl::OkStatus();
 }
 
@@ -80,8 +83,11 @@ bool Instances::Merge(const peerpb::Instance& claim) {
     disputed_.insert(id);
     context_.core.Discount(id);
   } else if (differs) {
+    const bool has_run = absl::c_linear_search(identity_.has_run_ids(), id);
+    if (has_run && claim.blank()) return false;  // Its own directory may yet come back.
     record->set_instance_id(claim.instance_id());
-    record->set_ran_unidentified(absl::c_linear_search(identity_.has_run_ids(), id));
+    record->set_ran_unidentified(has_run);
+    unrecorded_.erase(id);
   } else {
     return false;
   }
@@ -103,15 +109,21 @@ absl::Status Instances::CheckSelf(Id from, const peerpb::Instance& claim) const 
       (claim.ran_unidentified() && IsUnprovenTo(from))) {
     return absl::DataLossError(absl::StrCat(
         "member ", self, " has already been bootstrapped with another data directory, as member ",
-        log::Hex(from), " remembers, so it has lost votes and writes. ", kHowToReplace));
+        log::Hex(from),
+        " remembers, so it has lost votes and writes. If the cluster is being restored, stop and "
+        "restore that member too. Otherwise: ",
+        kHowToReplace));
   }
   if (claim.held() <= context_.log.last()) return absl::OkStatus();
   return LostEntriesError(context_.self(), claim.held(), context_.log.last());
 }
 
 bool Instances::IsUnprovenTo(Id peer) const {
-  return identity_.started_empty() && context_.log.last() <= kFoundingIndex &&
-         !absl::c_linear_search(identity_.cleared_by_ids(), peer);
+  return IsBlank() && !absl::c_linear_search(identity_.cleared_by_ids(), peer);
+}
+
+bool Instances::IsBlank() const {
+  return identity_.started_empty() && context_.log.last() <= kFoundingIndex;
 }
 
 // Only release 0.1.0 asks without having sent its records. If it has seen a leader and did not
@@ -141,6 +153,7 @@ void Instances::Tend() {
                                [&](const auto& record) { return removed(record.member_id()); }),
                 records.end());
   std::erase_if(disputed_, removed);
+  std::erase_if(unrecorded_, removed);
   std::erase_if(checked_by_, removed);
 
   const Leader* const leader = context_.core.leader();
@@ -162,6 +175,7 @@ std::string Instances::Encode() const {
   own.set_member_id(context_.self());
   own.set_instance_id(identity_.instance_id());
   own.set_held(OwnHeld());
+  own.set_blank(IsBlank());
   for (const Id id : identity_.has_run_ids()) {
     const auto record = absl::c_find_if(*all.mutable_instances(),
                                         [&](const auto& each) { return each.member_id() == id; });

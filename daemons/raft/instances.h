@@ -30,6 +30,8 @@ class Instances {
   void OnLinkUp(Id peer, Lane lane) { Send(peer, lane, Encode()); }
 
   bool IsDisputed(Id id) const { return disputed_.contains(id); }
+  // A caller whose instance id is not yet in the records. Nothing that it says may count.
+  bool IsUnrecorded(Id id) const { return unrecorded_.contains(id); }
   // Whether this member may consider a request for its vote.
   bool MayVote(Id candidate, const Message& request);
   // Not OK once this member must stop for good.
@@ -48,6 +50,7 @@ class Instances {
   absl::Status CheckSelf(Id from, const peerpb::Instance& claim) const;
   // Whether `peer` may have seen this member run before its present log, without our knowing.
   bool IsUnprovenTo(Id peer) const;
+  bool IsBlank() const;
   Index OwnHeld() const;
 
   std::string Encode() const;
@@ -60,6 +63,7 @@ class Instances {
   const Peers& peers_;
   std::set<Id> disputed_;    // As in the records, where a lookup for each message would be slow.
   std::set<Id> checked_by_;  // Peers whose records this run has passed.
+  std::set<Id> unrecorded_;
   bool warned_ = false;
   Index held_published_ = 0;
   TimePoint publish_due_;

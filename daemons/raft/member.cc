@@ -187,6 +187,9 @@ absl::Status Member::OnHello(const peerpb::Hello& hello) {
 void Member::OnPeerMessage(Id from, const Message& message) {
   if (log_.roster().WasRemoved(from)) return peers_.OweNotice(from);
   if (instances_.IsDisputed(from) || !instances_.failure().ok()) return;
+  if (message.kind == Kind::kInstances || message.kind == Kind::kBulkInstances)
+    return instances_.OnRecords(from, message.data);
+  if (instances_.IsUnrecorded(from)) return;
   switch (message.kind) {
     case Kind::kPropose:
     case Kind::kChangeMembership:
@@ -209,9 +212,6 @@ void Member::OnPeerMessage(Id from, const Message& message) {
       return;
     case Kind::kRemoved:
       return OnRemoved(message);
-    case Kind::kInstances:
-    case Kind::kBulkInstances:
-      return instances_.OnRecords(from, message.data);
     case Kind::kLaneMarker:
       return lanes_.OnMarker(from, message);
     case Kind::kLaneQuery:
@@ -360,7 +360,8 @@ void Member::DoChores() {
   CheckStoreCanBeRepaired();
   // Once there has been a leader, whoever is connected may have acknowledged entries.
   for (const logpb::Member& member : log_.roster().membership().members()) {
-    if (log_.last() > 1 && peers_.IsCalling(member.id())) NoteHasRun(member.id());
+    const Id id = member.id();
+    if (log_.last() > 1 && peers_.IsCalling(id) && !instances_.IsUnrecorded(id)) NoteHasRun(id);
   }
   // A notice can be lost, and a removed member that is no voter in its own eyes never speaks again.
   for (const Id id : log_.roster().membership().removed_ids()) peers_.OweNotice(id);

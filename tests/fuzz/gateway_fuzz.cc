@@ -65,8 +65,9 @@ Conversation& TheServer() {
       {"/etcdserverpb.KV/Txn", MethodFor<pb::TxnRequest>(false)},
       {"/etcdserverpb.Watch/Watch", MethodFor<pb::WatchRequest>(true)},
       {"/etcdserverpb.Lease/LeaseKeepAlive", MethodFor<pb::LeaseKeepAliveRequest>(true)}};
-  static const net::HttpService kService = gateway::WithAccessControl(
-      {"http://a"}, {"h"}, gateway::MakeJsonService(loop, kMethods, kMessageBytesMax));
+  static const net::HttpService kService =
+      gateway::WithAccessControl({.cors = {"http://a"}, .host_whitelist = {"h"}},
+                                 gateway::MakeJsonService(loop, kMethods, kMessageBytesMax));
   static Conversation conversation(
       loop, {.message_bytes_max = kMessageBytesMax, .buffered_bytes_max = 24 << 10},
       {.http = &kService});

@@ -46,6 +46,36 @@ func TestBackupRestoreReusesNoRevision(t *testing.T) {
 	}
 }
 
+func TestBackupRestoredAgainOneMemberAtATime(t *testing.T) {
+	t.Parallel()
+	source := harness.Single(t)
+	put(t, source.Client(), "k", "saved")
+	file := saveSnapshot(t, harness.CtlBinary(), source)
+	c := harness.New(t, harness.Config{Size: 3})
+	restore := func(members ...*harness.Member) {
+		for _, m := range members {
+			m.Wipe()
+			tryTool(harness.CtlBinary(), restoreArgs(file, m, c.Members...)...).ok(t)
+		}
+	}
+	restore(c.Members...)
+	put(t, c.Start().Client(), "k", "lost")
+
+	early, others := c.Members[0], c.Members[1:]
+	early.Stop()
+	restore(early)
+	for range 3 {
+		requireRefusesToStart(t, early, "stop and restore that member too")
+	}
+	for _, m := range others {
+		m.Stop()
+	}
+	restore(others...)
+	for _, m := range c.Start().Members {
+		require.Equal(t, "saved", valueOf(t, m.Client(), "k"))
+	}
+}
+
 func TestBackupOnlyMembersRestoredAlikeFormACluster(t *testing.T) {
 	t.Parallel()
 	// Two snapshots that differ in nothing but one value.

@@ -137,7 +137,18 @@ TEST_F(LostDataTest, AMemberThatHasNotRunSinceTheUpgradeStillKnowsWhoRan) {
   WriteMany(3);
   KillAll();
   for (Machine& machine : cluster().machines()) ForgetInstances(machine);
+  Disk disk = emptied.disk.Copy();
   ExpectNoLoss(keeper, emptied, behind);
+
+  // However often the empty one has called, it has not taken the real one's place.
+  for (int run = 0; run < 5; ++run) {
+    emptied.Start();
+    cluster().RunFor(1s);
+  }
+  emptied.Empty();
+  emptied.disk = std::move(disk);
+  emptied.Start();
+  EXPECT_TRUE(CaughtUp(emptied));
 }
 
 TEST_F(LostDataTest, UpgradedMembersGetInstanceIdsAndAcceptEachOther) {

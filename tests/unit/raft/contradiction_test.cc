@@ -58,6 +58,12 @@ TEST_F(ContradictionTest, ALeaderThatMayBeDeposedIsIgnoredUntilItHasLastedTooLon
   EXPECT_EQ(At(2).log.TermAt(3), 2);
   follower().SetTime(follower().now() + 10s);
   SendRivalEntry(/*commit=*/2);
+  EXPECT_EQ(Failure(), "") << "that may have been one delayed message";
+  for (int i = 0; i < 100; ++i) {
+    follower().SetTime(follower().now() + 100ms);
+    follower().Step(3, {.kind = Kind::kHeartbeat, .term = 3});
+  }
+  SendRivalEntry(/*commit=*/2);
   EXPECT_THAT(Failure(), HasSubstr("contradicts entry 3"));
 }
 
