@@ -17,10 +17,12 @@ constexpr int64_t kGrantedTtlSeconds = 60;
 
 Recipe::~Recipe() {
   if (!must_withdraw_) return;
-  if (writing_) withdrawals_.RemoveIfWritten(place(), step_->undelivered());
-  if (written_at_ != 0) {
+  if (create_revision_ == 0) {
+    if (writing_) withdrawals_.RemoveIfWritten(place(), step_->undelivered());
+  } else if (written_at_ == create_revision_) {
     withdrawals_.Remove(place(), written_at_);
-  } else if (create_revision_ != 0) {
+  } else {
+    // The call that made the key needs no rewrite to be granted, so it may hold the name.
     withdrawals_.RemoveIfWaiting(place());
   }
 }
@@ -78,7 +80,7 @@ void Recipe::Contend(const std::string& name, int64_t lease, const std::string* 
 
 void Recipe::Write(const pb::TxnRequest& txn, std::function<void(pb::TxnResponse&)> next) {
   OrphanHandler on_orphan;
-  if (must_withdraw_) {
+  if (create_revision_ == 0) {
     on_orphan = [&withdrawals = withdrawals_, place = place()](const Orphan& orphan) {
       withdrawals.RemoveIfWritten(place, orphan);
     };

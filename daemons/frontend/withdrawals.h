@@ -17,7 +17,7 @@ namespace bulkhead::frontend {
 // it. It acts as the member, since the caller's token or permission may be gone by then.
 //
 // A later call with the same lease has the same key, and may reach another member. Such a call
-// rewrites the key before it reports success, and a key is removed only if it has not been
+// rewrites the key before it reports success, and a key is removed only if it has never been
 // rewritten or is still behind another. So a name is never taken from its holder.
 class Withdrawals : private Backend::WaiterSink {
  public:
@@ -55,14 +55,14 @@ class Withdrawals : private Backend::WaiterSink {
   bool HasRoom() const;
   size_t size() const;
 
-  // Removes the key that the call wrote at `revision`.
+  // Removes the key that the call created at `revision`.
   void Remove(Place place, int64_t revision);
-  // The same, for a call whose transaction wrote the key if it succeeded. `response` is at least
+  // The same, for a call whose transaction created the key if it succeeded. `response` is at least
   // the beginning of the TxnResponse.
   void RemoveIfWritten(Place place, std::string_view response);
   // The same, once the result of that transaction has come.
   void RemoveIfWritten(Place place, const Orphan& orphan);
-  // For a key that the call may not have written: removes it only while another key is ahead.
+  // For a key that the call may not have created: removes it only while another key is ahead.
   void RemoveIfWaiting(Place place);
 
   // Remembers, for a while, that this front end has granted the key. No removal can then be on its

@@ -179,6 +179,35 @@ func TestLockIsNotTakenFromALaterCallWithTheSameLease(t *testing.T) {
 	require.Len(t, get(t, m.Client(), string(held.Key)).Kvs, 1)
 }
 
+func TestLockIsNotTakenFromAnEarlierCallWithTheSameLease(t *testing.T) {
+	ctx := begin(t)
+	c := harness.New(t, harness.Config{Size: 3, Partitionable: true}).Start()
+	leader, m := c.Leader(), c.Follower()
+	campaign := func(ctx context.Context, at *harness.Member, lease int64, value string) <-chan result[*v3electionpb.CampaignResponse] {
+		api := v3electionpb.NewElectionClient(at.Conn())
+		return inBackground(func() (*v3electionpb.CampaignResponse, error) {
+			return api.Campaign(ctx, &v3electionpb.CampaignRequest{Name: []byte("office"), Lease: lease, Value: []byte(value)})
+		})
+	}
+	incumbent := must(await(t, campaign(ctx, leader, grant(ctx, t, leader, longTTL), "incumbent")))(t)
+	lease := grant(ctx, t, leader, longTTL)
+	earlier := campaign(ctx, leader, lease, "earlier")
+	awaitMetrics(t, leader.ClientURL, memberWatchers+" == 1")
+	waiting, giveUp := context.WithCancel(ctx)
+	campaign(waiting, m, lease, "later")
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 1")
+	c.Isolate(m)
+	must(leader.Client().Delete(ctx, string(incumbent.Leader.Key)))(t)
+	elected := must(await(t, earlier))(t)
+	giveUp()
+	awaitMetrics(t, m.ClientURL, memberWatchers+" == 0")
+
+	c.Heal()
+	putEventually(t, m.Client(), "after", "the removal")
+	awaitMetrics(t, m.ClientURL, "etcd_server_proposals_pending == 0")
+	require.Len(t, get(t, m.Client(), string(elected.Leader.Key)).Kvs, 1)
+}
+
 func TestLockWaiterLeavesWhenItsFrontEndIsReplaced(t *testing.T) {
 	ctx := begin(t)
 	_, members := startInstalled(t, harness.Config{Size: 1}, nil)
