@@ -47,6 +47,7 @@ class WatchHub : private Backend::EventSink {
   // The `header` field of a WatchResponse. Valid until the next call.
   std::string_view EncodedHeader(int64_t revision);
 
+  uint64_t NextStreamNumber() { return ++streams_opened_; }
   void Join(WatchStream& stream);
   void Leave(WatchStream& stream);
 
@@ -93,13 +94,14 @@ class WatchHub : private Backend::EventSink {
   Backend& backend_;
   WatchIndex index_;
   WatchRights rights_{backend_};
-  absl::flat_hash_set<WatchStream*> streams_;
+  WatchStreams streams_;
+  uint64_t streams_opened_ = 0;
   int64_t revision_ = 0;
   int64_t compact_revision_ = 0;
 
   uint64_t sync_token_ = 0;
   bool sync_scheduled_ = false;
-  absl::flat_hash_set<WatchStream*> awaiting_sync_;
+  WatchStreams awaiting_sync_;
 
   std::optional<Batch> held_;  // Follows on from revision_.
   Timer hold_timer_;

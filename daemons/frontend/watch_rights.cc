@@ -10,6 +10,10 @@
 
 namespace bulkhead::frontend {
 
+bool OlderStream::operator()(const WatchStream* a, const WatchStream* b) const {
+  return a->number() < b->number();
+}
+
 void WatchRights::Join(const std::string& user, WatchStream& stream) {
   const auto [joined, is_new] = users_.try_emplace(user);
   joined->second.streams.insert(&stream);

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
-
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -13,6 +12,12 @@
 namespace bulkhead::frontend {
 
 class WatchStream;
+
+struct OlderStream {
+  bool operator()(const WatchStream* a, const WatchStream* b) const;
+};
+// Oldest first. An order by address would differ between two runs of one simulated seed.
+using WatchStreams = std::set<WatchStream*, OlderStream>;
 
 // What each user with a watch stream may read. The applier reports a change ahead of every later
 // event, so watchers that have lost their right are cancelled in time. Only the watchers of a user
@@ -34,7 +39,7 @@ class WatchRights {
   struct User {
     std::optional<RangeSet> readable;  // Nothing until this applier has said.
     std::string password_digest;
-    absl::flat_hash_set<WatchStream*> streams;
+    WatchStreams streams;
   };
 
   void Follow(const std::string& user, bool follow);

@@ -52,6 +52,7 @@ struct WatchStream::Waiting {
 
 WatchStream::WatchStream(WatchHub& hub, net::Call& call)
     : hub_(hub),
+      number_(hub.NextStreamNumber()),
       call_(call),
       user_(CertificateUserOf(call, hub.backend().config())),
       holding_(hub.backend().watchers(), call.account(), &Client::watchers),

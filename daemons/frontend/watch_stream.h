@@ -35,6 +35,7 @@ class WatchStream : public net::CallHandler {
 
   // The hub calls the rest.
 
+  uint64_t number() const { return number_; }
   // Carries out the requests that waited for this sync. Returns whether none is left.
   bool OnSynced(uint64_t token);
   // The encoded events of these revisions, for a live watcher.
@@ -80,6 +81,7 @@ class WatchStream : public net::CallHandler {
   void Send(int64_t revision, int64_t id, std::string_view rest = {}, std::string_view events = {});
 
   WatchHub& hub_;
+  const uint64_t number_;
   net::Call& call_;
   std::string user_;  // Whose rights the watchers depend on. Empty until the caller has a name.
   Holding holding_;

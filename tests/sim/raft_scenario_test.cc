@@ -41,7 +41,7 @@ TEST_F(RaftScenarioTest, FollowersForwardWritesReadsAndCalls) {
   EXPECT_TRUE(Write(Follower()));
   const uint64_t read = Follower().Read();
   EXPECT_EQ(AnswerTo(Follower(), Follower().CallLeader()), absl::OkStatus());
-  EXPECT_TRUE(checker().WasServed(read));
+  EXPECT_TRUE(Await([&] { return checker().WasServed(read); }));
   EXPECT_FALSE(Applied(Follower().ProposeAsApplier()));
   EXPECT_TRUE(Applied(leader().ProposeAsApplier()));
 }
