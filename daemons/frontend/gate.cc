@@ -47,7 +47,8 @@ void Gate::OnRoom() {
 void Gate::Ask() {
   using enum Check::State;
   if (check_.state == kCurrentOrLastKnown && backend_.IsCutOff()) check_.state = kLastKnown;
-  const Route route = check_.state == kLastKnown ? Route::kLocalQuery : Route::kLinearRead;
+  const Route current = check_.at_leader ? Route::kLeaderCall : Route::kLinearRead;
+  const Route route = check_.state == kLastKnown ? Route::kLocalQuery : current;
   absl::Status status;
   if (check_.need) {
     ipcpb::Authorize need;

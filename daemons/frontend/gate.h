@@ -22,10 +22,12 @@ struct Check {
   // Without one, the call only waits for this member to reach that state.
   std::optional<ipcpb::Authorize::Need> need;
   State state = State::kCurrent;
+  // The leader judges, so this member need not have caught up. For a call that shows no data.
+  bool at_leader = false;
 };
 
-// Holds the first request of a call until the applier has approved of its caller. All that the
-// handler then asks of the applier is answered from the same state, or a later one.
+// Holds the first request of a call until an applier has approved of its caller. Unless that was
+// the leader's, all that the handler then asks is answered from the same state, or a later one.
 class Gate : public net::CallHandler {
  public:
   using Rule = Check (*)(std::string_view request);

@@ -36,6 +36,7 @@ enum class Need : uint8_t {
   kUserForMemberList,
   kUserToRead,
   kRootToRead,
+  kRootToTidy,
   kRoot,
   kRootUnlessGet,
 };
@@ -68,7 +69,7 @@ constexpr auto kRequirements = std::to_array<Requirement>({
 
     {"/etcdserverpb.Maintenance/Alarm", Need::kRootUnlessGet},
     {"/etcdserverpb.Maintenance/Status", Need::kUserForStatus},
-    {"/etcdserverpb.Maintenance/Defragment", Need::kRoot},
+    {"/etcdserverpb.Maintenance/Defragment", Need::kRootToTidy},
     {"/etcdserverpb.Maintenance/Hash", Need::kRootToRead},
     {"/etcdserverpb.Maintenance/HashKV", Need::kRootToRead},
     {"/etcdserverpb.Maintenance/Snapshot", Need::kRootToRead},
@@ -106,9 +107,9 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/grpc.health.v1.Health/Watch", Need::kNothing},
 });
 
-template <Authorize::Need kNeed, State kState>
+template <Authorize::Need kNeed, State kState, bool kAtLeader = false>
 Check Always(std::string_view /*request*/) {
-  return {kNeed, kState};
+  return {kNeed, kState, kAtLeader};
 }
 
 // The stream checks each watcher itself. A member that then lags cancels a watcher when it applies
@@ -143,6 +144,9 @@ Gate::Rule RuleFor(Need need) {
       return Always<Authorize::IDENTITY, State::kCurrentOrLastKnown>;
     case Need::kRootToRead:
       return Always<Authorize::ROOT, State::kCurrentOrLastKnown>;
+    case Need::kRootToTidy:
+      // A member that waits for a snapshot, or has no quorum, may need the space most.
+      return Always<Authorize::ROOT, State::kCurrentOrLastKnown, /*kAtLeader=*/true>;
     case Need::kRoot:
       return Always<Authorize::ROOT, State::kCurrent>;
     case Need::kRootUnlessGet:
