@@ -142,7 +142,7 @@ absl::Status Log::WriteBatch() {
   if (last_block >= end_) batch_.resize(last_block + kBlockBytes - end_);
   RETURN_IF_ERROR(WriteAndSyncMetered(*file_, end_, batch_));
   // Before the batch is acknowledged, so that a kill leaves no acknowledged batch without one.
-  RETURN_IF_ERROR(WriteReceipt(*receipt_file_, header_, new_end));
+  if (options_.writes_receipts) RETURN_IF_ERROR(WriteReceipt(*receipt_file_, header_, new_end));
   end_ = new_end;
   batch_.clear();
   if (batch_.capacity() > 4 * options_.batch_bytes_max) batch_.shrink_to_fit();

@@ -22,6 +22,7 @@ struct LogOptions {
   uint64_t segment_bytes_max = kSegmentBytesMax;  // The same in every run.
   // A batch is committed unasked when it reaches this size.
   uint64_t batch_bytes_max = 4 << 20;
+  bool writes_receipts = true;  // Not if syncs are skipped, since a receipt would then be false.
 };
 
 // The log's files. After any error the object must not be used again: open the log afresh. An

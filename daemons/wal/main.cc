@@ -52,7 +52,8 @@ int Main(int argc, char** argv) {
                                                                       : disk::Durability::kSynced);
   exit_on_error(directory.status());
   ThreadBackground background(daemon.loop());
-  const auto opened = Log::Open(**directory, background, {.seed = RandomId()});
+  const auto opened = Log::Open(**directory, background,
+                                {.seed = RandomId(), .writes_receipts = !config.unsafe_no_fsync});
   exit_on_error(opened.status());
   Log& wal = **opened;
   log::Info("opened the log", {{"wal-dir", config.wal_dir},

@@ -46,10 +46,15 @@ absl::StatusOr<std::optional<uint64_t>> ClaimedEnd(SegmentReader& reader, uint64
   return offset + *size;
 }
 
-// The end of the last whole record beyond the bad one at `offset`, or else `offset`. It is damage
-// if one of them says that the bad record had been synced.
-absl::StatusOr<uint64_t> LaterRecordsEnd(SegmentReader& reader, uint64_t offset) {
-  uint64_t end = offset;
+struct Extent {
+  uint64_t begin = UINT64_MAX;
+  uint64_t end = 0;
+};
+
+// From the first to the last whole record beyond the bad one at `offset`. It is damage if one of
+// them says that the bad record had been synced.
+absl::StatusOr<Extent> LaterRecords(SegmentReader& reader, uint64_t offset) {
+  Extent found;
   // The bad record's size cannot be trusted, so every later offset is a candidate.
   for (uint64_t at = offset + 1; at + sizeof(RecordHeader) <= reader.file_bytes();) {
     const auto bytes = reader.Fetch(at, sizeof(RecordHeader));
@@ -59,10 +64,10 @@ absl::StatusOr<uint64_t> LaterRecordsEnd(SegmentReader& reader, uint64_t offset)
     RETURN_IF_ERROR(read.status());
     const std::optional<Record>& record = *read;
     if (record && record->synced > offset) return reader.BadSyncedRecord(offset);
-    at += record ? RecordBytes(*record) : 1;
-    if (record) end = at;
+    if (record) found = {std::min(found.begin, at), at + RecordBytes(*record)};
+    at = record ? found.end : at + 1;
   }
-  return end;
+  return found;
 }
 
 // The end of the last byte in the range that is not zero, or else `begin`.
@@ -84,8 +89,8 @@ absl::StatusOr<uint64_t> NonZeroEnd(SegmentReader& reader, uint64_t begin, uint6
 absl::StatusOr<uint64_t> MeasureTornTail(SegmentReader& reader, const WholeRecords& whole,
                                          bool may_be_recycled) {
   const uint64_t offset = whole.end;
-  const auto later_end = LaterRecordsEnd(reader, offset);
-  RETURN_IF_ERROR(later_end.status());
+  const auto later = LaterRecords(reader, offset);
+  RETURN_IF_ERROR(later.status());
   const auto claimed_end = ClaimedEnd(reader, offset);
   RETURN_IF_ERROR(claimed_end.status());
   const auto written_end = NonZeroEnd(reader, offset, ZerosEnd(reader, whole, may_be_recycled));
@@ -93,7 +98,8 @@ absl::StatusOr<uint64_t> MeasureTornTail(SegmentReader& reader, const WholeRecor
 
   // Over zeros, a torn write either stops short of the record's end, or leaves a blank sector. A
   // torn header may claim any size, but the blank sector is then one of its own.
-  const uint64_t record_end = claimed_end->value_or(offset + sizeof(RecordHeader));
+  const uint64_t record_end =
+      std::min(claimed_end->value_or(offset + sizeof(RecordHeader)), later->begin);
   if (record_end <= *written_end) {
     const auto torn = HasBlankSector(reader, offset, record_end);
     RETURN_IF_ERROR(torn.status());
@@ -101,7 +107,7 @@ absl::StatusOr<uint64_t> MeasureTornTail(SegmentReader& reader, const WholeRecor
       return reader.Damage(offset, "a record that was written whole has a wrong checksum");
     }
   }
-  const uint64_t end = std::max({*later_end, claimed_end->value_or(offset), *written_end});
+  const uint64_t end = std::max({later->end, claimed_end->value_or(offset), *written_end});
   return std::min(end, reader.file_bytes()) - offset;
 }
 

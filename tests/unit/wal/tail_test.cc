@@ -111,6 +111,23 @@ TEST_P(WalTailTest, WithoutAReceiptAChangedByteIsStillNoTornWrite) {
   }
 }
 
+TEST(WalTail, ADamagedSizeIsNoTornWriteIfItsBatchGoesOn) {
+  test::ForgetfulDisk disk(1);
+  {
+    Rig rig(disk, {});
+    rig.Send(ipc::Entry{.index = 1, .term = 1}, std::string(kPayloadBytes, '!'));
+    rig.Send(ipc::Entry{.index = 2, .term = 1}, "last");
+    ASSERT_OK(rig.log->Commit());
+  }
+  Files files = disk.Files();
+  auto& [name, bytes] = *files.begin();
+  const size_t begin = bytes.find(std::string(kPayloadBytes, '!')) - sizeof(RecordHeader);
+  bytes[begin + offsetof(RecordHeader, payload_bytes) + 1] ^= 0x10;
+  test::ForgetfulDisk without_receipt(1);
+  without_receipt.Overwrite(name, bytes);
+  EXPECT_TRUE(absl::IsDataLoss(Rig(without_receipt, {}).failure));
+}
+
 TEST_P(WalTailTest, EveryTornWriteIsDroppedAndLogged) {
   constexpr size_t kSector = test::ForgetfulDisk::kSectorBytes;
   const size_t first = begin_ / kSector;
