@@ -245,6 +245,7 @@ class ApplierImpl final : public Applier {
                                      std::to_string(applied_index())));
     }
     const metrics::Stopwatch stopwatch;
+    const int64_t provisional_revision = store_.progress().provisional_revision;
     const auto outcome = state_.Apply(entry, payload, raft_.role.member_id, response_);
     if (!outcome.ok()) host_.Fail(outcome.status());
     if (entry.kind == ipc::EntryKind::kNormal) {
@@ -253,6 +254,8 @@ class ApplierImpl final : public Applier {
     flusher_.OnApplied(payload.size());
     digest_.OnApplied();
     digest_check_.OnApplied();
+    // Release 0.1.0, were the member put back to it, would replay this entry without the bump.
+    if (provisional_revision != store_.progress().provisional_revision) flusher_.FlushNow();
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);
     if (outcome->used_token != 0) token_keeper_.OnUsed(outcome->used_token, /*report=*/false);

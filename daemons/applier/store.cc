@@ -16,6 +16,8 @@ constexpr size_t kBatchBytesMax = 256 << 10;
 // Events beyond this are skipped. Only one revision that deletes very many keys gets so far.
 constexpr size_t kEventBytesMax = 32 << 20;
 constexpr size_t kEventBytesKept = 4 << 20;
+// More than a cluster is likely to have written since its snapshot: 11 days at 1,000 a second.
+constexpr int64_t kBumpWithoutClock = 1'000'000'000;
 
 }  // namespace
 
@@ -232,15 +234,17 @@ void Store::ForEachMeta(std::string_view prefix,
 
 void Store::SettleRestoredRevision(int64_t clock_revision) {
   const int64_t provisional = std::exchange(progress_.provisional_revision, 0);
-  if (provisional == 0 || clock_revision <= progress_.revision) return;
+  if (provisional == 0) return;
   in_entry_ = true;
-  progress_.revision = progress_.compact_revision = clock_revision;
-  head_ = Position::After(clock_revision);
+  const int64_t settled =
+      clock_revision > revision() ? clock_revision : revision() + kBumpWithoutClock;
+  progress_.revision = progress_.compact_revision = settled;
+  head_ = Position::After(settled);
   key_bytes_.clear();
   AppendPosition(key_bytes_, {provisional, 0});
   batch_->Delete(Table::kChanges, key_bytes_);
   key_bytes_.clear();
-  AppendPosition(key_bytes_, {clock_revision, 0});
+  AppendPosition(key_bytes_, {settled, 0});
   value_bytes_.clear();
   Change().Encode(value_bytes_);
   batch_->Put(Table::kChanges, key_bytes_, value_bytes_);

@@ -70,8 +70,9 @@ class Store {
 
   void AddLogicalBytes(int64_t bytes) { progress_.logical_bytes += bytes; }
   void SetCompactRevision(int64_t revision) { progress_.compact_revision = revision; }
-  // The first call after a restore by the clock raises the revision to `clock_revision`, and
-  // compacts there. No client has been served yet. Later calls do nothing.
+  // The first call after a restore by the clock raises the revision to `clock_revision`, or far
+  // beyond its own if that is no higher, and compacts there. No client has been served yet. Later
+  // calls do nothing.
   void SettleRestoredRevision(int64_t clock_revision);
   // What is changed through this is saved with the next batch. Changes of keys are folded in here.
   RunningDigest& ChangeDigest() {

@@ -10,14 +10,11 @@
 
 namespace bulkhead::data_dir {
 
-// More than a cluster is likely to have written since its snapshot: 11 days at 1,000 a second.
-inline constexpr uint64_t kDefaultBump = 1'000'000'000;
-
 struct RestoreOptions {
   std::string file;
   bool skip_hash_check = false;
   // Unless it is 0, the revision is raised by this much, and history is compacted there.
-  uint64_t bump_revision = kDefaultBump;
+  uint64_t bump_revision = 0;
   // When the cluster first starts, raise it further, to a revision that the clock gives.
   bool bump_by_clock = false;
 };

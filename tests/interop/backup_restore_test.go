@@ -24,8 +24,13 @@ func TestBackupRestoreReusesNoRevision(t *testing.T) {
 	m := harness.Single(t)
 	put(t, m.Client(), "k", "saved")
 	file := saveSnapshot(t, harness.CtlBinary(), m)
-	// The second restore must also pass all that the first has served.
-	for range 2 {
+	first := file
+	// Each restore must also pass all that the last has served, though its snapshot is of a restored cluster.
+	for round := range 3 {
+		if round == 1 {
+			file = saveSnapshot(t, harness.CtlBinary(), m)
+		}
+		saved := map[bool]string{true: "saved", false: "restored"}[round == 0]
 		putMany(t, m.Client(), "lost/", 10, "v")
 		seen := put(t, m.Client(), "k", "lost")
 		c := harness.New(t, harness.Config{Size: 3})
@@ -33,7 +38,7 @@ func TestBackupRestoreReusesNoRevision(t *testing.T) {
 			tryTool(harness.CtlBinary(), restoreArgs(file, each, c.Members...)...).ok(t)
 		}
 		m = c.Start().Follower()
-		require.Equal(t, "saved", valueOf(t, m.Client(), "k"))
+		require.Equal(t, saved, valueOf(t, m.Client(), "k"))
 		requireToldToListAgain(ctx, t, m, seen)
 		requireDigestsAgree(t, c)
 	}
@@ -41,7 +46,7 @@ func TestBackupRestoreReusesNoRevision(t *testing.T) {
 	again := startRestored(t, harness.EtcdTool("etcdutl"), saveSnapshot(t, harness.CtlBinary(), m), harness.ReferenceBinary())
 	require.Equal(t, must(m.Client().HashKV(ctx, m.ClientURL, 0))(t).Hash, must(again.Client().HashKV(ctx, again.ClientURL, 0))(t).Hash)
 	for flag, want := range map[string]int64{keepHistory: 2, "--mark-compacted=false": 2, "--bump-revision=5": 7} {
-		m = startRestored(t, harness.CtlBinary(), file, harness.ServerBinary(), flag)
+		m = startRestored(t, harness.CtlBinary(), first, harness.ServerBinary(), flag)
 		require.Equal(t, want, get(t, m.Client(), "k").Header.Revision, flag)
 	}
 }

@@ -57,6 +57,18 @@ func TestReleaseUpgradesOneMemberAtATimeAndBack(t *testing.T) {
 	requireSameState(t, c)
 }
 
+func TestReleaseKeepsTheRevisionOfALaterRestore(t *testing.T) {
+	t.Parallel()
+	m := harness.Single(t)
+	put(t, m.Client(), "k", "saved")
+	m = startRestored(t, harness.CtlBinary(), saveSnapshot(t, harness.CtlBinary(), m), harness.ServerBinary())
+	revision := put(t, m.Client(), "k", "restored")
+	m.Kill()
+	m.Binary = harness.ReleasedBinary()
+	m.Start()
+	require.Equal(t, revision, get(t, m.Client(), "k").Kvs[0].ModRevision)
+}
+
 func TestReleaseThatAdoptedSaltedPasswordsIsSafeOnceUpgraded(t *testing.T) {
 	ctx := begin(t)
 	c := oldEtcdWithAuth(ctx, t)

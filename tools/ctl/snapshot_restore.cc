@@ -67,7 +67,8 @@ absl::StatusOr<data_dir::RestoreOptions> OptionsOf(const Flags& flags) {
   data_dir::RestoreOptions options = flags.options;
   if (!flags.bump_given) {
     options.bump_by_clock = flags.mark_compacted;
-    if (!flags.mark_compacted) options.bump_revision = 0;
+    // Any more could put the revision ahead of the clock's, where two restores would meet.
+    options.bump_revision = flags.mark_compacted ? 1 : 0;
   }
   if (flags.mark_compacted_given && flags.mark_compacted != (options.bump_revision > 0)) {
     return absl::InvalidArgumentError(
@@ -122,7 +123,7 @@ void AddSnapshotRestore(Command snapshot) {
               "Accept a file with no SHA-256, such as etcd's member/snap/db, or a wrong one.")
       .Option("--bump-revision", flags->options.bump_revision,
               "Raise the revision by this much, so that clients never see it go back. 0 keeps the "
-              "revision and the history. Without this flag, it rises with the clock too.")
+              "revision and the history. Without this flag, it rises to one that the clock gives.")
       .NotesGiven(flags->bump_given)
       .Option("--mark-compacted", flags->mark_compacted,
               "Compact at the raised revision, so that watchers list again.")
