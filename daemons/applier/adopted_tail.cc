@@ -34,7 +34,8 @@ absl::Status CheckAdoptedTail(Host& host, std::shared_ptr<Database> database,
   if (!state.auth().enabled()) return absl::OkStatus();
   std::ifstream file(records_path, std::ios::binary);
   google::protobuf::io::IstreamInputStream stream(&file);
-  for (offlinepb::LogRecord record; !record.has_identity();) {
+  // The hard state follows the last entry.
+  for (offlinepb::LogRecord record; !record.has_hard_state();) {
     record.Clear();
     if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&record, &stream, nullptr))
       return absl::UnavailableError("cannot read " + records_path);

@@ -43,6 +43,8 @@ absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
     return absl::OkStatus();
   });
   RETURN_IF_ERROR(source.status());
+  records.flush();
+  RETURN_IF_ERROR(check());
   for (const std::string& warning : source->warnings) offline::Warn(warning);
 
   OfflineHost host;

@@ -27,7 +27,7 @@ constexpr size_t kMachinesMax = 8;
 constexpr int kSteps = 120;
 constexpr int kLongSteps = 2000;
 constexpr uint64_t kLongEvery = 100;
-constexpr uint64_t kLargeEvery = 150;
+constexpr uint64_t kLargeEvery = 25;
 constexpr uint64_t kAuthEvery = 4;
 // Too much for a link that passes only small messages.
 constexpr size_t kPaddingBytes = 1500;

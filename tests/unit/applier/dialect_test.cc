@@ -117,7 +117,7 @@ TEST_P(DialectTest, AdoptionStopsAtAnEntryThatPatchReleasesDisagreeOn) {
     record.mutable_entry()->set_index(index);
     record.mutable_entry()->set_payload(Encode("ann", "txn { " + ops + " }"));
     google::protobuf::util::SerializeDelimitedToOstream(record, &file);
-    record.set_identity("x");
+    record.mutable_hard_state();
     google::protobuf::util::SerializeDelimitedToOstream(record, &file);
     file.close();
     return CheckAdoptedTail(host, database, dir.path() + "/records").ok();
