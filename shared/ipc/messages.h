@@ -43,6 +43,7 @@ enum class Type : uint16_t {
   kNote = 60,
   kDowngraded = 61,
   kDiverged = 62,
+  kMembers = 63,
 
   kHello = 70,
   kStoreStatus = 71,
@@ -354,6 +355,13 @@ struct Downgraded {
 struct Diverged {
   static constexpr Type kType = Type::kDiverged;
   uint64_t diverged;
+};
+
+// To Raft, after the first StoreState and each change. Payload: the body of /members on the peer
+// port.
+struct Members {
+  static constexpr Type kType = Type::kMembers;
+  uint64_t reserved;
 };
 
 // ---- Between a front end and the applier ----
