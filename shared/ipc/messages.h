@@ -357,8 +357,8 @@ struct Diverged {
   uint64_t diverged;
 };
 
-// To Raft, after the first StoreState and each change. Payload: the body of /members on the peer
-// port.
+// To Raft, for /members on the peer port, after the first StoreState and each change. Payload: a
+// MemberListResponse.
 struct Members {
   static constexpr Type kType = Type::kMembers;
   uint64_t reserved;
