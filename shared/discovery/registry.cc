@@ -56,6 +56,7 @@ class Session {
     if (url->is_secure() && !options_.server_name.empty())
       arguments.SetSslTargetNameOverride(options_.server_name);
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     if (options_.keepalive_time != Duration{}) {
       arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
                        Millis(std::max(options_.keepalive_time, kKeepaliveTimeMin)));

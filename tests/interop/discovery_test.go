@@ -255,3 +255,12 @@ func TestDiscoveryV3WithTLSAndAPassword(t *testing.T) {
 		m.Wipe()
 	}
 }
+
+func TestDiscoveryV3IgnoresProxyVariables(t *testing.T) {
+	begin(t)
+	service := harness.Single(t)
+	put(t, service.Client(), registry+"_config/size", "1")
+	dead := harness.URL(t)
+	config := harness.Config{Size: 1, Env: []string{"http_proxy=" + dead, "https_proxy=" + dead, "grpc_proxy=" + dead}}
+	requireOneCluster(t, undiscovered(t, config, registryFlags(service.ClientURL)...).Start())
+}
