@@ -73,6 +73,7 @@ class ApplierImpl final : public Applier {
     SendStoreState(0);
     raft_knows_downgraded_.reset();
     raft_knows_diverged_.reset();
+    raft_knows_members_.reset();
   }
 
   void OnDetach(const ipc::Peer& peer) override {
@@ -143,6 +144,7 @@ class ApplierImpl final : public Applier {
     if (std::exchange(raft_knows_downgraded_, downgraded) != downgraded) {
       raft_.Send(ipc::Downgraded{downgraded});
     }
+    ReportMembers();
     const bool leading = lease_keeper_.active();
     const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
     front_ends_.set_withheld(hash_check_.holds_clients());
@@ -151,6 +153,14 @@ class ApplierImpl final : public Applier {
     ReportDivergence();
     return std::min({hash_check_due, digest_check_due, version_poll_.Tick(now, leading),
                      token_keeper_.Tick(now, leading)});
+  }
+
+  void ReportMembers() {
+    const uint64_t version = state_.cluster().list_version();
+    if (std::exchange(raft_knows_members_, version) == version) return;
+    std::string list;
+    state_.cluster().ListMembers(list);
+    raft_.Send(ipc::Members{}, {list});
   }
 
   void ReportDivergence() {
@@ -425,6 +435,7 @@ class ApplierImpl final : public Applier {
   std::function<void()> on_serving_;
   std::optional<bool> raft_knows_downgraded_;
   std::optional<bool> raft_knows_diverged_;
+  std::optional<uint64_t> raft_knows_members_;
   ipc::ApplyProgress reported_{};
 };
 

@@ -30,6 +30,7 @@ const logpb::Member* FindMember(const logpb::Membership& membership, uint64_t id
 }  // namespace
 
 void Cluster::Load() {
+  ++list_version_;
   membership_.Clear();
   attributes_.clear();
   alarms_.clear();
@@ -51,6 +52,7 @@ void Cluster::Load() {
 bool Cluster::IsMember(uint64_t id) const { return FindMember(membership_, id) != nullptr; }
 
 void Cluster::ChangeMembership(const logpb::MembershipChange& change, std::string& response) {
+  ++list_version_;
   membership_ = change.result();
   store_.PutMeta(MetaKey(MetaTag::kMembership), membership_.SerializeAsString());
   std::erase_if(attributes_, [&](const auto& entry) {
@@ -71,6 +73,7 @@ void Cluster::ChangeMembership(const logpb::MembershipChange& change, std::strin
 
 void Cluster::Publish(uint64_t member_id, const membershippb::Attributes& attributes) {
   if (FindMember(membership_, member_id) == nullptr) return;
+  ++list_version_;
   attributes_[member_id] = attributes;
   store_.PutMeta(MetaKey(MetaTag::kAttributes, member_id), attributes.SerializeAsString());
 }

@@ -26,6 +26,8 @@ class Cluster {
   // Ignored for one that is not a member.
   void Publish(uint64_t member_id, const membershippb::Attributes& attributes);
   void ListMembers(std::string& response) const;
+  // Grows whenever the list of members may have changed. It is local, and not stored.
+  uint64_t list_version() const { return list_version_; }
 
   // Refuses to raise one if there are too many, unless it is a real one of a real member.
   absl::Status Alarm(const etcdserverpb::AlarmRequest& request, std::string& response);
@@ -44,6 +46,7 @@ class Cluster {
   logpb::Membership membership_;
   std::map<uint64_t, membershippb::Attributes> attributes_;
   std::set<AlarmKey> alarms_;
+  uint64_t list_version_ = 0;
 };
 
 }  // namespace bulkhead::applier

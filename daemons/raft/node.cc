@@ -4,6 +4,8 @@
 
 #include "daemons/raft/bootstrap.h"
 #include "daemons/raft/member.h"
+#include "proto/etcd/cluster.pb.h"
+#include "shared/api/parse.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::raft {
@@ -42,6 +44,7 @@ class Node::Impl {
   std::optional<Bootstrap> bootstrap_;
   std::optional<peerpb::Identity> new_identity_;
   bool saving_identity_ = false;
+  etcdserverpb::MemberListResponse published_;
   bool downgraded_ = false;
   bool diverged_ = false;  // It outlasts the applier that said so, until the next one speaks.
   std::unique_ptr<Member> member_;
@@ -147,6 +150,10 @@ void Node::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
     impl_->downgraded_ = message.As<ipc::Downgraded>().downgraded != 0;
     return;
   }
+  if (message.type == ipc::Type::kMembers) {
+    if (!ParseMessage(message.payload, impl_->published_)) impl_->published_.Clear();
+    return;
+  }
   if (message.type == ipc::Type::kDiverged) {
     impl_->diverged_ = message.As<ipc::Diverged>().diverged != 0;
     return;
@@ -205,6 +212,24 @@ peerpb::Description Node::Describe() const {
   description.set_protocol_version(kPeerProtocolVersion);
   if (impl_->member_ != nullptr) impl_->member_->Describe(description);
   return description;
+}
+
+std::vector<etcd_files::Member> Node::ListMembers() const {
+  std::vector<etcd_files::Member> members;
+  const peerpb::Description description = Describe();
+  for (const logpb::Member& known : description.membership().members()) {
+    etcd_files::Member& member = members.emplace_back();
+    member.id = known.id();
+    member.peer_urls.assign(known.peer_urls().begin(), known.peer_urls().end());
+    member.is_learner = known.is_learner();
+    member.name = known.initial_name();
+    for (const etcdserverpb::Member& published : impl_->published_.members()) {
+      if (published.id() != member.id) continue;
+      member.name = published.name();
+      member.client_urls.assign(published.clienturls().begin(), published.clienturls().end());
+    }
+  }
+  return members;
 }
 
 bool Node::knows_leader() const {

@@ -5,9 +5,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "daemons/raft/environment.h"
 #include "shared/config/config.h"
+#include "shared/etcd_files/members.h"
 #include "shared/ipc/port.h"
 
 namespace bulkhead::raft {
@@ -42,6 +44,9 @@ class Node : public ipc::Endpoint {
   void OnDescription(const std::string& url, const absl::StatusOr<peerpb::Description>& answer);
 
   peerpb::Description Describe() const;
+  // The members by id, with the names and client URLs that the applier has reported. Empty until
+  // the member has started.
+  std::vector<etcd_files::Member> ListMembers() const;
   // Null until the member has started.
   const Log* log() const;
   bool leads() const;

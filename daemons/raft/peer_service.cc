@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "daemons/raft/peer_meter.h"
-#include "shared/api/versions.h"
+#include "daemons/raft/peer_routes.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::raft {
@@ -28,18 +28,6 @@ net::ServerOptions OptionsFor(const Config& config) {
           .streams_max = 4096,
           .buffered_bytes_max = 64 << 20,
           .one_way = true};
-}
-
-std::unique_ptr<net::HttpHandler> ServeHttp(const Node& node, net::HttpExchange& exchange) {
-  if (exchange.request().path != "/version") {
-    exchange.Respond(404, "text/plain; charset=utf-8", "404 page not found\n");
-  } else if (exchange.request().method != "GET") {
-    exchange.AddHeader("Allow", "GET");
-    exchange.Respond(405, "text/plain; charset=utf-8", "Method Not Allowed\n");
-  } else {
-    exchange.Respond(200, "application/json", VersionJson(node.downgraded()));
-  }
-  return nullptr;
 }
 
 }  // namespace
@@ -120,7 +108,10 @@ PeerService::PeerService(EventLoop& loop, const Config& config, Node& node,
     : loop_(loop),
       node_(node),
       on_stream_change_(std::move(on_stream_change)),
-      http_([&node](net::HttpExchange& exchange) { return ServeHttp(node, exchange); }),
+      http_([&node](net::HttpExchange& exchange) {
+        ServePeerRoute(node, exchange);
+        return nullptr;
+      }),
       server_(loop, OptionsFor(config)) {
   methods_[kStreamMethod] = {
       .request_stream = true,

@@ -11,7 +11,7 @@ namespace bulkhead::raft {
 inline constexpr const char* kStreamMethod = "/peerpb.Peer/Stream";
 inline constexpr const char* kDescribeMethod = "/peerpb.Peer/Describe";
 
-// What the peer port serves: streams from the other members, Describe, and GET /version.
+// What the peer port serves: streams from the other members, Describe, and the HTTP routes.
 class PeerService {
  public:
   // `on_stream_change` hears of each peer whose stream has opened or closed.
