@@ -2,15 +2,14 @@
 
 #include <openssl/ssl.h>
 
-#include <algorithm>
 #include <string_view>
 #include <utility>
 
 #include "shared/base/check.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
-#include "shared/tls/ciphers.h"
 #include "shared/tls/name_checker.h"
+#include "shared/tls/protocol.h"
 #include "shared/tls/stream.h"
 #include "shared/tls/trust.h"
 
@@ -36,43 +35,13 @@ int ChooseProtocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* ch
   return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
 }
 
-absl::Status SetProtocol(SSL_CTX* ssl, const TlsConfig& config) {
-  const absl::StatusOr<int> min = ParseVersion(config.min_version);
-  RETURN_IF_ERROR(min.status());
-  const absl::StatusOr<int> max = ParseVersion(config.max_version);
-  RETURN_IF_ERROR(max.status());
-  const absl::StatusOr<std::string> ciphers = CipherList(config.cipher_suites);
-  RETURN_IF_ERROR(ciphers.status());
-  const int floor = ciphers->empty() ? TLS1_3_VERSION : TLS1_2_VERSION;
-  if (SSL_CTX_set_min_proto_version(ssl, std::max(*min, floor)) != 1 ||
-      SSL_CTX_set_max_proto_version(ssl, *max) != 1 ||
-      (!ciphers->empty() && SSL_CTX_set_cipher_list(ssl, ciphers->c_str()) != 1)) {
-    return absl::InvalidArgumentError(TakeError());
-  }
-  // Sessions are never resumed, so every connection is judged by today's dates, authorities and
-  // revocations.
-  SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION |
-                               SSL_OP_CIPHER_SERVER_PREFERENCE);
-  SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_num_tickets(ssl, 0);
-  SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
-  SSL_CTX_set_alpn_select_cb(ssl, ChooseProtocol, nullptr);
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::shared_ptr<SSL_CTX>> MakeContext(const TlsConfig& config,
                                                      const Material& material) {
-  const absl::StatusOr<Identity> identity = ParseIdentity(material.cert, material.key);
-  RETURN_IF_ERROR(identity.status());
   std::shared_ptr<SSL_CTX> ssl(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
   CHECK(ssl != nullptr);
   RETURN_IF_ERROR(SetProtocol(ssl.get(), config));
-  bool ok = SSL_CTX_use_certificate(ssl.get(), identity->chain.front().get()) == 1 &&
-            SSL_CTX_use_PrivateKey(ssl.get(), identity->key.get()) == 1;
-  for (size_t i = 1; ok && i < identity->chain.size(); ++i) {
-    ok = SSL_CTX_add1_chain_cert(ssl.get(), identity->chain[i].get()) == 1;
-  }
-  if (!ok) return absl::InvalidArgumentError("OpenSSL refuses the certificate: " + TakeError());
+  RETURN_IF_ERROR(SetIdentity(ssl.get(), material.cert, material.key));
+  SSL_CTX_set_alpn_select_cb(ssl.get(), ChooseProtocol, nullptr);
   return ssl;
 }
 

@@ -12,6 +12,7 @@
 
 #include "shared/base/check.h"
 #include "shared/tls/name_checker.h"
+#include "shared/tls/protocol.h"
 #include "shared/tls/trust.h"
 
 namespace bulkhead::tls {
@@ -50,13 +51,6 @@ Remote RemoteOf(int socket) {
   return {.host = std::string(text), .port = port.data()};
 }
 
-Chain ChainOf(X509* leaf, const STACK_OF(X509) * others) {
-  if (leaf == nullptr) return {};
-  Chain chain = {leaf};
-  for (int i = 0; i < sk_X509_num(others); ++i) chain.push_back(sk_X509_value(others, i));
-  return chain;
-}
-
 std::string TakeCause() {
   const int reason = ERR_GET_REASON(ERR_peek_error());
   std::string text = TakeError();
@@ -78,32 +72,6 @@ std::string TakeCause() {
 
 }  // namespace
 
-// Lends OpenSSL the caller's buffers, so that an idle connection holds none.
-const BIO_METHOD* Stream::BioMethod() {
-  static const BIO_METHOD* const kMethod = [] {
-    BIO_METHOD* method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "stream");
-    CHECK(method != nullptr);
-    BIO_meth_set_read_ex(method, [](BIO* bio, char* bytes, size_t size, size_t* count) {
-      std::string_view& input = static_cast<Stream*>(BIO_get_data(bio))->input_;
-      *count = input.copy(bytes, size);
-      input.remove_prefix(*count);
-      BIO_clear_retry_flags(bio);
-      if (*count == 0) BIO_set_retry_read(bio);
-      return *count == 0 ? 0 : 1;
-    });
-    BIO_meth_set_write_ex(method, [](BIO* bio, const char* bytes, size_t size, size_t* count) {
-      static_cast<Stream*>(BIO_get_data(bio))->out_->append(bytes, size);
-      *count = size;
-      return 1;
-    });
-    BIO_meth_set_ctrl(method, [](BIO*, int command, auto /*number*/, void*) {
-      return command == BIO_CTRL_FLUSH ? 1L : 0L;
-    });
-    return method;
-  }();
-  return kMethod;
-}
-
 Stream::Stream(ServerContext& context, int socket, std::function<void()> on_checked)
     : context_(context),
       socket_(socket),
@@ -114,11 +82,8 @@ Stream::Stream(ServerContext& context, int socket, std::function<void()> on_chec
     return;
   }
   ssl_ = SSL_new(context.ssl_.get());
-  BIO* bio = BIO_new(BioMethod());
-  CHECK(ssl_ != nullptr && bio != nullptr);
-  BIO_set_data(bio, this);
-  BIO_set_init(bio, 1);
-  SSL_set_bio(ssl_, bio, bio);
+  CHECK(ssl_ != nullptr);
+  buffers_.Attach(ssl_);
   SSL_set_app_data(ssl_, this);
   SSL_set_accept_state(ssl_);
 }
@@ -145,8 +110,8 @@ int Stream::VerifyClient(X509_STORE_CTX* presented, void* /*argument*/) {
 
 size_t Stream::Decrypt(std::string_view input, std::span<char> plain, std::string& out) {
   CHECK(plain.size() >= input.size() + kHeldBytesMax);
-  input_ = input;
-  out_ = &out;
+  buffers_.input = input;
+  buffers_.out = &out;
   ERR_clear_error();
   if (state_ == State::kHandshaking) Handshake();
   Recheck();
@@ -160,14 +125,14 @@ size_t Stream::Decrypt(std::string_view input, std::span<char> plain, std::strin
       break;
     }
     size += count;
-    if (input_.empty() && SSL_pending(ssl_) == 0) break;
+    if (buffers_.input.empty() && SSL_pending(ssl_) == 0) break;
   }
-  input_ = {};
+  buffers_.input = {};
   return refused() ? 0 : size;
 }
 
 void Stream::Encrypt(std::string_view plain, std::string& out) {
-  out_ = &out;
+  buffers_.out = &out;
   Recheck();
   if (refused()) return;
   CHECK(state_ == State::kOpen);
@@ -176,7 +141,7 @@ void Stream::Encrypt(std::string_view plain, std::string& out) {
 }
 
 void Stream::SayGoodbye(std::string& out) {
-  out_ = &out;
+  buffers_.out = &out;
   if (state_ == State::kOpen && SSL_shutdown(ssl_) < 0) ERR_clear_error();
 }
 

@@ -9,9 +9,9 @@
 #include <string>
 #include <string_view>
 
+#include "shared/tls/lent_buffers.h"
 #include "shared/tls/server_context.h"
 
-struct bio_method_st;
 struct ssl_st;
 struct x509_store_ctx_st;
 
@@ -55,7 +55,6 @@ class Stream {
  private:
   enum class State : uint8_t { kHandshaking, kChecking, kOpen, kRefused };
 
-  static const bio_method_st* BioMethod();
   void Handshake();
   void CheckAddress();
   void OnAddressChecked(const absl::Status& status);
@@ -68,8 +67,7 @@ class Stream {
   State state_ = State::kHandshaking;
   bool ended_ = false;
   uint32_t loads_seen_;
-  std::string_view input_;      // During a call.
-  std::string* out_ = nullptr;  // Likewise.
+  LentBuffers buffers_;
   std::string common_name_;
   std::function<void()> on_checked_;
   std::shared_ptr<std::function<void(const absl::Status&)>> on_answer_;
