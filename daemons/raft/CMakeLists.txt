@@ -10,7 +10,7 @@ bulkhead_library(raft_node
   DEPS raft_core api config ipc proto_peer)
 
 bulkhead_library(raft_transport
-  SOURCES dialer.cc peer_meter.cc peer_routes.cc peer_service.cc rpc.cc
-  DEPS raft_node dial etcd_files loop net PkgConfig::Grpc)
+  SOURCES dialer.cc peer_meter.cc peer_routes.cc peer_service.cc source_address.cc
+  DEPS raft_node etcd_files loop net)
 
-bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft_transport control absl::synchronization)
+bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft_transport control)

@@ -9,9 +9,11 @@
 
 #include "daemons/raft/peer_meter.h"
 #include "daemons/raft/peer_service.h"
-#include "daemons/raft/rpc.h"
+#include "daemons/raft/source_address.h"
 #include "shared/base/log.h"
+#include "shared/base/status.h"
 #include "shared/base/url.h"
+#include "shared/net/client_call.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -36,21 +38,12 @@ constexpr int kPingSpacing = 3;
 constexpr int kBulkPatience = 30;
 constexpr Duration kComplaintInterval = std::chrono::seconds(30);
 constexpr Duration kNewComplaintInterval = std::chrono::seconds(2);
-// The wait between looks at something outstanding is a quarter of its age, within these limits.
-constexpr Duration kPollMin = milliseconds(1);
-constexpr Duration kPollMax = milliseconds(20);
-// Otherwise the sockets are looked at in a turn that happens anyway, or at the latest by timer.
-constexpr Duration kSweepMin = milliseconds(90);
-constexpr Duration kSweepMax = milliseconds(400);
 
 // One lane to one peer.
 struct Link {
-  bool busy() const { return rpc != nullptr && (!up || rpc->writing()); }
-
-  size_t url = 0;
-  std::unique_ptr<Rpc> rpc;
+  size_t url = 0;  // Modulo their number. It grows with each failure.
+  std::unique_ptr<net::ClientCall> call;
   bool up = false;
-  TimePoint busy_since;
   TimePoint redial_due;
   std::deque<std::string> batches;
   size_t queued_bytes = 0;
@@ -69,20 +62,27 @@ struct Peer {
 
 struct Question {
   std::string url;
-  absl::StatusOr<std::unique_ptr<Rpc>> rpc;
-  TimePoint started;
+  absl::StatusOr<std::unique_ptr<net::ClientCall>> call;
   TimePoint expires;
 };
+
+std::string NameOf(const Node& node, Id id) {
+  for (const etcd_files::Member& member : node.ListMembers()) {
+    if (member.id == id) return member.name;
+  }
+  return {};
+}
 
 }  // namespace
 
 class Dialer::Impl {
  public:
-  Impl(EventLoop& loop, const Config& config)
+  Impl(EventLoop& loop, const Config& config, net::Resolver::LookUp look_up)
       : loop_(loop),
         dead_after_(std::max(kDeadAfterMin, 2 * config.election_timeout)),
+        source_(SourceAddress(config)),
+        resolver_(loop, std::move(look_up)),
         timer_(loop, [] {}) {}
-  ~Impl();
 
   void Connect(const peerpb::Hello& hello, const PeerUrls& peers);
   void Flush(Node& node);
@@ -90,163 +90,129 @@ class Dialer::Impl {
  private:
   friend class Dialer;
 
-  Rpc::Keepalive KeepaliveFor(Lane lane) const {
-    return {kPingSpacing * dead_after_, (lane == Lane::kBulk ? kBulkPatience : 1) * dead_after_};
-  }
-  void Abandon(std::unique_ptr<Rpc> rpc);
-  bool TakeEvent();
-  void Sweep();
+  // `round` counts the earlier tries of this URL.
+  absl::StatusOr<std::unique_ptr<net::ClientCall>> Call(const std::string& url, size_t round,
+                                                        Lane lane, const char* method,
+                                                        std::string first);
   void Write(Link& link);
   void Tend(Node& node, Id id, Peer& peer, Lane lane);
-  void Dial(Id id, Peer& peer, Lane lane);
-  void OnFailure(Id id, Peer& peer, Lane lane, const absl::Status& status);
+  void OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane);
+  void Dial(const Node& node, Id id, Peer& peer, Lane lane);
+  void OnFailure(const Node& node, Id id, Peer& peer, Lane lane, const absl::Status& status);
   bool Settle(Node& node, Question& question);
   void ScheduleNextLook();
 
   EventLoop& loop_;
   const Duration dead_after_;
-  grpc::CompletionQueue queue_;
-  std::optional<dial::Credentials> credentials_;
+  const std::optional<net::IpAddress> source_;
+  net::Resolver resolver_;
+  std::optional<tls::ClientContext> tls_;
   peerpb::Hello hello_;
   std::map<Id, Peer> peers_;
   std::vector<Question> questions_;
-  std::vector<std::unique_ptr<Rpc>> abandoned_;  // Cancelled, and waiting for their last events.
-  TimePoint swept_;
-  TimePoint sweep_due_;
+  std::map<std::string, size_t> times_asked_;  // By URL, of which the flags give a fixed list.
   Timer timer_;  // Only causes a turn.
   TimePoint timer_due_;
 };
-
-Dialer::Impl::~Impl() {
-  Connect({}, {});
-  for (Question& question : questions_) {
-    if (question.rpc.ok()) Abandon(*std::move(question.rpc));
-  }
-  void* tag = nullptr;
-  bool ok = false;
-  for (const auto& rpc : abandoned_) {
-    while (!rpc->ended() && queue_.Next(&tag, &ok)) Rpc::Complete(tag, ok);
-  }
-  queue_.Shutdown();
-  while (queue_.Next(&tag, &ok)) {
-  }
-}
 
 void Dialer::Impl::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
   hello_ = hello;
   for (auto& [id, peer] : peers_) {
     if (peers.contains(id)) continue;
     if (peer.link(Lane::kControl).up) PeerMeter::Of(id).OnLinkChanged(hello_.from(), false);
-    for (Link& link : peer.links) Abandon(std::move(link.rpc));
   }
   std::erase_if(peers_, [&](const auto& each) { return !peers.contains(each.first); });
   for (const auto& [id, urls] : peers) {
     Peer& peer = peers_[id];
     for (Link& link : peer.links) {
-      if (link.rpc == nullptr || peer.urls.empty()) continue;
+      if (link.call == nullptr || urls == peer.urls) continue;
       const auto same = std::find(urls.begin(), urls.end(), peer.urls[link.url % peer.urls.size()]);
       link.url = same - urls.begin();
-      if (same == urls.end()) link.rpc->Cancel();
+      if (same == urls.end()) link.call.reset();
     }
     peer.urls = urls;
   }
 }
 
-void Dialer::Impl::Abandon(std::unique_ptr<Rpc> rpc) {
-  if (rpc == nullptr) return;
-  rpc->Cancel();
-  abandoned_.push_back(std::move(rpc));
-}
-
-// With no event waiting, gRPC serves at most one ready socket before it gives up.
-bool Dialer::Impl::TakeEvent() {
-  void* tag = nullptr;
-  bool ok = false;
-  if (queue_.AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) !=
-      grpc::CompletionQueue::GOT_EVENT) {
-    return false;
+absl::StatusOr<std::unique_ptr<net::ClientCall>> Dialer::Impl::Call(const std::string& url,
+                                                                    size_t round, Lane lane,
+                                                                    const char* method,
+                                                                    std::string first) {
+  const absl::StatusOr<Url> parsed = Url::Parse(url);
+  RETURN_IF_ERROR(parsed.status());
+  if (parsed->is_secure() && !tls_) {
+    return absl::FailedPreconditionError(
+        "dialling a peer over TLS needs --peer-trusted-ca-file, --peer-cert-file or "
+        "--peer-auto-tls");
   }
-  Rpc::Complete(tag, ok);
-  return true;
-}
-
-void Dialer::Impl::Sweep() {
-  swept_ = loop_.now();
-  for (size_t tries = 2 * peers_.size() + questions_.size() + abandoned_.size(); tries > 0;) {
-    if (!TakeEvent()) --tries;
-  }
+  const net::CallOptions options{
+      .connect = {.timeout = dead_after_, .source = source_, .first_address = round},
+      .tls = parsed->is_secure() ? &*tls_ : nullptr,
+      .keepalive_interval = kPingSpacing * dead_after_,
+      .keepalive_timeout = (lane == Lane::kBulk ? kBulkPatience : 1) * dead_after_};
+  return std::make_unique<net::ClientCall>(loop_, resolver_, *parsed, options, method,
+                                           std::move(first));
 }
 
 void Dialer::Impl::Write(Link& link) {
-  while (link.up && link.rpc != nullptr && !link.batches.empty() && link.rpc->open() &&
-         !link.rpc->writing()) {
+  while (!link.batches.empty() && link.call != nullptr && link.call->writable()) {
     std::string& batch = link.batches.front();
-    link.rpc->Write(batch);
-    link.busy_since = loop_.now();
-    const bool was_full = link.queued_bytes >= kQueueBytesSoftMax;
+    if (link.queued_bytes >= kQueueBytesSoftMax) loop_.StayAwake();  // There may be room now.
     link.queued_bytes -= batch.size();
-    if (was_full) loop_.StayAwake();
-    batch.clear();
-    if (batch.capacity() <= 2 * kBatchBytes) link.spare = std::move(batch);
+    link.call->Write(batch);
+    link.spare = std::move(batch);
     link.batches.pop_front();
-    while (link.rpc->writing() && TakeEvent()) {
-    }
-    // It may only be waiting for a window update that nobody has read.
-    if (link.rpc->writing()) Sweep();
   }
 }
 
 void Dialer::Impl::Flush(Node& node) {
-  const auto write_all = [&] {
-    for (auto& [id, peer] : peers_) {
-      for (Link& link : peer.links) Write(link);
-    }
-  };
-  write_all();
-  if (loop_.now() >= sweep_due_) {
-    Sweep();
-    write_all();
+  for (auto& [id, peer] : peers_) {
+    for (Link& link : peer.links) Write(link);
   }
   for (auto& [id, peer] : peers_) {
     Tend(node, id, peer, Lane::kControl);
     Tend(node, id, peer, Lane::kBulk);
   }
   std::erase_if(questions_, [&](Question& question) { return Settle(node, question); });
-  std::erase_if(abandoned_, [](const auto& rpc) { return rpc->ended(); });
   ScheduleNextLook();
 }
 
 void Dialer::Impl::Tend(Node& node, Id id, Peer& peer, Lane lane) {
   Link& link = peer.link(lane);
-  const bool up = link.rpc != nullptr && link.rpc->open() && link.rpc->answer().has_value();
-  if (up != link.up) {
-    link.up = up;
-    link.busy_since = loop_.now();
-    link.batches.clear();
-    link.queued_bytes = 0;
-    if (lane == Lane::kControl) {
-      PeerMeter::Of(id).OnLinkChanged(hello_.from(), up);
-      log::Info(up ? "connected to a peer" : "lost the connection to a peer",
-                {{"member-id", log::Hex(id)}});
-      if (Link& bulk = peer.link(Lane::kBulk); !up && bulk.up) Abandon(std::move(bulk.rpc));
-    }
-    node.OnLinkChanged(id, lane, up);
-    loop_.StayAwake();
-  }
+  const bool up = link.call != nullptr && !link.call->ended() && link.call->answer().has_value();
+  if (std::exchange(link.up, up) != up) OnLinkChanged(node, id, peer, lane);
   if (up) return;
-  if (link.rpc != nullptr && link.rpc->ended()) {
-    if (!link.rpc->answer()) OnFailure(id, peer, lane, link.rpc->status());
-    link.rpc.reset();
-  } else if (link.rpc != nullptr && loop_.now() - link.busy_since > dead_after_) {
-    OnFailure(id, peer, lane, absl::DeadlineExceededError("no answer"));
-    Abandon(std::move(link.rpc));
+  if (link.call != nullptr && link.call->ended()) {
+    if (!link.call->answer()) OnFailure(node, id, peer, lane, link.call->Problem());
+    link.call.reset();
   }
-  if (link.rpc == nullptr && loop_.now() >= link.redial_due) Dial(id, peer, lane);
+  if (link.call == nullptr && loop_.now() >= link.redial_due) Dial(node, id, peer, lane);
 }
 
-void Dialer::Impl::Dial(Id id, Peer& peer, Lane lane) {
+void Dialer::Impl::OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane) {
   Link& link = peer.link(lane);
-  link.busy_since = loop_.now();
+  link.batches.clear();
+  link.queued_bytes = 0;
+  if (lane == Lane::kControl) {
+    PeerMeter::Of(id).OnLinkChanged(hello_.from(), link.up);
+    const std::string name = NameOf(node, id);
+    if (link.up) {
+      log::Info("connected to a peer", {{"member-id", log::Hex(id)}, {"member-name", name}});
+    } else {
+      const absl::Status cause = link.call == nullptr
+                                     ? absl::CancelledError("this member closed the connection")
+                                     : link.call->Problem();
+      log::Info("lost the connection to a peer",
+                {{"member-id", log::Hex(id)}, {"member-name", name}, {"error", cause}});
+      if (Link& bulk = peer.link(Lane::kBulk); bulk.up) bulk.call.reset();
+    }
+  }
+  node.OnLinkChanged(id, lane, link.up);
+  loop_.StayAwake();
+}
+
+void Dialer::Impl::Dial(const Node& node, Id id, Peer& peer, Lane lane) {
+  Link& link = peer.link(lane);
   link.redial_due = loop_.now() + kRedialDelay;
   if (peer.urls.empty()) return;
   peerpb::Batch batch;
@@ -257,13 +223,13 @@ void Dialer::Impl::Dial(Id id, Peer& peer, Lane lane) {
   if (Url::Parse(url).value_or(Url()).is_secure()) {
     link.redial_due = loop_.now() + kSecureRedialDelay;
   }
-  auto rpc = Rpc::Start(queue_, credentials_, url, kStreamMethod, batch.SerializeAsString(),
-                        KeepaliveFor(lane));
-  if (!rpc.ok()) return OnFailure(id, peer, lane, rpc.status());
-  link.rpc = *std::move(rpc);
+  auto call = Call(url, link.url / peer.urls.size(), lane, kStreamMethod, batch.SerializeAsString());
+  if (!call.ok()) return OnFailure(node, id, peer, lane, call.status());
+  link.call = *std::move(call);
 }
 
-void Dialer::Impl::OnFailure(Id id, Peer& peer, Lane lane, const absl::Status& status) {
+void Dialer::Impl::OnFailure(const Node& node, Id id, Peer& peer, Lane lane,
+                             const absl::Status& status) {
   Link& link = peer.link(lane);
   if (peer.urls.empty()) return;
   // A peer that was down and is now refused must not wait long to be reported.
@@ -272,6 +238,7 @@ void Dialer::Impl::OnFailure(Id id, Peer& peer, Lane lane, const absl::Status& s
     peer.complained = loop_.now();
     peer.complaint = std::string(status.message());
     log::Warn("cannot reach a peer", {{"member-id", log::Hex(id)},
+                                      {"member-name", NameOf(node, id)},
                                       {"url", peer.urls[link.url % peer.urls.size()]},
                                       {"error", status}});
   }
@@ -280,48 +247,37 @@ void Dialer::Impl::OnFailure(Id id, Peer& peer, Lane lane, const absl::Status& s
 }
 
 bool Dialer::Impl::Settle(Node& node, Question& question) {
-  absl::StatusOr<peerpb::Description> answer = absl::DeadlineExceededError("no answer");
-  if (!question.rpc.ok()) {
-    answer = question.rpc.status();
-  } else if (const Rpc& rpc = **question.rpc; rpc.answer()) {
-    if (!answer.emplace().ParseFromString(*rpc.answer())) {
+  absl::StatusOr<peerpb::Description> answer;
+  if (!question.call.ok()) {
+    answer = question.call.status();
+  } else if (const net::ClientCall& call = **question.call; call.answer()) {
+    if (!answer.emplace().ParseFromString(*call.answer())) {
       answer = absl::DataLossError("a malformed answer");
     }
-  } else if (rpc.ended()) {
-    answer = rpc.status();
-  } else if (loop_.now() < question.expires) {
+  } else if (call.ended() || loop_.now() >= question.expires) {
+    answer = call.Problem();
+  } else {
     return false;
   }
-  if (question.rpc.ok()) Abandon(*std::move(question.rpc));
   node.OnDescription(question.url, answer);
   loop_.StayAwake();
   return true;
 }
 
 void Dialer::Impl::ScheduleNextLook() {
-  const TimePoint now = loop_.now();
-  TimePoint look = TimePoint::max();
-  TimePoint redial = TimePoint::max();
-  const auto outstanding = [&](TimePoint since) {
-    look =
-        std::min(look, std::max(swept_, since) + std::clamp((now - since) / 4, kPollMin, kPollMax));
-  };
+  TimePoint due = TimePoint::max();
   for (const auto& [id, peer] : peers_) {
     for (const Link& link : peer.links) {
-      if (link.busy()) outstanding(link.busy_since);
-      if (link.rpc == nullptr) redial = std::min(redial, link.redial_due);
+      if (link.call == nullptr) due = std::min(due, link.redial_due);
     }
   }
-  for (const Question& question : questions_) outstanding(question.started);
-  sweep_due_ = std::min(look, swept_ + kSweepMin);
-  const bool idle = peers_.empty() && abandoned_.empty();
-  const TimePoint due = std::min({look, redial, idle ? TimePoint::max() : swept_ + kSweepMax});
+  for (const Question& question : questions_) due = std::min(due, question.expires);
   if (due == TimePoint::max()) return timer_.Cancel();
   if (due != timer_due_ || !timer_.running()) timer_.StartAt(timer_due_ = due);
 }
 
-Dialer::Dialer(EventLoop& loop, const Config& config)
-    : impl_(std::make_unique<Impl>(loop, config)) {}
+Dialer::Dialer(EventLoop& loop, const Config& config, net::Resolver::LookUp look_up)
+    : impl_(std::make_unique<Impl>(loop, config, std::move(look_up))) {}
 
 Dialer::~Dialer() = default;
 
@@ -330,9 +286,9 @@ void Dialer::Send(Id to, const Message& message) {
   if (found == impl_->peers_.end()) return;
   Link& link = found->second.link(LaneOf(message.kind));
   PeerMeter& meter = PeerMeter::Of(to);
-  if (!link.up || link.rpc == nullptr) return meter.send_failures.Add();
+  if (!link.up || link.call == nullptr) return meter.send_failures.Add();
   if (link.queued_bytes >= kQueueBytesMax) {
-    if (IsBarrier(message.kind)) link.rpc->Cancel();
+    if (IsBarrier(message.kind)) link.call.reset();
     return meter.send_failures.Add();
   }
   if (link.batches.empty() || link.batches.back().size() >= kBatchBytes) {
@@ -366,37 +322,29 @@ void Dialer::Redial(Id peer) {
   const auto found = impl_->peers_.find(peer);
   if (found == impl_->peers_.end()) return;
   Link& link = found->second.link(Lane::kBulk);
-  impl_->Abandon(std::move(link.rpc));
+  link.call.reset();
   ++link.url;  // Another URL may take another path.
 }
 
 void Dialer::Describe(const std::string& url, Duration timeout) {
-  const TimePoint now = impl_->loop_.now();
-  impl_->questions_.push_back({url,
-                               Rpc::Start(impl_->queue_, impl_->credentials_, url, kDescribeMethod,
-                                          {}, impl_->KeepaliveFor(Lane::kControl)),
-                               now, now + timeout});
+  impl_->questions_.push_back(
+      {url, impl_->Call(url, impl_->times_asked_[url]++, Lane::kControl, kDescribeMethod, {}),
+       impl_->loop_.now() + timeout});
 }
 
-void Dialer::UseCredentials(dial::Credentials credentials) {
+void Dialer::UseTls(tls::ClientContext context) {
   for (auto& [id, peer] : impl_->peers_) {
     for (Link& link : peer.links) {
-      if (link.rpc == nullptr) continue;
-      // One that has not answered yet may have been judged by the old list.
-      const std::string chain = link.rpc->PeerChain();
-      if (!link.rpc->answer() || (!chain.empty() && !credentials.Recheck(chain).ok())) {
-        link.rpc->Cancel();
-      }
+      if (link.call != nullptr && !link.call->IsTrustedBy(context)) link.call.reset();
     }
   }
-  impl_->credentials_ = std::move(credentials);
+  impl_->tls_ = std::move(context);
   impl_->loop_.StayAwake();
 }
 
 void Dialer::Flush(Node& node) { impl_->Flush(node); }
 
 void Dialer::Recheck(Id peer) {
-  impl_->sweep_due_ = {};
   if (const auto found = impl_->peers_.find(peer); found != impl_->peers_.end()) {
     for (Link& link : found->second.links) link.redial_due = {};
   }

@@ -4,19 +4,17 @@
 
 #include "daemons/raft/environment.h"
 #include "daemons/raft/node.h"
-#include "shared/dial/credentials.h"
 #include "shared/loop/event_loop.h"
+#include "shared/net/resolver.h"
+#include "shared/tls/client_stream.h"
 
 namespace bulkhead::raft {
 
-// The connections that this member makes, through gRPC C++.
-//
-// No thread waits on them. gRPC writes to the socket within the call that starts a write, so the
-// loop's own thread starts each write and collects its completion at once. It looks at the sockets
-// only on a short timer while something is outstanding, and otherwise about once a heartbeat.
+// The connections that this member makes: one gRPC call for each lane of each peer, all on the
+// loop's own thread.
 class Dialer : public Network {
  public:
-  Dialer(EventLoop& loop, const Config& config);
+  Dialer(EventLoop& loop, const Config& config, net::Resolver::LookUp look_up = net::LookUpHost);
   ~Dialer() override;
 
   void Send(Id to, const Message& message) override;
@@ -27,7 +25,7 @@ class Dialer : public Network {
   void Describe(const std::string& url, Duration timeout) override;
 
   // For the connections made from now on. Those open to a peer that it distrusts are dropped.
-  void UseCredentials(dial::Credentials credentials);
+  void UseTls(tls::ClientContext context);
 
   // At the end of each turn: writes what was sent, once for each link, and reports to `node`. If it
   // has anything to report, the loop takes another turn.

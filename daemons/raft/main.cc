@@ -8,7 +8,7 @@
 // When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
 // from the log, as a follower. If it led, its followers see their streams break and elect another.
 
-#include <absl/synchronization/mutex.h>
+#include <cstdlib>
 
 #include "daemons/raft/bootstrap.h"
 #include "daemons/raft/dialer.h"
@@ -18,7 +18,6 @@
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "shared/control/daemon.h"
-#include "shared/dial/credentials.h"
 #include "shared/tls/server_context.h"
 
 namespace bulkhead::raft {
@@ -63,17 +62,17 @@ class Process : public ipc::Endpoint, private Host {
  private:
   // Runs apart from the loop, so only the step that it returns may touch this object.
   absl::StatusOr<tls::Install> PrepareTls(const TlsConfig& config, const tls::Material& material) {
-    const auto credentials =
-        dial::Credentials::Make(config, material, /*verify_servers=*/!config.auto_tls);
-    RETURN_IF_ERROR(credentials.status());
+    const auto client =
+        tls::ClientContext::Make(config, material, /*verify_servers=*/!config.auto_tls);
+    RETURN_IF_ERROR(client.status());
     absl::StatusOr<tls::ServerContext::Prepared> server = tls::ServerContext::Prepared();
     if (!material.cert.empty()) {
-      server = tls::ServerContext::Prepare(config, material, credentials->trust());
+      server = tls::ServerContext::Prepare(config, material, client->trust);
     }
     RETURN_IF_ERROR(server.status());
-    return [this, credentials = *credentials, server = *server] {
+    return [this, client = *client, server = *server] {
       if (server.ssl != nullptr) tls_.Use(server);
-      dialer_.UseCredentials(credentials);
+      dialer_.UseTls(client);
     };
   }
 
@@ -99,13 +98,11 @@ class Process : public ipc::Endpoint, private Host {
 }  // namespace bulkhead::raft
 
 int main(int argc, char** argv) {
+  // Otherwise glibc gives only the first of a name's lines in /etc/hosts, unless host.conf differs.
+  setenv("RESOLV_MULTI", "on", /*overwrite=*/1);
   bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kRaft,
                                    {{"peer protocol", bulkhead::raft::kPeerProtocolVersion},
                                     {"identity format", bulkhead::raft::kIdentityVersion}});
-  // Debian builds Abseil with this on, and gRPC would pay for it at every lock.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  bulkhead::dial::QuietenGrpc();
-  bulkhead::dial::LimitCiphers(daemon.config().peer_tls);
   bulkhead::raft::Process process(daemon);
   daemon.Run(process);
   return 0;

@@ -5,14 +5,12 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/tls_credentials_options.h>
 
-#include <cstdlib>
 #include <functional>
 #include <utility>
 #include <vector>
 
 #include "shared/base/log.h"
 #include "shared/base/status.h"
-#include "shared/tls/ciphers.h"
 #include "shared/tls/files.h"
 #include "shared/tls/self_signed.h"
 #include "shared/tls/trust.h"
@@ -110,7 +108,6 @@ absl::StatusOr<Credentials> Credentials::Make(const TlsConfig& config,
                      : std::make_shared<experimental::NoOpCertificateVerifier>());
   Credentials credentials;
   credentials.trust_ = *std::move(trust);
-  credentials.verifies_servers_ = verify_servers;
   credentials.secure_ = experimental::TlsCredentials(options);
   if (credentials.secure_ == nullptr) return absl::InternalError("gRPC refuses the TLS settings");
   return credentials;
@@ -118,20 +115,6 @@ absl::StatusOr<Credentials> Credentials::Make(const TlsConfig& config,
 
 std::shared_ptr<grpc::ChannelCredentials> Credentials::For(const Url& url) const {
   return url.is_secure() ? secure_ : grpc::InsecureChannelCredentials();
-}
-
-absl::Status Credentials::Recheck(std::string_view chain) const {
-  const auto certificates = tls::ParseCertificates(chain);
-  RETURN_IF_ERROR(certificates.status());
-  if (verifies_servers_) return trust_->VerifyAgain(tls::Borrow(*certificates), tls::Role::kServer);
-  return trust_->CheckRevocation(tls::Borrow(*certificates));
-}
-
-void LimitCiphers(const TlsConfig& config) {
-  if (config.cipher_suites.empty()) return;
-  const std::string list = tls::CipherList(config.cipher_suites).value_or("");
-  // gRPC 1.51 has no other way to be told.
-  if (!list.empty()) setenv("GRPC_SSL_CIPHER_SUITES", list.c_str(), /*overwrite=*/1);
 }
 
 void QuietenGrpc() {

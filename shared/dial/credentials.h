@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "shared/base/url.h"
 #include "shared/config/tls.h"
@@ -46,20 +45,14 @@ class Credentials {
   // TLS for https and unixs, and none otherwise.
   std::shared_ptr<grpc::ChannelCredentials> For(const Url& url) const;
 
-  // Whether a server's chain that was accepted earlier, in PEM, is still trusted.
-  absl::Status Recheck(std::string_view chain) const;
   const std::shared_ptr<const tls::Trust>& trust() const { return trust_; }
 
  private:
   Credentials() = default;
 
   std::shared_ptr<const tls::Trust> trust_;
-  bool verifies_servers_ = true;
   std::shared_ptr<grpc::ChannelCredentials> secure_;
 };
-
-// Makes this process dial TLS 1.2 with --cipher-suites, if that is set. Call it before gRPC starts.
-void LimitCiphers(const TlsConfig& config);
 
 // gRPC writes a line to standard error for each failed handshake, which the call's status repeats.
 // This makes its lines debug lines of ours.

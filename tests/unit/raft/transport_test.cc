@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
+#include <thread>
 
 #include "daemons/raft/dialer.h"
 #include "daemons/raft/log.h"
@@ -35,7 +37,9 @@ class Port {
   }
 
   sockaddr* address() { return reinterpret_cast<sockaddr*>(&address_); }
-  std::string url() const { return "http://127.0.0.1:" + std::to_string(ntohs(address_.sin_port)); }
+  std::string url(const std::string& host = "127.0.0.1") const {
+    return "http://" + host + ":" + std::to_string(ntohs(address_.sin_port));
+  }
   Fd Listen() {
     EXPECT_EQ(listen(socket_.get(), 128), 0);
     return Fd(dup(socket_.get()));
@@ -48,10 +52,10 @@ class Port {
 
 class TestMember : private Host {
  public:
-  TestMember(EventLoop& loop, Config config, Port& port)
+  TestMember(EventLoop& loop, Config config, Port& port, net::Resolver::LookUp look_up)
       : loop_(loop),
         config_(std::move(config)),
-        dialer_(loop, config_),
+        dialer_(loop, config_, std::move(look_up)),
         node_(config_, *this, dialer_, RandomId()),
         port_(port) {
     Listen();
@@ -146,7 +150,7 @@ class TransportTest : public testing::Test {
   TestMember& Start(size_t number) {
     config_.name = Name(number);
     config_.initial_advertise_peer_urls = config_.initial_cluster.at(config_.name);
-    return members_.try_emplace(number, loop_, config_, ports_[number]).first->second;
+    return members_.try_emplace(number, loop_, config_, ports_[number], look_up_).first->second;
   }
 
   bool Await(const std::function<bool()>& done) {
@@ -183,6 +187,7 @@ class TransportTest : public testing::Test {
 
   EventLoop loop_;
   Config config_;
+  net::Resolver::LookUp look_up_ = net::LookUpHost;
   std::array<Port, 3> ports_;
   std::map<size_t, TestMember> members_;
   std::string logged_;
@@ -213,6 +218,52 @@ TEST_F(TransportTest, TriesEveryUrlAndReconnects) {
   members_.at(1 - *leader).Listen();
   members_.at(*leader).Propose("after");
   EXPECT_TRUE(AwaitAll([](const TestMember& member) { return member.applied.size() == 1; }));
+}
+
+net::Resolved Addresses(const std::vector<std::string>& texts) {
+  std::vector<net::IpAddress> addresses;
+  addresses.reserve(texts.size());
+  for (const std::string& text : texts) addresses.push_back(*net::IpAddress::Parse(text));
+  return addresses;
+}
+
+TEST_F(TransportTest, FollowsANameToItsNewAddressAndLooksItUpSeldom) {
+  struct Dns {
+    const std::thread::id loop_thread = std::this_thread::get_id();
+    std::atomic<int> look_ups = 0;
+  };
+  const auto dns = std::make_shared<Dns>();
+  look_up_ = [dns](const std::string& host) -> net::Resolved {
+    EXPECT_NE(std::this_thread::get_id(), dns->loop_thread);
+    const int earlier = dns->look_ups++;
+    if (earlier == 0) return absl::NotFoundError("the name " + host + " has no address");
+    return Addresses({earlier == 1 ? "127.0.0.2" : "127.0.0.1"});
+  };
+  config_.initial_cluster = {{"m0", {ports_[0].url()}}, {"m1", {ports_[1].url("m1.test")}}};
+  const TimePoint began = Clock::now();
+  Start(0);
+  Start(1);
+  ASSERT_TRUE(AwaitLeader());
+  EXPECT_THAT(logged_, HasSubstr("m1 " + ports_[1].url("m1.test") + " the name m1.test has no"));
+  EXPECT_LE(dns->look_ups, 1 + (Clock::now() - began) / 1s);
+}
+
+TEST_F(TransportTest, GetsPastAnAddressWhereSomethingElseAnswers) {
+  sockaddr_in address = *reinterpret_cast<sockaddr_in*>(ports_[1].address());
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1);
+  Fd listener(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  ASSERT_EQ(bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
+  ASSERT_EQ(listen(listener.get(), 128), 0);
+  const net::MethodTable no_methods;
+  net::Server stranger(loop_, {});
+  stranger.Serve(std::move(listener), {.grpc = &no_methods});
+
+  look_up_ = [](const std::string& /*host*/) { return Addresses({"127.0.0.2", "127.0.0.1"}); };
+  config_.initial_cluster = {{"m0", {ports_[0].url()}}, {"m1", {ports_[1].url("m1.test")}}};
+  Start(0);
+  Start(1);
+  EXPECT_TRUE(AwaitLeader());
+  EXPECT_THAT(logged_, HasSubstr("unknown service"));
 }
 
 TEST_F(TransportTest, RefusesAnotherClusterOrProtocol) {

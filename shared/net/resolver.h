@@ -1,0 +1,70 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <sys/socket.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shared/loop/event_loop.h"
+
+namespace bulkhead::net {
+
+// An IP address, with the zone of a link-local one.
+struct IpAddress {
+  // Nothing for a host name.
+  static std::optional<IpAddress> Parse(const std::string& text);
+
+  int family() const { return storage.ss_family; }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  IpAddress WithPort(uint16_t port) const;
+  // Without the port.
+  std::string Text() const;
+
+  sockaddr_storage storage{};
+  socklen_t size = 0;
+};
+
+// Never an empty list. UNAVAILABLE means that the name servers gave no verdict.
+using Resolved = absl::StatusOr<std::vector<IpAddress>>;
+
+// Asks the system's resolver, and blocks. The two families alternate in the answer.
+Resolved LookUpHost(const std::string& host);
+
+// Resolves host names for a loop, each look-up on a thread of its own. The last answer stays in use
+// while a newer one is sought, so slow or silent name servers delay only a name's first use.
+class Resolver {
+ public:
+  using Callback = std::function<void(const Resolved&)>;
+  using LookUp = std::function<Resolved(const std::string& host)>;
+
+  explicit Resolver(EventLoop& loop, LookUp look_up = LookUpHost);
+  // Does not wait for the threads.
+  ~Resolver();
+
+  // The last answer, if there is one. If there is none, or it is over a second old, a look-up runs,
+  // and `done` gets its answer in a later turn, if it still lives.
+  std::optional<Resolved> Resolve(const std::string& host, const std::shared_ptr<Callback>& done);
+
+ private:
+  struct Name {
+    std::optional<Resolved> answer;
+    TimePoint refresh_due;  // The maximum during a look-up.
+    std::vector<std::weak_ptr<Callback>> waiting;
+  };
+  struct Mailbox;
+
+  bool MakeRoom();
+  void OnAnswer(const std::string& host, const Resolved& answer);
+
+  EventLoop& loop_;
+  const LookUp look_up_;
+  std::map<std::string, Name> names_;
+  std::shared_ptr<Mailbox> mailbox_;  // The threads may outlive us.
+};
+
+}  // namespace bulkhead::net
