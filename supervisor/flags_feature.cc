@@ -27,7 +27,7 @@ constexpr std::array<Gate, 9> kGates = {{
     {"LeaseCheckpointPersist", true, nullptr, "checkpoints are always stored"},
     {"InitialCorruptCheck", true, &Config::initial_corrupt_check, nullptr},
     {"CompactHashCheck", true, &Config::compact_hash_check, nullptr},
-    {"SetMemberLocalAddr", true, nullptr, "the kernel chooses the source address of peer links"},
+    {"SetMemberLocalAddr", true, &Config::set_member_local_addr, nullptr},
     {"PriorityRequest", true, nullptr, "lease expiry is never refused for load"},
     {"FastLeaseKeepAlive", false, nullptr, "a renewal always waits for a ReadIndex round"},
     {"TxnModeWriteWithSharedBuffer", false, nullptr, "it tunes bbolt"},
@@ -86,7 +86,7 @@ std::vector<Flag> FeatureFlags() {
       {.name = "feature-gates",
        .default_value = "",
        .help = "Name=true,... CompactHashCheck (on by default), InitialCorruptCheck, "
-               "LeaseCheckpoint and StopGRPCServiceOnDefrag have an effect.",
+               "LeaseCheckpoint, SetMemberLocalAddr and StopGRPCServiceOnDefrag have an effect.",
        .set = SetFeatureGates,
        .get = GetFeatureGates,
        .is_list = true},

@@ -48,6 +48,7 @@ void NoteSettings(const Config& config) {
   features.With({"CompactHashCheck", "ALPHA"}).Set(config.compact_hash_check);
   features.With({"InitialCorruptCheck", "ALPHA"}).Set(config.initial_corrupt_check);
   features.With({"LeaseCheckpoint", "ALPHA"}).Set(config.lease_checkpoint);
+  features.With({"SetMemberLocalAddr", "ALPHA"}).Set(config.set_member_local_addr);
   features.With({"StopGRPCServiceOnDefrag", "ALPHA"}).Set(config.stop_grpc_service_on_defrag);
 }
 
