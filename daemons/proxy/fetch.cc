@@ -14,7 +14,7 @@
 #include "shared/base/fd.h"
 #include "shared/base/status.h"
 #include "shared/base/time.h"
-#include "shared/tls/x509.h"
+#include "shared/dial/ssl_client.h"
 
 namespace bulkhead::proxy {
 namespace {
@@ -41,42 +41,27 @@ class Connection {
 
   bool Write(const std::string& bytes) {
     const int size = static_cast<int>(bytes.size());
-    return size == (ssl_ ? SSL_write(ssl_.get(), bytes.data(), size)
-                         : write(socket_.get(), bytes.data(), bytes.size()));
+    return size == (secure_ ? SSL_write(secure_->ssl(), bytes.data(), size)
+                            : write(socket_.get(), bytes.data(), bytes.size()));
   }
 
   // 0 at the end, and less on an error.
   ssize_t Read(char* buffer, int size) {
-    return ssl_ ? SSL_read(ssl_.get(), buffer, size) : read(socket_.get(), buffer, size);
+    return secure_ ? SSL_read(secure_->ssl(), buffer, size) : read(socket_.get(), buffer, size);
   }
 
  private:
   absl::Status Shake(const dial::TlsOptions& tls, const std::vector<std::string>& names) {
-    const tls::Owned<SSL_CTX, SSL_CTX_free> owner(SSL_CTX_new(TLS_client_method()));
-    SSL_CTX* context = owner.get();
-    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
-    if (!tls.insecure_skip_tls_verify) SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
-    const bool loaded =
-        (tls.cacert.empty() ? SSL_CTX_set_default_verify_paths(context)
-                            : SSL_CTX_load_verify_file(context, tls.cacert.c_str())) == 1 &&
-        (tls.cert.empty() ||
-         (SSL_CTX_use_certificate_chain_file(context, tls.cert.c_str()) == 1 &&
-          SSL_CTX_use_PrivateKey_file(context, tls.key.c_str(), SSL_FILETYPE_PEM) == 1));
-    if (!loaded) return absl::InvalidArgumentError("cannot read a TLS file: " + tls::TakeError());
-    ssl_.reset(SSL_new(context));
-    SSL_set_fd(ssl_.get(), socket_.get());
-    if (SSL_connect(ssl_.get()) != 1)
-      return absl::UnavailableError("the TLS handshake failed: " + tls::TakeError());
-    X509* leaf = SSL_get0_peer_certificate(ssl_.get());
-    const auto fits = [leaf](const std::string& name) { return tls::IsValidFor(leaf, name); };
-    if (tls.insecure_skip_tls_verify || (leaf != nullptr && std::ranges::any_of(names, fits)))
-      return absl::OkStatus();
-    return absl::PermissionDeniedError("the certificate is not valid for " + names.front());
+    auto client = dial::SslClient::Make(tls, names);
+    RETURN_IF_ERROR(client.status());
+    secure_ = *std::move(client);
+    SSL_set_fd(secure_->ssl(), socket_.get());
+    if (SSL_connect(secure_->ssl()) == 1) return absl::OkStatus();
+    return absl::UnavailableError("the TLS handshake failed: " + secure_->TakeError());
   }
 
   Fd socket_;
-  tls::Owned<SSL, SSL_free> ssl_;
+  std::unique_ptr<dial::SslClient> secure_;
 };
 
 }  // namespace

@@ -1,1 +1,1 @@
-bulkhead_library(tls DEPS loop absl::time OpenSSL::SSL)
+bulkhead_library(tls DEPS loop absl::time OpenSSL::SSL resolv)

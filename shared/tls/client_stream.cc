@@ -1,7 +1,6 @@
 #include "shared/tls/client_stream.h"
 
 #include <absl/strings/str_cat.h>
-#include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
@@ -10,6 +9,7 @@
 
 #include "shared/base/check.h"
 #include "shared/base/status.h"
+#include "shared/tls/names.h"
 #include "shared/tls/protocol.h"
 #include "shared/tls/trust.h"
 
@@ -17,11 +17,6 @@ namespace bulkhead::tls {
 namespace {
 
 constexpr std::array<unsigned char, 3> kHttp2Protocol = {2, 'h', '2'};
-
-bool IsIpAddress(const std::string& host) {
-  in_addr unused{};
-  return host.find(':') != std::string::npos || inet_pton(AF_INET, host.c_str(), &unused) == 1;
-}
 
 std::string TakeCause() {
   const int reason = ERR_GET_REASON(ERR_peek_error());
@@ -76,7 +71,7 @@ ClientStream::ClientStream(ClientContext context, std::string host)
   SSL_set_connect_state(ssl_);
   // RFC 6066 allows neither an address nor a final dot in the server's name.
   const std::string name = host_.substr(0, host_.find_last_not_of('.') + 1);
-  if (!IsIpAddress(name)) SSL_set_tlsext_host_name(ssl_, name.c_str());
+  if (!IsAddress(name)) SSL_set_tlsext_host_name(ssl_, name.c_str());
 }
 
 ClientStream::~ClientStream() { SSL_free(ssl_); }

@@ -7,10 +7,10 @@
 #include <netdb.h>
 
 #include <algorithm>
-#include <array>
 #include <mutex>
 #include <thread>
 
+#include "shared/tls/reverse_names.h"
 #include "shared/tls/x509.h"
 
 namespace bulkhead::tls {
@@ -32,13 +32,6 @@ Addresses Resolve(const std::string& host, int flags) {
                                                                                     : nullptr);
 }
 
-std::string NameOf(const addrinfo& address, int flags) {
-  std::array<char, NI_MAXHOST> name{};
-  const int error =
-      getnameinfo(address.ai_addr, address.ai_addrlen, name.data(), name.size(), nullptr, 0, flags);
-  return error == 0 ? name.data() : "";
-}
-
 absl::Status LookUp(const std::string& address, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     if (name.starts_with("*.")) continue;
@@ -48,12 +41,13 @@ absl::Status LookUp(const std::string& address, const std::vector<std::string>& 
     }
   }
   const Addresses self = Resolve(address, AI_NUMERICHOST);
-  const std::string reverse = self ? NameOf(*self, NI_NAMEREQD) : "";
-  const auto covers = [&](const std::string& name) {
-    return name.starts_with("*.") ? absl::EndsWithIgnoreCase(reverse, name.substr(1))
-                                  : absl::EqualsIgnoreCase(reverse, name);
-  };
-  if (!reverse.empty() && std::ranges::any_of(names, covers)) return absl::OkStatus();
+  for (const std::string& reverse : self ? ReverseNames(*self) : std::vector<std::string>()) {
+    const auto covers = [&](const std::string& name) {
+      return name.starts_with("*.") ? absl::EndsWithIgnoreCase(reverse, name.substr(1))
+                                    : absl::EqualsIgnoreCase(reverse, name);
+    };
+    if (std::ranges::any_of(names, covers)) return absl::OkStatus();
+  }
   return absl::UnauthenticatedError(absl::StrCat("is not valid for the address ", address,
                                                  ", which is none of ",
                                                  absl::CEscape(absl::StrJoin(names, ", "))));

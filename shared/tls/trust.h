@@ -2,20 +2,19 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
 #include <memory>
-#include <set>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "shared/config/tls.h"
 #include "shared/tls/material.h"
+#include "shared/tls/path.h"
 #include "shared/tls/revocations.h"
 #include "shared/tls/x509.h"
 
 namespace bulkhead::tls {
-
-enum class Role : uint8_t { kClient, kServer };
 
 // Whose certificates we accept, on the connections that we take and those that we make. It never
 // changes, reads no file, and may be used from any thread.
@@ -36,12 +35,14 @@ class Trust {
 
  private:
   Trust() = default;
-  void AddAuthorities(const std::vector<Certificate>& authorities);
-  absl::Status VerifyWith(uint64_t flags, const Chain& chain, Role role, int& error) const;
+  absl::Status VerifyAt(std::optional<absl::Time> now, const Chain& chain, Role role,
+                        int& error) const;
+  absl::Status BlameSkipped(const Chain& chain) const;
   absl::Status CheckNames(X509* leaf) const;
 
-  Owned<X509_STORE, X509_STORE_free> store_;
-  std::set<std::string> fingerprints_;  // Of the authorities.
+  std::vector<Certificate> certificates_;  // What `authorities_` points into.
+  Pool authorities_;
+  std::vector<std::pair<const X509*, std::string>> skipped_;  // Malformed authorities, and why.
   Revocations revoked_;
   std::vector<std::string> allowed_cns_;
   std::vector<std::string> allowed_hostnames_;

@@ -10,6 +10,7 @@
 #include <ctime>
 
 #include "shared/base/status.h"
+#include "shared/tls/names.h"
 
 namespace bulkhead::tls {
 namespace {
@@ -48,27 +49,20 @@ absl::StatusOr<std::vector<Item>> ParseAll(std::string_view pem, const char* wha
   return items;
 }
 
-std::string_view View(const ASN1_STRING* text) {
-  return {reinterpret_cast<const char*>(ASN1_STRING_get0_data(text)),
-          static_cast<size_t>(ASN1_STRING_length(text))};
-}
-
 absl::Time ToTime(const ASN1_TIME* time) {
   std::tm fields{};
   if (ASN1_TIME_to_tm(time, &fields) != 1) return absl::UnixEpoch();
   return absl::FromTM(fields, absl::UTCTimeZone());
 }
 
-std::vector<std::string> AlternativeNames(const X509* certificate, int wanted_type) {
-  const Owned<GENERAL_NAMES, GENERAL_NAMES_free> names(static_cast<GENERAL_NAMES*>(
+Names AlternativeNames(const X509* certificate) {
+  const Owned<GENERAL_NAMES, GENERAL_NAMES_free> all(static_cast<GENERAL_NAMES*>(
       X509_get_ext_d2i(certificate, NID_subject_alt_name, nullptr, nullptr)));
-  std::vector<std::string> found;
-  for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
-    int type = 0;
-    const void* value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names.get(), i), &type);
-    if (type == wanted_type) found.emplace_back(View(static_cast<const ASN1_STRING*>(value)));
+  Names names;
+  for (int i = 0; i < sk_GENERAL_NAME_num(all.get()); ++i) {
+    names.Add(sk_GENERAL_NAME_value(all.get(), i));
   }
-  return found;
+  return names;
 }
 
 }  // namespace
@@ -109,6 +103,11 @@ Chain Borrow(const std::vector<Certificate>& certificates) {
   return chain;
 }
 
+std::string_view View(const ASN1_STRING* text) {
+  return {reinterpret_cast<const char*>(ASN1_STRING_get0_data(text)),
+          static_cast<size_t>(ASN1_STRING_length(text))};
+}
+
 // Of several, Go takes the last.
 std::string CommonName(const X509* certificate) {
   const X509_NAME* subject = X509_get_subject_name(certificate);
@@ -136,29 +135,25 @@ absl::Time NotBefore(const X509* certificate) { return ToTime(X509_get0_notBefor
 absl::Time NotAfter(const X509* certificate) { return ToTime(X509_get0_notAfter(certificate)); }
 
 std::vector<std::string> DnsNames(const X509* certificate) {
-  return AlternativeNames(certificate, GEN_DNS);
+  return AlternativeNames(certificate).dns;
 }
 
 bool HasIpAddresses(const X509* certificate) {
-  return !AlternativeNames(certificate, GEN_IPADD).empty();
+  return !AlternativeNames(certificate).addresses.empty();
 }
 
 bool IsValidFor(X509* certificate, const std::string& host) {
-  constexpr int kNotAnAddress = -2;
-  const int result = X509_check_ip_asc(certificate, host.substr(0, host.find('%')).c_str(), 0);
-  if (result != kNotAnAddress) return result == 1;
-  // To OpenSSL a leading dot means any subdomain.
-  const size_t size = host.size() - (host.ends_with('.') ? 1 : 0);
-  return size > 0 && !host.starts_with('.') &&
-         X509_check_host(certificate, host.data(), size,
-                         X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS,
-                         nullptr) == 1;
+  return Covers(AlternativeNames(certificate), host);
 }
 
 std::string Describe(const X509* certificate) {
   constexpr size_t kBytesMax = 128;  // Anyone can send a certificate.
   return absl::StrCat("certificate \"", absl::CEscape(CommonName(certificate).substr(0, kBytesMax)),
                       "\" (serial ", Serial(certificate).substr(0, kBytesMax), ")");
+}
+
+absl::Status Refusal(const X509* certificate, const std::string& why) {
+  return absl::UnauthenticatedError(absl::StrCat(Describe(certificate), " ", why));
 }
 
 std::string TakeError() {

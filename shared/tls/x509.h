@@ -39,6 +39,7 @@ absl::Status ForEachPemRevocationList(std::string_view pem,
 
 Chain Borrow(const std::vector<Certificate>& certificates);
 
+std::string_view View(const ASN1_STRING* text);
 std::string CommonName(const X509* certificate);
 std::string_view SerialBytes(const X509* certificate);  // Its magnitude, big-endian.
 std::string Serial(const X509* certificate);            // In hexadecimal.
@@ -50,6 +51,8 @@ bool HasIpAddresses(const X509* certificate);
 bool IsValidFor(X509* certificate, const std::string& host);
 // Names it in a message: `certificate "CN" (serial 1f)`.
 std::string Describe(const X509* certificate);
+// UNAUTHENTICATED, with the description and then `why`.
+absl::Status Refusal(const X509* certificate, const std::string& why);
 
 // The reason for OpenSSL's oldest error on this thread. Forgets them all.
 std::string TakeError();

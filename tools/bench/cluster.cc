@@ -3,16 +3,12 @@
 #include <absl/strings/str_cat.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-#include <sstream>
-
 #include "proto/etcd/auth.pb.h"
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "shared/base/status.h"
 #include "shared/base/url.h"
+#include "shared/dial/credentials.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -20,17 +16,6 @@ namespace {
 constexpr Method kAuthenticate{"/etcdserverpb.Auth/Authenticate"};
 constexpr Method kMemberList{"/etcdserverpb.Cluster/MemberList"};
 constexpr Method kStatus{"/etcdserverpb.Maintenance/Status"};
-
-absl::Status ReadPem(const char* flag, const std::string& path, std::string& pem) {
-  if (path.empty()) return absl::OkStatus();
-  const std::ifstream file(path);
-  if (!file) return absl::NotFoundError(absl::StrCat(flag, " ", path, ": ", std::strerror(errno)));
-  std::ostringstream contents;
-  contents << file.rdbuf();
-  pem = contents.str();
-  if (pem.find("-----BEGIN ") != std::string::npos) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(flag, " ", path, ": not a PEM file"));
-}
 
 }  // namespace
 
@@ -41,9 +26,10 @@ absl::Status While(const std::string& doing, const absl::Status& status) {
 
 absl::StatusOr<Cluster> Cluster::Connect(const Options& options) {
   Cluster cluster(options);
-  RETURN_IF_ERROR(ReadPem("--cacert", options.cacert, cluster.credentials_.authorities_pem));
-  RETURN_IF_ERROR(ReadPem("--cert", options.cert, cluster.credentials_.certificate_pem));
-  RETURN_IF_ERROR(ReadPem("--key", options.private_key, cluster.credentials_.key_pem));
+  dial::QuietenGrpc();
+  const auto tls = dial::Credentials::Read({options.cert, options.private_key, options.cacert});
+  RETURN_IF_ERROR(tls.status());
+  cluster.credentials_.tls = tls->secure();
   if (!options.user.empty()) RETURN_IF_ERROR(While("logging in", cluster.LogIn()));
 
   std::vector<std::string> endpoints = options.endpoints;
@@ -82,7 +68,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Cluster::StartDialing(
       Url::Parse(has_scheme ? endpoint : (has_tls_files ? "https://" : "http://") + endpoint);
   RETURN_IF_ERROR(While("--endpoints", url.status()));
   Credentials credentials = credentials_;
-  credentials.use_tls = url->is_secure();
+  if (!url->is_secure()) credentials.tls = nullptr;
   return std::make_unique<Connection>(url->GrpcTarget(), credentials);
 }
 

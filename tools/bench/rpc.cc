@@ -46,11 +46,7 @@ std::shared_ptr<grpc::Channel> Dial(const std::string& target, const Credentials
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
-  const auto security = credentials.use_tls
-                            ? grpc::SslCredentials({.pem_root_certs = credentials.authorities_pem,
-                                                    .pem_private_key = credentials.key_pem,
-                                                    .pem_cert_chain = credentials.certificate_pem})
-                            : grpc::InsecureChannelCredentials();
+  const auto security = credentials.tls ? credentials.tls : grpc::InsecureChannelCredentials();
   return grpc::CreateCustomChannel(target, security, arguments);
 }
 

@@ -9,6 +9,10 @@
 
 #include "shared/base/time.h"
 
+namespace grpc {
+class ChannelCredentials;
+}
+
 // The little of gRPC's asynchronous client that we use. Only rpc.cc sees gRPC itself.
 namespace bulkhead::bench {
 
@@ -20,10 +24,7 @@ struct Method {
 };
 
 struct Credentials {
-  bool use_tls = false;
-  std::string authorities_pem;  // Empty for the system's.
-  std::string certificate_pem;
-  std::string key_pem;
+  std::shared_ptr<grpc::ChannelCredentials> tls;  // Null for none.
   std::string token;
 };
 

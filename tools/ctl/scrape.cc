@@ -15,7 +15,7 @@
 #include <csignal>
 
 #include "shared/base/fd.h"
-#include "shared/tls/x509.h"
+#include "shared/dial/ssl_client.h"
 #include "tools/ctl/client.h"
 #include "tools/ctl/go_text.h"
 
@@ -52,41 +52,12 @@ absl::StatusOr<Fd> Dial(const Url& url, Duration timeout) {
   return fd;
 }
 
-int NoteExpiry(int is_trusted, X509_STORE_CTX* store) {
-  const auto* ssl =
-      static_cast<SSL*>(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
-  static_cast<Scrape*>(SSL_get_app_data(ssl))->certificate_expiry =
-      tls::NotAfter(X509_STORE_CTX_get0_cert(store));
-  return is_trusted;
-}
-
-// A filter that speaks TLS as the flags say.
-absl::StatusOr<BIO*> Secure(const Target& target, const Url& url, Scrape& scrape) {
+absl::StatusOr<std::unique_ptr<dial::SslClient>> Secure(const Target& target, const Url& url) {
   const ConnectionFlags& flags = target.flags;
-  const tls::Owned<SSL_CTX, SSL_CTX_free> owner(SSL_CTX_new(TLS_client_method()));
-  SSL_CTX* context = owner.get();
-  SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_verify(context, flags.insecure_skip_tls_verify ? SSL_VERIFY_NONE : SSL_VERIFY_PEER,
-                     NoteExpiry);
-  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
-  if ((flags.cacert.empty() ? SSL_CTX_set_default_verify_paths(context)
-                            : SSL_CTX_load_verify_file(context, flags.cacert.c_str())) != 1 ||
-      (!flags.cert.empty() &&
-       (SSL_CTX_use_certificate_chain_file(context, flags.cert.c_str()) != 1 ||
-        SSL_CTX_use_PrivateKey_file(context, flags.key.c_str(), SSL_FILETYPE_PEM) != 1))) {
-    return absl::InvalidArgumentError(tls::TakeError());
-  }
-  BIO* filter = BIO_new_ssl(context, /*client=*/1);
-  SSL* ssl = nullptr;
-  BIO_get_ssl(filter, &ssl);
   std::string name = url.is_unix() ? "localhost" : url.host;
   if (!target.server_name.empty()) name = target.server_name;
-  SSL_set_app_data(ssl, &scrape);
-  if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name.c_str()) != 1) {
-    SSL_set1_host(ssl, name.c_str());
-    SSL_set_tlsext_host_name(ssl, name.data());
-  }
-  return filter;
+  return dial::SslClient::Make(
+      {flags.cert, flags.key, flags.cacert, flags.insecure_skip_tls_verify}, {name});
 }
 
 // HTTP/1.0, so that the body is simply what comes before the connection closes.
@@ -96,10 +67,14 @@ absl::StatusOr<std::string> Get(const Target& target, const std::string& endpoin
   const TimePoint deadline = Clock::now() + timeout;
   ASSIGN_OR_RETURN(url, target.UrlOf(endpoint));
   ASSIGN_OR_RETURN(fd, Dial(url, timeout));
+  std::unique_ptr<dial::SslClient> secure;
   BIO* chain = BIO_new_socket(fd.get(), BIO_NOCLOSE);
   const absl::Cleanup free_chain = [&chain] { BIO_free_all(chain); };
   if (url.is_secure()) {
-    ASSIGN_OR_RETURN(filter, Secure(target, url, scrape));
+    ASSIGN_OR_RETURN(client, Secure(target, url));
+    secure = std::move(client);
+    BIO* filter = BIO_new(BIO_f_ssl());
+    BIO_set_ssl(filter, secure->ssl(), BIO_NOCLOSE);
     chain = BIO_push(filter, chain);
   }
   const std::string request = absl::StrCat(
@@ -112,11 +87,12 @@ absl::StatusOr<std::string> Get(const Target& target, const std::string& endpoin
     size = BIO_read(chain, buffer.data(), buffer.size());
     if (size > 0) reply.append(buffer.data(), static_cast<size_t>(size));
   }
+  if (secure && secure->expiry()) scrape.certificate_expiry = *secure->expiry();
   if (size > 0 || BIO_should_retry(chain))
     return absl::DeadlineExceededError("no whole answer in time");
   const size_t body = reply.find("\r\n\r\n");
   if (size < 0 || body == std::string::npos)
-    return absl::UnavailableError(url.is_secure() ? "TLS: " + tls::TakeError() : "no HTTP answer");
+    return absl::UnavailableError(secure ? "TLS: " + secure->TakeError() : "no HTTP answer");
   const std::string status_line = reply.substr(0, reply.find('\r'));
   if (status_line.find(" 200") == std::string::npos)
     return absl::UnavailableError("the answer was " + Quote(status_line));

@@ -21,13 +21,16 @@ type SRV struct {
 type Zone struct {
 	SRV     map[string][]SRV
 	A       map[string]string
+	PTR     map[string][]string
 	Failing string // A name whose lookup gives SERVFAIL.
 }
 
 // ServeDNS answers over UDP and TCP on loopback until the test ends, and returns its address.
-func ServeDNS(t testing.TB, zone Zone) string {
+func ServeDNS(t testing.TB, zone Zone) string { return ServeDNSAt(t, Address(t), zone) }
+
+// ServeDNSAt is ServeDNS on a given address.
+func ServeDNSAt(t testing.TB, address string, zone Zone) string {
 	const datagramBytesMax = 512
-	address := Address(t)
 	packets, err := net.ListenPacket("udp", address)
 	check(t, err)
 	streams, err := net.Listen("tcp", address)
@@ -74,6 +77,10 @@ func (z Zone) answer(query []byte, bytesMax int) []byte {
 	switch {
 	case name == z.Failing:
 		m.RCode = dnsmessage.RCodeServerFailure
+	case question.Type == dnsmessage.TypePTR && z.PTR[name] != nil:
+		for _, target := range z.PTR[name] {
+			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.PTRResource{PTR: dnsmessage.MustNewName(target + ".")}})
+		}
 	case z.SRV[name] == nil && z.A[name] == "":
 		m.RCode = dnsmessage.RCodeNameError
 	case question.Type == dnsmessage.TypeA && z.A[name] != "":
