@@ -40,6 +40,9 @@ class ByteQueue {
     head_ == bytes_.size() ? Clear() : charge_.NoteProgress(count);
   }
 
+  // Takes back the last `count` bytes.
+  void Retract(size_t count) { count == size() ? Clear() : bytes_.resize(bytes_.size() - count); }
+
   void Clear() {
     head_ = 0;
     bytes_.clear();

@@ -348,6 +348,7 @@ void GrpcStream::BeginMessage(size_t size) {
   observation_.Sent(size);
   const auto prefix = MessagePrefix(size);
   Queue({prefix.data(), prefix.size()});
+  message_bytes_ = kMessagePrefixBytes + size;
   owed_bytes_ = size;
 }
 
@@ -381,18 +382,37 @@ void GrpcStream::Finish(const absl::Status& status) {
   const bool cut_short = owed_bytes_ > 0 && status.ok();
   status_ = cut_short ? absl::InternalError("the response ended inside a message") : status;
   observation_.End(status_);
+  if (owed_bytes_ > 0) AbandonMessage();
   if (handler_ != nullptr) SettleSoon();
   WriteSoon();
+}
+
+// A client takes trailers after half a message for a fault of the protocol, whatever their status.
+void GrpcStream::AbandonMessage() {
+  const size_t written = message_bytes_ - std::exchange(owed_bytes_, 0);
+  if (written <= output_.size()) {
+    // None of it has left, so the status can take its place.
+    output_.Retract(written);
+    group_.queued_bytes -= written;
+  } else if (absl::IsDeadlineExceeded(status_) || absl::IsCancelled(status_)) {
+    Reset(NGHTTP2_CANCEL);
+  } else {
+    // Never REFUSED_STREAM, though clients read it as UNAVAILABLE: it says that nothing was done.
+    Reset(absl::IsResourceExhausted(status_) ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_INTERNAL_ERROR);
+  }
+}
+
+void GrpcStream::Reset(uint32_t error_code) {
+  if (std::exchange(response_, Response::kEnded) == Response::kEnded) return;
+  nghttp2_submit_rst_stream(group_.h2, NGHTTP2_FLAG_NONE, id_, error_code);
+  group_.connection.WriteSoon();
 }
 
 void GrpcStream::OnDeadline() {
   if (closed_) return;
   Finish(DeadlinePassed());
-  if (output_.empty()) return;
   // The status would wait behind messages that the client is not reading.
-  response_ = Response::kEnded;
-  nghttp2_submit_rst_stream(group_.h2, NGHTTP2_FLAG_NONE, id_, NGHTTP2_CANCEL);
-  group_.connection.WriteSoon();
+  if (!output_.empty()) Reset(NGHTTP2_CANCEL);
 }
 
 void GrpcStream::Submit() {

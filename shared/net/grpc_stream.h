@@ -110,6 +110,8 @@ class GrpcStream final : public Call,
   void RefuseInput(const absl::Status& status);
 
   void Queue(std::string_view bytes);
+  void AbandonMessage();
+  void Reset(uint32_t error_code);
   bool IsUnder(size_t share) const;
   void SubmitStatus(bool with_headers);
   void SettleSoon();
@@ -133,7 +135,9 @@ class GrpcStream final : public Call,
   bool quiet_ = false;  // Since CheckHalfSent.
   size_t header_bytes_ = 0;
   size_t unacknowledged_bytes_ = 0;
-  size_t owed_bytes_ = 0;  // Of a message opened by BeginMessage.
+  // Of a message opened by BeginMessage: its size with its prefix, and what is still to come.
+  size_t message_bytes_ = 0;
+  size_t owed_bytes_ = 0;
   TimePoint deadline_ = TimePoint::max();
   const Method* method_ = nullptr;
   absl::InlinedVector<Header, 4> metadata_;

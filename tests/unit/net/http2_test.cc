@@ -143,6 +143,31 @@ TEST_F(Http2Test, ADeadlineFreesAStreamThatIsNotRead) {
   EXPECT_EQ(methods_.live, 0);
 }
 
+TEST_F(Http2Test, AFailureInsideAMessageResetsTheStream) {
+  Client client(Start());
+  uint32_t id = 1;
+  for (const auto& [status, reset] : std::map<absl::StatusCode, uint32_t>{
+           {absl::StatusCode::kOk, NGHTTP2_INTERNAL_ERROR},
+           {absl::StatusCode::kDeadlineExceeded, NGHTTP2_CANCEL},
+           {absl::StatusCode::kResourceExhausted, NGHTTP2_ENHANCE_YOUR_CALM},
+           {absl::StatusCode::kUnavailable, NGHTTP2_INTERNAL_ERROR}}) {
+    client.Send(Open(id, "Half") + Data(id, Message("half"), false));
+    client.Until(NGHTTP2_DATA);
+    client.Send(Data(id, Message(std::string(1, static_cast<char>(status))), false));
+    const Frame frame = client.Next();
+    ASSERT_EQ(frame.type, NGHTTP2_RST_STREAM);
+    EXPECT_EQ(frame.payload, BigEndian(reset));
+    id += 2;
+  }
+}
+
+TEST_F(Http2Test, AStatusReplacesAMessageOfWhichNothingHasLeft) {
+  Client client(Start());
+  client.Send(Open(1, "Pieces") + Data(1, Message("cut")));
+  EXPECT_EQ(client.Trailers(1)["grpc-status"], "13");
+  EXPECT_EQ(client.data[1], "");
+}
+
 TEST_F(Http2Test, AnUnreadStreamHoldsUpNoOtherAndStaysSmall) {
   Client client(Start());
   client.Send(Open(1, "Flood") + Data(1, Message("500")));

@@ -34,6 +34,11 @@ class Handler final : public net::CallHandler {
     } else if (name_ == "Pieces") {
       call_.BeginMessage(3 * message.size());
       for (int i = message == "cut" ? 1 : 0; i < 3; ++i) call_.WritePart(message);
+    } else if (name_ == "Half" && message.size() == 1) {
+      call_.Finish(absl::Status(static_cast<absl::StatusCode>(message[0]), ""));
+    } else if (name_ == "Half") {
+      call_.BeginMessage(2 * message.size());
+      call_.WritePart(message);
     } else if (name_ == "Chat") {
       call_.Write({message});
       call_.PauseReading(message == "pause");
@@ -64,8 +69,8 @@ class Handler final : public net::CallHandler {
 net::MethodTable TestMethods::Table() {
   net::MethodTable table;
   for (const std::string_view name :
-       {"Echo", "Metadata", "Fail", "Hang", "Flood", "Pieces", "Chat"}) {
-    table["/t.T/" + std::string(name)] = {.request_stream = name == "Chat",
+       {"Echo", "Metadata", "Fail", "Hang", "Flood", "Pieces", "Half", "Chat"}) {
+    table["/t.T/" + std::string(name)] = {.request_stream = name == "Chat" || name == "Half",
                                           .start = [this, name](net::Call& call) {
                                             return std::make_unique<Handler>(*this, call, name);
                                           }};
