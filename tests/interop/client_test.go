@@ -35,3 +35,12 @@ func TestClientNode(t *testing.T) {
 	require.True(t, harness.Spawn(t, "node", cmd).Wait().Success())
 	require.Equal(t, "node", valueOf(t, m.Client(), "done"))
 }
+
+func TestClientJava(t *testing.T) {
+	t.Parallel()
+	m := harness.Single(t)
+	libraries := harness.FromRoot("build/interop/jetcd/lib") + "/*"
+	cmd := exec.Command(tool(t, "java"), "-XX:TieredStopAtLevel=1", "-cp", libraries, "clients/WithJetcd.java", m.ClientURL)
+	require.True(t, harness.Spawn(t, "java", cmd).Wait().Success())
+	require.Equal(t, "java", valueOf(t, m.Client(), "done"))
+}
