@@ -191,7 +191,7 @@ net::HttpService MakeHealthRoutes(Backend& backend, net::HttpService gateway) {
     const std::string& path = exchange.request().path;
     std::deque<std::string_view> checks = ChecksFor(path);
     if (checks.empty() && path != "/health" && path != "/version") {
-      if (gateway && (path.starts_with("/v3/") || path.starts_with("/v3beta/")))
+      if (gateway && (path == "/v3" || path.starts_with("/v3/") || path.starts_with("/v3beta/")))
         return RefuseCommonName(backend, exchange) ? nullptr : gateway(exchange);
       RespondError(exchange, 404, "404 page not found");
     } else if (exchange.request().method != "GET") {

@@ -12,6 +12,8 @@
 #include "shared/base/log.h"
 #include "shared/base/version.h"
 #include "shared/gateway/json_encoder.h"
+#include "shared/gateway/odd_paths.h"
+#include "shared/gateway/plain_error.h"
 #include "shared/metrics/exposition.h"
 #include "shared/metrics/names.h"
 #include "shared/net/grpc_metrics.h"
@@ -142,6 +144,7 @@ net::HttpService WithMetrics(Backend& backend, net::HttpService next) {
   NoteSettings(backend.config());
   return [&backend, next = std::move(next)](
              net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
+    if (gateway::AnswerOddPath(exchange)) return nullptr;
     if (exchange.request().path != "/metrics") return next(exchange);
     exchange.Respond(200, metrics::kExpositionType, Scrape(backend));
     return nullptr;
@@ -152,7 +155,10 @@ net::HttpService WithDebugPages(Backend& backend, net::HttpService next) {
   return [&backend, next = std::move(next)](
              net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
     const std::string& path = exchange.request().path;
-    if (path == "/debug/vars") {
+    if (path == "/debug/vars" && exchange.request().method != "GET") {
+      exchange.AddHeader("Allow", "GET");
+      gateway::RespondPlainError(exchange, 405, "Method Not Allowed\n");
+    } else if (path == "/debug/vars") {
       exchange.Respond(200, "application/json; charset=utf-8", Variables(backend));
     } else if (const char* advice = Advice(path)) {
       // With this header, `go tool pprof` shows the text.

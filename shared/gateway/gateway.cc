@@ -5,10 +5,10 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "proto/bulkhead/route.pb.h"
 #include "shared/gateway/json_call.h"
+#include "shared/gateway/odd_paths.h"
 #include "shared/gateway/plain_error.h"
 #include "shared/gateway/websocket.h"
 
@@ -36,7 +36,11 @@ class Router {
 
   std::unique_ptr<net::HttpHandler> operator()(net::HttpExchange& exchange) const {
     const std::string& path = exchange.request().path;
-    if (!routes_.contains(path) && Redirect(exchange)) return nullptr;
+    if (!routes_.contains(path) && AnswerOddPath(exchange)) return nullptr;
+    if (path == "/v3") {
+      Redirect(exchange, std::string(kRoot));
+      return nullptr;
+    }
     if (!path.starts_with(kRoot) && !path.starts_with(kOldRoot)) {
       RespondPlainError(exchange, 404, "404 page not found\n");
       return nullptr;
@@ -59,15 +63,6 @@ class Router {
       routes_[path] = route;
       routes_[std::string(kOldRoot) + path.substr(kRoot.size())] = route;
     }
-  }
-
-  // For a route spelt with doubled slashes or dots.
-  bool Redirect(net::HttpExchange& exchange) const {
-    const std::string tidy = std::filesystem::path(exchange.request().path).lexically_normal();
-    if (!routes_.contains(tidy)) return false;
-    exchange.AddHeader("Location", tidy);
-    exchange.Respond(307, "", "");
-    return true;
   }
 
   std::unique_ptr<net::HttpHandler> Dispatch(net::HttpExchange& exchange) const {

@@ -22,13 +22,19 @@ struct HttpRequest {
   std::optional<std::string_view> Header(std::string_view name) const;
   // Whether a header that is a comma-separated list has this item, in any case.
   bool HasToken(std::string_view name, std::string_view token) const;
-  // Every value of a query parameter, decoded. One without "=" has an empty value.
+  // Every value of a query parameter, decoded. One without "=" has an empty value. As in Go, one
+  // with ";" or a malformed escape is skipped.
   std::vector<std::string> Query(std::string_view name) const;
+  bool ExpectsContinue() const { return HasToken("expect", "100-continue"); }
+  // Sets the paths and the query, once the method is set, and `host` if the target names one.
+  // Returns false if it is malformed.
+  bool SetTarget(std::string_view target, std::string& host);
 
   std::string method;
-  std::string path;     // Decoded, without the query.
-  std::string query;    // As sent, without the "?".
-  HttpHeaders headers;  // Names are in lower case.
+  std::string path;      // Decoded, without the query.
+  std::string raw_path;  // As sent.
+  std::string query;     // As sent, without the "?".
+  HttpHeaders headers;   // Names are in lower case.
   bool is_tls = false;
   std::string common_name;  // Of the client's certificate, if it has one that was verified.
 };

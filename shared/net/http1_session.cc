@@ -242,7 +242,8 @@ void Http1Session::Start() {
   exchange.parser.request().is_tls = connection_.is_tls();
   exchange.parser.request().common_name = connection_.common_name();
   exchange.awaits_continue =
-      request().Header("expect") && !exchange.parser.is_http10() && !exchange.parser.done();
+      request().ExpectsContinue() && !exchange.parser.is_http10() && !exchange.parser.done();
+  if (request().method == "OPTIONS" && request().raw_path == "*") return Respond(200, "", "");
   const HttpService* service = connection_.services().http;
   if (service == nullptr) return Respond(404, kPlainText, "404 page not found\n");
 

@@ -64,7 +64,7 @@ class Http2Exchanges::Stream final : public HttpExchange {
   void PauseReading(bool paused) override;
   void SwitchProtocols(std::string_view protocol) override;
 
-  void Start(const HttpService& service);
+  void Start(const HttpService& service, bool has_target);
   void OnData(std::string_view bytes);
   void OnRequestEnd();
   void OnResponseEnd();
@@ -94,6 +94,7 @@ class Http2Exchanges::Stream final : public HttpExchange {
   bool body_end_delivered_ = false;
   bool paused_ = false;
   bool wants_room_ = false;
+  bool owes_continue_ = false;
   bool begun_ = false;
   bool submitted_ = false;
   bool ended_ = false;
@@ -102,18 +103,23 @@ class Http2Exchanges::Stream final : public HttpExchange {
   std::unique_ptr<HttpHandler> handler_;
 };
 
-void Http2Exchanges::Stream::Start(const HttpService& service) {
-  if (request_.method.empty() || request_.path.empty()) {
-    return Respond(400, kPlainText, "400 Bad Request: it needs :method and :path\n");
+void Http2Exchanges::Stream::Start(const HttpService& service, bool has_target) {
+  if (request_.method.empty() || !has_target) {
+    return Respond(400, kPlainText, "400 Bad Request: it needs :method and a well-formed :path\n");
   }
+  if (request_.method == "OPTIONS" && request_.raw_path == "*") return Respond(200, "", "");
   // It may be a probe. The gateway asks again for its own calls.
   if (const absl::Status status = account().AdmitCall(/*urgent=*/true); !status.ok()) {
     return Respond(503, kPlainText, std::string(status.message()) + "\n");
   }
   handler_ = service(*this);
-  if (handler_ != nullptr) return;
-  Respond(500, kPlainText, "the service gave no answer\n");
-  EndResponse();
+  if (handler_ == nullptr) {
+    Respond(500, kPlainText, "the service gave no answer\n");
+    EndResponse();
+  } else if (!ended_ && request_.ExpectsContinue()) {
+    owes_continue_ = true;
+    WriteSoon();
+  }
 }
 
 void Http2Exchanges::Stream::OnData(std::string_view bytes) {
@@ -221,6 +227,11 @@ void Http2Exchanges::Stream::OnShutdown() {
 
 void Http2Exchanges::Stream::Submit() {
   if (closed_) return;
+  if (std::exchange(owes_continue_, false) && !request_ended_ && !ended_) {
+    const nghttp2_nv status = MakeHeader(":status", "100", NGHTTP2_NV_FLAG_NONE);
+    nghttp2_submit_headers(owner_.h2_, NGHTTP2_FLAG_NONE, id_, nullptr, &status, 1, nullptr);
+  }
+  if (!begun_ && !aborted_) return;
   if (aborted_) {
     nghttp2_submit_rst_stream(owner_.h2_, NGHTTP2_FLAG_NONE, id_, NGHTTP2_INTERNAL_ERROR);
   } else if (std::exchange(submitted_, true)) {
@@ -313,15 +324,14 @@ void Http2Exchanges::ForgetHeaders() {
 
 void Http2Exchanges::Start(int32_t id) {
   HttpRequest request{.is_tls = true, .common_name = std::string(connection_.common_name())};
+  std::string_view target;
   for (const auto& header : headers_) {
     const std::string_view name = View(header.first);
     const std::string_view value = View(header.second);
     if (name == ":method") {
       request.method = value;
     } else if (name == ":path") {
-      const size_t question = value.find('?');
-      request.path = PercentDecode(value.substr(0, question));
-      if (question != std::string_view::npos) request.query = value.substr(question + 1);
+      target = value;
     } else if (name == ":authority") {
       request.headers.emplace_back("host", value);
     } else if (std::string lower = absl::AsciiStrToLower(ToAbsl(name));
@@ -329,8 +339,10 @@ void Http2Exchanges::Start(int32_t id) {
       request.headers.emplace_back(std::move(lower), value);
     }
   }
+  std::string unused_host;
+  const bool has_target = request.SetTarget(target, unused_host);
   Stream& stream = *(streams_[id] = std::make_unique<Stream>(*this, id, std::move(request)));
-  stream.Start(*connection_.services().http);
+  stream.Start(*connection_.services().http, has_target);
 }
 
 Http2Exchanges::Stream* Http2Exchanges::Find(int32_t id) {

@@ -171,8 +171,9 @@ HttpResponse Socket::ReadResponse() {
 
 std::string HttpRequestText(std::string_view method, std::string_view target, std::string_view body,
                             std::string_view headers) {
-  return absl::StrCat(ToAbsl(method), " ", ToAbsl(target), " HTTP/1.1\r\n", ToAbsl(headers),
-                      "Host: localhost\r\nContent-Length: ", body.size(), "\r\n\r\n", ToAbsl(body));
+  const char* host = headers.find("Host:") == std::string_view::npos ? "Host: localhost\r\n" : "";
+  return absl::StrCat(ToAbsl(method), " ", ToAbsl(target), " HTTP/1.1\r\n", ToAbsl(headers), host,
+                      "Content-Length: ", body.size(), "\r\n\r\n", ToAbsl(body));
 }
 
 }  // namespace bulkhead::test

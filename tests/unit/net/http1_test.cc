@@ -84,8 +84,8 @@ class Http1Test : public testing::Test {
 };
 
 TEST(HttpRequestTest, DecodesQueries) {
-  const net::HttpRequest request{.query = "a=1&b&a=x+y%26%zz%4&&%61=%3D="};
-  EXPECT_EQ(request.Query("a"), (std::vector<std::string>{"1", "x y&%zz%4", "=="}));
+  const net::HttpRequest request{.query = "a=1&b&a=x+y%26&a=%zz&a=%4&a=2;c&&%61=%3D="};
+  EXPECT_EQ(request.Query("a"), (std::vector<std::string>{"1", "x y&", "=="}));
   EXPECT_EQ(request.Query("b"), std::vector<std::string>{""});
   EXPECT_TRUE(request.Query("c").empty());
 }
@@ -214,7 +214,9 @@ TEST_F(Http1Test, RefusesMalformedRequestsAndCloses) {
       {"GET /echo HTTP/1.1\r\nHost", 400},
       {post + "Content-Length: -1\r\n\r\n", 400},
       {post + "Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400},
-      {post + "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400},
+      {post + "Transfer-Encoding: chunked\r\n\r\n1\nx\r\n0\r\n\r\n", 400},
+      {post + "Transfer-Encoding : chunked\r\n\r\n0\r\n\r\n", 400},
+      {post + "Host: b\r\n\r\n", 400},
       {post + "Content-Length: 9\r\n\r\nshort", 400},
       {post + "Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400},
       {post + "Transfer-Encoding: chunked\r\n\r\n1;" + std::string(100'000, 'x'), 431},
@@ -232,6 +234,16 @@ TEST_F(Http1Test, RefusesMalformedRequestsAndCloses) {
     EXPECT_EQ(client.ReadResponse().status, status);
     EXPECT_EQ(client.ReadToEnd(), "");
   }
+}
+
+TEST_F(Http1Test, ServesNothingAfterARequestWithTwoFramings) {
+  Socket client(Start());
+  client.Send(
+      "POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\nTransfer-Encoding: chunked\r\n\r\n"
+      "2\r\nok\r\n0\r\n\r\n" +
+      HttpRequestText("GET", "/now"));
+  EXPECT_EQ(client.ReadResponse().body, "ok");
+  EXPECT_EQ(client.ReadToEnd(), "");
 }
 
 TEST_F(Http1Test, ClosesAnUnfinishedHandshake) {
