@@ -8,8 +8,6 @@
 // When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
 // from the log, as a follower. If it led, its followers see their streams break and elect another.
 
-#include <cstdlib>
-
 #include "daemons/raft/bootstrap.h"
 #include "daemons/raft/dialer.h"
 #include "daemons/raft/message.h"
@@ -98,8 +96,7 @@ class Process : public ipc::Endpoint, private Host {
 }  // namespace bulkhead::raft
 
 int main(int argc, char** argv) {
-  // Otherwise glibc gives only the first of a name's lines in /etc/hosts, unless host.conf differs.
-  setenv("RESOLV_MULTI", "on", /*overwrite=*/1);
+  bulkhead::net::UseEveryLineOfHostsFile();
   bulkhead::control::Daemon daemon(argc, argv, bulkhead::ipc::Component::kRaft,
                                    {{"peer protocol", bulkhead::raft::kPeerProtocolVersion},
                                     {"identity format", bulkhead::raft::kIdentityVersion}});

@@ -22,6 +22,8 @@
 #include "shared/base/url.h"
 #include "shared/base/utf8.h"
 #include "shared/dial/credentials.h"
+#include "shared/discovery/proxy.h"
+#include "shared/net/resolver.h"
 
 namespace bulkhead::discovery {
 namespace {
@@ -44,6 +46,19 @@ int Millis(Duration duration) {
   return static_cast<int>(std::min<int64_t>(duration / milliseconds(1), INT32_MAX));
 }
 
+// The URL with each of its host's addresses. gRPC's own resolver would spend the whole dial timeout
+// on a silent name server, or on an address that drops packets, at every try.
+absl::StatusOr<std::vector<Url>> Resolve(const Url& url) {
+  if (url.is_unix() || url.host.empty() || url.host.find(':') != std::string::npos) {
+    return std::vector{url};
+  }
+  const net::Resolved addresses = net::LookUpHost(url.host);
+  if (!addresses.ok()) return absl::UnavailableError(addresses.status().message());
+  std::vector<Url> urls;
+  for (const net::IpAddress& address : *addresses) urls.emplace_back(url).host = address.Text();
+  return urls;
+}
+
 // One connection to one endpoint. A failure that waiting may cure is UNAVAILABLE.
 class Session {
  public:
@@ -52,27 +67,21 @@ class Session {
   absl::Status Open(const std::string& endpoint, const dial::Credentials& credentials) {
     const absl::StatusOr<Url> url = Url::Parse(endpoint);
     RETURN_IF_ERROR(url.status());
-    grpc::ChannelArguments arguments;
-    if (url->is_secure() && !options_.server_name.empty())
-      arguments.SetSslTargetNameOverride(options_.server_name);
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    if (options_.keepalive_time != Duration{}) {
-      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
-                       Millis(std::max(options_.keepalive_time, kKeepaliveTimeMin)));
-      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
-                       std::max(Millis(options_.keepalive_timeout), 1));
+    const std::optional<std::string> proxy = ProxyFor(*url);
+    const absl::StatusOr<std::vector<Url>> targets = proxy ? std::vector{*url} : Resolve(*url);
+    RETURN_IF_ERROR(targets.status());
+    std::shared_ptr<grpc::Channel> channel;
+    auto state = GRPC_CHANNEL_IDLE;
+    for (const Url& target : *targets) {
+      channel = grpc::CreateCustomChannel(target.GrpcTarget(), credentials.For(*url),
+                                          ArgumentsFor(*url, proxy));
+      state = Connect(*channel);
+      if (state == GRPC_CHANNEL_READY) break;
     }
-    const auto channel =
-        grpc::CreateCustomChannel(url->GrpcTarget(), credentials.For(*url), arguments);
+    if (IsPending(state)) {
+      return absl::UnavailableError("no connection within --discovery-dial-timeout");
+    }
     kv_ = pb::KV::NewStub(channel);
-    const auto deadline = std::chrono::system_clock::now() + options_.dial_timeout;
-    for (auto state = channel->GetState(true);
-         state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING;
-         state = channel->GetState(true)) {
-      if (!channel->WaitForStateChange(state, deadline))
-        return absl::UnavailableError("no connection within --discovery-dial-timeout");
-    }
     // If the connection failed, the first call says why.
     return options_.user.empty() ? absl::OkStatus() : LogIn(*pb::Auth::NewStub(channel));
   }
@@ -87,6 +96,40 @@ class Session {
   }
 
  private:
+  static bool IsPending(grpc_connectivity_state state) {
+    return state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING;
+  }
+
+  grpc::ChannelArguments ArgumentsFor(const Url& url,
+                                      const std::optional<std::string>& proxy) const {
+    grpc::ChannelArguments arguments;
+    // The target may be an address, but the server is still called by its name.
+    const bool renamed = url.is_secure() && !options_.server_name.empty();
+    const std::string name = renamed ? options_.server_name : net::Authority(url);
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
+    if (url.is_secure()) arguments.SetSslTargetNameOverride(name);
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    // Left alone, gRPC would follow http_proxy, even to loopback.
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, proxy ? 1 : 0);
+    if (proxy) arguments.SetString(GRPC_ARG_HTTP_PROXY, *proxy);
+    if (options_.keepalive_time != Duration{}) {
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
+                       Millis(std::max(options_.keepalive_time, kKeepaliveTimeMin)));
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                       std::max(Millis(options_.keepalive_timeout), 1));
+    }
+    return arguments;
+  }
+
+  grpc_connectivity_state Connect(grpc::Channel& channel) const {
+    const auto deadline = std::chrono::system_clock::now() + options_.dial_timeout;
+    grpc_connectivity_state state = channel.GetState(true);
+    while (IsPending(state) && channel.WaitForStateChange(state, deadline)) {
+      state = channel.GetState(true);
+    }
+    return state;
+  }
+
   std::unique_ptr<grpc::ClientContext> NewContext() const {
     auto context = std::make_unique<grpc::ClientContext>();
     context->set_deadline(std::chrono::system_clock::now() + options_.request_timeout);
@@ -231,6 +274,7 @@ class Registrant {
 absl::StatusOr<Members> FindMembersInRegistry(const Job& job) {
   const Options& options = job.options;
   dial::QuietenGrpc();
+  net::UseEveryLineOfHostsFile();
   const auto credentials =
       dial::Credentials::Read({options.cert_file, options.key_file, options.ca_file,
                                options.skip_tls_verify, "--discovery-"});

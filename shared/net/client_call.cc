@@ -24,12 +24,6 @@ constexpr size_t kAnswerBytesMax = 4 << 20;
 constexpr size_t kKeptBytesMax = 2 << 20;
 constexpr char kTlsAlertRecord = 0x15;
 
-std::string Authority(const Url& url) {
-  if (url.is_unix() || url.host.empty()) return "localhost";
-  const bool is_ipv6 = url.host.find(':') != std::string::npos;
-  return absl::StrCat(is_ipv6 ? "[" : "", url.host, is_ipv6 ? "]:" : ":", url.port);
-}
-
 std::string_view View(const uint8_t* bytes, size_t size) {
   return {reinterpret_cast<const char*>(bytes), size};
 }

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <system_error>
@@ -72,6 +73,14 @@ std::string IpAddress::Text() const {
   getnameinfo(get(), size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
   return text.data();
 }
+
+std::string Authority(const Url& url) {
+  if (url.is_unix() || url.host.empty()) return "localhost";
+  const bool is_ipv6 = url.host.find(':') != std::string::npos;
+  return absl::StrCat(is_ipv6 ? "[" : "", url.host, is_ipv6 ? "]:" : ":", url.port);
+}
+
+void UseEveryLineOfHostsFile() { setenv("RESOLV_MULTI", "on", /*overwrite=*/1); }
 
 // By default a silent name server costs 5 s for each search domain before the next is asked. So a
 // quick round comes first, and the system's patience applies only if that round timed out.

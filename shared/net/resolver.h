@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "shared/base/url.h"
 #include "shared/loop/event_loop.h"
 
 namespace bulkhead::net {
@@ -31,6 +32,13 @@ struct IpAddress {
 
 // Never an empty list. UNAVAILABLE means that the name servers gave no verdict.
 using Resolved = absl::StatusOr<std::vector<IpAddress>>;
+
+// What a request calls the server: host and port, or localhost on a unix socket.
+std::string Authority(const Url& url);
+
+// Unless host.conf says otherwise, glibc gives only a name's first line in /etc/hosts. Call this
+// before the first look-up, and before any thread starts.
+void UseEveryLineOfHostsFile();
 
 // Asks the system's resolver, and blocks. The two families alternate in the answer.
 Resolved LookUpHost(const std::string& host);

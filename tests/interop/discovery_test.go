@@ -1,8 +1,10 @@
 package interop
 
 import (
+	"bufio"
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -256,11 +258,69 @@ func TestDiscoveryV3WithTLSAndAPassword(t *testing.T) {
 	}
 }
 
-func TestDiscoveryV3IgnoresProxyVariables(t *testing.T) {
+func TestDiscoveryV3UsesNoProxyForLoopback(t *testing.T) {
 	begin(t)
 	service := harness.Single(t)
 	put(t, service.Client(), registry+"_config/size", "1")
 	dead := harness.URL(t)
 	config := harness.Config{Size: 1, Env: []string{"http_proxy=" + dead, "https_proxy=" + dead, "grpc_proxy=" + dead}}
 	requireOneCluster(t, undiscovered(t, config, registryFlags(service.ClientURL)...).Start())
+}
+
+func TestDiscoveryV3ChoosesAProxyAsEtcdDoes(t *testing.T) {
+	if !inPrivateNetwork(t, map[string]string{"hosts": ownAddress + " registry.corp.test\n"}) {
+		return
+	}
+	const byName, byAddress = "registry.corp.test", ownAddress
+	for _, each := range []struct {
+		host, variables string // PROXY stands for the proxy's address, and PORT for the service's port.
+		proxied         bool
+	}{
+		{byAddress, "http_proxy=http://PROXY HTTP_PROXY=http://PROXY grpc_proxy=http://PROXY", false},
+		{byAddress, "HTTPS_PROXY=http://PROXY NO_PROXY=192.0.3.0/24,192.0.2.7:1", true},
+		{byAddress, "https_proxy=http://PROXY NO_PROXY=other,192.0.2.0/29", false},
+		{byAddress, "HTTPS_PROXY=http://PROXY NO_PROXY=192.0.2.7:PORT", false},
+		{byName, "https_proxy=PROXY NO_PROXY=orp.test,.registry.corp.test", true},
+		{byName, "HTTPS_PROXY=http://PROXY NO_PROXY=Corp.Test", false},
+		{byName, "HTTPS_PROXY=http://PROXY NO_PROXY=*", false},
+	} {
+		for _, binary := range []string{harness.ReferenceBinary(), harness.ServerBinary()} {
+			// One listener plays both parts, since the first line shows which is meant.
+			port := fmt.Sprint(harness.Port(t))
+			listener := must(net.Listen("tcp", ":"+port))(t)
+			env := strings.Fields(strings.NewReplacer("=PROXY", "=127.0.0.1:"+port, "/PROXY", "/127.0.0.1:"+port, "PORT", port).Replace(each.variables))
+			m := undiscovered(t, harness.Config{Size: 1, Binary: binary, Env: env}, registryFlags("http://"+each.host+":"+port)...).Members[0]
+			m.Launch()
+			conn := must(await(t, inBackground(listener.Accept)))(t)
+			line := must(bufio.NewReader(conn).ReadString('\n'))(t)
+			require.Equal(t, each.proxied, strings.HasPrefix(line, "CONNECT "+each.host+":"+port), "%s with %s says %s", binary, env, line)
+			m.Kill()
+			conn.Close()
+			listener.Close()
+		}
+	}
+}
+
+func TestDiscoveryV3TriesEveryAddressOfItsService(t *testing.T) {
+	if !inPrivateNetwork(t, map[string]string{"hosts": "::1 registry.test\n127.0.0.1 registry.test\n127.0.0.1 other.test\n"}) {
+		return
+	}
+	ca := newCA(t)
+	service := secureMember(t, ca)
+	service.Certs.Server.Overwrite(t, ca.Issue(harness.Cert{Hosts: []string{"registry.test", "127.0.0.1"}}))
+	service.Start()
+	put(t, service.Client(), registry+"_config/size", "1")
+	port := netip.MustParseAddrPort(strings.TrimPrefix(service.ClientURL, "https://")).Port()
+	dropPackets(t, netip.AddrPortFrom(netip.IPv6Loopback(), port))
+	pair := ca.Issue(harness.Cert{CN: "nobody"})
+	at := func(host string) []string {
+		return append(registryFlags(fmt.Sprintf("https://%s:%d", host, port)), "--discovery-cacert="+ca.CertFile,
+			"--discovery-cert="+pair.CertFile, "--discovery-key="+pair.KeyFile)
+	}
+	requireOneCluster(t, undiscovered(t, harness.Config{Size: 1}, at("registry.test")...).Start())
+
+	// The certificate must be for the name, and not only for the address that it leads to.
+	misnamed := undiscovered(t, harness.Config{Size: 1}, at("other.test")...).Members[0]
+	misnamed.Launch()
+	misnamed.WaitForLog("is not valid for other.test")
 }
