@@ -94,7 +94,8 @@ TEST(CatchUpTest, TwoSnapshotsInARowWithADefragmentationDuringEach) {
   FaultyCluster cluster(3, Patient() + ShortLog() + Words{"--election-timeout=1000"});
   Member& follower = cluster.Follower();
   disk_faults::FaultyDisk& disk = cluster.disk(follower);
-  Client& client = cluster.Leader().client();
+  Member& leader = cluster.Leader();
+  Client& client = leader.client();
   WriteLoad load(cluster, kGentle);
   const std::string transfer_hangs = "sync hang " + StoreDir(follower) + "/staged";
   for (size_t round = 1; round <= 2; ++round) {
@@ -102,6 +103,7 @@ TEST(CatchUpTest, TwoSnapshotsInARowWithADefragmentationDuringEach) {
     // Its applier lives on, but its Raft process is not restarted yet.
     follower.process().Signal(SIGSTOP);
     kill(follower.DaemonPids("bulkhead-raft").at(0), SIGKILL);
+    WaitUntilLogged(leader, "lost the connection to a peer", round);
     LeaveBehind(cluster, client, follower);
     disk.SetRules({transfer_hangs});
     follower.process().Signal(SIGCONT);

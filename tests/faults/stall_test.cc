@@ -86,6 +86,7 @@ TEST(StalledDiskTest, TheLeaderHandsOverAndLaterCatchesUp) {
   cluster.disk(leader).SetRules({"any hang " + leader.DataDir()});
   WriteLoad load(cluster, kGentle);
   WaitFor("the hand-over", [&] { return &cluster.Leader() != &leader; });
+  WaitUntilLogged(leader, kHandOver);
   EXPECT_THAT(leader.Logged(kHandOver, "stalled"), Contains("disk"));
   load.WaitForProgress();
 
@@ -234,6 +235,7 @@ TEST(StalledApplierTest, TheLeaderHandsOverEvenWhenAFollowerIsDown) {
   SignalDaemon(leader, "apply", SIGSTOP);
   SetUntilAcknowledged(follower, "k", "v");
   WaitForAnotherLeader(follower, before);
+  WaitUntilLogged(leader, kHandOver);
   EXPECT_THAT(leader.Logged(kHandOver, "stalled"), Contains("applier"));
 }
 
