@@ -39,7 +39,8 @@ std::string TakeCause() {
     case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
       return "the server refuses our certificate: " + text;
     default:
-      return (reason > SSL_AD_REASON_OFFSET ? "the server gave up on TLS: " : "TLS failed: ") + text;
+      return (reason > SSL_AD_REASON_OFFSET ? "the server gave up on TLS: " : "TLS failed: ") +
+             text;
   }
 }
 
@@ -85,7 +86,8 @@ int ClientStream::VerifyServer(X509_STORE_CTX* presented, void* /*argument*/) {
   int error = X509_V_ERR_CERT_REVOKED;
   stream.verdict_ = context.verifies_servers ? context.trust->Verify(chain, Role::kServer, &error)
                                              : context.trust->CheckRevocation(chain);
-  if (stream.verdict_.ok() && context.verifies_servers && !IsValidFor(chain.front(), stream.host_)) {
+  if (stream.verdict_.ok() && context.verifies_servers &&
+      !IsValidFor(chain.front(), stream.host_)) {
     error = X509_V_ERR_HOSTNAME_MISMATCH;
     stream.verdict_ = absl::UnauthenticatedError(
         absl::StrCat(Describe(chain.front()), " is not valid for ", stream.host_));
