@@ -7,7 +7,6 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <arpa/inet.h>
-#include <openssl/x509v3.h>
 
 #include <algorithm>
 #include <array>

@@ -1,19 +1,18 @@
 #pragma once
 
 #include <absl/status/status.h>
+#include <openssl/x509v3.h>
 
 #include <cstddef>
 #include <string>
 #include <vector>
-
-struct GENERAL_NAME_st;
 
 // Alternative names, and an authority's constraints on them, by the rules of Go's crypto/x509.
 namespace bulkhead::tls {
 
 struct Names {
   // Returns false for a kind of name that is not listed here.
-  bool Add(const GENERAL_NAME_st* name);
+  bool Add(const GENERAL_NAME* name);
   size_t size() const { return dns.size() + addresses.size() + emails.size() + uris.size(); }
 
   std::vector<std::string> dns;
