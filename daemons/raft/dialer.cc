@@ -111,7 +111,7 @@ class Dialer::Impl {
   std::map<Id, Peer> peers_;
   std::vector<Question> questions_;
   std::map<std::string, size_t> times_asked_;  // By URL, of which the flags give a fixed list.
-  Timer timer_;  // Only causes a turn.
+  Timer timer_;                                // Only causes a turn.
   TimePoint timer_due_;
 };
 
@@ -223,7 +223,8 @@ void Dialer::Impl::Dial(const Node& node, Id id, Peer& peer, Lane lane) {
   if (Url::Parse(url).value_or(Url()).is_secure()) {
     link.redial_due = loop_.now() + kSecureRedialDelay;
   }
-  auto call = Call(url, link.url / peer.urls.size(), lane, kStreamMethod, batch.SerializeAsString());
+  auto call =
+      Call(url, link.url / peer.urls.size(), lane, kStreamMethod, batch.SerializeAsString());
   if (!call.ok()) return OnFailure(node, id, peer, lane, call.status());
   link.call = *std::move(call);
 }

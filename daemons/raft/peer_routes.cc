@@ -25,7 +25,8 @@ void ServeMembers(const Node& node, net::HttpExchange& exchange) {
 
 // etcd answers any method here, and does not label the answer as JSON.
 void ServeProbe(net::HttpExchange& exchange) {
-  const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%E*SZ", absl::Now(), absl::UTCTimeZone());
+  const std::string now =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E*SZ", absl::Now(), absl::UTCTimeZone());
   exchange.Respond(200, kText, absl::StrCat(R"({"OK":true,"Now":")", now, "\"}\n"));
 }
 

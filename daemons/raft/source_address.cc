@@ -24,8 +24,9 @@ std::optional<net::IpAddress> SourceAddress(const Config& config) {
     log::Info("setting member local address", {{"LocalAddr", canonical}});
     return address;
   }
-  log::Warn("SetMemberLocalAddr has no effect: no advertised peer URL has an IP address other than "
-            "a loopback or unspecified one");
+  log::Warn(
+      "SetMemberLocalAddr has no effect: no advertised peer URL has an IP address other than "
+      "a loopback or unspecified one");
   return std::nullopt;
 }
 

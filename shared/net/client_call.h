@@ -69,7 +69,7 @@ class ClientCall : private ClientSocket::Handler {
   nghttp2_session* session_ = nullptr;
   int32_t stream_id_ = 0;
   std::string message_;
-  size_t unframed_bytes_ = 0;  // Of the message and its prefix.
+  size_t unframed_bytes_ = 0;      // Of the message and its prefix.
   std::string* frames_ = nullptr;  // While nghttp2 writes.
   std::string partial_answer_;
   std::optional<std::string> answer_;

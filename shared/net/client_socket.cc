@@ -44,7 +44,8 @@ ClientSocket::ClientSocket(EventLoop& loop, Resolver& resolver, const Url& url,
     : loop_(loop),
       handler_(handler),
       write_timeout_(write_timeout),
-      tls_(tls == nullptr ? nullptr : std::make_unique<tls::ClientStream>(*tls, CertifiedHost(url))),
+      tls_(tls == nullptr ? nullptr
+                          : std::make_unique<tls::ClientStream>(*tls, CertifiedHost(url))),
       connector_(loop, resolver, url, options,
                  [this](absl::StatusOr<Fd> socket) { OnConnected(std::move(socket)); }) {}
 

@@ -31,10 +31,9 @@ Resolved GetAddresses(const std::string& host, int flags) {
     return absl::NotFoundError(absl::StrCat("the name ", host, " has no address"));
   }
   if (error != 0) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot look up ", host, ": ",
-                     error == EAI_AGAIN ? "the name servers are silent or failing"
-                                        : gai_strerror(error)));
+    return absl::UnavailableError(absl::StrCat(
+        "cannot look up ", host, ": ",
+        error == EAI_AGAIN ? "the name servers are silent or failing" : gai_strerror(error)));
   }
   std::array<std::vector<IpAddress>, 2> families;  // The preferred family first.
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {

@@ -73,7 +73,8 @@ class ClientCallTest : public testing::Test {
 };
 
 TEST_F(ClientCallTest, JoinsAnAnswerAndEndsWhenPingsGoUnanswered) {
-  Call(kPreface + kStatus200 + Frame(kData, 0, 1, "\0\0\0"s) + Frame(kData, 0, 1, "\0\2hi"s), 500ms);
+  Call(kPreface + kStatus200 + Frame(kData, 0, 1, "\0\0\0"s) + Frame(kData, 0, 1, "\0\2hi"s),
+       500ms);
   EXPECT_THAT(AwaitEnd(), HasSubstr("does not answer pings"));
   EXPECT_EQ(call_->answer(), "hi");
 }

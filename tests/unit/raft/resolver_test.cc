@@ -14,10 +14,10 @@ TEST(ResolverTest, KeepsAnAddressThroughAnOutageButNotOnceTheNameIsGone) {
                                          absl::UnavailableError("silent"),
                                          absl::NotFoundError("gone")};
   EventLoop loop;
-  Resolver resolver(loop, [answers, next = std::make_shared<std::atomic<size_t>>()](
-                              const std::string& /*host*/) {
-    return answers[std::min((*next)++, answers.size() - 1)];
-  });
+  Resolver resolver(
+      loop, [answers, next = std::make_shared<std::atomic<size_t>>()](const std::string& /*host*/) {
+        return answers[std::min((*next)++, answers.size() - 1)];
+      });
   std::vector<std::string> kept;  // What the resolver holds after each look-up.
   std::shared_ptr<Resolver::Callback> done;
   Timer again(loop, [&] { resolver.Resolve("host", done); });
