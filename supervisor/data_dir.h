@@ -17,7 +17,7 @@ class Bequest;
 struct Inheritance;
 
 // The member's claim on its data and log directories. Each holds a label, bulkhead.json, that ties
-// it to the other and to the member's name.
+// it to the other and to the member.
 class DataDir {
  public:
   explicit DataDir(const Config& config) : config_(config), adoption_(config) {}
@@ -33,6 +33,9 @@ class DataDir {
   void Bequeath(Bequest& bequest) const;
   void TakeOver(const Inheritance& state);
 
+  // After the last daemon has gone.
+  void RemoveSockets() const;
+
   // The private directory for the control sockets.
   int runtime_dir() const { return runtime_dir_.get(); }
   // Daemons hold these too, so that no new member starts while an old daemon can still write.
@@ -41,12 +44,18 @@ class DataDir {
  private:
   std::string member_dir() const { return config_.data_dir + "/" + data_dir::kMemberDir; }
   absl::Status LockExisting();
+  absl::Status LockFiles();
   absl::Status CheckLabels();
+  absl::Status CheckName() const;
+  absl::Status WriteLabels();
+  absl::Status OpenRuntimeDir();
 
   const Config& config_;
   data_dir::Adoption adoption_;
   Fd data_lock_;
   Fd wal_lock_;
+  Fd member_file_lock_;
+  Fd log_file_lock_;
   Fd runtime_dir_;
   std::optional<data_dir::Label> label_;
   bool is_new_ = true;

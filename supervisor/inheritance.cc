@@ -52,6 +52,8 @@ void Fields(supervisor::Inheritance& value, auto&& visit) {
   CODEC_FIELD(settings);
   CODEC_FIELD(data_lock);
   CODEC_FIELD(wal_lock);
+  CODEC_FIELD(member_file_lock);
+  CODEC_FIELD(log_file_lock);
   CODEC_FIELD(runtime_dir);
   CODEC_FIELD(operator_socket);
   CODEC_FIELD(listeners);

@@ -60,6 +60,8 @@ struct Inheritance {
 
   int data_lock = -1;
   int wal_lock = -1;
+  int member_file_lock = -1;
+  int log_file_lock = -1;
   int runtime_dir = -1;
   int operator_socket = -1;
   std::vector<KeptListener> listeners;

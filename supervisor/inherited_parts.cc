@@ -9,12 +9,18 @@ namespace bulkhead::supervisor {
 void DataDir::Bequeath(Bequest& bequest) const {
   bequest.state.data_lock = bequest.Keep(data_lock_.get());
   bequest.state.wal_lock = bequest.Keep(wal_lock_.get());
+  bequest.state.member_file_lock = bequest.Keep(member_file_lock_.get());
+  bequest.state.log_file_lock = bequest.Keep(log_file_lock_.get());
   bequest.state.runtime_dir = bequest.Keep(runtime_dir_.get());
 }
 
 void DataDir::TakeOver(const Inheritance& state) {
   data_lock_ = Inherit(state.data_lock);
   wal_lock_ = Inherit(state.wal_lock);
+  member_file_lock_ = Inherit(state.member_file_lock);
+  log_file_lock_ = Inherit(state.log_file_lock);
+  // Release 0.1.0 locks only the directories. A member that is serving goes on in any case.
+  LockFiles().IgnoreError();
   runtime_dir_ = Inherit(state.runtime_dir);
   is_new_ = false;
 }

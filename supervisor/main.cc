@@ -13,10 +13,13 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <iostream>
+#include <thread>
 
 #include "shared/base/status.h"
 #include "shared/base/version.h"
+#include "shared/config/initial_cluster.h"
 #include "supervisor/discovery.h"
 #include "supervisor/flags.h"
 #include "supervisor/proxies.h"
@@ -48,7 +51,11 @@ absl::StatusOr<Ending> Supervise(const Settings& settings, const DataDir& data_d
   absl::StatusOr<Ending> ending =
       Supervisor(settings, data_dir, listeners, log_writer, command_line).Run(takeover);
   if (takeover != nullptr && !ending.ok()) takeover->Fail(ending.status());
-  if (ending.ok() && ending->bequest) listeners.KeepFiles();
+  if (ending.ok() && ending->bequest) {
+    listeners.KeepFiles();
+  } else {
+    data_dir.RemoveSockets();
+  }
   return ending;
 }
 
@@ -60,12 +67,28 @@ absl::StatusOr<Ending> ResumeMember(Takeover& takeover, LogWriter& log_writer) {
   return Supervise(takeover.settings(), data_dir, listeners, log_writer, &takeover);
 }
 
+// CheckFirstStart, repeated while a name that it needs does not resolve yet, as a new pod's may not.
+absl::Status AwaitFirstStart(const Settings& settings) {
+  const TimePoint deadline = Clock::now() + kResolvePatience;
+  absl::Status status = CheckFirstStart(settings);
+  if (absl::IsUnavailable(status)) log::Warn("waiting for a name to resolve", {{"error", status}});
+  while (absl::IsUnavailable(status) && Clock::now() < deadline && offline::PendingStopSignal() == 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    status = CheckFirstStart(settings);
+  }
+  return status;
+}
+
 absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   const Config& config = settings.config;
   // Everything that can be refused is checked before anything is created.
   DataDir data_dir(config);
   RETURN_IF_ERROR(data_dir.Inspect());
-  if (data_dir.is_new()) RETURN_IF_ERROR(CheckFirstStart(settings));
+  if (data_dir.is_new()) {
+    const absl::Status status = AwaitFirstStart(settings);
+    if (const int signal = offline::PendingStopSignal()) return Ending{.signal = signal};
+    RETURN_IF_ERROR(status);
+  }
   Listeners listeners;
   RETURN_IF_ERROR(listeners.Open(settings));
   umask(077);  // After the unix sockets, which other users may need.
@@ -131,6 +154,13 @@ void DieBy(int number) {
   _exit(ending.status);  // Not exit, which would wait for a log output that is blocked.
 }
 
+// Scripts that run etcd read its version from the first line.
+void PrintVersion(const std::filesystem::path& program) {
+  const std::string ours = std::string("Bulkhead Version: ") + kVersion + '\n';
+  const std::string etcds = std::string("etcd Version: ") + kEtcdVersion + '\n';
+  std::cout << (program.filename().string().starts_with("etcd") ? etcds + ours : ours + etcds);
+}
+
 int Main(int argc, char** argv) {
   if (argc < 1) return kExitBadFlag;
   if (argc > 1 && IsProxyCommand(argv[1])) return ExecProxy(argv);
@@ -157,7 +187,7 @@ int Main(int argc, char** argv) {
     return 0;
   }
   if (settings->show_version) {
-    std::cout << "Bulkhead Version: " << kVersion << "\netcd Version: " << kEtcdVersion << '\n';
+    PrintVersion(argv[0]);
     return 0;
   }
   if (settings->check_config) {

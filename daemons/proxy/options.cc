@@ -159,8 +159,24 @@ std::string CheckGrpcProxy(Options& o) {
   return {};
 }
 
+// etcd also takes the flags of `start` before that word.
+void MoveStartForward(CLI::App& root, std::vector<std::string>& arguments) {
+  if (arguments.empty()) return;
+  const auto named = root.get_subcommands([&](CLI::App* app) { return app->check_name(arguments[0]); });
+  if (named.empty()) return;
+  const CLI::App& start = *named.front()->get_subcommand("start");
+  for (auto word = arguments.begin() + 1; word != arguments.end(); ++word) {
+    if (*word == "start") {
+      std::rotate(arguments.begin() + 1, word, word + 1);
+      return;
+    }
+    const CLI::Option* flag = word->starts_with("--") ? start.get_option_no_throw(*word) : nullptr;
+    if (flag != nullptr && flag->get_items_expected_min() > 0 && ++word == arguments.end()) return;
+  }
+}
+
 // In the reverse order that CLI11 wants. It would give "--flag=" the next argument as its value.
-std::vector<std::string> Arguments(int argc, char** argv) {
+std::vector<std::string> Arguments(CLI::App& root, int argc, char** argv) {
   std::vector<std::string> arguments;
   for (int i = 1; i < argc; ++i) {
     std::string& argument = arguments.emplace_back(argv[i]);
@@ -169,6 +185,7 @@ std::vector<std::string> Arguments(int argc, char** argv) {
       arguments.emplace_back();
     }
   }
+  MoveStartForward(root, arguments);
   std::reverse(arguments.begin(), arguments.end());
   return arguments;
 }
@@ -188,7 +205,7 @@ std::optional<int> ReadOptions(int argc, char** argv, Options& options) {
                         "Serve the API, sharing watches, keep-alives and reads among clients"),
                options);
   try {
-    root.parse(Arguments(argc, argv));
+    root.parse(Arguments(root, argc, argv));
   } catch (const CLI::ParseError& error) {
     return root.exit(error) == 0 ? 0 : kExitBadFlag;
   }

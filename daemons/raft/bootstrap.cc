@@ -38,22 +38,35 @@ std::string ListUrls(const logpb::Membership& membership) {
   });
 }
 
-absl::Status CheckListsAgree(const Config& config, const logpb::Membership& membership) {
+// Pairs each name in --initial-cluster with a member. UNAVAILABLE if a host must resolve first.
+absl::StatusOr<Bootstrap::IdsByName> MatchLists(const Config& config, const logpb::Membership& membership) {
   const auto mismatch = [&](const std::string& what) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("--initial-cluster does not match the running cluster: ", what,
-                     ". The cluster's members have the peer URLs ", ListUrls(membership)));
+    return absl::StrCat("--initial-cluster does not match the running cluster: ", what,
+                     ". The cluster's members have the peer URLs ", ListUrls(membership));
   };
+  Bootstrap::IdsByName ids;
+  std::set<Id> taken;
   for (const auto& [name, urls] : config.initial_cluster) {
-    if (FindByUrls(membership, urls) != nullptr) continue;
-    return mismatch(
+    if (const logpb::Member* member = FindByUrls(membership, urls)) taken.insert(ids[name] = member->id());
+  }
+  for (const auto& [name, urls] : config.initial_cluster) {
+    absl::Status unresolved;
+    for (const logpb::Member& member : membership.members()) {
+      if (ids.contains(name) || taken.contains(member.id())) continue;
+      const auto same = AreSameUrls(urls, {member.peer_urls().begin(), member.peer_urls().end()});
+      unresolved.Update(same.status());
+      if (same.value_or(false)) taken.insert(ids[name] = member.id());
+    }
+    if (ids.contains(name)) continue;
+    if (!unresolved.ok()) return absl::UnavailableError(mismatch(std::string(unresolved.message())));
+    return absl::FailedPreconditionError(mismatch(
         absl::StrCat("no member has the peer URLs ", absl::StrJoin(urls, ","),
-                     name == config.name ? " (run `member add` for this one first)" : ""));
+                     name == config.name ? " (run `member add` for this one first)" : "")));
   }
-  if (config.initial_cluster.size() != static_cast<size_t>(membership.members_size())) {
-    return mismatch("member count is unequal");
+  if (ids.size() != static_cast<size_t>(membership.members_size())) {
+    return absl::FailedPreconditionError(mismatch("member count is unequal"));
   }
-  return absl::OkStatus();
+  return ids;
 }
 
 }  // namespace
@@ -72,7 +85,7 @@ absl::StatusOr<peerpb::Identity> ParseIdentity(const std::string& bytes) {
 }
 
 Bootstrap::Bootstrap(const Config& config, Network& network, TimePoint now)
-    : config_(config), network_(network), started_(now), ask_due_(now) {}
+    : config_(config), network_(network), flags_status_(CheckInitialCluster(config)), started_(now), ask_due_(now) {}
 
 void Bootstrap::AskPeers() {
   ask_due_ = TimePoint::max();
@@ -103,15 +116,17 @@ void Bootstrap::OnDescription(const std::string& url,
 }
 
 std::optional<absl::StatusOr<peerpb::Identity>> Bootstrap::Advance(TimePoint now) {
-  if (absl::Status status = CheckInitialCluster(config_); !status.ok()) return status;
+  if (!flags_status_.ok()) return flags_status_;
   if (now >= ask_due_) AskPeers();
   if (unanswered_ > 0 || ask_due_ != TimePoint::max()) return std::nullopt;
   if (!config_.join_existing) return Found();
 
   // Peers may be starting too, or may not have heard of the change that added this member.
   absl::StatusOr<peerpb::Identity> identity = Join();
-  const Duration patience =
-      descriptions_.empty() ? config_.RequestTimeout() : config_.election_timeout;
+  Duration patience = config_.RequestTimeout();
+  if (!descriptions_.empty()) {
+    patience = absl::IsUnavailable(identity.status()) ? kResolvePatience : config_.election_timeout;
+  }
   if (identity.ok() || now - started_ >= patience) return identity;
   ask_due_ = now + config_.heartbeat_interval;
   return std::nullopt;
@@ -123,6 +138,7 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Found() const {
   identity.set_founder(true);
   std::map<Id, logpb::Member> members;
   std::vector<Id> ids;
+  IdsByName ids_by_name;
   for (const auto& [name, urls] : config_.initial_cluster) {
     const Id id = MemberId(urls, config_.initial_cluster_token);
     if (members.contains(id)) {
@@ -133,7 +149,7 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Found() const {
     member.set_id(id);
     member.set_initial_name(name);
     for (const std::string& url : AsSet(urls)) member.add_peer_urls(url);
-    ids.push_back(id);
+    ids.push_back(ids_by_name[name] = id);
     if (name == config_.name) identity.set_member_id(id);
   }
   for (const auto& [id, member] : members) {
@@ -141,7 +157,7 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Found() const {
   }
   identity.set_cluster_id(ClusterId(ids));
   RETURN_IF_ERROR(CheckNeverRan(identity));
-  NoteAnswers(identity);
+  NoteAnswers(ids_by_name, identity);
   return identity;
 }
 
@@ -155,16 +171,16 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Join() const {
   };
   const peerpb::Description& latest =
       std::max_element(descriptions_.begin(), descriptions_.end(), is_older)->second;
-  RETURN_IF_ERROR(CheckListsAgree(config_, latest.membership()));
+  const absl::StatusOr<IdsByName> ids = MatchLists(config_, latest.membership());
+  RETURN_IF_ERROR(ids.status());
 
   peerpb::Identity identity;
   identity.set_version(kIdentityVersion);
   identity.set_cluster_id(latest.cluster_id());
-  identity.set_member_id(
-      FindByUrls(latest.membership(), config_.initial_cluster.at(config_.name))->id());
+  identity.set_member_id(ids->at(config_.name));
   *identity.mutable_first_membership() = latest.membership();
   RETURN_IF_ERROR(CheckNeverRan(identity));
-  NoteAnswers(identity);
+  NoteAnswers(*ids, identity);
   return identity;
 }
 
@@ -188,12 +204,12 @@ absl::Status Bootstrap::CheckNeverRan(const peerpb::Identity& identity) const {
 }
 
 // A peer that did not answer may yet know better, and Instances hears it out when it calls.
-void Bootstrap::NoteAnswers(peerpb::Identity& identity) const {
+void Bootstrap::NoteAnswers(const IdsByName& ids, peerpb::Identity& identity) const {
   identity.set_started_empty(true);
   for (const auto& [url, peer] : descriptions_) {
     if (peer.cluster_id() != identity.cluster_id()) continue;
-    for (const logpb::Member& member : identity.first_membership().members()) {
-      if (AsSet(member.peer_urls()).contains(url)) identity.add_cleared_by_ids(member.id());
+    for (const auto& [name, urls] : config_.initial_cluster) {
+      if (AsSet(urls).contains(url)) identity.add_cleared_by_ids(ids.at(name));
     }
     // So that a member knows the others before any of them can call it.
     if (peer.instances_size() > identity.instances_size()) {

@@ -16,9 +16,12 @@ inline constexpr uint32_t kIdentityVersion = 1;
 absl::StatusOr<peerpb::Identity> ParseIdentity(const std::string& bytes);
 
 // Works out who a member with an empty log is, from its flags and what its peers say. It writes
-// nothing, so it can be abandoned at any point.
+// nothing, so it can be abandoned at any point. It blocks to resolve hosts that two lists spell differently; the member has no
+// heartbeats to send yet.
 class Bootstrap {
  public:
+  using IdsByName = std::map<std::string, Id>;
+
   Bootstrap(const Config& config, Network& network, TimePoint now);
 
   void OnDescription(const std::string& url, const absl::StatusOr<peerpb::Description>& answer);
@@ -31,10 +34,11 @@ class Bootstrap {
   absl::StatusOr<peerpb::Identity> Found() const;
   absl::StatusOr<peerpb::Identity> Join() const;
   absl::Status CheckNeverRan(const peerpb::Identity& identity) const;
-  void NoteAnswers(peerpb::Identity& identity) const;
+  void NoteAnswers(const IdsByName& ids, peerpb::Identity& identity) const;
 
   const Config& config_;
   Network& network_;
+  const absl::Status flags_status_;
   const TimePoint started_;
   TimePoint ask_due_;
   size_t unanswered_ = 0;

@@ -73,6 +73,11 @@ Fd OpenDir(const std::string& path) {
   return Fd(open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
 }
 
+bool HasOperatorSocket(const Fd& dir) {
+  struct stat found {};
+  return dir.valid() && fstatat(dir.get(), kOperatorSocket, &found, 0) == 0 && S_ISSOCK(found.st_mode);
+}
+
 absl::Status CannotReach(const std::string& place, int error) {
   if (error == ENOENT || error == ENOTDIR || error == ECONNREFUSED)
     return absl::UnavailableError("no member is running " + place);
@@ -99,7 +104,10 @@ absl::StatusOr<Fd> ListenForOperators(int runtime_dir) {
 
 absl::StatusOr<MemberClient> MemberClient::ForDataDir(const std::string& data_dir) {
   const std::string place = "in " + data_dir;
+  // A member that release 0.1.0 started has its sockets there, even after a reload. Any later
+  // release removes that directory when it starts a member.
   Fd dir = OpenDir(data_dir + "/run");
+  if (!HasOperatorSocket(dir)) dir = OpenDir(data_dir + "/member/run");
   if (!dir.valid()) return CannotReach(place, errno);
   return MemberClient(std::move(dir), place);
 }
@@ -110,10 +118,7 @@ absl::StatusOr<MemberClient> MemberClient::ForPid(pid_t pid) {
   for (std::filesystem::directory_iterator file(absl::StrCat("/proc/", pid, "/fd"), error), end;
        !error && file != end; file.increment(error)) {
     Fd dir = OpenDir(file->path());
-    if (struct stat found{}; dir.valid() && fstatat(dir.get(), kOperatorSocket, &found, 0) == 0 &&
-                             S_ISSOCK(found.st_mode)) {
-      return MemberClient(std::move(dir), place);
-    }
+    if (HasOperatorSocket(dir)) return MemberClient(std::move(dir), place);
   }
   return CannotReach(place, error ? error.value() : ENOENT);
 }

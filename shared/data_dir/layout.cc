@@ -1,6 +1,7 @@
 #include "shared/data_dir/layout.h"
 
 #include <absl/strings/str_cat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <fstream>
@@ -24,7 +25,7 @@ absl::StatusOr<std::optional<Label>> Label::Read(const Path& dir) {
       return absl::FailedPreconditionError(absl::StrCat(disk::Show(path), " is of layout version ",
                                                         version, ", which needs a newer Bulkhead"));
     }
-    return Label{json.at("name"), json.at("instance")};
+    return Label{json.at("name"), json.at("instance"), json.value("peer_urls", std::vector<std::string>()), json.value("takes_any_name", false)};
   } catch (const std::exception& error) {
     return absl::FailedPreconditionError(
         absl::StrCat(disk::Show(path), " is damaged: ", error.what()));
@@ -32,8 +33,22 @@ absl::StatusOr<std::optional<Label>> Label::Read(const Path& dir) {
 }
 
 absl::Status Label::Write(const Path& dir) const {
-  const nlohmann::json json = {{"version", kLayoutVersion}, {"name", name}, {"instance", instance}};
+  nlohmann::json json = {{"version", kLayoutVersion}, {"name", name}, {"instance", instance}};
+  if (!peer_urls.empty()) json["peer_urls"] = peer_urls;
+  if (takes_any_name) json["takes_any_name"] = true;
   return disk::WriteFile(dir / kLabelFile, json.dump() + "\n");
+}
+
+void RemoveSockets(const Path& dir) {
+  std::error_code ignored;
+  for (const char* name : {"control", "log", "operator", "spans"}) {
+    if (std::filesystem::is_socket(dir / name, ignored)) std::filesystem::remove(dir / name, ignored);
+  }
+}
+
+void RemoveOldRuntimeDir(const Path& data_dir) {
+  RemoveSockets(data_dir / kRuntimeDir);
+  rmdir((data_dir / kRuntimeDir).c_str());
 }
 
 absl::Status KeepEtcdOut(const Path& member_dir) {

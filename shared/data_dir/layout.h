@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "shared/disk/paths.h"
 
@@ -19,20 +20,29 @@ inline constexpr const char* kRestoringDir = "member.restoring";  // Becomes kMe
 inline constexpr const char* kStoreDir = "store";
 inline constexpr const char* kDefaultWalDir = "wal";
 inline constexpr const char* kEtcdSnapDir = "snap";
+inline constexpr const char* kRuntimeDir = "run";  // Release 0.1.0 has it in the data directory.
 inline constexpr const char* kStagingDir = "importing";
 // In the log's directory.
 inline constexpr const char* kLogStagingDir = "importing-log";
 // In both.
 inline constexpr const char* kLabelFile = "bulkhead.json";
 
-// Ties the two directories to each other and to the member's name.
+// Ties the two directories to each other and to the member.
 struct Label {
   static absl::StatusOr<std::optional<Label>> Read(const Path& dir);
   absl::Status Write(const Path& dir) const;
 
   std::string name;
   std::string instance;  // Random, and the same in both directories.
+  // Show which member this is when it starts under another name. Empty if they are not known.
+  std::vector<std::string> peer_urls{};
+  bool takes_any_name = false;  // Restored as a cluster's only member, and not started since.
 };
+
+// Removes the control sockets that a stopped member left in `dir`, and nothing else.
+void RemoveSockets(const Path& dir);
+// Removes the directory in which release 0.1.0 kept them, unless it holds something else.
+void RemoveOldRuntimeDir(const Path& data_dir);
 
 // Puts a file where etcd needs a directory, unless it is there. Started here by mistake, etcd would
 // otherwise begin an empty cluster and delete our log.

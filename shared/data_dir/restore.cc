@@ -49,6 +49,7 @@ class Restoration {
   absl::Status Begin() {
     RETURN_IF_ERROR(Create(data_));
     RETURN_IF_ERROR(disk::Lock(data_, lock_));
+    if (!disk::Exists(member_)) RemoveOldRuntimeDir(data_);
     RETURN_IF_ERROR(CheckEmpty("data-dir ", data_));
     RETURN_IF_ERROR(RemoveOwnFiles());
     if (!log_is_apart_) return absl::OkStatus();
@@ -58,8 +59,9 @@ class Restoration {
 
   absl::Status Build(const Config& config, const RestoreOptions& options,
                      const offline::Listener& listener) {
+    const Label label{.name = config.name, .peer_urls = config.initial_cluster.at(config.name), .takes_any_name = config.initial_cluster.size() == 1};
     RETURN_IF_ERROR(
-        staging_.Build(config.name, "restore", ArgumentsFor(config, options), listener));
+        staging_.Build(label, "restore", ArgumentsFor(config, options), listener));
     RETURN_IF_ERROR(staging_.InstallLog(wal_));
     RETURN_IF_ERROR(KeepEtcdOut(staging_.member));
     return disk::Move(staging_.member, member_);

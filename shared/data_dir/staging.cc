@@ -15,9 +15,9 @@ absl::Status Staging::Clear() const {
   return absl::OkStatus();
 }
 
-absl::Status Staging::Build(const std::string& member_name, const std::string& command,
+absl::Status Staging::Build(Label label, const std::string& command,
                             offline::Arguments arguments, const offline::Listener& listener) const {
-  const Label label{member_name, log::Hex(RandomId())};
+  label.instance = log::Hex(RandomId());
   RETURN_IF_ERROR(disk::MakeDir(member / kStoreDir));
   RETURN_IF_ERROR(label.Write(member));
   RETURN_IF_ERROR(disk::MakeDir(wal));

@@ -54,10 +54,19 @@ Fd OpenDir(const Path& dir) { return Fd(open(dir.c_str(), O_RDONLY | O_DIRECTORY
 
 absl::Status Lock(const Path& path, Fd& lock) {
   if (lock.valid()) return absl::OkStatus();
-  Fd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!fd.valid())
-    return errno == ENOENT ? absl::OkStatus() : ErrnoError("cannot open " + Show(path));
-  for (int attempt = 1; flock(fd.get(), LOCK_EX | LOCK_NB) != 0; ++attempt) {
+  // NFS grants an exclusive lock only on a file that is open for writing.
+  Fd fd(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
+  if (!fd.valid()) fd.Reset(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!fd.valid()) {
+    return errno == ENOENT || errno == ENOTDIR ? absl::OkStatus()
+                                               : ErrnoError("cannot open " + Show(path));
+  }
+  const auto take = [&fd] {
+    // A shared lock still excludes every process that may write there.
+    return flock(fd.get(), LOCK_EX | LOCK_NB) == 0 ||
+           (errno == EBADF && flock(fd.get(), LOCK_SH | LOCK_NB) == 0);
+  };
+  for (int attempt = 1; !take(); ++attempt) {
     if (errno != EWOULDBLOCK) return ErrnoError("cannot lock " + Show(path));
     if (attempt == kLockAttempts) {
       return absl::FailedPreconditionError(Show(path) +
@@ -67,6 +76,12 @@ absl::Status Lock(const Path& path, Fd& lock) {
   }
   lock = std::move(fd);
   return absl::OkStatus();
+}
+
+absl::Status CreateAndLock(const Path& path, Fd& lock) {
+  if (!Exists(path) && !Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)).valid())
+    return ErrnoError("cannot create " + Show(path));
+  return Lock(path, lock);
 }
 
 absl::Status SyncDir(const Path& dir) {

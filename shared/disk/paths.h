@@ -27,6 +27,8 @@ Fd OpenDir(const Path& dir);
 // Takes an exclusive flock, waiting a moment for a holder that is dying. Does nothing if `lock` is
 // held already or `path` does not exist. FAILED_PRECONDITION if another process has it.
 absl::Status Lock(const Path& path, Fd& lock);
+// The same, on an empty file that is made if it is missing. That file need not survive a crash.
+absl::Status CreateAndLock(const Path& path, Fd& lock);
 
 absl::Status SyncDir(const Path& dir);
 // Private, and with any missing parents. `dir` is absolute.

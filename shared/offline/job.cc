@@ -11,6 +11,7 @@
 #include <iostream>
 
 #include "shared/base/status.h"
+#include "shared/disk/lock_files.h"
 #include "shared/disk/paths.h"
 
 namespace bulkhead::offline {
@@ -46,6 +47,11 @@ absl::Status RunCommand(const std::vector<std::string>& words, const Commands& c
   Fd lock;
   RETURN_IF_ERROR(disk::Lock(job.directory(), lock));
   if (!lock.valid()) return absl::NotFoundError(disk::Show(job.directory()) + " does not exist");
+  // It is a data directory or a log's.
+  Fd member_lock;
+  Fd log_lock;
+  RETURN_IF_ERROR(disk::Lock(disk::Path(job.directory()) / disk::kMemberLockFile, member_lock));
+  RETURN_IF_ERROR(disk::Lock(disk::Path(job.directory()) / disk::kLogLockFile, log_lock));
   umask(077);
   RETURN_IF_ERROR(command->second(job));
   return std::cout.flush() ? absl::OkStatus() : ErrnoError("cannot write the output");

@@ -148,7 +148,6 @@ class FlippedByteTest : public testing::TestWithParam<std::string> {
       truth_ = ReadEverything().value();
       member_.Stop();
     }
-    fs::remove_all(member_.DataDir() + "/run");
     fs::copy(member_.DataDir(), pristine_, fs::copy_options::recursive);
   }
 

@@ -62,7 +62,7 @@ func TestPrivilegeDaemonsHoldOnlyWhatTheyNeed(t *testing.T) {
 				case strings.HasPrefix(target, "socket:"):
 					require.Contains(t, []string{"", name}, holders[target], "%s shares a socket", name)
 					holders[target] = name
-				case strings.HasPrefix(target, "anon_inode:"), target == data+"/run", strings.HasSuffix(target, "random"),
+				case strings.HasPrefix(target, "anon_inode:"), target == data+"/member/run", strings.HasSuffix(target, "random"),
 					strings.HasPrefix(target, "/memfd:bulkhead-metrics"):
 				case strings.HasPrefix(target, data):
 					require.Contains(t, []string{"wal", "apply"}, name, "holds %s", target)

@@ -375,7 +375,7 @@ func TestUpgradeControlSocket(t *testing.T) {
 	require.Contains(t, m.fails("component", "restart", "disk"), `there is no component "disk"`)
 	require.Contains(t, m.fails("component", "list", "-w", "fields"), "--write-out must be")
 
-	socket := filepath.Join(m.DataDir, "run", "operator")
+	socket := filepath.Join(m.DataDir, "member", "run", "operator")
 	require.Equal(t, os.FileMode(0o600), must(os.Stat(socket))(t).Mode().Perm())
 	require.Equal(t, os.FileMode(0o700), must(os.Stat(filepath.Dir(socket)))(t).Mode().Perm())
 	for request, complaint := range map[string]string{

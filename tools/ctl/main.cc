@@ -1,7 +1,8 @@
 // bulkheadctl: the command line for a cluster, a running member, and a stopped member's files.
 
+#include <filesystem>
 #include <iostream>
-#include <string_view>
+#include <string>
 
 #include "shared/base/version.h"
 #include "tools/ctl/cluster_commands.h"
@@ -15,7 +16,19 @@
 namespace bulkhead::ctl {
 namespace {
 
-void AddCommands(Command root) {
+// Scripts that run one of etcd's tools read its lines by position.
+void AddVersionCommand(Command root, const std::string& tool, bool etcds_first) {
+  root.Section("Help");
+  root.Add("version", "Print the version.").IgnoresWords().Does([=](const Globals& /*globals*/) {
+    const std::string api = kEtcdVersion;
+    const std::string ours = std::string("bulkheadctl version: ") + kVersion + '\n';
+    const std::string etcds = tool + " version: " + api + "\nAPI version: " + api.substr(0, api.rfind('.')) + '\n';
+    std::cout << (etcds_first ? etcds + ours : ours + etcds);
+    return absl::OkStatus();
+  });
+}
+
+void AddCommands(Command root, bool is_etcdctl) {
   root.Section("Keys");
   AddKeyCommands(root);
   AddTxnCommand(root);
@@ -41,18 +54,25 @@ void AddCommands(Command root) {
   AddDiscoverCommand(root);
   root.Section("A stopped member's files", /*is_etcdctls=*/false);
   AddOfflineCommands(root);
-  root.Section("Help");
-  root.Add("version", "Print the version.").IgnoresWords().Does([](const Globals& /*globals*/) {
-    const std::string_view api = kEtcdVersion;
-    std::cout << "bulkheadctl version: " << kVersion << "\netcdctl version: " << api
-              << "\nAPI version: " << api.substr(0, api.rfind('.')) << '\n';
-    return absl::OkStatus();
-  });
+  AddVersionCommand(root, "etcdctl", is_etcdctl);
+}
+
+void AddEtcdutlCommands(Command root) {
+  static Duration unused_timeout = std::chrono::seconds(10);
+  root.Option("--timeout", unused_timeout, "Does nothing: a directory in use is refused.");
+  const Command snapshot = root.Add("snapshot", "Check and restore backups.");
+  AddSnapshotStatus(snapshot);
+  AddSnapshotRestore(snapshot);
+  AddEtcdutlFileCommands(root);
+  AddVersionCommand(root, "etcdutl", /*etcds_first=*/true);
 }
 
 }  // namespace
 }  // namespace bulkhead::ctl
 
 int main(int argc, char** argv) {
-  return bulkhead::ctl::Run(argc, argv, bulkhead::ctl::AddCommands);
+  namespace ctl = bulkhead::ctl;
+  const std::string name = argc > 0 ? std::filesystem::path(argv[0]).filename() : "";
+  if (name.starts_with("etcdutl")) return ctl::Run(argc, argv, ctl::AddEtcdutlCommands);
+  return ctl::Run(argc, argv, [&name](ctl::Command root) { ctl::AddCommands(root, name.starts_with("etcdctl")); });
 }

@@ -1,14 +1,18 @@
 #include "tools/ctl/offline_commands.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <memory>
 
 #include "shared/base/status.h"
+#include "shared/base/version.h"
 #include "shared/data_dir/layout.h"
+#include "shared/data_dir/restore.h"
 #include "tools/ctl/box_table.h"
 #include "tools/ctl/progress.h"
 
@@ -30,6 +34,9 @@ struct Flags {
 
   std::string data_dir;
   std::string wal_dir;
+  std::string file;
+  std::string target_version;
+  bool force = false;
   std::string prefix;
   uint64_t revision = 0;
   uint64_t start_index = 0;
@@ -100,6 +107,36 @@ absl::Status HashKv(const Flags& flags, const std::string& format) {
   return absl::OkStatus();
 }
 
+// The file is etcd's database or a snapshot, or where a member's database would be if it were etcd.
+absl::Status HashFile(Flags flags, const std::string& format) {
+  std::error_code ignored;
+  const disk::Path file = std::filesystem::absolute(flags.file, ignored).lexically_normal();
+  const disk::Path member = file.parent_path().parent_path();
+  if (!disk::Exists(file) && file == member / data_dir::kEtcdSnapDir / "db" && disk::Exists(member / data_dir::kLabelFile)) {
+    flags.data_dir = member.parent_path();
+    return HashKv(flags, format);
+  }
+  flags.data_dir = std::filesystem::absolute(std::filesystem::temp_directory_path(ignored) / "bulkhead-hashkv-XXXXXX", ignored);
+  if (mkdtemp(flags.data_dir.data()) == nullptr) return ErrnoError("cannot create " + disk::Show(flags.data_dir));
+  const absl::Cleanup remove = [&flags] { disk::RemoveTree(flags.data_dir).IgnoreError(); };
+  Config config;
+  config.data_dir = flags.data_dir;
+  config.wal_dir = flags.WalDir();
+  config.initial_cluster[config.name] = config.initial_advertise_peer_urls = {"http://localhost:2380"};
+  RETURN_IF_ERROR(data_dir::Restore(config, {.file = file, .skip_hash_check = true}, ProgressMeter(kSilence).Listener()));
+  return HashKv(flags, format);
+}
+
+// Bulkhead's files are the same for each version of etcd that it answers as.
+absl::Status Migrate(const Flags& flags) {
+  RETURN_IF_ERROR(VerifyLabels(flags));
+  if (std::string(kEtcdVersion).starts_with(flags.target_version + ".") && flags.target_version.find('.') != std::string::npos) {
+    std::cerr << "storage version up-to-date\n";
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError("no etcd can open Bulkhead's files; to move to etcd " + flags.target_version + ", save a snapshot and restore it with etcd's own etcdutl");
+}
+
 absl::Status DumpLog(const Flags& flags) {
   if (flags.data_dir.empty() && flags.wal_dir.empty()) {
     return absl::InvalidArgumentError("give --data-dir or --wal-dir");
@@ -121,6 +158,23 @@ absl::Status DumpStore(const Flags& flags) {
 
 absl::Status DefragOffline(const std::string& data_dir) {
   return RunDaemon("bulkhead-apply", "defrag", data_dir, {});
+}
+
+void AddEtcdutlFileCommands(Command root) {
+  const auto flags = std::make_shared<Flags>();
+  root.Add("defrag", "Return a stopped member's free space to the file system.")
+      .Required("--data-dir", flags->data_dir, kDataDirHelp)
+      .Does([flags](const Globals& /*globals*/) { return DefragOffline(flags->data_dir); });
+  root.Add("hashkv", "Print the hash of a file's history. It is unpacked in $TMPDIR.")
+      .Required("file", flags->file, "A snapshot, or a stopped member's member/snap/db.")
+      .Option("--rev", flags->revision, "The last revision to hash. 0 is the newest.")
+      .Does([flags](const Globals& globals) { return HashFile(*flags, globals.write_out); });
+  root.Add("migrate", "Check that a stopped member's files suit a version of etcd's API.")
+      .Required("--data-dir", flags->data_dir, kDataDirHelp)
+      .Required("--target-version", flags->target_version, "As major.minor.")
+      .Option("--wal-dir", flags->wal_dir, kWalDirHelp)
+      .Option("--force", flags->force, "Does nothing.")
+      .Does([flags](const Globals& /*globals*/) { return Migrate(*flags); });
 }
 
 void AddOfflineCommands(Command root) {

@@ -28,7 +28,7 @@ TEST(Bootstrap, RefusesAnInitialClusterThatDoesNotHoldThisMember) {
   config.initial_advertise_peer_urls = {"http://a:1"};
   config.initial_cluster = {{"other", {"http://a:1"}}};
   EXPECT_THAT(Outcome(config), HasSubstr("couldn't find local name"));
-  config.initial_cluster = {{config.name, {"http://b:1"}}};
+  config.initial_cluster = {{config.name, {"http://a:2"}}};
   EXPECT_THAT(Outcome(config), HasSubstr("--initial-advertise-peer-urls"));
   config.initial_cluster = {{config.name, {"http://a:1"}}};
   EXPECT_EQ(Outcome(config), "OK");
