@@ -7,19 +7,25 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <set>
 #include <sstream>
 
 #include "shared/base/status.h"
 #include "supervisor/flag_values.h"
 #include "supervisor/given.h"
 #include "supervisor/text_file.h"
+#include "supervisor/unknown_keys.h"
 
 namespace bulkhead::supervisor {
 namespace {
 
 // etcd nests most of the discovery keys in this section. They are accepted without it too.
 constexpr const char* kDiscoveryClient = "discovery-config.client.";
+
+constexpr size_t kSectionsMax = 200;
+
+std::vector<YAML::Node> ItemsOf(const YAML::Node& node) {
+  return node.IsSequence() ? node.as<std::vector<YAML::Node>>() : std::vector{node};
+}
 
 // Finds the first line of a document that is not empty.
 struct ContentFinder : YAML::EventHandler {
@@ -76,6 +82,8 @@ class Reader {
       return absl::InvalidArgumentError(absl::StrCat(
           Place(path_, line + 1), ": not valid YAML: ", Quote(error.msg), Explain(text, line)));
     }
+    for (const Given& unknown : unknown_)
+      RETURN_IF_ERROR(JudgeUnknownKey(unknown, given_, warnings_));
     if (given_.empty())
       warnings_.push_back(Quote(path_) + " holds no setting, so all have their defaults");
     return given_;
@@ -106,8 +114,18 @@ class Reader {
                                       " is not one YAML document; look for a stray comma or ---");
   }
 
-  absl::Status ReadSection(const YAML::Node& section, const std::string& prefix) {
+  // `is_merged` is for the mappings of YAML's "<<", whose keys yield to any others.
+  absl::Status ReadSection(const YAML::Node& section, const std::string& prefix,
+                           bool is_merged = false) {
+    // Aliases can make a file's tree endless.
+    if (++sections_ > kSectionsMax)
+      return absl::InvalidArgumentError(PlaceOf(section) + ": too many sections");
+    std::vector<YAML::Node> merged;
     for (const auto& entry : section) {
+      if (entry.first.Scalar() == "<<") {
+        for (const YAML::Node& each : ItemsOf(entry.second)) merged.push_back(each);
+        continue;
+      }
       // Go's decoder ignores case.
       const std::string key = prefix + absl::AsciiStrToLower(entry.first.Scalar());
       const std::string quoted = Quote(key);
@@ -117,19 +135,28 @@ class Reader {
       const std::string known = dotted.substr(0, dotted.size() - 1);
       const bool is_alias = key + "." == kDiscoveryClient;
       if (const auto [first, is_new] = places_.try_emplace(is_alias ? key : known, given.place);
-          !is_new)
-        return Error(given, "it is given twice, first at " + first->second);
+          !is_new) {
+        if (is_merged) continue;
+        const std::string twice = "it is given twice, first at " + first->second;
+        if (IsSensitiveKey(known) || entry.second.IsMap()) return Error(given, twice);
+        warnings_.push_back(absl::StrCat(given.Source(), ": ", twice, ", and the last one counts"));
+      }
       if (const Flag* flag = Find([&](const Flag& each) { return each.YamlKey() == known; })) {
         RETURN_IF_ERROR(ReadValue(*flag, entry.second, given));
       } else if (Find([&](const Flag& each) { return each.YamlKey().starts_with(dotted); }) ==
                  nullptr) {
-        return Error(given, "unknown key" + SuggestKey(known));
+        RETURN_IF_ERROR(ReadUnknown(entry.second, key, given));
       } else if (entry.second.IsMap()) {
         RETURN_IF_ERROR(ReadSection(entry.second, key + "."));
       } else if (!entry.second.IsNull() &&
                  (!entry.second.IsScalar() || !entry.second.Scalar().empty())) {
         return Error(given, "expected indented keys below it");
       }
+    }
+    for (const YAML::Node& each : merged) {
+      if (!each.IsMap())
+        return absl::InvalidArgumentError(PlaceOf(each) + ": << expects a mapping");
+      RETURN_IF_ERROR(ReadSection(each, prefix, /*is_merged=*/true));
     }
     return absl::OkStatus();
   }
@@ -140,20 +167,14 @@ class Reader {
     return found == FlagTable().end() ? nullptr : &*found;
   }
 
-  static std::string SuggestKey(const std::string& key) {
-    // A key in the wrong section, or a flag's name in place of its key.
-    const std::string last = key.substr(key.rfind('.') + 1);
-    const Flag* flag = Find([&](const Flag& each) { return each.name == last; });
-    if (flag == nullptr)
-      flag = Find([&](const Flag& each) { return each.YamlKey().ends_with("." + last); });
-    if (flag != nullptr) return "; did you mean " + flag->YamlKey() + "?";
-    std::set<std::string> keys;
-    for (const Flag& each : FlagTable()) {
-      if (!each.is_listed) continue;
-      const std::string whole = each.YamlKey();
-      keys.insert({whole, whole.substr(0, whole.find('.'))});
-    }
-    return Suggest(key, {keys.begin(), keys.end()});
+  // A misspelt section is judged by the keys in it.
+  absl::Status ReadUnknown(const YAML::Node& node, const std::string& key, Given given) {
+    if (node.IsMap()) return ReadSection(node, key + ".");
+    bool truth = true;
+    given.value = node.IsScalar() ? node.Scalar() : std::string(node.size() > 0 ? "a list" : "");
+    if (YAML::convert<bool>::decode(node, truth) && !truth) given.value = "false";
+    unknown_.push_back(std::move(given));
+    return absl::OkStatus();
   }
 
   absl::Status ReadValue(const Flag& flag, const YAML::Node& node, Given& given) {
@@ -163,8 +184,7 @@ class Reader {
       return Error(given, flag.is_list ? "expected a value or a list"
                                        : "expected one value; quote it if it starts with [ or {");
     std::vector<std::string> items;
-    for (const YAML::Node& item :
-         node.IsSequence() ? node.as<std::vector<YAML::Node>>() : std::vector{node}) {
+    for (const YAML::Node& item : ItemsOf(node)) {
       if (item.IsNull()) continue;
       if (!item.IsScalar()) return Error(given, "expected a list of plain values");
       if (item.Tag() != "?" && item.Tag() != "!" && !item.Tag().starts_with("tag:yaml.org"))
@@ -178,6 +198,7 @@ class Reader {
     }
     const bool keeps_commas = node.IsSequence() && flag.YamlKey().ends_with("allowed-cn");
     given.value = absl::StrJoin(items, keeps_commas ? std::string(1, kItemSeparator) : ",");
+    given_.erase(flag.name);
     if (given.value.empty()) return absl::OkStatus();
     if (keeps_commas) given.value += kItemSeparator;
     if (bool truth = false; flag.is_bool && YAML::convert<bool>::decode(node, truth))
@@ -198,6 +219,8 @@ class Reader {
   Warnings& warnings_;
   std::map<std::string, std::string> places_;  // Of the keys so far.
   GivenFlags given_;
+  std::vector<Given> unknown_;
+  size_t sections_ = 0;
 };
 
 }  // namespace

@@ -35,7 +35,9 @@ absl::Status Refuse(const Parts&... parts) {
 // A member that joins need not advertise its peer URLs: --initial-cluster has them.
 const std::vector<std::string>& OwnPeerUrls(const Config& config) {
   const auto listed = config.initial_cluster.find(config.name);
-  return config.join_existing && listed != config.initial_cluster.end() ? listed->second : config.initial_advertise_peer_urls;
+  return config.join_existing && listed != config.initial_cluster.end()
+             ? listed->second
+             : config.initial_advertise_peer_urls;
 }
 
 }  // namespace
@@ -62,21 +64,24 @@ absl::Status DataDir::LockExisting() {
 }
 
 absl::Status DataDir::LockFiles() {
-  RETURN_IF_ERROR(disk::CreateAndLock(Path(config_.data_dir) / disk::kMemberLockFile, member_file_lock_));
+  RETURN_IF_ERROR(
+      disk::CreateAndLock(Path(config_.data_dir) / disk::kMemberLockFile, member_file_lock_));
   return disk::CreateAndLock(Path(config_.wal_dir) / disk::kLogLockFile, log_file_lock_);
 }
 
-// Under another name it is often another member's directory, and two members with one id break Raft.
+// Under another name it is often another member's directory, and two members with one id break
+// Raft.
 absl::Status DataDir::CheckName() const {
   const std::vector<std::string>& known = label_->peer_urls;
   if (label_->name == config_.name || label_->takes_any_name || config_.force_new_cluster ||
       std::ranges::find_first_of(known, OwnPeerUrls(config_)) != known.end()) {
     return absl::OkStatus();
   }
-  return Refuse("data directory ", Show(config_.data_dir), " belongs to another member, ", Quote(label_->name),
-                ", not to --name ", Quote(config_.name), ", according to ",
+  return Refuse("data directory ", Show(config_.data_dir), " belongs to another member, ",
+                Quote(label_->name), ", not to --name ", Quote(config_.name), ", according to ",
                 Show(Path(member_dir()) / kLabelFile), ". To rename that member, ",
-                known.empty() ? "first start it once under its old name" : "keep its peer URLs: ", absl::StrJoin(known, ","));
+                known.empty() ? "first start it once under its old name" : "keep its peer URLs: ",
+                absl::StrJoin(known, ","));
 }
 
 absl::Status DataDir::CheckLabels() {
@@ -121,7 +126,8 @@ absl::Status DataDir::Prepare() {
 absl::Status DataDir::WriteLabels() {
   Label label{config_.name, label_ ? label_->instance : log::Hex(RandomId()), OwnPeerUrls(config_)};
   // A restart may leave the flag out, and its default is the same for every member.
-  if (label_ && !label_->peer_urls.empty() && FormatValue(label.peer_urls) == FindFlag("initial-advertise-peer-urls")->default_value) {
+  if (label_ && !label_->peer_urls.empty() &&
+      FormatValue(label.peer_urls) == FindFlag("initial-advertise-peer-urls")->default_value) {
     label.peer_urls = label_->peer_urls;
   }
   const bool is_needed = !label_ || label_->name != label.name || label_->takes_any_name;
@@ -139,7 +145,9 @@ absl::Status DataDir::OpenRuntimeDir() {
   const auto open = [&] {
     RETURN_IF_ERROR(MakeDir(runtime));
     runtime_dir_ = disk::OpenDir(runtime);
-    return runtime_dir_.valid() && fchmod(runtime_dir_.get(), 0700) == 0 ? absl::OkStatus() : ErrnoError("cannot use " + Show(runtime));
+    return runtime_dir_.valid() && fchmod(runtime_dir_.get(), 0700) == 0
+               ? absl::OkStatus()
+               : ErrnoError("cannot use " + Show(runtime));
   };
   if (open().ok()) return absl::OkStatus();
   // Only its owner can make it private, and the member may have run as another user before.

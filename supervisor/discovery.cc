@@ -150,6 +150,12 @@ absl::Status ResolveEndpoints(discovery::Options& options) {
 
 }  // namespace
 
+bool HasMember(const Config& config) {
+  std::error_code ignored;
+  const std::string data_dir = config.data_dir.empty() ? config.name + ".etcd" : config.data_dir;
+  return std::filesystem::exists(data_dir + "/member", ignored);
+}
+
 absl::Status ResolveDiscovery(Settings& settings) {
   discovery::Options& options = settings.discovery;
   const bool by_dns = !options.srv_domain.empty();
@@ -161,8 +167,9 @@ absl::Status ResolveDiscovery(Settings& settings) {
   }
   if (by_registry == options.token.empty())
     return Refuse("both --discovery-token and --discovery-endpoints must be set");
+  // A later start reads neither flag.
   if (!by_dns && !options.srv_name.empty() && settings.config.initial_cluster.empty() &&
-      !by_registry)
+      !by_registry && !HasMember(settings.config))
     return Refuse("--discovery-srv-name needs --discovery-srv");
   if (!by_registry) return absl::OkStatus();
   if (options.cert_file.empty() != options.key_file.empty())

@@ -7,6 +7,9 @@
 
 namespace bulkhead::supervisor {
 
+// Whether a member has started in the data directory, or been restored there.
+bool HasMember(const Config& config);
+
 // Checks the --discovery-* flags together, and puts them in the form that the lookups take.
 absl::Status ResolveDiscovery(Settings& settings);
 

@@ -1,5 +1,6 @@
 #include "supervisor/flag_kinds.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -41,11 +42,31 @@ Flag OneOf(std::vector<std::string> choices, Flag text) {
   });
 }
 
+Flag WithAliases(std::map<std::string, std::string> aliases, bool any_case, Flag text) {
+  return Filtered(std::move(text), [aliases = std::move(aliases), any_case](std::string& value) {
+    if (any_case) absl::AsciiStrToLower(&value);
+    if (const auto found = aliases.find(value); found != aliases.end()) value = found->second;
+    return absl::OkStatus();
+  });
+}
+
 Flag Between(int64_t min, int64_t max, Flag number) {
   return Filtered(std::move(number), [=](std::string& value) {
     int64_t parsed = 0;
     if (ParseValue(value, parsed).ok() && parsed >= min && parsed <= max) return absl::OkStatus();
     return Expected("a whole number from ", min, " to ", max);
+  });
+}
+
+Flag ZeroIfNegative(Flag flag) {
+  return Filtered(std::move(flag), [](std::string& value) {
+    int64_t number = 0;
+    Duration duration{};
+    if ((ParseValue(value, number).ok() && number < 0) ||
+        (ParseSignedDuration(value, duration).ok() && duration < Duration{})) {
+      value = FormatValue(int64_t{0});
+    }
+    return absl::OkStatus();
   });
 }
 
@@ -76,8 +97,8 @@ Flag CountOf(Duration unit, std::string unit_name, Flag duration) {
   };
   return Filtered(std::move(duration), [unit, name = std::move(unit_name)](std::string& value) {
     uint64_t count = 0;
-    if (!ParseValue(value, count).ok() || count > INT32_MAX / 2)
-      return Expected("a number of ", name);
+    if (!ParseValue(value, count).ok()) return Expected("a number of ", name);
+    count = std::min<uint64_t>(count, INT32_MAX / 2);
     value = FormatValue(unit * static_cast<int64_t>(count));
     return absl::OkStatus();
   });

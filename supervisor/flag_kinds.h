@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -57,9 +58,13 @@ Flag Plain(std::string name, std::string default_value, Field field, std::string
 
 // Each of these narrows a Plain flag.
 Flag OneOf(std::vector<std::string> choices, Flag text);
+// Reads each of `aliases` as the word that it maps to. With `any_case`, "INFO" is "info".
+Flag WithAliases(std::map<std::string, std::string> aliases, bool any_case, Flag text);
 Flag Between(int64_t min, int64_t max, Flag number);
 Flag Path(Flag text);  // Made absolute.
 Flag Urls(Flag list);  // Checked, sorted and put in canonical form.
+// A number or a duration that etcd lets be negative, which is read as 0.
+Flag ZeroIfNegative(Flag flag);
 // A duration that is written as a whole number of `unit`, which is called `unit_name`.
 Flag CountOf(Duration unit, std::string unit_name, Flag duration);
 // A boolean that is written as one of two words.

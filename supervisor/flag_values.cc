@@ -6,11 +6,13 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -28,19 +30,26 @@ absl::Status Expect(bool parsed, const char* expected) {
                 : absl::InvalidArgumentError(absl::StrCat("expected ", expected));
 }
 
-// Also as Go and YAML write them: 0x400, 1_000, and 8.589934592e+09 from a template. Those two read
-// a leading zero as octal, which few people mean, so it is refused.
+// As Go and YAML write them: 1_000, 0x400, 0b1, 0o17 or 017, and 8.589934592e+09 from a template.
 template <typename T>
 bool ParseWhole(std::string_view text, T& out) {
   constexpr double kExactMax = 1ULL << 53;
-  std::string digits(absl::StripAsciiWhitespace(ToAbsl(text)));
+  std::string digits = absl::AsciiStrToLower(absl::StripAsciiWhitespace(ToAbsl(text)));
   std::erase(digits, '_');
-  if (digits.starts_with("0x")) return absl::SimpleHexAtoi(digits, &out);
-  if (digits.size() > 1 && digits[0] == '0') return false;
-  if (absl::SimpleAtoi(digits, &out)) return true;
+  absl::string_view rest = digits;
+  const bool is_negative = absl::ConsumePrefix(&rest, "-");
+  if (!is_negative) absl::ConsumePrefix(&rest, "+");
+  int base = rest.size() > 1 && rest[0] == '0' ? 8 : 10;
+  for (const auto& [prefix, its_base] : {std::pair("0x", 16), {"0o", 8}, {"0b", 2}}) {
+    if (base == 8 && absl::ConsumePrefix(&rest, prefix)) base = its_base;
+  }
+  const std::string number_text = absl::StrCat(is_negative && rest != "0" ? "-" : "", rest);
+  const char* end = number_text.data() + number_text.size();
+  const auto parsed = std::from_chars(number_text.data(), end, out, base);
+  if (parsed.ec == std::errc() && parsed.ptr == end && !absl::StartsWith(rest, "-")) return true;
   double number = 0;
   // Not 10.000, which may mean ten thousand.
-  return (digits.find_first_of("eE") != std::string::npos || digits.ends_with(".0")) &&
+  return (digits.find('e') != std::string::npos || digits.ends_with(".0")) &&
          absl::SimpleAtod(digits, &number) && std::abs(number) <= kExactMax &&
          number == std::floor(number) &&
          absl::SimpleAtoi(absl::StrCat(static_cast<int64_t>(number)), &out);
@@ -58,19 +67,27 @@ absl::Status ParseValue(std::string_view text, bool& out) {
 }
 
 absl::Status ParseValue(std::string_view text, int64_t& out) {
-  return Expect(ParseWhole(text, out), "a whole number with no leading zero");
+  return Expect(ParseWhole(text, out), "a whole number, which is octal after a leading zero");
 }
 
 absl::Status ParseValue(std::string_view text, uint64_t& out) {
-  return Expect(ParseWhole(text, out), "a whole number, 0 or more, with no leading zero");
+  return Expect(ParseWhole(text, out),
+                "a whole number, 0 or more, which is octal after a leading zero");
+}
+
+absl::Status ParseSignedDuration(std::string_view text, Duration& out) {
+  absl::Duration duration;
+  // Go takes the micro sign and the Greek letter.
+  const std::string ascii = absl::StrReplaceAll(ToAbsl(text), {{"\u00b5", "u"}, {"\u03bc", "u"}});
+  const bool parsed = absl::ParseDuration(ascii, &duration) &&
+                      absl::AbsDuration(duration) <= absl::Nanoseconds(INT64_MAX);
+  out = absl::ToChronoNanoseconds(std::min(duration, kDurationMax));
+  return Expect(parsed, "a duration such as 100ms, 5s or 1h30m");
 }
 
 absl::Status ParseValue(std::string_view text, Duration& out) {
-  absl::Duration duration;
-  const bool parsed = absl::ParseDuration(ToAbsl(text), &duration) &&
-                      duration >= absl::ZeroDuration() && duration <= kDurationMax;
-  out = absl::ToChronoNanoseconds(duration);
-  return Expect(parsed, "a duration such as 100ms, 5s or 1h30m");
+  RETURN_IF_ERROR(ParseSignedDuration(text, out));
+  return Expect(out >= Duration{}, "a duration that is not negative");
 }
 
 absl::Status ParseValue(std::string_view text, std::vector<std::string>& out) {

@@ -21,6 +21,8 @@ absl::Status ParseValue(std::string_view text, bool& out);
 absl::Status ParseValue(std::string_view text, int64_t& out);
 absl::Status ParseValue(std::string_view text, uint64_t& out);
 absl::Status ParseValue(std::string_view text, Duration& out);
+// Either reads more than 50 years as that, and only this one takes a negative duration.
+absl::Status ParseSignedDuration(std::string_view text, Duration& out);
 absl::Status ParseValue(std::string_view text, std::vector<std::string>& out);
 absl::Status ParseValue(std::string_view text, std::vector<Url>& out);
 // name=URL,name=URL; a name may repeat.

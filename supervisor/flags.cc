@@ -1,6 +1,7 @@
 #include "supervisor/flags.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
@@ -55,21 +56,30 @@ absl::Status Apply(const Flag& flag, const Given& given, Settings& settings,
                                                  status.message()));
 }
 
-absl::Status ResolveAutoCompaction(Settings& settings) {
+absl::Status ResolveAutoCompaction(Settings& settings, std::vector<std::string>& warnings) {
   constexpr int64_t kHoursMax = int64_t{24} * 365 * 50;
   const std::string& text = settings.auto_compaction_retention;
   if (text.empty()) return absl::OkStatus();
   int64_t number = 0;
-  const bool is_number = ParseValue(text, number).ok() && number >= 0;
-  if (settings.auto_compaction_mode == "revision") {
-    if (!is_number)
-      return Invalid("--auto-compaction-retention ", Quote(text), " is not a number of revisions");
-    settings.config.auto_compaction_revisions = number;
-  } else if (is_number) {
-    settings.config.auto_compaction_period = std::chrono::hours(std::min(number, kHoursMax));
-  } else if (!ParseValue(text, settings.config.auto_compaction_period).ok()) {
+  Duration duration{};
+  // etcd reads the number as decimal, even after a leading zero.
+  const bool is_number =
+      (absl::SimpleAtoi(text, &number) || ParseValue(text, number).ok()) && number >= 0;
+  if (!is_number && !ParseSignedDuration(text, duration).ok())
     return Invalid("--auto-compaction-retention ", Quote(text),
-                   " is neither a number of hours nor a duration");
+                   " is neither a number nor a duration");
+  duration = std::max(duration, Duration{});
+  if (settings.auto_compaction_mode != "revision") {
+    settings.config.auto_compaction_period =
+        is_number ? std::chrono::hours(std::min(number, kHoursMax)) : duration;
+  } else if (is_number) {
+    settings.config.auto_compaction_revisions = number;
+  } else {
+    settings.config.auto_compaction_revisions = std::chrono::nanoseconds(duration).count();
+    warnings.push_back(
+        absl::StrCat("--auto-compaction-retention is a duration, and --auto-compaction-mode is "
+                     "revision, so as in etcd it means ",
+                     settings.config.auto_compaction_revisions, " revisions"));
   }
   return absl::OkStatus();
 }
@@ -97,6 +107,8 @@ void FillDefaults(Settings& settings) {
     config.snapshot_catchup_entries = defaults.snapshot_catchup_entries;
   if (config.max_concurrent_streams == 0 || config.max_concurrent_streams > UINT32_MAX)
     config.max_concurrent_streams = UINT32_MAX;
+  if (config.warning_unary_request_duration == Duration{})
+    config.warning_unary_request_duration = defaults.warning_unary_request_duration;
   Duration& progress = config.watch_progress_notify_interval;
   progress = progress == Duration{} ? defaults.watch_progress_notify_interval
                                     : std::max<Duration>(progress, milliseconds(100));
@@ -140,8 +152,8 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
   }
   if (settings.upgrade_timeout < milliseconds(100))
     return Invalid("--upgrade-timeout must be at least 100ms");
-  if (config.max_request_bytes > kRequestBytesLimit)
-    return Invalid("--max-request-bytes must be at most ", kRequestBytesLimit);
+  if (config.enable_distributed_tracing && config.distributed_tracing_sampling_rate > 1'000'000)
+    return Invalid("--distributed-tracing-sampling-rate must be at most 1000000");
   if (settings.frontends < 1 || settings.frontends > kFrontendsMax)
     return Invalid("--frontends must be from 1 to ", kFrontendsMax);
   if (config.compact_hash_check_time == Duration{})
@@ -155,13 +167,10 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
   RETURN_IF_ERROR(CheckListenHosts("--listen-client-http-urls", settings.listen_client_http_urls));
   RETURN_IF_ERROR(CheckListenHosts("--listen-metrics-urls", settings.listen_metrics_urls));
   RETURN_IF_ERROR(CheckListenHosts("--listen-peer-urls", settings.listen_peer_urls));
-  if (settings.listen_client_urls.empty()) return Invalid("--listen-client-urls names no URL");
-  if (settings.listen_peer_urls.empty()) return Invalid("--listen-peer-urls names no URL");
   if (config.initial_advertise_peer_urls.empty())
     return Invalid("--initial-advertise-peer-urls names no URL");
-  if (config.advertise_client_urls.empty() ||
-      (given.contains("listen-client-urls") && !given.contains("advertise-client-urls") &&
-       settings.config_file.empty())) {
+  if (given.contains("listen-client-urls") && !given.contains("advertise-client-urls") &&
+      settings.config_file.empty()) {
     return Invalid(
         "--advertise-client-urls is required when --listen-client-urls is set explicitly");
   }
@@ -198,17 +207,23 @@ std::string Describe(const Settings& settings, const GivenFlags& given) {
 
 absl::Status Resolve(Settings& settings, const GivenFlags& given,
                      std::vector<std::string>& warnings) {
+  // etcd cannot tell its default from a list that reads the same, and fits either to the member.
+  if (FormatValue(settings.config.initial_cluster) == "default=http://localhost:2380" &&
+      (settings.config.name != "default" || settings.discovery.enabled())) {
+    settings.config.initial_cluster.clear();
+  }
   RETURN_IF_ERROR(ResolveDiscovery(settings));
-  RETURN_IF_ERROR(ResolveAutoCompaction(settings));
+  RETURN_IF_ERROR(ResolveAutoCompaction(settings, warnings));
+  if (settings.config.max_request_bytes > kRequestBytesLimit) {
+    warnings.push_back(absl::StrCat("--max-request-bytes is lowered to ", kRequestBytesLimit));
+    settings.config.max_request_bytes = kRequestBytesLimit;
+  }
   FillDefaults(settings);
   RETURN_IF_ERROR(Check(settings, given));
   RETURN_IF_ERROR(ResolveTls(settings, warnings));
   RETURN_IF_ERROR(CheckAuth(settings.config, warnings));
   // A member that has a log never reads these flags, whatever they say.
-  if (std::error_code ignored;
-      settings.check_config &&
-      !std::filesystem::exists(settings.config.data_dir + "/member", ignored))
-    return CheckFirstStart(settings);
+  if (settings.check_config && !HasMember(settings.config)) return CheckFirstStart(settings);
   return absl::OkStatus();
 }
 
@@ -221,9 +236,15 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
   RETURN_IF_ERROR(gathered.status());
   const GivenFlags& given = *gathered;
   Settings settings;
+  absl::Status initial_cluster;  // Its faults matter only at a first start.
   for (const Flag& flag : FlagTable()) {
     if (const auto found = given.find(flag.name); found != given.end()) {
-      RETURN_IF_ERROR(Apply(flag, found->second, settings, warnings));
+      const absl::Status status = Apply(flag, found->second, settings, warnings);
+      if (flag.name == "initial-cluster") {
+        initial_cluster = status;
+      } else {
+        RETURN_IF_ERROR(status);
+      }
     } else if (flag.set) {
       CHECK(flag.set(flag.default_value, settings, warnings).ok());
     }
@@ -231,6 +252,12 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
   if (settings.show_help || settings.show_version) return settings;
   if (const absl::Status status = Resolve(settings, given, warnings); !status.ok())
     return WithSources(status, given);
+  if (!initial_cluster.ok()) {
+    if (!HasMember(settings.config)) return initial_cluster;
+    warnings.emplace_back(initial_cluster.message());
+    settings.config.initial_cluster
+        .clear();  // So that a member with no identity yet founds nothing.
+  }
   settings.description = Describe(settings, given);
   return settings;
 }

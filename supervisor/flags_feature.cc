@@ -90,12 +90,13 @@ std::vector<Flag> FeatureFlags() {
        .set = SetFeatureGates,
        .get = GetFeatureGates,
        .is_list = true},
-      Plain("corrupt-check-time", "0s", &Config::corrupt_check_time,
-            "Time between comparisons of the members' whole stores. 0 never compares."),
+      ZeroIfNegative(
+          Plain("corrupt-check-time", "0s", &Config::corrupt_check_time,
+                "Time between comparisons of the members' whole stores. 0 never compares.")),
       Plain("compact-hash-check-time", "1m", &Config::compact_hash_check_time,
             "Time between comparisons of the hashes taken at compactions."),
-      Plain("downgrade-check-time", "5s", &Config::downgrade_check_time,
-            "Time between checks of a downgrade's progress."),
+      ZeroIfNegative(Plain("downgrade-check-time", "5s", &Config::downgrade_check_time,
+                           "Time between checks of a downgrade's progress.")),
   };
 }
 

@@ -38,7 +38,9 @@ absl::StatusOr<std::vector<Given>> ReadEnvironmentFile(const std::string& path, 
 // Splits at spaces outside quotes, as systemd does with a variable in ExecStart.
 absl::StatusOr<std::vector<std::string>> SplitWords(const Given& variable);
 
-// "; did you mean X?" for the closest of `known`, or nothing if none is close.
+// The closest of `known`, or nothing if none is close.
+std::string Closest(std::string_view word, const std::vector<std::string>& known);
+// "; did you mean X?" for that word, or nothing.
 std::string Suggest(std::string_view word, const std::vector<std::string>& known);
 
 }  // namespace bulkhead::supervisor

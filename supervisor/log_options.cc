@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -10,7 +11,7 @@
 
 namespace bulkhead::supervisor {
 
-absl::Status LogRotation::Parse(std::string_view json) {
+absl::Status LogRotation::Parse(std::string_view json, std::vector<std::string>& warnings) {
   constexpr uint64_t kNumberMax = 1'000'000;
   *this = {};
   if (json.empty()) return absl::OkStatus();
@@ -23,17 +24,19 @@ absl::Status LogRotation::Parse(std::string_view json) {
   for (const auto& item : object.items()) {
     const std::string key = absl::AsciiStrToLower(item.key());
     const nlohmann::json& value = item.value();
+    if (value.is_null()) continue;
     if (const auto number = numbers.find(key); number != numbers.end()) {
-      if (!value.is_number_unsigned() || value > kNumberMax)
-        return absl::InvalidArgumentError("expected a whole number up to a million for " + key);
-      *number->second = value;
+      if (!value.is_number_integer())
+        return absl::InvalidArgumentError("expected a whole number for " + key);
+      *number->second =
+          value.is_number_unsigned() ? std::min(value.get<uint64_t>(), kNumberMax) : 0;
     } else if (const auto boolean = booleans.find(key); boolean != booleans.end()) {
       if (!value.is_boolean())
         return absl::InvalidArgumentError("expected true or false for " + key);
       *boolean->second = value;
     } else if (key != "filename") {  // etcd reads it, and then uses --log-outputs, as we do.
-      return absl::InvalidArgumentError(
-          "unknown key " + Quote(key) +
+      warnings.push_back(
+          "--log-rotation-config-json ignores the unknown key " + Quote(key) +
           Suggest(key, {"maxsize", "maxage", "maxbackups", "localtime", "compress"}));
     }
   }

@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace bulkhead::supervisor {
 
 // What --log-rotation-config-json says.
 struct LogRotation {
   // The error says what was expected.
-  absl::Status Parse(std::string_view json);
+  absl::Status Parse(std::string_view json, std::vector<std::string>& warnings);
   std::string Format() const;
 
   uint64_t megabytes_max = 100;

@@ -67,12 +67,14 @@ absl::StatusOr<Ending> ResumeMember(Takeover& takeover, LogWriter& log_writer) {
   return Supervise(takeover.settings(), data_dir, listeners, log_writer, &takeover);
 }
 
-// CheckFirstStart, repeated while a name that it needs does not resolve yet, as a new pod's may not.
+// CheckFirstStart, repeated while a name that it needs does not resolve yet, as a new pod's may
+// not.
 absl::Status AwaitFirstStart(const Settings& settings) {
   const TimePoint deadline = Clock::now() + kResolvePatience;
   absl::Status status = CheckFirstStart(settings);
   if (absl::IsUnavailable(status)) log::Warn("waiting for a name to resolve", {{"error", status}});
-  while (absl::IsUnavailable(status) && Clock::now() < deadline && offline::PendingStopSignal() == 0) {
+  while (absl::IsUnavailable(status) && Clock::now() < deadline &&
+         offline::PendingStopSignal() == 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     status = CheckFirstStart(settings);
   }

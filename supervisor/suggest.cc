@@ -37,7 +37,7 @@ size_t EditDistance(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-std::string Suggest(std::string_view word, const std::vector<std::string>& known) {
+std::string Closest(std::string_view word, const std::vector<std::string>& known) {
   const std::string letters = Letters(word);
   const size_t tolerance = letters.size() < 4 ? 0 : std::clamp<size_t>(letters.size() / 4, 2, 4);
   size_t least = tolerance + 1;
@@ -51,7 +51,12 @@ std::string Suggest(std::string_view word, const std::vector<std::string>& known
       closest = &candidate;
     }
   }
-  return closest == nullptr ? "" : absl::StrCat("; did you mean ", *closest, "?");
+  return closest == nullptr ? "" : *closest;
+}
+
+std::string Suggest(std::string_view word, const std::vector<std::string>& known) {
+  const std::string closest = Closest(word, known);
+  return closest.empty() ? "" : absl::StrCat("; did you mean ", closest, "?");
 }
 
 }  // namespace bulkhead::supervisor

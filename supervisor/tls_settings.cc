@@ -46,7 +46,7 @@ bool NamesASecurePeer(const Config& config) {
   });
 }
 
-absl::Status CheckProtocol(const TlsConfig& config, Warnings& warnings) {
+absl::Status CheckProtocol(const TlsConfig& config, bool is_used, Warnings& warnings) {
   if (config.min_version == "TLS1.3" && config.max_version == "TLS1.2") {
     return Refuse("--tls-min-version (TLS1.3) is greater than --tls-max-version (TLS1.2)");
   }
@@ -55,7 +55,7 @@ absl::Status CheckProtocol(const TlsConfig& config, Warnings& warnings) {
   if (config.min_version == "TLS1.3" && !config.cipher_suites.empty()) {
     return Refuse("--cipher-suites cannot be configured when --tls-min-version is TLS1.3");
   }
-  if (list->empty() && config.max_version == "TLS1.2") {
+  if (is_used && list->empty() && config.max_version == "TLS1.2") {
     return Refuse("--cipher-suites names no usable TLS 1.2 suite, and --tls-max-version is TLS1.2");
   }
   for (const std::string& name : config.cipher_suites) {
@@ -75,10 +75,8 @@ absl::Status ResolveAutoTls(const Settings& settings, Side side, TlsConfig& conf
     config.auto_tls = false;
     return absl::OkStatus();
   }
-  if (settings.self_signed_cert_validity == 0 ||
-      settings.self_signed_cert_validity > kValidityYearsMax) {
+  if (settings.self_signed_cert_validity == 0)
     return Refuse("--self-signed-cert-validity must be from 1 to ", kValidityYearsMax, " years");
-  }
   // etcd starts, and silently lets any peer in.
   if (side == Side::kPeer && VerifiesClients(config)) {
     return Refuse(
@@ -108,10 +106,12 @@ absl::Status CheckUrls(const Settings& settings, Side side, Warnings& warnings) 
   return absl::OkStatus();
 }
 
-absl::Status CheckVerification(const TlsConfig& config, Side side, Warnings& warnings) {
+absl::Status CheckVerification(const Settings& settings, Side side, Warnings& warnings) {
+  const TlsConfig& config = TlsOf(settings, side);
   const std::string prefix = Prefix(side);
   const std::string who = Who(side);
-  if (!config.allowed_cns.empty() && !config.allowed_hostnames.empty()) {
+  if (!config.allowed_cns.empty() && !config.allowed_hostnames.empty() &&
+      TlsFilesOf(settings, side)) {
     return Refuse(who, "cert-allowed-cn and ", who, "cert-allowed-hostname are mutually exclusive");
   }
   if (config.client_cert_auth && config.trusted_ca_file.empty()) {
@@ -147,8 +147,11 @@ absl::Status CheckFiles(const Settings& settings, Side side, Warnings& warnings)
 }  // namespace
 
 absl::Status ResolveTls(Settings& settings, Warnings& warnings) {
+  settings.self_signed_cert_validity =
+      std::min(settings.self_signed_cert_validity, kValidityYearsMax);
   TlsConfig& client = settings.config.client_tls;
-  RETURN_IF_ERROR(CheckProtocol(client, warnings));
+  RETURN_IF_ERROR(CheckProtocol(
+      client, TlsFilesOf(settings, Side::kClient) || TlsFilesOf(settings, Side::kPeer), warnings));
   if (!client.client_cert_file.empty() || !client.client_key_file.empty()) {
     warnings.emplace_back(
         "--client-cert-file and --client-key-file do nothing: the JSON gateway dials nobody");
@@ -158,7 +161,7 @@ absl::Status ResolveTls(Settings& settings, Warnings& warnings) {
     TlsConfig& config = side == Side::kPeer ? settings.config.peer_tls : client;
     RETURN_IF_ERROR(ResolveAutoTls(settings, side, config, warnings));
     RETURN_IF_ERROR(CheckUrls(settings, side, warnings));
-    RETURN_IF_ERROR(CheckVerification(config, side, warnings));
+    RETURN_IF_ERROR(CheckVerification(settings, side, warnings));
     RETURN_IF_ERROR(CheckFiles(settings, side, warnings));
   }
   return absl::OkStatus();

@@ -162,7 +162,8 @@ std::string CheckGrpcProxy(Options& o) {
 // etcd also takes the flags of `start` before that word.
 void MoveStartForward(CLI::App& root, std::vector<std::string>& arguments) {
   if (arguments.empty()) return;
-  const auto named = root.get_subcommands([&](CLI::App* app) { return app->check_name(arguments[0]); });
+  const auto named =
+      root.get_subcommands([&](CLI::App* app) { return app->check_name(arguments[0]); });
   if (named.empty()) return;
   const CLI::App& start = *named.front()->get_subcommand("start");
   for (auto word = arguments.begin() + 1; word != arguments.end(); ++word) {

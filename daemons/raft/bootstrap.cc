@@ -39,15 +39,17 @@ std::string ListUrls(const logpb::Membership& membership) {
 }
 
 // Pairs each name in --initial-cluster with a member. UNAVAILABLE if a host must resolve first.
-absl::StatusOr<Bootstrap::IdsByName> MatchLists(const Config& config, const logpb::Membership& membership) {
+absl::StatusOr<Bootstrap::IdsByName> MatchLists(const Config& config,
+                                                const logpb::Membership& membership) {
   const auto mismatch = [&](const std::string& what) {
     return absl::StrCat("--initial-cluster does not match the running cluster: ", what,
-                     ". The cluster's members have the peer URLs ", ListUrls(membership));
+                        ". The cluster's members have the peer URLs ", ListUrls(membership));
   };
   Bootstrap::IdsByName ids;
   std::set<Id> taken;
   for (const auto& [name, urls] : config.initial_cluster) {
-    if (const logpb::Member* member = FindByUrls(membership, urls)) taken.insert(ids[name] = member->id());
+    if (const logpb::Member* member = FindByUrls(membership, urls))
+      taken.insert(ids[name] = member->id());
   }
   for (const auto& [name, urls] : config.initial_cluster) {
     absl::Status unresolved;
@@ -58,7 +60,8 @@ absl::StatusOr<Bootstrap::IdsByName> MatchLists(const Config& config, const logp
       if (same.value_or(false)) taken.insert(ids[name] = member.id());
     }
     if (ids.contains(name)) continue;
-    if (!unresolved.ok()) return absl::UnavailableError(mismatch(std::string(unresolved.message())));
+    if (!unresolved.ok())
+      return absl::UnavailableError(mismatch(std::string(unresolved.message())));
     return absl::FailedPreconditionError(mismatch(
         absl::StrCat("no member has the peer URLs ", absl::StrJoin(urls, ","),
                      name == config.name ? " (run `member add` for this one first)" : "")));
@@ -85,7 +88,11 @@ absl::StatusOr<peerpb::Identity> ParseIdentity(const std::string& bytes) {
 }
 
 Bootstrap::Bootstrap(const Config& config, Network& network, TimePoint now)
-    : config_(config), network_(network), flags_status_(CheckInitialCluster(config)), started_(now), ask_due_(now) {}
+    : config_(config),
+      network_(network),
+      flags_status_(CheckInitialCluster(config)),
+      started_(now),
+      ask_due_(now) {}
 
 void Bootstrap::AskPeers() {
   ask_due_ = TimePoint::max();

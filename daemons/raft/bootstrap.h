@@ -16,8 +16,8 @@ inline constexpr uint32_t kIdentityVersion = 1;
 absl::StatusOr<peerpb::Identity> ParseIdentity(const std::string& bytes);
 
 // Works out who a member with an empty log is, from its flags and what its peers say. It writes
-// nothing, so it can be abandoned at any point. It blocks to resolve hosts that two lists spell differently; the member has no
-// heartbeats to send yet.
+// nothing, so it can be abandoned at any point. It blocks to resolve hosts that two lists spell
+// differently; the member has no heartbeats to send yet.
 class Bootstrap {
  public:
   using IdsByName = std::map<std::string, Id>;

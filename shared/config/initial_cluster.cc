@@ -2,9 +2,9 @@
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
-#include <absl/strings/strip.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
 #include <arpa/inet.h>
 #include <netdb.h>
 
@@ -29,9 +29,12 @@ absl::StatusOr<std::set<std::string>> Resolve(const std::string& host) {
   }
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
     std::array<char, NI_MAXHOST> text{};
-    if (getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) continue;
+    if (getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0,
+                    NI_NUMERICHOST) != 0)
+      continue;
     const absl::string_view address = text.data();
-    addresses.emplace(absl::StrContains(address, '.') ? absl::StripPrefix(address, "::ffff:") : address);
+    addresses.emplace(absl::StrContains(address, '.') ? absl::StripPrefix(address, "::ffff:")
+                                                      : address);
   }
   freeaddrinfo(found);
   return addresses;
@@ -50,7 +53,8 @@ absl::StatusOr<bool> IsSameUrl(const std::string& first, const std::string& seco
 }
 
 // Whether each of `urls` leads to the same place as one of `others`.
-absl::StatusOr<bool> AreAllAmong(const std::vector<std::string>& urls, const std::vector<std::string>& others) {
+absl::StatusOr<bool> AreAllAmong(const std::vector<std::string>& urls,
+                                 const std::vector<std::string>& others) {
   for (const std::string& url : urls) {
     if (std::ranges::count(others, url) > 0) continue;
     absl::StatusOr<bool> found = false;
@@ -66,7 +70,8 @@ absl::StatusOr<bool> AreAllAmong(const std::vector<std::string>& urls, const std
 
 }  // namespace
 
-absl::StatusOr<bool> AreSameUrls(const std::vector<std::string>& a, const std::vector<std::string>& b) {
+absl::StatusOr<bool> AreSameUrls(const std::vector<std::string>& a,
+                                 const std::vector<std::string>& b) {
   const absl::StatusOr<bool> among = AreAllAmong(a, b);
   return among.value_or(false) ? AreAllAmong(b, a) : among;
 }
@@ -82,9 +87,10 @@ absl::Status CheckInitialCluster(const Config& config) {
   if (config.join_existing) return absl::OkStatus();
   const absl::StatusOr<bool> same = AreSameUrls(self->second, config.initial_advertise_peer_urls);
   if (same.value_or(false)) return absl::OkStatus();
-  const std::string mismatch = absl::StrCat("--initial-cluster gives ", name, " the URLs ",
-                     absl::StrJoin(self->second, ","), " but --initial-advertise-peer-urls is ",
-                     absl::StrJoin(config.initial_advertise_peer_urls, ","));
+  const std::string mismatch =
+      absl::StrCat("--initial-cluster gives ", name, " the URLs ", absl::StrJoin(self->second, ","),
+                   " but --initial-advertise-peer-urls is ",
+                   absl::StrJoin(config.initial_advertise_peer_urls, ","));
   if (same.ok()) return absl::FailedPreconditionError(mismatch);
   return absl::UnavailableError(absl::StrCat(mismatch, "; ", same.status().message()));
 }

@@ -11,7 +11,8 @@ inline constexpr Duration kResolvePatience = std::chrono::seconds(30);
 
 // Whether two lists of URLs lead to the same places. Where only the hosts' texts differ it resolves
 // them, which blocks. UNAVAILABLE if the answer depends on a name that does not resolve.
-absl::StatusOr<bool> AreSameUrls(const std::vector<std::string>& a, const std::vector<std::string>& b);
+absl::StatusOr<bool> AreSameUrls(const std::vector<std::string>& a,
+                                 const std::vector<std::string>& b);
 
 // The checks on --initial-cluster, which matter only until the member has an identity. The
 // supervisor makes them before it creates anything. Raft makes them too, because a first start that

@@ -75,7 +75,8 @@ Fd OpenDir(const std::string& path) {
 
 bool HasOperatorSocket(const Fd& dir) {
   struct stat found {};
-  return dir.valid() && fstatat(dir.get(), kOperatorSocket, &found, 0) == 0 && S_ISSOCK(found.st_mode);
+  return dir.valid() && fstatat(dir.get(), kOperatorSocket, &found, 0) == 0 &&
+         S_ISSOCK(found.st_mode);
 }
 
 absl::Status CannotReach(const std::string& place, int error) {

@@ -12,8 +12,8 @@
 #include "shared/priority/observed.h"
 
 // How bulkheadctl talks to a running member: one request and one reply on a connection to the
-// socket <data-dir>/member/run/operator. Unlike ZeroMQ's, such a connection fails at once when nobody
-// listens, says who is calling, and outlives the supervisor's exec.
+// socket <data-dir>/member/run/operator. Unlike ZeroMQ's, such a connection fails at once when
+// nobody listens, says who is calling, and outlives the supervisor's exec.
 namespace bulkhead::control {
 
 // Raised when a field changes its meaning. Unknown fields are skipped.

@@ -122,7 +122,8 @@ offline::Arguments Adoption::Arguments() const {
 absl::Status Adoption::Run(const offline::Listener& listener) {
   if (!Committed()) {
     RETURN_IF_ERROR(staging_.Clear());
-    if (const absl::Status status = staging_.Build({.name = config_.name}, "adopt", Arguments(), listener);
+    if (const absl::Status status =
+            staging_.Build({.name = config_.name}, "adopt", Arguments(), listener);
         !status.ok()) {
       staging_.Clear().IgnoreError();
       return {status.code(),

@@ -25,7 +25,9 @@ absl::StatusOr<std::optional<Label>> Label::Read(const Path& dir) {
       return absl::FailedPreconditionError(absl::StrCat(disk::Show(path), " is of layout version ",
                                                         version, ", which needs a newer Bulkhead"));
     }
-    return Label{json.at("name"), json.at("instance"), json.value("peer_urls", std::vector<std::string>()), json.value("takes_any_name", false)};
+    return Label{json.at("name"), json.at("instance"),
+                 json.value("peer_urls", std::vector<std::string>()),
+                 json.value("takes_any_name", false)};
   } catch (const std::exception& error) {
     return absl::FailedPreconditionError(
         absl::StrCat(disk::Show(path), " is damaged: ", error.what()));
@@ -42,7 +44,8 @@ absl::Status Label::Write(const Path& dir) const {
 void RemoveSockets(const Path& dir) {
   std::error_code ignored;
   for (const char* name : {"control", "log", "operator", "spans"}) {
-    if (std::filesystem::is_socket(dir / name, ignored)) std::filesystem::remove(dir / name, ignored);
+    if (std::filesystem::is_socket(dir / name, ignored))
+      std::filesystem::remove(dir / name, ignored);
   }
 }
 

@@ -59,9 +59,10 @@ class Restoration {
 
   absl::Status Build(const Config& config, const RestoreOptions& options,
                      const offline::Listener& listener) {
-    const Label label{.name = config.name, .peer_urls = config.initial_cluster.at(config.name), .takes_any_name = config.initial_cluster.size() == 1};
-    RETURN_IF_ERROR(
-        staging_.Build(label, "restore", ArgumentsFor(config, options), listener));
+    const Label label{.name = config.name,
+                      .peer_urls = config.initial_cluster.at(config.name),
+                      .takes_any_name = config.initial_cluster.size() == 1};
+    RETURN_IF_ERROR(staging_.Build(label, "restore", ArgumentsFor(config, options), listener));
     RETURN_IF_ERROR(staging_.InstallLog(wal_));
     RETURN_IF_ERROR(KeepEtcdOut(staging_.member));
     return disk::Move(staging_.member, member_);

@@ -15,8 +15,8 @@ absl::Status Staging::Clear() const {
   return absl::OkStatus();
 }
 
-absl::Status Staging::Build(Label label, const std::string& command,
-                            offline::Arguments arguments, const offline::Listener& listener) const {
+absl::Status Staging::Build(Label label, const std::string& command, offline::Arguments arguments,
+                            const offline::Listener& listener) const {
   label.instance = log::Hex(RandomId());
   RETURN_IF_ERROR(disk::MakeDir(member / kStoreDir));
   RETURN_IF_ERROR(label.Write(member));

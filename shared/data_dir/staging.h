@@ -16,8 +16,8 @@ struct Staging {
   absl::Status Clear() const;
   // Has the applier run `command`, and the WAL writer write the log that comes of it. Then both
   // directories are whole and durable, and have `label` with a new instance id.
-  absl::Status Build(Label label, const std::string& command,
-                     offline::Arguments arguments, const offline::Listener& listener) const;
+  absl::Status Build(Label label, const std::string& command, offline::Arguments arguments,
+                     const offline::Listener& listener) const;
   // Moves the log and its label to `wal_dir`. It can be repeated after an interruption.
   absl::Status InstallLog(const Path& wal_dir) const;
 

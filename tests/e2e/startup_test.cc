@@ -193,9 +193,8 @@ TEST_F(OneMemberTest, RefusesALockedDataDirectory) {
 
 TEST_F(OneMemberTest, RefusesAnotherMembersDataDirectory) {
   Use();
-  EXPECT_THAT(
-      HarmlessRefusal({"--name=other", "--initial-advertise-peer-urls=http://127.0.0.1:1"}),
-      AllOf(HasSubstr("another member"), HasSubstr("m0")));
+  EXPECT_THAT(HarmlessRefusal({"--name=other", "--initial-advertise-peer-urls=http://127.0.0.1:1"}),
+              AllOf(HasSubstr("another member"), HasSubstr("m0")));
   ExpectToWorkAgain();
 }
 

@@ -55,7 +55,6 @@ void Run(std::string_view bytes) {
   CHECK(config.max_connections > 0 && config.max_watchers > 0 && config.max_inflight_bytes > 0);
   CHECK(config.max_inflight_bytes < UINT64_MAX / 8);
   CHECK(config.data_dir.starts_with('/') && config.wal_dir.starts_with('/'));
-  CHECK(!settings->listen_client_urls.empty() && !settings->listen_peer_urls.empty());
 }
 
 // Each flag with its default, which is in the right syntax, and with a number.

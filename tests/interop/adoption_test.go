@@ -282,7 +282,7 @@ func TestAdoptionKilledAtEveryStep(t *testing.T) {
 		m.Start()
 		require.Equal(t, value, valueOf(t, m.Client(), "k"))
 		m.Kill()
-		require.Len(t, must(filepath.Glob(m.DataDir+"/member/*"))(t), 4, "the label, the store, etcd's files, and what keeps it out")
+		require.Equal(t, []string{"bulkhead.json", "etcd-snap", "lock", "run", "snap", "store"}, namesIn(t, m.DataDir+"/member"))
 		require.NoFileExists(t, m.DataDir+"/proxy")
 	}
 

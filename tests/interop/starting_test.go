@@ -69,7 +69,7 @@ func TestStartingJoinsWithoutAdvertisingAndUnderOtherSpellings(t *testing.T) {
 
 func TestStartingFoundsUnderOtherSpellings(t *testing.T) {
 	t.Parallel()
-	for _, hosts := range [][2]string{{"[0:0:0:0:0:0:0:1]", "[::1]"}, {"localhost", "127.0.0.1"}, {"127.0.0.1", "LOCALHOST"}, {"[::ffff:127.0.0.1]", "127.0.0.1"}} {
+	for _, hosts := range [][2]string{{"[0:0:0:0:0:0:0:1]", "[::1]"}, {"LOCALHOST", "127.0.0.1"}, {"127.0.0.1", "LOCALHOST"}, {"[::ffff:127.0.0.1]", "127.0.0.1"}} {
 		m := lone(t, "")
 		m.Flags = append(m.Flags, "--initial-cluster="+m.Name+"="+withHost(m.PeerURL, hosts[0]), "--initial-advertise-peer-urls="+withHost(m.PeerURL, hosts[1]))
 		ids := map[uint64]bool{}
@@ -85,6 +85,7 @@ func TestStartingFoundsUnderOtherSpellings(t *testing.T) {
 	m.Flags = append(m.Flags, "--initial-advertise-peer-urls="+withHost(m.PeerURL, "127.0.0.2"))
 	for _, m.Binary = range []string{harness.ReferenceBinary(), harness.ServerBinary()} {
 		requireRefusal(t, m, "--initial-advertise-peer-urls")
+		m.Wipe()
 	}
 }
 
@@ -259,6 +260,7 @@ func TestStartingUnderEtcdsNames(t *testing.T) {
 
 	source := startOne(t, harness.ReferenceBinary())
 	putMany(t, source.Client(), "k", 5, "v")
+	put(t, source.Client(), "later", "v")
 	file := saveSnapshot(t, harness.EtcdTool("etcdctl"), source)
 	source.Stop()
 	ours, theirs := linkAs(t, harness.CtlBinary(), "etcdutl"), harness.EtcdTool("etcdutl")
@@ -266,7 +268,7 @@ func TestStartingUnderEtcdsNames(t *testing.T) {
 	tryTool(ours, append(restoreArgs(file, m), keepHistory)...).ok(t)
 	database := source.DataDir + "/member/snap/db"
 	for _, words := range [][]string{
-		{"snapshot", "status", file, "--timeout=5s"}, {"hashkv", database}, {"-w", "json", "hashkv", file, "--rev=3"},
+		{"snapshot", "status", file, "--timeout=5s"}, {"hashkv", database}, {"-w", "json", "hashkv", file, "--rev=2"},
 	} {
 		got := tryTool(ours, words...).ok(t) // First, because etcdutl writes to the file.
 		require.Equal(t, tryTool(theirs, words...).ok(t), got, words)

@@ -22,7 +22,8 @@ void AddVersionCommand(Command root, const std::string& tool, bool etcds_first) 
   root.Add("version", "Print the version.").IgnoresWords().Does([=](const Globals& /*globals*/) {
     const std::string api = kEtcdVersion;
     const std::string ours = std::string("bulkheadctl version: ") + kVersion + '\n';
-    const std::string etcds = tool + " version: " + api + "\nAPI version: " + api.substr(0, api.rfind('.')) + '\n';
+    const std::string etcds =
+        tool + " version: " + api + "\nAPI version: " + api.substr(0, api.rfind('.')) + '\n';
     std::cout << (etcds_first ? etcds + ours : ours + etcds);
     return absl::OkStatus();
   });
@@ -74,5 +75,7 @@ int main(int argc, char** argv) {
   namespace ctl = bulkhead::ctl;
   const std::string name = argc > 0 ? std::filesystem::path(argv[0]).filename() : "";
   if (name.starts_with("etcdutl")) return ctl::Run(argc, argv, ctl::AddEtcdutlCommands);
-  return ctl::Run(argc, argv, [&name](ctl::Command root) { ctl::AddCommands(root, name.starts_with("etcdctl")); });
+  return ctl::Run(argc, argv, [&name](ctl::Command root) {
+    ctl::AddCommands(root, name.starts_with("etcdctl"));
+  });
 }

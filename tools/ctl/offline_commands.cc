@@ -112,29 +112,37 @@ absl::Status HashFile(Flags flags, const std::string& format) {
   std::error_code ignored;
   const disk::Path file = std::filesystem::absolute(flags.file, ignored).lexically_normal();
   const disk::Path member = file.parent_path().parent_path();
-  if (!disk::Exists(file) && file == member / data_dir::kEtcdSnapDir / "db" && disk::Exists(member / data_dir::kLabelFile)) {
+  if (!disk::Exists(file) && file == member / data_dir::kEtcdSnapDir / "db" &&
+      disk::Exists(member / data_dir::kLabelFile)) {
     flags.data_dir = member.parent_path();
     return HashKv(flags, format);
   }
-  flags.data_dir = std::filesystem::absolute(std::filesystem::temp_directory_path(ignored) / "bulkhead-hashkv-XXXXXX", ignored);
-  if (mkdtemp(flags.data_dir.data()) == nullptr) return ErrnoError("cannot create " + disk::Show(flags.data_dir));
+  flags.data_dir = std::filesystem::absolute(
+      std::filesystem::temp_directory_path(ignored) / "bulkhead-hashkv-XXXXXX", ignored);
+  if (mkdtemp(flags.data_dir.data()) == nullptr)
+    return ErrnoError("cannot create " + disk::Show(flags.data_dir));
   const absl::Cleanup remove = [&flags] { disk::RemoveTree(flags.data_dir).IgnoreError(); };
   Config config;
   config.data_dir = flags.data_dir;
   config.wal_dir = flags.WalDir();
-  config.initial_cluster[config.name] = config.initial_advertise_peer_urls = {"http://localhost:2380"};
-  RETURN_IF_ERROR(data_dir::Restore(config, {.file = file, .skip_hash_check = true}, ProgressMeter(kSilence).Listener()));
+  config.initial_cluster[config.name] =
+      config.initial_advertise_peer_urls = {"http://localhost:2380"};
+  RETURN_IF_ERROR(data_dir::Restore(config, {.file = file, .skip_hash_check = true},
+                                    ProgressMeter(kSilence).Listener()));
   return HashKv(flags, format);
 }
 
 // Bulkhead's files are the same for each version of etcd that it answers as.
 absl::Status Migrate(const Flags& flags) {
   RETURN_IF_ERROR(VerifyLabels(flags));
-  if (std::string(kEtcdVersion).starts_with(flags.target_version + ".") && flags.target_version.find('.') != std::string::npos) {
+  if (std::string(kEtcdVersion).starts_with(flags.target_version + ".") &&
+      flags.target_version.find('.') != std::string::npos) {
     std::cerr << "storage version up-to-date\n";
     return absl::OkStatus();
   }
-  return absl::FailedPreconditionError("no etcd can open Bulkhead's files; to move to etcd " + flags.target_version + ", save a snapshot and restore it with etcd's own etcdutl");
+  return absl::FailedPreconditionError("no etcd can open Bulkhead's files; to move to etcd " +
+                                       flags.target_version +
+                                       ", save a snapshot and restore it with etcd's own etcdutl");
 }
 
 absl::Status DumpLog(const Flags& flags) {

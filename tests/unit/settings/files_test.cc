@@ -132,6 +132,11 @@ TEST_F(Sources, YamlMeansTheSameHoweverItIsSaved) {
                    {": 5000\n", ": \"5000\"\n"},
                    {": 5000\n", ": 5_000\n"},
                    {": 5000\n", ": 0x1388\n"},
+                   {": 5000\n", ": 011610\n"},
+                   {": 5000\n", ": 0o11610\n"},
+                   {": 5000\n", ": +0b1001110001000\n"},
+                   {"name: a", "<<: [{name: a, pre-vote: true}, {name: b}]"},
+                   {"5000000000", "5000000\u00b5s"},
                    {"8589934592", "8.589934592e+09"},
                    {": false", ": 'false'"},
                    {": false", ": Off"},
@@ -170,7 +175,13 @@ TEST_F(Sources, YamlErrorsNameTheFileLineAndKey) {
   for (const auto& [line, error] : Cases{
            {"name: b", "f:2: name: it is given twice"},
            {"NAME:", "f:2: name: it is given twice"},
-           {"snapshot_cont: 1", "f:2: snapshot_cont: unknown key; did you mean snapshot-count?"},
+           {"dtaa_dri: /a\ndatadir: /a", "f:3: datadir: unknown key; did you mean data-dir?"},
+           {"client-transprot-securty: {key-file: a}",
+            "client-transprot-securty.key-file: unknown"},
+           {"peer-transport-security: {peer-client-cert-auth: true}", "unknown key"},
+           {"listen-clients-url: http://127.0.0.1:1", "did you mean listen-client-urls?"},
+           {"x: &x {x: *x}", "too many sections"},
+           {"<<: 1", "f:2: << expects a mapping"},
            {"cert-file: a", "did you mean client-transport-security.cert-file?"},
            {"peer-transport-security:\n  cert-flie: a",
             "f:3: peer-transport-security.cert-flie: unknown key; did you mean "
@@ -178,7 +189,7 @@ TEST_F(Sources, YamlErrorsNameTheFileLineAndKey) {
            {"socket-options: true", "f:2: socket-options: expected indented keys"},
            {"snapshot-count: 10,000", "f:2: invalid value \"10,000\" for snapshot-count"},
            {"snapshot-count: 10.000", "f:2: invalid value"},
-           {"snapshot-count: 010", "leading zero"},
+           {"snapshot-count: 018", "leading zero"},
            {"snapshot-count: -1e3", "f:2: invalid value"},
            {"data-dir: [a, b]", "f:2: data-dir: expected one value"},
            {"data-dir: {{ dir }}", "f:2: data-dir: expected one value"},
@@ -200,6 +211,26 @@ TEST_F(Sources, YamlErrorsNameTheFileLineAndKey) {
   EXPECT_THAT(Refusal({Yaml("ETCD_NAME=a")}), HasSubstr("f:1: expected lines of the form"));
   EXPECT_THAT(Refusal({"--config-file=" + dir_.path()}), HasSubstr("Is a directory"));
   EXPECT_THAT(Refusal({"--config-file=/dev/zero"}), HasSubstr("too large"));
+}
+
+TEST_F(Sources, HarmlessYamlMistakesOnlyWarn) {
+  const std::string expected = Expected();
+  for (const auto& [line, warning] : Cases{
+           {"snapshot_cont: 1",
+            "f:1: snapshot_cont: unknown key, which is ignored; did you mean snapshot-count?"},
+           {"other: {a: [b]}", "other.a: unknown key"},
+           {"ca-file:", "ca-file: unknown key"},
+           {"peer-transport-security: {peer-client-cert-auth: no}", "unknown key"},
+           {"snapshot-count: 1", "the last one counts"},
+       }) {
+    EXPECT_EQ(Read({Yaml(line + "\n" + kYaml)}).description, expected) << line;
+    EXPECT_THAT(warnings_, ElementsAre(HasSubstr(warning))) << line;
+  }
+}
+
+TEST_F(Sources, AnUnknownRotationKeyOnlyWarns) {
+  Read({R"(--log-rotation-config-json={"maxbackup":1})"});
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("did you mean maxbackups?")));
 }
 
 TEST_F(Sources, VariableErrorsNameTheFileLineAndKey) {
@@ -340,7 +371,7 @@ TEST_F(Sources, SettingsThatClashAreRefused) {
            {"--check-config --discovery=http://a/b", "v2 protocol"},
            {"--check-config --initial-cluster=b=http://b:1", "couldn't find local name"},
            {"--enable-log-rotation", "exactly one file"},
-           {R"(--log-rotation-config-json={"maxbackup":1})", "did you mean maxbackups?"},
+           {R"(--enable-log-rotation --log-rotation-config-json={"maxage":"1"})", "for maxage"},
            {"--feature-gates=LeaseCheckPoint=true", "did you mean LeaseCheckpoint?"},
            {"--listen-peer-urls=http://a.example:1", "must be an IP address"},
        }) {

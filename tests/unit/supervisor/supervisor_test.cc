@@ -129,7 +129,8 @@ TEST_F(Flags, InitialClusterMustHoldThisMember) {
 class Directories : public Flags {
  protected:
   absl::Status Claim(const std::string& name, const std::string& data, const std::string& wal) {
-    const Config config = Read({"--name", name, "--data-dir", Path(data), "--wal-dir", Path(wal), "--initial-advertise-peer-urls=http://" + name + ":1"});
+    const Config config = Read({"--name", name, "--data-dir", Path(data), "--wal-dir", Path(wal),
+                                "--initial-advertise-peer-urls=http://" + name + ":1"});
     DataDir dir(config);
     const absl::Status status = dir.Inspect();
     return status.ok() ? dir.Prepare() : status;
