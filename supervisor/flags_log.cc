@@ -20,7 +20,7 @@ std::vector<Flag> LogFlags() {
        .help = "A JSON object: maxsize (MiB, 100), maxage (days), maxbackups, localtime, compress.",
        .set =
            [](std::string_view json, Settings& settings, Warnings& warnings) {
-             const absl::Status status = settings.log_rotation.Parse(json, warnings);
+             absl::Status status = settings.log_rotation.Parse(json, warnings);
              if (status.ok() || settings.enable_log_rotation) return status;
              warnings.push_back("--log-rotation-config-json is unused, and wrong: " +
                                 std::string(status.message()));

@@ -80,13 +80,14 @@ var (
 	// Where only Bulkhead starts. These match what etcd says.
 	lenientRules = []startRule{
 		{"More spellings", `invalid (boolean )?value|cannot unmarshal|UniqueURLs should never fail|unexpected error setting up|undefined auto-compaction-mode`},
-		{"More spellings", `error parsing AutoCompactionRetention|unrecognized level|unknown log format|log-outputs|logoutput|invalid auth options`},
+		{"More spellings", `error parsing AutoCompactionRetention|unrecognized level|unknown log format|log-outputs|logoutput|invalid auth options|open sink \\"\\"|cipher suite \\"\\"`},
 		{"Flags that tune bbolt", `logger|freelist`},
 		{"Values that stop or crash etcd", `panic|too many learner members|sampling rate|unsupported value`},
 	}
 	// Where etcd starts, and Bulkhead does not or acts otherwise. These match a setting.
 	strictRules = []startRule{
 		{"An unknown or repeated YAML key", `^yaml =(data_dir|client-transport-security)`},
+		{"Extremes are lowered", `^\w+ (max-txn-ops|auth-token-ttl|snapshot-[a-z-]+)=18446744073709551615$`},
 		{"An advertised URL", `advertise-client-urls=.*:(99999|1\?a)$`},
 	}
 )
