@@ -82,7 +82,7 @@ TEST_P(DialectTest, TransactionsGetTheChecksOfTheirVersion) {
     const std::string range =
         absl::StrCat("success { request_range { key: 'w' revision: ", revision, " } }");
     EXPECT_EQ(Writes("root", put + range), IsBefore(7));
-    EXPECT_FALSE(Writes("root", put + "success { request_txn { " + range + " } }"));
+    EXPECT_FALSE(Writes("root", absl::StrCat(put, "success { request_txn { ", range, " } }")));
   }
   Adopt("root", "alarm { action: ACTIVATE alarm: NOSPACE }");
   EXPECT_FALSE(Writes("root", put));
