@@ -61,6 +61,20 @@ class BottomRewriter : public rocksdb::EventListener {
   }
 };
 
+// Whatever reaches the disk is set here, since RocksDB's defaults change: a build with a later
+// release of it must write files that a build with 7.8 can read.
+void PinFormat(rocksdb::ColumnFamilyOptions& options, rocksdb::BlockBasedTableOptions& format) {
+  options.compaction_style = rocksdb::kCompactionStyleLevel;
+  options.num_levels = 7;
+  options.level_compaction_dynamic_level_bytes = false;
+  options.compression = rocksdb::kLZ4Compression;
+  options.bottommost_compression = rocksdb::kDisableCompressionOption;
+  format.format_version = 5;
+  format.checksum = rocksdb::kXXH3;
+  format.data_block_index_type = rocksdb::BlockBasedTableOptions::kDataBlockBinarySearch;
+  format.optimize_filters_for_memory = false;
+}
+
 rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
   rocksdb::DBOptions options;
   if (ours.env != nullptr) options.env = ours.env;
@@ -87,6 +101,7 @@ rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
   options.max_manifest_file_size = 1;
   options.manifest_preallocation_size = 64 << 10;
   options.allow_fallocate = false;
+  options.write_dbid_to_manifest = false;  // As PinFormat.
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   return options;
@@ -95,6 +110,8 @@ rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
 rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions& ours,
                                               const std::shared_ptr<rocksdb::Cache>& cache) {
   rocksdb::ColumnFamilyOptions options;
+  rocksdb::BlockBasedTableOptions format;
+  PinFormat(options, format);
   options.write_buffer_size = ours.memtable_bytes;
   // Writes stop when this many wait for a flush, and ours may begin just after one of RocksDB's.
   options.max_write_buffer_number = 3;
@@ -111,9 +128,7 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
       rocksdb::NewCompactOnDeletionCollectorFactory(
           /*sliding_window_size=*/1024,
           /*deletion_trigger=*/512, /*deletion_ratio=*/table == Table::kOlder ? 0.25 : 0));
-  rocksdb::BlockBasedTableOptions format;
   format.block_cache = cache;
-  format.checksum = rocksdb::kXXH3;
   // Whole indexes and filters would stay in memory, and grow with the store. In parts, they share
   // the cache, and opening a file reads only their top level.
   format.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;

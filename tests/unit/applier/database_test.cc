@@ -4,9 +4,11 @@
 
 #include <gtest/gtest.h>
 #include <rocksdb/env.h>
+#include <rocksdb/table.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -76,6 +78,31 @@ TEST(DatabaseTest, FilesOfLargeOldRecordsGoByThemselvesOnceTheirRowsAreDeleted) 
   std::string value;
   EXPECT_TRUE(database->Get(Table::kOlder, "7/2", nullptr, value));
   EXPECT_EQ(value, std::string(2000, 'v'));
+}
+
+// RocksDB 9 and later would write format 6, which 7.8 takes for damage.
+TEST(DatabaseTest, FilesHaveOneFormatWhateverTheLibrarysDefaults) {
+  const test::TempDir dir;
+  FakeHost host;
+  const auto database = Database::Open(host, {}, dir.path(), /*create=*/true).value();
+  Batch batch(*database);
+  for (size_t i = 0; i < kTableCount; ++i) batch.Put(static_cast<Table>(i), "k", "v");
+  ASSERT_OK(database->Write(batch));
+  ASSERT_OK(database->Flush());
+  size_t files = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(dir.path())) {
+    if (entry.path().extension() != ".sst") continue;
+    ++files;
+    // The footer begins with the kind of checksum, and has the format before an 8-byte magic
+    // number.
+    std::array<char, 53> footer{};
+    std::ifstream(entry.path(), std::ios::binary)
+        .seekg(-std::ssize(footer), std::ios::end)
+        .read(footer.data(), footer.size());
+    EXPECT_EQ(footer[0], rocksdb::kXXH3);
+    EXPECT_EQ(footer[41], 5);
+  }
+  EXPECT_EQ(files, kTableCount);
 }
 
 // Writes a batch to every table whenever a table file is created, as a busy applier would.
