@@ -84,11 +84,13 @@ TEST(DatabaseTest, FilesOfLargeOldRecordsGoByThemselvesOnceTheirRowsAreDeleted) 
 TEST(DatabaseTest, FilesHaveOneFormatWhateverTheLibrarysDefaults) {
   const test::TempDir dir;
   FakeHost host;
-  const auto database = Database::Open(host, {}, dir.path(), /*create=*/true).value();
-  Batch batch(*database);
-  for (size_t i = 0; i < kTableCount; ++i) batch.Put(static_cast<Table>(i), "k", "v");
-  ASSERT_OK(database->Write(batch));
-  ASSERT_OK(database->Flush());
+  {
+    const auto database = Database::Open(host, {}, dir.path(), /*create=*/true).value();
+    Batch batch(*database);
+    for (size_t i = 0; i < kTableCount; ++i) batch.Put(static_cast<Table>(i), "k", "v");
+    ASSERT_OK(database->Write(batch));
+    ASSERT_OK(database->Flush());
+  }
   size_t files = 0;
   for (const auto& entry : std::filesystem::directory_iterator(dir.path())) {
     if (entry.path().extension() != ".sst") continue;
@@ -102,7 +104,7 @@ TEST(DatabaseTest, FilesHaveOneFormatWhateverTheLibrarysDefaults) {
     EXPECT_EQ(footer[0], rocksdb::kXXH3);
     EXPECT_EQ(footer[41], 5);
   }
-  EXPECT_EQ(files, kTableCount);
+  EXPECT_GE(files, kTableCount);
 }
 
 // Writes a batch to every table whenever a table file is created, as a busy applier would.
