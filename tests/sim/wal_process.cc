@@ -99,6 +99,7 @@ void WalProcess::Exit(const absl::Status& reason) {
   checker_.Expect(absl::IsUnavailable(reason), std::string(reason.message()).c_str());
   simulator().Count("disk error");
   blocked_ = true;
+  must_sync_ = false;  // The real process is gone by now, so it writes nothing more.
   machine_.RestartSoon(*this);
 }
 
