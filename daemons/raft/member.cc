@@ -267,6 +267,8 @@ void Member::Describe(peerpb::Description& description) const {
 }
 
 void Member::NoteHasRun(Id id) {
+  // Without its instance id, a new member would be taken for one that ran before and was emptied.
+  if (!peers_.IsCalling(id) || instances_.IsUnrecorded(id)) return;
   const auto& ids = identity_.has_run_ids();
   if (log_.roster().Find(id) == nullptr || std::find(ids.begin(), ids.end(), id) != ids.end())
     return;
@@ -360,8 +362,7 @@ void Member::DoChores() {
   CheckStoreCanBeRepaired();
   // Once there has been a leader, whoever is connected may have acknowledged entries.
   for (const logpb::Member& member : log_.roster().membership().members()) {
-    const Id id = member.id();
-    if (log_.last() > 1 && peers_.IsCalling(id) && !instances_.IsUnrecorded(id)) NoteHasRun(id);
+    if (log_.last() > 1) NoteHasRun(member.id());
   }
   // A notice can be lost, and a removed member that is no voter in its own eyes never speaks again.
   for (const Id id : log_.roster().membership().removed_ids()) peers_.OweNotice(id);
