@@ -254,6 +254,7 @@ func TestTLSBadSettingsStopTheStart(t *testing.T) {
 	cut := fileOf(t, ca.CertPEM, other.CertPEM[:100])
 	https := "--listen-client-urls=" + url + " "
 	pair := https + "--cert-file=" + good.CertFile + " --key-file=" + good.KeyFile + " "
+	peerPair := "--peer-cert-file=" + good.CertFile + " --peer-key-file=" + good.KeyFile + " "
 	for flags, complaint := range map[string]string{
 		https:                                      "listening on " + url + " needs --cert-file",
 		"--listen-metrics-urls=" + url:             "needs --cert-file",
@@ -270,10 +271,10 @@ func TestTLSBadSettingsStopTheStart(t *testing.T) {
 		"--auto-tls --self-signed-cert-validity=0": "--self-signed-cert-validity",
 		"--peer-auto-tls --peer-client-cert-auth":  "self-signed peers cannot be verified",
 
-		"--tls-min-version=TLS1.3 --tls-max-version=TLS1.2":                 "is greater than --tls-max-version",
-		"--tls-min-version=TLS1.3 --cipher-suites=TLS_AES_128_GCM_SHA256":   "--cipher-suites cannot be configured",
-		"--tls-max-version=TLS1.2 --cipher-suites=TLS_RSA_WITH_RC4_128_SHA": "no usable TLS 1.2 suite",
-		"--peer-cert-allowed-cn=a --peer-cert-allowed-hostname=b":           "mutually exclusive",
+		"--tls-min-version=TLS1.3 --tls-max-version=TLS1.2":                  "is greater than --tls-max-version",
+		"--tls-min-version=TLS1.3 --cipher-suites=TLS_AES_128_GCM_SHA256":    "--cipher-suites cannot be configured",
+		"--tls-max-version=TLS1.2 --cipher-suites=TLS_RSA_WITH_RC4_128_SHA":  "no usable TLS 1.2 suite",
+		peerPair + "--peer-cert-allowed-cn=a --peer-cert-allowed-hostname=b": "mutually exclusive",
 	} {
 		data := filepath.Join(harness.TempDir(t), "data")
 		cmd := exec.CommandContext(ctx, harness.ServerBinary(), append([]string{
