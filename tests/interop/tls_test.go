@@ -271,10 +271,10 @@ func TestTLSBadSettingsStopTheStart(t *testing.T) {
 		"--auto-tls --self-signed-cert-validity=0": "--self-signed-cert-validity",
 		"--peer-auto-tls --peer-client-cert-auth":  "self-signed peers cannot be verified",
 
-		"--tls-min-version=TLS1.3 --tls-max-version=TLS1.2":                  "is greater than --tls-max-version",
-		"--tls-min-version=TLS1.3 --cipher-suites=TLS_AES_128_GCM_SHA256":    "--cipher-suites cannot be configured",
-		"--tls-max-version=TLS1.2 --cipher-suites=TLS_RSA_WITH_RC4_128_SHA":  "no usable TLS 1.2 suite",
-		peerPair + "--peer-cert-allowed-cn=a --peer-cert-allowed-hostname=b": "mutually exclusive",
+		"--tls-min-version=TLS1.3 --tls-max-version=TLS1.2":                        "is greater than --tls-max-version",
+		"--tls-min-version=TLS1.3 --cipher-suites=TLS_AES_128_GCM_SHA256":          "--cipher-suites cannot be configured",
+		pair + "--tls-max-version=TLS1.2 --cipher-suites=TLS_RSA_WITH_RC4_128_SHA": "no usable TLS 1.2 suite",
+		peerPair + "--peer-cert-allowed-cn=a --peer-cert-allowed-hostname=b":       "mutually exclusive",
 	} {
 		data := filepath.Join(harness.TempDir(t), "data")
 		cmd := exec.CommandContext(ctx, harness.ServerBinary(), append([]string{
