@@ -17,7 +17,7 @@ constexpr auto kServed = std::to_array<std::string_view>({
     "/grpc.health.v1.Health/Watch",
 });
 
-// Clients do not repeat these after UNAVAILABLE, which leaves open whether they took effect.
+// etcd's Go client takes these for writes, and does not repeat them after UNAVAILABLE.
 constexpr auto kWrites = std::to_array<std::string_view>({
     "/etcdserverpb.KV/Put",
     "/etcdserverpb.KV/DeleteRange",
@@ -27,6 +27,8 @@ constexpr auto kWrites = std::to_array<std::string_view>({
     "/etcdserverpb.Cluster/MemberRemove",
     "/etcdserverpb.Cluster/MemberUpdate",
     "/etcdserverpb.Cluster/MemberPromote",
+    "/etcdserverpb.Auth/Authenticate",
+    "/etcdserverpb.Auth/AuthStatus",
     "/etcdserverpb.Auth/AuthEnable",
     "/etcdserverpb.Auth/AuthDisable",
     "/etcdserverpb.Auth/UserAdd",

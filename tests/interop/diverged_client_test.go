@@ -24,6 +24,8 @@ func requireClientCarriesOn(ctx context.Context, t *testing.T, c *harness.Cluste
 	client := must(clientv3.New(config))(t)
 	defer client.Close()
 	for range 2 * len(c.Members) {
+		must(client.Authenticate(ctx, config.Username, config.Password))(t)
+		must(client.AuthStatus(ctx))(t)
 		lease := must(client.Grant(ctx, longTTL))(t).ID
 		revision := put(t, client, "alice/carried", "v", clientv3.WithLease(lease))
 		require.Equal(t, "v", valueOf(t, client, "alice/carried"))
