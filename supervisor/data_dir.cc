@@ -77,11 +77,14 @@ absl::Status DataDir::CheckName() const {
       std::ranges::find_first_of(known, OwnPeerUrls(config_)) != known.end()) {
     return absl::OkStatus();
   }
-  return Refuse("data directory ", Show(config_.data_dir), " belongs to another member, ",
-                Quote(label_->name), ", not to --name ", Quote(config_.name), ", according to ",
-                Show(Path(member_dir()) / kLabelFile), ". To rename that member, ",
-                known.empty() ? "first start it once under its old name" : "keep its peer URLs: ",
-                absl::StrJoin(known, ","));
+  return Refuse(
+      "data directory ", Show(config_.data_dir), " belongs to another member, ",
+      Quote(label_->name), ", not to --name ", Quote(config_.name), ", according to ",
+      Show(Path(member_dir()) / kLabelFile), ". To rename that member, ",
+      known.empty()
+          ? "first start it once under its old name, with its own --initial-advertise-peer-urls"
+          : "keep its peer URLs: ",
+      absl::StrJoin(known, ","));
 }
 
 absl::Status DataDir::CheckLabels() {
@@ -126,7 +129,7 @@ absl::Status DataDir::Prepare() {
 absl::Status DataDir::WriteLabels() {
   Label label{config_.name, label_ ? label_->instance : log::Hex(RandomId()), OwnPeerUrls(config_)};
   // A restart may leave the flag out, and its default is the same for every member.
-  if (label_ && !label_->peer_urls.empty() &&
+  if (label_ &&
       FormatValue(label.peer_urls) == FindFlag("initial-advertise-peer-urls")->default_value) {
     label.peer_urls = label_->peer_urls;
   }

@@ -45,6 +45,9 @@ bool IsSafeToIgnore(const Given& unknown, const std::string& meant, const GivenF
       IsGiven(section + "trusted-ca-file", known)) {
     return true;
   }
+  // Without its name or its state, a member founds a cluster of its own.
+  if (HasWord(unknown.key, {"name"}) && !IsGiven("name", known)) return false;
+  if (HasWord(unknown.key, {"state"}) && !IsGiven("initial-cluster-state", known)) return false;
   return !IsSensitiveKey(unknown.key) && !IsSensitiveKey(meant);
 }
 
@@ -53,8 +56,12 @@ bool IsSafeToIgnore(const Given& unknown, const std::string& meant, const GivenF
 bool IsSensitiveKey(std::string_view key) {
   return key == "name" || key == "host-whitelist" || key == "enable-grpc-gateway" ||
          key.starts_with("initial-cluster") ||
-         HasWord(key, {"auth", "bcrypt", "ca", "cacert", "cert", "cipher", "cors", "crl", "dir",
-                       "discovery", "listen", "password", "security", "ssl", "tls"});
+         // Keys come in lower case, which hides the words of one in camel case.
+         key.find("cert") != std::string_view::npos ||
+         key.find("trusted") != std::string_view::npos ||
+         HasWord(key, {"allowed", "allowlist", "auth", "bcrypt", "ca", "cipher", "cors", "crl",
+                       "data", "dir", "directory", "discovery", "listen", "password", "security",
+                       "ssl", "tls", "wal"});
 }
 
 absl::Status JudgeUnknownKey(const Given& unknown, const GivenFlags& known, Warnings& warnings) {

@@ -50,6 +50,9 @@ void RemoveSockets(const Path& dir) {
 }
 
 void RemoveOldRuntimeDir(const Path& data_dir) {
+  // A link of that name leads to somebody else's sockets.
+  std::error_code ignored;
+  if (std::filesystem::is_symlink(data_dir / kRuntimeDir, ignored)) return;
   RemoveSockets(data_dir / kRuntimeDir);
   rmdir((data_dir / kRuntimeDir).c_str());
 }

@@ -39,6 +39,13 @@ bool IsFieldValue(Text text) {
   return std::ranges::none_of(text, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; });
 }
 
+// Of a line that is not empty: a name and a value, or an indented continuation.
+bool IsFieldLine(Text text) {
+  const size_t colon = text.find(':');
+  return IsFieldValue(text) && (absl::ascii_isblank(text.front()) ||
+                                (colon != Text::npos && IsToken(text.substr(0, colon))));
+}
+
 std::optional<uint64_t> ParseSize(Text text, int base) {
   uint64_t size = 0;
   const char* const end = text.data() + text.size();
@@ -91,7 +98,7 @@ Step Http1Parser::OnLine(std::string_view line, bool has_return) {
   if (state_ == State::kHeaders) return line.empty() ? OnHeadersEnd() : OnHeader(line);
   if (state_ == State::kTrailers) {
     if (line.empty()) state_ = State::kDone;
-    return IsFieldValue(ToAbsl(line)) ? Step() : Malformed("trailer");
+    return line.empty() || IsFieldLine(ToAbsl(line)) ? Step() : Malformed("trailer");
   }
   // Proxies disagree on where a chunk with other line ends stops, which lets requests be smuggled.
   if (!has_return || line.find('\r') != std::string_view::npos) return Malformed("chunk");
@@ -119,7 +126,7 @@ Step Http1Parser::OnRequestLine(std::string_view line) {
 
 Step Http1Parser::OnHeader(std::string_view line) {
   const Text text = ToAbsl(line);
-  if (!IsFieldValue(text)) return Malformed("header");
+  if (!IsFieldLine(text)) return Malformed("header");
   // An indented line continues the header before it.
   if (absl::ascii_isblank(text.front())) {
     if (request_.headers.empty()) return Malformed("header");
@@ -129,7 +136,6 @@ Step Http1Parser::OnHeader(std::string_view line) {
     return {};
   }
   const size_t colon = text.find(':');
-  if (colon == Text::npos || !IsToken(text.substr(0, colon))) return Malformed("header");
   request_.headers.emplace_back(absl::AsciiStrToLower(text.substr(0, colon)),
                                 std::string(absl::StripAsciiWhitespace(text.substr(colon + 1))));
   return {};
@@ -184,6 +190,10 @@ Step Http1Parser::OnChunkSize(std::string_view line) {
   digits = digits.substr(0, digits.find(';'));
   const std::optional<uint64_t> size = ParseSize(digits, 16);
   if (!size || digits.size() > kChunkSizeDigitsMax) return Malformed("chunk");
+  // Extensions are dropped, so the limit on the body would never end a stream of them.
+  chunk_padding_ += line.size() - digits.size();
+  chunk_padding_ -= std::min<uint64_t>(chunk_padding_, 16 + std::min(*size, kHeaderBytesMax) * 2);
+  if (chunk_padding_ > kHeaderBytesMax) return Failure(400, "too many chunk extensions");
   remaining_ = *size;
   state_ = remaining_ == 0 ? State::kTrailers : State::kChunk;
   return {};

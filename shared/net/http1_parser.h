@@ -65,6 +65,7 @@ class Http1Parser {
   size_t content_length_ = 0;
   size_t remaining_ = 0;      // Of the body or the chunk.
   size_t section_bytes_ = 0;  // Counted against kHeaderBytesMax.
+  size_t chunk_padding_ = 0;  // Bytes of chunk extensions, beyond what the chunks' data earns.
   size_t searched_ = 0;       // How much of the unconsumed input has no line feed.
 };
 

@@ -56,6 +56,8 @@ absl::Time ToTime(const ASN1_TIME* time) {
 }
 
 Names AlternativeNames(const X509* certificate) {
+  // Only version 3 has extensions, and only its names are held to an authority's constraints.
+  if (X509_get_version(certificate) != X509_VERSION_3) return {};
   const Owned<GENERAL_NAMES, GENERAL_NAMES_free> all(static_cast<GENERAL_NAMES*>(
       X509_get_ext_d2i(certificate, NID_subject_alt_name, nullptr, nullptr)));
   Names names;

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -124,6 +125,32 @@ func TestStartingRestoredTakesItsNameAndCanBeRenamed(t *testing.T) {
 			requireRefusal(t, m, "belongs to another member")
 		}
 	}
+}
+
+// Every member has the same default peer URL, so it says nothing of whose directory this is.
+func TestStartingIsNotRenamedOnTheDefaultPeerURL(t *testing.T) {
+	t.Parallel()
+	m := lone(t, harness.ReleasedBinary())
+	m.Start()
+	m.Stop()
+	m.Binary = harness.ServerBinary()
+	m.Flags = append(m.Flags, "--initial-advertise-peer-urls=http://localhost:2380") // Nothing dials it.
+	m.Start()
+	m.Stop()
+	m.Name = "stranger"
+	requireRefusal(t, m, "belongs to another member")
+}
+
+func TestStartingLeavesLinkedSocketsAlone(t *testing.T) {
+	t.Parallel()
+	m, elsewhere := lone(t, ""), harness.TempDir(t)
+	socket := must(net.Listen("unix", filepath.Join(elsewhere, "log")))(t)
+	defer socket.Close()
+	require.NoError(t, os.MkdirAll(m.DataDir, 0o700))
+	require.NoError(t, os.Symlink(elsewhere, filepath.Join(m.DataDir, "run")))
+	m.Start()
+	m.Stop()
+	require.Equal(t, []string{"log"}, namesIn(t, elsewhere))
 }
 
 func TestStartingLeavesNothingThatStopsARestore(t *testing.T) {

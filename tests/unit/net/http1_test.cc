@@ -208,6 +208,8 @@ TEST_F(Http1Test, RefusesMalformedRequestsAndCloses) {
   const std::string post = "POST /echo HTTP/1.1\r\nHost: a\r\n";
   std::string many_headers;
   for (int i = 0; i < 20'000; ++i) many_headers += "a: b\r\n";
+  std::string padded_chunks;
+  for (int i = 0; i < 100; ++i) padded_chunks += "1;" + std::string(1000, 'x') + "\r\na\r\n";
   const std::vector<std::pair<std::string, int>> cases = {
       {"\x16\x03\x01 not HTTP\r\n\r\n", 400},
       {"GET /echo HTTP/1.1\r\n\r\n", 400},
@@ -220,6 +222,8 @@ TEST_F(Http1Test, RefusesMalformedRequestsAndCloses) {
       {post + "Content-Length: 9\r\n\r\nshort", 400},
       {post + "Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400},
       {post + "Transfer-Encoding: chunked\r\n\r\n1;" + std::string(100'000, 'x'), 431},
+      {post + "Transfer-Encoding: chunked\r\n\r\n" + padded_chunks + "0\r\n\r\n", 400},
+      {post + "Transfer-Encoding: chunked\r\n\r\n0\r\nGET /now HTTP/1.1\r\n\r\n", 400},
       {post + "Transfer-Encoding: gzip\r\n\r\n", 501},
       {post + "Expect: more\r\n\r\n", 417},
       {post + "a: " + std::string(100'000, 'x') + "\r\n\r\n", 431},

@@ -180,6 +180,10 @@ TEST_F(Sources, YamlErrorsNameTheFileLineAndKey) {
             "client-transprot-securty.key-file: unknown"},
            {"peer-transport-security: {peer-client-cert-auth: true}", "unknown key"},
            {"listen-clients-url: http://127.0.0.1:1", "did you mean listen-client-urls?"},
+           {"storage-directory: /a", "f:2: storage-directory: unknown key"},
+           {"wal: /a", "f:2: wal: unknown key"},
+           {"requireClientCertificates: true", "unknown key"},
+           {"state: existing", "f:2: state: unknown key"},
            {"x: &x {x: *x}", "too many sections"},
            {"<<: 1", "f:2: << expects a mapping"},
            {"cert-file: a", "did you mean client-transport-security.cert-file?"},
@@ -208,6 +212,7 @@ TEST_F(Sources, YamlErrorsNameTheFileLineAndKey) {
        }) {
     EXPECT_THAT(Refusal({Yaml("name: a\n" + line)}), HasSubstr(error)) << line;
   }
+  EXPECT_THAT(Refusal({Yaml("member-name: a")}), HasSubstr("f:1: member-name: unknown key"));
   EXPECT_THAT(Refusal({Yaml("ETCD_NAME=a")}), HasSubstr("f:1: expected lines of the form"));
   EXPECT_THAT(Refusal({"--config-file=" + dir_.path()}), HasSubstr("Is a directory"));
   EXPECT_THAT(Refusal({"--config-file=/dev/zero"}), HasSubstr("too large"));

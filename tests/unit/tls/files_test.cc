@@ -95,6 +95,14 @@ TEST(TlsNames, AWildcardCoversOneLabel) {
   }
 }
 
+// Name constraints are not checked on such a certificate, so its names must count for nothing.
+TEST(TlsNames, ACertificateOlderThanVersion3HasNone) {
+  const auto chain = ParseCertificates(Fresh().cert);
+  ASSERT_EQ(X509_set_version(chain->front().get(), X509_VERSION_1), 1);
+  EXPECT_FALSE(IsValidFor(chain->front().get(), "a.example.test"));
+  EXPECT_FALSE(HasIpAddresses(chain->front().get()));
+}
+
 TEST(TlsCiphers, OnlyForwardSecretSuitesAreOnByDefault) {
   EXPECT_THAT(*CipherList({}), testing::MatchesRegex("(ECDHE-[-A-Z0-9]+:?){10}"));
   EXPECT_EQ(*CipherList({"TLS_RSA_WITH_AES_128_GCM_SHA256", "TLS_RSA_WITH_RC4_128_SHA"}),
