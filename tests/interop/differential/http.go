@@ -142,6 +142,11 @@ func AskHTTP(address string, request HTTPRequest) (string, error) {
 	if err != nil || strings.HasPrefix(answer, "400") { // Whether that closes the connection is the server's choice.
 		return answer, err
 	}
+	// HTTP/1.0 has no chunks, so etcd ends a long answer by hanging up, where Bulkhead gives its length.
+	if line, _, _ := strings.Cut(request.Text, "\n"); strings.Contains(line, " HTTP/1.0") &&
+		(strings.Contains(line, " /metrics ") || strings.Contains(line, " /debug/vars ")) {
+		return answer, nil
+	}
 	_, err = exchange(sound)
 	return fmt.Sprintf("%s\nkept open: %v", answer, err == nil), nil
 }
