@@ -142,8 +142,6 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
     return Invalid("--disk-stall-timeout must be above 0");
   if (config.batch_delay_max > milliseconds(20))
     return Invalid("--batch-delay-max must be at most 20ms");
-  if (config.bystander_lag_max > milliseconds(50))
-    return Invalid("--bystander-lag-max must be at most 50ms");
   if (config.store_memory_bytes < (16 << 20) || config.store_memory_bytes > (uint64_t{1} << 40))
     return Invalid("--store-memory-bytes must be from 16777216 (16 MiB) to 1099511627776 (1 TiB)");
   if (settings.daemon_hang_timeout != Duration{} &&

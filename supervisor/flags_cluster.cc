@@ -37,8 +37,6 @@ std::vector<Flag> ClusterFlags() {
             "A leader whose disk or applier is stuck this long hands over."),
       Plain("batch-delay-max", "2ms", &Config::batch_delay_max,
             "How long requests may gather at a time when many clients are busy. 0 is never."),
-      Plain("bystander-lag-max", "10ms", &Config::bystander_lag_max,
-            "How late a member that a put does not need may hear of it, when puts are frequent."),
   };
 }
 

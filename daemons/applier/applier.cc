@@ -74,6 +74,7 @@ class ApplierImpl final : public Applier {
     raft_knows_downgraded_.reset();
     raft_knows_diverged_.reset();
     raft_knows_members_.reset();
+    raft_knows_watched_.reset();
   }
 
   void OnDetach(const ipc::Peer& peer) override {
@@ -101,6 +102,7 @@ class ApplierImpl final : public Applier {
     front_ends_.SendStatus(/*with_size=*/true);
     front_ends_.SendEvents();
     ServeHeld();
+    ReportWatchers();
     compactor_.Pump();
     SplitTally(host_, store_);
     reads_.Pump();
@@ -161,6 +163,13 @@ class ApplierImpl final : public Applier {
     std::string list;
     state_.cluster().ListMembers(list);
     raft_.Send(ipc::Members{}, {list});
+  }
+
+  // Quietly, since Raft has no use for it until an entry wakes it.
+  void ReportWatchers() {
+    const bool watched = front_ends_.HasWatchers();
+    if (raft_.port == nullptr || std::exchange(raft_knows_watched_, watched) == watched) return;
+    raft_.port->SendQuietly(ipc::Watched{watched});
   }
 
   void ReportDivergence() {
@@ -435,6 +444,7 @@ class ApplierImpl final : public Applier {
   std::function<void()> on_serving_;
   std::optional<bool> raft_knows_downgraded_;
   std::optional<bool> raft_knows_diverged_;
+  std::optional<bool> raft_knows_watched_;
   std::optional<uint64_t> raft_knows_members_;
   ipc::ApplyProgress reported_{};
 };

@@ -29,7 +29,7 @@ void FrontEnds::Attach(uint64_t session, ipc::Port& port) {
 void FrontEnds::Detach(uint64_t session) {
   sessions_.erase(session);
   waiter_keys_.OnDetach(session);
-  UpdateEventDemand();
+  store_.WantEvents(HasWatchers());
 }
 
 bool FrontEnds::AdmitResult(uint64_t session) {
@@ -191,7 +191,7 @@ void FrontEnds::OnWatchSync(uint64_t session, const ipc::WatchSync& sync) {
   if (found.owed_mark) SendMark(found, 0);
   found.wants_events = sync.wants_events != 0;
   SendMark(found, sync.token);
-  UpdateEventDemand();
+  store_.WantEvents(HasWatchers());
 }
 
 void FrontEnds::OnFollowRights(uint64_t session, const ipc::FollowRights& follow,
@@ -216,9 +216,8 @@ void FrontEnds::SendMark(Session& session, uint64_t token) {
   session.owed_mark = false;
 }
 
-void FrontEnds::UpdateEventDemand() {
-  store_.WantEvents(std::any_of(sessions_.begin(), sessions_.end(),
-                                [](const auto& entry) { return entry.second.wants_events; }));
+bool FrontEnds::HasWatchers() const {
+  return std::ranges::any_of(sessions_, [](const auto& each) { return each.second.wants_events; });
 }
 
 void FrontEnds::OnStoreReplaced() {

@@ -83,6 +83,7 @@ class FrontEnds {
   // Tells each front end what has changed. A change of size alone is told only `with_size`.
   void SendStatus(bool with_size);
 
+  bool HasWatchers() const;
   // Sends the store's events, and the marks owed for any that were skipped.
   void SendEvents();
   void OnWatchSync(uint64_t session, const ipc::WatchSync& sync);
@@ -110,7 +111,6 @@ class FrontEnds {
                   std::string_view second);
   void SendMark(Session& session, uint64_t token);
   void SendRights(Session& session);
-  void UpdateEventDemand();
 
   Store& store_;
   AuthStore& auth_;

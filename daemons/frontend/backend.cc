@@ -228,8 +228,7 @@ void Backend::Send(Request& request) {
       request.term_ = role_.term;
       request.result_gaps_ = result_gaps_;
       const uint64_t patience_us = pacer_.DelayAt(loop_.now()) / std::chrono::microseconds(1);
-      return raft_->Send(ipc::Propose{id, role_.term, patience_us, request.may_lag_},
-                         {envelope, origin_});
+      return raft_->Send(ipc::Propose{id, role_.term, patience_us}, {envelope, origin_});
     }
     case Route::kMembership:
     case Route::kAdmin:

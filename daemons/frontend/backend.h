@@ -78,8 +78,6 @@ class Request : private Ticket {
   void set_orphan_handler(const OrphanHandler* handler) { orphan_handler_ = handler; }
   // Waits for an orphan's result, with no deadline and without ever sending it again.
   void Adopt(const Orphan& orphan);
-  // See ipc::Propose.
-  void set_may_lag(bool may_lag) { may_lag_ = may_lag; }
   // Exempts it from the refusal of all requests while this member is diverged.
   void AllowWhileDiverged() { allowed_while_diverged_ = true; }
   bool active() const { return id_ != 0; }
@@ -105,7 +103,6 @@ class Request : private Ticket {
   TimePoint deadline_;
   Route route_{};
   bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
-  bool may_lag_ = false;
   bool adopted_ = false;
   bool allowed_while_diverged_ = false;
   RequestMeter meter_;

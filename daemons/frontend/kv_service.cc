@@ -4,7 +4,6 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
-#include "shared/api/txn.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -32,7 +31,7 @@ absl::Status RangeStream(Unary& unary, const pb::RangeRequest& request, std::str
 absl::Status Put(Unary& unary, const pb::PutRequest& request, std::string_view bytes) {
   if (!unary.FitsQuota(QuotaCost(request))) return unary.RefuseForSpace();
   RETURN_IF_ERROR(Validate(request));
-  return unary.ProposePuts(Entry::kPutFieldNumber, bytes);
+  return unary.Propose(Entry::kPutFieldNumber, bytes);
 }
 
 absl::Status DeleteRange(Unary& unary, const pb::DeleteRangeRequest& request,
@@ -47,9 +46,7 @@ absl::Status Txn(Unary& unary, const pb::TxnRequest& request, std::string_view b
   const TxnKind kind = Classify(request);
   if (kind == TxnKind::kWrite) {
     unary.PassOnOrphan();
-    return HasOp(request, pb::RequestOp::kRequestDeleteRange)
-               ? unary.Propose(Entry::kTxnFieldNumber, bytes)
-               : unary.ProposePuts(Entry::kTxnFieldNumber, bytes);
+    return unary.Propose(Entry::kTxnFieldNumber, bytes);
   }
   return unary.Ask(ReadRoute(kind == TxnKind::kSerializableRead), Query::kTxnFieldNumber, bytes);
 }

@@ -34,12 +34,6 @@ class Unary : public net::CallHandler {
   }
   // Asks through the log, in the caller's name, unless the entry would be over --max-request-bytes.
   absl::Status Propose(uint32_t field, std::string_view message);
-  // The same, for a write that other members may hear of late. Deletions are not such, since they
-  // hand over locks.
-  absl::Status ProposePuts(uint32_t field, std::string_view message) {
-    request_.set_may_lag(true);
-    return Propose(field, message);
-  }
   // See Request::AllowWhileDiverged.
   void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
   // The same as Propose, for a call that needs a user though its entry does not.

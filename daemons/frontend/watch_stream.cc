@@ -28,11 +28,6 @@ using watch::WeightOf;
 // Requests waiting for a sync. Past this the client is held back.
 constexpr size_t kWaitingBytesMax = 64 << 10;
 constexpr size_t kRecentPageBytes = 512 << 10;
-// In place of a token, for a request that waits for the read under way, or for one after it.
-constexpr uint64_t kAfterThisRead = UINT64_MAX - 1;
-constexpr uint64_t kAfterNextRead = UINT64_MAX;
-// After this many times --bystander-lag-max, a member has heard anyway, unless it is cut off.
-constexpr int kFresheningLags = 2;
 
 // Jitter keeps streams that were opened together from ticking together.
 Duration ProgressPause(const Config& config) {
@@ -45,7 +40,6 @@ Duration ProgressPause(const Config& config) {
 struct WatchStream::Waiting {
   pb::WatchRequest request;
   uint64_t token = 0;
-  TimePoint came;
   size_t bytes = 0;
   std::optional<std::string> refusal;  // Empty once the caller has been approved.
 };
@@ -59,10 +53,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       check_(
           hub.backend(), [this](const Reply& reply) { OnChecked(reply); }, call.account()),
       history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
-      progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }),
-      freshening_(
-          hub.backend(), [this](const Reply& /*reply*/) { OnFreshened(); }, call.account()),
-      freshening_timer_(hub.backend().loop(), [this] { EndFreshening(); }) {
+      progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }) {
   hub_.Join(*this);
   hub_.rights().Join(user_, *this);
 }
@@ -80,8 +71,7 @@ void WatchStream::OnMessage(std::string_view message) {
   waiting.bytes = sizeof(Waiting) + message.size();
   if (const absl::Status status = kept_.Set(waiting_bytes_ + waiting.bytes); !status.ok())
     return call_.Finish(status);
-  waiting.token = waiting.request.has_progress_request() ? Freshen() : hub_.RequestSync(*this);
-  waiting.came = hub_.backend().loop().now();
+  waiting.token = hub_.RequestSync(*this);
   waiting_bytes_ += waiting.bytes;
   waiting_.push_back(std::move(waiting));
   PauseIfBusy();
@@ -223,43 +213,6 @@ void WatchStream::Cancel(int64_t id, const std::string& reason) {
 bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
   return watcher.state == State::kLive &&
          watcher.next_revision <= hub_.revision() + (watcher.starts_ahead ? 0 : 1);
-}
-
-uint64_t WatchStream::Freshen() {
-  const Duration lag = hub_.backend().config().bystander_lag_max;
-  // A read that began before the request proves nothing for it.
-  const bool must_queue = freshening_.active();
-  if (lag == Duration::zero() || hub_.backend().role().leader == 0 ||
-      !(must_queue ||
-        freshening_.Start(Route::kLinearRead, ipcpb::Query::kStatusFieldNumber, {}).ok())) {
-    return hub_.RequestSync(*this);
-  }
-  if (!freshening_timer_.running()) freshening_timer_.StartAfter(kFresheningLags * lag);
-  return must_queue ? kAfterNextRead : kAfterThisRead;
-}
-
-void WatchStream::OnFreshened() {
-  freshening_timer_.Cancel();
-  std::optional<uint64_t> next;
-  for (Waiting& waiting : waiting_) {
-    if (waiting.token == kAfterThisRead) {
-      waiting.token = hub_.RequestSync(*this);
-    } else if (waiting.token == kAfterNextRead) {
-      if (!next) next = Freshen();
-      waiting.token = *next;
-    }
-  }
-}
-
-// The read runs on, since abandoning it would count against the client.
-void WatchStream::EndFreshening() {
-  const Duration patience = kFresheningLags * hub_.backend().config().bystander_lag_max;
-  for (Waiting& waiting : waiting_) {
-    if (waiting.token < kAfterThisRead) continue;
-    const TimePoint due = waiting.came + patience;
-    if (due > hub_.backend().loop().now()) return freshening_timer_.StartAt(due);
-    waiting.token = hub_.RequestSync(*this);
-  }
 }
 
 void WatchStream::ReportProgress() {

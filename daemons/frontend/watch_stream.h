@@ -59,12 +59,6 @@ class WatchStream : public net::CallHandler {
   std::string DescribeDenial() const;
   void Create(const etcdserverpb::WatchCreateRequest& request, std::string refusal);
   void Cancel(int64_t id, const std::string& reason = {});
-  // A bystander's progress could be behind a write that the client has seen acknowledged, and
-  // Kubernetes would then wait long before asking again. So a request for it first makes a read.
-  // Returns the token for it to wait with.
-  uint64_t Freshen();
-  void OnFreshened();
-  void EndFreshening();
   void ReportProgress();
   void OnProgressTick();
   bool IsCaughtUp(const Watcher& watcher) const;
@@ -98,8 +92,6 @@ class WatchStream : public net::CallHandler {
   int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
   Request history_;
   Timer progress_timer_;
-  Request freshening_;
-  Timer freshening_timer_;
   WatchMeter meter_;
 };
 

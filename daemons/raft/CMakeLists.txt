@@ -1,6 +1,5 @@
 bulkhead_library(raft_core
-  SOURCES core.cc entries.cc leader.cc leader_bystanders.cc log.cc log_sizes.cc message.cc meter.cc
-          roster.cc
+  SOURCES core.cc entries.cc leader.cc log.cc log_sizes.cc message.cc meter.cc roster.cc
   DEPS base metrics proto_messages)
 
 bulkhead_library(raft_node

@@ -33,7 +33,7 @@ void ApplierLink::OnProgress(const ipc::ApplyProgress& progress) {
 }
 
 void ApplierLink::Send() {
-  const Index due = context_.core.applicable();
+  const Index due = log_.commit();
   if (applied_ < due) {
     if (!waiting_since_) waiting_since_ = context_.now();
     waited_ = context_.now() - *waiting_since_;

@@ -32,7 +32,7 @@ class ApplierLink {
   bool needs_store() const { return ready_ && sent_ < log_.mark(); }
   // Replaying after a restart does not count: clients wait for that rather than fail.
   bool overloaded() const {
-    const Index due = context_.core.applicable();
+    const Index due = log_.commit();
     return !replaying() && (due > applied_ + kUnappliedMax ||
                             log_.sizes().Between(applied_, due) >= kUnappliedBytesMax);
   }

@@ -156,7 +156,6 @@ bool Core::AcceptTerm(Id from, const Message& message) {
 
 void Core::EnterTerm(Term term, Id vote) {
   log_.SetVote(term, vote);
-  log_.ExcuseNothing();
   verified_ = acknowledged_ = leader_commit_ = 0;
   reply_due_ = vote_unsent_ = false;
   contradicted_since_.reset();
@@ -436,7 +435,6 @@ void Core::OnAppend(Id from, const Message& message) {
                                .flags = kRejected});
   }
   if (message.Has(kWantsReply)) reply_due_ = true;
-  message.Has(kMayLag) ? log_.Excuse(message.index + 1) : log_.ExcuseNothing();
   if (!AppendEntries(message)) {
     log::Debug("ignored entries that are malformed",
                {{"member-id", log::Hex(from)}, {"index", message.index}});
@@ -518,8 +516,11 @@ void Core::SendAcknowledgement() {
   if (leader_id_ == 0 || (index <= acknowledged_ && !reply_due_)) return;
   acknowledged_ = index;
   reply_due_ = false;
-  outbox_.Send(leader_id_,
-               {.kind = Kind::kAppendReply, .term = term(), .index = index, .hint = verified_});
+  outbox_.Send(leader_id_, {.kind = Kind::kAppendReply,
+                            .term = term(),
+                            .index = index,
+                            .hint = verified_,
+                            .flags = watched_ ? 0 : kUnwatched});
 }
 
 // The others may not know that our removal is committed, and would wait for our vote for ever.

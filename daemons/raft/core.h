@@ -36,8 +36,6 @@ class Core {
   Id leader_id() const { return leader_id_; }  // 0 while none is known.
   // Null unless this member leads.
   Leader* leader() { return leader_ ? &*leader_ : nullptr; }
-  // The entries up to here are committed, and due to be applied.
-  Index applicable() const { return leader_ ? leader_->applicable() : log_.commit(); }
   // Not OK once this member must stop for good.
   const absl::Status& failure() const { return failure_; }
 
@@ -46,6 +44,8 @@ class Core {
   // The health flags of message.h. The leader is told, and any of them delays standing.
   void SetHealth(uint64_t flags) { health_ = flags; }
   uint64_t health() const { return health_; }
+  // Whether a client watches through this member, which then wants news of commits at once.
+  void SetWatched(bool watched) { watched_ = watched; }
 
   // Ignores what makes no sense.
   void Step(Id from, const Message& message);
@@ -120,6 +120,7 @@ class Core {
   std::mt19937_64 random_;
   absl::Status failure_;
   uint64_t health_ = 0;
+  bool watched_ = true;
   std::set<Id> stalled_;
 
   std::optional<Leader> leader_;

@@ -15,10 +15,7 @@ Leader::Leader(const Options& options, const TimePoint& now, Log& log, Outbox& o
       log_(log),
       outbox_(outbox),
       first_index_(log.last() + 1),
-      heartbeat_due_(now),
-      thrift_(options.bystander_lag_max),
-      prompt_(first_index_),
-      applicable_(log.commit()) {
+      heartbeat_due_(now) {
   FollowRoster();
   log_.Append({.term = log_.term()});
 }
@@ -44,7 +41,10 @@ void Leader::OnAppendReply(Id from, const Message& message) {
   if (found == followers_.end()) return;
   Progress& progress = found->second;
   progress.heard = now_;
-  if (!message.Has(kRejected)) return Acknowledge(progress, message);
+  if (!message.Has(kRejected)) {
+    progress.watched = !message.Has(kUnwatched);
+    return Acknowledge(progress, message);
+  }
 
   const bool stale = message.index <= progress.match || message.index >= progress.next ||
                      (progress.probing && message.index != progress.next - 1);
@@ -84,9 +84,7 @@ void Leader::Acknowledge(Progress& progress, const Message& message) {
   progress.match = message.index;
   progress.advanced = now_;
   while (!progress.flights.empty() && progress.flights.front().last <= progress.match) {
-    const Progress::Flight& flight = progress.flights.front();
-    if (flight.sent) AddToPace(progress.pace, now_ - *flight.sent);
-    progress.flight_bytes -= flight.bytes;
+    progress.flight_bytes -= progress.flights.front().bytes;
     progress.flights.pop_front();
   }
 }
@@ -139,14 +137,10 @@ bool Leader::HasLiveQuorum() const {
       [&](Id id) { return id == options_.self || IsAlive(followers_.at(id)); });
 }
 
-void Leader::Propose(EntryKind kind, std::string_view payload, Id origin, bool may_lag) {
+void Leader::Propose(EntryKind kind, std::string_view payload, Id origin) {
   CHECK(transferee_ == 0 && (kind == EntryKind::kNormal || CanChangeMembership()));
   log_.Append({log_.term(), kind, payload});
-  thrift_.OnWrite(now_);
-  if (!may_lag) prompt_ = log_.last();
-  if (origin == options_.self) {
-    own_awaited_ = log_.last();
-  } else if (const auto found = followers_.find(origin); found != followers_.end()) {
+  if (const auto found = followers_.find(origin); found != followers_.end()) {
     found->second.awaited = log_.last();
   }
 }
@@ -160,10 +154,6 @@ void Leader::TransferTo(Id target) {
   if (target == transferee_) return;
   transferee_ = target;
   transferee_told_ = false;
-  // It may be putting off a sync.
-  if (Progress& progress = followers_.at(target); progress.match + 1 < progress.next) {
-    progress.probe_due = true;
-  }
   transfer_ends_ = now_ + options_.election_timeout;
 }
 
@@ -176,10 +166,8 @@ void Leader::Send() {
     if (!followers_.empty()) CountHeartbeat(now_ - heartbeat_due_, options_.heartbeat_interval);
     SendHeartbeats();
   }
-  AdvanceApplicable();
-  ChooseBystanders();
   for (auto& [id, progress] : followers_) {
-    if (!progress.lags || progress.helps) Replicate(id, progress);
+    Replicate(id, progress);
     SendNews(id, progress);
   }
   if (transferee_ != 0 && !transferee_told_ && followers_.at(transferee_).match == log_.last()) {
@@ -189,7 +177,7 @@ void Leader::Send() {
 }
 
 TimePoint Leader::NextDeadline() const {
-  TimePoint deadline = std::min({heartbeat_due_, round_widens_, applicable_due_, trust_ends_});
+  TimePoint deadline = std::min(heartbeat_due_, round_widens_);
   for (const auto& [id, progress] : followers_) deadline = std::min(deadline, progress.news_due);
   return deadline;
 }
@@ -205,25 +193,18 @@ void Leader::Replicate(Id id, Progress& progress) {
          outbox_.HasRoom(id)) {
     const Slice slice = log_.Read(progress.next, log_.last());
     if (slice.empty()) return;
-    const bool may_lag = slice.last <= log_.commit() && thrift_.Pays(now_) && id != transferee_;
-    SendAppend(id, progress, slice.bytes, may_lag ? kMayLag : 0);
+    SendAppend(id, progress, slice.bytes, 0);
     progress.next = slice.last + 1;
     progress.flights.push_back({slice.last, slice.bytes.size()});
-    if (!may_lag) progress.flights.back().sent = now_;
     progress.flight_bytes += slice.bytes.size();
   }
 }
 
 void Leader::SendAppend(Id id, Progress& progress, std::string_view entries, uint64_t flags) {
-  // A read that needs these entries anyway loses nothing by waiting behind them.
-  const ReadGrant grant =
-      progress.grant.index >= progress.next ? std::exchange(progress.grant, {}) : ReadGrant{};
   SendTo(id, progress,
          {.kind = Kind::kAppend,
           .index = progress.next - 1,
           .log_term = log_.TermAt(progress.next - 1),
-          .hint = grant.index,
-          .id = grant.id,
           .flags = flags,
           .data = entries});
 }
@@ -233,11 +214,10 @@ void Leader::SendNews(Id id, Progress& progress) {
     SendTo(id, progress, {.kind = Kind::kReadIndexReply, .index = grant.index, .id = grant.id});
   }
   const bool untold = progress.commit_sent < log_.commit();
-  if (progress.lags) {
-    if (untold) progress.news_due = std::min(progress.news_due, now_ + options_.bystander_lag_max);
-  } else if (!untold || !outbox_.HasRoom(id)) {
+  if (!untold || !outbox_.HasRoom(id)) {
     progress.news_due = TimePoint::max();  // Heartbeats tell it.
-  } else if (progress.awaited > progress.commit_sent || now_ >= progress.news_due) {
+  } else if (progress.watched || progress.awaited > progress.commit_sent ||
+             now_ >= progress.news_due) {
     SendTo(id, progress, {.kind = Kind::kCommit});
   } else {
     progress.news_due = std::min(progress.news_due, now_ + kCommitDelay);
@@ -268,11 +248,8 @@ void Leader::SendHeartbeat(Id id, Progress& progress) {
 
 void Leader::SendTo(Id id, Progress& progress, Message message) {
   message.term = log_.term();
-  if (!progress.lags) {
-    progress.commit_sent = log_.commit();
-    progress.news_due = TimePoint::max();
-  }
-  message.commit = progress.commit_sent;
+  message.commit = progress.commit_sent = log_.commit();
+  progress.news_due = TimePoint::max();
   outbox_.Send(id, message);
 }
 

@@ -2,12 +2,10 @@
 
 #include <deque>
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "daemons/raft/log.h"
 #include "daemons/raft/options.h"
-#include "daemons/raft/thrift.h"
 
 namespace bulkhead::raft {
 
@@ -16,17 +14,14 @@ inline constexpr size_t kFlightBytesMax = 8 << 20;
 inline constexpr size_t kFlightsMax = 4096;
 // How long news of a commit waits for an append to ride on, if the follower is not waiting for it.
 inline constexpr Duration kCommitDelay = std::chrono::milliseconds(1);
-// How long a read round or an entry waits for the quorum that was asked first, before all are.
+// How long a read round waits for the quorum that was asked first, before all are.
 inline constexpr Duration kQuorumPatience = std::chrono::milliseconds(4);
-// A follower that must have an entry anyway stands in for a quicker one, if within this of it.
-inline constexpr Duration kPaceMargin = std::chrono::milliseconds(1);
 
 // What a leader knows of another member.
 struct Progress {
   struct Flight {
     Index last = 0;
     size_t bytes = 0;
-    std::optional<TimePoint> sent{};  // Unless the follower may take its time.
   };
 
   Index match = 0;  // Its log is synced and equal to ours up to here.
@@ -41,10 +36,7 @@ struct Progress {
   Index commit_sent = 0;
   Index awaited = 0;                      // The last entry that it forwarded.
   TimePoint news_due = TimePoint::max();  // When it must be told of a commit.
-  // It is a bystander: it hears of no commit, and gets entries only if it `helps` to commit them.
-  bool lags = false;
-  bool helps = false;
-  Duration pace{};  // How long it takes to acknowledge an append, as a running mean.
+  bool watched = true;
 
   uint64_t round_asked = 0;
   uint64_t round_answered = 0;
@@ -76,12 +68,7 @@ class Leader {
   TimePoint NextDeadline() const;
 
   // `origin` is the member whose client waits for the entry. Requires no transfer under way.
-  // With `may_lag`, the other members may hear of it late.
-  void Propose(EntryKind kind, std::string_view payload, Id origin, bool may_lag = false);
-  // How far this member's own applier should get, which may be a bystander too.
-  Index applicable() const { return applicable_; }
-  // Whether our own sync could commit nothing before a follower answers or a short timer ends.
-  bool AwaitsHelpers() const;
+  void Propose(EntryKind kind, std::string_view payload, Id origin);
   // A change must wait for the one before it, and for a commit in this term, which rules out a
   // rival change left behind by an earlier leader.
   bool CanChangeMembership() const;
@@ -104,15 +91,6 @@ class Leader {
   void AdvanceCommit();
   bool HasLiveQuorum() const;
 
-  static void AddToPace(Duration& pace, Duration took);
-  bool MayLag(Index told, Index awaited, TimePoint due) const;
-  void ChooseBystanders();
-  void TimeOwnSyncs();
-  void ChooseHelpers();
-  // Returns whether the helpers have failed to commit an entry in time.
-  bool AreHelpersLate();
-  void AdvanceApplicable();
-
   void Replicate(Id id, Progress& progress);
   void SendAppend(Id id, Progress& progress, std::string_view entries, uint64_t flags);
   void SendNews(Id id, Progress& progress);
@@ -133,17 +111,6 @@ class Leader {
   Index roster_index_ = 0;
   std::map<Id, Progress> followers_;
   TimePoint heartbeat_due_;
-
-  Thrift thrift_;
-  Index prompt_ = 0;  // The last entry that nobody may hear of late.
-  Index own_awaited_ = 0;
-  Index applicable_;
-  TimePoint applicable_due_ = TimePoint::max();
-  Duration own_pace_{};          // As Progress::pace, for our own syncs.
-  Progress::Flight own_flight_;  // The one that is being timed.
-  // An entry that some voter has not been sent, and when all are sent it unless it is committed.
-  Index entrusted_ = 0;
-  TimePoint trust_ends_ = TimePoint::max();
 
   uint64_t round_ = 0;
   bool round_open_ = false;

@@ -60,9 +60,6 @@ class Log {
 
   // A membership entry must be one that Roster::ParseChange accepts.
   void Append(const Entry& entry);
-  // Nobody waits for the sync of the entries from `first` to the last.
-  void Excuse(Index first) { excused_from_ = std::min(excused_from_, first); }
-  void ExcuseNothing() { excused_from_ = kNoIndex; }
   // Requires first > commit().
   void DropFrom(Index first);
   // Forgets the entries up to `index`, which must be committed and synced.
@@ -109,8 +106,6 @@ class Log {
 
   // The commit index alone is worth a sync only when it passes a change of membership.
   bool NeedsSync() const { return written_.last < last_ || HasUnwrittenState(); }
-  // Whether all that is unwritten, if anything, is excused.
-  bool SyncMayWait() const { return written_.last + 1 >= excused_from_ && !HasUnwrittenState(); }
   // The caller writes these and the commit index, and reports with `sequence` once they are synced.
   Unwritten BeginSync(uint64_t sequence);
   void OnSynced(uint64_t sequence);
@@ -133,8 +128,6 @@ class Log {
     uint64_t resets = 0;
   };
 
-  static constexpr Index kNoIndex = UINT64_MAX;
-
   bool HasUnwrittenState() const;
   void PopTailFront();
   void PopTailBack();
@@ -156,7 +149,6 @@ class Log {
   EntryRun lent_;
   std::deque<Index> wanted_;  // About one for each reader.
 
-  Index excused_from_ = kNoIndex;
   uint64_t votes_ = 0;
   uint64_t cuts_ = 0;
   uint64_t resets_ = 0;

@@ -22,7 +22,6 @@ Options OptionsFor(const Config& config, Id self, uint64_t seed) {
   return {.self = self,
           .heartbeat_interval = config.heartbeat_interval,
           .election_timeout = config.election_timeout,
-          .bystander_lag_max = config.bystander_lag_max,
           .pre_vote = config.pre_vote,
           .eager_start = config.initial_election_tick_advance,
           .seed = seed};
@@ -98,11 +97,11 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
   };
   switch (message.type) {
     case ipc::Type::kPropose: {
-      const auto [request, term, patience_us, may_lag] = message.As<ipc::Propose>();
+      const auto [request, term, patience_us] = message.As<ipc::Propose>();
       if (applier_.overloaded())
         return context_.Refuse(requester(request), errors::kTooManyRequests);
       return proposals_.Propose(requester(request), term, EntryKind::kNormal, message.payload,
-                                {patience_us, may_lag != 0});
+                                patience_us);
     }
     case ipc::Type::kLinearRead: {
       const auto [request, urgent] = message.As<ipc::LinearRead>();
@@ -146,6 +145,8 @@ void Member::OnApplierMessage(const ipc::Message& message) {
   switch (message.type) {
     case ipc::Type::kApplyProgress:
       return applier_.OnProgress(message.As<ipc::ApplyProgress>());
+    case ipc::Type::kWatched:
+      return core_.SetWatched(message.As<ipc::Watched>().watched != 0);
     case ipc::Type::kStoreState:
       return OnStoreState(message);
     case ipc::Type::kPropose:
@@ -306,7 +307,7 @@ void Member::OnTurnEnd() {
 // The timeouts of the parts not named here need be no finer than a heartbeat or an election.
 TimePoint Member::NextDeadline() const {
   return std::min({core_.NextDeadline(), hand_over_.NextDeadline(), proposals_.NextDeadline(),
-                   wal_.NextDeadline(), lanes_.NextDeadline(), retire_due_});
+                   lanes_.NextDeadline(), retire_due_});
 }
 
 ipc::Role Member::CurrentRole() const {

@@ -22,11 +22,11 @@ enum class Kind : uint64_t {
   kPreVoteReply = 2,
   kVote = 3,  // As kPreVote, and kTransfer.
   kVoteReply = 4,
-  // `data` holds the entries after (index, log_term). Also `commit`, kWantsReply and kMayLag. With
-  // an `id`, it is a kReadIndexReply too, whose read index is `hint`.
+  // `data` holds the entries after (index, log_term). Also `commit` and kWantsReply. Release 0.1.0
+  // may add an `id`, which makes it a kReadIndexReply too, whose read index is `hint`.
   kAppend = 5,
   // The sender's log equals the leader's up to `hint`, and is synced up to `index`. With kRejected:
-  // it lacks the leader's entry `index`, and the logs may agree at (hint, log_term).
+  // it lacks the leader's entry `index`, and the logs may agree at (hint, log_term). kUnwatched.
   kAppendReply = 6,
   // (index, log_term) is the last entry that the receiver acknowledged, and `id` the latest read
   // round. Also `commit`. It and its reply lend `session` and `sequence` to PeerMeter.
@@ -46,7 +46,7 @@ enum class Kind : uint64_t {
   // The receiver's removal is on the sender's disk. (commit, hint) as in kPreVote.
   kRemoved = 20,
   // `data` for the request `id` of the front end `session`. It is number `sequence` among the
-  // forwards of the Raft process `hint`, and `index` is its ipc::Propose::patience_us. kMayLag.
+  // forwards of the Raft process `hint`, and `index` is its ipc::Propose::patience_us.
   kPropose = 21,
   kChangeMembership = 22,  // The same, and `data` is an Admin.
   kLeaderCall = 23,        // `session`, `id` and `data`.
@@ -74,15 +74,13 @@ inline constexpr uint64_t kLast = 1 << 3;
 inline constexpr uint64_t kSlow = 1 << 4;        // Its disk or its applier.
 inline constexpr uint64_t kLeaving = 1 << 5;     // It is about to stop.
 inline constexpr uint64_t kNeedsStore = 1 << 6;  // Its store is older than its log's first entry.
-// Of a proposal, as in ipc::Propose. Of entries: they are committed, so their sync is not urgent.
-inline constexpr uint64_t kMayLag = 1 << 7;
-// More of a member's health.
-inline constexpr uint64_t kDiverged = 1 << 8;  // Its data differs from the majority's.
-inline constexpr uint64_t kCutOff = 1 << 9;    // It cannot exchange entries with a quorum.
+inline constexpr uint64_t kDiverged = 1 << 8;    // Its data differs from the majority's.
+inline constexpr uint64_t kCutOff = 1 << 9;      // It cannot exchange entries with a quorum.
 // A member with any of these refuses to take over from a leader.
 inline constexpr uint64_t kDeclinesToLead = kLeaving | kDiverged | kCutOff;
 inline constexpr uint64_t kStalled = 1 << 10;       // The sender's bulk lane to the receiver is.
 inline constexpr uint64_t kWantsPadding = 1 << 11;  // The receiver should test its own.
+inline constexpr uint64_t kUnwatched = 1 << 12;     // No client watches through the sender.
 
 // A peerpb.Message whose data is borrowed.
 struct Message {

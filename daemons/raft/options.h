@@ -9,7 +9,6 @@ struct Options {
   Id self = 0;
   Duration heartbeat_interval = std::chrono::milliseconds(100);
   Duration election_timeout = std::chrono::milliseconds(1000);
-  Duration bystander_lag_max{};
   bool pre_vote = true;
   // Whether a member that knows no leader polls its peers as soon as it reaches them.
   bool eager_start = true;

@@ -22,20 +22,19 @@ void Proposals::EnterTerm() {
 }
 
 void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
-                        std::string_view payload, Leeway leeway) {
+                        std::string_view payload, uint64_t patience_us) {
   EnterTerm();
   if (term != term_) return;
-  leeway.patience_us =
-      std::min<uint64_t>(leeway.patience_us, context_.config.batch_delay_max / microseconds(1));
-  const bool gathers = kind == EntryKind::kNormal && Gathers(microseconds(leeway.patience_us));
+  patience_us = std::min<uint64_t>(patience_us, context_.config.batch_delay_max / microseconds(1));
+  const bool gathers = kind == EntryKind::kNormal && Gathers(microseconds(patience_us));
   std::deque<Held>& queue = QueueFor(kind);
-  if (!gathers && queue.empty() && Dispatch(requester, kind, payload, leeway)) return;
+  if (!gathers && queue.empty() && Dispatch(requester, kind, payload, patience_us)) return;
   if (queue.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
       held_bytes_ >= kHeldBytesMax) {
     return context_.Refuse(requester, errors::kTooManyRequests);
   }
-  queue.push_back({requester, context_.now() + context_.config.RequestTimeout(),
-                   std::string(payload), leeway.may_lag});
+  queue.push_back(
+      {requester, context_.now() + context_.config.RequestTimeout(), std::string(payload)});
   held_bytes_ += payload.size();
 }
 
@@ -64,7 +63,7 @@ void Proposals::OnForward(Id from, const Message& message) {
   last = message.sequence;
   Propose(requester, message.term,
           message.kind == Kind::kPropose ? EntryKind::kNormal : EntryKind::kMembership,
-          message.data, {message.index, message.Has(kMayLag)});
+          message.data, message.index);
 }
 
 void Proposals::Advance() {
@@ -80,15 +79,13 @@ void Proposals::Advance() {
 void Proposals::Release(EntryKind kind) {
   for (std::deque<Held>& queue = QueueFor(kind); !queue.empty(); queue.pop_front()) {
     const Held& held = queue.front();
-    if (context_.now() < held.expires &&
-        !Dispatch(held.requester, kind, held.payload, {.may_lag = held.may_lag}))
-      return;
+    if (context_.now() < held.expires && !Dispatch(held.requester, kind, held.payload, 0)) return;
     held_bytes_ -= held.payload.size();
   }
 }
 
 bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
-                         Leeway leeway) {
+                         uint64_t patience_us) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) {
     if (requester.member != context_.self() || requester.session == 0) return true;
@@ -97,12 +94,11 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     context_.network.Send(
         to, {.kind = kind == EntryKind::kNormal ? Kind::kPropose : Kind::kChangeMembership,
              .term = term_,
-             .index = leeway.patience_us,
+             .index = patience_us,
              .hint = incarnation_,
              .id = requester.request,
              .session = requester.session,
              .sequence = ++forwards_,
-             .flags = leeway.may_lag ? kMayLag : 0,
              .data = payload});
     return true;
   }
@@ -115,7 +111,7 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     if (requester.session == 0) return false;  // The applier cannot be refused.
     context_.Refuse(requester, errors::kTooManyRequests);
   } else if (kind == EntryKind::kNormal) {
-    leader->Propose(kind, payload, requester.member, leeway.may_lag);
+    leader->Propose(kind, payload, requester.member);
     appended_ = true;
   } else {
     AppendChange(*leader, requester, payload);

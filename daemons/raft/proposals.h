@@ -19,12 +19,6 @@ inline constexpr size_t kForwardersMax = 65536;  // Runs of other Raft processes
 // A batch this large gains nothing by waiting for more.
 inline constexpr size_t kGatheredBytesMax = 256 << 10;
 
-// How long a proposal and the news of it may wait, as in ipc::Propose.
-struct Leeway {
-  uint64_t patience_us = 0;
-  bool may_lag = false;
-};
-
 // Takes each proposal to the leader's log at most once, and only in the proposal's own term.
 //
 // One that cannot go on yet is held: while no leader is known or reachable, while leadership is
@@ -39,7 +33,7 @@ class Proposals {
 
   // The payload of a change of membership is an Admin. The applier's proposals are not forwarded.
   void Propose(const Requester& requester, Term term, EntryKind kind, std::string_view payload,
-               Leeway leeway = {});
+               uint64_t patience_us = 0);
   void OnForward(Id from, const Message& message);
   // Lets held proposals go on if they can.
   void Advance();
@@ -50,13 +44,12 @@ class Proposals {
     Requester requester;
     TimePoint expires;
     std::string payload;
-    bool may_lag = false;
   };
 
   void EnterTerm();
   // Returns false if the proposal must wait.
   bool Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
-                Leeway leeway);
+                uint64_t patience_us);
   bool Gathers(Duration patience);
   void AppendChange(Leader& leader, const Requester& requester, std::string_view payload);
   void Release(EntryKind kind);

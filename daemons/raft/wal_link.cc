@@ -55,10 +55,6 @@ void WalLink::OnLogState(std::string_view payload) {
 void WalLink::OnSynced(uint64_t sequence) {
   log_.OnSynced(sequence);
   restarting_ = false;
-  if (sequence == sequence_) {  // Something else may have woken the writer.
-    wake_owed_ = false;
-    excused_until_ = TimePoint::max();
-  }
   if (pending_.empty() || pending_.front().sequence > sequence) return;
   last_wait_ = context_.now() - pending_.front().since;
   last_wait_ended_ = context_.now();
@@ -87,32 +83,18 @@ void WalLink::OnFetchDone() {
 void WalLink::Send() {
   ipc::Port* port = ready_ ? context_.ports.wal : nullptr;
   const bool can_write = port != nullptr && port->HasRoom();
-  const bool quiet =
-      can_write && log_.SyncMayWait() && !identity_unwritten_ && context_.now() < excused_until_;
-  if (!quiet) {
-    excused_until_ = TimePoint::max();
-    log_.ExcuseNothing();
-  }
-  // A full ring has woken the writer already.
-  const bool must_wake = wake_owed_ && !quiet && can_write;
-  const bool changed = log_.NeedsSync() || (port != nullptr && identity_unwritten_) || must_wake;
-  if (changed && quiet) {
-    excused_until_ =
-        std::min(excused_until_, context_.now() + kExcusedLags * context_.config.bystander_lag_max);
-  } else if (changed && (pending_.empty() || pending_.back().sequence <= sequence_)) {
+  const bool changed = log_.NeedsSync() || (port != nullptr && identity_unwritten_);
+  if (changed && (pending_.empty() || pending_.back().sequence <= sequence_)) {
     pending_.push_back({sequence_ + 1, context_.now(), log_.last()});
   }
-  if (can_write && changed) Write(*port, /*wake=*/!quiet);
+  if (can_write && changed) Write(*port);
   if (can_write && !fetching_) Fetch(*port);
-  const Leader* const leader = context_.core.leader();
-  if (port != nullptr) port->Doze(leader != nullptr && leader->AwaitsHelpers() && !fetching_);
 }
 
 // Any prefix of these messages must leave a log that makes sense. So the term comes before the
 // entries of that term, and a commit index after the entries that it covers.
-void WalLink::Write(ipc::Port& port, bool wake) {
+void WalLink::Write(ipc::Port& port) {
   const Log::Unwritten unwritten = log_.BeginSync(++sequence_);
-  wake_owed_ = !wake;
   if (identity_unwritten_ || identity_stale_) {
     identity_unwritten_ = identity_stale_ = false;
     port.Send(ipc::SaveIdentity{}, {identity_.SerializeAsString()});
@@ -127,7 +109,7 @@ void WalLink::Write(ipc::Port& port, bool wake) {
     written_commit_ = log_.commit();
     port.SendQuietly(ipc::SaveHardState{log_.term(), log_.vote(), written_commit_});
   }
-  wake ? port.Send(ipc::Sync{sequence_}) : port.SendQuietly(ipc::Sync{sequence_});
+  port.Send(ipc::Sync{sequence_});
 }
 
 void WalLink::WriteEntries(ipc::Port& port, Index first) {

@@ -12,9 +12,6 @@ namespace bulkhead::raft {
 inline constexpr uint64_t kIdentitySequence = 1;
 // Old entries are read back this much at a time, for one reader at a time.
 inline constexpr uint64_t kFetchBytesMax = 1 << 20;
-// Entries that are committed without this log wait for company in the ring, unannounced, for this
-// many times --bystander-lag-max. The writer finds them there even if we die.
-inline constexpr int kExcusedLags = 4;
 
 // Keeps the WAL writer's copy in step with the log, across restarts of the writer.
 class WalLink {
@@ -33,7 +30,6 @@ class WalLink {
   // in the log's tail.
   void Send();
 
-  TimePoint NextDeadline() const { return excused_until_; }
   Wait wait() const;
 
  private:
@@ -47,7 +43,7 @@ class WalLink {
   void OnSynced(uint64_t sequence);
   void OnFetched(const ipc::Entry& header, std::string_view payload);
   void OnFetchDone();
-  void Write(ipc::Port& port, bool wake);
+  void Write(ipc::Port& port);
   void WriteEntries(ipc::Port& port, Index first);
   void Fetch(ipc::Port& port);
 
@@ -63,8 +59,6 @@ class WalLink {
   std::deque<PendingSync> pending_;  // The last may be one that could not be sent yet.
   Duration last_wait_{};
   TimePoint last_wait_ended_;
-  bool wake_owed_ = false;  // The last Sync was sent quietly.
-  TimePoint excused_until_ = TimePoint::max();
   uint64_t fetches_ = 0;
   std::optional<EntryRun> fetching_;
   Term fetched_term_ = 0;

@@ -46,7 +46,6 @@ struct Config {
   bool pre_vote = true;
   Duration disk_stall_timeout = std::chrono::seconds(1);
   Duration batch_delay_max = std::chrono::milliseconds(2);
-  Duration bystander_lag_max = std::chrono::milliseconds(10);
   uint64_t snapshot_count = 10000;
   uint64_t snapshot_catchup_entries = 5000;
   bool unsafe_no_fsync = false;

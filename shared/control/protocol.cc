@@ -27,7 +27,6 @@ void Fields(Config& value, Visitor&& visit) {
   FIELD(pre_vote);
   FIELD(disk_stall_timeout);
   FIELD(batch_delay_max);
-  FIELD(bystander_lag_max);
   FIELD(snapshot_count);
   FIELD(snapshot_catchup_entries);
   FIELD(unsafe_no_fsync);

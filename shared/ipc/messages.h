@@ -44,6 +44,7 @@ enum class Type : uint16_t {
   kDowngraded = 61,
   kDiverged = 62,
   kMembers = 63,
+  kWatched = 64,
 
   kHello = 70,
   kStoreStatus = 71,
@@ -84,7 +85,6 @@ struct Propose {
   uint64_t request;
   uint64_t term;
   uint64_t patience_us;  // The leader may keep it until so long after its last batch.
-  uint64_t may_lag;      // Members other than this one may hear of it --bystander-lag-max late.
 };
 
 // To a front end, from the applier or Raft. One for a request that is no longer awaited is ignored.
@@ -362,6 +362,13 @@ struct Diverged {
 struct Members {
   static constexpr Type kType = Type::kMembers;
   uint64_t reserved;
+};
+
+// To Raft, quietly, after the first StoreState and each change. While a client watches through this
+// member, the leader tells the member of each commit at once.
+struct Watched {
+  static constexpr Type kType = Type::kWatched;
+  uint64_t watched;
 };
 
 // ---- Between a front end and the applier ----

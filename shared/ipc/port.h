@@ -66,9 +66,6 @@ class Port {
   // Stops or resumes delivery from the other end, from the next message on. This is how a receiver
   // pushes back.
   virtual void PauseReceiving(bool paused) = 0;
-  // While set, messages from the other end need not wake this process. They arrive with whatever
-  // next does, so it must have a timer running.
-  virtual void Doze(bool /*dozing*/) {}
 
  protected:
   virtual void Write(Type type, std::string_view header,

@@ -198,7 +198,6 @@ void Channel::Flush() {
 }
 
 bool Channel::PrepareToSleep() {
-  if (dozing_ && backlog_.empty()) return true;
   Side& self = (*mapping_)->sides[side_];
   self.wants_room.store(backlog_.empty() ? 0 : 1, std::memory_order_relaxed);
   self.sleeping.store(1, std::memory_order_release);

@@ -46,7 +46,6 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
 
   size_t Backlog() const override { return backlog_bytes_; }
   void PauseReceiving(bool paused) override { paused_ = paused; }
-  void Doze(bool dozing) override { dozing_ = dozing; }
 
   // Since the channel was made. What one side has sent less what the other has taken is waiting.
   uint64_t bytes_sent() const { return writer_.position() + backlog_bytes_; }
@@ -88,7 +87,6 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
   std::string partial_;  // The chunks so far of a large message.
   bool wake_peer_ = false;
   bool paused_ = false;
-  bool dozing_ = false;
   bool damaged_ = false;
 };
 

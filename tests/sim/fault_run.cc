@@ -51,7 +51,6 @@ Config ConfigFor(uint64_t seed) {
   config.corrupt_check_time = dice.Pick<Duration>({0ms, 700ms});
   config.compact_hash_check_time = 500ms;
   config.batch_delay_max = dice.Pick<Duration>({0ms, 2ms, 20ms});
-  config.bystander_lag_max = dice.Pick<Duration>({0ms, 10ms, 50ms, 50ms});
   return config;
 }
 
@@ -166,7 +165,7 @@ class FaultRun {
     return leader != nullptr && simulator_.Chance(0.5) ? *leader : AnyMachine();
   }
 
-  // Frequent enough that a leader lets bystanders lag, and often with a fault in the thick of it.
+  // Requests that overlap, often with a fault among them.
   void Burst() {
     for (uint64_t left = 30 + simulator_.Below(20); left > 0; --left) {
       cluster_.RunFor(simulator_.UpTo(3ms));
@@ -180,6 +179,7 @@ class FaultRun {
     machine.disk.lateness = simulator_.Pick({0.0, 0.0, 0.03});
     machine.store.work_time = simulator_.Pick<Duration>({1ms, 20ms, 200ms});
     machine.rings = simulator_.Pick<RingShape>({{}, {}, {.bytes = 200}, {200, 1 << 18}});
+    machine.SetSubscriberAway(simulator_.Chance(0.2));
     return machine;
   }
 
@@ -365,6 +365,7 @@ class FaultRun {
       other.sends_only_small_to.erase(&machine);
     }
     machine.disk.hung = false;
+    machine.SetSubscriberAway(false);
     machine.SetSubscriberReading(true);
     for (const Component daemon : kDaemons) machine.Pause(daemon, false);
     Revive(machine);

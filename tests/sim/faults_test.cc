@@ -13,8 +13,7 @@ namespace bulkhead::sim {
 namespace {
 
 // What the runs are meant to reach. Without these, passing would prove little.
-constexpr std::array kRequired = {"bystander lagged",
-                                  "cluster lost power",
+constexpr std::array kRequired = {"cluster lost power",
                                   "compaction",
                                   "connection reset",
                                   "connection stalled at a large message",
@@ -54,7 +53,6 @@ constexpr std::array kRequired = {"bystander lagged",
                                   "partition",
                                   "progress while links passed only small messages",
                                   "proposal sent again",
-                                  "read rode on an append",
                                   "request timed out",
                                   "response in parts",
                                   "ring full",

@@ -77,7 +77,11 @@ void FrontEndProcess::TakeTurn() {
   WakeAt(RunTurn(parts_->loop, simulator().now(), [this] {
     Receive();
     if (parts_->strangers) parts_->strangers->Tend();
-    if (!subscriber_.wants_stream) return;
+    if (subscriber_.away) {
+      parts_->stream.reset();
+      subscriber_.wants_stream = true;
+    }
+    if (subscriber_.away || !subscriber_.wants_stream) return;
     parts_->stream.emplace(parts_->hub, subscriber_).OnMessage(subscriber_.Subscribe());
   }));
   Publish();
@@ -130,13 +134,11 @@ void FrontEndProcess::OnReceiving(const ipc::Message& message) {
   }
 }
 
-// There is no crowd here to make a front end patient, so most proposals just claim to be. Most
-// of every kind also let other members lag, since no guarantee may rest on their promptness.
+// There is no crowd here to make a front end patient, so most proposals just claim to be.
 void FrontEndProcess::Amend(ipc::Type type, char* header) {
   if (type != ipc::Type::kPropose) return;
   auto propose = ipc::Message{.header = {header, sizeof(ipc::Propose)}}.As<ipc::Propose>();
   if (propose.request % 16 != 0) propose.patience_us = UINT64_MAX;
-  propose.may_lag = propose.request % 29 != 0;
   std::memcpy(header, &propose, sizeof propose);
 }
 

@@ -29,6 +29,7 @@ class Subscriber : public net::Call {
 
   bool wants_stream = true;
   bool reading = true;
+  bool away = false;  // It keeps no stream open, so nobody watches through its member.
 
  private:
   std::optional<std::string_view> Metadata(std::string_view /*key*/) const override { return {}; }

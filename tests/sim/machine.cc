@@ -222,6 +222,11 @@ std::optional<absl::Status> Machine::ResultOf(uint64_t operation) const {
   return cluster_.checker().operation(operation).answer;
 }
 
+void Machine::SetSubscriberAway(bool away) {
+  subscriber_->away = away;
+  if (front_end() != nullptr) front_end()->Wake();
+}
+
 void Machine::SetSubscriberReading(bool reading) {
   if (std::exchange(subscriber_->reading, reading) == reading || front_end() == nullptr) return;
   front_end()->TendSubscriber(/*ask_for_progress=*/false);

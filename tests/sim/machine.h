@@ -61,6 +61,7 @@ class Machine {
 
   // The client that watches every key through this member.
   void SetSubscriberReading(bool reading);
+  void SetSubscriberAway(bool away);
   void RewindSubscriber(int64_t revision);
   void AskForProgress();
   bool SubscriberCaughtUp() const;

@@ -34,10 +34,6 @@ class Process::End : public ipc::Port {
     if (std::exchange(paused, pause) && !pause) owner.Wake();
   }
 
-  void Doze(bool doze) override {
-    if (std::exchange(dozing, doze) && !doze && other->published > 0) owner.Wake();
-  }
-
   void MoveBacklog() {
     for (; in_ring < frames.size(); ++in_ring) {
       const size_t size = frames[in_ring].bytes.size() + 1;
@@ -66,7 +62,6 @@ class Process::End : public ipc::Port {
   size_t backlog_bytes = 0;
   bool ring_bell = false;
   bool paused = false;
-  bool dozing = false;
 
  private:
   void Write(ipc::Type type, std::string_view header,
@@ -184,9 +179,7 @@ void Process::Drain(End& end) {
 void Process::Publish() {
   for (End* end : attached_) {
     end->published = end->in_ring;
-    if (std::exchange(end->ring_bell, false) &&
-        (!end->other->dozing || end->other->backlog_bytes > 0))
-      end->other->owner.Wake();
+    if (std::exchange(end->ring_bell, false)) end->other->owner.Wake();
   }
 }
 

@@ -199,9 +199,6 @@ void RaftProcess::Send(Id to, const raft::Message& message) {
   }
   ++cluster_.messages_sent[message.kind];
   if (message.kind == Kind::kTimeoutNow) simulator().Count("leadership handed over");
-  if (message.kind == Kind::kAppend && message.Has(raft::kMayLag))
-    simulator().Count("bystander lagged");
-  if (message.kind == Kind::kAppend && message.id != 0) simulator().Count("read rode on an append");
   simulator().Trace(batch);
   if (!stream.barrier.empty()) {
     Transmit(stream, to, std::exchange(stream.barrier, {}), /*may_straggle=*/false);

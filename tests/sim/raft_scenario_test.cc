@@ -65,22 +65,24 @@ TEST_F(RaftScenarioTest, PatientWritesShareAppendsAndWaitNoLongerThanAllowed) {
   EXPECT_LT(appends_for_a_trickle(20ms, false), 20U);
 }
 
-TEST_F(RaftScenarioTest, BystandersSaveMessagesAndStillGetEveryWrite) {
-  const auto messages_for_a_stream = [&](Duration lag_max) {
-    config_.bystander_lag_max = lag_max;
+TEST_F(RaftScenarioTest, AFollowerWithAWatcherIsToldOfEachCommitWithoutWaitingForTheNextAppend) {
+  const auto commits_told = [&](bool watched) {
     Found(3);
+    cluster().weather.latency = 10us;
+    for (Machine& machine : cluster().machines()) machine.disk.sync_time = 10us;
+    Follower(0).SetSubscriberAway(true);
+    Follower(1).SetSubscriberAway(!watched);
+    cluster().RunFor(100ms);
     cluster().messages_sent.clear();
-    for (int i = 0; i < 200; ++i) EXPECT_TRUE(Write(leader()));
-    cluster().RunFor(lag_max + 5ms);
-    for (const Machine& machine : cluster().machines()) {
-      EXPECT_EQ(machine.applied(), checker().last_applied());
+    for (int i = 0; i < 100; ++i) {
+      leader().Propose();
+      cluster().RunFor(800us);
     }
     EXPECT_EQ(checker().violation(), "");
-    return cluster().messages_sent[raft::Kind::kAppend] +
-           cluster().messages_sent[raft::Kind::kAppendReply];
+    return cluster().messages_sent[raft::Kind::kCommit];
   };
-  EXPECT_GT(messages_for_a_stream(0ms), 700U);
-  EXPECT_LT(messages_for_a_stream(50ms), 600U);
+  EXPECT_LT(commits_told(false), 10U);
+  EXPECT_GE(commits_told(true), 90U);
 }
 
 TEST_F(RaftScenarioTest, AnIdleClusterSendsOnlyHeartbeatsAndAFewNotes) {

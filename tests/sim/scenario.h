@@ -18,7 +18,6 @@ class RaftScenarioTest : public testing::Test {
     config_.snapshot_count = 20;
     config_.snapshot_catchup_entries = 10;
     config_.batch_delay_max = 0ms;
-    config_.bystander_lag_max = 0ms;
   }
 
   void TearDown() override { EXPECT_EQ(checker().violation(), ""); }

@@ -11,7 +11,6 @@ struct Rig {
   static constexpr ipc::Peer kApplier{ipc::Component::kApply, 2};
 
   Rig() {
-    config.bystander_lag_max = {};
     loop.AtTurnEnd([this] { backend.OnTurnEnd(); });
     backend.OnAttach(kRaft, raft);
     Lead(1, 1);

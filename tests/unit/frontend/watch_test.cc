@@ -222,58 +222,6 @@ TEST_F(CrowdTest, ProgressDoesNotOvertakeHeldEvents) {
   EXPECT_EQ(Read(clients_[0]), "2 @2;3 4 @4;@4;");
 }
 
-TEST_F(CrowdTest, ProgressFirstCatchesUpWithTheLeaderOrGivesUpOnThat) {
-  config.bystander_lag_max = std::chrono::milliseconds(1);
-  Watch(1);
-  pb::WatchRequest request;
-  request.mutable_progress_request();
-  for (const bool leader_answers : {true, false}) {
-    applier.sent.clear();
-    clients_[0].stream.OnMessage(request.SerializeAsString());
-    ASSERT_EQ(raft.sent.back().type, ipc::Type::kLinearRead);
-    Put();
-    EXPECT_TRUE(applier.sent.empty());
-    const uint64_t read = raft.sent.back().View().As<ipc::LinearRead>().request;
-    if (leader_answers) Receive(kApplier, ipc::Result{read});
-    while (applier.sent.empty()) Turn();
-    Mark();
-    EXPECT_EQ(Read(clients_[0]), leader_answers ? "2 @2;@2;" : "3 @3;@3;");
-  }
-}
-
-TEST_F(CrowdTest, ProgressDoesNotRestOnAReadThatBeganBeforeItWasAskedFor) {
-  config.bystander_lag_max = std::chrono::hours(1);
-  Watch(1);
-  pb::WatchRequest request;
-  request.mutable_progress_request();
-  for (int i = 0; i < 3; ++i) clients_[0].stream.OnMessage(request.SerializeAsString());
-  for (const char* expected : {"2 @2;@2;", "3 @3;@3;@3;"}) {
-    ASSERT_EQ(raft.sent.size(), 1);
-    const uint64_t read = std::exchange(raft.sent, {})[0].View().As<ipc::LinearRead>().request;
-    Put();
-    Receive(kApplier, ipc::Result{read});
-    Turn();
-    Mark();
-    EXPECT_EQ(Read(clients_[0]), expected);
-  }
-  EXPECT_TRUE(raft.sent.empty());
-}
-
-TEST_F(CrowdTest, ProgressWithASilentLeaderKeepsOneReadOpen) {
-  config.bystander_lag_max = std::chrono::milliseconds(1);
-  Watch(1);
-  pb::WatchRequest request;
-  request.mutable_progress_request();
-  for (int i = 0; i < 3; ++i) {
-    applier.sent.clear();
-    clients_[0].stream.OnMessage(request.SerializeAsString());
-    while (applier.sent.empty()) Turn();
-    Mark();
-    EXPECT_EQ(Read(clients_[0]), "@1;");
-  }
-  EXPECT_EQ(raft.sent.size(), 1);
-}
-
 // A client that reads when it likes, against an applier that skips events, answers late, compacts
 // and dies. Each watcher must get exactly its events, or be cancelled for a true reason.
 class WatchWorld : private Rig {

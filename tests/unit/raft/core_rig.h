@@ -48,10 +48,8 @@ inline Log::Contents Founded(const logpb::Membership& membership) {
 }
 
 struct Server : Outbox {
-  Server(Id id, const logpb::Membership& membership, std::deque<Envelope>& wire, Duration lag)
-      : wire(wire),
-        log(Founded(membership)),
-        core({.self = id, .bystander_lag_max = lag, .seed = id}, {}, log, *this) {}
+  Server(Id id, const logpb::Membership& membership, std::deque<Envelope>& wire)
+      : wire(wire), log(Founded(membership)), core({.self = id, .seed = id}, {}, log, *this) {}
 
   void Send(Id to, const Message& message) override {
     wire.push_back({core.self(), to});
@@ -85,7 +83,7 @@ class CoreTest : public testing::Test {
   void Start(const std::vector<Id>& voters, const std::vector<Id>& learners = {}) {
     const logpb::Membership membership = Members(voters, learners);
     for (const logpb::Member& member : membership.members()) {
-      servers_.try_emplace(member.id(), member.id(), membership, wire_, bystander_lag_);
+      servers_.try_emplace(member.id(), member.id(), membership, wire_);
     }
   }
 
@@ -156,7 +154,6 @@ class CoreTest : public testing::Test {
                          [&](const Envelope& each) { return each.Open().kind == kind; });
   }
 
-  Duration bystander_lag_{};
   std::map<Id, Server> servers_;
   std::deque<Envelope> wire_;
   std::vector<Envelope> delivered_;

@@ -154,6 +154,7 @@ TEST_F(CoreTest, AFollowerThatDoesNotSyncIsSentOnlyAWindow) {
 
 TEST_F(CoreTest, ACommitGoesAtOnceOnlyToTheFollowerThatWaits) {
   Start({1, 2, 3});
+  for (const Id id : {2, 3}) At(id).core.SetWatched(false);
   Campaign(1);
   Pass(1, 5ms);
   delivered_.clear();
@@ -166,6 +167,29 @@ TEST_F(CoreTest, ACommitGoesAtOnceOnlyToTheFollowerThatWaits) {
   EXPECT_EQ(At(3).log.commit(), 3);
   EXPECT_EQ(At(3).sequence, syncs);
   EXPECT_EQ(delivered_.size(), 6);  // To each: an append, its reply and a commit.
+}
+
+TEST_F(CoreTest, ACommitGoesAtOnceToAFollowerThatHasGainedAWatcher) {
+  Start({1, 2, 3});
+  for (const Id id : {2, 3}) At(id).core.SetWatched(false);
+  Campaign(1);
+  At(3).core.SetWatched(true);
+  At(1).Propose("watched");
+  Settle();
+  EXPECT_EQ(At(3).log.commit(), 3);
+  EXPECT_LT(At(2).log.commit(), 3);
+}
+
+TEST_F(CoreTest, AReadIsGrantedByTheAppendOfALeaderOfTheFirstRelease) {
+  Start({1, 2, 3});
+  Campaign(1);
+  Isolate(1);
+  const uint64_t ticket = At(2).core.RequestRead();
+  Settle();
+  At(2).core.Step(
+      1, {.kind = Kind::kAppend, .term = 2, .index = 2, .log_term = 2, .hint = 2, .id = ticket});
+  EXPECT_EQ(At(2).core.read_grant().id, ticket);
+  EXPECT_EQ(At(2).core.read_grant().index, 2);
 }
 
 TEST_F(CoreTest, AReadRoundAsksAQuorumFirstAndThenTheRest) {

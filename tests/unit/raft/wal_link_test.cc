@@ -61,50 +61,6 @@ class WalLinkTest : public testing::Test, private Host, private Network {
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
 };
 
-TEST_F(WalLinkTest, ExcusedEntriesGoAtOnceButWakeTheWriterOnlyLater) {
-  const auto excuse = [&] {
-    log_.Excuse(log_.last() + 1);
-    log_.Append({.term = 2});
-  };
-  const auto woke = [&] { return std::ranges::any_of(port_.sent, &test::FakePort::Sent::wake); };
-  excuse();
-  EXPECT_THAT(Turn(), testing::IsSupersetOf({Type::kEntry, Type::kSync}));
-  EXPECT_FALSE(woke());
-  EXPECT_THAT(Turn(), ElementsAre());
-  EXPECT_EQ(link_.NextDeadline(), core_.now() + kExcusedLags * config_.bystander_lag_max);
-  core_.SetTime(link_.NextDeadline());
-  EXPECT_EQ(link_.wait().current, Duration::zero());
-  EXPECT_THAT(Turn(), ElementsAre(Type::kSync));
-  EXPECT_TRUE(woke());
-  EXPECT_EQ(link_.NextDeadline(), TimePoint::max());
-  EXPECT_THAT(Turn(), ElementsAre());
-
-  const std::vector<std::function<void()>> urgencies = {
-      [&] { log_.ExcuseNothing(); }, [&] { log_.SetVote(3, 2); }, [&] { link_.IdentityChanged(); }};
-  for (const auto& urge : urgencies) {
-    excuse();
-    Turn();
-    EXPECT_FALSE(woke());
-    urge();
-    Turn();
-    EXPECT_TRUE(woke());
-  }
-}
-
-TEST_F(WalLinkTest, AQuietSyncAnsweredWhileTheRingIsFullLeavesNothingToWaitFor) {
-  log_.Excuse(log_.last() + 1);
-  log_.Append({.term = 2});
-  Turn();
-  const uint64_t sequence = port_.sent.back().View().As<ipc::Sync>().sequence;
-  port_.backlog = 1;
-  Turn();
-  port_.backlog = 0;
-  Tell(ipc::Synced{.sequence = sequence});
-  EXPECT_THAT(Turn(), ElementsAre());
-  core_.SetTime(core_.now() + std::chrono::minutes(1));
-  EXPECT_EQ(link_.wait().current, Duration::zero());
-}
-
 TEST_F(WalLinkTest, WritesTheTermBeforeItsEntriesAndTheCommitAfterThem) {
   log_.SetVote(3, 0);
   log_.Append({.term = 3});

@@ -112,39 +112,6 @@ TEST(Channel, PushesBackWhileTheReceiverIsPaused) {
   EXPECT_TRUE(sender->HasRoom());
 }
 
-TEST(Channel, ADozingReceiverIsNotRungForButGetsEveryMessage) {
-  const ChannelFiles files = ChannelFiles::Create().value();
-  EventLoop sending;
-  EventLoop receiving;
-  int received = 0;
-  const auto sender = Open(sending, files, 0, [](const ipc::Message&) {});
-  const auto receiver = Open(receiving, files, 1, [&](const ipc::Message&) { ++received; });
-  // It is polled after the receiver's channel has decided whether to ask for a bell.
-  struct SendOnSleep : EventLoop::Poller {
-    void Poll() override {}
-    void Flush() override {}
-    void Awake() override {}
-    bool PrepareToSleep() override {
-      send();
-      return false;
-    }
-    std::function<void()> send;
-  } poller;
-  poller.send = [&] {
-    sender->Send(ipc::Credit{});
-    Turn(sending);
-    receiving.Stop();
-  };
-  receiving.AddPoller(&poller);
-  for (const bool dozing : {true, false}) {
-    receiver->Doze(dozing);
-    receiving.Run();
-    eventfd_t rings = 0;
-    EXPECT_EQ(eventfd_read(files.bells[1].get(), &rings) == 0, !dozing);
-    EXPECT_EQ(std::exchange(received, 0), 1);
-  }
-}
-
 TEST(Channel, RefusesMemoryOfAnotherVersion) {
   ChannelFiles files = ChannelFiles::Create().value();
   const uint32_t version = ipc::kProtocolVersion + 1;

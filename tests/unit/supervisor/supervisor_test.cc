@@ -105,11 +105,10 @@ TEST_F(Flags, ThatCannotBeReadAreNamed) {
 }
 
 TEST_F(Flags, ThatMakeNoSenseAreNamed) {
-  for (const char* flag :
-       {"stray", "--election-timeout=499", "--election-timeout=50001", "--heartbeat-interval=0",
-        "--listen-client-urls=http://127.0.0.1:1", "--frontends=0",
-        "--auto-compaction-retention=soon", "--name=\xff", "--batch-delay-max=21ms",
-        "--bystander-lag-max=51ms", "--store-memory-bytes=1000"}) {
+  for (const char* flag : {"stray", "--election-timeout=499", "--election-timeout=50001",
+                           "--heartbeat-interval=0", "--listen-client-urls=http://127.0.0.1:1",
+                           "--frontends=0", "--auto-compaction-retention=soon", "--name=\xff",
+                           "--batch-delay-max=21ms", "--store-memory-bytes=1000"}) {
     const absl::Status status = Refusal({flag});
     EXPECT_TRUE(absl::IsFailedPrecondition(status)) << flag;
     EXPECT_THAT(Text(status), HasSubstr(std::string(flag, std::strcspn(flag, "="))));
