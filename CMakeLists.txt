@@ -8,14 +8,17 @@ set(CMAKE_INSTALL_DOCDIR share/doc/bulkhead CACHE PATH "Where the documents are 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
 include(cmake/Targets.cmake)
 
-bulkhead_add_folders(proto shared/* daemons/* supervisor systemd tools/*)
+bulkhead_add_folders(proto shared daemons/* supervisor systemd tools/*)
 include(cmake/Package.cmake)
 
 if(BULKHEAD_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
   include(GoogleTest)
-  bulkhead_add_folders(tests/* tests/unit/*)
+  add_subdirectory(tests)
 endif()
+
+bulkhead_check_layers()

@@ -1,3 +1,11 @@
+bulkhead_layers(
+  settings  # flags, variables and files; table/ lists every flag
+  manual    # the program that writes the man page
+  log       # log outputs
+  process   # one child: starting it, its priorities, and noticing a hang
+  member    # the daemons together, the data directory, the listeners
+  upgrade)  # replacing a daemon, or the supervisor itself, while the member runs
+
 bulkhead_library(supervisor
   DEPS auth config control tls data_dir
        nlohmann_json::nlohmann_json discovery_job yaml-cpp ZLIB::ZLIB priority PkgConfig::Systemd)

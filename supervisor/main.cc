@@ -20,11 +20,11 @@
 #include "shared/base/status.h"
 #include "shared/base/version.h"
 #include "shared/config/initial_cluster.h"
-#include "supervisor/discovery.h"
-#include "supervisor/flags.h"
+#include "supervisor/member/discovery.h"
+#include "supervisor/settings/flags.h"
 #include "supervisor/proxies.h"
 #include "supervisor/supervisor.h"
-#include "supervisor/takeover.h"
+#include "supervisor/upgrade/reexec_resume.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -8,16 +8,16 @@
 #include <vector>
 
 #include "shared/loop/event_loop.h"
-#include "supervisor/certificates.h"
-#include "supervisor/daemons.h"
-#include "supervisor/monitor.h"
-#include "supervisor/observer.h"
-#include "supervisor/operator_server.h"
-#include "supervisor/prioritizer.h"
-#include "supervisor/service_manager.h"
-#include "supervisor/settings.h"
-#include "supervisor/shutdown.h"
-#include "supervisor/upgrader.h"
+#include "supervisor/member/certificates.h"
+#include "supervisor/member/daemons.h"
+#include "supervisor/member/monitor.h"
+#include "supervisor/process/observer.h"
+#include "supervisor/member/operator_server.h"
+#include "supervisor/process/prioritizer.h"
+#include "supervisor/process/service_manager.h"
+#include "supervisor/settings/settings.h"
+#include "supervisor/member/shutdown.h"
+#include "supervisor/upgrade/upgrader.h"
 
 namespace bulkhead::supervisor {
 

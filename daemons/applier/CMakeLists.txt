@@ -1,3 +1,17 @@
+bulkhead_layers(
+  store       # RocksDB, the record formats, views and flushes
+  etcd        # etcd's own files and entries, and how its versions differ
+  read        # ranges, counts and history, in slices
+  compaction  # purging old revisions, and hashing the history
+  auth        # users, roles, tokens and permission checks
+  state       # the state machine: what each log entry does
+  link        # the ports to Raft and the front ends
+  transfer    # snapshots between members, backups and imports
+  leader      # what only a leader's applier does, such as expiring leases
+  divergence  # comparing digests and hashes between members
+  query       # answering reads
+  offline)    # commands on a stopped member's files
+
 bulkhead_library(applier
   DEPS api auth base bolt data_dir dump etcd_files ipc loop metrics_operations offline priority proto_messages
        RocksDb PkgConfig::XxHash)

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "daemons/applier/host.h"
+#include "daemons/applier/store/host.h"
 #include "shared/base/fd.h"
 
 namespace bulkhead::applier {

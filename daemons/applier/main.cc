@@ -10,9 +10,9 @@
 // its full time again.
 
 #include "daemons/applier/applier.h"
-#include "daemons/applier/format.h"
+#include "daemons/applier/store/format.h"
 #include "daemons/applier/heap_trimmer.h"
-#include "daemons/applier/offline.h"
+#include "daemons/applier/offline/offline.h"
 #include "daemons/applier/process_host.h"
 #include "shared/control/daemon.h"
 #include "shared/etcd_files/checksums.h"

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "daemons/applier/host.h"
+#include "daemons/applier/store/host.h"
 #include "shared/loop/event_loop.h"
 
 namespace bulkhead::applier {

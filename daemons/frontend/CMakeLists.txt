@@ -1,3 +1,10 @@
+bulkhead_layers(
+  backend   # requests to Raft and the applier: admission, retries and deadlines
+  request   # a call on its way in: its caller, its checks and its handler
+  watch     # watch streams, and matching events to them
+  services  # the other gRPC services
+  http)     # /health, /metrics and the other HTTP routes
+
 bulkhead_library(frontend
   DEPS api auth ipc loop net gateway metrics_exposition metrics_operations trace proto_messages watch
        Boost::boost)

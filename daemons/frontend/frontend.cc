@@ -1,8 +1,8 @@
 #include "daemons/frontend/frontend.h"
 
-#include "daemons/frontend/http_routes.h"
-#include "daemons/frontend/monitoring_routes.h"
-#include "daemons/frontend/services.h"
+#include "daemons/frontend/http/http_routes.h"
+#include "daemons/frontend/http/monitoring_routes.h"
+#include "daemons/frontend/request/services.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
 #include "shared/gateway/gateway.h"

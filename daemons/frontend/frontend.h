@@ -4,13 +4,13 @@
 #include <optional>
 #include <vector>
 
-#include "daemons/frontend/backend.h"
-#include "daemons/frontend/callers.h"
-#include "daemons/frontend/health_service.h"
-#include "daemons/frontend/intermission.h"
-#include "daemons/frontend/methods.h"
-#include "daemons/frontend/watch_hub.h"
-#include "daemons/frontend/withdrawals.h"
+#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/services/health_service.h"
+#include "daemons/frontend/backend/upgrade_hold.h"
+#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/services/withdrawals.h"
 #include "shared/control/daemon.h"
 #include "shared/net/server.h"
 #include "shared/tls/server_context.h"

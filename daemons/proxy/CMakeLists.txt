@@ -1,3 +1,8 @@
+bulkhead_layers(
+  endpoints  # the flags, and finding the members
+  upstream   # calls to the members
+  services)  # what the gRPC proxy serves
+
 bulkhead_library(proxy
   DEPS api dial discovery_dns gateway metrics_exposition net proto_messages watch Boost::boost
        CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL PkgConfig::Systemd)

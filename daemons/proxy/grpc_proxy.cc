@@ -8,13 +8,13 @@
 #include <string>
 #include <utility>
 
-#include "daemons/proxy/endpoints.h"
-#include "daemons/proxy/keep_alive.h"
-#include "daemons/proxy/pages.h"
-#include "daemons/proxy/registry.h"
-#include "daemons/proxy/relay.h"
-#include "daemons/proxy/scout.h"
-#include "daemons/proxy/watch_stream.h"
+#include "daemons/proxy/endpoints/endpoints.h"
+#include "daemons/proxy/services/keep_alive.h"
+#include "daemons/proxy/services/pages.h"
+#include "daemons/proxy/services/registry.h"
+#include "daemons/proxy/services/relay.h"
+#include "daemons/proxy/upstream/upstream_probe.h"
+#include "daemons/proxy/services/watch_stream.h"
 #include "shared/api/errors.h"
 #include "shared/base/check.h"
 #include "shared/base/log.h"

@@ -18,9 +18,9 @@
 #include <string>
 #include <utility>
 
-#include "daemons/proxy/endpoints.h"
+#include "daemons/proxy/endpoints/endpoints.h"
 #include "daemons/proxy/grpc_proxy.h"
-#include "daemons/proxy/options.h"
+#include "daemons/proxy/endpoints/options.h"
 #include "daemons/proxy/tcp_gateway.h"
 #include "shared/base/log.h"
 #include "shared/base/version.h"

@@ -15,7 +15,7 @@
 #include <tuple>
 #include <utility>
 
-#include "daemons/proxy/endpoints.h"
+#include "daemons/proxy/endpoints/endpoints.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "daemons/proxy/fetch.h"
-#include "daemons/proxy/options.h"
+#include "daemons/proxy/endpoints/fetch.h"
+#include "daemons/proxy/endpoints/options.h"
 #include "shared/discovery/srv.h"
 #include "shared/loop/event_loop.h"
 #include "shared/net/acceptor.h"

@@ -8,11 +8,11 @@
 // When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
 // from the log, as a follower. If it led, its followers see their streams break and elect another.
 
-#include "daemons/raft/bootstrap.h"
-#include "daemons/raft/dialer.h"
-#include "daemons/raft/message.h"
-#include "daemons/raft/node.h"
-#include "daemons/raft/peer_service.h"
+#include "daemons/raft/member/bootstrap.h"
+#include "daemons/raft/transport/dialer.h"
+#include "daemons/raft/core/message.h"
+#include "daemons/raft/member/node.h"
+#include "daemons/raft/transport/peer_service.h"
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "shared/control/daemon.h"

@@ -8,7 +8,7 @@
 #include "daemons/wal/contents.h"
 #include "daemons/wal/segment_reader.h"
 #include "daemons/wal/spares.h"
-#include "shared/disk/directory.h"
+#include "daemons/wal/directory.h"
 
 namespace bulkhead::wal {
 

@@ -17,7 +17,7 @@
 #include "shared/base/log.h"
 #include "shared/base/random.h"
 #include "shared/control/daemon.h"
-#include "shared/disk/posix_directory.h"
+#include "daemons/wal/posix_directory.h"
 
 namespace bulkhead::wal {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "shared/disk/directory.h"
+#include "daemons/wal/directory.h"
 
 namespace bulkhead::wal {
 

@@ -12,7 +12,7 @@
 #include "shared/base/fd.h"
 #include "shared/base/random.h"
 #include "shared/base/status.h"
-#include "shared/disk/posix_directory.h"
+#include "daemons/wal/posix_directory.h"
 #include "shared/ipc/messages.h"
 
 namespace bulkhead::wal {

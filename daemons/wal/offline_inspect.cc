@@ -12,7 +12,7 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
-#include "shared/disk/posix_directory.h"
+#include "daemons/wal/posix_directory.h"
 #include "shared/dump/describe.h"
 #include "shared/ipc/messages.h"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "daemons/wal/contents.h"
-#include "shared/disk/directory.h"
+#include "daemons/wal/directory.h"
 
 namespace bulkhead::wal {
 

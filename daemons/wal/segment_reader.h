@@ -5,7 +5,7 @@
 #include <string>
 
 #include "daemons/wal/format.h"
-#include "shared/disk/directory.h"
+#include "daemons/wal/directory.h"
 
 namespace bulkhead::wal {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "daemons/wal/background.h"
-#include "shared/disk/directory.h"
+#include "daemons/wal/directory.h"
 
 namespace bulkhead::wal {
 

@@ -2,4 +2,3 @@
 bulkhead_library(discovery_job SOURCES job.cc DEPS base nlohmann_json::nlohmann_json)
 bulkhead_library(discovery_dns SOURCES resolver.cc srv.cc DEPS base PkgConfig::Cares)
 target_compile_definitions(discovery_dns PRIVATE CARES_NO_DEPRECATED)
-bulkhead_library(discovery_registry SOURCES proxy.cc registry.cc DEPS api dial net proto_stubs)

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "shared/manual/outline.h"
-#include "supervisor/flag_help.h"
+#include "supervisor/settings/flag_help.h"
 
 namespace bulkhead::supervisor {
 namespace {

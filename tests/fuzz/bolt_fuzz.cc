@@ -3,10 +3,10 @@
 
 #include "shared/base/check.h"
 #include "shared/bolt/format.h"
-#include "shared/bolt/writer.h"
+#include "daemons/applier/etcd/bolt_writer.h"
 #include "shared/etcd_files/database.h"
 #include "shared/etcd_files/schema.h"
-#include "tests/etcd_files/builders.h"
+#include "tests/support/etcd_files/builders.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/support.h"
 

@@ -6,8 +6,8 @@
 
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/check.h"
-#include "shared/etcd_files/conversion.h"
-#include "tests/etcd_files/builders.h"
+#include "daemons/applier/etcd/conversion.h"
+#include "tests/support/etcd_files/builders.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/support.h"
 

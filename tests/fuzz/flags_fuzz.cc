@@ -8,8 +8,8 @@
 #include <array>
 
 #include "shared/base/check.h"
-#include "supervisor/flag_table.h"
-#include "supervisor/flags.h"
+#include "supervisor/settings/flag_table.h"
+#include "supervisor/settings/flags.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace bulkhead::fuzz {

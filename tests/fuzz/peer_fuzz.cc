@@ -1,12 +1,12 @@
 // Peer messages, into a real Raft node of a cluster of three. Raft trusts its peers with its data,
 // but none may crash it or make it contradict itself.
-// Links: raft_node wal test_support
+// Links: raft wal test_support
 
 #include <array>
 
-#include "daemons/raft/bootstrap.h"
-#include "daemons/raft/log.h"
-#include "daemons/raft/node.h"
+#include "daemons/raft/member/bootstrap.h"
+#include "daemons/raft/core/log.h"
+#include "daemons/raft/member/node.h"
 #include "daemons/wal/contents.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/base/check.h"

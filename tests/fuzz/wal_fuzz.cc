@@ -6,7 +6,7 @@
 #include <map>
 
 #include "shared/base/check.h"
-#include "tests/disk/forgetful_disk.h"
+#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/wal/rig.h"
 

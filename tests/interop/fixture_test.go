@@ -14,9 +14,9 @@ import (
 	"bulkhead/tests/interop/harness"
 )
 
-var writeFixture = flag.Bool("write-fixture", false, "add this release's data directory to tests/fixtures")
+var writeFixture = flag.Bool("write-fixture", false, "add this release's data directory to tests/support/fixtures")
 
-const fixtureDir = "tests/fixtures"
+const fixtureDir = "tests/support/fixtures"
 
 // Long enough for a blob file.
 var fixtureOldValue = strings.Repeat("old", 1000)

@@ -31,7 +31,7 @@ func programOf(component string) string {
 	return strings.TrimSuffix("bulkhead-"+component, "-supervisor")
 }
 
-// firstBuild is the program under test, and nextBuild what tests/upgrade makes.
+// firstBuild is the program under test, and nextBuild what tests/e2e/upgrade makes.
 func firstBuild(program string) string {
 	return filepath.Join(filepath.Dir(harness.ServerBinary()), program)
 }

@@ -5,7 +5,7 @@ bulkhead_library(simulation
   SOURCES applier_process.cc auth_model.cc auth_workload.cc checker.cc cluster.cc fault_run.cc
           front_end_process.cc machine.cc memory_store.cc model.cc process.cc raft_process.cc
           simulated_loop.cc simulator.cc strangers.cc wal_process.cc workload.cc
-  DEPS applier forgetful_disk frontend raft_node wal)
+  DEPS applier forgetful_disk frontend raft wal)
 
 bulkhead_program(simulate SOURCES main.cc DEPS simulation)
 set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemons/raft/log.h"
+#include "daemons/raft/core/log.h"
 #include "tests/sim/auth_model.h"
 #include "tests/sim/memory_store.h"
 #include "tests/sim/model.h"

@@ -4,10 +4,10 @@
 #include <memory>
 #include <optional>
 
-#include "daemons/frontend/backend.h"
-#include "daemons/frontend/callers.h"
-#include "daemons/frontend/watch_hub.h"
-#include "daemons/frontend/watch_stream.h"
+#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/watch/watch_stream.h"
 #include "tests/sim/checker.h"
 #include "tests/sim/process.h"
 #include "tests/sim/strangers.h"

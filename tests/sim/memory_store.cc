@@ -5,8 +5,8 @@
 #include <forward_list>
 #include <vector>
 
-#include "daemons/applier/database.h"
-#include "daemons/applier/store_directory.h"
+#include "daemons/applier/store/database.h"
+#include "daemons/applier/store/store_directory.h"
 #include "shared/base/check.h"
 
 namespace bulkhead::sim {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "daemons/applier/format.h"
+#include "daemons/applier/store/format.h"
 #include "tests/sim/simulator.h"
 
 // The applier's store without RocksDB, whose threads no seed could replay. memory_store.cc is

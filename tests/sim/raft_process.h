@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemons/raft/node.h"
+#include "daemons/raft/member/node.h"
 #include "tests/sim/process.h"
 
 namespace bulkhead::sim {

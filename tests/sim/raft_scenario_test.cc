@@ -3,9 +3,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "daemons/frontend/admission.h"
-#include "daemons/raft/applier_link.h"
-#include "daemons/raft/leader.h"
+#include "daemons/frontend/backend/admission.h"
+#include "daemons/raft/member/applier_link.h"
+#include "daemons/raft/core/leader.h"
 #include "shared/api/errors.h"
 #include "shared/api/ids.h"
 #include "tests/sim/scenario.h"

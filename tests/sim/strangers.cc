@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "daemons/frontend/services.h"
-#include "daemons/frontend/watch_hub.h"
+#include "daemons/frontend/request/services.h"
+#include "daemons/frontend/watch/watch_hub.h"
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/lease.pb.h"

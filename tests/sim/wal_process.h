@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "daemons/wal/writer.h"
-#include "tests/disk/forgetful_disk.h"
+#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/sim/checker.h"
 #include "tests/sim/process.h"
 

@@ -1,5 +1,14 @@
+bulkhead_layers(
+  text       # tables, Go's formats, the terminal and exit codes
+  cli        # the command tree, its parser and its help
+  client     # calls to a cluster, and printing their results
+  discovery  # what the supervisor runs to find a new member's peers
+  offline    # snapshots, and a stopped member's files
+  operate    # doctor, top and component
+  commands)  # etcdctl's commands
+
 bulkhead_library(ctl
-  DEPS api config control data_dir dial discovery_dns discovery_job discovery_registry manual
-       proto_messages nlohmann_json::nlohmann_json)
+  DEPS api config control data_dir dial discovery_dns discovery_job manual net
+       proto_messages proto_stubs nlohmann_json::nlohmann_json)
 bulkhead_program(bulkheadctl SOURCES main.cc DEPS ctl)
 bulkhead_manual(bulkheadctl GENERATOR bulkheadctl MAN manual COMPLETION completion)

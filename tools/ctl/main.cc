@@ -5,13 +5,13 @@
 #include <string>
 
 #include "shared/base/version.h"
-#include "tools/ctl/cluster_commands.h"
-#include "tools/ctl/command.h"
-#include "tools/ctl/component.h"
-#include "tools/ctl/discover.h"
-#include "tools/ctl/offline_commands.h"
-#include "tools/ctl/snapshot.h"
-#include "tools/ctl/top.h"
+#include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/cli/command.h"
+#include "tools/ctl/operate/component.h"
+#include "tools/ctl/discovery/discover.h"
+#include "tools/ctl/offline/offline_commands.h"
+#include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/operate/top.h"
 
 namespace bulkhead::ctl {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "tests/disk_faults/faulty_disk.h"
+#include "tests/support/disk_faults/faulty_disk.h"
 #include "tests/e2e/harness/cluster.h"
 
 namespace bulkhead::e2e {

@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "daemons/applier/tokens.h"
+#include "daemons/applier/auth/tokens.h"
 #include "shared/api/auth_errors.h"
 #include "shared/auth/password.h"
 #include "shared/base/range_set.h"

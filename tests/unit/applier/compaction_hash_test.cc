@@ -1,12 +1,12 @@
 // The hash that is joined from digests, against the one that reads every record.
 
-#include "daemons/applier/compaction_hash.h"
+#include "daemons/applier/compaction/compaction_hash.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "daemons/applier/compactor.h"
+#include "daemons/applier/compaction/compactor.h"
 #include "tests/unit/applier/member.h"
 
 namespace bulkhead::applier {

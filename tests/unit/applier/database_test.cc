@@ -1,6 +1,6 @@
 // What must not grow with the store, and how its space comes back.
 
-#include "daemons/applier/database.h"
+#include "daemons/applier/store/database.h"
 
 #include <gtest/gtest.h>
 #include <rocksdb/env.h>

@@ -6,9 +6,9 @@
 
 #include <fstream>
 
-#include "daemons/applier/adopted_tail.h"
-#include "daemons/applier/offline.h"
-#include "daemons/applier/store_directory.h"
+#include "daemons/applier/offline/adopted_tail.h"
+#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/store/store_directory.h"
 #include "proto/bulkhead/offline.pb.h"
 #include "shared/auth/password.h"
 #include "tests/unit/applier/member.h"

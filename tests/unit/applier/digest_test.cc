@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "daemons/applier/digest_check.h"
-#include "daemons/applier/offline.h"
-#include "daemons/applier/store_directory.h"
+#include "daemons/applier/divergence/digest_check.h"
+#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/store/store_directory.h"
 #include "shared/api/auth_errors.h"
 #include "tests/unit/applier/member.h"
 

@@ -4,8 +4,8 @@
 #include <boost/crc.hpp>
 #include <tuple>
 
-#include "daemons/applier/coding.h"
-#include "daemons/applier/format.h"
+#include "daemons/applier/store/coding.h"
+#include "daemons/applier/store/format.h"
 #include "shared/api/errors.h"
 #include "shared/base/status.h"
 

@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "daemons/applier/store_directory.h"
+#include "daemons/applier/store/store_directory.h"
 #include "tests/unit/applier/member.h"
 
 namespace bulkhead::applier {

@@ -5,11 +5,11 @@
 
 #include "proto/etcd/mvcc.pb.h"
 #include "shared/bolt/reader.h"
-#include "shared/bolt/writer.h"
+#include "daemons/applier/etcd/bolt_writer.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/database.h"
 #include "shared/etcd_files/schema.h"
-#include "tests/etcd_files/builders.h"
+#include "tests/support/etcd_files/builders.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::bolt {

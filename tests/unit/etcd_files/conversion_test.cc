@@ -1,4 +1,4 @@
-#include "shared/etcd_files/conversion.h"
+#include "daemons/applier/etcd/conversion.h"
 
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
@@ -6,7 +6,7 @@
 #include "proto/bulkhead/peer.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/wire.h"
-#include "tests/etcd_files/builders.h"
+#include "tests/support/etcd_files/builders.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::etcd_files {

@@ -9,12 +9,12 @@
 #include <string>
 #include <vector>
 
-#include "daemons/frontend/callers.h"
-#include "daemons/frontend/health_service.h"
-#include "daemons/frontend/methods.h"
-#include "daemons/frontend/password_workers.h"
-#include "daemons/frontend/services.h"
-#include "daemons/frontend/watch_hub.h"
+#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/services/health_service.h"
+#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/services/password_workers.h"
+#include "daemons/frontend/request/services.h"
+#include "daemons/frontend/watch/watch_hub.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "proto/etcd/watch.pb.h"

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "daemons/frontend/validation.h"
+#include "daemons/frontend/request/validation.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"

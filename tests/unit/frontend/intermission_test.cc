@@ -1,4 +1,4 @@
-#include "daemons/frontend/intermission.h"
+#include "daemons/frontend/backend/upgrade_hold.h"
 
 #include <gmock/gmock.h>
 

@@ -4,9 +4,9 @@
 
 #include <deque>
 
-#include "daemons/frontend/validation.h"
-#include "daemons/frontend/watch_hub.h"
-#include "daemons/frontend/watch_stream.h"
+#include "daemons/frontend/request/validation.h"
+#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/watch/watch_stream.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/errors.h"
 #include "shared/gateway/json_decoder.h"

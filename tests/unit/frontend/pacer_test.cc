@@ -1,4 +1,4 @@
-#include "daemons/frontend/pacer.h"
+#include "daemons/frontend/backend/pacer.h"
 
 #include <gtest/gtest.h>
 

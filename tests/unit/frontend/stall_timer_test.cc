@@ -1,4 +1,4 @@
-#include "daemons/frontend/stall_timer.h"
+#include "daemons/frontend/request/stall_timer.h"
 
 #include <gtest/gtest.h>
 

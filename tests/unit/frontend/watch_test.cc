@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "daemons/frontend/methods.h"
-#include "daemons/frontend/watch_hub.h"
-#include "daemons/frontend/watch_stream.h"
+#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/watch/watch_stream.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
 #include "tests/support/support.h"

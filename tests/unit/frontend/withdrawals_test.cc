@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "daemons/frontend/queue_keys.h"
+#include "daemons/frontend/services/queue_keys.h"
 #include "proto/etcd/lock.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"

@@ -1,1 +1,1 @@
-bulkhead_test(raft_test LABEL unit DEPS raft_transport test_support)
+bulkhead_test(raft_test LABEL unit DEPS raft test_support)

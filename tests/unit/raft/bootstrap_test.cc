@@ -1,4 +1,4 @@
-#include "daemons/raft/bootstrap.h"
+#include "daemons/raft/member/bootstrap.h"
 
 #include <gmock/gmock.h>
 

@@ -1,6 +1,6 @@
 // The dialler's gRPC client, against a server whose every byte the test writes.
 
-#include "shared/net/client_call.h"
+#include "daemons/raft/dial/client_call.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -5,7 +5,7 @@
 #include <deque>
 #include <functional>
 
-#include "daemons/raft/core.h"
+#include "daemons/raft/core/core.h"
 
 // Bare cores, with the test choosing who hears whom and when each disk syncs.
 namespace bulkhead::raft {

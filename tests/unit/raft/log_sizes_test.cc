@@ -1,8 +1,8 @@
-#include "daemons/raft/log_sizes.h"
+#include "daemons/raft/core/log_sizes.h"
 
 #include <gtest/gtest.h>
 
-#include "daemons/raft/log.h"
+#include "daemons/raft/core/log.h"
 
 namespace bulkhead::raft {
 namespace {

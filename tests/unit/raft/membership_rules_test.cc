@@ -1,4 +1,4 @@
-#include "daemons/raft/membership_rules.h"
+#include "daemons/raft/member/membership_rules.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,9 @@
-#include "daemons/raft/reads.h"
+#include "daemons/raft/member/reads.h"
 
 #include <gmock/gmock.h>
 
-#include "daemons/raft/bootstrap.h"
-#include "daemons/raft/node.h"
+#include "daemons/raft/member/bootstrap.h"
+#include "daemons/raft/member/node.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/errors.h"
 #include "tests/support/fake_port.h"

@@ -1,8 +1,8 @@
-#include "daemons/raft/snapshot_receiver.h"
+#include "daemons/raft/member/snapshot_receiver.h"
 
 #include <gtest/gtest.h>
 
-#include "daemons/raft/snapshot_sender.h"
+#include "daemons/raft/member/snapshot_sender.h"
 #include "tests/support/fake_port.h"
 
 namespace bulkhead::raft {

@@ -10,9 +10,9 @@
 #include <atomic>
 #include <thread>
 
-#include "daemons/raft/dialer.h"
-#include "daemons/raft/log.h"
-#include "daemons/raft/peer_service.h"
+#include "daemons/raft/transport/dialer.h"
+#include "daemons/raft/core/log.h"
+#include "daemons/raft/transport/peer_service.h"
 #include "shared/base/log.h"
 #include "shared/base/random.h"
 #include "tests/support/fake_port.h"

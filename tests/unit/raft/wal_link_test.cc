@@ -1,4 +1,4 @@
-#include "daemons/raft/wal_link.h"
+#include "daemons/raft/member/wal_link.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "supervisor/flag_table.h"
-#include "supervisor/flags.h"
+#include "supervisor/settings/flag_table.h"
+#include "supervisor/settings/flags.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::supervisor {

@@ -9,7 +9,7 @@
 #include <set>
 #include <string>
 
-#include "supervisor/log_output.h"
+#include "supervisor/log/log_output.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::supervisor {

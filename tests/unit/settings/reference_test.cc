@@ -5,9 +5,9 @@
 #include <set>
 #include <string>
 
-#include "supervisor/flag_table.h"
-#include "supervisor/flags.h"
-#include "supervisor/text_file.h"
+#include "supervisor/settings/flag_table.h"
+#include "supervisor/settings/flags.h"
+#include "supervisor/settings/text_file.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -10,11 +10,11 @@
 #include <thread>
 
 #include "shared/config/initial_cluster.h"
-#include "supervisor/child.h"
-#include "supervisor/data_dir.h"
-#include "supervisor/flags.h"
-#include "supervisor/hang.h"
-#include "supervisor/log_writer.h"
+#include "supervisor/process/child.h"
+#include "supervisor/member/data_dir.h"
+#include "supervisor/settings/flags.h"
+#include "supervisor/process/hang.h"
+#include "supervisor/log/log_writer.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::supervisor {

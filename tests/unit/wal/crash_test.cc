@@ -7,7 +7,7 @@
 #include <deque>
 #include <random>
 
-#include "tests/disk/forgetful_disk.h"
+#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/support/support.h"
 #include "tests/unit/wal/rig.h"
 

@@ -7,7 +7,7 @@
 
 #include "daemons/wal/receipt.h"
 #include "shared/base/log.h"
-#include "tests/disk/forgetful_disk.h"
+#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/support/support.h"
 #include "tests/unit/wal/rig.h"
 

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "daemons/wal/receipt.h"
-#include "shared/disk/posix_directory.h"
-#include "tests/disk/forgetful_disk.h"
+#include "daemons/wal/posix_directory.h"
+#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/support/support.h"
 #include "tests/unit/wal/rig.h"
 

@@ -1,0 +1,119 @@
+#include "daemons/applier/auth/access.h"
+
+#include "shared/api/auth_errors.h"
+#include "shared/api/parse.h"
+#include "shared/auth/caller.h"
+#include "shared/base/status.h"
+
+namespace bulkhead::applier {
+
+namespace pb = etcdserverpb;
+
+absl::Status Access::Identify(std::string_view header, std::string_view caller) {
+  rights_ = nullptr;
+  writable_leases_.clear();
+  from_client_ = !caller.empty();
+  const auto refuse = [this] {
+    caller_.Clear();
+    return errors::kInvalidAuthToken;
+  };
+  if (!ParseMessage(header, header_) || !ParseMessage(caller, caller_) || caller_.bad_token())
+    return refuse();
+  if (token() != 0) {
+    const std::string* owner = auth_.tokens().Find(token(), caller_.token_digest());
+    if (owner == nullptr) return refuse();
+    caller_.set_user(*owner);
+    caller_.set_auth_revision(auth::kAlwaysCurrent);
+  } else if (!header.empty()) {
+    caller_.set_user(header_.username());
+    caller_.set_auth_revision(header_.auth_revision());
+  }
+  rights_ = auth_.RightsOf(user());
+  return absl::OkStatus();
+}
+
+absl::Status Access::CheckIdentity() const {
+  return user().empty() && !caller_.is_member() ? errors::kUserEmpty.status() : absl::OkStatus();
+}
+
+absl::Status Access::CheckRoot() const {
+  if (is_root()) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckIdentity());
+  return rights_ == nullptr ? errors::kUserNotFound : errors::kPermissionDenied;
+}
+
+absl::Status Access::CheckKeys(Use use, std::string_view key, std::string_view range_end) const {
+  if (caller_.is_member()) return absl::OkStatus();
+  if (caller_.auth_revision() == 0) return errors::kUserEmpty;
+  if (caller_.auth_revision() < auth_.revision()) return errors::kAuthOldRevision;
+  if (rights_ == nullptr) return errors::kPermissionDenied;
+  const RangeSet& allowed = use == Use::kRead ? rights_->read : rights_->write;
+  return is_root() || allowed.Covers(key, range_end) ? absl::OkStatus()
+                                                     : errors::kPermissionDenied.status();
+}
+
+absl::Status Access::CheckLeaseKeys(Use use, int64_t lease) {
+  if (lease == 0 || is_root() || (use == Use::kWrite && writable_leases_.contains(lease)))
+    return absl::OkStatus();
+  absl::Status status;
+  store_.Commit();
+  store_.ForEachLeaseKey(lease, [&](std::string_view key) {
+    if (status.ok()) status = CheckKeys(use, key);
+  });
+  if (status.ok() && use == Use::kWrite) writable_leases_.insert(lease);
+  return status;
+}
+
+absl::Status Access::CheckReadRevision() const {
+  const uint64_t revision = caller_.auth_revision();
+  return revision == 0 || revision == auth::kAlwaysCurrent || revision == auth_.revision()
+             ? absl::OkStatus()
+             : errors::kAuthOldRevision.status();
+}
+
+absl::Status Access::Check(const pb::RangeRequest& request) const {
+  return CheckKeys(Use::kRead, request.key(), request.range_end());
+}
+
+absl::Status Access::Check(const pb::PutRequest& request) {
+  RETURN_IF_ERROR(CheckKeys(Use::kWrite, request.key()));
+  // Whoever may not delete a lease's keys may not tie a key of their own to it either.
+  RETURN_IF_ERROR(CheckLeaseKeys(Use::kWrite, request.lease()));
+  return request.prev_kv() ? CheckKeys(Use::kRead, request.key()) : absl::OkStatus();
+}
+
+absl::Status Access::Check(const pb::DeleteRangeRequest& request) const {
+  RETURN_IF_ERROR(CheckKeys(Use::kWrite, request.key(), request.range_end()));
+  return request.prev_kv() ? CheckKeys(Use::kRead, request.key(), request.range_end())
+                           : absl::OkStatus();
+}
+
+absl::Status Access::Check(const pb::TxnRequest& request) {
+  for (const pb::Compare& compare : request.compare()) {
+    RETURN_IF_ERROR(CheckKeys(Use::kRead, compare.key(), compare.range_end()));
+  }
+  for (const auto* branch : {&request.success(), &request.failure()}) {
+    for (const pb::RequestOp& op : *branch) {
+      if (op.has_request_range()) RETURN_IF_ERROR(Check(op.request_range()));
+      if (op.has_request_put()) RETURN_IF_ERROR(Check(op.request_put()));
+      if (op.has_request_delete_range()) RETURN_IF_ERROR(Check(op.request_delete_range()));
+      if (op.has_request_txn()) RETURN_IF_ERROR(Check(op.request_txn()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Access::Check(const pb::LeaseRevokeRequest& request) {
+  return CheckLeaseKeys(Use::kWrite, request.id());
+}
+
+// A member also compacts and raises alarms by itself, and etcd checks neither when it applies them.
+absl::Status Access::Check(const pb::CompactionRequest& /*request*/) const {
+  return CheckRootIfClient();
+}
+
+absl::Status Access::Check(const pb::AlarmRequest& request) const {
+  return request.action() == pb::AlarmRequest::GET ? absl::OkStatus() : CheckRootIfClient();
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "daemons/applier/auth/auth_store.h"
+#include "daemons/applier/store/store.h"
+#include "proto/bulkhead/log.pb.h"
+#include "proto/etcd/kv.pb.h"
+#include "proto/etcd/lease.pb.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "proto/etcd/maintenance.pb.h"
+
+namespace bulkhead::applier {
+
+// What the caller of one entry or query may do, judged by the replicated state alone. Use it only
+// while auth is enabled, and before the entry's first write, because it may commit the store.
+class Access {
+ public:
+  enum class Use : uint8_t { kRead, kWrite };
+
+  Access(AuthStore& auth, Store& store) : auth_(auth), store_(store) {}
+
+  // Begins a request. These are its encoded RequestHeader and logpb.Caller, either of which may be
+  // empty. Fails for a token that is not good; a caller with none is nobody.
+  absl::Status Identify(std::string_view header, std::string_view caller);
+
+  const logpb::Caller& caller() const { return caller_; }
+  const std::string& user() const { return caller_.user(); }
+  // The index of the caller's simple token, or 0.
+  uint64_t token() const { return caller_.token_index(); }
+
+  absl::Status CheckIdentity() const;
+  absl::Status CheckRoot() const;
+  absl::Status CheckKeys(Use use, std::string_view key, std::string_view range_end = {}) const;
+  absl::Status CheckLeaseKeys(Use use, int64_t lease);
+  // A JWT must be of exactly our revision to read.
+  absl::Status CheckReadRevision() const;
+
+  absl::Status Check(const etcdserverpb::RangeRequest& request) const;
+  absl::Status Check(const etcdserverpb::PutRequest& request);
+  absl::Status Check(const etcdserverpb::DeleteRangeRequest& request) const;
+  absl::Status Check(const etcdserverpb::TxnRequest& request);
+  absl::Status Check(const etcdserverpb::LeaseRevokeRequest& request);
+  absl::Status Check(const etcdserverpb::CompactionRequest& request) const;
+  absl::Status Check(const etcdserverpb::AlarmRequest& request) const;
+  // The other kinds touch no key. A member makes them for itself, or after its front end has
+  // checked the RPC's requirement.
+  static absl::Status Check(const google::protobuf::MessageLite& /*request*/) {
+    return absl::OkStatus();
+  }
+
+ private:
+  bool is_root() const { return caller_.is_member() || (rights_ != nullptr && rights_->is_root); }
+  absl::Status CheckRootIfClient() const { return from_client_ ? CheckRoot() : absl::OkStatus(); }
+
+  AuthStore& auth_;
+  Store& store_;
+  etcdserverpb::RequestHeader header_;
+  logpb::Caller caller_;
+  bool from_client_ = false;
+  const AuthStore::Rights* rights_ = nullptr;
+  // The leases whose keys have passed for writing, so that a transaction scans each only once.
+  absl::flat_hash_set<int64_t> writable_leases_;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "daemons/applier/store/host.h"
+#include "daemons/applier/store/store.h"
+
+namespace bulkhead::applier {
+
+// A hash of the store as it is now, computed at low priority. Destroying it abandons the work.
+class BackgroundHash {
+ public:
+  // Called on any thread, again and again until it returns the hash.
+  using Step = std::function<std::optional<uint64_t>(const View&, Budget&)>;
+
+  BackgroundHash(Host& host, Store& store, Step step);
+  // HashKV at a readable revision.
+  BackgroundHash(Host& host, Store& store, int64_t revision);
+  BackgroundHash(const BackgroundHash&) = delete;
+  BackgroundHash& operator=(const BackgroundHash&) = delete;
+  ~BackgroundHash();
+
+  // Set in a turn of its own.
+  std::optional<uint64_t> result() const;
+
+ private:
+  struct Work;
+  static void Run(Host& host, const std::shared_ptr<Work>& work);
+
+  std::shared_ptr<Work> work_;
+};
+
+}  // namespace bulkhead::applier

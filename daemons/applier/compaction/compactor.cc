@@ -1,0 +1,219 @@
+#include "daemons/applier/compaction/compactor.h"
+
+#include <algorithm>
+
+#include "daemons/applier/compaction/compaction_hash.h"
+#include "daemons/applier/store/meter.h"
+#include "shared/base/log.h"
+
+namespace bulkhead::applier {
+namespace {
+
+constexpr size_t kHashesKept = 10;
+constexpr size_t kWaitersMax = 4096;
+// The applier's thread writes each step's deletions, so these keep a step to about a millisecond.
+constexpr size_t kPurgeStepChanges = 512;
+constexpr size_t kPurgeStepBytes = 256 << 10;
+
+}  // namespace
+
+// Finds the next rows to delete. A low-priority thread does not write them itself, since it might
+// be preempted while the applier waits behind it.
+struct Compactor::PurgeStep {
+  PurgeStep(std::shared_ptr<const View> pinned, const PurgeProgress& start)
+      : view(std::move(pinned)), deletions(view->database()), progress(start) {}
+
+  void Run() {
+    ChangeCursor cursor(*view, progress.next, progress.target);
+    for (size_t seen = 0; cursor.Next(); ++seen) {
+      progress.next = cursor.position();
+      if (seen == kPurgeStepChanges || deletions.bytes() > kPurgeStepBytes) return;
+      Purge(cursor.position(), cursor.change());
+    }
+    // The deletions made in the target revision stay until the next pass, which begins with them.
+    progress = {progress.target, progress.target, {progress.target, 0}};
+  }
+
+  void Purge(Position position, const Change& change) {
+    if (change.replaced.revision != 0 && position.revision > progress.finished) {
+      key.clear();
+      AppendOlderPrefix(key, change.key);
+      AppendPosition(key, position);
+      deletions.Delete(Table::kOlder, key);
+      DeleteChange(change.replaced, change.replaced_bytes);
+    }
+    if (change.is_delete && position.revision < progress.target) {
+      DeleteChange(position, kChangeBytes + change.key.size());
+    }
+  }
+
+  void DeleteChange(Position position, uint64_t bytes) {
+    key.clear();
+    AppendPosition(key, position);
+    deletions.Delete(Table::kChanges, key);
+    bytes_freed += bytes;
+    meter::rows_purged.Add();
+  }
+
+  std::shared_ptr<const View> view;
+  Batch deletions;
+  PurgeProgress progress;
+  uint64_t bytes_freed = 0;
+  std::string key;
+};
+
+// Reads a view from before the purge, so neither waits for the other.
+struct Compactor::Hashing {
+  Hashing(Store& store, int64_t previous) : view(store.Pin()), hasher(store.progress(), previous) {}
+
+  std::shared_ptr<const View> view;
+  CompactionHasher hasher;
+  std::optional<KvHash> result;
+};
+
+void Compactor::OnCompacted(int64_t previous) {
+  const int64_t revision = store_.progress().compact_revision;
+  hashes_.push_back({revision, std::make_shared<Hashing>(store_, previous)});
+  if (hashes_.size() > kHashesKept) hashes_.pop_front();
+}
+
+void Compactor::OnLoaded() { hashes_.clear(); }
+
+void Compactor::Pump() {
+  if (!waiters_.empty()) WakeWaiters();
+  const Progress& progress = store_.progress();
+  if (!purging_ && progress.purge.finished < progress.compact_revision) StartPurgeStep();
+  if (!hashing_) StartHashStep();
+}
+
+void Compactor::StartPurgeStep() {
+  PurgeProgress start = store_.progress().purge;
+  if (start.target == start.finished) pass_stopwatch_ = {};
+  if (start.target == start.finished) start.target = store_.progress().compact_revision;
+  const auto step = std::make_shared<PurgeStep>(store_.Pin(), start);
+  purging_ = true;
+  host_.Run(
+      Lane::kScan, [step] { step->Run(); },
+      [this, step] {
+        purging_ = false;
+        if (&step->view->database() != store_.database().get()) return;
+        const metrics::Stopwatch pause;
+        store_.CommitPurge(step->deletions, step->progress, step->bytes_freed);
+        meter::CountPurgeStep(pause.Elapsed());
+        if (step->progress.finished == step->progress.target) {
+          meter::CountCompaction(pass_stopwatch_.Elapsed());
+          log::Info("finished scheduled compaction",
+                    {{"compact-revision", step->progress.finished},
+                     {"current-db-size-bytes", store_.progress().logical_bytes}});
+        }
+      });
+}
+
+void Compactor::StartHashStep() {
+  const auto unfinished = std::find_if(hashes_.begin(), hashes_.end(),
+                                       [](const KeptHash& kept) { return kept.hashing; });
+  if (unfinished == hashes_.end()) return;
+  const std::shared_ptr<Hashing> hashing = unfinished->hashing;
+  hashing_ = true;
+  host_.Run(
+      Lane::kScan,
+      [hashing] {
+        Budget budget = Budget::Background();
+        hashing->result = hashing->hasher.Step(*hashing->view, budget);
+      },
+      [this, hashing] {
+        hashing_ = false;
+        if (!hashing->result) return;
+        hashing->view.reset();
+        for (KeptHash& kept : hashes_) {
+          if (kept.hashing == hashing) kept = {kept.revision, nullptr, *hashing->result};
+        }
+      });
+}
+
+bool Compactor::KeepsHash(int64_t revision) const {
+  return std::any_of(hashes_.begin(), hashes_.end(),
+                     [&](const KeptHash& kept) { return kept.revision == revision; });
+}
+
+const KvHash* Compactor::FindHash(int64_t revision) const {
+  for (const KeptHash& kept : hashes_) {
+    if (kept.revision == revision && kept.hashing == nullptr) return &kept.hash;
+  }
+  return nullptr;
+}
+
+const KvHash* Compactor::NewestHash() const {
+  const auto found = std::find_if(hashes_.rbegin(), hashes_.rend(),
+                                  [](const KeptHash& kept) { return kept.hashing == nullptr; });
+  return found == hashes_.rend() ? nullptr : &found->hash;
+}
+
+bool Compactor::AfterPurge(Callback callback) {
+  return Add({Wait::kPurge, store_.progress().compact_revision, std::move(callback)});
+}
+
+bool Compactor::AfterHash(int64_t revision, Callback callback) {
+  return Add({Wait::kHash, revision, std::move(callback)});
+}
+
+bool Compactor::AfterReclaim(Callback callback) {
+  return Add({Wait::kReclaim, store_.progress().compact_revision, std::move(callback)});
+}
+
+bool Compactor::Add(Waiter waiter) {
+  if (waiters_.size() >= kWaitersMax) return false;
+  waiters_.push_back(std::move(waiter));
+  return true;
+}
+
+bool Compactor::IsOver(const Waiter& waiter) const {
+  if (waiter.wait == Wait::kHash) {
+    return !KeepsHash(waiter.revision) || FindHash(waiter.revision) != nullptr;
+  }
+  if (store_.progress().purge.finished < waiter.revision) return false;
+  if (waiter.wait == Wait::kPurge) return true;
+  // An unfinished hash pins the rows that were purged.
+  return !reclaiming_ && std::none_of(hashes_.begin(), hashes_.end(), [&](const KeptHash& kept) {
+    return kept.hashing != nullptr && kept.revision <= waiter.revision;
+  });
+}
+
+void Compactor::WakeWaiters() {
+  if (std::none_of(waiters_.begin(), waiters_.end(),
+                   [this](const Waiter& waiter) { return IsOver(waiter); })) {
+    return;
+  }
+  std::vector<Callback> reclaimers;
+  for (Waiter& waiter : std::exchange(waiters_, {})) {
+    if (!IsOver(waiter)) {
+      waiters_.push_back(std::move(waiter));
+    } else if (waiter.wait == Wait::kReclaim) {
+      reclaimers.push_back(std::move(waiter.callback));
+    } else {
+      waiter.callback();
+    }
+  }
+  if (!reclaimers.empty()) StartReclaim(std::move(reclaimers));
+}
+
+void Compactor::StartReclaim(std::vector<Callback> callbacks) {
+  store_.Commit();
+  reclaiming_ = true;
+  meter::defragmenting.Set(1);
+  log::Info("starting defragment");
+  host_.Run(
+      Lane::kReclaim,
+      [&host = host_, database = store_.database()] {
+        if (const absl::Status status = database->Reclaim(); !status.ok()) host.Fail(status);
+      },
+      [this, callbacks = std::move(callbacks), stopwatch = metrics::Stopwatch()] {
+        reclaiming_ = false;
+        meter::defragmenting.Set(0);
+        meter::defragmentations.Observe(stopwatch.Elapsed());
+        log::Info("finished defragment");
+        for (const Callback& callback : callbacks) callback();
+      });
+}
+
+}  // namespace bulkhead::applier

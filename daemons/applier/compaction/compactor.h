@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemons/applier/compaction/hash.h"
+#include "daemons/applier/store/host.h"
+#include "daemons/applier/store/store.h"
+#include "shared/metrics/slow.h"
+
+namespace bulkhead::applier {
+
+// What follows a compaction, in the background: purging the rows that it made unreadable, hashing
+// the store as etcd does at that point, and on request giving the space back.
+class Compactor {
+ public:
+  using Callback = std::function<void()>;
+
+  Compactor(Host& host, Store& store) : host_(host), store_(store) {}
+
+  // The entry just applied compacted the store, whose compaction revision had been `previous`.
+  void OnCompacted(int64_t previous);
+  // The store has been read from disk, and may have a purge to finish.
+  void OnLoaded();
+  // Starts what can start. Call it at the end of each turn.
+  void Pump();
+
+  // The hashes of the last ten compactions since the store was loaded.
+  bool KeepsHash(int64_t revision) const;
+  // Null unless it is kept and has been computed.
+  const KvHash* FindHash(int64_t revision) const;
+  const KvHash* NewestHash() const;
+
+  // Each of these calls back later, or returns false because too many are waiting.
+  // Once all compactions so far have been purged.
+  [[nodiscard]] bool AfterPurge(Callback callback);
+  // Once the hash for `revision` has been computed, or is no longer kept.
+  [[nodiscard]] bool AfterHash(int64_t revision, Callback callback);
+  // Once, after all compactions so far, the files have been rewritten without what is deleted.
+  [[nodiscard]] bool AfterReclaim(Callback callback);
+
+ private:
+  enum class Wait : uint8_t { kPurge, kHash, kReclaim };
+  struct Waiter {
+    Wait wait;
+    int64_t revision;
+    Callback callback;
+  };
+  struct PurgeStep;
+  struct Hashing;
+  struct KeptHash {
+    int64_t revision = 0;
+    std::shared_ptr<Hashing> hashing;  // Null once `hash` is set.
+    KvHash hash;
+  };
+
+  bool Add(Waiter waiter);
+  bool IsOver(const Waiter& waiter) const;
+  void StartPurgeStep();
+  void StartHashStep();
+  void WakeWaiters();
+  void StartReclaim(std::vector<Callback> callbacks);
+
+  Host& host_;
+  Store& store_;
+  std::deque<KeptHash> hashes_;
+  std::vector<Waiter> waiters_;
+  bool purging_ = false;
+  metrics::Stopwatch pass_stopwatch_;
+  bool hashing_ = false;
+  bool reclaiming_ = false;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "daemons/applier/read/read_job.h"
+#include "daemons/applier/read/response.h"
+
+namespace bulkhead::applier {
+
+struct KvHash {
+  // A HashKVResponse, less its header.
+  void AppendTo(std::string& out) const;
+
+  uint32_t hash = 0;
+  int64_t compact_revision = 0;
+  int64_t revision = 0;
+};
+
+// Of what etcd hashes before any row.
+uint32_t EmptyKvHash();
+// Begins etcd's row for a change. That of a put goes on with its mvccpb.KeyValue.
+void BeginEtcdRow(std::string& row, Position position, const Change& change);
+
+// Computes etcd's hash of the history up to a revision, by rebuilding in order the rows that etcd's
+// "key" bucket would hold.
+class KvHasher {
+ public:
+  // `compact_revision` is the last compaction before the hash. `for_compaction` selects the variant
+  // that etcd computes while it compacts to `revision`.
+  KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction);
+
+  // Returns nothing if the budget ran out first.
+  std::optional<KvHash> Step(const View& view, Budget& budget);
+
+ private:
+  void Add(Finder& finder, Position position, const Change& change);
+
+  const int64_t revision_;
+  const int64_t compact_revision_;
+  Position next_;
+  std::string row_;
+  // etcd leaves out a compaction's survivors that have since been replaced, but only if some key
+  // exists at `revision`. So we keep both sums until we meet such a key.
+  uint32_t without_replaced_;
+  std::optional<uint32_t> with_replaced_;
+};
+
+std::unique_ptr<ReadJob> NewHashKvJob(const Header& header, int64_t revision,
+                                      int64_t compact_revision);
+
+// Answers Hash: keys, leases, members and alarms. Members that have applied the same entries agree.
+std::unique_ptr<ReadJob> NewHashJob(const Header& header, int64_t compact_revision);
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "proto/bulkhead/offline.pb.h"
+#include "shared/etcd_files/database.h"
+#include "daemons/applier/etcd/translator.h"
+
+// The two ways in from etcd. Each produces a member's log, and what its store is to be made of.
+namespace bulkhead::etcd_files {
+
+using LogSink = std::function<absl::Status(const offlinepb::LogRecord&)>;
+
+struct Source {
+  bolt::Reader database;
+  // With the index, term and members at which the store stands in the new log.
+  Summary summary;
+  std::vector<std::string> warnings;
+  // It was restored from a snapshot, and no cluster has run on it since.
+  bool is_restored = false;
+};
+
+struct NewCluster {
+  uint64_t cluster_id = 0;
+  uint64_t member_id = 0;
+  Members members;
+};
+
+// The result equals that of adopting what `etcdutl snapshot restore` makes.
+absl::StatusOr<Source> ConvertSnapshot(const std::string& path, bool check_digest,
+                                       const NewCluster& cluster, const LogSink& log,
+                                       const ProgressFn& progress);
+
+struct StoppedMember {
+  std::string snap_dir;
+  std::string wal_dir;
+  std::vector<std::string> peer_urls;  // For a member whose log does not list it yet.
+  Translator::Rules rules;
+  // How many applied entries to keep, so that a member that stopped earlier needs no snapshot.
+  uint64_t catchup_entries = 0;
+  bool drop_v2_keys = false;  // Otherwise a member that may have any is refused.
+};
+
+absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink& log,
+                                     const ProgressFn& progress);
+
+}  // namespace bulkhead::etcd_files

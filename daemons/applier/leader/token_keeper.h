@@ -1,0 +1,62 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+
+#include "daemons/applier/store/host.h"
+#include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/auth/tokens.h"
+#include "proto/bulkhead/log.pb.h"
+#include "proto/bulkhead/note.pb.h"
+#include "shared/config/config.h"
+
+namespace bulkhead::applier {
+
+// When each simple token was last used. The leader expires tokens through the log, as it does
+// leases, so that a dead one stays dead whatever restarts. It sees writes as it applies them, and
+// the other members' front ends bring it word of their reads.
+class TokenKeeper {
+ public:
+  TokenKeeper(Host& host, const Config& config, const Store& store, const Tokens& tokens,
+              const RaftLink& raft);
+
+  // `report` is for a use that the leader does not see for itself.
+  void OnUsed(uint64_t index, bool report);
+  logpb::TokenList TakeReport();
+  void OnReport(const logpb::TokenList& report);
+  void OnNote(const notepb::Note& note);
+
+  // Whether this member refuses a token that it holds. A member without a leader hears of no
+  // expiry, so it goes by the uses that it has seen. A token that other members may lack is refused
+  // too, since a write that showed it would apply on some members only.
+  bool IsOverdue(uint64_t index) const;
+
+  // Call it at the end of each turn. Returns when to call again.
+  TimePoint Tick(TimePoint now, bool leading);
+
+ private:
+  struct Use {
+    TimePoint at;
+    bool unreported = false;
+  };
+
+  void Sweep(TimePoint now);
+  void Expire(const logpb::TokenList& tokens) const;
+  uint64_t untrusted_up_to() const { return store_.progress().untrusted_logins_up_to; }
+  bool HoldsUntrusted() const;
+  void ReportUntrusted();
+
+  Host& host_;
+  const Duration ttl_;
+  const Store& store_;
+  const Tokens& tokens_;
+  const RaftLink& raft_;
+  absl::flat_hash_map<uint64_t, Use> uses_;
+  logpb::TokenList report_;
+  TimePoint leading_since_ = TimePoint::max();
+  TimePoint next_sweep_ = TimePoint::min();
+  uint64_t reported_term_ = 0;  // In which the leader was last told of untrusted tokens.
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,230 @@
+#include "daemons/applier/link/front_ends.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "shared/api/errors.h"
+
+namespace bulkhead::applier {
+namespace {
+
+// Bounds on a port's backlog. Past the first, queries wait and events are skipped. Past the second,
+// the results of entries are skipped.
+constexpr size_t kCongestedBytes = 4 << 20;
+constexpr size_t kBacklogBytesMax = 64 << 20;
+
+constexpr size_t kHeldBytesMax = 16 << 20;
+
+size_t HeldBytes(const FrontEnds::Held& held) { return sizeof held + held.query.size(); }
+
+bool IsCongested(const ipc::Port& port) { return port.Backlog() > kCongestedBytes; }
+
+}  // namespace
+
+void FrontEnds::Attach(uint64_t session, ipc::Port& port) {
+  sessions_[session] = {.port = &port, .epoch = first_epoch_};
+  SendStatus(/*with_size=*/false);
+}
+
+void FrontEnds::Detach(uint64_t session) {
+  sessions_.erase(session);
+  waiter_keys_.OnDetach(session);
+  store_.WantEvents(HasWatchers());
+}
+
+bool FrontEnds::AdmitResult(uint64_t session) {
+  const auto found = sessions_.find(session);
+  if (found == sessions_.end()) return false;
+  if (found->second.port->Backlog() <= kBacklogBytesMax) return true;
+  ++found->second.epoch;
+  return false;
+}
+
+bool FrontEnds::congested(uint64_t session) const {
+  const auto found = sessions_.find(session);
+  return found != sessions_.end() && IsCongested(*found->second.port);
+}
+
+void FrontEnds::Open() {
+  if (store_.progress().applied_index < served_.index) return;
+  // Whether auth is on must be known before any answer.
+  if (!std::exchange(open_, true)) SendStatus(/*with_size=*/false);
+}
+
+void FrontEnds::OnHello(uint64_t session, const ipc::Hello& hello) {
+  const auto found = sessions_.find(session);
+  if (found != sessions_.end()) found->second.revision_seen = hello.revision_seen;
+}
+
+bool FrontEnds::HasCaughtUp(const Session& session) const {
+  return open_ && session.revision_seen && *session.revision_seen <= store_.revision();
+}
+
+bool FrontEnds::IsReady(const Session& session) const {
+  const bool knows_auth = session.told && session.told->auth != ipc::StoreStatus::Auth::kUnknown;
+  return knows_auth && HasCaughtUp(session) && !session.rights.is_due() &&
+         !IsCongested(*session.port);
+}
+
+bool FrontEnds::CanServe(uint64_t session) const {
+  const auto found = sessions_.find(session);
+  return found != sessions_.end() && found->second.held.empty() && IsReady(found->second);
+}
+
+void FrontEnds::Hold(uint64_t session, Held held) {
+  const auto found = sessions_.find(session);
+  if (found == sessions_.end()) return;
+  // A WatchSync cannot be refused, but a front end has no more of them than it has watchers.
+  if (!held.watch_sync && found->second.held_bytes > kHeldBytesMax) {
+    Refuse({session, held.request}, errors::kTooManyRequests);
+    return;
+  }
+  found->second.held_bytes += HeldBytes(held);
+  found->second.held.push_back(std::move(held));
+}
+
+void FrontEnds::Release(absl::FunctionRef<void(uint64_t, const Held&)> serve) {
+  for (auto& [id, session] : sessions_) {
+    SendRights(session);
+    if (IsReady(session)) waiter_keys_.HandOver(*session.port);
+    while (!session.held.empty() && IsReady(session)) {
+      serve(id, session.held.front());
+      session.held_bytes -= HeldBytes(session.held.front());
+      session.held.pop_front();
+    }
+  }
+}
+
+void FrontEnds::Respond(const Asker& asker, const Header& header, std::string_view body) {
+  header_bytes_.clear();
+  header.AppendTo(header_bytes_);
+  SendResult(asker, {.kind = ipc::Result::kResponse}, header_bytes_, body);
+}
+
+void FrontEnds::Send(const Asker& asker, const Output& output) {
+  SendResult(asker, {.kind = output.kind, .code = output.code, .size = output.size}, output.bytes,
+             {});
+}
+
+void FrontEnds::SendResult(const Asker& asker, ipc::Result result, std::string_view first,
+                           std::string_view second) {
+  const auto found = sessions_.find(asker.session);
+  if (found == sessions_.end()) return;
+  result.request = asker.request;
+  result.revision = store_.revision();
+  found->second.port->Send(result, {first, second});
+}
+
+void FrontEnds::SetAlarms(bool no_space, bool corrupt) {
+  no_space_ = no_space;
+  corrupt_ = corrupt;
+}
+
+void FrontEnds::OnApplied() {
+  served_.Raise(store_.progress().applied_index, store_.progress().applied_term);
+  if (auth_.enabled() == auth_enabled_ && auth_.revision() == auth_revision_) return;
+  SendEvents();  // These are from before the change.
+  const bool is_gap = auth_.revision() - auth_revision_ > 1;
+  auth_enabled_ = auth_.enabled();
+  auth_revision_ = auth_.revision();
+  for (auto& [id, session] : sessions_) {
+    session.rights.OnAuthChanged(is_gap);
+    SendRights(session);
+  }
+}
+
+void FrontEnds::SendStatus(bool with_size) {
+  if (withheld_) return;
+  using Auth = ipc::StoreStatus::Auth;
+  const Auth known = auth_enabled_ ? Auth::kOn : Auth::kOff;
+  const Auth auth = open_ ? known : Auth::kUnknown;
+  for (auto& [id, session] : sessions_) {
+    const ipc::StoreStatus status{.applied_term = store_.progress().applied_term,
+                                  .epoch = session.epoch,
+                                  .db_size = store_.progress().logical_bytes,
+                                  .no_space_alarm = no_space_,
+                                  .corrupt_alarm = corrupt_,
+                                  .downgraded = downgraded_,
+                                  .auth = auth,
+                                  .newest_token = auth_.tokens().newest(),
+                                  .diverged = diverged_};
+    const std::optional<ipc::StoreStatus>& told = session.told;
+    // A size that falls must not wait: an idle front end would refuse its next put for space.
+    const bool urgent = !told || (with_size && status.db_size < told->db_size) ||
+                        told->applied_term != status.applied_term || told->epoch != status.epoch ||
+                        told->no_space_alarm != status.no_space_alarm ||
+                        told->corrupt_alarm != status.corrupt_alarm ||
+                        told->downgraded != status.downgraded || told->auth != status.auth ||
+                        told->newest_token != status.newest_token ||
+                        told->diverged != status.diverged;
+    if (urgent && session.port->Backlog() <= kBacklogBytesMax) {
+      session.port->Send(status);
+      session.told = status;
+    } else if (!urgent && with_size && told->db_size != status.db_size && session.port->HasRoom()) {
+      session.port->SendQuietly(status);
+      session.told = status;
+    }
+  }
+}
+
+void FrontEnds::SendEvents() {
+  const EventRun& events = store_.events();
+  for (auto& [id, session] : sessions_) {
+    if (!session.wants_events) continue;
+    SendRights(session);
+    if (!events.empty()) {
+      if (events.skipped || IsCongested(*session.port)) session.owed_mark = true;
+      if (!session.owed_mark) {
+        session.port->Send(ipc::Events{events.first_revision, events.last_revision},
+                           {events.bytes});
+      }
+    }
+    if (session.owed_mark && session.port->HasRoom()) SendMark(session, 0);
+  }
+  store_.ClearEvents();
+}
+
+void FrontEnds::OnWatchSync(uint64_t session, const ipc::WatchSync& sync) {
+  SendEvents();
+  Session& found = sessions_.at(session);
+  // The asker takes the mark with its token as news for one watcher, not for all.
+  if (found.owed_mark) SendMark(found, 0);
+  found.wants_events = sync.wants_events != 0;
+  SendMark(found, sync.token);
+  store_.WantEvents(HasWatchers());
+}
+
+void FrontEnds::OnFollowRights(uint64_t session, const ipc::FollowRights& follow,
+                               std::string_view user) {
+  const auto found = sessions_.find(session);
+  if (found == sessions_.end()) return;
+  FollowedRights& rights = found->second.rights;
+  follow.follow != 0 ? rights.Follow(user) : rights.Unfollow(user);
+  SendRights(found->second);
+}
+
+// A session that is too far behind for these is congested, so it gets no events or answers either.
+void FrontEnds::SendRights(Session& session) {
+  if (session.rights.is_due() && HasCaughtUp(session) &&
+      session.port->Backlog() <= kBacklogBytesMax) {
+    session.rights.Send(auth_, *session.port);
+  }
+}
+
+void FrontEnds::SendMark(Session& session, uint64_t token) {
+  session.port->Send(ipc::WatchMark{token, store_.revision(), store_.progress().compact_revision});
+  session.owed_mark = false;
+}
+
+bool FrontEnds::HasWatchers() const {
+  return std::ranges::any_of(sessions_, [](const auto& each) { return each.second.wants_events; });
+}
+
+void FrontEnds::OnStoreReplaced() {
+  for (auto& [id, session] : sessions_) {
+    ++session.epoch;
+    session.owed_mark = session.wants_events;
+  }
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "daemons/applier/auth/auth_store.h"
+#include "daemons/applier/link/followed_rights.h"
+#include "daemons/applier/read/read_job.h"
+#include "daemons/applier/read/response.h"
+#include "daemons/applier/link/served_mark.h"
+#include "daemons/applier/store/store.h"
+#include "daemons/applier/link/waiter_keys.h"
+#include "shared/ipc/messages.h"
+
+namespace bulkhead::applier {
+
+// Who waits for a result.
+struct Asker {
+  auto operator<=>(const Asker&) const = default;
+
+  uint64_t session = 0;
+  uint64_t request = 0;
+};
+
+// What goes to each front end, and what it has asked for that must wait. A slow front end never
+// holds up the applier: first its queries wait and its events are skipped, and at last the results
+// of its entries are skipped too. Whatever is addressed to a session that is gone is dropped.
+class FrontEnds {
+ public:
+  // A query or a WatchSync.
+  struct Held {
+    uint64_t request = 0;
+    std::string query;
+    std::optional<ipc::WatchSync> watch_sync;
+  };
+
+  // `first_epoch` should differ from that of earlier appliers. Without `served`, nothing is known
+  // of what they served.
+  FrontEnds(Store& store, AuthStore& auth, uint64_t first_epoch, ServedMark* served)
+      : store_(store),
+        auth_(auth),
+        first_epoch_(first_epoch),
+        served_(served != nullptr ? *served : own_mark_) {}
+
+  const ServedMark& served() const { return served_; }
+  WaiterKeys& waiter_keys() { return waiter_keys_; }
+
+  void Attach(uint64_t session, ipc::Port& port);
+  void Detach(uint64_t session);
+  // Whether an entry's result is to be sent. Nothing else may be skipped: a front end waits without
+  // limit for a local query, and for the rest of an answer that has begun.
+  bool AdmitResult(uint64_t session);
+  bool congested(uint64_t session) const;
+
+  // Nothing is served before Open, nor a session before its Hello allows it. Open does nothing
+  // until the store has reached all that earlier appliers served.
+  void Open();
+  void OnHello(uint64_t session, const ipc::Hello& hello);
+  bool CanServe(uint64_t session) const;
+  // Keeps a request until the session can be served. Too many queries are refused.
+  void Hold(uint64_t session, Held held);
+  void Release(absl::FunctionRef<void(uint64_t session, const Held&)> serve);
+
+  void Respond(const Asker& asker, const Header& header, std::string_view body);
+  void Send(const Asker& asker, const Output& output);
+  void Refuse(const Asker& asker, const absl::Status& status) {
+    Send(asker, Output::Error(status));
+  }
+
+  void SetAlarms(bool no_space, bool corrupt);
+  // Call it after each entry and each load of the store, before anything of the new state is sent.
+  void OnApplied();
+  void set_downgraded(bool downgraded) { downgraded_ = downgraded; }
+  // While this member's data differs from the majority's, its front ends serve no client.
+  void set_diverged(bool diverged) { diverged_ = diverged; }
+  bool diverged() const { return diverged_; }
+  // A front end sends no request before its first status, so withholding that holds its clients.
+  void set_withheld(bool withheld) { withheld_ = withheld; }
+  // Tells each front end what has changed. A change of size alone is told only `with_size`.
+  void SendStatus(bool with_size);
+
+  bool HasWatchers() const;
+  // Sends the store's events, and the marks owed for any that were skipped.
+  void SendEvents();
+  void OnWatchSync(uint64_t session, const ipc::WatchSync& sync);
+  void OnFollowRights(uint64_t session, const ipc::FollowRights& follow, std::string_view user);
+
+  // The store has jumped ahead, past results and events.
+  void OnStoreReplaced();
+
+ private:
+  struct Session {
+    ipc::Port* port = nullptr;
+    std::optional<int64_t> revision_seen;
+    std::deque<Held> held;
+    size_t held_bytes = 0;
+    uint64_t epoch = 0;
+    std::optional<ipc::StoreStatus> told;
+    bool wants_events = false;
+    bool owed_mark = false;
+    FollowedRights rights;
+  };
+
+  bool HasCaughtUp(const Session& session) const;
+  bool IsReady(const Session& session) const;
+  void SendResult(const Asker& asker, ipc::Result result, std::string_view first,
+                  std::string_view second);
+  void SendMark(Session& session, uint64_t token);
+  void SendRights(Session& session);
+
+  Store& store_;
+  AuthStore& auth_;
+  const uint64_t first_epoch_;
+  ServedMark own_mark_{};
+  ServedMark& served_;
+  std::map<uint64_t, Session> sessions_;
+  WaiterKeys waiter_keys_;
+  bool open_ = false;
+  bool no_space_ = false;
+  bool corrupt_ = false;
+  bool auth_enabled_ = false;
+  uint64_t auth_revision_ = 0;
+  bool downgraded_ = false;
+  bool diverged_ = false;
+  bool withheld_ = false;
+  std::string header_bytes_;
+};
+
+}  // namespace bulkhead::applier

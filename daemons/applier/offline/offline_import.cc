@@ -1,0 +1,101 @@
+#include "daemons/applier/offline/offline_import.h"
+
+#include <google/protobuf/util/delimited_message_util.h>
+
+#include <fstream>
+
+#include "daemons/applier/offline/adopted_tail.h"
+#include "daemons/applier/transfer/import.h"
+#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/store/store_directory.h"
+#include "proto/bulkhead/peer.pb.h"
+#include "shared/base/check.h"
+#include "daemons/applier/etcd/conversion.h"
+
+namespace bulkhead::applier {
+namespace {
+
+namespace etcd = etcd_files;
+
+constexpr size_t kMemtableBytes = 32 << 20;
+
+etcd::ProgressFn Reporter(offline::Job& job, const char* stage) {
+  return [&job, stage](uint64_t done, uint64_t total) { job.Report(stage, done, total); };
+}
+
+// `convert` writes the log, and says what the store is to be made of.
+template <typename Convert>
+absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
+  const std::string& path = job.Text("records");
+  std::ofstream records(path, std::ios::binary);
+  const auto check = [&] {
+    return records ? absl::OkStatus() : ErrnoError("cannot write " + path);
+  };
+  const auto write = [&](const offlinepb::LogRecord& record) {
+    google::protobuf::util::SerializeDelimitedToOstream(record, &records);
+    return check();
+  };
+  // It is the last record, and waits for the import, on which a restored cluster's id depends.
+  peerpb::Identity identity;
+  const absl::StatusOr<etcd::Source> source = convert([&](const offlinepb::LogRecord& record) {
+    if (!record.has_identity()) return write(record);
+    CHECK(identity.ParseFromString(record.identity()));
+    return absl::OkStatus();
+  });
+  RETURN_IF_ERROR(source.status());
+  records.flush();
+  RETURN_IF_ERROR(check());
+  for (const std::string& warning : source->warnings) offline::Warn(warning);
+
+  OfflineHost host;
+  StoreDirectory directory(host, {.memtable_bytes = kMemtableBytes}, job.Text("store"));
+  const uint64_t generation = directory.NextGeneration();
+  RestoredClusterId restored_id;
+  {
+    const auto database = directory.Stage(generation);
+    RETURN_IF_ERROR(database.status());
+    RETURN_IF_ERROR(Import(source->database, source->summary, bump, **database, restored_id,
+                           Reporter(job, "importing the database")));
+    RETURN_IF_ERROR(CheckAdoptedTail(host, *database, path));
+    RETURN_IF_ERROR((*database)->Flush());
+  }
+  if (source->is_restored) identity.set_cluster_id(restored_id.Finish(identity.cluster_id()));
+  offlinepb::LogRecord last;
+  last.set_identity(identity.SerializeAsString());
+  RETURN_IF_ERROR(write(last));
+  records.close();
+  RETURN_IF_ERROR(check());
+  return directory.Adopt(generation).status();
+}
+
+}  // namespace
+
+absl::Status RestoreCommand(offline::Job& job) {
+  etcd::NewCluster cluster{job.Number("cluster-id"), job.Number("member-id"), {}};
+  for (const std::string& text : job.All("member")) {
+    const std::optional<etcd::Member> member = etcd::Member::FromJson(text);
+    if (!member) return absl::InvalidArgumentError("a member's name or URL is not UTF-8");
+    cluster.members.current.emplace(member->id, *member);
+  }
+  return Build(job, {job.Number("bump-revision"), job.Has("bump-by-clock")},
+               [&](const etcd::LogSink& log) {
+                 return etcd::ConvertSnapshot(job.Text("file"), !job.Has("skip-hash-check"),
+                                              cluster, log, Reporter(job, "checking the SHA-256"));
+               });
+}
+
+absl::Status AdoptCommand(offline::Job& job) {
+  const etcd::StoppedMember member{
+      .snap_dir = job.Text("snap-dir"),
+      .wal_dir = job.Text("wal-dir"),
+      .peer_urls = job.All("peer-url"),
+      .rules = {.lease_ttl_min = static_cast<int64_t>(job.Number("lease-ttl-min")),
+                .learners_max = job.Number("max-learners")},
+      .catchup_entries = job.Number("catchup-entries"),
+      .drop_v2_keys = job.Has("drop-v2-keys")};
+  return Build(job, Bump(), [&](const etcd::LogSink& log) {
+    return etcd::ConvertMember(member, log, Reporter(job, "reading the log"));
+  });
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,234 @@
+#include "daemons/applier/query/queries.h"
+
+#include <algorithm>
+
+#include "daemons/applier/transfer/backup.h"
+#include "daemons/applier/store/coding.h"
+#include "daemons/applier/compaction/hash.h"
+#include "daemons/applier/read/history.h"
+#include "daemons/applier/store/meter.h"
+#include "shared/api/divergence_errors.h"
+#include "shared/api/errors.h"
+#include "shared/api/parse.h"
+#include "shared/api/versions.h"
+#include "shared/base/version.h"
+
+namespace bulkhead::applier {
+namespace {
+
+namespace pb = etcdserverpb;
+using ipcpb::Query;
+
+absl::Status Malformed() { return absl::InternalError("bulkhead: a query cannot be parsed"); }
+
+absl::Status UnknownKind(uint64_t kind) {
+  return absl::UnimplementedError("bulkhead: the applier cannot answer a query of kind " +
+                                  std::to_string(kind));
+}
+
+bool IsReadOnly(const pb::TxnRequest& request) {
+  const auto reads = [](const pb::RequestOp& op) { return op.has_request_range(); };
+  return std::all_of(request.success().begin(), request.success().end(), reads) &&
+         std::all_of(request.failure().begin(), request.failure().end(), reads);
+}
+
+absl::StatusOr<LeaseKeeper::Call> ParseCall(const ipc::RoutedQuery& from, std::string_view query) {
+  using Kind = LeaseKeeper::Call::Kind;
+  const Decoder::Field field = Decoder(query).NextField();
+  if (field.number == Query::kLeaseKeepAliveFieldNumber) {
+    pb::LeaseKeepAliveRequest request;
+    if (!ParseMessage(field.bytes, request)) return Malformed();
+    return LeaseKeeper::Call{from, Kind::kKeepAlive, request.id()};
+  }
+  if (field.number != Query::kLeaseTimeToLiveFieldNumber) return UnknownKind(field.number);
+  pb::LeaseTimeToLiveRequest request;
+  if (!ParseMessage(field.bytes, request)) return Malformed();
+  return LeaseKeeper::Call{from, request.keys() ? Kind::kTimeToLiveWithKeys : Kind::kTimeToLive,
+                           request.id()};
+}
+
+}  // namespace
+
+void Queries::Answer(const Asker& asker, std::string_view query) {
+  response_.Clear();
+  const meter::QueryTimer timer(query);
+  const absl::Status status = Dispatch(asker, query);
+  timer.End(status.ok());
+  if (!status.ok()) parts_.front_ends.Refuse(asker, status);
+}
+
+void Queries::AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
+  const absl::Status status = ServeLeaderCall(from, query);
+  if (status.ok()) return;
+  const auto code = static_cast<uint64_t>(status.code());
+  parts_.raft.Send(ipc::RoutedResult{from.session, from.request, from.caller, code},
+                   {ToStd(status.message())});
+}
+
+absl::Status Queries::ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
+  // The keeper would hold the call, and answer from a later state than was checked. Dropped, it is
+  // sent again.
+  if (parts_.state.auth().enabled() && !parts_.lease_keeper.active()) return absl::OkStatus();
+  RETURN_IF_ERROR(guard_.Check(query));
+  if (const Decoder::Field field = Decoder(query).NextField(); QueryGuard::Answers(field.number)) {
+    std::string response;
+    RETURN_IF_ERROR(guard_.Answer(field.number, field.bytes, response));
+    parts_.raft.Send(ipc::RoutedResult{from.session, from.request, from.caller, 0}, {response});
+    return absl::OkStatus();
+  }
+  const absl::StatusOr<LeaseKeeper::Call> call = ParseCall(from, query);
+  if (call.ok()) parts_.lease_keeper.OnCall(*call);
+  return call.status();
+}
+
+template <typename Request>
+absl::Status Queries::Run(const Asker& asker, std::string_view body, Request&& request) {
+  return ParseMessage(body, request) ? Serve(asker, request) : Malformed();
+}
+
+absl::Status Queries::Dispatch(const Asker& asker, std::string_view query) {
+  Decoder decoder(query);
+  const Decoder::Field field = decoder.NextField();
+  if (!decoder.ok()) return Malformed();
+  RETURN_IF_ERROR(guard_.Check(query));
+  if (QueryGuard::Answers(field.number)) {
+    RETURN_IF_ERROR(guard_.Answer(field.number, field.bytes, response_.bytes()));
+    Respond(asker);
+    return absl::OkStatus();
+  }
+  switch (field.number) {
+    case Query::kRangeFieldNumber:
+      return Run(asker, field.bytes, range_);
+    case Query::kTxnFieldNumber:
+      return Run(asker, field.bytes, txn_);
+    case Query::kHistoryFieldNumber:
+      return Run(asker, field.bytes, ipcpb::History());
+    case Query::kHashKvFieldNumber:
+      return Run(asker, field.bytes, pb::HashKVRequest());
+    case Query::kRangeStreamFieldNumber:
+      return RangeStream(asker, field.bytes);
+    case Query::kDefragmentFieldNumber:
+      return Defragment(asker);
+    case Query::kHashFieldNumber:
+      parts_.reads.StartQuery(asker, NewHashJob(MakeHeader(), progress().compact_revision));
+      return absl::OkStatus();
+    case Query::kSnapshotFieldNumber:
+      parts_.reads.StartQuery(asker, NewBackupJob(progress()));
+      return absl::OkStatus();
+    case Query::kLeaseLeasesFieldNumber:
+      ListLeases(asker);
+      return absl::OkStatus();
+    case Query::kStatusFieldNumber:
+      Status(asker);
+      return absl::OkStatus();
+    case Query::kMemberListFieldNumber:
+      parts_.state.cluster().ListMembers(response_.bytes());
+      parts_.front_ends.Respond(asker, parts_.raft.MakeHeader(0), response_.bytes());
+      return absl::OkStatus();
+    default:
+      return UnknownKind(field.number);
+  }
+}
+
+void Queries::Respond(const Asker& asker) {
+  if (response_.has_gaps()) {
+    parts_.reads.StartQuery(asker, response_.TakeJob(MakeHeader(), /*took_effect=*/false));
+  } else {
+    parts_.front_ends.Respond(asker, MakeHeader(), response_.bytes());
+  }
+}
+
+absl::Status Queries::Serve(const Asker& asker, const pb::RangeRequest& request) {
+  RETURN_IF_ERROR(parts_.state.kv().Range(request, response_));
+  Respond(asker);
+  return absl::OkStatus();
+}
+
+absl::Status Queries::Serve(const Asker& asker, const pb::TxnRequest& request) {
+  if (!IsReadOnly(request)) return absl::InternalError("bulkhead: a query tried to write");
+  RETURN_IF_ERROR(parts_.state.kv().Txn(request, &response_));
+  Respond(asker);
+  return absl::OkStatus();
+}
+
+absl::Status Queries::Serve(const Asker& asker, const ipcpb::History& request) {
+  // The page may run to the current revision, and must not overtake the live events before it.
+  parts_.front_ends.SendEvents();
+  parts_.reads.StartQuery(asker,
+                          NewHistoryJob(KeyRange::Of(request.key(), request.range_end()),
+                                        request.first_revision(), request.prev_kv(), progress()));
+  return absl::OkStatus();
+}
+
+absl::Status Queries::Serve(const Asker& asker, const pb::HashKVRequest& request) {
+  const int64_t revision = request.revision();
+  if (const KvHash* hash = parts_.compactor.FindHash(revision)) {
+    std::string body;
+    hash->AppendTo(body);
+    parts_.front_ends.Respond(asker, MakeHeader(), body);
+  } else if (parts_.compactor.KeepsHash(revision)) {
+    const auto again = [this, asker, request] {
+      const absl::Status status = Serve(asker, request);
+      if (!status.ok()) parts_.front_ends.Refuse(asker, status);
+    };
+    if (!parts_.compactor.AfterHash(revision, again)) return errors::kTooManyRequests;
+  } else {
+    RETURN_IF_ERROR(parts_.state.kv().CheckReadable(revision));
+    parts_.reads.StartQuery(
+        asker, NewHashKvJob(MakeHeader(), revision == 0 ? progress().revision : revision,
+                            progress().compact_revision));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Queries::RangeStream(const Asker& asker, std::string_view body) {
+  if (!ParseMessage(body, range_)) return Malformed();
+  meter::ranges.Add();
+  Kv& kv = parts_.state.kv();
+  RETURN_IF_ERROR(kv.CheckReadable(range_.revision()));
+  parts_.reads.StartQuery(
+      asker, NewRangeStreamJob(kv.NewScan(range_), MakeHeader(), parts_.config.max_request_bytes,
+                               /*single_message=*/range_.limit() < 0));
+  return absl::OkStatus();
+}
+
+absl::Status Queries::Defragment(const Asker& asker) {
+  const auto answer = [this, asker] { parts_.front_ends.Send(asker, Output::Response({})); };
+  return parts_.compactor.AfterReclaim(answer) ? absl::OkStatus()
+                                               : errors::kTooManyRequests.status();
+}
+
+void Queries::ListLeases(const Asker& asker) {
+  for (const int64_t id : parts_.lease_keeper.List()) {
+    const size_t lease = response_.Open(pb::LeaseLeasesResponse::kLeasesFieldNumber);
+    wire::AppendNumber(response_.bytes(), pb::LeaseStatus::kIDFieldNumber, id);
+    response_.Close(lease);
+  }
+  Respond(asker);
+}
+
+void Queries::Status(const Asker& asker) {
+  const ipc::Role& role = parts_.raft.role;
+  const auto size = static_cast<int64_t>(progress().logical_bytes);
+  pb::StatusResponse status;
+  status.set_version(kEtcdVersion);
+  status.set_dbsize(size);
+  status.set_dbsizeinuse(size);
+  status.set_dbsizequota(parts_.config.quota_backend_bytes);
+  status.set_leader(role.leader);
+  status.set_raftindex(std::max(role.commit, progress().applied_index));
+  status.set_raftterm(role.term);
+  status.set_raftappliedindex(progress().applied_index);
+  status.set_islearner(role.is_learner != 0);
+  const ClusterVersion& version = parts_.state.version();
+  status.set_storageversion(EtcdClusterVersion(version.downgraded()));
+  status.mutable_downgradeinfo()->set_enabled(version.downgraded());
+  status.mutable_downgradeinfo()->set_targetversion(version.downgrade_target());
+  if (role.leader == 0) status.add_errors(errors::kNoLeader.text);
+  if (parts_.front_ends.diverged()) status.add_errors(errors::kDiverged.text);
+  parts_.state.cluster().DescribeAlarms(status);
+  status.AppendToString(&response_.bytes());
+  Respond(asker);
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string_view>
+
+#include "daemons/applier/compaction/compactor.h"
+#include "daemons/applier/link/front_ends.h"
+#include "daemons/applier/leader/lease_keeper.h"
+#include "daemons/applier/query/query_guard.h"
+#include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/query/read_scheduler.h"
+#include "daemons/applier/state/state_machine.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "shared/config/config.h"
+
+namespace bulkhead::applier {
+
+// Answers each kind of ipcpb.Query from the state as it is now.
+class Queries {
+ public:
+  struct Parts {
+    const Config& config;
+    const RaftLink& raft;
+    StateMachine& state;
+    FrontEnds& front_ends;
+    ReadScheduler& reads;
+    Compactor& compactor;
+    LeaseKeeper& lease_keeper;
+    TokenKeeper& token_keeper;
+  };
+
+  explicit Queries(const Parts& parts) : parts_(parts), guard_(parts.state, parts.token_keeper) {}
+
+  void Answer(const Asker& asker, std::string_view query);
+  void AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
+
+ private:
+  // Returns an error for the caller, or sees to the answer.
+  absl::Status ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
+  absl::Status Dispatch(const Asker& asker, std::string_view query);
+  // Parses `body` into `request` and gives it to Serve.
+  template <typename Request>
+  absl::Status Run(const Asker& asker, std::string_view body, Request&& request);
+
+  // Each either returns an error for the asker, or sees to the answer.
+  absl::Status Serve(const Asker& asker, const etcdserverpb::RangeRequest& request);
+  absl::Status Serve(const Asker& asker, const etcdserverpb::TxnRequest& request);
+  absl::Status Serve(const Asker& asker, const ipcpb::History& request);
+  absl::Status Serve(const Asker& asker, const etcdserverpb::HashKVRequest& request);
+  absl::Status RangeStream(const Asker& asker, std::string_view body);
+  absl::Status Defragment(const Asker& asker);
+  void ListLeases(const Asker& asker);
+  void Status(const Asker& asker);
+
+  // Sends `response_`.
+  void Respond(const Asker& asker);
+  Header MakeHeader() const { return parts_.raft.MakeHeader(parts_.state.store().revision()); }
+  const Progress& progress() const { return parts_.state.store().progress(); }
+
+  const Parts parts_;
+  QueryGuard guard_;
+  Response response_;
+  etcdserverpb::RangeRequest range_;
+  etcdserverpb::TxnRequest txn_;
+};
+
+}  // namespace bulkhead::applier

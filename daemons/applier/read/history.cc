@@ -1,0 +1,96 @@
+#include "daemons/applier/read/history.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "shared/ipc/events.h"
+
+namespace bulkhead::applier {
+namespace {
+
+// A page ends with the revision in which it reaches either bound.
+constexpr size_t kPageBytes = 1 << 20;
+constexpr size_t kPageChanges = 16384;
+// A revision is never split, so one that is larger than this cannot be watched.
+constexpr size_t kRevisionBytesMax = 1 << 30;
+
+class HistoryJob : public ReadJob {
+ public:
+  HistoryJob(KeyRange range, int64_t first_revision, bool with_prev_kv, const Progress& progress)
+      : range_(std::move(range)),
+        with_prev_kv_(with_prev_kv),
+        revision_(progress.revision),
+        compact_revision_(progress.compact_revision),
+        next_{first_revision, 0},
+        page_(sizeof(ipc::HistoryPage), '\0') {}
+
+  std::optional<Output> Step(const View& view, Budget& budget) override {
+    if (next_.revision < compact_revision_) return Finish(next_.revision);
+    ChangeCursor cursor(view, next_, revision_);
+    Finder finder(view);
+    while (cursor.Next()) {
+      const Position position = cursor.position();
+      const bool full = page_.size() >= kPageBytes || changes_ >= kPageChanges;
+      if (full && position.revision != next_.revision) return Finish(position.revision);
+      if (page_.size() > kRevisionBytesMax) {
+        return Output::Error(absl::ResourceExhaustedError(
+            "bulkhead: the events of revision " + std::to_string(position.revision) +
+            " exceed 1 GiB; watch a narrower range, or without prev_kv"));
+      }
+      if (budget.exhausted()) return std::nullopt;
+      budget.SpendOnRow(cursor.change().key.size());
+      if (range_.Contains(cursor.change().key) && !cursor.change().is_bump()) {
+        AddEvent(finder, position, cursor.change());
+        budget.SpendOnLookup(finder.TakeBytesRead());
+      }
+      ++changes_;
+      next_ = position.Next();
+    }
+    return Finish(std::max(next_.revision, revision_ + 1));
+  }
+
+ private:
+  void AddEvent(Finder& finder, Position position, const Change& change) {
+    kv_.clear();
+    prev_kv_.clear();
+    bool creates = false;
+    if (change.is_delete) {
+      AppendDeletedKeyValue(kv_, change.key, position.revision);
+    } else {
+      const Record& record = finder.FindPut(change.key, position);
+      if (finder.replaced_in() <= compact_revision_) return;  // Compacted, but not yet purged.
+      record.AppendKeyValue(kv_);
+      creates = record.create_revision == record.mod_revision;
+    }
+    if (with_prev_kv_ && !creates && position.revision > compact_revision_) {
+      const Record* previous = finder.Find(change.key, {position.revision, 0});
+      if (previous != nullptr) previous->AppendKeyValue(prev_kv_);
+    }
+    ipc::AppendEvent(page_, position.revision, change.is_delete, change.key, kv_, prev_kv_);
+  }
+
+  Output Finish(int64_t next_revision) {
+    const ipc::HistoryPage header{next_revision, revision_, compact_revision_};
+    std::memcpy(page_.data(), &header, sizeof header);
+    return Output::Response(std::move(page_));
+  }
+
+  const KeyRange range_;
+  const bool with_prev_kv_;
+  const int64_t revision_;
+  const int64_t compact_revision_;
+  Position next_;
+  size_t changes_ = 0;
+  std::string page_;
+  std::string kv_;
+  std::string prev_kv_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReadJob> NewHistoryJob(KeyRange range, int64_t first_revision, bool with_prev_kv,
+                                       const Progress& progress) {
+  return std::make_unique<HistoryJob>(std::move(range), first_revision, with_prev_kv, progress);
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "daemons/applier/read/page_prefetch.h"
+#include "daemons/applier/read/range_count.h"
+#include "daemons/applier/read/read_job.h"
+#include "daemons/applier/store/view.h"
+
+namespace etcdserverpb {
+class RangeRequest;
+}
+
+namespace bulkhead::applier {
+
+// What all scans share. Any thread may use it.
+class ScanCommons {
+ public:
+  explicit ScanCommons(size_t sort_bytes_max) : sort_bytes_max_(sort_bytes_max) {}
+
+  // The number of keys that a range had before `revision`, which never changes. A page leaves the
+  // count for the next page here. The oldest counts are forgotten.
+  void RememberCount(const KeyRange& range, int64_t revision, int64_t count);
+  std::optional<int64_t> RecallCount(const KeyRange& range, int64_t revision);
+
+  PagesAhead& pages_ahead() { return pages_ahead_; }
+
+  // Counts memory held for sorting. Returns false if that is now over the bound.
+  bool AddSortBytes(size_t bytes) { return (sort_bytes_ += bytes) <= sort_bytes_max_; }
+  void RemoveSortBytes(size_t bytes) { sort_bytes_ -= bytes; }
+  size_t sort_bytes_max() const { return sort_bytes_max_; }
+
+ private:
+  using Counts = absl::flat_hash_map<std::tuple<std::string, std::string, int64_t>, int64_t>;
+
+  const size_t sort_bytes_max_;
+  std::atomic<size_t> sort_bytes_ = 0;
+  std::mutex mutex_;
+  Counts counts_;
+  Counts older_counts_;
+  size_t count_bytes_ = 0;
+  PagesAhead pages_ahead_;
+};
+
+// A RangeRequest less its keys and revision. The default asks for every key, whole and in order.
+struct RangeOptions {
+  enum class SortBy : uint8_t { kKey, kVersion, kCreate, kMod, kValue };
+
+  static RangeOptions Of(const etcdserverpb::RangeRequest& request);
+
+  bool has_filters() const { return (min_mod | max_mod | min_create | max_create) != 0; }
+  bool Passes(const Record& record) const;
+  // The record as the answer shows it, perhaps pointing into `buffer`.
+  Record Present(const Record& record, std::string& buffer) const;
+
+  int64_t limit = 0;
+  SortBy sort_by = SortBy::kKey;
+  bool descending = false;
+  // As in etcd, a sort target without an order sorts only the first limit + 1 keys.
+  bool sorts_first_keys = false;
+  bool keys_only = false;
+  bool count_only = false;
+  int64_t min_mod = 0;
+  int64_t max_mod = 0;
+  int64_t min_create = 0;
+  int64_t max_create = 0;
+};
+
+// Yields the answer to one range, in steps. Between steps it holds no cursor, and no memory unless
+// it sorts by something other than the key. Every step must read the same state.
+class RangeScan {
+ public:
+  // Returns false to pause, in which case the next step offers the same record again.
+  using Sink = absl::FunctionRef<bool(const Record&)>;
+
+  RangeScan(ScanCommons& commons, KeyRange range, Position at, const RangeOptions& options);
+  RangeScan(const RangeScan&) = delete;
+  RangeScan& operator=(const RangeScan&) = delete;
+  ~RangeScan() { commons_.RemoveSortBytes(sort_bytes_); }
+
+  // Before the first step: lets it take its count from the tally, which is of `now`, if that is
+  // less work than reading every key.
+  void Consult(const Tally& tally, Position now);
+  // Returns true once it has finished, or failed.
+  bool Step(const View& view, Budget& budget, Sink sink);
+  // After it has finished: yields the same records again, without counting or sorting again.
+  void Rewind();
+  // After it has finished: a job that reads the next page, if this was a slow one in mid-list.
+  std::unique_ptr<ReadJob> ReadAhead() const;
+
+  const absl::Status& status() const { return status_; }
+  int64_t count() const { return count_; }
+  bool more() const { return more_; }
+
+ private:
+  class AheadJob;
+
+  // Values stay on disk unless they are what is sorted.
+  struct SortItem {
+    size_t Bytes() const { return sizeof(SortItem) + value.size() + key.size(); }
+
+    int64_t number = 0;
+    std::string value;
+    std::string key;
+  };
+
+  bool sorts() const { return options_.sort_by != RangeOptions::SortBy::kKey; }
+  bool IsPage() const;
+  PagesAhead::Key PageFrom(std::string begin) const;
+  // Offers what was read ahead. Returns false to pause.
+  bool Replay(Budget& budget, Sink sink);
+  bool Walk(const View& view, Budget& budget, Sink sink);
+  bool Offer(const Record& record, Sink sink);
+  void FinishWalk();
+  void Collect(const Record& record);
+  bool Before(const SortItem& a, const SortItem& b) const;
+  bool YieldSorted(const View& view, Budget& budget, Sink sink);
+
+  ScanCommons& commons_;
+  const KeyRange range_;
+  const Position at_;
+  const RangeOptions options_;
+
+  std::unique_ptr<RangeCount> counting_;
+  KeyRange unread_;
+  bool walked_ = false;
+  bool count_known_ = false;
+  bool follows_page_ = false;
+  bool may_be_ahead_ = false;
+  bool slow_ = false;  // It was, or would have been, too much for the applier's own thread.
+  int64_t count_ = 0;
+  int64_t taken_ = 0;
+  bool more_ = false;
+  std::string last_key_;  // Of a full page.
+  absl::Status status_;
+  std::string buffer_;
+
+  std::vector<SortItem> items_;  // While walking, a heap with the last in order on top.
+  size_t items_yielded_ = 0;
+  size_t sort_bytes_ = 0;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "daemons/applier/store/view.h"
+#include "shared/ipc/messages.h"
+
+namespace bulkhead::applier {
+
+// What becomes one ipc::Result.
+struct Output {
+  static Output Response(std::string bytes) { return {.bytes = std::move(bytes)}; }
+  static Output Error(const absl::Status& status) {
+    return {.kind = ipc::Result::kError,
+            .code = static_cast<uint32_t>(status.code()),
+            .bytes = std::string(status.message())};
+  }
+
+  ipc::Result::Kind kind = ipc::Result::kResponse;
+  uint32_t code = 0;
+  uint64_t size = 0;
+  std::string bytes;
+  bool last = true;
+};
+
+// A read that may be long. It works in steps, which may run on different threads but all see the
+// same state.
+class ReadJob {
+ public:
+  virtual ~ReadJob() = default;
+
+  // Returns nothing if the budget ran out before there was something to send.
+  virtual std::optional<Output> Step(const View& view, Budget& budget) = 0;
+  // After the last output: work that prepares for what the asker is likely to read next, or null.
+  // That job sends nothing, and gets one step.
+  virtual std::unique_ptr<ReadJob> ReadAhead() { return nullptr; }
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/status.h>
+
+#include "daemons/applier/store/store.h"
+
+namespace bulkhead::applier {
+
+// The leases that exist: replicated state, which knows no clock. All of them are also in memory.
+class Leases {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void OnGranted(int64_t id, const Lease& lease) = 0;
+    virtual void OnRevoked(int64_t id) = 0;
+    virtual void OnCheckpointed(int64_t id, const Lease& lease) = 0;
+  };
+
+  explicit Leases(Store& store) : store_(store) {}
+
+  void SetObserver(Observer* observer) { observer_ = observer; }
+  void Load();
+
+  // Lasts until the next change.
+  const Lease* Find(int64_t id) const;
+  const absl::flat_hash_map<int64_t, Lease>& all() const { return leases_; }
+
+  absl::Status Grant(int64_t id, int64_t ttl, uint64_t index);
+  // Deletes its keys, in a revision of their own. Earlier entries must have been committed.
+  absl::Status Revoke(int64_t id);
+  // Ignored for a lease that was granted after `applied_index`, unless that is 0.
+  void Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index);
+  // Of the ids alone: etcd's members each raise a TTL to a minimum of their own.
+  uint64_t Hash() const;
+
+ private:
+  Store& store_;
+  Observer* observer_ = nullptr;
+  absl::flat_hash_map<int64_t, Lease> leases_;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,58 @@
+#include "daemons/applier/store/bucket_splitter.h"
+
+#include <algorithm>
+
+namespace bulkhead::applier {
+namespace {
+
+struct SplitStep {
+  // A cursor sees the rows as they were when it was made, so it needs no pinned view.
+  SplitStep(std::shared_ptr<Database> source, KeyRange range, int64_t stretch_keys)
+      : database(std::move(source)), keys_max(stretch_keys) {
+    cursor.emplace(*database, Table::kLatest, std::move(range),
+                   TableCursor::Options{.fill_cache = false});
+  }
+
+  // Large values end it early, which makes shorter stretches of them.
+  void Run() {
+    Budget budget = Budget::Background();
+    std::string previous;
+    TableCursor& rows = *cursor;
+    for (rows.First(); rows.valid(); rows.Next()) {
+      if (keys_before == keys_max || budget.exhausted()) {
+        const std::string_view key = rows.key();
+        const auto differs = std::ranges::mismatch(previous, key).in2;
+        at.assign(key.begin(), differs + 1);  // The shortest key that parts the two.
+        break;
+      }
+      previous = rows.key();
+      budget.SpendOnRow(previous.size() + rows.value().size());
+      ++keys_before;
+    }
+    cursor.reset();
+  }
+
+  std::shared_ptr<Database> database;
+  std::optional<TableCursor> cursor;
+  int64_t keys_max = 0;
+  std::string at;
+  int64_t keys_before = 0;
+};
+
+}  // namespace
+
+void SplitTally(Host& host, Store& store) {
+  std::optional<KeyRange> range = store.tally().BeginSplit();
+  if (!range) return;
+  store.Commit();
+  const auto step = std::make_shared<SplitStep>(store.database(), *std::move(range),
+                                                store.tally().stretch_keys());
+  host.Run(
+      Lane::kScan, [step] { step->Run(); },
+      [&store, step] {
+        if (step->database != store.database()) return;
+        store.tally().FinishSplit(step->at, step->keys_before);
+      });
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,437 @@
+#include "daemons/applier/store/database.h"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/convenience.h>
+#include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/listener.h>
+#include <rocksdb/perf_context.h>
+#include <rocksdb/sst_file_reader.h>
+#include <rocksdb/table.h>
+#include <rocksdb/utilities/table_properties_collectors.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "daemons/applier/store/rewrite_files.h"
+#include "daemons/applier/store/store_directory.h"
+#include "shared/base/check.h"
+#include "shared/base/log.h"
+#include "shared/priority/threads.h"
+
+namespace bulkhead::applier {
+namespace {
+
+constexpr std::array<const char*, kTableCount> kTableNames = {"default", "latest", "older",
+                                                              "changes"};
+constexpr uint64_t kImpatientSkipsMax = 4096;
+// A batch that grew past this gives its memory back.
+constexpr size_t kBatchBytesKept = 4 << 20;
+constexpr uint64_t kBlobBytesMin = 1024;
+constexpr uint64_t kSmallFileBytes = 256 << 10;
+constexpr size_t kSmallFilesMerged = 16;
+
+// Passes RocksDB's warnings on, in place of a LOG file among the data.
+class Logger : public rocksdb::Logger {
+ public:
+  Logger() : rocksdb::Logger(rocksdb::WARN_LEVEL) {}
+
+  void LogHeader(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(const rocksdb::InfoLogLevel level, const char* format, va_list arguments) override {
+    if (level < rocksdb::WARN_LEVEL || level == rocksdb::HEADER_LEVEL) return;
+    std::array<char, 512> text;
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+    log::Write(level == rocksdb::WARN_LEVEL ? log::Level::kInfo : log::Level::kWarn,
+               "RocksDB reported", {{"text", text.data()}});
+  }
+};
+
+// When a snapshot is released, RocksDB rewrites each older file that has come to the bottom without
+// being merged. Better one by one, while they are cached, than all under the first long read.
+class BottomRewriter : public rocksdb::EventListener {
+ public:
+  void OnFlushCompleted(rocksdb::DB* db, const rocksdb::FlushJobInfo& /*job*/) override {
+    db->ReleaseSnapshot(db->GetSnapshot());
+  }
+  // Files that had to wait in the first level come to the bottom only now.
+  void OnCompactionCompleted(rocksdb::DB* db, const rocksdb::CompactionJobInfo& /*job*/) override {
+    db->ReleaseSnapshot(db->GetSnapshot());
+  }
+};
+
+// Whatever reaches the disk is set here, since RocksDB's defaults change: a build with a later
+// release of it must write files that a build with 7.8 can read.
+void PinFormat(rocksdb::ColumnFamilyOptions& options, rocksdb::BlockBasedTableOptions& format) {
+  options.compaction_style = rocksdb::kCompactionStyleLevel;
+  options.num_levels = 7;
+  options.level_compaction_dynamic_level_bytes = false;
+  options.compression = rocksdb::kLZ4Compression;
+  options.bottommost_compression = rocksdb::kDisableCompressionOption;
+  format.format_version = 5;
+  format.checksum = rocksdb::kXXH3;
+  format.data_block_index_type = rocksdb::BlockBasedTableOptions::kDataBlockBinarySearch;
+  format.optimize_filters_for_memory = false;
+}
+
+rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
+  rocksdb::DBOptions options;
+  if (ours.env != nullptr) options.env = ours.env;
+  // Databases share the flush threads. Neither the store nor a snapshot that is being staged beside
+  // it should wait for the other's flush.
+  options.env->IncBackgroundThreadsIfNeeded(2, rocksdb::Env::HIGH);
+  options.create_if_missing = create;
+  options.create_missing_column_families = create;
+  options.info_log = std::make_shared<Logger>();
+  options.listeners.push_back(std::make_shared<BottomRewriter>());
+  options.atomic_flush = true;
+  options.avoid_flush_during_shutdown = true;
+  options.avoid_unnecessary_blocking_io = true;
+  options.db_write_buffer_size = ours.memtable_bytes;
+  // A lone writer's memtable remembers where it last inserted, which makes appends cheap.
+  options.allow_concurrent_memtable_write = false;
+  // After an error we start again from what is on disk.
+  options.max_bgerror_resume_count = 0;
+  // Steady writeback keeps a flush from delaying the log's syncs.
+  options.bytes_per_sync = 1 << 20;
+  options.max_file_opening_threads = 2;
+  // A new manifest for every change, named in CURRENT once it is synced. An append that a power cut
+  // tore could not be told from damage, and RocksDB would refuse to open the store.
+  options.max_manifest_file_size = 1;
+  options.manifest_preallocation_size = 64 << 10;
+  options.allow_fallocate = false;
+  options.write_dbid_to_manifest = false;  // As PinFormat.
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+  return options;
+}
+
+rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions& ours,
+                                              const std::shared_ptr<rocksdb::Cache>& cache) {
+  rocksdb::ColumnFamilyOptions options;
+  rocksdb::BlockBasedTableOptions format;
+  PinFormat(options, format);
+  options.write_buffer_size = ours.memtable_bytes;
+  // Writes stop when this many wait for a flush, and ours may begin just after one of RocksDB's.
+  options.max_write_buffer_number = 3;
+  options.arena_block_size = std::min<size_t>(256 << 10, ours.memtable_bytes / 16);
+  options.compression_per_level = {rocksdb::kNoCompression, rocksdb::kNoCompression,
+                                   rocksdb::kLZ4Compression};
+  // Each merge of the first level rewrites the whole of the next, however little was flushed.
+  options.level0_file_num_compaction_trigger = 8;
+  options.max_bytes_for_level_base = 64 << 20;
+  options.target_file_size_base = 32 << 20;
+  // Locks and queues leave runs of deleted rows that every scan would cross. Compact them early.
+  // A few deletions in `older` may stand for a great many bytes.
+  options.table_properties_collector_factories.push_back(
+      rocksdb::NewCompactOnDeletionCollectorFactory(
+          /*sliding_window_size=*/1024,
+          /*deletion_trigger=*/512, /*deletion_ratio=*/table == Table::kOlder ? 0.25 : 0));
+  format.block_cache = cache;
+  // Whole indexes and filters would stay in memory, and grow with the store. In parts, they share
+  // the cache, and opening a file reads only their top level.
+  format.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  format.partition_filters = true;
+  format.cache_index_and_filter_blocks = true;
+  format.pin_l0_filter_and_index_blocks_in_cache = true;
+  // What each file takes comes out of the cache too.
+  for (const auto role :
+       {rocksdb::CacheEntryRole::kBlockBasedTableReader, rocksdb::CacheEntryRole::kFileMetadata}) {
+    format.cache_usage_options.options_overrides[role].charged =
+        rocksdb::CacheEntryRoleOptions::Decision::kEnabled;
+  }
+  if (table == Table::kLatest) {
+    format.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+    // Nine tenths of the keys are then in the last level, which has no filter. The filters of ten
+    // million keys would otherwise fill the cache by themselves.
+    options.level_compaction_dynamic_level_bytes = true;
+    options.optimize_filters_for_hits = true;
+    options.memtable_whole_key_filtering = true;
+    options.memtable_prefix_bloom_size_ratio = 0.01;
+  } else if (table == Table::kOlder) {
+    // Large records go into files of their own, which merging leaves alone. Each holds what was
+    // replaced between two flushes, so a compaction frees all of it at once.
+    options.enable_blob_files = true;
+    options.min_blob_size = kBlobBytesMin;
+    options.blob_compression_type = rocksdb::kLZ4Compression;
+    options.blob_cache = cache;
+  } else {
+    format.block_size = 16 << 10;
+  }
+  // Its files sink unmerged, unless the next level is compressed differently.
+  if (table == Table::kChanges) options.compression_per_level = {rocksdb::kLZ4Compression};
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
+  return options;
+}
+
+// Each flush leaves a file of `changes`, tiny if the values are large. It overlaps no other, so
+// RocksDB never merges it, yet each file costs a descriptor, memory and a line in every manifest.
+void MergeSmallFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table) {
+  rocksdb::ColumnFamilyMetaData files;
+  db.GetColumnFamilyMetaData(table, &files);
+  rocksdb::CompactionOptions options;
+  options.compression = rocksdb::kDisableCompressionOption;  // Which means the level's own.
+  for (const rocksdb::LevelMetaData& level : files.levels) {
+    if (level.level == 0) continue;
+    std::vector<std::string> neighbours;
+    for (const rocksdb::SstFileMetaData& file : level.files) {
+      if (file.being_compacted || file.size >= kSmallFileBytes) {
+        neighbours.clear();
+        continue;
+      }
+      neighbours.push_back(file.name);
+      if (neighbours.size() < kSmallFilesMerged) continue;
+      // RocksDB may have taken one of them meanwhile. Worse errors fail the next write too.
+      db.CompactFiles(options, table, std::exchange(neighbours, {}), level.level)
+          .PermitUncheckedError();
+    }
+  }
+}
+
+// RocksDB checks its table files as it opens, but a file of large records only when it is read.
+absl::Status CheckBlobFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table,
+                            const std::string& path) {
+  rocksdb::ColumnFamilyMetaData files;
+  db.GetColumnFamilyMetaData(table, &files);
+  for (const rocksdb::BlobMetaData& file : files.blob_files) {
+    const std::string name = path + file.blob_file_name;
+    uint64_t size = 0;
+    const rocksdb::Status status = db.GetEnv()->GetFileSize(name, &size);
+    if (status.ok() ? size != file.blob_file_size : db.GetEnv()->FileExists(name).IsNotFound()) {
+      return ToStatus(rocksdb::Status::Corruption(name, "missing, or of the wrong size"), path);
+    }
+    RETURN_IF_ERROR(ToStatus(status, path));
+  }
+  return absl::OkStatus();
+}
+
+// Why a store did not open. RocksDB's own message often names no file.
+std::string FindDamagedFile(rocksdb::Env& env, const std::string& path) {
+  const std::string folder = path + "/";
+  std::vector<std::string> names;
+  env.GetChildren(path, &names).PermitUncheckedError();
+  std::string current;
+  rocksdb::ReadFileToString(&env, folder + "CURRENT", &current).PermitUncheckedError();
+  const auto manifest = std::find_if(names.begin(), names.end(), [&](const std::string& name) {
+    return name.starts_with("MANIFEST-") && name + "\n" == current;
+  });
+  if (manifest == names.end()) return folder + "CURRENT, or the file that it names";
+  rocksdb::Options options;
+  options.env = &env;
+  for (const std::string& name : names) {
+    if (name.ends_with(".sst") && !rocksdb::SstFileReader(options).Open(folder + name).ok()) {
+      return folder + name;
+    }
+  }
+  return folder + *manifest + ", or a file that it lists";
+}
+
+}  // namespace
+
+DatabaseOptions DatabaseOptions::Within(size_t bytes) {
+  // Larger memtables would only make a restart replay more. A seventh is for merging files.
+  const size_t memtable_bytes = std::min<size_t>(bytes / 4, 64 << 20);
+  return {.memtable_bytes = memtable_bytes, .cache_bytes = bytes - bytes / 7 - 2 * memtable_bytes};
+}
+
+absl::Status ToStatus(const rocksdb::Status& status, const std::string& path) {
+  if (status.ok()) return absl::OkStatus();
+  if (status.IsCorruption()) {
+    return absl::DataLossError("the store in " + path + " is damaged: " + status.ToString());
+  }
+  return absl::UnavailableError("cannot use the store in " + path + ": " + status.ToString());
+}
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const DatabaseOptions& options,
+                                                         const std::string& path, bool create) {
+  const auto cache = rocksdb::NewLRUCache(options.cache_bytes, /*num_shard_bits=*/2);
+  std::vector<rocksdb::ColumnFamilyDescriptor> tables;
+  tables.reserve(kTableCount);
+  for (size_t i = 0; i < kTableCount; ++i) {
+    tables.emplace_back(kTableNames[i], MakeTableOptions(static_cast<Table>(i), options, cache));
+  }
+  std::vector<rocksdb::ColumnFamilyHandle*> handles;
+  rocksdb::DB* db = nullptr;
+  const rocksdb::DBOptions db_options = MakeDbOptions(options, create);
+  const rocksdb::Status status =
+      options.access == DatabaseOptions::Access::kReadOnly
+          ? rocksdb::DB::OpenForReadOnly(db_options, path, tables, &handles, &db)
+          : rocksdb::DB::Open(db_options, path, tables, &handles, &db);
+  // The others are how RocksDB reports a missing file or table, and nonsense in a file's footer.
+  if (!create && (status.IsCorruption() || status.IsInvalidArgument() || status.IsPathNotFound() ||
+                  status.IsNotFound() || status.IsNotSupported())) {
+    return absl::DataLossError("the store in " + path + " is damaged: " + status.ToString() +
+                               "; see " + FindDamagedFile(*db_options.env, path));
+  }
+  RETURN_IF_ERROR(ToStatus(status, path));
+  priority::LowerBackgroundThreads();  // Opening started RocksDB's.
+  std::shared_ptr<Database> database(new Database(host, path));
+  database->db_.reset(db);
+  std::copy(handles.begin(), handles.end(), database->handles_.begin());
+  const bool writable = options.access == DatabaseOptions::Access::kWritable;
+  // Or a merge could remove a file between the two looks at it.
+  if (writable) RETURN_IF_ERROR(ToStatus(db->DisableFileDeletions(), path));
+  RETURN_IF_ERROR(CheckBlobFiles(*db, database->handle(Table::kOlder), path));
+  if (writable) RETURN_IF_ERROR(ToStatus(db->EnableFileDeletions(), path));
+  return database;
+}
+
+Database::Database(Host& host, std::string path) : host_(host), path_(std::move(path)) {}
+
+Database::~Database() {
+  rocksdb::Env* env = db_->GetEnv();
+  for (rocksdb::ColumnFamilyHandle* handle : handles_) db_->DestroyColumnFamilyHandle(handle);
+  db_.reset();
+  if (remove_on_close_) RemoveDirectory(*env, path_);
+}
+
+bool Database::Get(Table table, std::string_view key, const rocksdb::Snapshot* snapshot,
+                   std::string& value) const {
+  rocksdb::ReadOptions options;
+  options.snapshot = snapshot;
+  options.ignore_range_deletions = true;  // We write none.
+  const rocksdb::Status status = db_->Get(options, handle(table), key, &value);
+  if (!status.ok() && !status.IsNotFound()) host_.Fail(ToStatus(status, path_));
+  return status.ok();
+}
+
+absl::Status Database::Write(Batch& batch) {
+  rocksdb::WriteOptions options;
+  options.disableWAL = true;
+  return ToStatus(db_->Write(options, batch.batch_.get()), path_);
+}
+
+absl::Status Database::Flush() {
+  rocksdb::FlushOptions options;
+  options.allow_write_stall = true;  // Otherwise it would wait for compactions first.
+  const rocksdb::Status status = db_->Flush(options, {handles_.begin(), handles_.end()});
+  if (reclaim_abandoned_) return absl::OkStatus();
+  RETURN_IF_ERROR(ToStatus(status, path_));
+  for (rocksdb::ColumnFamilyHandle* handle : handles_) MergeSmallFiles(*db_, handle);
+  return absl::OkStatus();
+}
+
+absl::Status Database::Reclaim() {
+  RETURN_IF_ERROR(Flush());
+  for (rocksdb::ColumnFamilyHandle* handle : handles_) {
+    const rocksdb::Status status = RewriteFiles(*db_, handle);
+    if (reclaim_abandoned_) break;
+    RETURN_IF_ERROR(ToStatus(status, path_));
+  }
+  return absl::OkStatus();
+}
+
+void Database::AbandonReclaim() {
+  reclaim_abandoned_ = true;
+  rocksdb::CancelAllBackgroundWork(db_.get(), /*wait=*/false);
+}
+
+const rocksdb::Snapshot* Database::TakeSnapshot() { return db_->GetSnapshot(); }
+
+void Database::ReleaseSnapshot(const rocksdb::Snapshot* snapshot) {
+  db_->ReleaseSnapshot(snapshot);
+}
+
+uint64_t Database::TakeDeletedRowsSkipped() {
+  return std::exchange(rocksdb::get_perf_context()->internal_delete_skipped_count, 0);
+}
+
+void Database::FailDamaged(Table table) const {
+  host_.Fail(absl::DataLossError("the store in " + path_ + " is damaged: a row of the table \"" +
+                                 kTableNames[static_cast<size_t>(table)] +
+                                 "\" is malformed or missing"));
+}
+
+Batch::Batch(const Database& database)
+    : database_(database), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
+
+Batch::~Batch() = default;
+
+void Batch::Put(Table table, std::string_view key, std::string_view value) {
+  CHECK(batch_->Put(database_.handle(table), key, value).ok());
+}
+
+void Batch::Delete(Table table, std::string_view key) {
+  CHECK(batch_->Delete(database_.handle(table), key).ok());
+}
+
+size_t Batch::bytes() const { return batch_->GetDataSize(); }
+
+void Batch::Clear() {
+  if (bytes() > kBatchBytesKept) {
+    batch_ = std::make_unique<rocksdb::WriteBatch>();
+  } else {
+    batch_->Clear();
+  }
+}
+
+struct TableCursor::Impl {
+  KeyRange range;
+  rocksdb::Slice lower_bound;
+  rocksdb::Slice upper_bound;
+  std::unique_ptr<rocksdb::Iterator> iterator;
+};
+
+TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
+                         const Options& options)
+    : database_(database), impl_(std::make_unique<Impl>()) {
+  impl_->range = std::move(range);
+  impl_->lower_bound = impl_->range.begin;
+  impl_->upper_bound = impl_->range.end;
+  rocksdb::ReadOptions read;
+  read.snapshot = options.snapshot;
+  read.fill_cache = options.fill_cache;
+  read.ignore_range_deletions = true;
+  read.max_skippable_internal_keys = options.impatient ? kImpatientSkipsMax : 0;
+  read.iterate_lower_bound = &impl_->lower_bound;
+  if (!impl_->range.end.empty()) read.iterate_upper_bound = &impl_->upper_bound;
+  impl_->iterator.reset(database.db_->NewIterator(read, database.handle(table)));
+}
+
+TableCursor::~TableCursor() = default;
+
+bool TableCursor::First() { return SeekAtOrAfter(impl_->range.begin); }
+
+bool TableCursor::Last() {
+  impl_->iterator->SeekToLast();
+  return Moved();
+}
+
+bool TableCursor::SeekAtOrAfter(std::string_view key) {
+  impl_->iterator->Seek(key);
+  return Moved();
+}
+
+bool TableCursor::SeekAtOrBefore(std::string_view key) {
+  impl_->iterator->SeekForPrev(key);
+  return Moved();
+}
+
+bool TableCursor::Next() {
+  impl_->iterator->Next();
+  return Moved();
+}
+
+bool TableCursor::Previous() {
+  impl_->iterator->Prev();
+  return Moved();
+}
+
+std::string_view TableCursor::key() const { return impl_->iterator->key().ToStringView(); }
+
+std::string_view TableCursor::value() const { return impl_->iterator->value().ToStringView(); }
+
+bool TableCursor::Moved() {
+  valid_ = impl_->iterator->Valid();
+  if (valid_) return true;
+  const rocksdb::Status status = impl_->iterator->status();
+  if (status.IsIncomplete()) {
+    interrupted_ = true;
+  } else if (!status.ok()) {
+    database_.host_.Fail(ToStatus(status, database_.path_));
+  }
+  return false;
+}
+
+}  // namespace bulkhead::applier

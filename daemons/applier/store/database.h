@@ -1,0 +1,155 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "daemons/applier/store/format.h"
+#include "daemons/applier/store/host.h"
+#include "shared/base/status.h"
+
+namespace rocksdb {
+class ColumnFamilyHandle;
+class DB;
+class Env;
+class Snapshot;
+class Status;
+class WriteBatch;
+}  // namespace rocksdb
+
+// Our use of RocksDB, which is included only here, in rewrite_files and in store_directory.
+namespace bulkhead::applier {
+
+struct DatabaseOptions {
+  enum class Access : uint8_t { kWritable, kReadOnly };
+
+  // Divides up so much memory.
+  static DatabaseOptions Within(size_t bytes);
+
+  rocksdb::Env* env = nullptr;  // Null for the real one.
+  // Twice this may be in use while a flush is under way.
+  size_t memtable_bytes = 12 << 20;
+  size_t cache_bytes = 16 << 20;
+  Access access = Access::kWritable;  // Reading only, no file is made, changed or removed.
+};
+
+// DataLoss for damage and Unavailable for anything else, naming `path`.
+absl::Status ToStatus(const rocksdb::Status& status, const std::string& path);
+
+class Batch;
+
+// The four tables in one directory. Nothing is durable until it is flushed, and a crash or a close
+// keeps some prefix of the batches written. Any thread may use it. A failed read ends the applier,
+// since going on would serve a wrong answer.
+class Database {
+ public:
+  static absl::StatusOr<std::shared_ptr<Database>> Open(Host& host, const DatabaseOptions& options,
+                                                        const std::string& path, bool create);
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
+  ~Database();
+
+  // A null snapshot reads what has been written so far.
+  bool Get(Table table, std::string_view key, const rocksdb::Snapshot* snapshot,
+           std::string& value) const;
+  absl::Status Write(Batch& batch);
+  // Returns once all earlier writes are durable.
+  absl::Status Flush();
+  // Rewrites the files without what has been deleted. Reads and writes go on meanwhile.
+  absl::Status Reclaim();
+  // Makes any Reclaim or Flush, now or later, return soon and with its work undone. Only reads may
+  // follow.
+  void AbandonReclaim();
+
+  const rocksdb::Snapshot* TakeSnapshot();
+  void ReleaseSnapshot(const rocksdb::Snapshot* snapshot);
+
+  // The files go when the last user does.
+  void RemoveOnClose() { remove_on_close_ = true; }
+
+  // Ends the applier unless `sound`, which says whether a row of `table` made sense.
+  void Verify(bool sound, Table table) const {
+    if (!sound) FailDamaged(table);
+  }
+
+  // How many deleted rows this thread's cursors have stepped over since it last asked.
+  static uint64_t TakeDeletedRowsSkipped();
+
+ private:
+  friend class Batch;
+  friend class TableCursor;
+
+  Database(Host& host, std::string path);
+
+  rocksdb::ColumnFamilyHandle* handle(Table table) const {
+    return handles_[static_cast<size_t>(table)];
+  }
+  [[noreturn]] void FailDamaged(Table table) const;
+
+  Host& host_;
+  std::string path_;
+  std::unique_ptr<rocksdb::DB> db_;
+  std::array<rocksdb::ColumnFamilyHandle*, kTableCount> handles_{};
+  std::atomic<bool> remove_on_close_ = false;
+  std::atomic<bool> reclaim_abandoned_ = false;
+};
+
+// Writes that take effect together. The database must outlive it.
+class Batch {
+ public:
+  explicit Batch(const Database& database);
+  ~Batch();
+
+  void Put(Table table, std::string_view key, std::string_view value);
+  void Delete(Table table, std::string_view key);
+  size_t bytes() const;
+  void Clear();
+
+ private:
+  friend class Database;
+
+  const Database& database_;
+  std::unique_ptr<rocksdb::WriteBatch> batch_;
+};
+
+// Walks the rows of one table within a range that is not empty. It pins memory and files, so do not
+// keep one while waiting. Its key and value last until it moves.
+class TableCursor {
+ public:
+  struct Options {
+    const rocksdb::Snapshot* snapshot = nullptr;
+    bool fill_cache = true;
+    // Give up, as interrupted(), rather than step over a long run of deleted rows.
+    bool impatient = false;
+  };
+
+  TableCursor(const Database& database, Table table, KeyRange range, const Options& options);
+  ~TableCursor();
+
+  // Each returns whether the cursor is now on a row.
+  bool First();
+  bool Last();
+  bool SeekAtOrAfter(std::string_view key);
+  bool SeekAtOrBefore(std::string_view key);
+  bool Next();
+  bool Previous();
+
+  bool valid() const { return valid_; }
+  bool interrupted() const { return interrupted_; }
+  std::string_view key() const;
+  std::string_view value() const;
+
+ private:
+  struct Impl;
+
+  bool Moved();
+
+  const Database& database_;
+  std::unique_ptr<Impl> impl_;
+  bool valid_ = false;
+  bool interrupted_ = false;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "daemons/applier/store/running_digest.h"
+#include "shared/base/key_range.h"
+
+// What the store keeps, and how it is encoded. Snapshots carry the same bytes.
+namespace bulkhead::applier {
+
+// Raised when an older release could misread a store or a snapshot.
+inline constexpr uint32_t kFormatVersion = 1;
+
+enum class Table : uint8_t {
+  // See MetaTag.
+  kMeta,
+  // Key -> its Record. Only live keys, so a list is a plain scan.
+  kLatest,
+  // Escaped key, Position of the change that replaced or deleted the record -> that Record. Rows
+  // never change, so compaction cannot race a write.
+  kOlder,
+  // Position -> Change, for each record in the two tables above and each deletion.
+  kChanges,
+};
+inline constexpr size_t kTableCount = 4;
+
+// The first byte of a key in Table::kMeta. Ids are big-endian.
+enum class MetaTag : char {
+  kAuth = 'A',        // -> logpb.AuthState. Absent until the first change.
+  kRole = 'R',        // Name -> authpb.Role.
+  kToken = 'T',       // Index of its login -> logpb.Token.
+  kUser = 'U',        // Name -> authpb.User.
+  kVersion = 'V',     // -> logpb.ClusterVersion. Absent until it is decided.
+  kAlarm = 'a',       // Member id, alarm type -> nothing.
+  kAttributes = 'b',  // Member id -> membershippb.Attributes.
+  kLease = 'l',       // Lease id -> Lease.
+  kMembership = 'm',  // -> logpb.Membership.
+  kProgress = 'p',    // -> Progress.
+  kLeaseKey = 't',    // Lease id, key -> nothing.
+  kTally = 'u',       // The start of a stretch of keys -> how many it had at Progress::tallied.
+};
+
+std::string MetaKey(MetaTag tag);
+std::string MetaKey(MetaTag tag, uint64_t id);
+
+// A change's place in history. A read at a position sees the changes strictly before it.
+struct Position {
+  static Position After(int64_t revision) { return {revision + 1, 0}; }
+  Position Next() const { return {revision, sub + 1}; }
+  auto operator<=>(const Position&) const = default;
+
+  int64_t revision = 0;
+  uint32_t sub = 0;  // Counts the changes of one revision.
+};
+
+void AppendPosition(std::string& out, Position position);
+std::optional<Position> DecodePosition(std::string_view bytes);
+
+// The size and CRC-32C of a record's mvccpb.KeyValue. With it, a hash need not read the record.
+struct Digest {
+  bool operator==(const Digest&) const = default;
+
+  uint32_t size = 0;
+  uint32_t crc = 0;
+};
+
+// One version of a key, pointing into bytes that it does not own. It is stored as its `sub` and
+// then its mvccpb.KeyValue less the key, so that answering with it is a copy.
+struct Record {
+  // Appends the stored form of all the fields but `key`, `stored` and `body`.
+  void Encode(std::string& out) const;
+  [[nodiscard]] bool Decode(std::string_view its_key, std::string_view bytes);
+
+  Position position() const { return {mod_revision, sub}; }
+  uint64_t LogicalBytes() const;
+
+  // The mvccpb.KeyValue.
+  size_t KeyValueSize() const;
+  void AppendKeyValue(std::string& out) const;
+  // The same, as a field of another message.
+  void AppendField(std::string& out, uint32_t field) const;
+  Digest MakeDigest() const;
+
+  // This record with no value, and with or without its lease. It points into `buffer`.
+  Record WithoutValue(bool keep_lease, std::string& buffer) const;
+
+  std::string_view key;
+  int64_t create_revision = 0;
+  int64_t mod_revision = 0;
+  uint32_t sub = 0;
+  int64_t version = 0;
+  std::string_view value;
+  int64_t lease = 0;
+  std::string_view stored;
+  std::string_view body;  // `stored` without the sub.
+};
+
+// Appends the mvccpb.KeyValue of a deletion. A revision of 0 is left out.
+void AppendDeletedKeyValue(std::string& out, std::string_view key, int64_t revision);
+
+// A put or a deletion.
+struct Change {
+  void Encode(std::string& out) const;
+  [[nodiscard]] bool Decode(std::string_view bytes);
+  // Neither: where a restore raised the revision. It has no record. etcd keeps an empty row there,
+  // which counts in its hash.
+  bool is_bump() const { return key.empty(); }
+  // To the number of keys that exist: 1, 0 or -1.
+  int KeysAdded() const {
+    return (is_delete || is_bump() ? 0 : 1) - (replaced.revision != 0 ? 1 : 0);
+  }
+
+  std::string_view key;
+  bool is_delete = false;
+  // The record that it replaced, if the revision is not 0. With these, compaction reads no record.
+  Position replaced;
+  uint64_t replaced_bytes = 0;
+  std::optional<Digest> digest;  // Of the record that it put. A store may lack it.
+};
+
+// What the quota counts, beyond keys and values.
+inline constexpr uint64_t kEmptyStoreBytes = 4096;
+inline constexpr uint64_t kChangeBytes = 32;
+inline constexpr uint64_t kLeaseBytes = 64;
+
+// Appends the start that all of a key's rows in Table::kOlder share. These sort as keys do, and
+// none is a prefix of another.
+void AppendOlderPrefix(std::string& out, std::string_view key);
+[[nodiscard]] bool DecodeOlderKey(std::string_view bytes, std::string& key, Position& replaced_at);
+
+inline constexpr int64_t kLeaseTtlMax = 9'000'000'000;
+
+struct Lease {
+  std::string Encode() const;
+  [[nodiscard]] bool Decode(std::string_view bytes);
+
+  int64_t ttl = 0;
+  int64_t remaining_ttl = 0;  // From the last checkpoint, or 0.
+  uint64_t grant_index = 0;   // 0 for one that was restored or adopted.
+};
+
+// How far this member has got in removing what compaction made unreadable. It works in passes.
+struct PurgeProgress {
+  int64_t finished = -1;  // The compaction revision of the last whole pass.
+  int64_t target = -1;    // That of the pass under way, or `finished`.
+  Position next;
+};
+
+// Written in every batch, so that it always describes the data beside it.
+struct Progress {
+  void Encode(std::string& out) const;
+  [[nodiscard]] bool Decode(std::string_view bytes);
+
+  uint64_t applied_index = 0;
+  uint64_t applied_term = 0;
+  int64_t revision = 1;
+  int64_t compact_revision = -1;
+  uint64_t logical_bytes = kEmptyStoreBytes;
+  PurgeProgress purge;
+  uint64_t keys = 0;    // That exist. A store that says 0 is counted when it is loaded.
+  int64_t tallied = 0;  // The revision that the saved Tally is of, or 0 if there is none.
+  RunningDigest digest;
+  // Release 0.1.0 could issue a token on some members only. It applied no later entry than this.
+  uint64_t untrusted_logins_up_to = 0;
+  uint32_t etcd_minor = 0;  // Of the cluster whose database was imported, if that is known.
+  // Where a restore put the revision, until the log has given the clock's. Otherwise 0.
+  int64_t provisional_revision = 0;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,137 @@
+#include "daemons/applier/store/key_count_index.h"
+
+#include <algorithm>
+
+#include "daemons/applier/store/coding.h"
+#include "daemons/applier/store/view.h"
+
+namespace bulkhead::applier {
+namespace {
+
+// In stretches' worth of changes: how often the counts are saved.
+constexpr int64_t kSaveInterval = 8;
+// Neighbours are joined once they have no more than a stretch's keys over this between them.
+constexpr int64_t kJoinDivisor = 4;
+// A split that sees more changes than this is tried again.
+constexpr size_t kSplitChangeBytesMax = 4 << 20;
+
+std::string RowKey(std::string_view start) { return MetaKey(MetaTag::kTally).append(start); }
+
+}  // namespace
+
+void Tally::Load(const std::shared_ptr<Database>& database, const Progress& progress) {
+  counts_ = {{"", {}}};
+  split_.reset();
+  all_saved_ = false;
+  may_need_split_ = true;
+  unsaved_work_ = 0;
+  stale_starts_.clear();
+  TableCursor rows(*database, Table::kMeta, KeyRange::WithPrefix(RowKey({})), {});
+  for (rows.First(); rows.valid(); rows.Next()) {
+    Decoder value(rows.value());
+    counts_[std::string(rows.key().substr(1))] = {value.Signed(), true};
+    database->Verify(value.ok(), Table::kMeta);
+  }
+  if (progress.tallied != 0) {
+    const View view(database, Position::After(progress.revision), /*pinned=*/false);
+    ChangeCursor changes(view, Position::After(progress.tallied), progress.revision);
+    while (changes.Next()) OnChange(changes.change().key, changes.change().KeysAdded());
+  }
+  const auto keys = static_cast<int64_t>(progress.keys);
+  int64_t sum = 0;
+  for (const auto& [start, count] : counts_) sum += count.keys;
+  if (progress.tallied != 0 && sum == keys) return;
+  // It was never saved, or a build that does not keep it has written since.
+  for (const auto& [start, count] : counts_) stale_starts_.push_back(start);
+  counts_ = {{"", {.keys = keys}}};
+}
+
+void Tally::OnChange(std::string_view key, int keys) {
+  ++unsaved_work_;
+  if (keys == 0) return;
+  Count& count = std::prev(counts_.upper_bound(key))->second;
+  count.keys += keys;
+  count.saved = all_saved_ = false;
+  may_need_split_ |= count.keys >= 2 * stretch_keys_;
+  if (!split_ || split_->overflowed || !split_->range.Contains(key)) return;
+  wire::AppendVarint(split_->changes, key.size());
+  split_->changes.append(key).push_back(keys > 0 ? 1 : 0);
+  split_->overflowed = split_->changes.size() > kSplitChangeBytesMax;
+}
+
+void Tally::Save(Batch& batch, Progress& progress) {
+  if (!all_saved_) {
+    const bool purge_nears = progress.tallied < progress.purge.target;
+    if (unsaved_work_ < kSaveInterval * stretch_keys_ && !purge_nears) return;
+    for (const std::string& start : std::exchange(stale_starts_, {})) {
+      batch.Delete(Table::kMeta, RowKey(start));
+    }
+    std::string value;
+    for (auto each = counts_.begin(); each != counts_.end(); ++each) {
+      for (auto next = std::next(each); next != counts_.end(); next = std::next(each)) {
+        const int64_t keys = each->second.keys + next->second.keys;
+        const bool is_splitting =
+            split_ && (each->first == split_->range.begin || next->first == split_->range.begin);
+        if (keys > stretch_keys_ / kJoinDivisor || is_splitting) break;
+        each->second = {.keys = keys};
+        batch.Delete(Table::kMeta, RowKey(next->first));
+        each = std::prev(counts_.erase(next));
+      }
+      if (std::exchange(each->second.saved, true)) continue;
+      value.clear();
+      wire::AppendVarint(value, each->second.keys);
+      batch.Put(Table::kMeta, RowKey(each->first), value);
+    }
+  }
+  all_saved_ = true;
+  unsaved_work_ = 0;
+  progress.tallied = progress.revision;
+}
+
+KeyRange Tally::RangeOf(Counts::const_iterator stretch) const {
+  const auto next = std::next(stretch);
+  return {stretch->first, next == counts_.end() ? std::string() : next->first};
+}
+
+std::optional<Tally::Cover> Tally::CoverOf(const KeyRange& range) const {
+  if (counts_.size() < 3 || range.empty()) return std::nullopt;
+  const auto first = std::prev(counts_.upper_bound(range.begin));
+  const auto last = std::prev(range.end.empty() ? counts_.end() : counts_.lower_bound(range.end));
+  if (first == last || std::next(first) == last) return std::nullopt;
+  int64_t keys = 0;
+  for (auto each = std::next(first); each != last; ++each) keys += each->second.keys;
+  return Cover{{RangeOf(first), first->second.keys},
+               {{std::next(first)->first, last->first}, keys},
+               {RangeOf(last), last->second.keys}};
+}
+
+std::optional<KeyRange> Tally::BeginSplit() {
+  if (split_ || !may_need_split_) return std::nullopt;
+  const auto full = std::find_if(counts_.begin(), counts_.end(), [&](const auto& each) {
+    return each.second.keys >= 2 * stretch_keys_;
+  });
+  may_need_split_ = full != counts_.end();
+  if (!may_need_split_) return std::nullopt;
+  split_ = Split{.range = RangeOf(full)};
+  return split_->range;
+}
+
+void Tally::FinishSplit(const std::string& at, int64_t keys_before) {
+  const std::optional<Split> split = std::exchange(split_, std::nullopt);
+  // Only a store that has lost rows leaves nothing to split. Trying again would spin.
+  if (at.empty()) may_need_split_ = false;
+  if (!split || split->overflowed || at.empty()) return;
+  for (Decoder changes(split->changes); !changes.empty();) {
+    const bool before = changes.Sized() < at;
+    const bool added = changes.BigEndian(1) != 0;
+    if (before) keys_before += added ? 1 : -1;
+  }
+  Count& whole = counts_.find(split->range.begin)->second;
+  const Count rest{.keys = whole.keys - keys_before};
+  whole = {.keys = keys_before};
+  counts_.emplace(at, rest);
+  all_saved_ = false;
+  unsaved_work_ += stretch_keys_;
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "daemons/applier/store/database.h"
+
+namespace bulkhead::applier {
+
+// The applier's files. The store is the folder "db-N" with the highest N. A new one is built as
+// "staged-N" and renamed once it is durable, so a crash leaves either the old store or the new.
+class StoreDirectory {
+ public:
+  StoreDirectory(Host& host, const DatabaseOptions& options, std::string path);
+
+  // Opens the store, or makes an empty one, and removes what a crash left beside it.
+  absl::StatusOr<std::shared_ptr<Database>> Open();
+
+  // A number above that of every store so far.
+  uint64_t NextGeneration() { return ++generation_; }
+
+  // Any thread may call these two.
+  absl::StatusOr<std::shared_ptr<Database>> Stage(uint64_t generation) const;
+  void Discard(uint64_t generation) const;
+
+  // Makes a staged database, flushed and closed, the store. After an error, either may be.
+  absl::StatusOr<std::shared_ptr<Database>> Adopt(uint64_t generation);
+
+ private:
+  std::string PathOf(std::string_view prefix, uint64_t generation) const;
+  absl::StatusOr<std::shared_ptr<Database>> OpenGeneration(uint64_t generation) const;
+  absl::StatusOr<std::shared_ptr<Database>> Create();
+  absl::Status Sync(const std::string& directory) const;
+
+  Host& host_;
+  DatabaseOptions options_;
+  rocksdb::Env& env_;
+  std::string path_;
+  uint64_t generation_ = 0;
+};
+
+// Removes a folder of plain files, as far as it can. The next start tries again.
+void RemoveDirectory(rocksdb::Env& env, const std::string& path);
+
+}  // namespace bulkhead::applier

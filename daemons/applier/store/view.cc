@@ -1,0 +1,155 @@
+#include "daemons/applier/store/view.h"
+
+namespace bulkhead::applier {
+namespace {
+
+KeyRange OlderRange(const KeyRange& keys) {
+  KeyRange rows;
+  AppendOlderPrefix(rows.begin, keys.begin);
+  if (!keys.end.empty()) AppendOlderPrefix(rows.end, keys.end);
+  return rows;
+}
+
+// RocksDB has read all of a row that a cursor is on, even from a blob file.
+size_t RowBytes(const TableCursor& rows) {
+  return rows.valid() ? rows.key().size() + rows.value().size() : 0;
+}
+
+// Moves `older` to the first version of `key` that was replaced at or after `at`, and returns the
+// position at which it was. Only that version can have been the key's at `at`.
+std::optional<Position> SeekOlder(TableCursor& older, std::string_view key, Position at,
+                                  std::string& target) {
+  target.clear();
+  AppendOlderPrefix(target, key);
+  const size_t prefix_size = target.size();
+  AppendPosition(target, at);
+  if (!older.SeekAtOrAfter(target)) return std::nullopt;
+  if (!older.key().starts_with(std::string_view(target).substr(0, prefix_size))) return {};
+  return DecodePosition(older.key().substr(prefix_size));
+}
+
+}  // namespace
+
+const Record* Finder::Find(std::string_view key, Position at) {
+  const Database& database = view_.database();
+  replaced_in_ = kNever;
+  if (database.Get(Table::kLatest, key, view_.snapshot(), buffer_)) {
+    bytes_read_ += buffer_.size();
+    database.Verify(record_.Decode(key, buffer_), Table::kLatest);
+    if (record_.position() < at) return &record_;
+  }
+  if (at >= view_.head()) return nullptr;
+  if (!older_) {
+    older_.emplace(database, Table::kOlder, KeyRange{},
+                   TableCursor::Options{.snapshot = view_.snapshot()});
+  }
+  const std::optional<Position> replaced = SeekOlder(*older_, key, at, buffer_);
+  bytes_read_ += RowBytes(*older_);
+  if (!replaced) return nullptr;
+  database.Verify(record_.Decode(key, older_->value()), Table::kOlder);
+  replaced_in_ = replaced->revision;
+  return record_.position() < at ? &record_ : nullptr;
+}
+
+const Record& Finder::FindPut(std::string_view key, Position position) {
+  const bool found = Find(key, position.Next()) != nullptr && record_.position() == position;
+  view_.database().Verify(found, Table::kOlder);
+  return record_;
+}
+
+KeyCursor::KeyCursor(const View& view, const KeyRange& range, Position at, bool descending,
+                     const Budget& budget)
+    : database_(view.database()), at_(at), descending_(descending) {
+  if (range.empty()) return;
+  // A long scan must not push the keys in use out of the cache.
+  const TableCursor::Options options{.snapshot = view.snapshot(),
+                                     .fill_cache = view.snapshot() == nullptr,
+                                     .impatient = budget.is_inline()};
+  latest_.emplace(database_, Table::kLatest, range, options);
+  descending_ ? latest_->Last() : latest_->First();
+  if (at >= view.head()) return;
+  older_.emplace(database_, Table::kOlder, OlderRange(range), options);
+  descending_ ? older_->Last() : older_->First();
+  EnterOlderKey();
+}
+
+bool KeyCursor::interrupted() const {
+  return (latest_ && latest_->interrupted()) || (older_ && older_->interrupted());
+}
+
+bool KeyCursor::Next() {
+  if (!latest_) return false;
+  if (on_latest_) descending_ ? latest_->Previous() : latest_->Next();
+  if (on_older_) LeaveOlderKey();
+  on_latest_ = latest_->valid();
+  on_older_ = older_ && older_->valid();
+  if (on_latest_ && on_older_) {
+    const int order = latest_->key().compare(older_key_);
+    on_latest_ = descending_ ? order >= 0 : order <= 0;
+    on_older_ = descending_ ? order <= 0 : order >= 0;
+  }
+  exists_ = false;
+  if (on_latest_) {
+    bytes_read_ += RowBytes(*latest_);
+    database_.Verify(record_.Decode(latest_->key(), latest_->value()), Table::kLatest);
+    exists_ = record_.position() < at_;
+  }
+  if (on_older_ && !exists_) exists_ = FindOlderRecord();
+  return (on_latest_ || on_older_) && !interrupted();
+}
+
+bool KeyCursor::FindOlderRecord() {
+  const bool already_there = !descending_ && older_position_ >= at_;
+  if (!already_there) {
+    const bool found = SeekOlder(*older_, older_key_, at_, target_).has_value();
+    bytes_read_ += RowBytes(*older_);
+    if (!found) return false;
+  }
+  database_.Verify(record_.Decode(older_key_, older_->value()), Table::kOlder);
+  return record_.position() < at_;
+}
+
+void KeyCursor::LeaveOlderKey() {
+  target_.clear();
+  AppendOlderPrefix(target_, older_key_);
+  const auto on_same_key = [&] { return older_->valid() && older_->key().starts_with(target_); };
+  if (descending_) {
+    older_->SeekAtOrBefore(target_);
+  } else {
+    // A step is cheaper than a seek, and most keys have few versions.
+    if (on_same_key()) older_->Next();
+    if (on_same_key()) {
+      bytes_read_ += RowBytes(*older_);
+      older_->SeekAtOrAfter(KeyRange::WithPrefix(target_).end);
+    }
+  }
+  EnterOlderKey();
+}
+
+void KeyCursor::EnterOlderKey() {
+  if (!older_->valid()) return;
+  bytes_read_ += RowBytes(*older_);
+  database_.Verify(DecodeOlderKey(older_->key(), older_key_, older_position_), Table::kOlder);
+}
+
+ChangeCursor::ChangeCursor(const View& view, Position first, int64_t last_revision)
+    : database_(view.database()) {
+  first = std::max(first, Position{});
+  if (first.revision > last_revision) return;
+  KeyRange range;
+  AppendPosition(range.begin, first);
+  AppendPosition(range.end, Position::After(last_revision));
+  rows_.emplace(database_, Table::kChanges, std::move(range),
+                TableCursor::Options{.snapshot = view.snapshot(), .fill_cache = false});
+}
+
+bool ChangeCursor::Next() {
+  if (!rows_ || !(started_ ? rows_->Next() : rows_->First())) return false;
+  started_ = true;
+  const std::optional<Position> position = DecodePosition(rows_->key());
+  database_.Verify(position && change_.Decode(rows_->value()), Table::kChanges);
+  position_ = *position;
+  return true;
+}
+
+}  // namespace bulkhead::applier

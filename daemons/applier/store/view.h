@@ -1,0 +1,148 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "daemons/applier/store/database.h"
+#include "daemons/applier/store/format.h"
+
+// Reading keys and history. No answer depends on how much compacted history has been purged,
+// provided that nothing is read from before the compaction revision.
+namespace bulkhead::applier {
+
+// How much one step of a long read may do before it gives up its thread.
+class Budget {
+ public:
+  // For the applier's own thread: a fraction of a millisecond.
+  static Budget Inline() { return {192 << 10, true}; }
+  static Budget Background() { return {4 << 20, false}; }
+  static Budget Unlimited() { return {std::numeric_limits<int64_t>::max(), false}; }
+
+  void SpendOnRow(size_t bytes) { left_ -= kRowCost + static_cast<int64_t>(bytes); }
+  void SpendOnLookup(size_t bytes) { SpendOnRow(bytes + kLookupCost); }
+  void Exhaust() { left_ = 0; }
+  bool exhausted() const { return left_ <= 0; }
+  bool is_inline() const { return is_inline_; }
+
+ private:
+  // In bytes that take about as long to read.
+  static constexpr int64_t kRowCost = 256;
+  static constexpr size_t kLookupCost = 2048;
+
+  Budget(int64_t left, bool is_inline) : left_(left), is_inline_(is_inline) {}
+
+  int64_t left_;
+  bool is_inline_;
+};
+
+// The database as of one moment.
+class View {
+ public:
+  // A view that is not pinned lasts only until the next write. A pinned one may be used from any
+  // thread, outlives the installation of a snapshot, and keeps its rows on disk.
+  View(std::shared_ptr<Database> database, Position head, bool pinned)
+      : database_(std::move(database)),
+        snapshot_(pinned ? database_->TakeSnapshot() : nullptr),
+        head_(head) {}
+  View(const View&) = delete;
+  View& operator=(const View&) = delete;
+  ~View() {
+    if (snapshot_ != nullptr) database_->ReleaseSnapshot(snapshot_);
+  }
+
+  const Database& database() const { return *database_; }
+  const rocksdb::Snapshot* snapshot() const { return snapshot_; }
+  // A read at or after this position sees the newest state.
+  Position head() const { return head_; }
+
+ private:
+  std::shared_ptr<Database> database_;
+  const rocksdb::Snapshot* snapshot_;
+  Position head_;
+};
+
+// Looks up single keys.
+class Finder {
+ public:
+  static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+
+  explicit Finder(const View& view) : view_(view) {}
+
+  // Null if the key did not exist at `at`. The record lasts until the next call.
+  const Record* Find(std::string_view key, Position at);
+  // The record that the put at `position` wrote, which must not have been purged.
+  const Record& FindPut(std::string_view key, Position position);
+  // The revision that replaced or deleted the record last found, or kNever.
+  int64_t replaced_in() const { return replaced_in_; }
+  // Since the last call. Finding a small record may take reading large ones.
+  size_t TakeBytesRead() { return std::exchange(bytes_read_, 0); }
+
+ private:
+  const View& view_;
+  std::optional<TableCursor> older_;
+  std::string buffer_;
+  Record record_;
+  int64_t replaced_in_ = kNever;
+  size_t bytes_read_ = 0;
+};
+
+// Walks the keys of a range as they were at one position.
+class KeyCursor {
+ public:
+  KeyCursor(const View& view, const KeyRange& range, Position at, bool descending,
+            const Budget& budget);
+
+  // Moves to the next key, which may be one that existed only at other times: each call does little
+  // work. Returns false at the end, or if interrupted.
+  bool Next();
+  // With an inline budget, it stops at a long run of deleted rows.
+  bool interrupted() const;
+
+  std::string_view key() const { return on_latest_ ? latest_->key() : older_key_; }
+  // Null if the key did not exist.
+  const Record* record() const { return exists_ ? &record_ : nullptr; }
+  // Since the last call, with the records of other times that it came upon.
+  size_t TakeBytesRead() { return std::exchange(bytes_read_, 0); }
+
+ private:
+  void LeaveOlderKey();
+  void EnterOlderKey();
+  bool FindOlderRecord();
+
+  const Database& database_;
+  Position at_;
+  bool descending_;
+  std::optional<TableCursor> latest_;  // Absent for an empty range.
+  std::optional<TableCursor> older_;   // Present only for a read of the past.
+  std::string older_key_;              // Of the row that `older_` came to from another key's.
+  Position older_position_;
+  std::string target_;
+  bool on_latest_ = false;
+  bool on_older_ = false;
+  bool exists_ = false;
+  size_t bytes_read_ = 0;
+  Record record_;
+};
+
+// Walks changes in the order in which they were made.
+class ChangeCursor {
+ public:
+  // From `first` to the end of `last_revision`.
+  ChangeCursor(const View& view, Position first, int64_t last_revision);
+
+  bool Next();
+  Position position() const { return position_; }
+  const Change& change() const { return change_; }
+
+ private:
+  const Database& database_;
+  std::optional<TableCursor> rows_;
+  bool started_ = false;
+  Position position_;
+  Change change_;
+};
+
+}  // namespace bulkhead::applier

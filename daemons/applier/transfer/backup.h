@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "daemons/applier/read/read_job.h"
+
+namespace bulkhead::applier {
+
+// Answers Snapshot with the store as etcd's database, and then its SHA-256. A bbolt file begins
+// with its size and root, so the job reads its view twice: once to measure, and once to send.
+std::unique_ptr<ReadJob> NewBackupJob(const Progress& progress);
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,164 @@
+#include "daemons/applier/transfer/snapshots.h"
+
+#include <deque>
+
+#include "daemons/applier/transfer/snapshot_chunk.h"
+#include "shared/base/log.h"
+
+namespace bulkhead::applier {
+namespace {
+
+constexpr size_t kTransfersMax = 32;
+// Raft paces chunks by our answers. If more than this wait even so, the transfer fails.
+constexpr size_t kWaitingChunksMax = 64;
+
+}  // namespace
+
+struct SnapshotSender::Transfer {
+  ChunkWriter writer;
+  std::string chunk;
+  size_t pulls = 0;
+  bool running = false;
+};
+
+void SnapshotSender::Open(uint64_t id, std::string_view membership) {
+  const Progress& progress = store_.progress();
+  if (transfers_.size() < kTransfersMax) {
+    transfers_[id] = std::make_shared<Transfer>(Transfer{{store_.Pin(), progress.applied_index}});
+  }
+  raft_.Send(ipc::SnapshotOpened{id, progress.applied_index, progress.applied_term}, {membership});
+}
+
+void SnapshotSender::Pull(uint64_t id) {
+  // A copy of a store that is known to be wrong could outvote the right one.
+  if (store_.progress().digest.diverged_at != 0) transfers_.erase(id);
+  const auto found = transfers_.find(id);
+  if (found == transfers_.end()) {
+    raft_.Send(ipc::SnapshotChunk{.transfer = id, .last = 0, .failed = 1});
+    return;
+  }
+  ++found->second->pulls;
+  Pump(id, found->second);
+}
+
+void SnapshotSender::Pump(uint64_t id, const std::shared_ptr<Transfer>& transfer) {
+  if (transfer->running || transfer->pulls == 0 || transfer->writer.finished()) return;
+  transfer->running = true;
+  --transfer->pulls;
+  host_.Run(
+      Lane::kSnapshot, [transfer] { transfer->chunk = transfer->writer.Next(); },
+      [this, id, transfer] {
+        const auto found = transfers_.find(id);
+        if (found == transfers_.end() || found->second != transfer) return;
+        transfer->running = false;
+        raft_.Send(ipc::SnapshotChunk{id, transfer->writer.finished(), 0}, {transfer->chunk});
+        std::string().swap(transfer->chunk);
+        Pump(id, transfer);
+      });
+}
+
+struct SnapshotReceiver::Install {
+  struct Chunk {
+    std::string bytes;
+    bool last = false;
+  };
+
+  absl::Status Stage(const StoreDirectory& directory) {
+    if (database == nullptr) {
+      auto created = directory.Stage(staged.generation);
+      RETURN_IF_ERROR(created.status());
+      database = *std::move(created);
+    }
+    Batch batch(*database);
+    RETURN_IF_ERROR(ReadChunk(current.bytes, staged.index, chunks, current.last, batch));
+    RETURN_IF_ERROR(database->Write(batch));
+    if (!current.last) return absl::OkStatus();
+    RETURN_IF_ERROR(database->Flush());
+    database.reset();
+    return absl::OkStatus();
+  }
+
+  Staged staged;
+  std::deque<Chunk> waiting;
+  bool running = false;
+  bool overflowed = false;
+
+  // While `running`, these belong to the background.
+  Chunk current;
+  uint64_t chunks = 0;
+  std::shared_ptr<Database> database;
+  absl::Status status;
+};
+
+void SnapshotReceiver::Begin(const ipc::InstallBegin& begin) {
+  AbortAny();
+  install_ = std::make_shared<Install>();
+  install_->staged = {begin.transfer, begin.index, directory_.NextGeneration()};
+}
+
+void SnapshotReceiver::OnChunk(const ipc::InstallChunk& chunk, std::string_view bytes) {
+  if (install_ == nullptr || install_->staged.transfer != chunk.transfer) {
+    raft_.Send(ipc::InstallProgress{.transfer = chunk.transfer, .chunks = 0, .failed = 1});
+  } else if (install_->waiting.size() == kWaitingChunksMax) {
+    install_->overflowed = true;
+  } else {
+    install_->waiting.push_back({std::string(bytes), chunk.last != 0});
+    Pump();
+  }
+}
+
+void SnapshotReceiver::Abort(uint64_t transfer) {
+  if (install_ != nullptr && install_->staged.transfer == transfer) AbortAny();
+}
+
+void SnapshotReceiver::AbortAny() {
+  const std::shared_ptr<Install> install = std::exchange(install_, nullptr);
+  if (install != nullptr && !install->running) Discard(install);
+}
+
+void SnapshotReceiver::Pump() {
+  if (install_->running || install_->waiting.empty()) return;
+  install_->running = true;
+  install_->current = std::move(install_->waiting.front());
+  install_->waiting.pop_front();
+  const bool last = install_->current.last;
+  host_.Run(
+      Lane::kSnapshot,
+      [install = install_, &directory = directory_] {
+        install->status = install->Stage(directory);
+      },
+      [this, install = install_, last] { OnChunkStaged(install, last); });
+}
+
+void SnapshotReceiver::OnChunkStaged(const std::shared_ptr<Install>& install, bool last) {
+  install->running = false;
+  if (install->overflowed) install->status = absl::ResourceExhaustedError("chunks came too fast");
+  if (install != install_) {
+    install->status = absl::OkStatus();  // Nobody is listening.
+    Discard(install);
+  } else if (!install->status.ok()) {
+    AbortAny();
+  } else if (last) {
+    install_ = nullptr;
+    on_staged_(install->staged);
+  } else {
+    raft_.Send(ipc::InstallProgress{install->staged.transfer, ++install->chunks, 0});
+    Pump();
+  }
+}
+
+void SnapshotReceiver::Discard(const std::shared_ptr<Install>& install) {
+  host_.Run(
+      Lane::kSnapshot,
+      [install, &directory = directory_] {
+        install->database.reset();
+        directory.Discard(install->staged.generation);
+      },
+      [this, install] {
+        if (install->status.ok()) return;
+        log::Warn("failed to receive a snapshot", {{"error", install->status}});
+        raft_.Send(ipc::InstallProgress{install->staged.transfer, install->chunks, 1});
+      });
+}
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "daemons/applier/store/host.h"
+#include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/store/store.h"
+#include "daemons/applier/store/store_directory.h"
+
+namespace bulkhead::applier {
+
+// Reads out views of the store for Raft to send, a chunk for each pull.
+class SnapshotSender {
+ public:
+  SnapshotSender(Host& host, Store& store, const RaftLink& raft)
+      : host_(host), store_(store), raft_(raft) {}
+
+  // `membership` is the store's, encoded.
+  void Open(uint64_t id, std::string_view membership);
+  // Fails if the transfer is not open, or was one too many.
+  void Pull(uint64_t id);
+  void Close(uint64_t id) { transfers_.erase(id); }
+  void CloseAll() { transfers_.clear(); }
+
+ private:
+  struct Transfer;
+
+  void Pump(uint64_t id, const std::shared_ptr<Transfer>& transfer);
+
+  Host& host_;
+  Store& store_;
+  const RaftLink& raft_;
+  std::map<uint64_t, std::shared_ptr<Transfer>> transfers_;
+};
+
+// Stages one incoming snapshot at a time. No fault in it, or in staging it, harms the store.
+class SnapshotReceiver {
+ public:
+  struct Staged {
+    uint64_t transfer = 0;
+    uint64_t index = 0;
+    uint64_t generation = 0;
+  };
+
+  // `on_staged` gets each snapshot that is whole and durable, and must adopt or discard it.
+  SnapshotReceiver(Host& host, StoreDirectory& directory, const RaftLink& raft,
+                   std::function<void(const Staged&)> on_staged)
+      : host_(host), directory_(directory), raft_(raft), on_staged_(std::move(on_staged)) {}
+
+  void Begin(const ipc::InstallBegin& begin);
+  void OnChunk(const ipc::InstallChunk& chunk, std::string_view bytes);
+  void Abort(uint64_t transfer);
+  void AbortAny();
+
+ private:
+  struct Install;
+
+  void Pump();
+  void OnChunkStaged(const std::shared_ptr<Install>& install, bool last);
+  // Removes its files and then, if it has failed, says so.
+  void Discard(const std::shared_ptr<Install>& install);
+
+  Host& host_;
+  StoreDirectory& directory_;
+  const RaftLink& raft_;
+  std::function<void(const Staged&)> on_staged_;
+  std::shared_ptr<Install> install_;
+};
+
+}  // namespace bulkhead::applier

@@ -1,0 +1,211 @@
+#include "daemons/frontend/http/http_routes.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "daemons/frontend/http/monitoring_routes.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "shared/api/divergence_errors.h"
+#include "shared/api/errors.h"
+#include "shared/api/versions.h"
+#include "shared/auth/caller.h"
+#include "shared/base/status.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+constexpr std::string_view kText = "text/plain; charset=utf-8";
+
+void RespondError(net::HttpExchange& exchange, int status, const std::string& text) {
+  exchange.AddHeader("X-Content-Type-Options", "nosniff");
+  exchange.Respond(status, kText, text + "\n");
+}
+
+bool Excludes(const net::HttpRequest& request, std::string_view name) {
+  const std::vector<std::string> excluded = request.Query("exclude");
+  return std::find(excluded.begin(), excluded.end(), name) != excluded.end();
+}
+
+// A certificate identifies nobody over JSON. While auth is on, etcd tells a client whose
+// certificate has a common name so, and does not let it believe otherwise.
+bool RefuseCommonName(const Backend& backend, net::HttpExchange& exchange) {
+  if (!backend.auth_enabled() || !backend.config().client_tls.client_cert_auth ||
+      exchange.request().common_name.empty()) {
+    return false;
+  }
+  RespondError(exchange, 400,
+               "CommonName of client sending a request against gateway will be ignored and not "
+               "used as expected");
+  return true;
+}
+
+// Shows that the member can answer a read, within the request timeout.
+class Probe {
+ public:
+  using Done = std::function<void(const absl::Status&)>;
+
+  Probe(Backend& backend, net::Account& account)
+      : backend_(backend),
+        request_(
+            backend, [this](const Reply& reply) { End(reply.status); }, &account, Urgency::kUrgent),
+        timer_(backend.loop(), [this] { End(errors::kDeadlineExceeded); }) {}
+
+  void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
+
+  void Start(bool serializable, Done done) {
+    done_ = std::move(done);
+    etcdserverpb::RangeRequest range;
+    range.set_key("health");
+    range.set_count_only(true);
+    timer_.StartAfter(backend_.config().RequestTimeout());
+    const absl::Status status =
+        request_.Start(serializable ? Route::kLocalQuery : Route::kLinearRead,
+                       auth::OwnQuery(ipcpb::Query::kRangeFieldNumber, range));
+    if (!status.ok()) End(status);
+  }
+
+ private:
+  void End(const absl::Status& status) {
+    request_.Abandon();
+    timer_.Cancel();
+    std::exchange(done_, nullptr)(status);
+  }
+
+  Backend& backend_;
+  Request request_;
+  Timer timer_;
+  Done done_;
+};
+
+class Health : public net::HttpHandler {
+ public:
+  Health(Backend& backend, net::HttpExchange& exchange)
+      : exchange_(exchange), probe_(backend, exchange.account()) {
+    const net::HttpRequest& request = exchange.request();
+    const std::vector<std::string> serializable = request.Query("serializable");
+    const bool local = !serializable.empty() && serializable.front() == "true";
+    if (backend.diverged()) {
+      Report(errors::kDiverged.text);
+    } else if (backend.store().no_space_alarm != 0 && !Excludes(request, "NOSPACE")) {
+      Report("ALARM NOSPACE");
+    } else if (backend.store().corrupt_alarm != 0 && !Excludes(request, "CORRUPT")) {
+      Report("ALARM CORRUPT");
+    } else if (!local && backend.role().leader == 0) {
+      Report("RAFT NO LEADER");
+    } else {
+      probe_.Start(local, [this](const absl::Status& status) {
+        Report(status.ok() ? "" : absl::StrCat("RANGE ERROR:", status.message()));
+      });
+    }
+  }
+
+ private:
+  void Report(std::string reason) {
+    CountHealth(reason.empty());
+    if (reason.empty()) return exchange_.Respond(200, kText, R"({"health":"true","reason":""})");
+    // An error from the store can hold a file's name.
+    std::replace_if(
+        reason.begin(), reason.end(), [](char c) { return c == '"' || c == '\\' || c < ' '; }, ' ');
+    RespondError(exchange_, 503, absl::StrCat(R"({"health":"false","reason":")", reason, R"("})"));
+  }
+
+  net::HttpExchange& exchange_;
+  Probe probe_;
+};
+
+// The checks that `path` asks for, or none if it is not under /livez or /readyz.
+std::deque<std::string_view> ChecksFor(std::string_view path) {
+  const std::string_view root = path.substr(0, path.find('/', 1));
+  std::deque<std::string_view> checks;
+  if (root == "/livez") checks = {"serializable_read"};
+  if (root == "/readyz")
+    checks = {"data_corruption", "serializable_read", "linearizable_read", "non_learner"};
+  if (path != root)
+    std::erase_if(checks,
+                  [&](std::string_view name) { return name != path.substr(root.size() + 1); });
+  return checks;
+}
+
+class Checks : public net::HttpHandler {
+ public:
+  Checks(Backend& backend, net::HttpExchange& exchange, std::deque<std::string_view> names)
+      : backend_(backend),
+        exchange_(exchange),
+        names_(std::move(names)),
+        probe_(backend, exchange.account()) {
+    // A restart cures no divergence, so the member counts as alive.
+    if (exchange.request().path.starts_with("/livez")) probe_.AllowWhileDiverged();
+    std::erase_if(names_,
+                  [&](std::string_view name) { return Excludes(exchange.request(), name); });
+    RunNext();
+  }
+
+ private:
+  void RunNext() {
+    if (names_.empty()) return Respond();
+    const std::string_view name = names_.front();
+    if (name == "data_corruption" && backend_.diverged()) {
+      Record(errors::kDiverged.text);
+    } else if (name == "data_corruption") {
+      Record(backend_.store().corrupt_alarm != 0 ? "alarm activated: CORRUPT" : "");
+    } else if (name == "non_learner") {
+      Record(backend_.role().is_learner != 0 ? "not supported for learner" : "");
+    } else {
+      probe_.Start(name == "serializable_read",
+                   [this](const absl::Status& status) { Record(status.message()); });
+    }
+  }
+
+  void Record(absl::string_view failure) {
+    const absl::string_view name = ToAbsl(names_.front());
+    CountCheck(exchange_.request().path, names_.front(), failure.empty());
+    names_.pop_front();
+    failed_ |= !failure.empty();
+    report_ += failure.empty() ? absl::StrCat("[+]", name, " ok\n")
+                               : absl::StrCat("[-]", name, " failed: ", failure, "\n");
+    RunNext();
+  }
+
+  void Respond() {
+    if (failed_) return RespondError(exchange_, 503, report_);
+    exchange_.AddHeader("X-Content-Type-Options", "nosniff");
+    exchange_.Respond(200, kText,
+                      exchange_.request().Query("verbose").empty() ? "ok\n" : report_ + "ok\n");
+  }
+
+  Backend& backend_;
+  net::HttpExchange& exchange_;
+  std::deque<std::string_view> names_;
+  Probe probe_;
+  std::string report_;
+  bool failed_ = false;
+};
+
+}  // namespace
+
+net::HttpService MakeHealthRoutes(Backend& backend, net::HttpService gateway) {
+  return [&backend, gateway = std::move(gateway)](
+             net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
+    const std::string& path = exchange.request().path;
+    std::deque<std::string_view> checks = ChecksFor(path);
+    if (checks.empty() && path != "/health" && path != "/version") {
+      if (gateway && (path == "/v3" || path.starts_with("/v3/") || path.starts_with("/v3beta/")))
+        return RefuseCommonName(backend, exchange) ? nullptr : gateway(exchange);
+      RespondError(exchange, 404, "404 page not found");
+    } else if (exchange.request().method != "GET") {
+      exchange.AddHeader("Allow", "GET");
+      RespondError(exchange, 405, "Method Not Allowed");
+    } else if (path == "/version") {
+      exchange.Respond(200, "application/json", VersionJson(backend.store().downgraded != 0));
+    } else if (path == "/health") {
+      return std::make_unique<Health>(backend, exchange);
+    } else {
+      return std::make_unique<Checks>(backend, exchange, std::move(checks));
+    }
+    return nullptr;
+  };
+}
+
+}  // namespace bulkhead::frontend

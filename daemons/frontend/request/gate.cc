@@ -1,0 +1,82 @@
+#include "daemons/frontend/request/gate.h"
+
+#include <utility>
+
+#include "daemons/frontend/request/callers.h"
+#include "shared/api/errors.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+constexpr Duration kLeaderPollPause = std::chrono::milliseconds(50);
+
+}  // namespace
+
+Gate::Gate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory)
+    : backend_(backend),
+      call_(call),
+      rule_(rule),
+      factory_(factory),
+      kept_(call.account()),
+      request_(
+          backend, [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
+      timer_(backend.loop(), [this] { OnTimer(); }) {
+  // Status and the hashes need the check. Any other call is refused at its next step.
+  request_.AllowWhileDiverged();
+}
+
+void Gate::OnMessage(std::string_view message) {
+  if (inner_) return inner_->OnMessage(message);
+  if (const absl::Status status = kept_.Set(message.size()); !status.ok())
+    return call_.Finish(status);
+  message_ = message;
+  call_.PauseReading(true);
+  check_ = rule_(message);
+  deadline_ = backend_.loop().now() + backend_.config().RequestTimeout();
+  Ask();
+}
+
+void Gate::OnHalfClose() {
+  if (inner_) inner_->OnHalfClose();
+}
+
+void Gate::OnRoom() {
+  if (inner_) inner_->OnRoom();
+}
+
+void Gate::Ask() {
+  using enum Check::State;
+  if (check_.state == kCurrentOrLastKnown && backend_.IsCutOff()) check_.state = kLastKnown;
+  const Route current = check_.at_leader ? Route::kLeaderCall : Route::kLinearRead;
+  const Route route = check_.state == kLastKnown ? Route::kLocalQuery : current;
+  absl::Status status;
+  if (check_.need) {
+    ipcpb::Authorize need;
+    need.set_need(*check_.need);
+    status = backend_.callers().Authorize(request_, call_, need, route);
+  } else {
+    status = request_.Start(route, ipcpb::Query::kAuthStatusFieldNumber, {});
+  }
+  if (!status.ok()) return call_.Finish(status);
+  timer_.StartAt(check_.state == kCurrentOrLastKnown ? backend_.loop().now() + kLeaderPollPause
+                                                     : deadline_);
+}
+
+void Gate::OnTimer() {
+  if (backend_.loop().now() >= deadline_) return call_.Finish(errors::kTimeout);
+  if (!backend_.IsCutOff()) return timer_.StartAfter(kLeaderPollPause);
+  request_.Abandon();
+  Ask();
+}
+
+void Gate::OnChecked(const absl::Status& status) {
+  if (!timer_.running()) return;
+  timer_.Cancel();
+  if (!status.ok()) return call_.Finish(status);
+  kept_.Set(0).IgnoreError();
+  call_.PauseReading(false);
+  inner_ = factory_(call_);
+  if (inner_) inner_->OnMessage(std::exchange(message_, {}));
+}
+
+}  // namespace bulkhead::frontend

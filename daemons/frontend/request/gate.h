@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "daemons/frontend/request/methods.h"
+#include "proto/bulkhead/ipc.pb.h"
+
+namespace bulkhead::frontend {
+
+// What is asked of a caller before the handler is made.
+struct Check {
+  // Which users and roles the caller is judged by.
+  enum class State : uint8_t {
+    kCurrent,  // The cluster's, after a ReadIndex round.
+    // The same, unless this member is cut off from any leader. Then the last that it knows.
+    kCurrentOrLastKnown,
+    kLastKnown,
+  };
+
+  // Without one, the call only waits for this member to reach that state.
+  std::optional<ipcpb::Authorize::Need> need;
+  State state = State::kCurrent;
+  // The leader judges, so this member need not have caught up. For a call that shows no data.
+  bool at_leader = false;
+};
+
+// Holds the first request of a call until an applier has approved of its caller. Unless that was
+// the leader's, all that the handler then asks is answered from the same state, or a later one.
+class Gate : public net::CallHandler {
+ public:
+  using Rule = Check (*)(std::string_view request);
+
+  // `factory` must outlive the gate.
+  Gate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory);
+
+  void OnMessage(std::string_view message) override;
+  void OnHalfClose() override;
+  void OnRoom() override;
+
+ private:
+  void Ask();
+  void OnTimer();
+  void OnChecked(const absl::Status& status);
+
+  Backend& backend_;
+  net::Call& call_;
+  const Rule rule_;
+  const Methods::Factory& factory_;
+  Check check_;
+  std::string message_;
+  KeptRequest kept_;
+  Request request_;
+  Timer timer_;
+  TimePoint deadline_;
+  std::unique_ptr<net::CallHandler> inner_;
+};
+
+}  // namespace bulkhead::frontend

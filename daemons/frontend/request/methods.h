@@ -1,0 +1,51 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <string>
+
+#include "daemons/frontend/backend/backend.h"
+#include "shared/net/call.h"
+
+namespace bulkhead::frontend {
+
+enum class OnLearner : uint8_t { kRefuse, kServe };
+
+// The RPCs that this front end serves, each behind the checks that etcd makes before any handler.
+class Methods {
+ public:
+  using Factory = std::function<std::unique_ptr<net::CallHandler>(net::Call&)>;
+
+  explicit Methods(Backend& backend);
+
+  // A call that ends by itself.
+  void Add(const std::string& path, Factory factory, OnLearner on_learner = OnLearner::kRefuse);
+  // A call that lasts until someone ends it, as EndStreams does.
+  void AddStream(const std::string& path, bool request_stream, Factory factory);
+
+  // For a method that has been added. See net::Method.
+  void MarkUrgent(const std::string& path) { table_.at(path).urgent = true; }
+
+  // Ends the streams, now and from now on, with an error that sends clients to another member.
+  void EndStreams();
+
+  Backend& backend() const { return backend_; }
+  const net::MethodTable& table() const { return table_; }
+
+ private:
+  class Stream;
+
+  bool Admit(net::Call& call, OnLearner on_learner, const absl::Status& while_diverged) const;
+  void OnDivergenceChanged();
+  void CheckLeader();
+
+  Backend& backend_;
+  net::MethodTable table_;
+  // Each with whether it goes on while this member is diverged.
+  absl::flat_hash_map<net::Call*, bool> streams_;
+  Timer leader_timer_;
+  int leaderless_checks_ = 0;
+  bool stopping_ = false;
+};
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,175 @@
+#include "daemons/frontend/request/unary.h"
+
+#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/request/local_call.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/auth_errors.h"
+#include "shared/api/parse.h"
+#include "shared/auth/caller.h"
+#include "shared/base/wire.h"
+#include "shared/net/refusals.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+using Entry = etcdserverpb::InternalRaftRequest;
+
+// An entry with this field is refused if auth is on when it is applied. So the log's order judges
+// the call, with no further round trip, even if this member lags.
+const std::string& OnlyWithoutAuth() {
+  static const std::string field = [] {
+    Entry entry;
+    entry.mutable_caller()->set_bad_token(true);
+    return entry.SerializeAsString();
+  }();
+  return field;
+}
+
+}  // namespace
+
+Unary::Unary(Backend& backend, net::Call& call, const Step& first)
+    : backend_(backend),
+      call_(call),
+      first_(first),
+      request_(
+          backend, [this](const Reply& reply) { OnReply(reply); }, call.account()) {}
+
+absl::Status Unary::Ask(Route route, uint32_t field, std::string_view message) {
+  const bool is_query =
+      route == Route::kLinearRead || route == Route::kLocalQuery || route == Route::kLeaderCall;
+  if (!is_query) return request_.Start(route, field, message);
+  if (!backend_.auth_enabled()) return AskUnnamed(route, field, message);
+  return backend_.callers().Ask(request_, call_, route, field, message);
+}
+
+absl::Status Unary::Propose(uint32_t field, std::string_view message) {
+  // The limit is on the entry that etcd would make. Its header is a request id that begins with
+  // the low 16 bits of the member's.
+  const uint64_t etcd_request_id = backend_.role().member_id << 48 | uint64_t{1} << 47;
+  const size_t header_size =
+      wire::BytesSize(Entry::kHeaderFieldNumber, 1 + wire::VarintSize(etcd_request_id));
+  if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
+    return net::Refusal("message", errors::kRequestTooLarge);
+  }
+  if (!backend_.auth_enabled() && !needs_user_) return AskUnnamed(Route::kPropose, field, message);
+  std::string entry;
+  wire::AppendBytes(entry, field, message);
+  if (backend_.auth_enabled()) return ProposeAsCaller(std::move(entry));
+  unnamed_ = true;
+  return Ask(Route::kPropose, entry + OnlyWithoutAuth());
+}
+
+void Unary::PassOnOrphan() {
+  if (const LocalCall* local = LocalCall::From(call_))
+    request_.set_orphan_handler(local->orphan_handler());
+}
+
+absl::Status Unary::AskUnnamed(Route route, uint32_t field, std::string_view message) {
+  unnamed_ = true;
+  return request_.Start(route, field, message);
+}
+
+absl::Status Unary::ProposeAsCaller(std::string entry) {
+  Callers& callers = backend_.callers();
+  const logpb::Caller caller = callers.Identify(call_);
+  // Applying such an entry would not notice that a JWT has outlived its password.
+  const bool must_ask = needs_user_ && auth::HasJwt(caller);
+  if (const std::string fields = callers.EntryFields(caller); !fields.empty() && !must_ask) {
+    entry += fields;
+    return Ask(Route::kPropose, std::move(entry));
+  }
+  const auto kept = std::make_shared<KeptRequest>(call_.account());
+  RETURN_IF_ERROR(kept->Set(entry.size()));
+  return AfterIdentifying(
+      [&callers, caller, kept, entry = std::move(entry), next = std::exchange(next_, nullptr)](
+          Unary& self, std::string_view bytes) {
+        ipcpb::AuthAnswer answer;
+        RETURN_IF_ERROR(ParseRequest(bytes, answer));
+        callers.NameToken(caller, answer.value());
+        self.Then(next);
+        return self.Ask(Route::kPropose, entry + callers.EntryFields(caller));
+      });
+}
+
+absl::Status Unary::AfterIdentifying(Step next) {
+  Then(std::move(next));
+  ipcpb::Authorize need;
+  need.set_need(ipcpb::Authorize::IDENTITY);
+  // Linearizable, because auth may just have been turned off through another member.
+  return backend_.callers().Authorize(request_, call_, need, Route::kLinearRead);
+}
+
+absl::Status Unary::Respond(const google::protobuf::MessageLite& response) {
+  call_.Write({response.SerializeAsString()});
+  call_.Finish(absl::OkStatus());
+  return absl::OkStatus();
+}
+
+bool Unary::FitsQuota(uint64_t cost) const {
+  const int64_t quota = backend_.config().quota_backend_bytes;
+  return cost == 0 || quota < 0 || backend_.store().db_size + cost < static_cast<uint64_t>(quota);
+}
+
+absl::Status Unary::RefuseForSpace() {
+  // The alarm stops everyone's writes, so a stranger must not be able to raise it.
+  return AfterIdentifying(
+      [](Unary& self, std::string_view /*answer*/) { return self.RaiseNoSpace(); });
+}
+
+absl::Status Unary::RaiseNoSpace() {
+  etcdserverpb::AlarmRequest alarm;
+  alarm.set_action(etcdserverpb::AlarmRequest::ACTIVATE);
+  alarm.set_memberid(backend_.role().member_id);
+  alarm.set_alarm(etcdserverpb::NOSPACE);
+  Then([](Unary& /*unary*/, std::string_view /*bytes*/) { return errors::kNoSpace.status(); });
+  return Ask(Route::kPropose, Entry::kAlarmFieldNumber, alarm.SerializeAsString());
+}
+
+void Unary::Run(const Step& step, std::string_view bytes) {
+  if (const absl::Status status = step(*this, bytes); !status.ok()) call_.Finish(status);
+}
+
+void Unary::OnFailure(const absl::Status& status) {
+  const errors::Error& if_auth_is_on = needs_user_ ? errors::kInvalidAuthToken : errors::kUserEmpty;
+  if (!std::exchange(unnamed_, false) || status != if_auth_is_on.status()) {
+    if (status.code() == errors::kInvalidAuthToken.code)
+      backend_.callers().NameToken(backend_.callers().Identify(call_), {});
+    return call_.Finish(status);
+  }
+  // Auth was turned on ahead of the request, which therefore did nothing.
+  std::string envelope = request_.TakeEnvelope();
+  if (needs_user_) envelope.resize(envelope.size() - OnlyWithoutAuth().size());
+  const absl::Status started =
+      request_.route() == Route::kPropose
+          ? ProposeAsCaller(std::move(envelope))
+          : backend_.callers().Ask(request_, call_, request_.route(), std::move(envelope));
+  if (!started.ok()) call_.Finish(started);
+}
+
+void Unary::OnReply(const Reply& reply) {
+  if (!reply.status.ok()) return OnFailure(reply.status);
+  unnamed_ = false;
+  if (next_) return Run(std::exchange(next_, nullptr), reply.bytes);
+  if (reply.kind == ipc::Result::kPart) {
+    if (!std::exchange(in_message_, true)) call_.BeginMessage(reply.whole_size);
+    call_.WritePart(reply.bytes);
+  } else {
+    call_.Write({reply.bytes});
+  }
+  if (reply.is_last) return call_.Finish(absl::OkStatus());
+  AwaitRoom();
+}
+
+void Unary::AwaitRoom() {
+  awaits_room_ = true;
+  if (call_.HasRoom()) return OnRoom();
+  if (!stall_timer_) stall_timer_ = std::make_unique<StallTimer>(backend_.loop(), call_);
+  stall_timer_->Start();
+}
+
+void Unary::OnRoom() {
+  if (stall_timer_) stall_timer_->Cancel();
+  if (std::exchange(awaits_room_, false)) request_.Continue();
+}
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/request/stall_timer.h"
+#include "shared/api/request.h"
+#include "shared/base/status.h"
+#include "shared/net/call.h"
+
+namespace bulkhead::frontend {
+
+// Serves a call of one request. Unless told otherwise, it passes the member's answer to the client
+// as it comes, unparsed, at the client's pace.
+class Unary : public net::CallHandler {
+ public:
+  // An error ends the call.
+  using Step = std::function<absl::Status(Unary&, std::string_view bytes)>;
+
+  // `first` gets the request, and must outlive the handler.
+  Unary(Backend& backend, net::Call& call, const Step& first);
+
+  Backend& backend() const { return backend_; }
+
+  // A query goes in the caller's name; anything else in the member's.
+  absl::Status Ask(Route route, uint32_t field, std::string_view message);
+  absl::Status Ask(Route route, std::string envelope) {
+    return request_.Start(route, std::move(envelope));
+  }
+  // Asks through the log, in the caller's name, unless the entry would be over --max-request-bytes.
+  absl::Status Propose(uint32_t field, std::string_view message);
+  // See Request::AllowWhileDiverged.
+  void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
+  // The same as Propose, for a call that needs a user though its entry does not.
+  absl::Status ProposeAsUser(uint32_t field, std::string_view message) {
+    needs_user_ = true;
+    return Propose(field, message);
+  }
+  // Lets a local call learn the fate of a proposal that it stops waiting for.
+  void PassOnOrphan();
+  // Gives the next answer, which must come whole, to `next` instead of the client.
+  void Then(Step next) { next_ = std::move(next); }
+  absl::Status Respond(const google::protobuf::MessageLite& response);
+
+  // Whether a write of `cost` bytes may be proposed. If not, call RefuseForSpace.
+  bool FitsQuota(uint64_t cost) const;
+  // Raises NOSPACE for this member, and then ends the call with that error.
+  absl::Status RefuseForSpace();
+
+  void OnMessage(std::string_view message) override { Run(first_, message); }
+  void OnRoom() override;
+
+ private:
+  absl::Status AskUnnamed(Route route, uint32_t field, std::string_view message);
+  void OnFailure(const absl::Status& status);
+  absl::Status ProposeAsCaller(std::string entry);
+  // Takes the step once the applier has said who the caller is, or that auth is off.
+  absl::Status AfterIdentifying(Step next);
+  absl::Status RaiseNoSpace();
+  void Run(const Step& step, std::string_view bytes);
+  void OnReply(const Reply& reply);
+  void AwaitRoom();
+
+  Backend& backend_;
+  net::Call& call_;
+  const Step& first_;
+  Step next_;
+  Request request_;
+  bool unnamed_ = false;  // The request named no caller, because auth seemed to be off.
+  bool needs_user_ = false;
+  bool in_message_ = false;
+  bool awaits_room_ = false;
+  std::unique_ptr<StallTimer> stall_timer_;  // Made only for a client that falls behind.
+};
+
+// Serves `path` with `serve(unary, request, the request's bytes)`.
+template <typename Message, typename Serve>
+void AddUnary(Methods& methods, const std::string& path, Serve serve,
+              OnLearner on_learner = OnLearner::kRefuse) {
+  // Parsing into the same message each time reuses its buffers.
+  Unary::Step first = [serve = std::move(serve), request = std::make_shared<Message>()](
+                          Unary& unary, std::string_view bytes) {
+    constexpr size_t kReusedBytesMax = 16 << 10;
+    absl::Status status = ParseRequest(bytes, *request);
+    if (status.ok()) status = serve(unary, *request, bytes);
+    if (bytes.size() > kReusedBytesMax) Message().Swap(request.get());
+    return status;
+  };
+  methods.Add(
+      path,
+      [&backend = methods.backend(), first = std::move(first)](net::Call& call) {
+        return std::make_unique<Unary>(backend, call, first);
+      },
+      on_learner);
+}
+
+// Serves `path` with Unary::ProposeAsUser.
+template <typename Message>
+void AddUserProposal(Methods& methods, const std::string& path, uint32_t field) {
+  AddUnary<Message>(methods, path,
+                    [field](Unary& unary, const Message& /*request*/, std::string_view bytes) {
+                      return unary.ProposeAsUser(field, bytes);
+                    });
+}
+
+// Serves `path` by passing the request on unchanged.
+template <typename Message>
+void AddRelay(Methods& methods, const std::string& path, Route route, uint32_t field,
+              OnLearner on_learner = OnLearner::kRefuse) {
+  const auto serve = [route, field](Unary& unary, const Message& /*request*/,
+                                    std::string_view bytes) {
+    return route == Route::kPropose ? unary.Propose(field, bytes) : unary.Ask(route, field, bytes);
+  };
+  AddUnary<Message>(methods, path, serve, on_learner);
+}
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,126 @@
+#include <absl/strings/escaping.h>
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "daemons/frontend/services/login.h"
+#include "daemons/frontend/services/password_workers.h"
+#include "daemons/frontend/request/services.h"
+#include "daemons/frontend/request/unary.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/auth/password.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+using Entry = pb::InternalRaftRequest;
+
+constexpr std::string_view kService = "/etcdserverpb.Auth/";
+
+bool NeedsHash(const pb::AuthUserAddRequest& request) { return !request.options().no_password(); }
+bool NeedsHash(const pb::AuthUserChangePasswordRequest& request) {
+  return !request.password().empty();
+}
+
+// Proposes a request with the hash of its password in place of the password.
+template <typename Message>
+class PasswordCall : public net::CallHandler {
+ public:
+  PasswordCall(Backend& backend, PasswordWorkers& workers, net::Call& call, uint32_t field)
+      : workers_(workers),
+        call_(call),
+        propose_(
+            [field](Unary& unary, std::string_view bytes) { return unary.Propose(field, bytes); }),
+        unary_(backend, call, propose_),
+        kept_(call.account()) {}
+
+  void OnMessage(std::string_view message) override {
+    if (const absl::Status status = Start(message); !status.ok()) call_.Finish(status);
+  }
+
+ private:
+  absl::Status Start(std::string_view message) {
+    RETURN_IF_ERROR(ParseRequest(message, request_));
+    RETURN_IF_ERROR(kept_.Set(message.size()));
+    request_.DiscardUnknownFields();
+    const bool needs_hash = NeedsHash(request_);
+    std::string password = std::exchange(*request_.mutable_password(), {});
+    if (!needs_hash) {
+      unary_.OnMessage(request_.SerializeAsString());
+      return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(auth::ValidatePassword(password));
+    return workers_.Start(
+        ticket_, call_.account(),
+        [password = std::move(password), cost = unary_.backend().config().bcrypt_cost] {
+          return auth::HashPassword(password, cost);
+        },
+        [this](const std::string& hash) {
+          request_.set_hashedpassword(absl::Base64Escape(hash));
+          unary_.OnMessage(request_.SerializeAsString());
+        });
+  }
+
+  PasswordWorkers& workers_;
+  net::Call& call_;
+  const Unary::Step propose_;
+  Unary unary_;
+  Message request_;
+  KeptRequest kept_;
+  PasswordWorkers::Ticket ticket_;
+};
+
+template <typename Message>
+void AddWithPassword(Methods& methods, const std::shared_ptr<PasswordWorkers>& workers,
+                     const std::string& name, uint32_t field) {
+  methods.Add(std::string(kService) + name,
+              [&backend = methods.backend(), workers, field](net::Call& call) {
+                return std::make_unique<PasswordCall<Message>>(backend, *workers, call, field);
+              });
+}
+
+template <typename Message>
+void AddLogged(Methods& methods, const std::string& name, uint32_t field) {
+  AddRelay<Message>(methods, std::string(kService) + name, Route::kPropose, field);
+}
+
+}  // namespace
+
+void AddAuthService(Methods& methods) {
+  const auto workers = std::make_shared<PasswordWorkers>(methods.backend().loop());
+  methods.Add(std::string(kService) + "Authenticate",
+              [&backend = methods.backend(), workers](net::Call& call) {
+                return std::make_unique<Login>(backend, *workers, call);
+              });
+  AddWithPassword<pb::AuthUserAddRequest>(methods, workers, "UserAdd",
+                                          Entry::kAuthUserAddFieldNumber);
+  AddWithPassword<pb::AuthUserChangePasswordRequest>(methods, workers, "UserChangePassword",
+                                                     Entry::kAuthUserChangePasswordFieldNumber);
+  AddRelay<pb::AuthStatusRequest>(methods, std::string(kService) + "AuthStatus", Route::kLinearRead,
+                                  ipcpb::Query::kAuthStatusFieldNumber);
+
+  AddLogged<pb::AuthEnableRequest>(methods, "AuthEnable", Entry::kAuthEnableFieldNumber);
+  AddLogged<pb::AuthDisableRequest>(methods, "AuthDisable", Entry::kAuthDisableFieldNumber);
+  AddUserProposal<pb::AuthUserGetRequest>(methods, std::string(kService) + "UserGet",
+                                          Entry::kAuthUserGetFieldNumber);
+  AddLogged<pb::AuthUserListRequest>(methods, "UserList", Entry::kAuthUserListFieldNumber);
+  AddLogged<pb::AuthUserDeleteRequest>(methods, "UserDelete", Entry::kAuthUserDeleteFieldNumber);
+  AddLogged<pb::AuthUserGrantRoleRequest>(methods, "UserGrantRole",
+                                          Entry::kAuthUserGrantRoleFieldNumber);
+  AddLogged<pb::AuthUserRevokeRoleRequest>(methods, "UserRevokeRole",
+                                           Entry::kAuthUserRevokeRoleFieldNumber);
+  AddLogged<pb::AuthRoleAddRequest>(methods, "RoleAdd", Entry::kAuthRoleAddFieldNumber);
+  AddUserProposal<pb::AuthRoleGetRequest>(methods, std::string(kService) + "RoleGet",
+                                          Entry::kAuthRoleGetFieldNumber);
+  AddLogged<pb::AuthRoleListRequest>(methods, "RoleList", Entry::kAuthRoleListFieldNumber);
+  AddLogged<pb::AuthRoleDeleteRequest>(methods, "RoleDelete", Entry::kAuthRoleDeleteFieldNumber);
+  AddLogged<pb::AuthRoleGrantPermissionRequest>(methods, "RoleGrantPermission",
+                                                Entry::kAuthRoleGrantPermissionFieldNumber);
+  AddLogged<pb::AuthRoleRevokePermissionRequest>(methods, "RoleRevokePermission",
+                                                 Entry::kAuthRoleRevokePermissionFieldNumber);
+}
+
+}  // namespace bulkhead::frontend

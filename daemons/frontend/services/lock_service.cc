@@ -1,0 +1,42 @@
+#include "daemons/frontend/services/key_queue.h"
+#include "daemons/frontend/request/services.h"
+#include "proto/etcd/lock.pb.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+
+void Grant(Recipe& recipe, const pb::ResponseHeader& header) {
+  v3lockpb::LockResponse response;
+  *response.mutable_header() = header;
+  response.set_key(recipe.key());
+  recipe.Respond(response);
+}
+
+void Lock(Recipe& recipe, const v3lockpb::LockRequest& request) {
+  recipe.WithLease(request.lease(), [&](int64_t lease) {
+    recipe.Contend(request.name(), lease, /*value=*/nullptr, "mutex: session is expired",
+                   [&](const pb::ResponseHeader& header) { Grant(recipe, header); });
+  });
+}
+
+void Unlock(Recipe& recipe, const v3lockpb::UnlockRequest& request) {
+  pb::DeleteRangeRequest remove;
+  remove.set_key(request.key());
+  recipe.Ask<pb::DeleteRangeResponse>("/etcdserverpb.KV/DeleteRange", remove,
+                                      [&](pb::DeleteRangeResponse& removed) {
+                                        v3lockpb::UnlockResponse response;
+                                        *response.mutable_header() = removed.header();
+                                        recipe.Respond(response);
+                                      });
+}
+
+}  // namespace
+
+void AddLockService(Methods& methods, Withdrawals& withdrawals) {
+  methods.Add("/v3lockpb.Lock/Lock", RecipeFactory(methods, withdrawals, Lock));
+  methods.Add("/v3lockpb.Lock/Unlock", RecipeFactory(methods, withdrawals, Unlock));
+}
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,73 @@
+#include "daemons/frontend/services/health_service.h"
+#include "daemons/frontend/request/services.h"
+#include "daemons/frontend/request/unary.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/errors.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+using ipcpb::Query;
+
+absl::Status MoveLeader(Unary& unary, const pb::MoveLeaderRequest& request,
+                        std::string_view /*bytes*/) {
+  const ipc::Role& role = unary.backend().role();
+  if (role.leader != role.member_id) return errors::kNotLeader;
+  if (request.targetid() == role.member_id) return unary.Respond(pb::MoveLeaderResponse());
+  ipcpb::Admin admin;
+  admin.set_move_leader_to(request.targetid());
+  // The applier answers Status. A read that goes through Raft reaches it behind the news, so the
+  // caller's next Status names the new leader.
+  unary.Then([](Unary& moved, std::string_view /*answer*/) {
+    moved.Then([](Unary& self, std::string_view /*status*/) {
+      return self.Respond(pb::MoveLeaderResponse());
+    });
+    return moved.Ask(Route::kLinearRead, Query::kStatusFieldNumber, {});
+  });
+  return unary.Ask(Route::kAdmin, admin.SerializeAsString());
+}
+
+absl::Status Defragment(Unary& unary, HealthService& health) {
+  if (unary.backend().config().stop_grpc_service_on_defrag) {
+    // The step holds the pause until it has run, or until the call is gone.
+    unary.Then([pause = health.Pause()](Unary& self, std::string_view /*answer*/) {
+      return self.Respond(pb::DefragmentResponse());
+    });
+  }
+  return unary.Ask(Route::kLocalQuery, Query::kDefragmentFieldNumber, {});
+}
+
+// Serves a query about this member itself, even while its data differs from the majority's.
+template <typename Message>
+void AddDiagnosis(Methods& methods, const std::string& path, uint32_t field,
+                  OnLearner on_learner = OnLearner::kRefuse) {
+  const auto serve = [field](Unary& unary, const Message& /*request*/, std::string_view bytes) {
+    unary.AllowWhileDiverged();
+    return unary.Ask(Route::kLocalQuery, field, bytes);
+  };
+  AddUnary<Message>(methods, path, serve, on_learner);
+}
+
+}  // namespace
+
+void AddMaintenanceService(Methods& methods, HealthService& health) {
+  const std::string service = "/etcdserverpb.Maintenance/";
+  AddRelay<pb::AlarmRequest>(methods, service + "Alarm", Route::kPropose,
+                             pb::InternalRaftRequest::kAlarmFieldNumber);
+  AddDiagnosis<pb::StatusRequest>(methods, service + "Status", Query::kStatusFieldNumber,
+                                  OnLearner::kServe);
+  AddDiagnosis<pb::HashRequest>(methods, service + "Hash", Query::kHashFieldNumber);
+  AddDiagnosis<pb::HashKVRequest>(methods, service + "HashKV", Query::kHashKvFieldNumber);
+  AddRelay<pb::SnapshotRequest>(methods, service + "Snapshot", Route::kLocalQuery,
+                                Query::kSnapshotFieldNumber, OnLearner::kServe);
+  AddDowngrade(methods);
+  AddUnary<pb::MoveLeaderRequest>(methods, service + "MoveLeader", MoveLeader);
+  AddUnary<pb::DefragmentRequest>(
+      methods, service + "Defragment",
+      [&health](Unary& unary, const pb::DefragmentRequest& /*request*/,
+                std::string_view /*bytes*/) { return Defragment(unary, health); });
+}
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,268 @@
+#include "daemons/frontend/services/withdrawals.h"
+
+#include <functional>
+
+#include "daemons/frontend/services/queue_keys.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/etcd/log_entry.pb.h"
+#include "shared/api/parse.h"
+#include "shared/auth/caller.h"
+#include "shared/base/check.h"
+#include "shared/base/wire.h"
+
+namespace bulkhead::frontend {
+namespace {
+
+namespace pb = etcdserverpb;
+
+constexpr Duration kRetryPause = std::chrono::milliseconds(100);
+// A proposal that a link has dropped is proved lost only by a later term, which may never come.
+// No link holds a message for this long while the member hears from its leader.
+constexpr Duration kOrphanPatience = std::chrono::minutes(10);
+constexpr size_t kGrantsMax = 65536;
+// Of its name that a withdrawal holds, with its request.
+constexpr size_t kNameCopies = 4;
+
+// The revision that a transaction made, or 0 if its compares failed.
+int64_t RevisionIfSucceeded(std::string_view response) {
+  pb::ResponseHeader header;
+  bool succeeded = false;
+  for (wire::Field field; wire::TakeField(response, field);) {
+    if (field.number == pb::TxnResponse::kHeaderFieldNumber)
+      CHECK(ParseMessage(field.bytes, header));
+    if (field.number == pb::TxnResponse::kSucceededFieldNumber) succeeded = field.value != 0;
+  }
+  return succeeded ? header.revision() : 0;
+}
+
+std::pair<size_t, int64_t> GrantOf(std::string_view key, int64_t create_revision) {
+  return {std::hash<std::string_view>()(key), create_revision};
+}
+
+}  // namespace
+
+// One call's key. It may be learning an orphan's fate and removing the key at the same time.
+class Withdrawals::Withdrawal {
+ public:
+  Withdrawal(Withdrawals& owner, Place place)
+      : backend_(owner.backend_),
+        copy_(owner, std::move(place)),
+        fate_(backend_, [this](const Reply& reply) { OnFate(reply); }),
+        step_(backend_, [this](const Reply& reply) { OnStep(reply); }) {
+    // The others' data is sound, and there the key stands in someone's way.
+    fate_.AllowWhileDiverged();
+    step_.AllowWhileDiverged();
+  }
+
+  size_t bytes() const { return sizeof *this + kNameCopies * place_.name.size(); }
+  bool done() const { return !fate_.active() && revision_ == 0 && !must_look_; }
+
+  void Remove(int64_t revision) {
+    step_.Abandon();
+    revision_ = revision;
+    if (revision != 0) copy_.SetGivenUp(revision);
+    must_look_ = false;
+    Step();
+  }
+
+  void RemoveIfWaiting() {
+    step_.Abandon();  // An earlier look proves nothing now.
+    must_look_ = true;
+    Step();
+  }
+
+  void Await(const Orphan& orphan) {
+    orphan_ = orphan;
+    fate_.Adopt(orphan);
+  }
+
+  void Tick() {
+    if (fate_.active()) CheckOrphan();
+    Step();
+  }
+
+ private:
+  void CheckOrphan() {
+    if (std::exchange(orphan_.result_gaps, backend_.result_gaps()) != backend_.result_gaps())
+      RemoveIfWaiting();
+    if (backend_.role().leader != 0) waited_ += kRetryPause;
+    const bool is_lost = backend_.store().applied_term > orphan_.term && !fate_.answering();
+    if (!is_lost && waited_ < kOrphanPatience) return;
+    fate_.Abandon();
+  }
+
+  void OnFate(const Reply& reply) {
+    if (reply.status.ok()) {
+      fate_.Abandon();
+      return Remove(RevisionIfSucceeded(reply.bytes));
+    }
+    // Any other error is the log's own refusal.
+    if (absl::IsUnavailable(reply.status)) RemoveIfWaiting();
+  }
+
+  void Step() {
+    if (step_.active()) return;
+    if (revision_ != 0) {
+      Delete(IfModifiedAt(revision_));
+    } else if (must_look_) {
+      Look();
+    }
+  }
+
+  std::string key() const { return QueueKey(place_.name, place_.lease); }
+
+  pb::TxnRequest IfModifiedAt(int64_t revision) const {
+    pb::TxnRequest txn;
+    pb::Compare& compare = *txn.add_compare();
+    compare.set_target(pb::Compare::MOD);
+    compare.set_key(key());
+    compare.set_mod_revision(revision);
+    return txn;
+  }
+
+  // Whatever fails to start, here and in Look, is tried again at the next tick.
+  void Delete(pb::TxnRequest condition) {
+    pb::InternalRaftRequest entry;
+    *entry.mutable_txn() = std::move(condition);
+    entry.mutable_txn()->add_success()->mutable_request_delete_range()->set_key(key());
+    entry.mutable_caller()->set_is_member(true);
+    step_.Start(Route::kPropose, entry.SerializeAsString()).IgnoreError();
+  }
+
+  void Look() {
+    pb::TxnRequest look;
+    pb::RangeRequest& head = *look.add_success()->mutable_request_range();
+    head = EndOfQueue(place_.name, pb::RangeRequest::ASCEND);
+    head.set_keys_only(true);
+    pb::RangeRequest& own = *look.add_success()->mutable_request_range();
+    own.set_key(key());
+    own.set_keys_only(true);
+    answer_.clear();
+    step_.Start(Route::kLinearRead, auth::OwnQuery(ipcpb::Query::kTxnFieldNumber, look))
+        .IgnoreError();
+  }
+
+  void OnStep(const Reply& reply) {
+    if (!reply.status.ok()) return;
+    if (step_.route() == Route::kPropose) {
+      // After a look, another shows whether the key has gone.
+      revision_ = 0;
+      return;
+    }
+    answer_.append(reply.bytes);
+    if (!reply.is_last) return step_.Continue();
+    pb::TxnResponse seen;
+    CHECK(ParseMessage(std::exchange(answer_, {}), seen) && seen.responses_size() == 2);
+    const auto& head = seen.responses(0).response_range().kvs();
+    const auto& own = seen.responses(1).response_range().kvs();
+    must_look_ =
+        !own.empty() && !head.empty() && head[0].create_revision() < own[0].create_revision();
+    if (!must_look_) return;
+    pb::TxnRequest behind = IfCreatedAt(head[0].key(), head[0].create_revision());
+    behind.MergeFrom(IfModifiedAt(own[0].mod_revision()));
+    Delete(std::move(behind));
+  }
+
+  Backend& backend_;
+  Copy copy_;
+  const Place& place_ = copy_.place();
+  Orphan orphan_;
+  Request fate_;
+  Duration waited_{};
+  int64_t revision_ = 0;  // At which the call wrote the key, once that is known.
+  bool must_look_ = false;
+  Request step_;
+  std::string answer_;
+};
+
+Withdrawals::Copy::Copy(Withdrawals& owner, Place place)
+    : backend_(owner.backend_),
+      place_(std::move(place)),
+      key_{.id = ++owner.last_copy_, .lease = place_.lease} {
+  owner.copies_.push_back(*this);
+  Send();
+}
+
+Withdrawals::Copy::~Copy() {
+  // A copy that outlives its call does no harm: the key has gone, or is first.
+  if (ipc::Port* applier = backend_.applier(); applier != nullptr && is_linked())
+    applier->SendQuietly(ipc::WaiterKeyDone{key_.id});
+}
+
+void Withdrawals::Copy::SetGivenUp(int64_t revision) {
+  key_.given_up_at = revision;
+  Send();
+}
+
+void Withdrawals::Copy::Send() const {
+  if (ipc::Port* applier = backend_.applier()) applier->Send(key_, {place_.name});
+}
+
+Withdrawals::Withdrawals(Backend& backend)
+    : backend_(backend), timer_(backend.loop(), [this] { Tick(); }) {
+  backend_.set_waiter_sink(this);
+}
+
+Withdrawals::~Withdrawals() {
+  copies_.clear();  // The applier keeps them for another front end.
+  backend_.set_waiter_sink(nullptr);
+}
+
+void Withdrawals::OnNewApplier() {
+  for (const Copy& copy : copies_) copy.Send();
+}
+
+void Withdrawals::OnLeftKey(const ipc::WaiterKey& key, std::string_view name) {
+  Place place{std::string(name), key.lease};
+  key.given_up_at != 0 ? Remove(std::move(place), key.given_up_at)
+                       : RemoveIfWaiting(std::move(place));
+}
+
+bool Withdrawals::HasRoom() const {
+  return pending_.size() < backend_.waiters().max && bytes_ < kBytesMax;
+}
+
+size_t Withdrawals::size() const { return pending_.size(); }
+
+Withdrawals::Withdrawal& Withdrawals::Add(Place place) {
+  Withdrawal& added = pending_.emplace_back(*this, std::move(place));
+  bytes_ += added.bytes();
+  if (!timer_.running()) timer_.StartAfter(kRetryPause);
+  return added;
+}
+
+void Withdrawals::Remove(Place place, int64_t revision) { Add(std::move(place)).Remove(revision); }
+
+void Withdrawals::RemoveIfWritten(Place place, std::string_view response) {
+  if (const int64_t revision = RevisionIfSucceeded(response)) Remove(std::move(place), revision);
+}
+
+void Withdrawals::RemoveIfWritten(Place place, const Orphan& orphan) {
+  Add(std::move(place)).Await(orphan);
+}
+
+void Withdrawals::RemoveIfWaiting(Place place) { Add(std::move(place)).RemoveIfWaiting(); }
+
+void Withdrawals::Tick() {
+  for (auto next = pending_.begin(); next != pending_.end();) {
+    next->Tick();
+    if (next->done()) {
+      bytes_ -= next->bytes();
+      next = pending_.erase(next);
+    } else {
+      ++next;
+    }
+  }
+  if (!pending_.empty()) timer_.StartAfter(kRetryPause);
+}
+
+void Withdrawals::NoteGranted(std::string_view key, int64_t create_revision) {
+  if (granted_.size() >= kGrantsMax) granted_.clear();
+  granted_.insert(GrantOf(key, create_revision));
+}
+
+bool Withdrawals::WasGranted(std::string_view key, int64_t create_revision) const {
+  return granted_.contains(GrantOf(key, create_revision));
+}
+
+}  // namespace bulkhead::frontend

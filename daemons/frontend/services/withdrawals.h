@@ -1,0 +1,90 @@
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <boost/intrusive/list.hpp>
+#include <cstdint>
+#include <list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "daemons/frontend/backend/backend.h"
+
+namespace bulkhead::frontend {
+
+// Removes the keys of Lock and Campaign calls that gave up, however long the cluster takes to let
+// it. It acts as the member, since the caller's token or permission may be gone by then.
+//
+// A later call with the same lease has the same key, and may reach another member. Such a call
+// rewrites the key before it reports success, and a key is removed only if it has never been
+// rewritten or is still behind another. So a name is never taken from its holder.
+class Withdrawals : private Backend::WaiterSink {
+ public:
+  static constexpr size_t kBytesMax = 64 << 20;
+
+  // A lease's place in the queue for a name.
+  struct Place {
+    std::string name;
+    int64_t lease = 0;
+  };
+
+  // While this lives the applier has a copy of a place, which it gives to another front end if
+  // this one dies.
+  class Copy : public boost::intrusive::list_base_hook<
+                   boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+   public:
+    Copy(Withdrawals& owner, Place place);
+    ~Copy();
+
+    const Place& place() const { return place_; }
+    // Until then the call may have been granted, so the key goes only while another is ahead.
+    void SetGivenUp(int64_t revision);
+    void Send() const;
+
+   private:
+    Backend& backend_;
+    const Place place_;
+    ipc::WaiterKey key_;
+  };
+
+  explicit Withdrawals(Backend& backend);
+  ~Withdrawals() override;
+
+  // None is ever dropped, so no call may join a queue while this is false.
+  bool HasRoom() const;
+  size_t size() const;
+
+  // Removes the key that the call created at `revision`.
+  void Remove(Place place, int64_t revision);
+  // The same, for a call whose transaction created the key if it succeeded. `response` is at least
+  // the beginning of the TxnResponse.
+  void RemoveIfWritten(Place place, std::string_view response);
+  // The same, once the result of that transaction has come.
+  void RemoveIfWritten(Place place, const Orphan& orphan);
+  // For a key that the call may not have created: removes it only while another key is ahead.
+  void RemoveIfWaiting(Place place);
+
+  // Remembers, for a while, that this front end has granted the key. No removal can then be on its
+  // way, so a holder who asks again need not rewrite the key.
+  void NoteGranted(std::string_view key, int64_t create_revision);
+  bool WasGranted(std::string_view key, int64_t create_revision) const;
+
+ private:
+  class Withdrawal;
+
+  void OnNewApplier() override;
+  void OnLeftKey(const ipc::WaiterKey& key, std::string_view name) override;
+  Withdrawal& Add(Place place);
+  void Tick();
+
+  Backend& backend_;
+  boost::intrusive::list<Copy, boost::intrusive::constant_time_size<false>> copies_;
+  uint64_t last_copy_ = 0;
+  std::list<Withdrawal> pending_;
+  size_t bytes_ = 0;
+  Timer timer_;
+  absl::flat_hash_set<std::pair<size_t, int64_t>> granted_;  // The key's hash, and its creation.
+};
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <absl/container/btree_map.h>
+#include <absl/container/btree_set.h>
+
+#include <list>
+#include <memory>
+#include <span>
+
+#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/watch/watch_index.h"
+#include "daemons/frontend/watch/watch_meter.h"
+#include "shared/base/range_set.h"
+#include "shared/ipc/events.h"
+#include "shared/net/call.h"
+
+namespace etcdserverpb {
+class WatchCreateRequest;
+class WatchResponse;
+}  // namespace etcdserverpb
+
+namespace bulkhead::frontend {
+
+class WatchHub;
+
+// One Watch call and its watchers. Nothing is queued for a client that does not read: its watchers
+// fall back to a revision, and catch up from there when it has room again.
+class WatchStream : public net::CallHandler {
+ public:
+  WatchStream(WatchHub& hub, net::Call& call);
+  ~WatchStream() override;
+
+  void OnMessage(std::string_view message) override;
+  void OnRoom() override;
+
+  // The hub calls the rest.
+
+  uint64_t number() const { return number_; }
+  // Carries out the requests that waited for this sync. Returns whether none is left.
+  bool OnSynced(uint64_t token);
+  // The encoded events of these revisions, for a live watcher.
+  void Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
+             std::string_view events);
+  // These revisions will not be offered.
+  void MissEvents(int64_t first_revision, int64_t last_revision);
+  // Gives one lagging watcher one page of events.
+  void CatchUp();
+  // Cancels the watchers that reach outside `readable`.
+  void CancelForbidden(const RangeSet& readable);
+  // Ends the stream so that its client resumes, and is checked anew.
+  void DemandLogin();
+
+ private:
+  struct Waiting;
+
+  // Whether the first waiting request has yet to learn if its caller may read the range.
+  bool AwaitsCheck();
+  void OnChecked(const Reply& reply);
+  std::string DescribeDenial() const;
+  void Create(const etcdserverpb::WatchCreateRequest& request, std::string refusal);
+  void Cancel(int64_t id, const std::string& reason = {});
+  void ReportProgress();
+  void OnProgressTick();
+  bool IsCaughtUp(const Watcher& watcher) const;
+  void PauseIfBusy();
+
+  void Lag(Watcher& watcher, int64_t next_revision);
+  void OnHistory(const Reply& reply);
+  void Advance(Watcher& watcher, std::span<const ipc::Event> events, int64_t next_revision,
+               int64_t current_revision);
+  void CancelAsCompacted(Watcher& watcher, int64_t compact_revision);
+  void EndCatchUp();
+
+  void SendEvents(Watcher& watcher, int64_t revision, std::string_view events);
+  void Send(int64_t revision, int64_t id, std::string_view rest = {}, std::string_view events = {});
+
+  WatchHub& hub_;
+  const uint64_t number_;
+  net::Call& call_;
+  std::string user_;  // Whose rights the watchers depend on. Empty until the caller has a name.
+  Holding holding_;
+  absl::btree_map<int64_t, std::unique_ptr<Watcher>> watchers_;
+  int64_t next_id_ = 0;
+  std::list<Waiting> waiting_;
+  size_t waiting_bytes_ = 0;
+  KeptRequest kept_{call_.account()};
+  uint64_t synced_token_ = 0;
+  Request check_;
+  absl::btree_set<int64_t> lagging_;
+  // With `lagging_`, all that may not be caught up, so that progress need not look at the rest.
+  absl::btree_set<int64_t> doubtful_;
+  int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
+  Request history_;
+  Timer progress_timer_;
+  WatchMeter meter_;
+};
+
+}  // namespace bulkhead::frontend

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "daemons/proxy/upstream/key_space.h"
+#include "daemons/proxy/upstream/leader_guard.h"
+#include "daemons/proxy/upstream/upstream.h"
+#include "shared/watch/rules.h"
+
+namespace etcdserverpb {
+class WatchResponse;
+}
+
+namespace bulkhead::proxy {
+
+class Feed;
+class WatchStream;
+
+// What a member is asked to watch. The proxy applies filters itself, unless the watcher also wants
+// progress notifications: a member sends those only for a watch that it has found quiet.
+struct Subject {
+  auto operator<=>(const Subject&) const = default;
+
+  std::string key;
+  std::string range_end;
+  bool no_put = false;
+  bool no_delete = false;
+};
+
+struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
+  WatchStream* stream = nullptr;
+  Subject subject;
+  int64_t id = 0;
+  int64_t start_revision = 0;  // As the client gave it.
+  int64_t next_revision = 0;   // It has had, or does not want, every event below this.
+  std::shared_ptr<Feed> feed;  // Null while it waits to catch up, and once it is cancelled.
+};
+
+// What all watch streams share.
+struct WatchHub {
+  WatchHub(Upstream& upstream, const KeySpace& keys)
+      : upstream(upstream), keys(keys), leader_guard(upstream) {}
+
+  Upstream& upstream;
+  const KeySpace& keys;
+  LeaderGuard leader_guard;
+  // Those that take more watchers. Only a member can end a watch in step with a revocation, so
+  // callers with different tokens never share one.
+  std::map<std::pair<Caller, Subject>, Feed*> shared_feeds;
+  size_t watcher_weight = 0;
+};
+
+// One watch on a member, which resumes where it was if that member fails. Its watchers own it.
+//
+// A shared feed serves all of a caller's watchers of a subject that are up to date, and waits for
+// none of them. A private feed reads the past for one watcher, at its client's pace, until it has
+// caught up with the shared one.
+class Feed : public std::enable_shared_from_this<Feed> {
+ public:
+  // It will deliver what follows `revision`.
+  Feed(WatchHub& hub, Caller caller, Subject subject, int64_t revision, bool is_shared);
+  ~Feed();
+
+  void Add(Watcher& watcher);
+  // May destroy the feed.
+  static void Remove(Watcher& watcher);
+
+  bool is_shared() const { return is_shared_; }
+  // Every event up to this has been delivered.
+  int64_t revision() const { return revision_; }
+  // Whether the member in use is known to have come that far.
+  bool IsConfirmed() const { return epoch_ == hub_.upstream.epoch(); }
+  void Pause(bool paused);
+  // Holds `ticket` until the member has been asked, and has said, how far the watch has come.
+  void AskProgress(std::shared_ptr<void> ticket);
+
+ private:
+  void Open();
+  void Reopen(Duration pause);
+  void OnTimer();
+  void OnResponse(std::string_view bytes);
+  void OnEnd(const absl::Status& status);
+  void OnCanceled(const etcdserverpb::WatchResponse& response);
+  void OnEvents(etcdserverpb::WatchResponse& response);
+  void OnProgress(const etcdserverpb::WatchResponse& response);
+  void BeginProgressRound();
+  void TryToShare(bool is_current);
+  // `visit` may remove the watcher that it is given.
+  template <typename Visit>
+  void ForEachWatcher(const Visit& visit) {
+    for (auto next = watchers_.begin(); next != watchers_.end();) visit(*next++);
+  }
+
+  WatchHub& hub_;
+  const std::pair<Caller, Subject> key_;
+  int64_t revision_;
+  uint64_t epoch_;  // In which a member last told it.
+  int64_t start_revision_min_ = 1;
+  bool is_shared_;
+  boost::intrusive::list<Watcher> watchers_;
+
+  Rpc rpc_;
+  bool created_ = false;
+  bool paused_ = false;
+  std::string fragments_;  // The events of a response that has not ended.
+  Timer timer_;
+  Duration progress_pause_{};
+  std::vector<std::shared_ptr<void>> round_;
+  std::vector<std::shared_ptr<void>> next_round_;
+};
+
+}  // namespace bulkhead::proxy

@@ -1,0 +1,158 @@
+#include "daemons/proxy/services/keep_alive.h"
+
+#include <deque>
+#include <string>
+#include <utility>
+
+#include "proto/etcd/lease.pb.h"
+#include "shared/api/errors.h"
+#include "shared/api/request.h"
+#include "shared/net/refusals.h"
+
+namespace bulkhead::proxy {
+namespace {
+
+// Unanswered renewals. Past the first a client is held back, and past the second refused.
+constexpr size_t kClientRenewalsMax = 512;
+constexpr size_t kLaneRenewalsMax = 1 << 18;
+
+}  // namespace
+
+class KeepAlives::Client : public net::CallHandler {
+ public:
+  Client(std::shared_ptr<Lane> lane, net::Call& call);
+  ~Client() override;
+
+  void OnMessage(std::string_view message) override;
+  void OnHalfClose() override {
+    half_closed_ = true;
+    Advance();
+  }
+  void OnRoom() override { Advance(); }
+
+  void OnRenewed(std::string_view response) {
+    unanswered_.pop_front();
+    call_.Write({response});
+    Advance();
+  }
+  void Fail(const absl::Status& status) { call_.Finish(status); }
+  bool is_waiting() const { return !unanswered_.empty(); }
+  // Sends what is unanswered again, on a stream of its own. To renew twice does no harm.
+  void GoAlone();
+
+ private:
+  void Advance() {
+    if (half_closed_ && unanswered_.empty()) return call_.Finish(absl::OkStatus());
+    call_.PauseReading(unanswered_.size() >= kClientRenewalsMax || !call_.HasRoom());
+  }
+
+  std::shared_ptr<Lane> lane_;
+  uint64_t seat_;
+  net::Call& call_;
+  std::deque<std::string> unanswered_;
+  bool half_closed_ = false;
+};
+
+// One stream to a member, which answers in the order asked.
+class KeepAlives::Lane : public std::enable_shared_from_this<Lane> {
+ public:
+  Lane(KeepAlives& owner, Caller caller, bool is_shared)
+      : owner_(owner),
+        caller_(std::move(caller)),
+        is_shared_(is_shared),
+        rpc_(owner.upstream_, Rpc::Mobility::kMovable) {}
+  ~Lane() {
+    if (is_shared_) owner_.shared_.erase(caller_);
+  }
+
+  std::shared_ptr<Lane> NewPrivate() const {
+    return std::make_shared<Lane>(owner_, caller_, false);
+  }
+
+  uint64_t Join(Client& client) {
+    if (!rpc_.active()) Open();
+    clients_[++seats_] = &client;
+    return seats_;
+  }
+  void Leave(uint64_t seat) { clients_.erase(seat); }
+
+  void Renew(uint64_t seat, std::string_view request) {
+    if (askers_.size() >= kLaneRenewalsMax) {
+      clients_.at(seat)->Fail(
+          net::Refusal("proxy_renewals", absl::UnavailableError("bulkhead: too many requests")));
+      return;
+    }
+    if (!rpc_.active()) Open();
+    askers_.push_back(seat);
+    rpc_.Write(request);
+  }
+
+ private:
+  void Open() {
+    rpc_.Open(kKeepAlivePath, caller_,
+              {.on_message = [this](std::string_view response) { OnResponse(response); },
+               .on_end = [this](const absl::Status& status) { OnEnd(status); }});
+  }
+
+  void OnResponse(std::string_view response) {
+    if (askers_.empty()) return;
+    const auto found = clients_.find(askers_.front());
+    askers_.pop_front();
+    if (found != clients_.end()) found->second->OnRenewed(response);
+  }
+
+  void OnEnd(absl::Status status) {
+    const std::shared_ptr<Lane> self = shared_from_this();
+    askers_.clear();
+    if (status.ok()) status = errors::kStopped;
+    const bool no_leader = status == errors::kNoLeader.status();
+    // A refusal does not say whose renewal it was for. Alone, each client gets its own verdict.
+    const bool unclear = is_shared_ && !absl::IsUnavailable(status);
+    for (auto next = clients_.begin(); next != clients_.end();) {
+      Client& client = *(next++)->second;
+      if (client.is_waiting() && unclear) {
+        client.GoAlone();
+      } else if (client.is_waiting() || no_leader) {
+        client.Fail(status);
+      }
+    }
+  }
+
+  KeepAlives& owner_;
+  const Caller caller_;
+  const bool is_shared_;
+  std::map<uint64_t, Client*> clients_;
+  uint64_t seats_ = 0;
+  std::deque<uint64_t> askers_;
+  Rpc rpc_;
+};
+
+KeepAlives::Client::Client(std::shared_ptr<Lane> lane, net::Call& call)
+    : lane_(std::move(lane)), seat_(lane_->Join(*this)), call_(call) {}
+
+KeepAlives::Client::~Client() { lane_->Leave(seat_); }
+
+void KeepAlives::Client::OnMessage(std::string_view message) {
+  etcdserverpb::LeaseKeepAliveRequest request;
+  if (const absl::Status status = ParseRequest(message, request); !status.ok())
+    return call_.Finish(status);
+  request.DiscardUnknownFields();
+  lane_->Renew(seat_, unanswered_.emplace_back(request.SerializeAsString()));
+  Advance();
+}
+
+void KeepAlives::Client::GoAlone() {
+  lane_->Leave(seat_);
+  lane_ = lane_->NewPrivate();
+  seat_ = lane_->Join(*this);
+  for (const std::string& request : unanswered_) lane_->Renew(seat_, request);
+}
+
+std::unique_ptr<net::CallHandler> KeepAlives::NewHandler(net::Call& call) {
+  auto& [caller, known] = *shared_.try_emplace(Caller::Of(call)).first;
+  std::shared_ptr<Lane> lane = known.lock();
+  if (!lane) known = lane = std::make_shared<Lane>(*this, caller, true);
+  return std::make_unique<Client>(std::move(lane), call);
+}
+
+}  // namespace bulkhead::proxy

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+
+#include "daemons/proxy/upstream/upstream.h"
+
+namespace bulkhead::proxy {
+
+// Whether the member in use can serve a linearizable read. Being refused one counts.
+void CheckHealth(Upstream& upstream, Rpc& rpc, std::function<void(const absl::Status&)> done);
+
+// Turns away from a member that is connected but of no use: frozen, cut off or a learner. With
+// --endpoints-auto-sync-interval it also keeps the endpoints equal to the member list.
+class Scout {
+ public:
+  explicit Scout(Upstream& upstream);
+
+ private:
+  void Check();
+  void Sync();
+  void OnMembers(const absl::Status& status, std::string_view bytes);
+
+  Upstream& upstream_;
+  Rpc check_;
+  Timer check_timer_;
+  Rpc sync_;
+  Timer sync_timer_;
+  bool sync_failing_ = false;
+};
+
+}  // namespace bulkhead::proxy

@@ -1,0 +1,211 @@
+#include "daemons/raft/core/log.h"
+
+#include <algorithm>
+
+#include "shared/base/check.h"
+
+namespace bulkhead::raft {
+namespace {
+
+// A reader whose wish is dropped asks again.
+constexpr size_t kWantedMax = 16;
+
+// Drops what ends before `index`, and makes the element in force there begin there.
+template <typename T>
+void StartAt(std::map<Index, T>& steps, Index index) {
+  auto first = steps.extract(std::prev(steps.upper_bound(index)));
+  steps.erase(steps.begin(), steps.upper_bound(index));
+  first.key() = index;
+  steps.insert(std::move(first));
+}
+
+}  // namespace
+
+Log::Log(Contents contents)
+    : term_(contents.term),
+      vote_(contents.vote),
+      commit_(contents.mark),
+      mark_(contents.mark),
+      last_(contents.last),
+      terms_(std::move(contents.terms)),
+      rosters_(std::move(contents.rosters)),
+      roster_(rosters_.begin()),
+      sizes_(std::move(contents.sizes)) {
+  CHECK(terms_.begin()->first == mark_ && rosters_.begin()->first == mark_);
+  CommitTo(std::min(contents.commit, last_));
+  // A leader proposes a change only once the one before it is committed.
+  if (rosters_.size() > 1) CommitTo(std::next(rosters_.rbegin())->first);
+  written_ = synced_ = {.last = last_, .commit = commit_};
+}
+
+void Log::SetVote(Term term, Id vote) {
+  CHECK(term > term_ || (term == term_ && vote_ == 0));
+  term_ = term;
+  vote_ = vote;
+  ++votes_;
+}
+
+Term Log::TermAt(Index index) const {
+  if (index < mark_ || index > last_) return 0;
+  return std::prev(terms_.upper_bound(index))->second;
+}
+
+bool Log::Matches(Index index, Term term) const {
+  return index >= mark_ && index <= last_ && TermAt(index) == term;
+}
+
+Index Log::LastPossibleMatch(Index index, Term term) const {
+  index = std::min(index, last_);
+  while (index > 0 && TermAt(index) > term) {
+    index = std::max<Index>(std::prev(terms_.upper_bound(index))->first, 1) - 1;
+  }
+  return index;
+}
+
+void Log::Append(const Entry& entry) {
+  CHECK(entry.term >= last_term() && entry.term <= term_);
+  ++last_;
+  if (entry.term != last_term()) terms_.emplace(last_, entry.term);
+  if (entry.kind == EntryKind::kMembership) {
+    std::optional<Roster> roster = Roster::ParseChange(entry.payload);
+    CHECK(roster.has_value());
+    CommitTo(rosters_.rbegin()->first);
+    rosters_.emplace(last_, *std::move(roster));
+  }
+  if (tail_.empty() || !tail_.back().Fits(entry)) {
+    tail_.emplace_back(last_, std::max(kTailRunBytes, EntryRun::SizeMax(entry)));
+  }
+  const size_t before = tail_.back().size_bytes();
+  tail_.back().Add(entry);
+  const size_t added = tail_.back().size_bytes() - before;
+  tail_bytes_ += added;
+  bytes_appended_ += added;
+  sizes_.Add(last_, added);
+}
+
+void Log::DropFrom(Index first) {
+  CHECK(first > commit_ && first <= last_);
+  last_ = first - 1;
+  sizes_.DropFrom(first);
+  terms_.erase(terms_.lower_bound(first), terms_.end());
+  rosters_.erase(rosters_.lower_bound(first), rosters_.end());
+  while (!tail_.empty() && tail_.back().first() >= first) PopTailBack();
+  if (!tail_.empty() && tail_.back().Holds(first)) {
+    tail_bytes_ -= tail_.back().size_bytes();
+    tail_.back().DropFrom(first);
+    tail_bytes_ += tail_.back().size_bytes();
+  }
+  lent_ = EntryRun();
+  // A sync under way covers the dropped entries, not those that will take their places.
+  for (Position& position : syncing_) position.last = std::min(position.last, last_);
+  written_.last = std::min(written_.last, last_);
+  synced_.last = std::min(synced_.last, last_);
+}
+
+void Log::Cut(Index index) {
+  CHECK(index > mark_ && index <= commit_ && index <= synced());
+  mark_ = index;
+  sizes_.Cut(index);
+  StartAt(terms_, index);
+  StartAt(rosters_, index);
+  roster_ = std::prev(rosters_.upper_bound(commit_));
+  ++cuts_;
+}
+
+void Log::Reset(Index index, Term term, Roster roster) {
+  CHECK(index >= commit_);
+  if (term > term_) SetVote(term, 0);
+  mark_ = commit_ = last_ = index;
+  terms_ = {{index, term}};
+  rosters_.clear();
+  roster_ = rosters_.emplace(index, std::move(roster)).first;
+  tail_.clear();
+  tail_bytes_ = 0;
+  sizes_ = {};
+  lent_ = EntryRun();
+  ++resets_;
+  // The store vouches for `index` meanwhile: after a crash, it causes the same reset again.
+  for (Position& position : syncing_) position.last = index;
+  written_.last = synced_.last = index;
+}
+
+void Log::CommitTo(Index index) {
+  CHECK(index <= last_);
+  if (index <= commit_) return;
+  commit_ = index;
+  roster_ = std::prev(rosters_.upper_bound(commit_));
+}
+
+Slice Log::Read(Index first, Index last) {
+  CHECK(first > mark_ && first <= last && last <= last_);
+  if (first >= tail_first()) {
+    const auto run = std::partition_point(
+        tail_.begin(), tail_.end(), [&](const EntryRun& each) { return each.last() < first; });
+    return run->Read(first, last);
+  }
+  if (lent_.Holds(first)) {
+    std::erase(wanted_, first);
+    return lent_.Read(first, last);
+  }
+  if (wanted_.size() < kWantedMax &&
+      std::find(wanted_.begin(), wanted_.end(), first) == wanted_.end()) {
+    wanted_.push_back(first);
+  }
+  return {};
+}
+
+std::optional<Index> Log::TakeWanted() {
+  while (!wanted_.empty()) {
+    const Index first = wanted_.front();
+    wanted_.pop_front();
+    if (first > mark_ && first < tail_first()) return first;
+  }
+  return std::nullopt;
+}
+
+void Log::Trim(Index needed) {
+  if (!lent_.empty()) lent_ = EntryRun();
+  while (tail_bytes_ > kTailKeptBytes && tail_.front().last() <= synced() &&
+         (tail_.front().last() < needed || tail_bytes_ > kTailCachedBytesMax)) {
+    PopTailFront();
+  }
+}
+
+void Log::PopTailFront() {
+  tail_bytes_ -= tail_.front().size_bytes();
+  tail_.pop_front();
+}
+
+void Log::PopTailBack() {
+  tail_bytes_ -= tail_.back().size_bytes();
+  tail_.pop_back();
+}
+
+bool Log::HasUnwrittenState() const {
+  return written_.votes != votes_ || written_.cuts != cuts_ || written_.resets != resets_ ||
+         written_.commit < roster_index();
+}
+
+Log::Unwritten Log::BeginSync(uint64_t sequence) {
+  const bool reset = written_.resets != resets_;
+  const Unwritten unwritten{.vote = written_.votes != votes_,
+                            .mark = reset || written_.cuts != cuts_,
+                            .reset = reset,
+                            .first = written_.last + 1};
+  written_ = {sequence, last_, commit_, votes_, cuts_, resets_};
+  syncing_.push_back(written_);
+  return unwritten;
+}
+
+void Log::OnSynced(uint64_t sequence) {
+  for (; !syncing_.empty() && syncing_.front().sequence <= sequence; syncing_.pop_front()) {
+    synced_ = syncing_.front();
+  }
+}
+
+void Log::AbandonSyncs() {
+  syncing_.clear();
+  written_ = synced_;
+}
+
+}  // namespace bulkhead::raft

@@ -1,0 +1,29 @@
+#include "daemons/raft/member/context.h"
+
+#include "shared/base/status.h"
+#include "shared/ipc/messages.h"
+
+namespace bulkhead::raft {
+
+void Context::Answer(const Requester& requester, uint64_t code, std::string_view payload) const {
+  if (requester.member != self()) {
+    return network.Send(requester.member, {.kind = Kind::kResult,
+                                           .hint = code,
+                                           .id = requester.request,
+                                           .session = requester.session,
+                                           .data = payload});
+  }
+  const auto front_end = ports.front_ends.find(requester.session);
+  if (front_end == ports.front_ends.end()) return;
+  front_end->second->Send(
+      ipc::Result{.request = requester.request,
+                  .kind = code == 0 ? ipc::Result::kResponse : ipc::Result::kError,
+                  .code = static_cast<uint32_t>(code)},
+      {payload});
+}
+
+void Context::Refuse(const Requester& requester, const absl::Status& status) const {
+  Answer(requester, static_cast<uint64_t>(status.code()), ToStd(status.message()));
+}
+
+}  // namespace bulkhead::raft

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <optional>
+
+#include "daemons/raft/member/applier_link.h"
+#include "daemons/raft/member/context.h"
+#include "daemons/raft/member/hand_over.h"
+#include "daemons/raft/member/instances.h"
+#include "daemons/raft/member/lane_monitor.h"
+#include "daemons/raft/member/meter.h"
+#include "daemons/raft/member/peers.h"
+#include "daemons/raft/member/proposals.h"
+#include "daemons/raft/member/reads.h"
+#include "daemons/raft/member/recovery.h"
+#include "daemons/raft/member/snapshot_receiver.h"
+#include "daemons/raft/member/snapshot_sender.h"
+#include "daemons/raft/member/wal_link.h"
+
+namespace bulkhead::raft {
+
+// The most that is kept of --snapshot-catchup-entries.
+inline constexpr uint64_t kCatchUpBytesMax = 256 << 20;
+// How much may be appended while a follower that is catching up keeps the log from being cut.
+inline constexpr uint64_t kHeldBackBytesMax = uint64_t{4} << 30;
+// Between hearing of its removal and stopping, so that the removal's answer reaches its client.
+inline constexpr Duration kRetireDelay = std::chrono::seconds(1);
+
+// A member that knows who it is: the core, and the parts that tie it to the other daemons and to
+// its peers. Node documents the methods that they share.
+class Member {
+ public:
+  struct Start {
+    peerpb::Identity identity;
+    Log::Contents contents;
+    ipcpb::LogState log_state;
+    Store store;
+    uint64_t seed = 0;
+  };
+
+  Member(const Config& config, Host& host, Network& network, const Ports& ports, Start start);
+
+  // Must precede each of the other calls.
+  void SetTime(TimePoint now) { core_.SetTime(now); }
+
+  void OnAttach(const ipc::Peer& peer, ipc::Port& port);
+  void OnDetach(const ipc::Peer& peer);
+  void OnMessage(const ipc::Peer& peer, const ipc::Message& message);
+  void OnTurnEnd();
+  TimePoint NextDeadline() const;
+  void Leave();
+  void SetDiverged(bool diverged) { diverged_ = diverged; }
+
+  absl::Status OnHello(const peerpb::Hello& hello);
+  void OnPeerMessage(Id from, const Message& message);
+  void OnStreamClosed(Id from, Lane lane);
+  void OnLinkChanged(Id peer, Lane lane, bool up);
+  void Describe(peerpb::Description& description) const;
+
+  const Log& log() const { return log_; }
+  bool knows_leader() const { return core_.leader_id() != 0; }
+  bool leads() const { return core_.leader_id() == core_.self(); }
+
+ private:
+  void OnFrontEndMessage(uint64_t session, const ipc::Message& message);
+  void OnApplierMessage(const ipc::Message& message);
+  void OnAdmin(const Requester& requester, Term term, std::string_view payload);
+  void OnStoreState(const ipc::Message& message);
+  void OnRemoved(const Message& message);
+
+  ipc::Role CurrentRole() const;
+  void PublishRole();
+  uint64_t Health() const;
+  // Why no write through this member could succeed, though a read might.
+  absl::Status CheckWritable() const;
+  void NoteHasRun(Id id);
+  // What need not be looked at in every turn.
+  void DoChores();
+  void WarnOfStalls();
+  void WatchCommit();
+  void CutLog();
+  void TrimTail();
+  void CheckStoreCanBeRepaired();
+  void PrepareToRetire();
+  void Retire();
+
+  peerpb::Identity identity_;
+  Log log_;
+  Core core_;
+  const Context context_;
+  WalLink wal_;
+  ApplierLink applier_;
+  Peers peers_;
+  Instances instances_;
+  LaneMonitor lanes_;
+  Proposals proposals_;
+  Reads reads_;
+  SnapshotSender snapshot_sender_;
+  SnapshotReceiver snapshot_receiver_;
+  HandOver hand_over_;
+  MemberMeter meter_;
+
+  ipc::Role role_{};  // As last sent.
+  bool diverged_ = false;
+  TimePoint chores_due_;
+  TimePoint next_stall_warning_;
+  Index commit_seen_ = 0;
+  std::optional<TimePoint> commit_stuck_since_;  // While entries wait behind `commit_seen_`.
+  std::optional<uint64_t> held_back_from_;       // In bytes appended.
+  std::optional<TimePoint> needs_store_since_;
+  std::optional<TimePoint> farewell_ends_;
+  TimePoint retire_due_ = TimePoint::max();
+};
+
+}  // namespace bulkhead::raft

@@ -1,0 +1,118 @@
+#include "daemons/raft/member/meter.h"
+
+#include <string>
+#include <utility>
+
+#include "daemons/raft/member/context.h"
+#include "shared/base/log.h"
+#include "shared/metrics/metrics.h"
+#include "shared/metrics/names.h"
+
+namespace bulkhead::raft {
+namespace {
+
+namespace names = metrics::names;
+using metrics::Counter;
+using metrics::Doubling;
+using metrics::Family;
+using metrics::Gauge;
+using metrics::Histogram;
+using metrics::StateGauge;
+
+const Gauge has_leader("etcd_server_has_leader", "Whether this member knows of a leader.");
+const Gauge is_leader(names::kIsLeader, "Whether this member leads.");
+const StateGauge is_learner("etcd_server_is_learner", "Whether this member is a learner.");
+const Counter leader_changes("etcd_server_leader_changes_seen_total", "New leaders seen.");
+const StateGauge committed(names::kCommitted, "The index of the last entry committed.");
+const StateGauge term("bulkhead_raft_term", "The current term.");
+const Gauge disk_wait(names::kDiskWait, "How long Raft has been waiting for a sync of the log.");
+const Family<StateGauge> server_id("etcd_server_id", "This member's id.", {"server_id"});
+const Family<StateGauge> known_peers("etcd_network_known_peers", "The cluster's members.",
+                                     {"Local", "Remote"});
+const Family<Gauge> follower_match(names::kFollowerMatch,
+                                   "On a leader, how far a follower's log is synced.", {"To"});
+const Histogram heartbeat_delays("bulkhead_raft_heartbeat_delay_seconds",
+                                 "How late a leader's heartbeats left.", Doubling(0.001, 14));
+const Counter late_heartbeats("etcd_server_heartbeat_send_failures_total",
+                              "Heartbeats that left more than an interval late.");
+const Gauge installing("etcd_server_snapshot_apply_in_progress_total",
+                       "Whether a leader's snapshot is being installed.");
+
+struct TransferMetrics {
+  TransferMetrics(const std::string& prefix, const char* label)
+      : successes(prefix + "_success", "Snapshots transferred.", {label}),
+        failures(prefix + "_failures", "Transfers of snapshots given up.", {label}),
+        in_flight(prefix + "_inflights_total", "Transfers of snapshots under way.", {label}),
+        durations(prefix + "_total_duration_seconds", "How long transferring a snapshot took.",
+                  {label}, Doubling(0.1, 10)) {}
+
+  Family<Counter> successes;
+  Family<Counter> failures;
+  Family<Gauge> in_flight;
+  Family<Histogram> durations;
+};
+
+const TransferMetrics sends("etcd_network_snapshot_send", "To");
+const TransferMetrics receipts("etcd_network_snapshot_receive", "From");
+
+}  // namespace
+
+void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wait& disk) {
+  if (!metrics::TimingEnabled()) return;  // A simulation has many members, and no reader.
+  if (role.leader != 0 && (role.leader != leader_ || role.term != term_)) {
+    leader_ = role.leader;
+    term_ = role.term;
+    leader_changes.Add();
+  }
+  const bool leads = context.core.leader() != nullptr;
+  has_leader.Set(role.leader != 0);
+  is_leader.Set(leads);
+  is_learner.Set(role.is_learner);
+  committed.Set(context.log.commit());
+  term.Set(role.term);
+  disk_wait.Set(metrics::Seconds(disk.current));
+  if (std::exchange(led_, leads) != leads) follower_match.Clear();
+  if (context.now() >= peers_due_) UpdatePeers(context);
+}
+
+void MemberMeter::UpdatePeers(const Context& context) {
+  peers_due_ = context.now() + context.config.heartbeat_interval / 2;
+  if (std::exchange(roster_index_, context.log.roster_index()) != context.log.roster_index()) {
+    const std::string self = log::Hex(context.self());
+    server_id.With({self}).Set(1);
+    known_peers.Clear();
+    follower_match.Clear();
+    for (const logpb::Member& member : context.log.roster().membership().members()) {
+      known_peers.With({self, log::Hex(member.id())}).Set(1);
+    }
+  }
+  if (const Leader* leader = context.core.leader()) {
+    for (const auto& [id, progress] : leader->followers()) {
+      follower_match.With({log::Hex(id)}).Set(progress.match);
+    }
+  }
+}
+
+void CountHeartbeat(Duration delay, Duration interval) {
+  heartbeat_delays.Observe(delay);
+  if (delay > interval) late_heartbeats.Add();
+}
+
+void TransferMeter::Begin(Direction direction, Id peer) {
+  direction_ = direction;
+  peer_ = peer;
+  stopwatch_ = {};
+  (direction == Direction::kSend ? sends : receipts).in_flight.With({log::Hex(peer)}).Add(1);
+  if (direction == Direction::kReceive) installing.Set(1);
+}
+
+void TransferMeter::End(bool succeeded) const {
+  const TransferMetrics& transfers = direction_ == Direction::kSend ? sends : receipts;
+  const std::string peer = log::Hex(peer_);
+  transfers.in_flight.With({peer}).Add(-1);
+  (succeeded ? transfers.successes : transfers.failures).With({peer}).Add();
+  if (succeeded) transfers.durations.With({peer}).Observe(stopwatch_.Elapsed());
+  if (direction_ == Direction::kReceive) installing.Set(0);
+}
+
+}  // namespace bulkhead::raft

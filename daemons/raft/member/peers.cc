@@ -1,0 +1,129 @@
+#include "daemons/raft/member/peers.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "shared/base/log.h"
+
+namespace bulkhead::raft {
+namespace {
+
+constexpr int kUrlsMax = 32;
+
+}  // namespace
+
+absl::Status Peers::Check(const peerpb::Hello& hello) const {
+  if (hello.protocol_version() != kPeerProtocolVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("peer protocol mismatch: the caller speaks version ", hello.protocol_version(),
+                     " and the receiver ", kPeerProtocolVersion));
+  }
+  if (hello.cluster_id() != identity_.cluster_id()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("cluster ID mismatch: the caller is in ", log::Hex(hello.cluster_id()),
+                     " and the receiver in ", log::Hex(identity_.cluster_id()),
+                     "; they were given different members or tokens, or were not restored from "
+                     "the same snapshot with the same --bump-revision"));
+  }
+  if (hello.to() != context_.self() || hello.from() == context_.self() || hello.from() == 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("member ID mismatch: ", log::Hex(hello.from()), " called ",
+                     log::Hex(hello.to()), " and reached ", log::Hex(context_.self())));
+  }
+  if (hello.bulk()) return absl::OkStatus();
+  const Roster& roster = context_.log.roster();
+  const size_t callers_max = kGuestsMax + roster.membership().members_size();
+  if (hello.peer_urls_size() > kUrlsMax ||
+      (callers_.size() >= callers_max && roster.Find(hello.from()) == nullptr)) {
+    return absl::ResourceExhaustedError("too many unknown callers, or too many peer URLs");
+  }
+  return absl::OkStatus();
+}
+
+void Peers::OnCaller(const peerpb::Hello& hello) {
+  if (hello.bulk()) return;
+  callers_[hello.from()] = {{hello.peer_urls().begin(), hello.peer_urls().end()}};
+  connected_for_.reset();
+}
+
+void Peers::OnCallerGone(Id id) {
+  callers_.erase(id);
+  connected_for_.reset();
+}
+
+void Peers::OnLinkChanged(Id id, Lane lane, bool up) {
+  std::set<Id>& linked = linked_[static_cast<size_t>(lane)];
+  linked.erase(id);
+  if (up) linked.insert(id);
+  if (lane != Lane::kControl) return;
+  up_since_.erase(id);
+  if (!up) return;
+  up_since_.emplace(id, context_.now());
+  if (context_.log.roster().WasRemoved(id)) OweNotice(id);
+}
+
+void Peers::OweNotice(Id id) {
+  if (const auto found = callers_.find(id); found != callers_.end())
+    found->second.notice_owed = true;
+}
+
+void Peers::Send() {
+  const Log& log = context_.log;
+  if (connected_for_ != log.roster_index()) Connect();
+  // If we forgot the removal in a crash, we might wait for ever for a vote of the member that left.
+  if (!log.roster_synced()) return;
+  for (auto& [id, caller] : callers_) {
+    if (!std::exchange(caller.notice_owed, false)) continue;
+    context_.network.Send(id, {.kind = Kind::kRemoved,
+                               .commit = log.roster_index(),
+                               .hint = log.TermAt(log.roster_index())});
+  }
+}
+
+void Peers::Connect() {
+  connected_for_ = context_.log.roster_index();
+  peerpb::Hello hello;
+  hello.set_protocol_version(kPeerProtocolVersion);
+  hello.set_cluster_id(identity_.cluster_id());
+  hello.set_from(context_.self());
+  hello.set_instance_id(identity_.instance_id());
+
+  PeerUrls peers;
+  for (const logpb::Member& member : known_membership().members()) {
+    peers[member.id()].assign(member.peer_urls().begin(), member.peer_urls().end());
+  }
+  const auto own = peers.extract(context_.self());
+  for (const std::string& url : own ? own.mapped() : context_.config.initial_advertise_peer_urls) {
+    hello.add_peer_urls(url);
+  }
+  // A caller may have moved while our log was behind.
+  for (auto& [id, caller] : callers_) {
+    std::vector<std::string>& urls = peers[id];
+    for (const std::string& url : caller.urls) {
+      if (std::find(urls.begin(), urls.end(), url) == urls.end()) urls.push_back(url);
+    }
+    caller.notice_owed = context_.log.roster().WasRemoved(id);
+  }
+  std::erase_if(up_since_, [&](const auto& each) { return !peers.contains(each.first); });
+  for (std::set<Id>& linked : linked_) {
+    std::erase_if(linked, [&](Id id) { return !peers.contains(id); });
+  }
+  context_.network.Connect(hello, peers);
+}
+
+bool Peers::IsConnected(Id id) const {
+  if (id == context_.self()) return true;
+  const auto found = up_since_.find(id);
+  return found != up_since_.end() && IsCalling(id) &&
+         context_.now() - found->second >= kConnectedFor;
+}
+
+const logpb::Membership& Peers::known_membership() const {
+  const Roster& roster = context_.log.roster();
+  const bool reached =
+      roster.Find(context_.self()) != nullptr || roster.WasRemoved(context_.self());
+  return reached ? roster.membership() : identity_.first_membership();
+}
+
+}  // namespace bulkhead::raft

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "daemons/raft/member/context.h"
+
+namespace bulkhead::raft {
+
+// Past any of these, a proposal is refused with "too many requests".
+inline constexpr size_t kHeldProposalsMax = 65536;
+inline constexpr size_t kHeldBytesMax = 64 << 20;
+inline constexpr size_t kHeldChangesMax = 64;
+inline constexpr Index kUncommittedMax = 65536;
+inline constexpr uint64_t kUncommittedBytesMax = 256 << 20;
+inline constexpr size_t kForwardersMax = 65536;  // Runs of other Raft processes, in one term.
+// A batch this large gains nothing by waiting for more.
+inline constexpr size_t kGatheredBytesMax = 256 << 10;
+
+// Takes each proposal to the leader's log at most once, and only in the proposal's own term.
+//
+// One that cannot go on yet is held: while no leader is known or reachable, while leadership is
+// being handed over, or behind another change of membership. It is dropped when the term ends,
+// which tells its proposer to try again, or after the request timeout. A leader also holds
+// those that are patient, so that they share one round of messages and syncs.
+class Proposals {
+ public:
+  // `incarnation` is different for each run of this process.
+  Proposals(const Context& context, uint64_t incarnation)
+      : context_(context), incarnation_(incarnation) {}
+
+  // The payload of a change of membership is an Admin. The applier's proposals are not forwarded.
+  void Propose(const Requester& requester, Term term, EntryKind kind, std::string_view payload,
+               uint64_t patience_us = 0);
+  void OnForward(Id from, const Message& message);
+  // Lets held proposals go on if they can.
+  void Advance();
+  TimePoint NextDeadline() const { return batch_due_.value_or(TimePoint::max()); }
+
+ private:
+  struct Held {
+    Requester requester;
+    TimePoint expires;
+    std::string payload;
+  };
+
+  void EnterTerm();
+  // Returns false if the proposal must wait.
+  bool Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
+                uint64_t patience_us);
+  bool Gathers(Duration patience);
+  void AppendChange(Leader& leader, const Requester& requester, std::string_view payload);
+  void Release(EntryKind kind);
+  std::deque<Held>& QueueFor(EntryKind kind) {
+    return kind == EntryKind::kNormal ? held_ : changes_;
+  }
+
+  const Context& context_;
+  const uint64_t incarnation_;
+  uint64_t forwards_ = 0;
+  Term term_ = 0;
+  std::deque<Held> held_;
+  std::deque<Held> changes_;
+  size_t held_bytes_ = 0;
+  bool appended_ = false;  // In this turn.
+  TimePoint last_batch_;
+  std::optional<TimePoint> batch_due_;  // Set while `held_` waits only for company.
+  std::map<std::pair<Id, uint64_t>, uint64_t> last_forward_;  // By member and incarnation.
+};
+
+}  // namespace bulkhead::raft

@@ -1,0 +1,129 @@
+#include "daemons/raft/member/recovery.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "shared/base/log.h"
+
+namespace bulkhead::raft {
+namespace {
+
+absl::Status Damaged(const char* what, Index index) {
+  return absl::DataLossError(absl::StrCat("the log is damaged: ", what, " at index ", index));
+}
+
+void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
+  logpb::MembershipChange change;
+  change.set_kind(logpb::MembershipChange::FOUND);
+  *change.mutable_result() = membership;
+  log.Append({term, EntryKind::kMembership, change.SerializeAsString()});
+  log.CommitTo(log.last());
+}
+
+}  // namespace
+
+absl::StatusOr<Store> Store::Parse(const ipc::Message& message) {
+  const auto state = message.As<ipc::StoreState>();
+  if (state.applied_index == 0)
+    return Store{.served_index = state.served_index, .served_term = state.served_term};
+  std::optional<Roster> roster = Roster::Parse(message.payload);
+  if (!roster || state.applied_term == 0) {
+    return absl::DataLossError(absl::StrCat(
+        "the store is damaged: it has no term or no members at index ", state.applied_index));
+  }
+  return Store{state.applied_index, state.applied_term, *std::move(roster), state.served_index,
+               state.served_term};
+}
+
+absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
+  const Index mark = state.mark_index();
+  Log::Contents contents{.term = state.term(),
+                         .vote = state.vote(),
+                         .commit = state.commit(),
+                         .mark = mark,
+                         .last = std::max(state.last_index(), mark),
+                         .terms = {{mark, state.mark_term()}},
+                         .rosters = {{mark, Roster()}}};
+  if (mark > 0) {
+    std::optional<Roster> roster = Roster::Parse(state.mark_payload());
+    if (!roster) return Damaged("a malformed membership", mark);
+    contents.rosters[mark] = *std::move(roster);
+  }
+  for (const auto& start : state.term_starts()) {
+    const auto [index, term] = *contents.terms.rbegin();
+    if (start.index() <= index || start.index() > contents.last || start.term() < term) {
+      return Damaged("a term out of order", start.index());
+    }
+    if (start.term() > term) contents.terms.emplace(start.index(), start.term());
+  }
+  if (contents.terms.rbegin()->second > contents.term) {
+    return Damaged("an entry from after the saved term", contents.last);
+  }
+  for (const auto& entry : state.membership_entries()) {
+    logpb::MembershipChange change;
+    std::optional<Roster> roster = Roster::ParseChange(entry.payload());
+    if (!roster || !change.ParseFromString(entry.payload()) || entry.index() <= mark ||
+        entry.index() > contents.last) {
+      return Damaged("a malformed membership", entry.index());
+    }
+    contents.rosters[entry.index()] = *std::move(roster);
+    // These are committed from the moment they are written.
+    if (change.kind() == logpb::MembershipChange::FOUND) {
+      contents.commit = std::max(contents.commit, entry.index());
+    }
+  }
+  return contents;
+}
+
+void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents) {
+  for (const peerpb::Identity::Span& span : identity.log_spans()) {
+    if (span.last() > contents.mark && span.last() <= contents.last) {
+      contents.sizes.Add(span.last(), span.bytes());
+    }
+  }
+}
+
+bool SaveSizes(const LogSizes& sizes, peerpb::Identity& identity) {
+  auto& saved = *identity.mutable_log_spans();
+  if (sizes.spans().empty() ||
+      (!saved.empty() && saved.rbegin()->last() == sizes.spans().back().last)) {
+    return false;
+  }
+  saved.Clear();
+  for (const LogSizes::Span& span : sizes.spans()) {
+    peerpb::Identity::Span& copy = *saved.Add();
+    copy.set_last(span.last);
+    copy.set_bytes(span.end - span.begin);
+  }
+  return true;
+}
+
+void Found(const peerpb::Identity& identity, Log& log) {
+  if (!identity.founder() || log.last() > 0) return;
+  if (log.term() == 0) log.SetVote(1, 0);
+  // Not in the log's term, which a crash may have saved without this entry.
+  AppendFounding(1, identity.first_membership(), log);
+}
+
+void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
+  const Id self = identity.member_id();
+  log.CommitTo(log.last());
+  const logpb::Membership& old = log.roster().membership();
+  if (old.members_size() == 1 && log.roster().IsVoter(self)) return;
+
+  logpb::Membership membership;
+  const Roster first(identity.first_membership());
+  const logpb::Member* own = log.roster().Find(self);
+  *membership.add_members() = own != nullptr ? *own : *first.Find(self);
+  membership.mutable_members(0)->set_is_learner(false);
+  for (const Id id : old.removed_ids()) {
+    if (id != self) membership.add_removed_ids(id);
+  }
+  for (const logpb::Member& member : old.members()) {
+    if (member.id() != self) membership.add_removed_ids(member.id());
+  }
+  log::Warn("forcing a new cluster with this member alone", {{"index", log.last() + 1}});
+  log.SetVote(log.term() + 1, self);
+  AppendFounding(log.term(), membership, log);
+}
+
+}  // namespace bulkhead::raft

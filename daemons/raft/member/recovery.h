@@ -1,0 +1,38 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "daemons/raft/core/log.h"
+#include "proto/bulkhead/ipc.pb.h"
+#include "proto/bulkhead/peer.pb.h"
+
+// How a log comes to be, other than through the protocol.
+namespace bulkhead::raft {
+
+// What an applier reported with StoreState.
+struct Store {
+  static absl::StatusOr<Store> Parse(const ipc::Message& message);
+
+  Index index = 0;
+  Term term = 0;
+  Roster roster;
+  // An entry that an earlier applier applied, and that is therefore committed.
+  Index served_index = 0;
+  Term served_term = 0;
+};
+
+// Fails if the state contradicts itself.
+absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state);
+
+// The sizes of a log's entries are kept in its identity. Saving returns whether they have grown.
+void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents);
+bool SaveSizes(const LogSizes& sizes, peerpb::Identity& identity);
+
+// Gives a founder's empty log the entry that every founder starts with.
+void Found(const peerpb::Identity& identity, Log& log);
+
+// Commits the whole log, followed by a change that leaves this member as the only one. The commit
+// index on disk may lag behind acknowledged writes, so cutting the log there could lose them.
+void ForceNewCluster(const peerpb::Identity& identity, Log& log);
+
+}  // namespace bulkhead::raft

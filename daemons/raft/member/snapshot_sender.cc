@@ -1,0 +1,125 @@
+#include "daemons/raft/member/snapshot_sender.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "shared/base/log.h"
+
+namespace bulkhead::raft {
+
+SnapshotSender::Iterator SnapshotSender::Find(uint64_t id) {
+  return std::find_if(transfers_.begin(), transfers_.end(),
+                      [&](const auto& each) { return each.second.id == id; });
+}
+
+void SnapshotSender::OnOpened(const ipc::SnapshotOpened& opened) {
+  const auto found = Find(opened.transfer);
+  if (found == transfers_.end()) return;
+  if (opened.index < context_.log.mark() || opened.index == 0) {
+    return End(found, "the store is behind the log");
+  }
+  Transfer& transfer = found->second;
+  transfer.index = opened.index;
+  transfer.moved = context_.now();
+  log::Info("sending a snapshot", {{"member-id", log::Hex(found->first)}, {"index", opened.index}});
+  context_.network.Send(found->first, {.kind = Kind::kSnapshotBegin,
+                                       .term = transfer.term,
+                                       .index = opened.index,
+                                       .log_term = opened.term,
+                                       .id = transfer.id});
+}
+
+void SnapshotSender::OnChunk(const ipc::SnapshotChunk& chunk, std::string_view data) {
+  const auto found = Find(chunk.transfer);
+  if (found == transfers_.end()) return;
+  if (chunk.failed != 0) return End(found, "the store could not be read");
+  Transfer& transfer = found->second;
+  transfer.last_sent = chunk.last != 0;
+  transfer.moved = context_.now();
+  context_.network.Send(found->first, {.kind = Kind::kSnapshotChunk,
+                                       .term = transfer.term,
+                                       .id = transfer.id,
+                                       .sequence = transfer.sent++,
+                                       .flags = transfer.last_sent ? kLast : 0,
+                                       .data = data});
+}
+
+void SnapshotSender::OnReply(Id from, const Message& message) {
+  const auto found = transfers_.find(from);
+  if (found == transfers_.end() || found->second.id != message.id) return;
+  if (message.Has(kRejected)) return End(found, "the receiver gave up");
+  if (message.Has(kLast)) return End(found, nullptr);
+  Transfer& transfer = found->second;
+  transfer.accepted = true;
+  transfer.staged = std::clamp(message.sequence, transfer.staged, transfer.sent);
+  transfer.moved = context_.now();
+}
+
+void SnapshotSender::OnLinkDown(Id peer) {
+  if (const auto found = transfers_.find(peer); found != transfers_.end()) {
+    End(found, "the connection was lost");
+  }
+}
+
+void SnapshotSender::Send() {
+  std::erase_if(rests_, [&](const auto& each) { return each.second.until <= context_.now(); });
+  ipc::Port* const applier = applier_.port();
+  if (applier == nullptr) return;
+  const Leader* const leader = context_.core.leader();
+  for (auto next = transfers_.begin(); next != transfers_.end();) {
+    const auto each = next++;
+    Transfer& transfer = each->second;
+    if (leader == nullptr || transfer.term != context_.core.term() ||
+        !leader->followers().contains(each->first)) {
+      End(each, "this member no longer leads the receiver");
+    } else if (context_.now() - transfer.moved >
+               kCatchUpPatience * context_.config.election_timeout) {
+      End(each, "it made no progress");
+    } else if (transfer.accepted && !transfer.last_sent) {
+      for (; transfer.pulled < transfer.staged + kSnapshotWindow; ++transfer.pulled) {
+        applier->Send(ipc::SnapshotPull{transfer.id});
+      }
+    }
+  }
+  if (leader != nullptr && !applier_.needs_store()) StartNeeded(*leader);
+}
+
+void SnapshotSender::StartNeeded(const Leader& leader) {
+  for (const auto& [id, progress] : leader.followers()) {
+    const bool needed =
+        progress.next <= context_.log.mark() || (progress.health & kNeedsStore) != 0;
+    if (!needed || !leader.IsAlive(progress) || !context_.network.HasRoom(id) ||
+        transfers_.contains(id) || rests_.contains(id)) {
+      continue;
+    }
+    transfers_[id] = {.id = ++last_id_,
+                      .term = context_.core.term(),
+                      .index = context_.log.mark(),
+                      .moved = context_.now()};
+    transfers_[id].meter.Begin(TransferMeter::Direction::kSend, id);
+    applier_.port()->Send(ipc::SnapshotOpen{last_id_});
+  }
+}
+
+void SnapshotSender::End(Iterator transfer, const char* problem) {
+  const std::string member = log::Hex(transfer->first);
+  if (problem == nullptr) {
+    log::Info("sent a snapshot", {{"member-id", member}, {"chunks", transfer->second.sent}});
+  } else {
+    log::Warn("gave up sending a snapshot", {{"member-id", member}, {"reason", problem}});
+  }
+  rests_[transfer->first] = {context_.now() + context_.config.election_timeout / 2,
+                             transfer->second.index};
+  applier_.port()->Send(ipc::SnapshotClose{transfer->second.id});
+  transfer->second.meter.End(problem == nullptr);
+  transfers_.erase(transfer);
+}
+
+Index SnapshotSender::needed_after() const {
+  Index index = std::numeric_limits<Index>::max();
+  for (const auto& [id, transfer] : transfers_) index = std::min(index, transfer.index);
+  for (const auto& [id, rest] : rests_) index = std::min(index, rest.index);
+  return index;
+}
+
+}  // namespace bulkhead::raft

@@ -1,0 +1,354 @@
+#include "daemons/raft/transport/dialer.h"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "daemons/raft/transport/peer_meter.h"
+#include "daemons/raft/transport/peer_service.h"
+#include "daemons/raft/dial/source_address.h"
+#include "shared/base/log.h"
+#include "shared/base/status.h"
+#include "shared/base/url.h"
+#include "daemons/raft/dial/client_call.h"
+
+namespace bulkhead::raft {
+namespace {
+
+using std::chrono::milliseconds;
+
+// One write carries about this much, or one larger message.
+constexpr size_t kBatchBytes = 1 << 20;
+// With this much queued a link has no room. Those who do not ask lose messages past the second.
+constexpr size_t kQueueBytesSoftMax = 4 << 20;
+constexpr size_t kQueueBytesMax = 64 << 20;
+
+constexpr Duration kRedialDelay = milliseconds(75);
+// A TLS attempt is dear to both loops. A peer that comes back dials us, and is then tried at once.
+constexpr Duration kSecureRedialDelay = milliseconds(300);
+constexpr Duration kDeadAfterMin = milliseconds(2000);
+// Pings find a dead connection that carries nothing, as between two followers. Both of these are
+// multiples of the time after which a connection counts as dead.
+constexpr int kPingSpacing = 3;
+// A ping waits behind the entries, so on a slow link it must be given long. The node finds a bulk
+// lane that has stalled, and one whose peer is gone is dropped with the control lane.
+constexpr int kBulkPatience = 30;
+constexpr Duration kComplaintInterval = std::chrono::seconds(30);
+constexpr Duration kNewComplaintInterval = std::chrono::seconds(2);
+
+// One lane to one peer.
+struct Link {
+  size_t url = 0;  // Modulo their number. It grows with each failure.
+  std::unique_ptr<net::ClientCall> call;
+  bool up = false;
+  TimePoint redial_due;
+  std::deque<std::string> batches;
+  size_t queued_bytes = 0;
+  uint64_t sent_bytes = 0;  // Over all its connections.
+  std::string spare;        // An empty buffer that keeps its capacity.
+};
+
+struct Peer {
+  Link& link(Lane lane) { return links[static_cast<size_t>(lane)]; }
+
+  std::vector<std::string> urls;
+  std::array<Link, 2> links;
+  std::string complaint;
+  TimePoint complained = TimePoint::min();
+};
+
+struct Question {
+  std::string url;
+  absl::StatusOr<std::unique_ptr<net::ClientCall>> call;
+  TimePoint expires;
+};
+
+std::string NameOf(const Node& node, Id id) {
+  for (const etcd_files::Member& member : node.ListMembers()) {
+    if (member.id == id) return member.name;
+  }
+  return {};
+}
+
+}  // namespace
+
+class Dialer::Impl {
+ public:
+  Impl(EventLoop& loop, const Config& config, net::Resolver::LookUp look_up)
+      : loop_(loop),
+        dead_after_(std::max(kDeadAfterMin, 2 * config.election_timeout)),
+        source_(SourceAddress(config)),
+        resolver_(loop, std::move(look_up)),
+        timer_(loop, [] {}) {}
+
+  void Connect(const peerpb::Hello& hello, const PeerUrls& peers);
+  void Flush(Node& node);
+
+ private:
+  friend class Dialer;
+
+  // `round` counts the earlier tries of this URL.
+  absl::StatusOr<std::unique_ptr<net::ClientCall>> Call(const std::string& url, size_t round,
+                                                        Lane lane, const char* method,
+                                                        std::string first);
+  void Write(Link& link);
+  void Tend(Node& node, Id id, Peer& peer, Lane lane);
+  void OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane);
+  void Dial(const Node& node, Id id, Peer& peer, Lane lane);
+  void OnFailure(const Node& node, Id id, Peer& peer, Lane lane, const absl::Status& status);
+  bool Settle(Node& node, Question& question);
+  void ScheduleNextLook();
+
+  EventLoop& loop_;
+  const Duration dead_after_;
+  const std::optional<net::IpAddress> source_;
+  net::Resolver resolver_;
+  std::optional<tls::ClientContext> tls_;
+  peerpb::Hello hello_;
+  std::map<Id, Peer> peers_;
+  std::vector<Question> questions_;
+  std::map<std::string, size_t> times_asked_;  // By URL, of which the flags give a fixed list.
+  Timer timer_;                                // Only causes a turn.
+  TimePoint timer_due_;
+};
+
+void Dialer::Impl::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
+  hello_ = hello;
+  for (auto& [id, peer] : peers_) {
+    if (peers.contains(id)) continue;
+    if (peer.link(Lane::kControl).up) PeerMeter::Of(id).OnLinkChanged(hello_.from(), false);
+  }
+  std::erase_if(peers_, [&](const auto& each) { return !peers.contains(each.first); });
+  for (const auto& [id, urls] : peers) {
+    Peer& peer = peers_[id];
+    for (Link& link : peer.links) {
+      if (link.call == nullptr || urls == peer.urls) continue;
+      const auto same = std::find(urls.begin(), urls.end(), peer.urls[link.url % peer.urls.size()]);
+      link.url = same - urls.begin();
+      if (same == urls.end()) link.call.reset();
+    }
+    peer.urls = urls;
+  }
+}
+
+absl::StatusOr<std::unique_ptr<net::ClientCall>> Dialer::Impl::Call(const std::string& url,
+                                                                    size_t round, Lane lane,
+                                                                    const char* method,
+                                                                    std::string first) {
+  const absl::StatusOr<Url> parsed = Url::Parse(url);
+  RETURN_IF_ERROR(parsed.status());
+  if (parsed->is_secure() && !tls_) {
+    return absl::FailedPreconditionError(
+        "dialling a peer over TLS needs --peer-trusted-ca-file, --peer-cert-file or "
+        "--peer-auto-tls");
+  }
+  const net::CallOptions options{
+      .connect = {.timeout = dead_after_, .source = source_, .first_address = round},
+      .tls = parsed->is_secure() ? &*tls_ : nullptr,
+      .keepalive_interval = kPingSpacing * dead_after_,
+      .keepalive_timeout = (lane == Lane::kBulk ? kBulkPatience : 1) * dead_after_};
+  return std::make_unique<net::ClientCall>(loop_, resolver_, *parsed, options, method,
+                                           std::move(first));
+}
+
+void Dialer::Impl::Write(Link& link) {
+  while (!link.batches.empty() && link.call != nullptr && link.call->writable()) {
+    std::string& batch = link.batches.front();
+    if (link.queued_bytes >= kQueueBytesSoftMax) loop_.StayAwake();  // There may be room now.
+    link.queued_bytes -= batch.size();
+    link.call->Write(batch);
+    link.spare = std::move(batch);
+    link.batches.pop_front();
+  }
+}
+
+void Dialer::Impl::Flush(Node& node) {
+  for (auto& [id, peer] : peers_) {
+    for (Link& link : peer.links) Write(link);
+  }
+  for (auto& [id, peer] : peers_) {
+    Tend(node, id, peer, Lane::kControl);
+    Tend(node, id, peer, Lane::kBulk);
+  }
+  std::erase_if(questions_, [&](Question& question) { return Settle(node, question); });
+  ScheduleNextLook();
+}
+
+void Dialer::Impl::Tend(Node& node, Id id, Peer& peer, Lane lane) {
+  Link& link = peer.link(lane);
+  const bool up = link.call != nullptr && !link.call->ended() && link.call->answer().has_value();
+  if (std::exchange(link.up, up) != up) OnLinkChanged(node, id, peer, lane);
+  if (up) return;
+  if (link.call != nullptr && link.call->ended()) {
+    if (!link.call->answer()) OnFailure(node, id, peer, lane, link.call->Problem());
+    link.call.reset();
+  }
+  if (link.call == nullptr && loop_.now() >= link.redial_due) Dial(node, id, peer, lane);
+}
+
+void Dialer::Impl::OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane) {
+  Link& link = peer.link(lane);
+  link.batches.clear();
+  link.queued_bytes = 0;
+  if (lane == Lane::kControl) {
+    PeerMeter::Of(id).OnLinkChanged(hello_.from(), link.up);
+    const std::string name = NameOf(node, id);
+    if (link.up) {
+      log::Info("connected to a peer", {{"member-id", log::Hex(id)}, {"member-name", name}});
+    } else {
+      const absl::Status cause = link.call == nullptr
+                                     ? absl::CancelledError("this member closed the connection")
+                                     : link.call->Problem();
+      log::Info("lost the connection to a peer",
+                {{"member-id", log::Hex(id)}, {"member-name", name}, {"error", cause}});
+      if (Link& bulk = peer.link(Lane::kBulk); bulk.up) bulk.call.reset();
+    }
+  }
+  node.OnLinkChanged(id, lane, link.up);
+  loop_.StayAwake();
+}
+
+void Dialer::Impl::Dial(const Node& node, Id id, Peer& peer, Lane lane) {
+  Link& link = peer.link(lane);
+  link.redial_due = loop_.now() + kRedialDelay;
+  if (peer.urls.empty()) return;
+  peerpb::Batch batch;
+  *batch.mutable_hello() = hello_;
+  batch.mutable_hello()->set_to(id);
+  batch.mutable_hello()->set_bulk(lane == Lane::kBulk);
+  const std::string& url = peer.urls[link.url % peer.urls.size()];
+  if (Url::Parse(url).value_or(Url()).is_secure()) {
+    link.redial_due = loop_.now() + kSecureRedialDelay;
+  }
+  auto call =
+      Call(url, link.url / peer.urls.size(), lane, kStreamMethod, batch.SerializeAsString());
+  if (!call.ok()) return OnFailure(node, id, peer, lane, call.status());
+  link.call = *std::move(call);
+}
+
+void Dialer::Impl::OnFailure(const Node& node, Id id, Peer& peer, Lane lane,
+                             const absl::Status& status) {
+  Link& link = peer.link(lane);
+  if (peer.urls.empty()) return;
+  // A peer that was down and is now refused must not wait long to be reported.
+  const bool is_new = status.message() != peer.complaint;
+  if (loop_.now() >= peer.complained + (is_new ? kNewComplaintInterval : kComplaintInterval)) {
+    peer.complained = loop_.now();
+    peer.complaint = std::string(status.message());
+    log::Warn("cannot reach a peer", {{"member-id", log::Hex(id)},
+                                      {"member-name", NameOf(node, id)},
+                                      {"url", peer.urls[link.url % peer.urls.size()]},
+                                      {"error", status}});
+  }
+  // The delay comes only after every URL has been tried.
+  if (++link.url % peer.urls.size() != 0) link.redial_due = loop_.now();
+}
+
+bool Dialer::Impl::Settle(Node& node, Question& question) {
+  absl::StatusOr<peerpb::Description> answer;
+  if (!question.call.ok()) {
+    answer = question.call.status();
+  } else if (const net::ClientCall& call = **question.call; call.answer()) {
+    if (!answer.emplace().ParseFromString(*call.answer())) {
+      answer = absl::DataLossError("a malformed answer");
+    }
+  } else if (call.ended() || loop_.now() >= question.expires) {
+    answer = call.Problem();
+  } else {
+    return false;
+  }
+  node.OnDescription(question.url, answer);
+  loop_.StayAwake();
+  return true;
+}
+
+void Dialer::Impl::ScheduleNextLook() {
+  TimePoint due = TimePoint::max();
+  for (const auto& [id, peer] : peers_) {
+    for (const Link& link : peer.links) {
+      if (link.call == nullptr) due = std::min(due, link.redial_due);
+    }
+  }
+  for (const Question& question : questions_) due = std::min(due, question.expires);
+  if (due == TimePoint::max()) return timer_.Cancel();
+  if (due != timer_due_ || !timer_.running()) timer_.StartAt(timer_due_ = due);
+}
+
+Dialer::Dialer(EventLoop& loop, const Config& config, net::Resolver::LookUp look_up)
+    : impl_(std::make_unique<Impl>(loop, config, std::move(look_up))) {}
+
+Dialer::~Dialer() = default;
+
+void Dialer::Send(Id to, const Message& message) {
+  const auto found = impl_->peers_.find(to);
+  if (found == impl_->peers_.end()) return;
+  Link& link = found->second.link(LaneOf(message.kind));
+  PeerMeter& meter = PeerMeter::Of(to);
+  if (!link.up || link.call == nullptr) return meter.send_failures.Add();
+  if (link.queued_bytes >= kQueueBytesMax) {
+    if (IsBarrier(message.kind)) link.call.reset();
+    return meter.send_failures.Add();
+  }
+  if (link.batches.empty() || link.batches.back().size() >= kBatchBytes) {
+    link.batches.push_back(std::exchange(link.spare, {}));
+  }
+  std::string& batch = link.batches.back();
+  const size_t before = batch.size();
+  AppendToBatch(batch, meter.Stamp(message, impl_->loop_.now()));
+  meter.sent_bytes.Add(batch.size() - before);
+  link.queued_bytes += batch.size() - before;
+  link.sent_bytes += batch.size() - before;
+}
+
+bool Dialer::HasRoom(Id to) const {
+  const auto found = impl_->peers_.find(to);
+  if (found == impl_->peers_.end()) return false;
+  const Link& link = found->second.link(Lane::kBulk);
+  return link.up && link.queued_bytes < kQueueBytesSoftMax;
+}
+
+void Dialer::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
+  impl_->Connect(hello, peers);
+}
+
+uint64_t Dialer::BulkBytesSent(Id peer) const {
+  const auto found = impl_->peers_.find(peer);
+  return found == impl_->peers_.end() ? 0 : found->second.link(Lane::kBulk).sent_bytes;
+}
+
+void Dialer::Redial(Id peer) {
+  const auto found = impl_->peers_.find(peer);
+  if (found == impl_->peers_.end()) return;
+  Link& link = found->second.link(Lane::kBulk);
+  link.call.reset();
+  ++link.url;  // Another URL may take another path.
+}
+
+void Dialer::Describe(const std::string& url, Duration timeout) {
+  impl_->questions_.push_back(
+      {url, impl_->Call(url, impl_->times_asked_[url]++, Lane::kControl, kDescribeMethod, {}),
+       impl_->loop_.now() + timeout});
+}
+
+void Dialer::UseTls(tls::ClientContext context) {
+  for (auto& [id, peer] : impl_->peers_) {
+    for (Link& link : peer.links) {
+      if (link.call != nullptr && !link.call->IsTrustedBy(context)) link.call.reset();
+    }
+  }
+  impl_->tls_ = std::move(context);
+  impl_->loop_.StayAwake();
+}
+
+void Dialer::Flush(Node& node) { impl_->Flush(node); }
+
+void Dialer::Recheck(Id peer) {
+  if (const auto found = impl_->peers_.find(peer); found != impl_->peers_.end()) {
+    for (Link& link : found->second.links) link.redial_due = {};
+  }
+}
+
+}  // namespace bulkhead::raft

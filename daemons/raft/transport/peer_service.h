@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "daemons/raft/member/node.h"
+#include "shared/net/server.h"
+
+namespace bulkhead::raft {
+
+inline constexpr const char* kStreamMethod = "/peerpb.Peer/Stream";
+inline constexpr const char* kDescribeMethod = "/peerpb.Peer/Describe";
+
+// What the peer port serves: streams from the other members, Describe, and the HTTP routes.
+class PeerService {
+ public:
+  // `on_stream_change` hears of each peer whose stream has opened or closed.
+  PeerService(EventLoop& loop, const Config& config, Node& node,
+              std::function<void(Id)> on_stream_change);
+
+  // With `tls`, which must outlive this, peers must speak TLS.
+  void Serve(Fd listener, tls::ServerContext* tls = nullptr) {
+    server_.Serve(std::move(listener), {.grpc = &methods_, .http = &http_, .tls = tls});
+  }
+
+  // As Host::BulkBytesReceived.
+  uint64_t BulkBytesReceived(Id peer) const;
+
+ private:
+  class Stream;
+  class Describer;
+
+  void Complain(const peerpb::Hello& hello, const absl::Status& status);
+
+  EventLoop& loop_;
+  Node& node_;
+  std::function<void(Id)> on_stream_change_;
+  std::map<std::pair<Id, Lane>, const Stream*> latest_;
+  TimePoint next_complaint_;
+  net::MethodTable methods_;
+  net::HttpService http_;
+  net::Server server_;  // Last, since its calls use the rest until they are destroyed.
+};
+
+}  // namespace bulkhead::raft

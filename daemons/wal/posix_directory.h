@@ -1,0 +1,16 @@
+#pragma once
+
+#include "daemons/wal/directory.h"
+
+namespace bulkhead::disk {
+
+enum class Durability : uint8_t {
+  kSynced,
+  kUnsafe,  // Every Sync does nothing.
+};
+
+// The directory must exist, and making its own name durable is up to whoever created it.
+absl::StatusOr<std::unique_ptr<Directory>> OpenPosixDirectory(const std::string& path,
+                                                              Durability durability);
+
+}  // namespace bulkhead::disk

@@ -1,0 +1,93 @@
+#include "supervisor/log/log_output.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <poll.h>
+#include <sys/uio.h>
+#include <syslog.h>
+#include <unistd.h>
+
+// Otherwise every entry would name this file.
+#define SD_JOURNAL_SUPPRESS_LOCATION
+#include <systemd/sd-journal.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <vector>
+
+#include "shared/base/fd.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+class Stream : public LogOutput {
+ public:
+  explicit Stream(int fd) : fd_(fd) {}
+  absl::Status Write(const LogEntry& entry) override { return WriteWhole(fd_, entry.line); }
+
+ private:
+  int fd_;
+};
+
+// The prefix keeps a field from posing as one that the journal defines.
+std::string JournalField(const log::Field& field) {
+  constexpr size_t kNameBytesMax = 64;
+  std::string name = ("BULKHEAD_" + field.key).substr(0, kNameBytesMax);
+  for (char& c : name) c = absl::ascii_isalnum(c) ? absl::ascii_toupper(c) : '_';
+  return absl::StrCat(name, "=", field.value);
+}
+
+class Journal : public LogOutput {
+ public:
+  absl::Status Write(const LogEntry& entry) override {
+    // libsystemd reports success when the socket is missing.
+    if (access("/run/systemd/journal/socket", W_OK) == 0 && Send(entry)) return absl::OkStatus();
+    return WriteWhole(STDERR_FILENO, entry.line);
+  }
+
+ private:
+  static bool Send(const LogEntry& entry) {
+    constexpr std::array kPriorities = {LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERR, LOG_CRIT};
+    const log::Record& record = entry.record;
+    const size_t colon = record.caller.rfind(':');
+    std::vector<std::string> fields = {
+        "MESSAGE=" + entry.line.substr(0, entry.line.size() - 1),
+        absl::StrCat("PRIORITY=",
+                     kPriorities[static_cast<size_t>(std::min(record.level, log::Level::kFatal))]),
+        absl::StrCat("SYSLOG_IDENTIFIER=", program_invocation_short_name),
+        "PACKAGE=" + record.caller.substr(0, record.caller.find('/')),
+        "CODE_FILE=" + record.caller.substr(0, colon),
+        "CODE_LINE=" + record.caller.substr(colon + 1),
+        JournalField({"component", entry.component}),
+        JournalField({"msg", record.message}),
+    };
+    for (const log::Field& field : record.fields) fields.push_back(JournalField(field));
+    std::vector<iovec> parts;
+    parts.reserve(fields.size());
+    for (std::string& field : fields) parts.push_back({field.data(), field.size()});
+    return sd_journal_sendv(parts.data(), static_cast<int>(parts.size())) >= 0;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<LogOutput> OpenLogStream(int fd) { return std::make_unique<Stream>(fd); }
+
+std::unique_ptr<LogOutput> OpenJournal() { return std::make_unique<Journal>(); }
+
+absl::Status WriteWhole(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    if (const ssize_t count = write(fd, bytes.data(), bytes.size()); count >= 0) {
+      bytes.remove_prefix(count);
+    } else if (errno == EAGAIN) {
+      pollfd wait{fd, POLLOUT, 0};
+      poll(&wait, 1, -1);
+    } else if (errno != EINTR) {
+      return ErrnoError("cannot write");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,165 @@
+#include "supervisor/member/adoption.h"
+
+#include <absl/strings/str_cat.h>
+#include <fcntl.h>
+
+#include <chrono>
+
+#include "shared/base/status.h"
+
+namespace bulkhead::data_dir {
+namespace {
+
+using disk::Show;
+
+// Every etcd refuses a data directory that has both "member" and this.
+constexpr const char* kCommitMark = "proxy";
+// Where etcd's files end up: in the member directory, and in the log's.
+constexpr const char* kOldSnapDir = "etcd-snap";
+constexpr const char* kOldWalDir = "etcd-wal";
+
+template <typename... Parts>
+absl::Status Refuse(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat(parts...));
+}
+
+bool IsDirectory(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+// etcd's defragmentation lets go of its database for a moment, but it always holds its newest log.
+bool IsLogLocked(const Path& wal_dir) {
+  for (const Path& path : disk::List(wal_dir)) {
+    if (path.extension() != ".wal") continue;
+    const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    struct flock lock {};
+    lock.l_type = F_RDLCK;
+    if (fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Adoption::Adoption(const Config& config)
+    : config_(config),
+      member_(Path(config.data_dir) / kMemberDir),
+      wal_(config.wal_dir),
+      commit_mark_(Path(config.data_dir) / kCommitMark),
+      staging_{member_ / kStagingDir, wal_ / kLogStagingDir} {}
+
+bool Adoption::Committed() const {
+  return disk::Exists(commit_mark_) && !IsDirectory(commit_mark_);
+}
+
+absl::Status Adoption::Inspect() {
+  needed_ = true;
+  if (Committed()) return CheckCommitted();
+  const Path database = member_ / kEtcdSnapDir / "db";
+  const Path log_file = disk::FindByExtension(wal_, ".wal");
+  if (disk::Exists(database) && !log_file.empty()) return LockOutEtcd(log_file);
+  if (!log_file.empty()) {
+    return Refuse("etcd's files include the log ", Show(log_file), ", but not the database ",
+                  Show(database), "; is --data-dir right, and mounted?");
+  }
+  // Once the directory is ours, a log in the default place is from before etcd had a --wal-dir.
+  const Path default_log = disk::Exists(member_ / kLabelFile)
+                               ? Path()
+                               : disk::FindByExtension(member_ / kDefaultWalDir, ".wal");
+  for (const Path& path :
+       {database, disk::FindByExtension(member_ / kEtcdSnapDir, ".snap"), default_log}) {
+    if (!disk::Exists(path)) continue;
+    return Refuse("etcd's files include ", Show(path), ", but its log is not in ", Show(wal_),
+                  "; is --wal-dir right, and mounted? To use a database that has no log, see "
+                  "`bulkheadctl snapshot restore --skip-hash-check`");
+  }
+  needed_ = false;
+  return absl::OkStatus();
+}
+
+// The rest must happen in the same two directories.
+absl::Status Adoption::CheckCommitted() const {
+  const auto instance = [](const Path& staged, const Path& installed) {
+    const auto label = Label::Read(disk::Exists(staged / kLabelFile) ? staged : installed);
+    return label.value_or(std::nullopt).value_or(Label()).instance;
+  };
+  const std::string ours = instance(staging_.member, member_);
+  if (!ours.empty() && ours == instance(staging_.wal, wal_)) return absl::OkStatus();
+  return Refuse(Show(commit_mark_), " marks an unfinished adoption, but its log is not in ",
+                Show(wal_), "; is --wal-dir right, and mounted?");
+}
+
+absl::Status Adoption::LockOutEtcd(const Path& log_file) {
+  for (const Path& path : {member_ / kLabelFile, member_ / kStoreDir, member_ / kOldSnapDir,
+                           wal_ / kOldWalDir, disk::FindByExtension(wal_, ".seg"), commit_mark_}) {
+    if (!disk::Exists(path)) continue;
+    return Refuse("cannot adopt etcd's files, such as ", Show(log_file), ", while ", Show(path),
+                  " is there too; move away whichever is out of date");
+  }
+  absl::Status status = disk::Lock(member_ / kEtcdSnapDir / "db", etcd_lock_);
+  if (absl::IsFailedPrecondition(status) || IsLogLocked(wal_)) {
+    return Refuse("etcd is still running on ", Show(config_.data_dir), "; stop it first");
+  }
+  return status;
+}
+
+offline::Arguments Adoption::Arguments() const {
+  offline::Arguments arguments = {
+      {"snap-dir", member_ / kEtcdSnapDir},
+      {"wal-dir", wal_},
+      {"lease-ttl-min", std::to_string(config_.LeaseTtlMin().count())},
+      {"max-learners", std::to_string(config_.max_learners)},
+      {"catchup-entries", std::to_string(config_.snapshot_catchup_entries)}};
+  for (const std::string& url : config_.initial_advertise_peer_urls) {
+    arguments.emplace("peer-url", url);
+  }
+  if (config_.v2_deprecation == "write-only-drop-data" || config_.v2_deprecation == "gone")
+    arguments.emplace("drop-v2-keys", "");
+  return arguments;
+}
+
+absl::Status Adoption::Run(const offline::Listener& listener) {
+  if (!Committed()) {
+    RETURN_IF_ERROR(staging_.Clear());
+    if (const absl::Status status =
+            staging_.Build({.name = config_.name}, "adopt", Arguments(), listener);
+        !status.ok()) {
+      staging_.Clear().IgnoreError();
+      return {status.code(),
+              absl::StrCat("cannot adopt etcd's files, which are unchanged: ", status.message())};
+    }
+    RETURN_IF_ERROR(disk::WriteFile(
+        commit_mark_, "Bulkhead is adopting this directory. Start it again to finish.\n"));
+  }
+  RETURN_IF_ERROR(Finish());
+  etcd_lock_.Reset();
+  return absl::OkStatus();
+}
+
+absl::Status Adoption::Finish() const {
+  const auto move_if_there = [](const Path& from, const Path& to) {
+    return disk::Exists(from) ? disk::Move(from, to) : absl::OkStatus();
+  };
+  // An earlier attempt may have died between a change and its sync.
+  for (const Path& dir : {commit_mark_.parent_path(), member_, wal_}) {
+    RETURN_IF_ERROR(disk::SyncDir(dir));
+  }
+  if (IsDirectory(member_ / kEtcdSnapDir)) {
+    RETURN_IF_ERROR(disk::Move(member_ / kEtcdSnapDir, member_ / kOldSnapDir));
+  }
+  RETURN_IF_ERROR(KeepEtcdOut(member_));
+  RETURN_IF_ERROR(disk::MakeDir(wal_ / kOldWalDir));
+  for (const Path& path : disk::List(wal_)) {
+    const Path extension = path.extension();
+    if (extension != ".wal" && extension != ".tmp" && extension != ".broken") continue;
+    RETURN_IF_ERROR(disk::Move(path, wal_ / kOldWalDir / path.filename()));
+  }
+  RETURN_IF_ERROR(staging_.InstallLog(wal_));
+  RETURN_IF_ERROR(move_if_there(staging_.member / kStoreDir, member_ / kStoreDir));
+  RETURN_IF_ERROR(move_if_there(staging_.member / kLabelFile, member_ / kLabelFile));
+  RETURN_IF_ERROR(disk::RemoveTree(staging_.member));
+  return disk::RemoveTree(commit_mark_);
+}
+
+}  // namespace bulkhead::data_dir

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shared/tls/server_context.h"
+#include "shared/tls/watcher.h"
+#include "supervisor/member/daemons.h"
+#include "supervisor/process/observer.h"
+
+namespace bulkhead::supervisor {
+
+class Bequest;
+struct Inheritance;
+
+// The only reader of the member's TLS files. It sends their last good contents to Raft and the
+// front ends, which therefore never wait for a disk, and restart well while the files are bad.
+class Certificates final : public Observer {
+ public:
+  Certificates(EventLoop& loop, Daemons& daemons) : loop_(loop), daemons_(daemons) {}
+
+  // Makes any self-signed certificates, reads the files, and begins to watch them.
+  absl::Status Open(const Settings& settings);
+  // For the supervisor's exec. Adopt comes before Open.
+  void Bequeath(Bequest& bequest) const;
+  void Adopt(const Inheritance& state);
+
+  void OnConfiguring(const Child& child) override;
+  void OnReport(const Child& child, const control::Message& message) override;
+  void OnExit(const Child& child, pid_t pid, bool planned) override;
+
+ private:
+  // The files of the client side or of the peer side.
+  struct Supply {
+    ipc::Component user;
+    std::optional<tls::Watcher> watcher;
+    std::optional<tls::Material> inherited;
+    uint64_t ticket = 0;                // Names the watcher's material.
+    std::vector<std::string> unlogged;  // Replaced files that some daemon does not use yet.
+  };
+
+  absl::Status Open(const Settings& settings, tls::Side side, Supply& supply);
+  void OnReplaced(Supply& supply, const std::vector<std::string>& replaced);
+  void Send(const Child& child);
+  void LogIfInUse(Supply& supply);
+
+  EventLoop& loop_;
+  Daemons& daemons_;
+  Supply client_{ipc::Component::kApi};
+  Supply peer_{ipc::Component::kRaft};
+  // For each session that we have supplied, the last ticket that it has said it uses.
+  std::map<uint64_t, uint64_t> in_use_;
+};
+
+}  // namespace bulkhead::supervisor

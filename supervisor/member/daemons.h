@@ -1,0 +1,155 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shared/control/socket.h"
+#include "shared/loop/event_loop.h"
+#include "supervisor/process/child.h"
+#include "supervisor/member/data_dir.h"
+#include "supervisor/member/listeners.h"
+#include "supervisor/log/log_writer.h"
+#include "supervisor/process/observer.h"
+
+namespace bulkhead::supervisor {
+
+class Bequest;
+struct Inheritance;
+
+// How the supervisor's process should end: by `signal` if that is not 0, or else with `status`.
+// With a bequest it does not end, but becomes its successor.
+struct Ending {
+  int status = 0;
+  int signal = 0;
+  std::shared_ptr<Bequest> bequest;
+};
+
+// One daemon's place in the member, which a series of processes fills.
+struct Slot {
+  Slot(EventLoop& loop, ipc::Component component, std::function<void(Slot&)> restart)
+      : component(component),
+        restart_timer(loop, [this, restart = std::move(restart)] { restart(*this); }) {}
+
+  const ipc::Component component;
+  // The last that was known to be good, from which a crash is restarted, and what it said of
+  // itself.
+  std::shared_ptr<const Program> program;
+  control::Build build;
+
+  Child child;
+  // During a planned replacement: the successor on trial, and then the predecessor on its way out.
+  Child other;
+  // A replacement has stopped `child`, and will fill the slot itself.
+  bool vacated = false;
+
+  Backoff backoff;
+  Timer restart_timer;
+  uint64_t restarts = 0;  // Planned or not.
+  uint64_t crashes = 0;
+  int early_crashes = 0;  // In a row, each after a short run.
+};
+
+// The member's processes: starts them, joins them with rings, talks to them, passes their log lines
+// on, and restarts those that die.
+class Daemons {
+ public:
+  struct Context {
+    EventLoop& loop;
+    Config& config;
+    const DataDir& data_dir;
+    const Listeners& listeners;
+    LogWriter& log_writer;
+    Prioritizer& prioritizer;
+    const std::vector<Observer*>& observers;
+    std::function<void(Ending)> end_member;
+  };
+
+  Daemons(Context context, uint64_t frontends);
+
+  // Opens the control sockets.
+  absl::Status Open();
+  // Gives `file` to each daemon started from now on, as Daemon::SharedFile(name). It outlives the
+  // supervisor's exec, so look in shared_files() before making it.
+  void Share(const std::string& name, Fd file) { shared_files_[name] = std::move(file); }
+  const std::map<std::string, Fd>& shared_files() const { return shared_files_; }
+
+  // For the supervisor's exec.
+  void Bequeath(Bequest& bequest) const;
+  // Apart, because closing a copy of one of these gives up our POSIX locks on it.
+  void BequeathSharedFiles(Bequest& bequest) const;
+  void Adopt(const Inheritance& state);
+  // Ends kPark, and finds out when each daemon can be reached again.
+  void Resume();
+  bool resuming();
+
+  // In the order of stopping.
+  std::deque<Slot>& slots() { return slots_; }
+  std::vector<Child*> Running();
+  std::vector<Child*> Running(ipc::Component component);
+
+  // Starts the slot's last good program.
+  void Start(Slot& slot);
+  // Starts `slot.other`, which says hello and then waits to be admitted.
+  absl::Status StartStandby(Slot& slot, std::shared_ptr<const Program> program);
+  void Admit(Child& child);
+  // Takes its rings from the others, who carry on as if it had died.
+  void Detach(const Child& child);
+  // From now on, nothing that dies is restarted.
+  void StopRestarting();
+
+  // An order that the socket does not take is sent after the daemon's next report.
+  void Order(const Child& child, const control::Message& message);
+  void PassOnLogLevel();
+  // Gives it the task with this ticket, if it can take orders and has not had it yet. Returns
+  // whether it has finished. Tickets come from NewTicket.
+  bool Task(Child& child, control::Message task, uint64_t ticket);
+  uint64_t NewTicket() { return ++last_ticket_; }
+  // Kills one that has not been configured, and so has nothing to save.
+  void Stop(Child& child, Duration grace = {});
+
+  // For each turn's end, after any order.
+  void Serve();
+  // For SIGCHLD.
+  void Reap();
+  // For each of HangDetector's checks.
+  void CheckForHangs();
+
+  // Hears of every process that is reaped, daemon or not.
+  std::function<void(pid_t pid, int wait_status)> on_reaped;
+
+ private:
+  Slot& AddSlot(ipc::Component component);
+  void RepeatResume();
+  bool TrySend(const Child& child, std::string_view order);
+  void SendUnsent(const Child& child);
+  absl::Status Spawn(Child& child, ipc::Component component,
+                     std::shared_ptr<const Program> program);
+  void Join(const Child& first, const Child& second);
+  void Configure(const Child& child);
+  void ServeLogs();
+  void OnReport(Slot& slot, Child& child, const control::Message& message);
+  void OnExit(Slot& slot, Child& child, int wait_status);
+  void OnCrash(Slot& slot, int wait_status);
+  void ScheduleRestart(Slot& slot);
+
+  Context context_;
+  control::Sockets sockets_;
+  control::Sockets::Id control_socket_ = 0;
+  control::Sockets::Id log_socket_ = 0;
+  std::deque<ReadWatch> watches_;
+  std::map<std::string, Fd> shared_files_;
+  std::deque<Slot> slots_;
+  std::map<uint64_t, std::deque<std::string>> unsent_;  // Encoded orders, by session.
+  uint64_t last_ticket_;
+  bool restarting_ = true;
+  uint64_t resume_ticket_ = 0;
+  Timer resume_timer_{context_.loop, [this] { RepeatResume(); }};
+};
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,224 @@
+#include "supervisor/member/discovery.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <filesystem>
+
+#include "shared/base/fd.h"
+#include "shared/base/status.h"
+#include "shared/config/initial_cluster.h"
+#include "shared/discovery/job.h"
+#include "supervisor/settings/flag_values.h"
+#include "supervisor/log/log_output.h"
+#include "supervisor/process/service_manager.h"
+#include "supervisor/settings/text_file.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+using discovery::Members;
+
+constexpr size_t kReportBytesMax = 1 << 20;
+
+absl::Status Refuse(absl::string_view why) { return absl::FailedPreconditionError(why); }
+
+// The job goes on its standard input, since anyone can read a command line.
+absl::StatusOr<pid_t> StartFinder(const discovery::Job& job, const Fd& output) {
+  std::error_code ignored;
+  std::string path =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "bulkheadctl";
+  if (access(path.c_str(), X_OK) != 0) return ErrnoError("discovery cannot run " + Quote(path));
+  const absl::StatusOr<std::string> text = discovery::EncodeJob(job);
+  RETURN_IF_ERROR(text.status());
+  const Fd input(memfd_create("discovery", MFD_CLOEXEC));
+  if (!input.valid()) return ErrnoError("memfd_create");
+  RETURN_IF_ERROR(WriteWhole(input.get(), *text));
+  lseek(input.get(), 0, SEEK_SET);
+  std::string command = "discover";
+  const std::array<char*, 3> argv = {path.data(), command.data(), nullptr};
+  const DaemonEnvironment environment;
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return ErrnoError("fork");
+  if (pid > 0) return pid;
+  // Signals stay blocked: one sent to the whole group is ours to act on.
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+      dup2(input.get(), STDIN_FILENO) >= 0 && dup2(output.get(), STDOUT_FILENO) >= 0)
+    execve(argv[0], argv.data(), environment.get());
+  _exit(1);
+}
+
+// Returns the number of a signal that came first, or 0.
+absl::StatusOr<int> AwaitMembers(const Fd& reports, log::Level lowest, LogWriter& log_writer,
+                                 Members& members) {
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTERM);
+  sigaddset(&stop, SIGINT);
+  const Fd signals(signalfd(-1, &stop, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals.valid()) return ErrnoError("signalfd");
+  std::string text;
+  while (text.size() < kReportBytesMax) {
+    std::array<pollfd, 2> waits = {{{signals.get(), POLLIN, 0}, {reports.get(), POLLIN, 0}}};
+    poll(waits.data(), waits.size(), -1);
+    if (signalfd_siginfo info{}; read(signals.get(), &info, sizeof info) > 0)
+      return static_cast<int>(info.ssi_signo);
+    if (waits[1].revents == 0) continue;
+    std::array<char, 4096> block{};
+    const ssize_t count = read(reports.get(), block.data(), block.size());
+    if (count <= 0) break;
+    text.append(block.data(), count);
+    for (size_t end = text.find('\n'); end != std::string::npos; end = text.find('\n')) {
+      const auto report = discovery::DecodeReport(text.substr(0, end));
+      RETURN_IF_ERROR(report.status());
+      text.erase(0, end + 1);
+      if (!report->error.empty()) return Refuse(report->error);
+      if (!report->log) {
+        members = report->members;
+        return 0;
+      }
+      if (report->log->level >= lowest) log_writer.Write("discovery", *report->log);
+    }
+  }
+  return absl::InternalError("bulkheadctl discover ended without an answer");
+}
+
+absl::StatusOr<int> Find(const Settings& settings, LogWriter& log_writer, Members& members) {
+  const Config& config = settings.config;
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return ErrnoError("pipe");
+  const Fd reports(ends[0]);
+  const absl::StatusOr<pid_t> pid =
+      StartFinder({settings.discovery, config.name, config.initial_advertise_peer_urls,
+                   config.peer_tls.trusted_ca_file.empty() && !config.peer_tls.auto_tls},
+                  Fd(ends[1]));
+  RETURN_IF_ERROR(pid.status());
+  const absl::Cleanup reap = [&] {
+    kill(*pid, SIGKILL);
+    waitpid(*pid, nullptr, 0);
+  };
+  return AwaitMembers(reports, log::ParseLevel(config.log_level).value_or(log::Level::kInfo),
+                      log_writer, members);
+}
+
+// It is durable before any log exists, so nobody reads a torn one.
+absl::Status Record(const std::filesystem::path& path, const Members& members) {
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  const Fd dir(open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.valid() && WriteWhole(file.get(), discovery::EncodeReport({.members = members})).ok() &&
+      fsync(file.get()) == 0 && fsync(dir.get()) == 0)
+    return absl::OkStatus();
+  return ErrnoError("cannot write " + Quote(path.string()));
+}
+
+// Without a record the initial cluster stays empty, and Raft refuses to found one.
+Members Recall(const std::string& path) {
+  const absl::StatusOr<std::string> text = ReadTextFile(path);
+  const auto report = text.ok() ? discovery::DecodeReport(*text) : text.status();
+  if (report.ok()) return report->members;
+  if (!absl::IsNotFound(report.status()))
+    log::Warn("cannot read what the first start discovered",
+              {{"path", path}, {"error", report.status()}});
+  return {};
+}
+
+absl::Status ResolveEndpoints(discovery::Options& options) {
+  const bool wants_tls = !options.insecure_transport || options.skip_tls_verify ||
+                         !options.cert_file.empty() || !options.ca_file.empty() ||
+                         !options.server_name.empty();
+  for (std::string& endpoint : options.endpoints) {
+    if (endpoint.find("://") == std::string::npos && !endpoint.starts_with("unix:") &&
+        !endpoint.starts_with("unixs:"))
+      endpoint.insert(0, wants_tls ? "https://" : "http://");
+    std::vector<Url> urls;
+    if (const absl::Status status = ParseValue(endpoint, urls); !status.ok())
+      return Refuse(absl::StrCat("--discovery-endpoints: ", status.message()));
+    endpoint = FormatValue(urls);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool HasMember(const Config& config) {
+  std::error_code ignored;
+  const std::string data_dir = config.data_dir.empty() ? config.name + ".etcd" : config.data_dir;
+  return std::filesystem::exists(data_dir + "/member", ignored);
+}
+
+absl::Status ResolveDiscovery(Settings& settings) {
+  discovery::Options& options = settings.discovery;
+  const bool by_dns = !options.srv_domain.empty();
+  const bool by_registry = !options.endpoints.empty();
+  if ((by_dns && by_registry) || (options.enabled() && !settings.config.initial_cluster.empty())) {
+    return Refuse(
+        "multiple discovery or bootstrap flags are set. Choose one of --initial-cluster, "
+        "--discovery-endpoints or --discovery-srv");
+  }
+  if (by_registry == options.token.empty())
+    return Refuse("both --discovery-token and --discovery-endpoints must be set");
+  // A later start reads neither flag.
+  if (!by_dns && !options.srv_name.empty() && settings.config.initial_cluster.empty() &&
+      !by_registry && !HasMember(settings.config))
+    return Refuse("--discovery-srv-name needs --discovery-srv");
+  if (!by_registry) return absl::OkStatus();
+  if (options.cert_file.empty() != options.key_file.empty())
+    return Refuse("both --discovery-cert and --discovery-key must be set");
+  if (options.dial_timeout == Duration{} || options.request_timeout == Duration{})
+    return Refuse("--discovery-dial-timeout and --discovery-request-timeout must be above 0");
+  if (!options.user.empty() && options.password.empty()) {
+    const size_t colon = options.user.find(':');
+    if (colon == std::string::npos) return Refuse("--discovery-user needs --discovery-password");
+    options.password = options.user.substr(colon + 1);
+    options.user.resize(colon);
+  }
+  return ResolveEndpoints(options);
+}
+
+absl::Status CheckFirstStart(const Settings& settings) {
+  const Config& config = settings.config;
+  if (!settings.v2_discovery_url.empty())
+    return Refuse(
+        "--discovery needs the v2 protocol, which is gone; use --discovery-endpoints and "
+        "--discovery-token");
+  if (!settings.discovery.enabled()) return CheckInitialCluster(config);
+  if (settings.discovery.endpoints.empty()) return absl::OkStatus();
+  if (config.join_existing)
+    return Refuse(
+        "--discovery-endpoints only founds a cluster; to join one, use --initial-cluster");
+  if (config.name.find_first_of("=,") != std::string::npos)
+    return Refuse("with --discovery-endpoints, --name cannot hold = or a comma");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> Discover(Settings& settings, bool is_new, LogWriter& log_writer) {
+  if (!settings.discovery.enabled()) return 0;
+  Config& config = settings.config;
+  const std::string path = config.data_dir + "/member/discovered.json";
+  Members members;
+  if (is_new) {
+    absl::StatusOr<int> signal = Find(settings, log_writer, members);
+    if (!signal.ok() || *signal != 0) return signal;
+    RETURN_IF_ERROR(Record(path, members));
+    log::Info("discovered the cluster", {{"initial-cluster", FormatValue(members)}});
+  } else {
+    members = Recall(path);
+  }
+  config.initial_cluster = members;
+  // DNS may spell our address another way, and every member must hash the same text into our id.
+  if (members.contains(config.name)) config.initial_advertise_peer_urls = members[config.name];
+  if (!settings.discovery.token.empty()) config.initial_cluster_token = settings.discovery.token;
+  return 0;
+}
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shared/metrics/metrics.h"
+#include "supervisor/member/daemons.h"
+#include "supervisor/process/observer.h"
+#include "supervisor/member/operator_server.h"
+#include "supervisor/member/trace_exporter.h"
+
+namespace bulkhead::supervisor {
+
+// The supervisor's part in monitoring: the metrics' memory, the counts of restarts, the answer to
+// `bulkheadctl top`, and the trace exporter. Nothing that fails here stops the member.
+class Monitor : public Observer {
+ public:
+  // Before the first daemon starts, and after an earlier supervisor's files have been taken over.
+  void Open(EventLoop& loop, const Config& config, int runtime_dir, Daemons& daemons,
+            OperatorServer& operators);
+
+  void OnStopping() override { exporter_.reset(); }
+
+ private:
+  // Keeps a counter up with a sum over the slots of one component.
+  struct Tally {
+    ipc::Component component;
+    uint64_t Slot::*count;
+    metrics::Counter counter;
+    uint64_t counted;
+  };
+
+  void AddTallies(Daemons& daemons);
+  void UpdateTallies(Daemons& daemons);
+
+  std::vector<Tally> tallies_;
+  std::optional<TraceExporter> exporter_;
+};
+
+}  // namespace bulkhead::supervisor

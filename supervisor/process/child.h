@@ -1,0 +1,79 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shared/base/fd.h"
+#include "shared/base/time.h"
+#include "shared/control/protocol.h"
+#include "supervisor/process/hang.h"
+#include "supervisor/process/program.h"
+
+namespace bulkhead::supervisor {
+
+// Puts /dev/null on any of the descriptors 0 to 2 that is closed, for us and our daemons. Otherwise
+// a socket, a ring or a data file would take its number, and receive what is written to stderr.
+void FillClosedStandardStreams();
+
+// "exit status 1", or "killed by signal 9".
+std::string DescribeExit(int wait_status);
+
+// Chooses the pause before each restart of one daemon.
+class Backoff {
+ public:
+  // No pause after a run that lasted; after each short one, twice the last.
+  Duration After(Duration lifetime);
+  // Short runs in a row.
+  int failures() const { return failures_; }
+
+ private:
+  int failures_ = 0;
+};
+
+class Prioritizer;
+
+// One run of a daemon. It is not running before Start or after Reaped.
+struct Child {
+  // Starts `program`, under a new session, with `setup` and `fds` waiting on its link.
+  absl::Status Start(control::Message setup, const std::vector<int>& fds, Prioritizer& prioritizer);
+  // A process that cannot take the message is hung or dying, and is killed.
+  void Send(const control::Message& message, const std::vector<int>& fds = {}) const;
+  void Kill() const;
+  // Call once the process has been reaped. Sets `exit_reason`.
+  void Reaped(int wait_status);
+
+  bool running() const { return pid > 0; }
+  ipc::Component component() const { return peer.component; }
+  const char* name() const { return control::ComponentName(peer.component); }
+
+  ipc::Peer peer;
+  std::shared_ptr<const Program> program;
+  pid_t pid = 0;
+  Fd link;
+  TimePoint started_at;
+
+  // In the order in which they come true, except that only a standby connects before it is
+  // admitted.
+  bool connected = false;  // It has said hello, and so `build` is known.
+  bool admitted = false;   // It has rings to the others, and gets its configuration.
+  bool ready = false;
+  bool told_to_stop = false;
+  control::Build build;
+  std::string exit_reason;
+
+  // Its sockets may not have found us since an exec, so orders could be lost.
+  bool resuming = false;
+  bool owes_answer = true;  // Its hello, or a pong.
+  HangDetector hang_detector;
+  TimePoint answered_at;  // Its last hello or pong.
+  bool hung = false;      // We have killed it for that.
+  // Of the last task that it was given, and of the last that it finished.
+  uint64_t ticket_given = 0;
+  uint64_t ticket_done = 0;
+};
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <sys/types.h>
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "supervisor/process/cgroups.h"
+#include "supervisor/process/observer.h"
+#include "supervisor/settings/priority_settings.h"
+
+namespace bulkhead::supervisor {
+
+// Gives each daemon its priorities. What the flags leave out follows from the supervisor's own, so
+// `nice bulkhead` and a unit's Nice= still move the whole member. Nothing here fails: whatever the
+// kernel refuses is warned of once.
+class Prioritizer : public Observer {
+ public:
+  explicit Prioritizer(const PrioritySettings& settings) { Configure(settings); }
+
+  // fork(2) for a daemon. It returns in the child only once that has its priorities, which its
+  // threads will inherit, and can gain no privileges.
+  pid_t Fork(ipc::Component component);
+
+  void OnStarted(const Child& child) override;
+  void OnExit(const Child& child, pid_t pid, bool planned) override;
+  void OnSettings(const Settings& settings) override;
+
+ private:
+  // Sets the sub-groups' weights and limits.
+  void Configure(const PrioritySettings& settings);
+  // To every thread of the process.
+  void Apply(ipc::Component component, pid_t process);
+  void ConfigureGroup(ipc::Component component);
+  // `given` is the value of the component's flag for `setting`, or empty if that was left out.
+  void Report(const absl::Status& status, ipc::Component component, const std::string& setting,
+              const std::string& given);
+
+  PrioritySettings settings_;
+  absl::StatusOr<Cgroups> cgroups_;
+  std::map<pid_t, ipc::Component> daemons_;
+  std::set<std::string> reported_;
+};
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "supervisor/settings/settings.h"
+
+namespace bulkhead::supervisor {
+
+using Warnings = std::vector<std::string>;
+
+// One setting: a flag, an ETCD_* variable, a YAML key, and an entry in --help and in
+// docs/configuration.md.
+struct Flag {
+  enum class Support : uint8_t {
+    kWorks,
+    kNoEffect,  // Accepted with a warning; `help` says why it does nothing.
+    kRefused,   // Ignoring it would be unsafe, so any value but its default is an error.
+    kRenamed,   // Read as `successor`, with a warning.
+  };
+  using Setter = std::function<absl::Status(std::string_view value, Settings&, Warnings&)>;
+  using Getter = std::function<std::string(const Settings&)>;
+
+  Flag WithYamlKey(std::string key) && {
+    yaml_key = std::move(key);
+    return std::move(*this);
+  }
+  Flag Secret() && {
+    is_secret = true;
+    return std::move(*this);
+  }
+  Flag Command() && {
+    is_command = true;
+    return std::move(*this);
+  }
+
+  std::string YamlKey() const { return yaml_key.empty() ? name : yaml_key; }
+  std::string Variable() const;  // Empty if it has none.
+
+  std::string name;
+  std::string default_value;
+  std::string help;
+  Setter set;            // Always called, in the table's order: with the default if need be.
+  bool is_bool = false;  // Takes a value only after "=".
+  Support support = Support::kWorks;
+  Getter get = nullptr;      // For --check-config, which otherwise prints the value as given.
+  std::string yaml_key{};    // As "parent.key", where it is not the flag's name.
+  bool is_list = false;      // May be a YAML sequence.
+  bool is_duration = false;  // A bare number in YAML means nanoseconds.
+  bool is_secret = false;
+  bool is_command = false;  // Says what to do or what to read, so it is no setting of the member.
+  bool is_listed = true;    // In --help and in suggestions.
+  std::string successor{};  // A flag or a feature gate.
+};
+
+struct FlagTopic {
+  std::string_view title;
+  std::vector<Flag> flags;
+};
+
+// Each is in the file flags_<topic>.cc.
+std::vector<Flag> CommandFlags();
+std::vector<Flag> MemberFlags();
+std::vector<Flag> ClusterFlags();
+std::vector<Flag> DiscoveryFlags();
+std::vector<Flag> ServingFlags();
+std::vector<Flag> TlsFlags();
+std::vector<Flag> AuthFlags();
+std::vector<Flag> MonitoringFlags();
+std::vector<Flag> LogFlags();
+std::vector<Flag> ProcessFlags();
+std::vector<Flag> PriorityFlags();
+std::vector<Flag> FeatureFlags();
+std::vector<Flag> UnusedFlags();
+std::vector<Flag> RenamedFlags(const std::vector<FlagTopic>& current);
+
+// Reads the key files that --auth-token names.
+absl::Status CheckAuth(const Config& config, Warnings& warnings);
+
+// Every flag, in the order of --help.
+const std::vector<FlagTopic>& FlagTopics();
+const std::vector<Flag>& FlagTable();
+// Null if there is none.
+const Flag* FindFlag(std::string_view name);
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,197 @@
+#include "supervisor/upgrade/reexec_resume.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "shared/base/status.h"
+#include "shared/base/version.h"
+#include "supervisor/settings/live_settings.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+// "<the inheritance's descriptor>,<the predecessor's program's>". Every version must read this.
+constexpr const char* kInheritanceVariable = "BULKHEAD_INHERITANCE";
+constexpr const char* kRejectionVariable = "BULKHEAD_REJECTION";
+// A takeover only copies descriptors and opens the log output.
+constexpr unsigned kTakeoverSecondsMax = 10;
+constexpr std::array kFatalSignals = {SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGALRM};
+
+// An exec, made ready so that a signal handler can carry it out.
+class Launch {
+ public:
+  Launch(int program, std::vector<std::string> command_line, const std::string& inheritance,
+         const std::string& rejection)
+      : program_(program), command_line_(std::move(command_line)) {
+    for (char** entry = environ; *entry != nullptr; ++entry) environment_.emplace_back(*entry);
+    environment_.push_back(absl::StrCat(kInheritanceVariable, "=", inheritance));
+    environment_.push_back(absl::StrCat(kRejectionVariable, "=", rejection));
+    for (std::string& word : command_line_) argv_.push_back(word.data());
+    for (std::string& entry : environment_) envp_.push_back(entry.data());
+    argv_.push_back(nullptr);
+    envp_.push_back(nullptr);
+  }
+
+  void Exec() const {
+    alarm(0);
+    fexecve(program_, argv_.data(), envp_.data());
+  }
+
+ private:
+  int program_;
+  std::vector<std::string> command_line_;
+  std::vector<std::string> environment_;
+  std::vector<char*> argv_;
+  std::vector<char*> envp_;
+};
+
+// The way back, while there is one.
+struct Retreat {
+  Launch For(const std::string& reason) const {
+    return {program, command_line, inheritance, reason};
+  }
+
+  int program = -1;
+  std::vector<std::string> command_line;
+  std::string inheritance;
+  Launch after_crash = For("it crashed while taking over");
+  Launch after_hang = For("it hung while taking over");
+  std::array<struct sigaction, kFatalSignals.size()> old_actions{};
+};
+std::unique_ptr<Retreat> retreat;
+
+void OnFatalSignal(int number) {
+  // An exec from another thread would end the main one, and the daemons with it.
+  if (gettid() != getpid()) {
+    tgkill(getpid(), getpid(), number);
+    for (;;) pause();
+  }
+  (number == SIGALRM ? retreat->after_hang : retreat->after_crash).Exec();
+  _exit(1);
+}
+
+void ArmRetreat() {
+  struct sigaction action {};
+  action.sa_handler = OnFatalSignal;
+  action.sa_flags = SA_NODEFER;  // The mask outlives the exec.
+  for (size_t i = 0; i < kFatalSignals.size(); ++i)
+    sigaction(kFatalSignals[i], &action, &retreat->old_actions[i]);
+  alarm(kTakeoverSecondsMax);
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
+std::string TakeVariable(const char* name) {
+  const char* found = std::getenv(name);
+  std::string value = found == nullptr ? "" : found;
+  unsetenv(name);
+  return value;
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+absl::StatusOr<Settings> SettingsOf(const Inheritance& state) {
+  std::optional<Config> config = control::Decode<Config>(state.config);
+  if (!config) return absl::DataLossError("cannot read the running configuration");
+  return RestoreSettings(state.settings, *std::move(config));
+}
+
+// The sealed copy if the file has changed.
+int Executable(const KeptProgram& kept) {
+  const auto program = Inherit(kept);
+  return program->executable() == program->file() ? kept.file : kept.copy;
+}
+
+}  // namespace
+
+control::Build SupervisorBuild() {
+  return {kVersion,
+          "supervisor",
+          {{"control protocol", control::kProtocolVersion},
+           {"ring protocol", ipc::kProtocolVersion},
+           {"operator protocol", control::kOperatorVersion},
+           {"inheritance format", kInheritanceVersion}}};
+}
+
+int RehearseTakeover() {
+  const absl::StatusOr<Inheritance> state = ReadInheritance(STDIN_FILENO);
+  const absl::Status status = state.ok() ? SettingsOf(*state).status() : state.status();
+  std::cout << (status.ok() ? control::Encode(SupervisorBuild()) : std::string(status.message()));
+  return status.ok() ? 0 : 1;
+}
+
+void ExecSuccessor(const Bequest& bequest) {
+  const Inheritance& state = bequest.state;
+  for (const int fd : state.descriptors) fcntl(fd, F_SETFD, 0);
+  fcntl(bequest.file(), F_SETFD, 0);
+  // Once we no longer run the previous file, nothing keeps it from being overwritten.
+  const int previous = Executable(state.previous);
+  const std::string inheritance = absl::StrCat(bequest.file(), ",", previous);
+  for (const int program : {Executable(state.next), state.next.copy})
+    Launch(program, state.command_line, inheritance, "").Exec();
+  for (const int program : {previous, state.previous.copy})
+    Launch(program, state.command_line, inheritance, "it cannot be executed").Exec();
+  std::cerr << "bulkhead: " << ErrnoError("cannot execute the supervisor").message() << '\n';
+  _exit(1);
+}
+
+std::unique_ptr<Takeover> Takeover::Begin(char** argv) {
+  const std::string inheritance = TakeVariable(kInheritanceVariable);
+  if (inheritance.empty()) return nullptr;
+  std::unique_ptr<Takeover> takeover(new Takeover);
+  takeover->rejection_ = TakeVariable(kRejectionVariable);
+  const std::pair<std::string, std::string> numbers = absl::StrSplit(inheritance, ',');
+  int file = -1;
+  int previous = -1;
+  if (absl::SimpleAtoi(numbers.first, &file)) takeover->file_.Reset(file);
+  if (absl::SimpleAtoi(numbers.second, &previous) && takeover->rejection_.empty()) {
+    std::vector<std::string> command_line;
+    for (; *argv != nullptr; ++argv) command_line.emplace_back(*argv);
+    retreat.reset(new Retreat{previous, std::move(command_line), inheritance});
+    ArmRetreat();
+  }
+  if (const absl::Status status = takeover->Read(); !status.ok()) {
+    takeover->Fail(status);
+    std::cerr << "bulkhead: " << status.message() << '\n';
+    _exit(1);
+  }
+  RestoreOwnPath(takeover->state_.own_path);
+  // Older kernels name a process after the descriptor that it was started from.
+  prctl(PR_SET_NAME, takeover->state_.process_name.c_str());
+  return takeover;
+}
+
+absl::Status Takeover::Read() {
+  absl::StatusOr<Inheritance> state = ReadInheritance(file_.get());
+  RETURN_IF_ERROR(state.status());
+  state_ = *std::move(state);
+  absl::StatusOr<Settings> settings = SettingsOf(state_);
+  RETURN_IF_ERROR(settings.status());
+  settings_ = *std::move(settings);
+  return absl::OkStatus();
+}
+
+void Takeover::Fail(const absl::Status& reason) const {
+  if (retreat && file_.valid())
+    retreat->For(absl::StrCat("it could not take over: ", reason.message())).Exec();
+}
+
+void Takeover::Complete() {
+  if (retreat) {
+    alarm(0);
+    for (size_t i = 0; i < kFatalSignals.size(); ++i)
+      sigaction(kFatalSignals[i], &retreat->old_actions[i], nullptr);
+    retreat.reset();
+  }
+  file_.Reset();
+  for (const int fd : std::exchange(state_.descriptors, {})) close(fd);
+}
+
+}  // namespace bulkhead::supervisor

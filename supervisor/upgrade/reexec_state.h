@@ -1,0 +1,107 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shared/control/daemon.h"
+#include "shared/control/operator.h"
+#include "supervisor/process/program.h"
+
+// What a supervisor leaves to the one that it becomes by exec. The process stays the same, and so
+// do its children, its blocked and pending signals, and the descriptors that are named here.
+namespace bulkhead::supervisor {
+
+// Raised when a field changes its meaning. Unknown fields are skipped.
+inline constexpr uint32_t kInheritanceVersion = 1;
+
+struct KeptProgram {
+  int file = -1;
+  int copy = -1;
+  std::string stamp;
+};
+
+struct KeptListener {
+  control::ListenerKind kind{};
+  int socket = -1;
+  control::Schemes schemes{};
+};
+
+struct KeptSlot {
+  ipc::Component component{};
+  KeptProgram program;
+  control::Build build;
+  uint64_t restarts = 0;
+  uint64_t crashes = 0;
+  // Of its process, if it has one.
+  int64_t pid = 0;
+  uint64_t session = 0;
+  int link = -1;
+  Duration started_at{};
+  bool ready = false;
+};
+
+struct Inheritance {
+  uint32_t version = kInheritanceVersion;
+  std::vector<int> descriptors;  // All that are named below.
+
+  std::vector<std::string> command_line;
+  std::string own_path;
+  std::string process_name;
+  KeptProgram previous;
+  KeptProgram next;
+  uint64_t restarts = 0;
+
+  std::string config;    // Encoded.
+  std::string settings;  // Settings::description, of those in force.
+
+  int data_lock = -1;
+  int wal_lock = -1;
+  int member_file_lock = -1;
+  int log_file_lock = -1;
+  int runtime_dir = -1;
+  int operator_socket = -1;
+  std::vector<KeptListener> listeners;
+  std::vector<std::string> socket_files;
+  std::map<std::string, int> shared_files;
+  std::vector<KeptSlot> slots;
+  // The last good contents of the TLS files, encoded, since the files may be bad by now.
+  std::string client_tls;
+  std::string peer_tls;
+
+  // The request of which this is the last step.
+  int caller = -1;
+  bool is_reload = false;
+  std::vector<std::string> notes;
+  std::vector<std::string> errors;
+  std::string previous_version;
+};
+
+// An inheritance in the making. It has descriptors of its own, so what it is taken from may close.
+class Bequest {
+ public:
+  // -1 stays -1.
+  int Keep(int fd);
+  KeptProgram Keep(const Program& program);
+  // Writes `state` to a file in memory. Fails if that, or any Keep, did.
+  absl::Status Seal();
+  int file() const { return file_.get(); }
+
+  Inheritance state;
+
+ private:
+  std::vector<Fd> kept_;
+  Fd file_;
+  absl::Status status_;
+};
+
+absl::StatusOr<Inheritance> ReadInheritance(int file);
+
+// A descriptor of one's own. The original must stay as it is, for the predecessor to return to.
+Fd Inherit(int fd);
+std::shared_ptr<const Program> Inherit(const KeptProgram& program);
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,104 @@
+#include "supervisor/upgrade/reexec_trial.h"
+
+#include <absl/strings/str_cat.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "supervisor/upgrade/compatibility.h"
+#include "supervisor/settings/flag_values.h"
+#include "supervisor/process/service_manager.h"
+#include "supervisor/upgrade/reexec_resume.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+// A daemon that is stuck on its disk may lose a few log lines, but holds nothing up.
+constexpr Duration kParkTimeout = std::chrono::seconds(3);
+constexpr size_t kOutputBytesMax = 4 << 10;
+constexpr size_t kComplaintBytesMax = 300;
+constexpr int kExitCannotExecute = 127;
+
+}  // namespace
+
+Succession::Succession(EventLoop& loop, Daemons& daemons, const Program& next, const Bequest& draft,
+                       Duration timeout)
+    : daemons_(daemons), limit_(loop, [] {}) {
+  if (absl::Status status = Rehearse(next, draft); !status.ok()) verdict_ = std::move(status);
+  limit_.StartAt(Clock::now() + timeout);
+  daemons_.on_reaped = [this](pid_t pid, int wait_status) {
+    if (pid != rehearsal_) return;
+    rehearsal_ = 0;
+    verdict_ = Judge(wait_status);
+  };
+}
+
+Succession::~Succession() {
+  daemons_.on_reaped = nullptr;
+  if (rehearsal_ != 0) kill(rehearsal_, SIGKILL);
+}
+
+absl::Status Succession::Rehearse(const Program& next, const Bequest& draft) {
+  for (const Slot& slot : daemons_.slots()) {
+    if (!slot.other.running()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("process ", slot.other.pid, " from an earlier replacement has not exited"));
+  }
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return ErrnoError("pipe");
+  output_.Reset(ends[0]);
+  const Fd theirs(ends[1]);
+  std::string name = "bulkhead";
+  std::string flag = kRehearseFlag;
+  const std::array<char*, 3> argv = {name.data(), flag.data(), nullptr};
+  const DaemonEnvironment environment;
+  const int program = next.executable();
+  const pid_t pid = fork();
+  if (pid < 0) return ErrnoError("fork");
+  if (pid == 0) {
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && dup2(draft.file(), STDIN_FILENO) >= 0 &&
+        dup2(theirs.get(), STDOUT_FILENO) >= 0 && dup2(theirs.get(), STDERR_FILENO) >= 0) {
+      fexecve(program, argv.data(), environment.get());
+      fexecve(next.copy(), argv.data(), environment.get());
+    }
+    _exit(kExitCannotExecute);
+  }
+  rehearsal_ = pid;
+  return absl::OkStatus();
+}
+
+absl::Status Succession::Judge(int wait_status) const {
+  std::string output(kOutputBytesMax, '\0');
+  output.resize(std::max<ssize_t>(read(output_.get(), output.data(), output.size()), 0));
+  if (wait_status != 0) {
+    const std::string complaint = output.substr(0, std::min(output.find('\n'), kComplaintBytesMax));
+    return absl::FailedPreconditionError(
+        absl::StrCat("it failed a trial run (", DescribeExit(wait_status), ")",
+                     complaint.empty() ? "" : ": " + Quote(complaint)));
+  }
+  const auto build = control::Decode<control::Build>(output);
+  if (!build) return absl::FailedPreconditionError("it is not a Bulkhead supervisor");
+  return CheckCompatible(SupervisorBuild(), *build);
+}
+
+std::optional<absl::Status> Succession::Advance() {
+  if (!verdict_ && !limit_.running())
+    return absl::DeadlineExceededError("it did not finish a trial run within --upgrade-timeout");
+  if (!verdict_ || !verdict_->ok()) return verdict_;
+  if (park_ticket_ == 0) {
+    park_ticket_ = daemons_.NewTicket();
+    limit_.StartAfter(kParkTimeout);
+  }
+  bool parked = true;
+  for (Child* child : daemons_.Running()) {
+    parked &= daemons_.Task(*child, {.kind = control::Kind::kPark}, park_ticket_);
+    // Its hello would be lost. The next supervisor starts it again.
+    if (!child->connected && !limit_.running()) child->Kill();
+  }
+  return parked || !limit_.running() ? verdict_ : std::nullopt;
+}
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervisor/member/operator_server.h"
+#include "supervisor/upgrade/daemon_swap.h"
+#include "supervisor/upgrade/reexec_trial.h"
+#include "supervisor/upgrade/reexec_resume.h"
+
+namespace bulkhead::supervisor {
+
+// Carries out "restart", "upgrade" and "reload": one request at a time, and one component at a time
+// within it. A component that is rejected does not keep the others from their turn.
+class Upgrader {
+ public:
+  struct Context {
+    EventLoop& loop;
+    Settings& settings;
+    Daemons& daemons;
+    OperatorServer& operators;
+    const std::vector<Observer*>& observers;
+    std::vector<std::string> command_line;
+    // Adds the rest of the supervisor's state.
+    std::function<void(Bequest&)> bequeath;
+  };
+
+  explicit Upgrader(Context context);
+
+  // Each gives the slots their programs: those on disk, or those that were running.
+  absl::Status Open();
+  void Adopt(const Takeover& takeover);
+
+  // For SIGHUP. If a request is under way, it follows that one.
+  void ReloadSoon() { reload_wanted_ = true; }
+  // For each turn's end. Returns a sealed bequest when it is time to exec.
+  std::shared_ptr<Bequest> Advance();
+  // Gives up what is under way, and refuses what comes later.
+  void OnStopping();
+
+  // Of the supervisor.
+  uint64_t restarts() const { return restarts_; }
+
+ private:
+  struct Job {
+    Caller caller;
+    bool is_reload = false;
+    bool is_restart = false;  // Of the running builds, changed or not.
+    std::deque<Slot*> steps;  // Null for the supervisor, which is last.
+    std::vector<std::string> notes;
+    std::vector<std::string> errors;
+  };
+
+  void OnRequest(const control::OperatorRequest& request, Caller caller);
+  absl::Status Plan(const control::OperatorRequest& request, Job& job);
+  absl::Status Reread();
+  void BeginStep();
+  void EndStep(const absl::Status& outcome);
+  void Report(const std::string& name, const std::string& version, const absl::Status& outcome);
+  void Finish();
+  absl::StatusOr<std::shared_ptr<Bequest>> MakeBequest(bool is_draft);
+
+  Context context_;
+  std::string own_path_;
+  std::shared_ptr<const Program> own_program_;
+  uint64_t restarts_ = 0;
+  bool reload_wanted_ = false;
+  bool stopping_ = false;
+  Timer resume_limit_;  // Runs while the daemons are reconnecting after an exec.
+
+  std::optional<Job> job_;
+  // Of the step under way.
+  std::shared_ptr<const Program> next_program_;
+  std::string previous_version_;
+  std::optional<Replacement> replacement_;
+  std::optional<Succession> succession_;
+};
+
+}  // namespace bulkhead::supervisor

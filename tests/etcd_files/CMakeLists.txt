@@ -1,1 +1,0 @@
-bulkhead_library(etcd_file_builders DEPS etcd_files test_support)

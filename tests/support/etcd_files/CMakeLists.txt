@@ -1,0 +1,1 @@
+bulkhead_library(etcd_file_builders DEPS applier test_support)

@@ -1,0 +1,155 @@
+#include "tools/ctl/client/output.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/message.h>
+
+#include <iostream>
+
+#include "tools/ctl/text/go_text.h"
+
+namespace bulkhead::ctl {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+// `index` is negative for a field that is not repeated.
+std::string JsonValue(const Message& message, const FieldDescriptor* field, int index,
+                      bool hex_ids) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+#define VALUE(Type)                                 \
+  (index < 0 ? reflection.Get##Type(message, field) \
+             : reflection.GetRepeated##Type(message, field, index))
+  switch (field->type()) {
+    case FieldDescriptor::TYPE_MESSAGE:
+      return Json(VALUE(Message), hex_ids);
+    case FieldDescriptor::TYPE_BYTES:
+      return JsonBytes(VALUE(String));
+    case FieldDescriptor::TYPE_STRING:
+      return JsonString(VALUE(String));
+    case FieldDescriptor::TYPE_BOOL:
+      return BoolText(VALUE(Bool));
+    case FieldDescriptor::TYPE_ENUM:
+      return absl::StrCat(VALUE(EnumValue));
+    case FieldDescriptor::TYPE_UINT32:
+      return absl::StrCat(VALUE(UInt32));
+    case FieldDescriptor::TYPE_UINT64:
+      return hex_ids && field->name() != "raft_term" ? JsonString(IdText(VALUE(UInt64)))
+                                                     : absl::StrCat(VALUE(UInt64));
+    default:  // etcd's answers have only one other type.
+      return absl::StrCat(VALUE(Int64));
+  }
+#undef VALUE
+}
+
+void PrintBytes(const std::string& bytes, bool hex) {
+  if (hex) {
+    std::string text;
+    for (const char byte : bytes)
+      absl::StrAppend(&text, "\\x", absl::Hex(static_cast<uint8_t>(byte), absl::kZeroPad2));
+    std::cout << text << '\n';
+  } else {
+    std::cout << bytes << '\n';
+  }
+}
+
+}  // namespace
+
+absl::Status Show(const Globals& globals, const Forms& forms) {
+  const std::string& format = globals.write_out;
+  if (format == "simple" && forms.simple) {
+    forms.simple();
+  } else if (format == "fields" && forms.fields) {
+    forms.fields();
+  } else if (format == "table" && forms.table) {
+    forms.table();
+  } else if (format == "json" && forms.json) {
+    std::cout << forms.json() << '\n';
+  } else if (format == "protobuf" && forms.protobuf != nullptr) {
+    std::cout << forms.protobuf->SerializeAsString();
+  } else {
+    return Exit(kExitBadValue, format + " not supported as output format");
+  }
+  return std::cout.flush() ? absl::OkStatus() : Exit(kExitOutputFailed, "cannot write the output");
+}
+
+absl::Status Show(const Globals& globals, const Message& response, Forms forms) {
+  if (!forms.json) forms.json = [&response] { return Json(response); };
+  if (forms.protobuf == nullptr) forms.protobuf = &response;
+  return Show(globals, forms);
+}
+
+absl::Status ShowDone(const Globals& globals, const Message& response,
+                      const etcdserverpb::ResponseHeader& header, const std::string& line) {
+  return Show(globals, response,
+              {.simple = [&] { std::cout << line << '\n'; },
+               .fields = [&] { PrintFields(globals, header); }});
+}
+
+std::string Json(const Message& message, bool hex_ids) {
+  std::vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  std::string out = "{";
+  for (const FieldDescriptor* field : fields) {
+    absl::StrAppend(&out, field == fields.front() ? "\"" : ",\"", field->name(), "\":");
+    if (!field->is_repeated()) {
+      out += JsonValue(message, field, -1, hex_ids);
+      continue;
+    }
+    for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i)
+      absl::StrAppend(&out, i == 0 ? "[" : ",", JsonValue(message, field, i, hex_ids));
+    out += ']';
+  }
+  out += '}';
+  return message.GetDescriptor()->name() == "ResponseOp" ? "{\"Response\":" + out + "}" : out;
+}
+
+std::string JsonBytes(const std::string& bytes) { return '"' + absl::Base64Escape(bytes) + '"'; }
+
+void PrintRows(const Rows& rows) {
+  for (const auto& row : rows) std::cout << absl::StrJoin(row, ", ") << '\n';
+}
+
+void PrintKeyValue(const Globals& globals, const mvccpb::KeyValue& kv, bool value_only) {
+  if (!value_only) PrintBytes(kv.key(), globals.hex);
+  PrintBytes(kv.value(), globals.hex);
+}
+
+std::string IdText(uint64_t id) { return absl::StrCat(absl::Hex(id)); }
+
+std::string LeaseText(int64_t id) {
+  const auto bits = static_cast<uint64_t>(id);
+  return id < 0 ? absl::StrFormat("-%015x", -bits) : absl::StrFormat("%016x", bits);
+}
+
+void PrintField(const std::string& name, const absl::AlphaNum& value) {
+  std::cout << '"' << name << "\" : " << value.Piece() << '\n';
+}
+
+void PrintIdField(const Globals& globals, const char* name, uint64_t id) {
+  PrintField(name, globals.hex ? IdText(id) : absl::StrCat(id));
+}
+
+void PrintLeaseField(const Globals& globals, const std::string& name, int64_t id) {
+  PrintField(name, globals.hex ? LeaseText(id) : absl::StrCat(id));
+}
+
+void PrintFields(const Globals& globals, const etcdserverpb::ResponseHeader& header) {
+  PrintIdField(globals, "ClusterID", header.cluster_id());
+  PrintIdField(globals, "MemberID", header.member_id());
+  if (header.revision() > 0) PrintField("Revision", header.revision());
+  PrintField("RaftTerm", header.raft_term());
+}
+
+void PrintFields(const Globals& globals, const mvccpb::KeyValue& kv, const std::string& prefix) {
+  PrintField(prefix + "Key", Quote(kv.key()));
+  PrintField(prefix + "CreateRevision", kv.create_revision());
+  PrintField(prefix + "ModRevision", kv.mod_revision());
+  PrintField(prefix + "Version", kv.version());
+  PrintField(prefix + "Value", Quote(kv.value()));
+  PrintLeaseField(globals, prefix + "Lease", kv.lease());
+}
+
+}  // namespace bulkhead::ctl

@@ -1,0 +1,323 @@
+#include "tools/ctl/operate/diagnosis.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "shared/api/divergence_errors.h"
+#include "shared/metrics/names.h"
+#include "tools/ctl/client/output.h"
+#include "tools/ctl/text/progress.h"
+
+namespace bulkhead::ctl {
+namespace {
+
+namespace pb = etcdserverpb;
+using absl::StrCat;
+
+constexpr uint64_t kQuotaPercentCritical = 95;
+constexpr absl::Duration kCertificateLifeCritical = absl::Hours(7 * 24);
+
+std::string Millis(double seconds) { return absl::StrFormat("%.1f ms", seconds * 1000); }
+
+class Diagnosis {
+ public:
+  Diagnosis(const Examination& examination, const Thresholds& thresholds)
+      : seen_(examination), limits_(thresholds) {
+    for (const Probe& probe : seen_.probes) {
+      if (!probe.status.ok() || IsForeign(probe)) continue;
+      answering_.push_back(&probe);
+      if (probe.status->leader() == probe.status->header().member_id() &&
+          (leader_ == nullptr || probe.status->raftterm() > leader_->status->raftterm())) {
+        leader_ = &probe;
+      }
+    }
+  }
+
+  std::vector<Finding> Run() && {
+    Check("quorum", &Diagnosis::Quorum);
+    Check("lag", &Diagnosis::Lag);
+    Check("alarms", &Diagnosis::Alarms);
+    Check("quota", &Diagnosis::Quota);
+    Check("sync", &Diagnosis::Syncs);
+    Check("peers", &Diagnosis::RoundTrips);
+    Check("certificates", &Diagnosis::Certificates);
+    Check("versions", &Diagnosis::Versions);
+    return std::move(findings_);
+  }
+
+ private:
+  // A check adds what is wrong, and returns what to say if nothing is: empty if it cannot tell.
+  void Check(const char* name, std::string (Diagnosis::*check)()) {
+    check_ = name;
+    const size_t before = findings_.size();
+    const std::string all_well = (this->*check)();
+    if (findings_.size() > before) return;
+    Add(all_well.empty() ? Severity::kUnknown : Severity::kOk,
+        all_well.empty() ? "there is nothing to judge by" : all_well, "");
+  }
+
+  void Add(Severity severity, const std::string& text, const std::string& advice) {
+    findings_.push_back({check_, severity, text, advice});
+  }
+
+  bool IsForeign(const Probe& probe) const {
+    return seen_.members.ok() &&
+           probe.status->header().cluster_id() != seen_.members->header().cluster_id();
+  }
+
+  std::string NameOf(const std::string& id) const {
+    if (!seen_.members.ok()) return id;
+    for (const pb::Member& member : seen_.members->members()) {
+      if (IdText(member.id()) == id && !member.name().empty()) return member.name();
+    }
+    return id;
+  }
+
+  void Reachability() {
+    for (const Probe& probe : seen_.probes) {
+      if (!probe.status.ok()) {
+        Add(Severity::kWarning,
+            StrCat(probe.name, " does not answer: ", probe.status.status().message()),
+            "Check its service and its log, and that this host may reach it with these "
+            "credentials. "
+            "If it is gone for good, run `member remove`, and then add its replacement.");
+      } else if (IsForeign(probe)) {
+        Add(Severity::kCritical,
+            StrCat(probe.endpoint, " belongs to another cluster, ",
+                   IdText(probe.status->header().cluster_id())),
+            "Correct --endpoints. If it should be in this cluster, it was started or restored "
+            "apart: "
+            "save its data, empty its directory and add it with `member add`.");
+      } else if (probe.status->leader() == 0 && leader_ != nullptr) {
+        Add(Severity::kWarning, probe.name + " has no leader, though others have",
+            "Check the network and the peer certificates between it and the others.");
+      }
+    }
+  }
+
+  std::string Quorum() {
+    Reachability();
+    if (!seen_.members.ok()) {
+      Add(Severity::kCritical,
+          StrCat("cannot list the members: ", seen_.members.status().message()),
+          "Check --endpoints, the TLS flags and --user. Signing in needs a quorum.");
+      return "";
+    }
+    size_t voters = 0;
+    for (const pb::Member& member : seen_.members->members()) {
+      voters += member.islearner() ? 0 : 1;
+      if (!member.name().empty()) continue;
+      Add(Severity::kWarning,
+          StrCat("member ", IdText(member.id()), " was added but has never started"),
+          StrCat("Start it, or run `member remove ", IdText(member.id()), "`."));
+    }
+    size_t working = 0;
+    for (const Probe* probe : answering_)
+      working += !probe->status->islearner() && probe->status->leader() != 0 ? 1 : 0;
+    const size_t needed = voters / 2 + 1;
+    const std::string count = StrCat(working, " of ", voters, " voters answer and have a leader");
+    if (working < needed) {
+      Add(Severity::kCritical, StrCat("no quorum: ", count, ", and ", needed, " must"),
+          "Bring the missing members back. If a majority is lost for good, restore a snapshot, or "
+          "start the survivor with the highest index with --force-new-cluster.");
+    } else if (working == needed && working < voters) {
+      Add(Severity::kWarning, count + ": one more failure stops the cluster",
+          "Mend the missing members before restarting or upgrading any other.");
+    } else if (voters % 2 == 0) {
+      Add(Severity::kWarning, StrCat(voters, " voters survive no more failures than ", voters - 1),
+          "Add or remove a member.");
+    }
+    return leader_ == nullptr ? count : StrCat(count, ", ", leader_->name);
+  }
+
+  std::string Lag() {
+    if (leader_ == nullptr) return "";
+    const uint64_t committed = leader_->status->raftindex();
+    uint64_t worst = 0;
+    for (const Probe* probe : answering_) {
+      const uint64_t lag = committed - std::min(committed, probe->status->raftappliedindex());
+      worst = std::max(worst, lag);
+      if (lag <= limits_.lag_entries) continue;
+      const bool has_entries =
+          committed - std::min(committed, probe->status->raftindex()) <= lag / 2;
+      Add(Severity::kWarning, StrCat(probe->name, " is ", lag, " entries behind the leader"),
+          has_entries
+              ? "It has the entries but is slow to apply them: check its CPU and its data disk."
+              : "The entries are not reaching it: check its network and its log's disk. A "
+                "member that has just started catches up by itself.");
+    }
+    return StrCat("no member is more than ", worst, " entries behind");
+  }
+
+  // From Status, which lists them even without a quorum.
+  std::string Alarms() {
+    std::set<std::string> listed;
+    for (const Probe* probe : answering_)
+      listed.insert(probe->status->errors().begin(), probe->status->errors().end());
+    for (const std::string& error : listed) {
+      if (absl::StrContains(error, "NOSPACE")) {
+        Add(Severity::kCritical, "writes are refused for lack of space: " + error,
+            "Delete keys or raise --quota-backend-bytes, run `compaction` at the present revision "
+            "and `defrag --cluster`, and then `alarm disarm`.");
+      } else if (absl::StrContains(error, "CORRUPT")) {
+        Add(Severity::kCritical, "a member's data differs from the others': " + error,
+            "Find it with `endpoint hashkv --cluster`, remove it, empty its data directory and add "
+            "it again, and then run `alarm disarm`.");
+      } else if (error == errors::kDiverged.text) {
+        Add(Severity::kCritical, "a member serves no client: " + error,
+            "Find it with `endpoint status --cluster`, stop it, remove member/store from its data "
+            "directory, and start it.");
+      }
+    }
+    return answering_.empty() ? "" : "none is raised";
+  }
+
+  std::string Quota() {
+    std::optional<uint64_t> worst;
+    for (const Probe* probe : answering_) {
+      const pb::StatusResponse& status = *probe->status;
+      int64_t quota = status.dbsizequota();  // etcd before 3.6 has only the metric.
+      for (const Sample& sample : probe->scrape.Samples("etcd_server_quota_backend_bytes")) {
+        if (quota == 0 && std::abs(sample.value) < 1e18) quota = static_cast<int64_t>(sample.value);
+      }
+      if (quota <= 0) continue;
+      const auto percent = static_cast<uint64_t>(100.0 * static_cast<double>(status.dbsize()) /
+                                                 static_cast<double>(quota));
+      worst = std::max(worst.value_or(0), percent);
+      if (percent < limits_.quota_percent) continue;
+      Add(percent >= kQuotaPercentCritical ? Severity::kCritical : Severity::kWarning,
+          StrCat(probe->name, " uses ", percent, "% of its quota of ",
+                 HumanBytes(static_cast<uint64_t>(quota))),
+          status.dbsizeinuse() < status.dbsize() / 2
+              ? "Most of that is free space: run `defrag`."
+              : "Run `compaction` or set --auto-compaction-retention, delete keys, or raise "
+                "--quota-backend-bytes.");
+    }
+    return worst ? StrCat("the fullest member uses ", *worst, "%") : "";
+  }
+
+  std::string Syncs() {
+    std::optional<double> worst;
+    for (const Probe* probe : answering_) {
+      if (!probe->scrape.status.ok()) {
+        Add(Severity::kUnknown,
+            StrCat("cannot read /metrics of ", probe->name, ": ", probe->scrape.status.message()),
+            "Its syncs and round trips are not checked. Give an endpoint that also serves HTTP.");
+      }
+      for (const auto& [unused, seconds] : probe->scrape.Percentile99(metrics::names::kWalSync)) {
+        worst = std::max(worst.value_or(0), seconds);
+        if (std::chrono::duration<double>(seconds) <= limits_.sync) continue;
+        Add(Severity::kWarning,
+            StrCat(probe->name, " syncs its log in ", Millis(seconds), " (99th percentile)"),
+            "Give --wal-dir a faster disk, or one that nothing else writes to.");
+      }
+    }
+    return worst ? StrCat("the slowest log syncs in ", Millis(*worst), " (99th percentile)") : "";
+  }
+
+  std::string RoundTrips() {
+    if (seen_.members.ok() && seen_.members->members_size() == 1) return "there is only one member";
+    std::optional<double> worst;
+    for (const Probe* probe : answering_) {
+      for (const auto& [peer, seconds] :
+           probe->scrape.Percentile99("etcd_network_peer_round_trip_time_seconds", "To")) {
+        if (NameOf(peer) == peer) continue;  // It has been removed.
+        worst = std::max(worst.value_or(0), seconds);
+        if (std::chrono::duration<double>(seconds) <= limits_.round_trip) continue;
+        Add(Severity::kWarning,
+            StrCat("a round trip from ", probe->name, " to ", NameOf(peer), " takes ",
+                   Millis(seconds), " (99th percentile)"),
+            "Look for a congested link or a starved CPU. If they are far apart, set "
+            "--heartbeat-interval to about that, and --election-timeout to ten times it.");
+      }
+    }
+    return worst ? StrCat("the slowest round trip takes ", Millis(*worst), " (99th percentile)")
+                 : "";
+  }
+
+  std::string Certificates() {
+    std::map<std::string, absl::Time> expiries;
+    if (seen_.own_certificate_expiry)
+      expiries["this command's --cert"] = *seen_.own_certificate_expiry;
+    for (const Probe& probe : seen_.probes) {
+      const auto& samples =
+          probe.scrape.Samples("bulkhead_tls_certificate_expiry_timestamp_seconds");
+      for (const Sample& sample : samples) {
+        if (sample.value <= 0) continue;
+        expiries[StrCat("certificate ", sample.Label("common_name"), " in ", sample.Label("flag"),
+                        " of ", probe.name)] = absl::UnixEpoch() + absl::Seconds(sample.value);
+      }
+      if (samples.empty() && probe.scrape.certificate_expiry)
+        expiries["the certificate that " + probe.name + " shows clients"] =
+            *probe.scrape.certificate_expiry;
+    }
+    const auto day = [](absl::Time time) {
+      return absl::FormatTime("%F %R UTC", time, absl::UTCTimeZone());
+    };
+    absl::Time first = absl::InfiniteFuture();
+    for (const auto& [name, expiry] : expiries) {
+      first = std::min(first, expiry);
+      const absl::Duration left = expiry - seen_.now;
+      if (left > absl::FromChrono(limits_.certificate_life)) continue;
+      Add(left < kCertificateLifeCritical ? Severity::kCritical : Severity::kWarning,
+          StrCat(name, left < absl::ZeroDuration() ? " expired on " : " expires on ", day(expiry)),
+          "Renew it. A member takes up a replaced certificate file without a restart.");
+    }
+    if (!expiries.empty()) return "the first expires on " + day(first);
+    return answering_.empty() ? "" : "none was seen";
+  }
+
+  std::string Versions() {
+    std::map<std::string, std::vector<std::string>> members;
+    std::string downgrade;
+    for (const Probe* probe : answering_) {
+      bool is_bulkhead = false;
+      for (const Sample& sample : probe->scrape.Samples("bulkhead_version")) {
+        if (sample.value <= 0) continue;
+        members["Bulkhead " + sample.Label("version")].push_back(probe->name);
+        is_bulkhead = true;
+      }
+      // Without its metrics, a Bulkhead member cannot be told from etcd.
+      if (!is_bulkhead && probe->scrape.status.ok())
+        members["etcd " + probe->status->version()].push_back(probe->name);
+      if (probe->status->downgradeinfo().enabled())
+        downgrade = probe->status->downgradeinfo().targetversion();
+    }
+    std::vector<std::string> groups;
+    groups.reserve(members.size());
+    for (const auto& [version, names] : members)
+      groups.push_back(StrCat(version, " on ", absl::StrJoin(names, ", ")));
+    if (groups.size() > 1) {
+      Add(Severity::kWarning, "mixed versions: " + absl::StrJoin(groups, "; "),
+          "Finish the upgrade, one member at a time.");
+    }
+    if (!downgrade.empty()) {
+      Add(Severity::kWarning, "a downgrade to " + downgrade + " is under way",
+          "Finish it, or run `downgrade cancel`.");
+    }
+    return groups.empty() ? "" : groups.front();
+  }
+
+  const Examination& seen_;
+  const Thresholds& limits_;
+  std::vector<const Probe*> answering_;
+  const Probe* leader_ = nullptr;
+  const char* check_ = "";
+  std::vector<Finding> findings_;
+};
+
+}  // namespace
+
+std::vector<Finding> Diagnose(const Examination& examination, const Thresholds& thresholds) {
+  return Diagnosis(examination, thresholds).Run();
+}
+
+}  // namespace bulkhead::ctl
