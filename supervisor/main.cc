@@ -21,8 +21,8 @@
 #include "shared/base/version.h"
 #include "shared/config/initial_cluster.h"
 #include "supervisor/member/discovery.h"
-#include "supervisor/settings/flags.h"
 #include "supervisor/proxies.h"
+#include "supervisor/settings/flags.h"
 #include "supervisor/supervisor.h"
 #include "supervisor/upgrade/reexec_resume.h"
 

@@ -11,12 +11,12 @@
 #include "supervisor/member/certificates.h"
 #include "supervisor/member/daemons.h"
 #include "supervisor/member/monitor.h"
-#include "supervisor/process/observer.h"
 #include "supervisor/member/operator_server.h"
+#include "supervisor/member/shutdown.h"
+#include "supervisor/process/observer.h"
 #include "supervisor/process/prioritizer.h"
 #include "supervisor/process/service_manager.h"
 #include "supervisor/settings/settings.h"
-#include "supervisor/member/shutdown.h"
 #include "supervisor/upgrade/upgrader.h"
 
 namespace bulkhead::supervisor {

@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 
+#include "daemons/applier/link/served_mark.h"
 #include "daemons/applier/store/database.h"
 #include "daemons/applier/store/host.h"
-#include "daemons/applier/link/served_mark.h"
 #include "daemons/applier/store/key_count_index.h"
 #include "shared/config/config.h"
 #include "shared/ipc/port.h"

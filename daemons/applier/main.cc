@@ -10,10 +10,10 @@
 // its full time again.
 
 #include "daemons/applier/applier.h"
-#include "daemons/applier/store/format.h"
 #include "daemons/applier/heap_trimmer.h"
 #include "daemons/applier/offline/offline.h"
 #include "daemons/applier/process_host.h"
+#include "daemons/applier/store/format.h"
 #include "shared/control/daemon.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/metrics/board.h"

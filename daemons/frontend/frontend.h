@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "daemons/frontend/backend/backend.h"
-#include "daemons/frontend/request/callers.h"
-#include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/backend/upgrade_hold.h"
+#include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/methods.h"
-#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/withdrawals.h"
+#include "daemons/frontend/watch/watch_hub.h"
 #include "shared/control/daemon.h"
 #include "shared/net/server.h"
 #include "shared/tls/server_context.h"

@@ -8,10 +8,10 @@
 // When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
 // from the log, as a follower. If it led, its followers see their streams break and elect another.
 
-#include "daemons/raft/member/bootstrap.h"
-#include "daemons/raft/transport/dialer.h"
 #include "daemons/raft/core/message.h"
+#include "daemons/raft/member/bootstrap.h"
 #include "daemons/raft/member/node.h"
+#include "daemons/raft/transport/dialer.h"
 #include "daemons/raft/transport/peer_service.h"
 #include "shared/base/random.h"
 #include "shared/base/status.h"

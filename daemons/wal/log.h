@@ -6,9 +6,9 @@
 #include <string>
 
 #include "daemons/wal/contents.h"
+#include "daemons/wal/directory.h"
 #include "daemons/wal/segment_reader.h"
 #include "daemons/wal/spares.h"
-#include "daemons/wal/directory.h"
 
 namespace bulkhead::wal {
 

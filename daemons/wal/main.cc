@@ -13,11 +13,11 @@
 #include "daemons/wal/format.h"
 #include "daemons/wal/log.h"
 #include "daemons/wal/offline.h"
+#include "daemons/wal/posix_directory.h"
 #include "daemons/wal/writer.h"
 #include "shared/base/log.h"
 #include "shared/base/random.h"
 #include "shared/control/daemon.h"
-#include "daemons/wal/posix_directory.h"
 
 namespace bulkhead::wal {
 namespace {

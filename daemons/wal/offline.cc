@@ -8,11 +8,11 @@
 
 #include "daemons/wal/log.h"
 #include "daemons/wal/offline_inspect.h"
+#include "daemons/wal/posix_directory.h"
 #include "proto/bulkhead/offline.pb.h"
 #include "shared/base/fd.h"
 #include "shared/base/random.h"
 #include "shared/base/status.h"
-#include "daemons/wal/posix_directory.h"
 #include "shared/ipc/messages.h"
 
 namespace bulkhead::wal {

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <set>
 
+#include "daemons/wal/posix_directory.h"
 #include "daemons/wal/recovery.h"
 #include "daemons/wal/segment_reader.h"
 #include "proto/bulkhead/ipc.pb.h"
@@ -12,7 +13,6 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
-#include "daemons/wal/posix_directory.h"
 #include "shared/dump/describe.h"
 #include "shared/ipc/messages.h"
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "daemons/wal/format.h"
 #include "daemons/wal/directory.h"
+#include "daemons/wal/format.h"
 
 // A receipt says how far the last segment has been synced, which the segment cannot say of its last
 // batch. It is written after each sync and is never synced itself: whichever version a power cut

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "daemons/wal/format.h"
 #include "daemons/wal/directory.h"
+#include "daemons/wal/format.h"
 
 namespace bulkhead::wal {
 

@@ -14,8 +14,8 @@
 
 #include "shared/base/fd.h"
 #include "shared/base/status.h"
-#include "supervisor/settings/flag_values.h"
 #include "supervisor/log/log_output.h"
+#include "supervisor/settings/flag_values.h"
 
 namespace bulkhead::supervisor {
 namespace {

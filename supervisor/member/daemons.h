@@ -11,10 +11,10 @@
 
 #include "shared/control/socket.h"
 #include "shared/loop/event_loop.h"
-#include "supervisor/process/child.h"
+#include "supervisor/log/log_writer.h"
 #include "supervisor/member/data_dir.h"
 #include "supervisor/member/listeners.h"
-#include "supervisor/log/log_writer.h"
+#include "supervisor/process/child.h"
 #include "supervisor/process/observer.h"
 
 namespace bulkhead::supervisor {

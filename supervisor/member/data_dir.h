@@ -8,8 +8,8 @@
 
 #include "shared/base/fd.h"
 #include "shared/config/config.h"
-#include "supervisor/member/adoption.h"
 #include "shared/data_dir/layout.h"
+#include "supervisor/member/adoption.h"
 
 namespace bulkhead::supervisor {
 

@@ -18,9 +18,9 @@
 #include "shared/base/status.h"
 #include "shared/config/initial_cluster.h"
 #include "shared/discovery/job.h"
-#include "supervisor/settings/flag_values.h"
 #include "supervisor/log/log_output.h"
 #include "supervisor/process/service_manager.h"
+#include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/text_file.h"
 
 namespace bulkhead::supervisor {

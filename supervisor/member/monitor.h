@@ -7,9 +7,9 @@
 
 #include "shared/metrics/metrics.h"
 #include "supervisor/member/daemons.h"
-#include "supervisor/process/observer.h"
 #include "supervisor/member/operator_server.h"
 #include "supervisor/member/trace_exporter.h"
+#include "supervisor/process/observer.h"
 
 namespace bulkhead::supervisor {
 

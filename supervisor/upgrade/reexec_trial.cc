@@ -8,9 +8,9 @@
 #include <array>
 #include <csignal>
 
-#include "supervisor/upgrade/compatibility.h"
-#include "supervisor/settings/flag_values.h"
 #include "supervisor/process/service_manager.h"
+#include "supervisor/settings/flag_values.h"
+#include "supervisor/upgrade/compatibility.h"
 #include "supervisor/upgrade/reexec_resume.h"
 
 namespace bulkhead::supervisor {

@@ -9,8 +9,8 @@
 
 #include "supervisor/member/operator_server.h"
 #include "supervisor/upgrade/daemon_swap.h"
-#include "supervisor/upgrade/reexec_trial.h"
 #include "supervisor/upgrade/reexec_resume.h"
+#include "supervisor/upgrade/reexec_trial.h"
 
 namespace bulkhead::supervisor {
 

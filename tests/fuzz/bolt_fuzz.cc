@@ -1,13 +1,13 @@
 // bbolt files: any rows at all in etcd's buckets, and then any changes to the pages that hold them.
 // Links: etcd_file_builders
 
+#include "daemons/applier/etcd/bolt_writer.h"
 #include "shared/base/check.h"
 #include "shared/bolt/format.h"
-#include "daemons/applier/etcd/bolt_writer.h"
 #include "shared/etcd_files/database.h"
 #include "shared/etcd_files/schema.h"
-#include "tests/support/etcd_files/builders.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/etcd_files/builders.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::fuzz {

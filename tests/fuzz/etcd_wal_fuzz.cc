@@ -4,11 +4,11 @@
 
 #include <absl/strings/str_format.h>
 
+#include "daemons/applier/etcd/conversion.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/check.h"
-#include "daemons/applier/etcd/conversion.h"
-#include "tests/support/etcd_files/builders.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/etcd_files/builders.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::fuzz {

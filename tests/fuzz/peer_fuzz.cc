@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "daemons/raft/member/bootstrap.h"
 #include "daemons/raft/core/log.h"
+#include "daemons/raft/member/bootstrap.h"
 #include "daemons/raft/member/node.h"
 #include "daemons/wal/contents.h"
 #include "proto/bulkhead/ipc.pb.h"

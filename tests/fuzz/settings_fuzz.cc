@@ -10,8 +10,8 @@
 
 #include "shared/base/check.h"
 #include "shared/base/fd.h"
-#include "supervisor/settings/raw_setting.h"
 #include "supervisor/log/log_output.h"
+#include "supervisor/settings/raw_setting.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace bulkhead::fuzz {

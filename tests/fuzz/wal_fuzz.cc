@@ -6,8 +6,8 @@
 #include <map>
 
 #include "shared/base/check.h"
-#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/unit/wal/rig.h"
 
 namespace bulkhead::fuzz {

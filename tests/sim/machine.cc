@@ -224,7 +224,7 @@ std::optional<absl::Status> Machine::ResultOf(uint64_t operation) const {
 
 void Machine::SetSubscriberAway(bool away) {
   subscriber_->away = away;
-  if (front_end() != nullptr) front_end()->Wake();
+  if (front_end() != nullptr) front_end()->TendSubscriber(/*ask_for_progress=*/false);
 }
 
 void Machine::SetSubscriberReading(bool reading) {

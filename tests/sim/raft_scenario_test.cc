@@ -4,8 +4,8 @@
 #include <gtest/gtest.h>
 
 #include "daemons/frontend/backend/admission.h"
-#include "daemons/raft/member/applier_link.h"
 #include "daemons/raft/core/leader.h"
+#include "daemons/raft/member/applier_link.h"
 #include "shared/api/errors.h"
 #include "shared/api/ids.h"
 #include "tests/sim/scenario.h"

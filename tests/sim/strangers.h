@@ -2,8 +2,8 @@
 
 #include <list>
 
-#include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/services/health_service.h"
 #include "tests/sim/checker.h"
 
 namespace bulkhead::frontend {

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "daemons/wal/writer.h"
-#include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/sim/checker.h"
 #include "tests/sim/process.h"
+#include "tests/support/forgetful_disk/forgetful_disk.h"
 
 namespace bulkhead::sim {
 

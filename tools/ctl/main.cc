@@ -7,10 +7,10 @@
 #include "shared/base/version.h"
 #include "tools/ctl/cli/cluster_commands.h"
 #include "tools/ctl/cli/command.h"
-#include "tools/ctl/operate/component.h"
 #include "tools/ctl/discovery/discover.h"
 #include "tools/ctl/offline/offline_commands.h"
 #include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/operate/component.h"
 #include "tools/ctl/operate/top.h"
 
 namespace bulkhead::ctl {

@@ -7,10 +7,10 @@
 #include <string>
 #include <string_view>
 
-#include "daemons/applier/etcd/dialect.h"
 #include "daemons/applier/auth/password_ages.h"
-#include "daemons/applier/store/store.h"
 #include "daemons/applier/auth/tokens.h"
+#include "daemons/applier/etcd/dialect.h"
+#include "daemons/applier/store/store.h"
 #include "proto/bulkhead/log.pb.h"
 #include "proto/etcd/auth.pb.h"
 #include "shared/base/range_set.h"

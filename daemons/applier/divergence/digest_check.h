@@ -4,10 +4,10 @@
 #include <map>
 #include <optional>
 
-#include "daemons/applier/state/cluster.h"
 #include "daemons/applier/divergence/digest_keeper.h"
 #include "daemons/applier/divergence/majority.h"
 #include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/state/cluster.h"
 #include "proto/bulkhead/note.pb.h"
 
 namespace bulkhead::applier {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "daemons/applier/etcd/snap_file.h"
+#include "daemons/applier/etcd/wal.h"
 #include "proto/bulkhead/peer.pb.h"
 #include "shared/base/status.h"
 #include "shared/disk/paths.h"
-#include "daemons/applier/etcd/snap_file.h"
-#include "daemons/applier/etcd/wal.h"
 
 namespace bulkhead::etcd_files {
 namespace {

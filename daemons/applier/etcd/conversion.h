@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "daemons/applier/etcd/translator.h"
 #include "proto/bulkhead/offline.pb.h"
 #include "shared/etcd_files/database.h"
-#include "daemons/applier/etcd/translator.h"
 
 // The two ways in from etcd. Each produces a member's log, and what its store is to be made of.
 namespace bulkhead::etcd_files {

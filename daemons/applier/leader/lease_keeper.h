@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "daemons/applier/store/host.h"
-#include "daemons/applier/state/leases.h"
 #include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/state/leases.h"
+#include "daemons/applier/store/host.h"
 #include "daemons/applier/store/store.h"
 #include "shared/config/config.h"
 

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "daemons/applier/store/host.h"
-#include "daemons/applier/link/raft_link.h"
 #include "daemons/applier/auth/tokens.h"
+#include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/store/host.h"
 #include "proto/bulkhead/log.pb.h"
 #include "proto/bulkhead/note.pb.h"
 #include "shared/config/config.h"

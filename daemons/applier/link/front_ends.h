@@ -9,11 +9,11 @@
 
 #include "daemons/applier/auth/auth_store.h"
 #include "daemons/applier/link/followed_rights.h"
+#include "daemons/applier/link/served_mark.h"
+#include "daemons/applier/link/waiter_keys.h"
 #include "daemons/applier/read/read_job.h"
 #include "daemons/applier/read/response.h"
-#include "daemons/applier/link/served_mark.h"
 #include "daemons/applier/store/store.h"
-#include "daemons/applier/link/waiter_keys.h"
 #include "shared/ipc/messages.h"
 
 namespace bulkhead::applier {

@@ -4,13 +4,13 @@
 
 #include <fstream>
 
+#include "daemons/applier/etcd/conversion.h"
 #include "daemons/applier/offline/adopted_tail.h"
-#include "daemons/applier/transfer/import.h"
 #include "daemons/applier/offline/offline.h"
 #include "daemons/applier/store/store_directory.h"
+#include "daemons/applier/transfer/import.h"
 #include "proto/bulkhead/peer.pb.h"
 #include "shared/base/check.h"
-#include "daemons/applier/etcd/conversion.h"
 
 namespace bulkhead::applier {
 namespace {

@@ -8,10 +8,10 @@
 #include <deque>
 #include <iostream>
 
-#include "daemons/applier/store/coding.h"
 #include "daemons/applier/compaction/compactor.h"
 #include "daemons/applier/offline/offline.h"
 #include "daemons/applier/state/state_machine.h"
+#include "daemons/applier/store/coding.h"
 #include "daemons/applier/store/store_directory.h"
 #include "proto/etcd/auth_types.pb.h"
 #include "shared/base/log.h"

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "daemons/applier/transfer/backup.h"
-#include "daemons/applier/store/coding.h"
 #include "daemons/applier/compaction/hash.h"
 #include "daemons/applier/read/history.h"
+#include "daemons/applier/store/coding.h"
 #include "daemons/applier/store/meter.h"
+#include "daemons/applier/transfer/backup.h"
 #include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"

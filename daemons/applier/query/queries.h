@@ -3,10 +3,10 @@
 #include <string_view>
 
 #include "daemons/applier/compaction/compactor.h"
-#include "daemons/applier/link/front_ends.h"
 #include "daemons/applier/leader/lease_keeper.h"
-#include "daemons/applier/query/query_guard.h"
+#include "daemons/applier/link/front_ends.h"
 #include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/query/query_guard.h"
 #include "daemons/applier/query/read_scheduler.h"
 #include "daemons/applier/state/state_machine.h"
 #include "proto/bulkhead/ipc.pb.h"

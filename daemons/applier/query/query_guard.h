@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "daemons/applier/state/state_machine.h"
 #include "daemons/applier/leader/token_keeper.h"
+#include "daemons/applier/state/state_machine.h"
 
 namespace bulkhead::applier {
 

@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "daemons/applier/link/front_ends.h"
+#include "daemons/applier/read/read_job.h"
 #include "daemons/applier/store/host.h"
 #include "daemons/applier/store/meter.h"
-#include "daemons/applier/read/read_job.h"
 #include "daemons/applier/store/store.h"
 
 namespace bulkhead::applier {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "daemons/applier/store/format.h"
 #include "daemons/applier/read/read_job.h"
+#include "daemons/applier/store/format.h"
 
 namespace bulkhead::applier {
 

@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "daemons/applier/state/leases.h"
 #include "daemons/applier/read/range_scan.h"
 #include "daemons/applier/read/response.h"
+#include "daemons/applier/state/leases.h"
 #include "daemons/applier/store/store.h"
 #include "proto/etcd/kv.pb.h"
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "daemons/applier/etcd/bolt_writer.h"
 #include "daemons/applier/store/coding.h"
 #include "proto/etcd/lease_record.pb.h"
 #include "proto/etcd/maintenance.pb.h"
@@ -15,7 +16,6 @@
 #include "shared/base/check.h"
 #include "shared/base/log.h"
 #include "shared/base/wire.h"
-#include "daemons/applier/etcd/bolt_writer.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/members.h"
 #include "shared/etcd_files/schema.h"

@@ -5,8 +5,8 @@
 #include <memory>
 #include <string_view>
 
-#include "daemons/applier/store/host.h"
 #include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/store/host.h"
 #include "daemons/applier/store/store.h"
 #include "daemons/applier/store/store_directory.h"
 

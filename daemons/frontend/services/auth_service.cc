@@ -4,10 +4,10 @@
 #include <string>
 #include <utility>
 
-#include "daemons/frontend/services/login.h"
-#include "daemons/frontend/services/password_workers.h"
 #include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
+#include "daemons/frontend/services/login.h"
+#include "daemons/frontend/services/password_workers.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/auth/password.h"

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "daemons/frontend/request/local_call.h"
-#include "daemons/frontend/services/queue_keys.h"
 #include "daemons/frontend/request/unary.h"
+#include "daemons/frontend/services/queue_keys.h"
 #include "daemons/frontend/services/withdrawals.h"
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/watch.pb.h"

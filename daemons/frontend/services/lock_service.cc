@@ -1,5 +1,5 @@
-#include "daemons/frontend/services/key_queue.h"
 #include "daemons/frontend/request/services.h"
+#include "daemons/frontend/services/key_queue.h"
 #include "proto/etcd/lock.pb.h"
 
 namespace bulkhead::frontend {

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "daemons/proxy/upstream/caller.h"
 #include "daemons/proxy/endpoints/options.h"
+#include "daemons/proxy/upstream/caller.h"
 #include "proto/etcd/header.pb.h"
 #include "shared/base/url.h"
 #include "shared/dial/credentials.h"

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "shared/net/byte_queue.h"
 #include "daemons/raft/dial/connector.h"
+#include "shared/net/byte_queue.h"
 
 namespace bulkhead::tls {
 struct ClientContext;

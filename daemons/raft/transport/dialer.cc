@@ -7,13 +7,13 @@
 #include <optional>
 #include <vector>
 
+#include "daemons/raft/dial/client_call.h"
+#include "daemons/raft/dial/source_address.h"
 #include "daemons/raft/transport/peer_meter.h"
 #include "daemons/raft/transport/peer_service.h"
-#include "daemons/raft/dial/source_address.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/base/url.h"
-#include "daemons/raft/dial/client_call.h"
 
 namespace bulkhead::raft {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <memory>
 
+#include "daemons/raft/dial/tls_client.h"
 #include "daemons/raft/member/environment.h"
 #include "daemons/raft/member/node.h"
 #include "shared/loop/event_loop.h"
 #include "shared/net/resolver.h"
-#include "daemons/raft/dial/tls_client.h"
 
 namespace bulkhead::raft {
 

@@ -3,9 +3,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "tests/e2e/faults/relayed_cluster.h"
 #include "tests/e2e/harness/faulty_cluster.h"
 #include "tests/e2e/harness/short_log.h"
-#include "tests/e2e/faults/relayed_cluster.h"
 
 namespace bulkhead::e2e {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "tests/support/disk_faults/faulty_disk.h"
 #include "tests/e2e/harness/cluster.h"
+#include "tests/support/disk_faults/faulty_disk.h"
 
 namespace bulkhead::e2e {
 

@@ -1,7 +1,7 @@
 #include "tests/e2e/harness/short_log.h"
 
-#include "daemons/wal/recovery.h"
 #include "daemons/wal/posix_directory.h"
+#include "daemons/wal/recovery.h"
 
 namespace bulkhead::e2e {
 

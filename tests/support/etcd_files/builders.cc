@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "shared/base/check.h"
 #include "daemons/applier/etcd/bolt_writer.h"
+#include "shared/base/check.h"
 #include "shared/disk/paths.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/members.h"

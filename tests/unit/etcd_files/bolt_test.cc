@@ -3,9 +3,9 @@
 
 #include <random>
 
+#include "daemons/applier/etcd/bolt_writer.h"
 #include "proto/etcd/mvcc.pb.h"
 #include "shared/bolt/reader.h"
-#include "daemons/applier/etcd/bolt_writer.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/database.h"
 #include "shared/etcd_files/schema.h"

@@ -1,9 +1,8 @@
-#include "daemons/frontend/backend/upgrade_hold.h"
-
 #include <gmock/gmock.h>
 
 #include <deque>
 
+#include "daemons/frontend/backend/upgrade_hold.h"
 #include "tests/support/support.h"
 #include "tests/unit/frontend/rig.h"
 

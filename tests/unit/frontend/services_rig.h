@@ -5,11 +5,11 @@
 #include <list>
 
 #include "daemons/frontend/request/callers.h"
-#include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/request/methods.h"
 #include "daemons/frontend/request/services.h"
-#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/withdrawals.h"
+#include "daemons/frontend/watch/watch_hub.h"
 #include "tests/unit/frontend/recording_call.h"
 #include "tests/unit/frontend/rig.h"
 

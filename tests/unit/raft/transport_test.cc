@@ -10,8 +10,8 @@
 #include <atomic>
 #include <thread>
 
-#include "daemons/raft/transport/dialer.h"
 #include "daemons/raft/core/log.h"
+#include "daemons/raft/transport/dialer.h"
 #include "daemons/raft/transport/peer_service.h"
 #include "shared/base/log.h"
 #include "shared/base/random.h"

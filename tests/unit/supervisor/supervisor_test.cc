@@ -10,11 +10,11 @@
 #include <thread>
 
 #include "shared/config/initial_cluster.h"
-#include "supervisor/process/child.h"
-#include "supervisor/member/data_dir.h"
-#include "supervisor/settings/flags.h"
-#include "supervisor/process/hang.h"
 #include "supervisor/log/log_writer.h"
+#include "supervisor/member/data_dir.h"
+#include "supervisor/process/child.h"
+#include "supervisor/process/hang.h"
+#include "supervisor/settings/flags.h"
 #include "tests/support/support.h"
 
 namespace bulkhead::supervisor {

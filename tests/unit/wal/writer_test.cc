@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "daemons/wal/receipt.h"
 #include "daemons/wal/posix_directory.h"
+#include "daemons/wal/receipt.h"
 #include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/support/support.h"
 #include "tests/unit/wal/rig.h"

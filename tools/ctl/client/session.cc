@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "shared/api/errors.h"
+#include "tools/ctl/client/output.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/exit.h"
-#include "tools/ctl/client/output.h"
 
 namespace bulkhead::ctl {
 namespace {

@@ -7,13 +7,13 @@
 
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/maintenance.pb.h"
-#include "tools/ctl/text/box_table.h"
-#include "tools/ctl/client/client.h"
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/go_text.h"
-#include "tools/ctl/commands/membership.h"
+#include "tools/ctl/client/client.h"
 #include "tools/ctl/client/output.h"
 #include "tools/ctl/client/parallel.h"
+#include "tools/ctl/commands/membership.h"
+#include "tools/ctl/text/box_table.h"
+#include "tools/ctl/text/go_text.h"
 #include "tools/ctl/text/progress.h"
 
 namespace bulkhead::ctl {

@@ -1,11 +1,11 @@
 #include <iostream>
 #include <memory>
 
-#include "tools/ctl/client/client.h"
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/go_text.h"
+#include "tools/ctl/client/client.h"
 #include "tools/ctl/client/output.h"
 #include "tools/ctl/client/requests.h"
+#include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "shared/api/errors.h"
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/go_text.h"
 #include "tools/ctl/client/output.h"
 #include "tools/ctl/client/requests.h"
 #include "tools/ctl/client/session.h"
+#include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {

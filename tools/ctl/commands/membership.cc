@@ -9,12 +9,12 @@
 #include <memory>
 
 #include "proto/etcd/cluster.pb.h"
-#include "tools/ctl/text/box_table.h"
-#include "tools/ctl/client/client.h"
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/go_text.h"
+#include "tools/ctl/client/client.h"
 #include "tools/ctl/client/output.h"
 #include "tools/ctl/client/requests.h"
+#include "tools/ctl/text/box_table.h"
+#include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {

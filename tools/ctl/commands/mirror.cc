@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/console.h"
 #include "tools/ctl/client/requests.h"
 #include "tools/ctl/client/watches.h"
+#include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {
 namespace {

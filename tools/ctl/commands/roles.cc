@@ -8,8 +8,8 @@
 
 #include "proto/etcd/auth.pb.h"
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/go_text.h"
 #include "tools/ctl/client/requests.h"
+#include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {

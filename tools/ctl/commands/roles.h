@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "tools/ctl/client/client.h"
 #include "tools/ctl/cli/command.h"
+#include "tools/ctl/client/client.h"
 #include "tools/ctl/client/output.h"
 
 namespace bulkhead::ctl {

@@ -5,11 +5,11 @@
 #include <map>
 #include <memory>
 
-#include "tools/ctl/client/client.h"
 #include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/client/client.h"
+#include "tools/ctl/client/requests.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
-#include "tools/ctl/client/requests.h"
 
 namespace bulkhead::ctl {
 namespace {

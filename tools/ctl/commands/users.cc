@@ -7,8 +7,8 @@
 #include "proto/etcd/auth.pb.h"
 #include "shared/api/auth_errors.h"
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/console.h"
 #include "tools/ctl/commands/roles.h"
+#include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {
 namespace {

@@ -5,12 +5,12 @@
 #include <memory>
 
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/text/console.h"
-#include "tools/ctl/text/go_text.h"
 #include "tools/ctl/client/output.h"
-#include "tools/ctl/commands/program.h"
 #include "tools/ctl/client/requests.h"
 #include "tools/ctl/client/watches.h"
+#include "tools/ctl/commands/program.h"
+#include "tools/ctl/text/console.h"
+#include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "shared/base/log.h"
 #include "shared/discovery/job.h"
-#include "tools/ctl/discovery/registry.h"
 #include "shared/discovery/srv.h"
+#include "tools/ctl/discovery/registry.h"
 
 namespace bulkhead::ctl {
 namespace {

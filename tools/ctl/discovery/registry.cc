@@ -22,8 +22,8 @@
 #include "shared/base/url.h"
 #include "shared/base/utf8.h"
 #include "shared/dial/credentials.h"
-#include "tools/ctl/discovery/proxy.h"
 #include "shared/net/resolver.h"
+#include "tools/ctl/discovery/proxy.h"
 
 namespace bulkhead::discovery {
 namespace {

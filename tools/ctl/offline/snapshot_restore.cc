@@ -10,8 +10,8 @@
 #include "shared/base/utf8.h"
 #include "shared/data_dir/layout.h"
 #include "tools/ctl/offline/restore.h"
-#include "tools/ctl/text/progress.h"
 #include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/text/progress.h"
 
 namespace bulkhead::ctl {
 namespace {

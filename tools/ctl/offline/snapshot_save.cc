@@ -16,8 +16,8 @@
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/database.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/text/progress.h"
 #include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/text/progress.h"
 
 namespace bulkhead::ctl {
 namespace {

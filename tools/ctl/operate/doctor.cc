@@ -11,13 +11,13 @@
 #include <sstream>
 
 #include "shared/tls/x509.h"
-#include "tools/ctl/text/box_table.h"
-#include "tools/ctl/client/client.h"
 #include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/operate/diagnosis.h"
-#include "tools/ctl/text/go_text.h"
+#include "tools/ctl/client/client.h"
 #include "tools/ctl/client/output.h"
 #include "tools/ctl/client/parallel.h"
+#include "tools/ctl/operate/diagnosis.h"
+#include "tools/ctl/text/box_table.h"
+#include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {
