@@ -22,6 +22,7 @@
 #include "shared/config/initial_cluster.h"
 #include "supervisor/member/discovery.h"
 #include "supervisor/proxies.h"
+#include "supervisor/settings/discovery_settings.h"
 #include "supervisor/settings/flags.h"
 #include "supervisor/supervisor.h"
 #include "supervisor/upgrade/reexec_resume.h"

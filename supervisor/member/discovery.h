@@ -7,15 +7,6 @@
 
 namespace bulkhead::supervisor {
 
-// Whether a member has started in the data directory, or been restored there.
-bool HasMember(const Config& config);
-
-// Checks the --discovery-* flags together, and puts them in the form that the lookups take.
-absl::Status ResolveDiscovery(Settings& settings);
-
-// What must hold before a member with no log creates anything.
-absl::Status CheckFirstStart(const Settings& settings);
-
 // Fills in the initial cluster, if it is to be discovered. A member with no log looks it up, which
 // can take for ever, and records it in the data directory; one with a log reads that record, since
 // it may have stopped before it could use it. SIGTERM and SIGINT must be blocked: if one arrives

@@ -14,7 +14,7 @@
 #include "shared/base/check.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
-#include "supervisor/member/discovery.h"
+#include "supervisor/settings/discovery_settings.h"
 #include "supervisor/settings/flag_table.h"
 #include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/raw_setting.h"
