@@ -33,7 +33,7 @@ class ApplierImpl final : public Applier {
       : host_(host),
         config_(std::move(config)),
         directory_(host, options.database, config_.store_dir),
-        state_(host, options.sort_bytes_max, options.tally_keys),
+        state_(host, options.sort_bytes_max, options.bucket_keys),
         store_(state_.store()),
         front_ends_(store_, state_.auth(), session, options.served),
         reads_(host, store_, front_ends_),
@@ -58,7 +58,7 @@ class ApplierImpl final : public Applier {
     RETURN_IF_ERROR(database.status());
     Load(*std::move(database));
     RETURN_IF_ERROR(state_.version().CheckRunnable());
-    front_ends_.set_withheld(hash_check_.holds_clients());
+    front_ends_.set_status_withheld(hash_check_.holds_clients());
     log::Info("opened the store", {{"cluster-version", state_.version().level()},
                                    {"applied-index", applied_index()},
                                    {"revision", store_.revision()},
@@ -103,9 +103,9 @@ class ApplierImpl final : public Applier {
     front_ends_.SendEvents();
     ServeHeld();
     ReportWatchers();
-    compactor_.Pump();
-    SplitTally(host_, store_);
-    reads_.Pump();
+    compactor_.OnTurnEnd();
+    SplitFullBucket(host_, store_);
+    reads_.OnTurnEnd();
     ReportProgress();
     meter::NoteProgress(store_.progress());
     const TimePoint wake_at = std::min(
@@ -130,10 +130,10 @@ class ApplierImpl final : public Applier {
     compactor_.OnLoaded();
     lease_keeper_.OnLoaded();
     digest_.OnLoaded();
-    PassOnFacts();
+    UpdateFrontEnds();
   }
 
-  void PassOnFacts() {
+  void UpdateFrontEnds() {
     front_ends_.SetAlarms(state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
                           state_.cluster().HasAlarm(etcdserverpb::CORRUPT));
     front_ends_.set_diverged(digest_.diverged());
@@ -149,8 +149,8 @@ class ApplierImpl final : public Applier {
     ReportMembers();
     const bool leading = lease_keeper_.active();
     const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
-    front_ends_.set_withheld(hash_check_.holds_clients());
-    digest_.Pump();
+    front_ends_.set_status_withheld(hash_check_.holds_clients());
+    digest_.OnTurnEnd();
     const TimePoint digest_check_due = digest_check_.Tick(now, leading);
     ReportDivergence();
     return std::min({hash_check_due, digest_check_due, version_poll_.Tick(now, leading),
@@ -176,7 +176,7 @@ class ApplierImpl final : public Applier {
     const bool diverged = digest_.diverged();
     if (std::exchange(raft_knows_diverged_, diverged) == diverged) return;
     raft_.Send(ipc::Diverged{diverged});
-    PassOnFacts();
+    UpdateFrontEnds();
     // So that the member does not serve again after a crash.
     if (diverged) flusher_.FlushNow();
   }
@@ -279,7 +279,7 @@ class ApplierImpl final : public Applier {
     lease_keeper_.OnApplied(outcome->barrier_token);
     if (outcome->used_token != 0) token_keeper_.OnUsed(outcome->used_token, /*report=*/false);
     // Before the result, so that whoever clears an alarm can write at once.
-    PassOnFacts();
+    UpdateFrontEnds();
     front_ends_.SendStatus(/*with_size=*/false);
     if (front_ends_.AdmitResult(outcome->session)) SendResult(*outcome);
     if (store_.events().bytes.size() > kEventRunBytes) front_ends_.SendEvents();
@@ -287,31 +287,32 @@ class ApplierImpl final : public Applier {
 
   void SendResult(const StateMachine::Outcome& outcome) {
     using HeaderKind = StateMachine::Outcome::HeaderKind;
-    const Asker asker{outcome.session, outcome.request};
+    const Requester requester{outcome.session, outcome.request};
     const Header header =
         raft_.MakeHeader(outcome.header == HeaderKind::kWhole ? store_.revision() : 0);
     if (!outcome.status.ok()) {
-      front_ends_.Refuse(asker, outcome.status);
+      front_ends_.SendError(requester, outcome.status);
     } else if (outcome.header == HeaderKind::kNone) {
-      front_ends_.Send(asker, Output::Response({}));
+      front_ends_.Send(requester, Output::Response({}));
     } else if (outcome.compaction && outcome.compaction->physical) {
-      RespondAfterPurge(asker);
+      RespondAfterPurge(requester);
     } else if (response_.has_gaps()) {
-      reads_.StartResult(asker, response_.TakeJob(header, /*took_effect=*/true));
+      reads_.StartResult(requester, response_.TakeJob(header, /*took_effect=*/true));
     } else {
-      front_ends_.Respond(asker, header, response_.bytes());
+      front_ends_.Respond(requester, header, response_.bytes());
     }
   }
 
-  void RespondAfterPurge(const Asker& asker) {
-    const auto respond = [this, asker] {
-      front_ends_.Respond(asker, raft_.MakeHeader(store_.revision()), {});
+  void RespondAfterPurge(const Requester& requester) {
+    const auto respond = [this, requester] {
+      front_ends_.Respond(requester, raft_.MakeHeader(store_.revision()), {});
     };
-    front_ends_.Send(asker, {.kind = ipc::Result::kApplied});
+    front_ends_.Send(requester, {.kind = ipc::Result::kApplied});
     if (!compactor_.AfterPurge(respond)) {
-      front_ends_.Refuse(asker, absl::ResourceExhaustedError(
-                                    "bulkhead: the compaction took effect, but too many requests "
-                                    "are already waiting for its deletions"));
+      front_ends_.SendError(requester,
+                            absl::ResourceExhaustedError(
+                                "bulkhead: the compaction took effect, but too many requests "
+                                "are already waiting for its deletions"));
     }
   }
 
@@ -323,11 +324,12 @@ class ApplierImpl final : public Applier {
     }
   }
 
-  void OnQuery(const Asker& asker, std::string_view query) {
-    if (front_ends_.CanServe(asker.session)) {
-      queries_.Answer(asker, query);
+  void OnQuery(const Requester& requester, std::string_view query) {
+    if (front_ends_.CanServe(requester.session)) {
+      queries_.Answer(requester, query);
     } else {
-      front_ends_.Hold(asker.session, {.request = asker.request, .query = std::string(query)});
+      front_ends_.Hold(requester.session,
+                       {.request = requester.request, .query = std::string(query)});
     }
   }
 
@@ -400,7 +402,7 @@ class ApplierImpl final : public Applier {
   }
 
   void Replace(uint64_t generation) {
-    auto database = directory_.Adopt(generation);
+    auto database = directory_.Activate(generation);
     if (!database.ok()) host_.Fail(database.status());
     front_ends_.SendEvents();
     std::shared_ptr<Database> old = store_.database();

@@ -18,7 +18,7 @@ struct Options {
   DatabaseOptions database;
   // For all sorted ranges together. One that would pass it fails.
   size_t sort_bytes_max = 128 << 20;
-  int64_t tally_keys = kTallyKeys;
+  int64_t bucket_keys = kBucketKeys;
   // Shared with this member's earlier and later appliers, if it is set.
   ServedMark* served = nullptr;
 };

@@ -55,9 +55,10 @@ absl::Status Contents::ApplyEntry(const Record& record, Position position) {
   }
   const bool overwrites = record.index <= last_index_;
   if (overwrites) DropFrom(record.index);
-  if (overwrites || signposts_.empty() || signposts_.back().position.segment != position.segment ||
-      position.offset - signposts_.back().position.offset >= kSignpostSpacing) {
-    signposts_.push_back({record.index, position});
+  if (overwrites || seek_points_.empty() ||
+      seek_points_.back().position.segment != position.segment ||
+      position.offset - seek_points_.back().position.offset >= kSeekPointSpacing) {
+    seek_points_.push_back({record.index, position});
   }
   if (term_starts_.empty() || term_starts_.back().term != record.term) {
     term_starts_.push_back({record.index, record.term});
@@ -82,7 +83,7 @@ void Contents::ApplyMark(const Record& record) {
     last_term_ = mark_term_;
     return;
   }
-  DropRunsBefore(signposts_, mark_index_ + 1);
+  DropRunsBefore(seek_points_, mark_index_ + 1);
   DropRunsBefore(term_starts_, mark_index_ + 1);
   if (!term_starts_.empty()) {
     term_starts_.front().index = std::max(term_starts_.front().index, mark_index_ + 1);
@@ -93,7 +94,7 @@ void Contents::ApplyMark(const Record& record) {
 }
 
 void Contents::DropFrom(uint64_t index) {
-  DropItemsFrom(signposts_, index);
+  DropItemsFrom(seek_points_, index);
   DropItemsFrom(term_starts_, index);
   DropItemsFrom(membership_entries_, index);
   known_after_ = std::min(known_after_, index - 1);
@@ -132,11 +133,11 @@ std::string Contents::EncodeState() const {
   return state.SerializeAsString();
 }
 
-Contents::Signpost Contents::Find(uint64_t index) const {
-  const auto after =
-      std::partition_point(signposts_.begin(), signposts_.end(),
-                           [index](const Signpost& signpost) { return signpost.index <= index; });
-  CHECK(Holds(index) && after != signposts_.begin());
+Contents::SeekPoint Contents::Find(uint64_t index) const {
+  const auto after = std::partition_point(
+      seek_points_.begin(), seek_points_.end(),
+      [index](const SeekPoint& seek_point) { return seek_point.index <= index; });
+  CHECK(Holds(index) && after != seek_points_.begin());
   return *(after - 1);
 }
 

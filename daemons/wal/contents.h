@@ -17,15 +17,15 @@ struct Position {
 };
 
 // What a series of records amounts to, and where its entries lie. Writing and recovery feed it the
-// same records, so they cannot disagree. It keeps no ordinary entry's payload, and one signpost for
-// each kSignpostSpacing bytes of log.
+// same records, so they cannot disagree. It keeps no ordinary entry's payload, and one seek point
+// for each kSeekPointSpacing bytes of log.
 class Contents {
  public:
-  static constexpr uint64_t kSignpostSpacing = 64 << 10;
+  static constexpr uint64_t kSeekPointSpacing = 64 << 10;
 
-  // The entries from `index` up to the next signpost's are the next entry records from `position`
+  // The entries from `index` up to the next seek point's are the next entry records from `position`
   // on, all in one segment.
-  struct Signpost {
+  struct SeekPoint {
     uint64_t index = 0;
     Position position;
   };
@@ -52,8 +52,8 @@ class Contents {
   // False if replay began too late to see every entry after the mark.
   bool complete() const { return known_after_ <= mark_index_; }
 
-  // The last signpost at or before an entry that the log holds.
-  Signpost Find(uint64_t index) const;
+  // The last seek point at or before an entry that the log holds.
+  SeekPoint Find(uint64_t index) const;
 
  private:
   struct TermStart {
@@ -80,8 +80,8 @@ class Contents {
   std::string mark_payload_;
   uint64_t last_index_ = 0;
   uint64_t last_term_ = 0;
-  uint64_t known_after_ = 0;        // Every entry after this index has been seen.
-  std::deque<Signpost> signposts_;  // The first may lie at or before the mark.
+  uint64_t known_after_ = 0;           // Every entry after this index has been seen.
+  std::deque<SeekPoint> seek_points_;  // The first may lie at or before the mark.
   std::deque<TermStart> term_starts_;
   std::deque<MembershipEntry> membership_entries_;
 };

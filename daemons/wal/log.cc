@@ -198,15 +198,15 @@ absl::StatusOr<Log::Cursor> Log::Read(uint64_t first, uint64_t last) {
 }
 
 absl::StatusOr<Record> Log::Cursor::Next() {
-  const Contents::Signpost signpost = log_->contents_.Find(index_);
-  if (!reader_ || reader_->header().sequence != signpost.position.segment) {
-    auto reader = SegmentReader::Open(log_->directory_, signpost.position.segment);
+  const Contents::SeekPoint seek_point = log_->contents_.Find(index_);
+  if (!reader_ || reader_->header().sequence != seek_point.position.segment) {
+    auto reader = SegmentReader::Open(log_->directory_, seek_point.position.segment);
     RETURN_IF_ERROR(reader.status());
     reader_ = std::move(*reader);
   }
-  if (signpost.index != signpost_index_) {
-    signpost_index_ = signpost.index;
-    offset_ = signpost.position.offset;
+  if (seek_point.index != seek_point_index_) {
+    seek_point_index_ = seek_point.index;
+    offset_ = seek_point.position.offset;
   }
   while (true) {
     auto record = reader_->Read(offset_);

@@ -42,7 +42,7 @@ class Log {
     const Log* log_;
     uint64_t index_;
     std::optional<SegmentReader> reader_;
-    uint64_t signpost_index_ = 0;
+    uint64_t seek_point_index_ = 0;
     uint64_t offset_ = 0;
   };
 

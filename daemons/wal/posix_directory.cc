@@ -25,9 +25,9 @@ class PosixFile : public File {
   }
 
   absl::StatusOr<uint64_t> Size() override {
-    struct stat facts {};
-    if (fstat(fd_.get(), &facts) != 0) return ErrnoError("stat " + path_);
-    return facts.st_size;
+    struct stat info {};
+    if (fstat(fd_.get(), &info) != 0) return ErrnoError("stat " + path_);
+    return info.st_size;
   }
 
   absl::Status Read(uint64_t offset, size_t size, char* out) override {

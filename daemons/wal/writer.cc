@@ -17,7 +17,7 @@ void Writer::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
 void Writer::OnDetach(const ipc::Peer& peer) {
   if (peer.component != ipc::Component::kRaft) return;
   raft_ = nullptr;
-  owed_.reset();
+  pending_ack_.reset();
   reading_.reset();
   paused_ = false;
 }
@@ -60,10 +60,10 @@ absl::Status Writer::Handle(const ipc::Message& message) {
                        .payload = message.payload});
     }
     case ipc::Type::kSync:
-      owed_ = ipc::Synced{.sequence = message.As<ipc::Sync>().sequence,
-                          .session = session_,
-                          .last_index = log_.contents().last_index(),
-                          .last_term = log_.contents().last_term()};
+      pending_ack_ = ipc::Synced{.sequence = message.As<ipc::Sync>().sequence,
+                                 .session = session_,
+                                 .last_index = log_.contents().last_index(),
+                                 .last_term = log_.contents().last_term()};
       return absl::OkStatus();
     case ipc::Type::kReadLog:
       return BeginRead(message.As<ipc::ReadLog>());
@@ -73,9 +73,9 @@ absl::Status Writer::Handle(const ipc::Message& message) {
 }
 
 absl::Status Writer::AnswerSyncs() {
-  if (!owed_) return absl::OkStatus();
-  const ipc::Synced answer = *owed_;
-  owed_.reset();
+  if (!pending_ack_) return absl::OkStatus();
+  const ipc::Synced answer = *pending_ack_;
+  pending_ack_.reset();
   RETURN_IF_ERROR(log_.Commit());
   raft_->Send(answer);
   return absl::OkStatus();

@@ -43,7 +43,8 @@ class Writer : public ipc::Endpoint {
   const FailureHandler on_failure_;
   bool failed_ = false;
   ipc::Port* raft_ = nullptr;
-  std::optional<ipc::Synced> owed_;  // The answer to the last Sync, once the batch is committed.
+  std::optional<ipc::Synced>
+      pending_ack_;  // The answer to the last Sync, once the batch is committed.
   std::optional<Reading> reading_;
   bool paused_ = false;
 };

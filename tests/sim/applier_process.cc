@@ -18,7 +18,7 @@ ApplierProcess::ApplierProcess(Simulator& simulator, Checker& checker, const Con
   files_.env.simulator = &simulator;
   applier_ = applier::Applier::Open(
                  *this, config, self().session,
-                 {.database = {.env = &files_.env}, .tally_keys = 2, .served = &memory_->mark})
+                 {.database = {.env = &files_.env}, .bucket_keys = 2, .served = &memory_->mark})
                  .value();
   checker_.Expect(applied() >= files_.flushed, "a store keeps all that was flushed", applied());
 }

@@ -41,7 +41,7 @@ struct Tables {
       return;
     }
     // Each member divides its keys in its own way.
-    if (table == Table::kMeta && row.first[0] == static_cast<char>(applier::MetaTag::kTally))
+    if (table == Table::kMeta && row.first[0] == static_cast<char>(applier::MetaTag::kKeyCount))
       return;
     const bool present = table == Table::kMeta || table == Table::kLatest;
     (present ? summary.present_hash : summary.history_hash) ^= XXH3_64bits_withSeed(
@@ -283,7 +283,7 @@ void StoreDirectory::Discard(uint64_t generation) const {
   env_.folders.erase(std::to_string(generation));
 }
 
-absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Adopt(uint64_t generation) {
+absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Activate(uint64_t generation) {
   env_.folders[sim::kStoreFolder] = env_.folders.at(std::to_string(generation));
   Discard(generation);
   return Database::Open(host_, options_, sim::kStoreFolder, /*create=*/false);

@@ -7,7 +7,9 @@
 namespace bulkhead::applier {
 namespace {
 
-uint64_t Weigh(const Digest& digest) { return uint64_t{digest.size} << 32 | digest.crc; }
+uint64_t Pack(const RecordChecksum& checksum) {
+  return uint64_t{checksum.size} << 32 | checksum.crc;
+}
 
 }  // namespace
 
@@ -49,17 +51,17 @@ CompactionHasher::Stage CompactionHasher::Join(const View& view, Budget& budget)
     const Change& change = cursor.change();
     next_ = position.Next();
     const bool is_put = !change.is_delete && !change.is_bump();
-    if (is_put && !change.digest) return Stage::kLookUp;
-    const Digest digest = change.digest.value_or(Digest{});
-    budget.SpendOnRow(change.key.size() + digest.size / 8);
+    if (is_put && !change.checksum) return Stage::kLookUp;
+    const RecordChecksum checksum = change.checksum.value_or(RecordChecksum{});
+    budget.SpendOnRow(change.key.size() + checksum.size / 8);
 
     while (!replaced_.empty() && replaced_.front() < position) replaced_.pop_front();
     const bool goes = change.is_delete || (!replaced_.empty() && replaced_.front() == position);
-    if (!goes) balance_ += Weigh(digest);
+    if (!goes) balance_ += Pack(checksum);
     if (goes && position.revision <= result_.compact_revision) continue;
     BeginEtcdRow(row, position, change);
-    result_.hash = etcd_files::JoinCrc32c(etcd_files::ExtendCrc32c(result_.hash, row), digest.crc,
-                                          digest.size);
+    result_.hash = etcd_files::JoinCrc32c(etcd_files::ExtendCrc32c(result_.hash, row), checksum.crc,
+                                          checksum.size);
   }
   return Stage::kCheck;
 }
@@ -71,7 +73,7 @@ CompactionHasher::Stage CompactionHasher::Check(const View& view, Budget& budget
     if (budget.exhausted()) return stage_;
     const Record* record = cursor.record();
     budget.SpendOnRow(cursor.TakeBytesRead());
-    if (record != nullptr) balance_ -= Weigh(record->MakeDigest());
+    if (record != nullptr) balance_ -= Pack(record->Checksum());
     unchecked_.begin.assign(cursor.key()).push_back('\0');
   }
   if (cursor.interrupted()) return stage_;

@@ -9,8 +9,8 @@
 namespace bulkhead::applier {
 
 // The hash that etcd computes while it compacts. KvHasher looks up every record for it. This joins
-// the digests of the changes instead, and checks them against one scan of the records that stay. If
-// they differ or are lacking, it leaves the work to KvHasher. Those that go are not read.
+// the checksums of the changes instead, and checks them against one scan of the records that stay.
+// If they differ or are lacking, it leaves the work to KvHasher. Those that go are not read.
 class CompactionHasher {
  public:
   // About 4 MiB.
@@ -37,7 +37,7 @@ class CompactionHasher {
   Position next_;
   std::deque<Position> replaced_;  // The records that the compaction removes.
   KeyRange unchecked_;
-  uint64_t balance_ = 0;  // The digests of the others, less those that the scan has found.
+  uint64_t balance_ = 0;  // The checksums of the others, less those that the scan has found.
   KvHasher by_lookup_;
 };
 

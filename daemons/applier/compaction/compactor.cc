@@ -79,7 +79,7 @@ void Compactor::OnCompacted(int64_t previous) {
 
 void Compactor::OnLoaded() { hashes_.clear(); }
 
-void Compactor::Pump() {
+void Compactor::OnTurnEnd() {
   if (!waiters_.empty()) WakeWaiters();
   const Progress& progress = store_.progress();
   if (!purging_ && progress.purge.finished < progress.compact_revision) StartPurgeStep();

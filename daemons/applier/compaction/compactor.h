@@ -26,7 +26,7 @@ class Compactor {
   // The store has been read from disk, and may have a purge to finish.
   void OnLoaded();
   // Starts what can start. Call it at the end of each turn.
-  void Pump();
+  void OnTurnEnd();
 
   // The hashes of the last ten compactions since the store was loaded.
   bool KeepsHash(int64_t revision) const;

@@ -23,7 +23,7 @@ void DigestCheck::OnNote(uint64_t from, const notepb::Note& note) {
     const notepb::DigestQuestion& question = note.digest_question();
     // Keep the older one, or a member that always lags would never reach any.
     if (question.has_majority() && !majority_) majority_ = question.majority();
-    asker_ = from;
+    requester_ = from;
     asked_index_ = question.index();
     OnApplied();
   }
@@ -32,11 +32,11 @@ void DigestCheck::OnNote(uint64_t from, const notepb::Note& note) {
 void DigestCheck::OnApplied() {
   const uint64_t applied = store_.progress().applied_index;
   if (majority_ && majority_->index() <= applied) {
-    keeper_.Judge(*majority_);
+    keeper_.CompareWithMajority(*majority_);
     majority_.reset();
   }
-  if (asker_ == 0 || asked_index_ > applied) return;
-  const uint64_t asker = std::exchange(asker_, 0);
+  if (requester_ == 0 || asked_index_ > applied) return;
+  const uint64_t requester = std::exchange(requester_, 0);
   notepb::Note note;
   notepb::Digest& answer = *note.mutable_digest_answer()->mutable_digest();
   answer.set_index(asked_index_);
@@ -45,7 +45,7 @@ void DigestCheck::OnApplied() {
     if (!digest) return;
     answer = *digest;
   }
-  raft_.Tell(asker, note);
+  raft_.SendNote(requester, note);
 }
 
 TimePoint DigestCheck::Tick(TimePoint now, bool leading) {
@@ -57,7 +57,7 @@ TimePoint DigestCheck::Tick(TimePoint now, bool leading) {
   }
   if (now < next_round_) return next_round_;
   const std::optional<notepb::Digest> majority = round_ ? Conclude(*round_) : std::nullopt;
-  if (majority) keeper_.Judge(*majority);
+  if (majority) keeper_.CompareWithMajority(*majority);
   if (keeper_.needs_start() || (round_ && NeedsStart(*round_))) {
     logpb::Barrier start;
     start.set_digest_scheme(kDigestScheme);
@@ -127,7 +127,7 @@ void DigestCheck::Ask(const std::optional<notepb::Digest>& majority) {
   note.mutable_digest_question()->set_index(index);
   if (majority) *note.mutable_digest_question()->mutable_majority() = *majority;
   for (const logpb::Member& member : cluster_.membership().members()) {
-    if (member.id() != raft_.role.member_id) raft_.Tell(member.id(), note);
+    if (member.id() != raft_.role.member_id) raft_.SendNote(member.id(), note);
   }
 }
 

@@ -53,7 +53,7 @@ class DigestCheck {
 
   // As follower: these wait until their entries have been applied.
   std::optional<notepb::Digest> majority_;
-  uint64_t asker_ = 0;
+  uint64_t requester_ = 0;
   uint64_t asked_index_ = 0;
 };
 

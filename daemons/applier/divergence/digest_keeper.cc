@@ -58,7 +58,7 @@ void DigestKeeper::BeginStartHash() {
   }
 }
 
-void DigestKeeper::Pump() {
+void DigestKeeper::OnTurnEnd() {
   const std::optional<uint64_t> hash = start_hash_ ? start_hash_->result() : std::nullopt;
   if (!hash) return;
   store_.ChangeDigest().start_hash = Known(*hash);
@@ -96,7 +96,7 @@ void DigestKeeper::MarkDiverged(const char* evidence) {
   changed.Fold({});
 }
 
-void DigestKeeper::Judge(const notepb::Digest& majority) {
+void DigestKeeper::CompareWithMajority(const notepb::Digest& majority) {
   const std::optional<notepb::Digest> own = At(majority.index());
   if (!own || own->start_index() != majority.start_index()) return;
   const bool knows_start = own->start_hash() != 0 && majority.start_hash() != 0;

@@ -25,19 +25,19 @@ class DigestKeeper {
   // After each entry.
   void OnApplied();
   // Call it at the end of each turn.
-  void Pump();
+  void OnTurnEnd();
 
   // Whether only starting afresh can give this member a whole digest.
   bool needs_start() const;
   // After an entry that has been applied. Nothing if that was too long ago, or before the start.
-  // The value last asked for is kept however old it gets, so that Judge can use it.
+  // The value last asked for is kept however old it gets, so that CompareWithMajority can use it.
   std::optional<notepb::Digest> At(uint64_t index);
 
   bool diverged() const { return digest().diverged_at != 0; }
   // `evidence` is for the log.
   void MarkDiverged(const char* evidence);
   // Compares this member with what a majority had after an entry that has been applied.
-  void Judge(const notepb::Digest& majority);
+  void CompareWithMajority(const notepb::Digest& majority);
 
  private:
   const RunningDigest& digest() const { return store_.progress().digest; }

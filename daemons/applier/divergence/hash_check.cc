@@ -102,7 +102,7 @@ TimePoint HashCheck::Advance(TimePoint now) {
   if (now >= round.ask_at) {
     notepb::Note note;
     *note.mutable_hash_question() = round.question;
-    for (const auto& [member, until] : round.waits_for) raft_.Tell(member, note);
+    for (const auto& [member, until] : round.waits_for) raft_.SendNote(member, note);
     round.ask_at = now + config_.heartbeat_interval;
   }
   return round.ask_at;
@@ -126,7 +126,7 @@ void HashCheck::Conclude() {
     log::Error("found data inconsistency between members",
                {{"check", name}, {"revision", revision}, {"member-id", log::Hex(member)}});
     if (round.kind != Kind::kInitial) {
-      Blame(member);
+      ReportMismatch(member);
     } else if (member == 0 || member == raft_.role.member_id) {
       host_.Fail(absl::DataLossError(absl::StrCat(
           log::Hex(raft_.role.member_id), " found data inconsistency with peers at revision ",
@@ -141,14 +141,14 @@ void HashCheck::Conclude() {
   if (round.kind == Kind::kCompaction && settled) checked_compaction_ = revision;
 }
 
-void HashCheck::Blame(uint64_t member) {
+void HashCheck::ReportMismatch(uint64_t member) {
   raft_.RaiseCorrupt(member);
   notepb::Note note;
   note.mutable_hash_mismatch();
   if (member == raft_.role.member_id) {
     OnNote(member, note);
   } else if (member != 0) {
-    raft_.Tell(member, note);
+    raft_.SendNote(member, note);
   }
 }
 
@@ -162,7 +162,7 @@ void HashCheck::OnNote(uint64_t from, const notepb::Note& note) {
   answer.set_token(note.hash_question().token());
   answer.set_result(Answer(from, note.hash_question(), hash));
   answer.set_hash(hash);
-  raft_.Tell(from, reply);
+  raft_.SendNote(from, reply);
 }
 
 void HashCheck::OnAnswer(uint64_t from, const HashAnswer& answer) {

@@ -52,7 +52,7 @@ class HashCheck {
   void Begin(Kind kind, TimePoint now);
   TimePoint Advance(TimePoint now);
   void Conclude();
-  void Blame(uint64_t member);
+  void ReportMismatch(uint64_t member);
   void OnAnswer(uint64_t from, const notepb::HashAnswer& answer);
   notepb::HashAnswer::Result Answer(uint64_t from, const notepb::HashQuestion& question,
                                     uint32_t& hash);

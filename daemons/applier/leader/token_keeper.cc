@@ -78,7 +78,7 @@ void TokenKeeper::ReportUntrusted() {
     if (index > untrusted_up_to() || untrusted.indexes_size() == kUntrustedPerNote) break;
     untrusted.add_indexes(index);
   }
-  raft_.Tell(raft_.role.leader, note);
+  raft_.SendNote(raft_.role.leader, note);
 }
 
 void TokenKeeper::OnNote(const notepb::Note& note) {

@@ -21,7 +21,7 @@ TimePoint VersionPoll::Tick(TimePoint now, bool leading) {
     if (member.id() == raft_.role.member_id) {
       Count(member.id(), kClusterLevel);
     } else {
-      raft_.Tell(member.id(), note);
+      raft_.SendNote(member.id(), note);
     }
   }
   return next_round_ = now + interval_;
@@ -32,7 +32,7 @@ void VersionPoll::OnNote(uint64_t from, const notepb::Note& note) {
     notepb::Note answer;
     answer.mutable_version_answer()->set_token(note.version_question().token());
     answer.mutable_version_answer()->set_level(kClusterLevel);
-    raft_.Tell(from, answer);
+    raft_.SendNote(from, answer);
   } else if (note.has_version_answer() && note.version_answer().token() == token_) {
     Count(from, note.version_answer().level());
   }

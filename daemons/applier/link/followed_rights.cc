@@ -32,7 +32,7 @@ std::string EncodeRights(AuthStore& auth, const std::string& user) {
 void FollowedRights::Follow(std::string_view user) { new_users_.emplace(user); }
 
 void FollowedRights::Unfollow(std::string_view user) {
-  told_.erase(std::string(user));
+  last_sent_.erase(std::string(user));
   new_users_.erase(std::string(user));
 }
 
@@ -44,16 +44,16 @@ void FollowedRights::OnAuthChanged(bool is_gap) {
 void FollowedRights::Send(AuthStore& auth, ipc::Port& port) {
   if (std::exchange(changed_, false)) {
     const bool gap = std::exchange(gap_, false);
-    for (auto& [user, told] : told_) {
+    for (auto& [user, sent] : last_sent_) {
       std::string rights = EncodeRights(auth, user);
-      if (rights == told) continue;
-      told = std::move(rights);
-      port.Send(ipc::ReadRights{gap}, {told});
+      if (rights == sent) continue;
+      sent = std::move(rights);
+      port.Send(ipc::ReadRights{gap}, {sent});
     }
   }
   for (const std::string& user : std::exchange(new_users_, {})) {
     // The front end may have last heard from an earlier applier.
-    port.Send(ipc::ReadRights{.after_gap = 1}, {told_[user] = EncodeRights(auth, user)});
+    port.Send(ipc::ReadRights{.after_gap = 1}, {last_sent_[user] = EncodeRights(auth, user)});
   }
 }
 

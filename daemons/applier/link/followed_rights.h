@@ -25,7 +25,7 @@ class FollowedRights {
   void Send(AuthStore& auth, ipc::Port& port);
 
  private:
-  std::map<std::string, std::string, std::less<>> told_;  // User -> ipcpb.ReadRights.
+  std::map<std::string, std::string, std::less<>> last_sent_;  // User -> ipcpb.ReadRights.
   std::set<std::string, std::less<>> new_users_;
   bool changed_ = false;
   bool gap_ = false;

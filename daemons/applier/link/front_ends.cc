@@ -61,7 +61,8 @@ bool FrontEnds::HasCaughtUp(const Session& session) const {
 }
 
 bool FrontEnds::IsReady(const Session& session) const {
-  const bool knows_auth = session.told && session.told->auth != ipc::StoreStatus::Auth::kUnknown;
+  const bool knows_auth =
+      session.last_status && session.last_status->auth != ipc::StoreStatus::Auth::kUnknown;
   return knows_auth && HasCaughtUp(session) && !session.rights.is_due() &&
          !IsCongested(*session.port);
 }
@@ -76,7 +77,7 @@ void FrontEnds::Hold(uint64_t session, Held held) {
   if (found == sessions_.end()) return;
   // A WatchSync cannot be refused, but a front end has no more of them than it has watchers.
   if (!held.watch_sync && found->second.held_bytes > kHeldBytesMax) {
-    Refuse({session, held.request}, errors::kTooManyRequests);
+    SendError({session, held.request}, errors::kTooManyRequests);
     return;
   }
   found->second.held_bytes += HeldBytes(held);
@@ -95,22 +96,22 @@ void FrontEnds::Release(absl::FunctionRef<void(uint64_t, const Held&)> serve) {
   }
 }
 
-void FrontEnds::Respond(const Asker& asker, const Header& header, std::string_view body) {
+void FrontEnds::Respond(const Requester& requester, const Header& header, std::string_view body) {
   header_bytes_.clear();
   header.AppendTo(header_bytes_);
-  SendResult(asker, {.kind = ipc::Result::kResponse}, header_bytes_, body);
+  SendResult(requester, {.kind = ipc::Result::kResponse}, header_bytes_, body);
 }
 
-void FrontEnds::Send(const Asker& asker, const Output& output) {
-  SendResult(asker, {.kind = output.kind, .code = output.code, .size = output.size}, output.bytes,
-             {});
+void FrontEnds::Send(const Requester& requester, const Output& output) {
+  SendResult(requester, {.kind = output.kind, .code = output.code, .size = output.size},
+             output.bytes, {});
 }
 
-void FrontEnds::SendResult(const Asker& asker, ipc::Result result, std::string_view first,
+void FrontEnds::SendResult(const Requester& requester, ipc::Result result, std::string_view first,
                            std::string_view second) {
-  const auto found = sessions_.find(asker.session);
+  const auto found = sessions_.find(requester.session);
   if (found == sessions_.end()) return;
-  result.request = asker.request;
+  result.request = requester.request;
   result.revision = store_.revision();
   found->second.port->Send(result, {first, second});
 }
@@ -134,7 +135,7 @@ void FrontEnds::OnApplied() {
 }
 
 void FrontEnds::SendStatus(bool with_size) {
-  if (withheld_) return;
+  if (status_withheld_) return;
   using Auth = ipc::StoreStatus::Auth;
   const Auth known = auth_enabled_ ? Auth::kOn : Auth::kOff;
   const Auth auth = open_ ? known : Auth::kUnknown;
@@ -148,21 +149,23 @@ void FrontEnds::SendStatus(bool with_size) {
                                   .auth = auth,
                                   .newest_token = auth_.tokens().newest(),
                                   .diverged = diverged_};
-    const std::optional<ipc::StoreStatus>& told = session.told;
+    const std::optional<ipc::StoreStatus>& last_status = session.last_status;
     // A size that falls must not wait: an idle front end would refuse its next put for space.
-    const bool urgent = !told || (with_size && status.db_size < told->db_size) ||
-                        told->applied_term != status.applied_term || told->epoch != status.epoch ||
-                        told->no_space_alarm != status.no_space_alarm ||
-                        told->corrupt_alarm != status.corrupt_alarm ||
-                        told->downgraded != status.downgraded || told->auth != status.auth ||
-                        told->newest_token != status.newest_token ||
-                        told->diverged != status.diverged;
+    const bool urgent =
+        !last_status || (with_size && status.db_size < last_status->db_size) ||
+        last_status->applied_term != status.applied_term || last_status->epoch != status.epoch ||
+        last_status->no_space_alarm != status.no_space_alarm ||
+        last_status->corrupt_alarm != status.corrupt_alarm ||
+        last_status->downgraded != status.downgraded || last_status->auth != status.auth ||
+        last_status->newest_token != status.newest_token ||
+        last_status->diverged != status.diverged;
     if (urgent && session.port->Backlog() <= kBacklogBytesMax) {
       session.port->Send(status);
-      session.told = status;
-    } else if (!urgent && with_size && told->db_size != status.db_size && session.port->HasRoom()) {
+      session.last_status = status;
+    } else if (!urgent && with_size && last_status->db_size != status.db_size &&
+               session.port->HasRoom()) {
       session.port->SendQuietly(status);
-      session.told = status;
+      session.last_status = status;
     }
   }
 }
@@ -173,13 +176,13 @@ void FrontEnds::SendEvents() {
     if (!session.wants_events) continue;
     SendRights(session);
     if (!events.empty()) {
-      if (events.skipped || IsCongested(*session.port)) session.owed_mark = true;
-      if (!session.owed_mark) {
+      if (events.skipped || IsCongested(*session.port)) session.needs_mark = true;
+      if (!session.needs_mark) {
         session.port->Send(ipc::Events{events.first_revision, events.last_revision},
                            {events.bytes});
       }
     }
-    if (session.owed_mark && session.port->HasRoom()) SendMark(session, 0);
+    if (session.needs_mark && session.port->HasRoom()) SendMark(session, 0);
   }
   store_.ClearEvents();
 }
@@ -187,8 +190,8 @@ void FrontEnds::SendEvents() {
 void FrontEnds::OnWatchSync(uint64_t session, const ipc::WatchSync& sync) {
   SendEvents();
   Session& found = sessions_.at(session);
-  // The asker takes the mark with its token as news for one watcher, not for all.
-  if (found.owed_mark) SendMark(found, 0);
+  // The requester takes the mark with its token as news for one watcher, not for all.
+  if (found.needs_mark) SendMark(found, 0);
   found.wants_events = sync.wants_events != 0;
   SendMark(found, sync.token);
   store_.WantEvents(HasWatchers());
@@ -213,7 +216,7 @@ void FrontEnds::SendRights(Session& session) {
 
 void FrontEnds::SendMark(Session& session, uint64_t token) {
   session.port->Send(ipc::WatchMark{token, store_.revision(), store_.progress().compact_revision});
-  session.owed_mark = false;
+  session.needs_mark = false;
 }
 
 bool FrontEnds::HasWatchers() const {
@@ -223,7 +226,7 @@ bool FrontEnds::HasWatchers() const {
 void FrontEnds::OnStoreReplaced() {
   for (auto& [id, session] : sessions_) {
     ++session.epoch;
-    session.owed_mark = session.wants_events;
+    session.needs_mark = session.wants_events;
   }
 }
 

@@ -19,8 +19,8 @@
 namespace bulkhead::applier {
 
 // Who waits for a result.
-struct Asker {
-  auto operator<=>(const Asker&) const = default;
+struct Requester {
+  auto operator<=>(const Requester&) const = default;
 
   uint64_t session = 0;
   uint64_t request = 0;
@@ -65,10 +65,10 @@ class FrontEnds {
   void Hold(uint64_t session, Held held);
   void Release(absl::FunctionRef<void(uint64_t session, const Held&)> serve);
 
-  void Respond(const Asker& asker, const Header& header, std::string_view body);
-  void Send(const Asker& asker, const Output& output);
-  void Refuse(const Asker& asker, const absl::Status& status) {
-    Send(asker, Output::Error(status));
+  void Respond(const Requester& requester, const Header& header, std::string_view body);
+  void Send(const Requester& requester, const Output& output);
+  void SendError(const Requester& requester, const absl::Status& status) {
+    Send(requester, Output::Error(status));
   }
 
   void SetAlarms(bool no_space, bool corrupt);
@@ -79,7 +79,7 @@ class FrontEnds {
   void set_diverged(bool diverged) { diverged_ = diverged; }
   bool diverged() const { return diverged_; }
   // A front end sends no request before its first status, so withholding that holds its clients.
-  void set_withheld(bool withheld) { withheld_ = withheld; }
+  void set_status_withheld(bool withheld) { status_withheld_ = withheld; }
   // Tells each front end what has changed. A change of size alone is told only `with_size`.
   void SendStatus(bool with_size);
 
@@ -99,15 +99,15 @@ class FrontEnds {
     std::deque<Held> held;
     size_t held_bytes = 0;
     uint64_t epoch = 0;
-    std::optional<ipc::StoreStatus> told;
+    std::optional<ipc::StoreStatus> last_status;
     bool wants_events = false;
-    bool owed_mark = false;
+    bool needs_mark = false;
     FollowedRights rights;
   };
 
   bool HasCaughtUp(const Session& session) const;
   bool IsReady(const Session& session) const;
-  void SendResult(const Asker& asker, ipc::Result result, std::string_view first,
+  void SendResult(const Requester& requester, ipc::Result result, std::string_view first,
                   std::string_view second);
   void SendMark(Session& session, uint64_t token);
   void SendRights(Session& session);
@@ -126,7 +126,7 @@ class FrontEnds {
   uint64_t auth_revision_ = 0;
   bool downgraded_ = false;
   bool diverged_ = false;
-  bool withheld_ = false;
+  bool status_withheld_ = false;
   std::string header_bytes_;
 };
 

@@ -43,7 +43,7 @@ struct RaftLink {
 
   // Sends a notepb.Note to another member's applier. It may be lost.
   template <typename Note>
-  void Tell(uint64_t member, const Note& note) const {
+  void SendNote(uint64_t member, const Note& note) const {
     if (port != nullptr && port->HasRoom())
       port->Send(ipc::Note{member}, {note.SerializeAsString()});
   }

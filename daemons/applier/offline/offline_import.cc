@@ -65,7 +65,7 @@ absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
   RETURN_IF_ERROR(write(last));
   records.close();
   RETURN_IF_ERROR(check());
-  return directory.Adopt(generation).status();
+  return directory.Activate(generation).status();
 }
 
 }  // namespace

@@ -70,7 +70,7 @@ void VerifyChangeOf(const Database& database, const Record& record) {
   AppendPosition(key, record.position());
   database.Verify(database.Get(Table::kChanges, key, nullptr, value) && change.Decode(value) &&
                       !change.is_delete && change.key == record.key &&
-                      (!change.digest || change.digest == record.MakeDigest()),
+                      (!change.checksum || change.checksum == record.Checksum()),
                   Table::kChanges);
 }
 
@@ -202,7 +202,7 @@ absl::Status DefragCommand(offline::Job& job) {
   Compactor compactor(stopped.host, stopped.store);
   bool done = !compactor.AfterReclaim([&done] { done = true; });
   while (!done) {
-    compactor.Pump();
+    compactor.OnTurnEnd();
     stopped.host.FinishOne();
   }
   return stopped.store.database()->Flush();

@@ -49,12 +49,12 @@ absl::StatusOr<LeaseKeeper::Call> ParseCall(const ipc::RoutedQuery& from, std::s
 
 }  // namespace
 
-void Queries::Answer(const Asker& asker, std::string_view query) {
+void Queries::Answer(const Requester& requester, std::string_view query) {
   response_.Clear();
   const meter::QueryTimer timer(query);
-  const absl::Status status = Dispatch(asker, query);
+  const absl::Status status = Dispatch(requester, query);
   timer.End(status.ok());
-  if (!status.ok()) parts_.front_ends.Refuse(asker, status);
+  if (!status.ok()) parts_.front_ends.SendError(requester, status);
 }
 
 void Queries::AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
@@ -82,132 +82,134 @@ absl::Status Queries::ServeLeaderCall(const ipc::RoutedQuery& from, std::string_
 }
 
 template <typename Request>
-absl::Status Queries::Run(const Asker& asker, std::string_view body, Request&& request) {
-  return ParseMessage(body, request) ? Serve(asker, request) : Malformed();
+absl::Status Queries::Run(const Requester& requester, std::string_view body, Request&& request) {
+  return ParseMessage(body, request) ? Serve(requester, request) : Malformed();
 }
 
-absl::Status Queries::Dispatch(const Asker& asker, std::string_view query) {
+absl::Status Queries::Dispatch(const Requester& requester, std::string_view query) {
   Decoder decoder(query);
   const Decoder::Field field = decoder.NextField();
   if (!decoder.ok()) return Malformed();
   RETURN_IF_ERROR(guard_.Check(query));
   if (QueryGuard::Answers(field.number)) {
     RETURN_IF_ERROR(guard_.Answer(field.number, field.bytes, response_.bytes()));
-    Respond(asker);
+    Respond(requester);
     return absl::OkStatus();
   }
   switch (field.number) {
     case Query::kRangeFieldNumber:
-      return Run(asker, field.bytes, range_);
+      return Run(requester, field.bytes, range_);
     case Query::kTxnFieldNumber:
-      return Run(asker, field.bytes, txn_);
+      return Run(requester, field.bytes, txn_);
     case Query::kHistoryFieldNumber:
-      return Run(asker, field.bytes, ipcpb::History());
+      return Run(requester, field.bytes, ipcpb::History());
     case Query::kHashKvFieldNumber:
-      return Run(asker, field.bytes, pb::HashKVRequest());
+      return Run(requester, field.bytes, pb::HashKVRequest());
     case Query::kRangeStreamFieldNumber:
-      return RangeStream(asker, field.bytes);
+      return RangeStream(requester, field.bytes);
     case Query::kDefragmentFieldNumber:
-      return Defragment(asker);
+      return Defragment(requester);
     case Query::kHashFieldNumber:
-      parts_.reads.StartQuery(asker, NewHashJob(MakeHeader(), progress().compact_revision));
+      parts_.reads.StartQuery(requester, NewHashJob(MakeHeader(), progress().compact_revision));
       return absl::OkStatus();
     case Query::kSnapshotFieldNumber:
-      parts_.reads.StartQuery(asker, NewBackupJob(progress()));
+      parts_.reads.StartQuery(requester, NewBackupJob(progress()));
       return absl::OkStatus();
     case Query::kLeaseLeasesFieldNumber:
-      ListLeases(asker);
+      ListLeases(requester);
       return absl::OkStatus();
     case Query::kStatusFieldNumber:
-      Status(asker);
+      Status(requester);
       return absl::OkStatus();
     case Query::kMemberListFieldNumber:
       parts_.state.cluster().ListMembers(response_.bytes());
-      parts_.front_ends.Respond(asker, parts_.raft.MakeHeader(0), response_.bytes());
+      parts_.front_ends.Respond(requester, parts_.raft.MakeHeader(0), response_.bytes());
       return absl::OkStatus();
     default:
       return UnknownKind(field.number);
   }
 }
 
-void Queries::Respond(const Asker& asker) {
+void Queries::Respond(const Requester& requester) {
   if (response_.has_gaps()) {
-    parts_.reads.StartQuery(asker, response_.TakeJob(MakeHeader(), /*took_effect=*/false));
+    parts_.reads.StartQuery(requester, response_.TakeJob(MakeHeader(), /*took_effect=*/false));
   } else {
-    parts_.front_ends.Respond(asker, MakeHeader(), response_.bytes());
+    parts_.front_ends.Respond(requester, MakeHeader(), response_.bytes());
   }
 }
 
-absl::Status Queries::Serve(const Asker& asker, const pb::RangeRequest& request) {
+absl::Status Queries::Serve(const Requester& requester, const pb::RangeRequest& request) {
   RETURN_IF_ERROR(parts_.state.kv().Range(request, response_));
-  Respond(asker);
+  Respond(requester);
   return absl::OkStatus();
 }
 
-absl::Status Queries::Serve(const Asker& asker, const pb::TxnRequest& request) {
+absl::Status Queries::Serve(const Requester& requester, const pb::TxnRequest& request) {
   if (!IsReadOnly(request)) return absl::InternalError("bulkhead: a query tried to write");
   RETURN_IF_ERROR(parts_.state.kv().Txn(request, &response_));
-  Respond(asker);
+  Respond(requester);
   return absl::OkStatus();
 }
 
-absl::Status Queries::Serve(const Asker& asker, const ipcpb::History& request) {
+absl::Status Queries::Serve(const Requester& requester, const ipcpb::History& request) {
   // The page may run to the current revision, and must not overtake the live events before it.
   parts_.front_ends.SendEvents();
-  parts_.reads.StartQuery(asker,
+  parts_.reads.StartQuery(requester,
                           NewHistoryJob(KeyRange::Of(request.key(), request.range_end()),
                                         request.first_revision(), request.prev_kv(), progress()));
   return absl::OkStatus();
 }
 
-absl::Status Queries::Serve(const Asker& asker, const pb::HashKVRequest& request) {
+absl::Status Queries::Serve(const Requester& requester, const pb::HashKVRequest& request) {
   const int64_t revision = request.revision();
   if (const KvHash* hash = parts_.compactor.FindHash(revision)) {
     std::string body;
     hash->AppendTo(body);
-    parts_.front_ends.Respond(asker, MakeHeader(), body);
+    parts_.front_ends.Respond(requester, MakeHeader(), body);
   } else if (parts_.compactor.KeepsHash(revision)) {
-    const auto again = [this, asker, request] {
-      const absl::Status status = Serve(asker, request);
-      if (!status.ok()) parts_.front_ends.Refuse(asker, status);
+    const auto again = [this, requester, request] {
+      const absl::Status status = Serve(requester, request);
+      if (!status.ok()) parts_.front_ends.SendError(requester, status);
     };
     if (!parts_.compactor.AfterHash(revision, again)) return errors::kTooManyRequests;
   } else {
     RETURN_IF_ERROR(parts_.state.kv().CheckReadable(revision));
     parts_.reads.StartQuery(
-        asker, NewHashKvJob(MakeHeader(), revision == 0 ? progress().revision : revision,
-                            progress().compact_revision));
+        requester, NewHashKvJob(MakeHeader(), revision == 0 ? progress().revision : revision,
+                                progress().compact_revision));
   }
   return absl::OkStatus();
 }
 
-absl::Status Queries::RangeStream(const Asker& asker, std::string_view body) {
+absl::Status Queries::RangeStream(const Requester& requester, std::string_view body) {
   if (!ParseMessage(body, range_)) return Malformed();
   meter::ranges.Add();
   Kv& kv = parts_.state.kv();
   RETURN_IF_ERROR(kv.CheckReadable(range_.revision()));
-  parts_.reads.StartQuery(
-      asker, NewRangeStreamJob(kv.NewScan(range_), MakeHeader(), parts_.config.max_request_bytes,
-                               /*single_message=*/range_.limit() < 0));
+  parts_.reads.StartQuery(requester, NewRangeStreamJob(kv.NewScan(range_), MakeHeader(),
+                                                       parts_.config.max_request_bytes,
+                                                       /*single_message=*/range_.limit() < 0));
   return absl::OkStatus();
 }
 
-absl::Status Queries::Defragment(const Asker& asker) {
-  const auto answer = [this, asker] { parts_.front_ends.Send(asker, Output::Response({})); };
+absl::Status Queries::Defragment(const Requester& requester) {
+  const auto answer = [this, requester] {
+    parts_.front_ends.Send(requester, Output::Response({}));
+  };
   return parts_.compactor.AfterReclaim(answer) ? absl::OkStatus()
                                                : errors::kTooManyRequests.status();
 }
 
-void Queries::ListLeases(const Asker& asker) {
+void Queries::ListLeases(const Requester& requester) {
   for (const int64_t id : parts_.lease_keeper.List()) {
     const size_t lease = response_.Open(pb::LeaseLeasesResponse::kLeasesFieldNumber);
     wire::AppendNumber(response_.bytes(), pb::LeaseStatus::kIDFieldNumber, id);
     response_.Close(lease);
   }
-  Respond(asker);
+  Respond(requester);
 }
 
-void Queries::Status(const Asker& asker) {
+void Queries::Status(const Requester& requester) {
   const ipc::Role& role = parts_.raft.role;
   const auto size = static_cast<int64_t>(progress().logical_bytes);
   pb::StatusResponse status;
@@ -228,7 +230,7 @@ void Queries::Status(const Asker& asker) {
   if (parts_.front_ends.diverged()) status.add_errors(errors::kDiverged.text);
   parts_.state.cluster().DescribeAlarms(status);
   status.AppendToString(&response_.bytes());
-  Respond(asker);
+  Respond(requester);
 }
 
 }  // namespace bulkhead::applier

@@ -30,29 +30,29 @@ class Queries {
 
   explicit Queries(const Parts& parts) : parts_(parts), guard_(parts.state, parts.token_keeper) {}
 
-  void Answer(const Asker& asker, std::string_view query);
+  void Answer(const Requester& requester, std::string_view query);
   void AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
 
  private:
   // Returns an error for the caller, or sees to the answer.
   absl::Status ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
-  absl::Status Dispatch(const Asker& asker, std::string_view query);
+  absl::Status Dispatch(const Requester& requester, std::string_view query);
   // Parses `body` into `request` and gives it to Serve.
   template <typename Request>
-  absl::Status Run(const Asker& asker, std::string_view body, Request&& request);
+  absl::Status Run(const Requester& requester, std::string_view body, Request&& request);
 
-  // Each either returns an error for the asker, or sees to the answer.
-  absl::Status Serve(const Asker& asker, const etcdserverpb::RangeRequest& request);
-  absl::Status Serve(const Asker& asker, const etcdserverpb::TxnRequest& request);
-  absl::Status Serve(const Asker& asker, const ipcpb::History& request);
-  absl::Status Serve(const Asker& asker, const etcdserverpb::HashKVRequest& request);
-  absl::Status RangeStream(const Asker& asker, std::string_view body);
-  absl::Status Defragment(const Asker& asker);
-  void ListLeases(const Asker& asker);
-  void Status(const Asker& asker);
+  // Each either returns an error for the requester, or sees to the answer.
+  absl::Status Serve(const Requester& requester, const etcdserverpb::RangeRequest& request);
+  absl::Status Serve(const Requester& requester, const etcdserverpb::TxnRequest& request);
+  absl::Status Serve(const Requester& requester, const ipcpb::History& request);
+  absl::Status Serve(const Requester& requester, const etcdserverpb::HashKVRequest& request);
+  absl::Status RangeStream(const Requester& requester, std::string_view body);
+  absl::Status Defragment(const Requester& requester);
+  void ListLeases(const Requester& requester);
+  void Status(const Requester& requester);
 
   // Sends `response_`.
-  void Respond(const Asker& asker);
+  void Respond(const Requester& requester);
   Header MakeHeader() const { return parts_.raft.MakeHeader(parts_.state.store().revision()); }
   const Progress& progress() const { return parts_.state.store().progress(); }
 

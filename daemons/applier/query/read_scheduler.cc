@@ -9,7 +9,7 @@ constexpr size_t kReadersMax = 4096;
 // Readers that are working towards their next output, and so may hold a part's worth of memory.
 constexpr size_t kRunningMax = 16;
 // A guess at the next read is worth only a thread that is free.
-constexpr size_t kRunningAheadMax = 1;
+constexpr size_t kRunningForPrefetchMax = 1;
 
 }  // namespace
 
@@ -18,45 +18,45 @@ std::optional<Output> ReadScheduler::StepInline(ReadJob& job) {
   return job.Step(store_.Read(), budget);
 }
 
-void ReadScheduler::StartQuery(const Asker& asker, std::unique_ptr<ReadJob> job) {
-  if (readers_.contains(asker)) return;  // It was sent twice.
+void ReadScheduler::StartQuery(const Requester& requester, std::unique_ptr<ReadJob> job) {
+  if (readers_.contains(requester)) return;  // It was sent twice.
   std::optional<Output> output = StepInline(*job);
   if (readers_.size() >= kReadersMax && !(output && output->last)) {
     output = Output::Error(errors::kTooManyRequests);
   }
-  if (!output) front_ends_.Send(asker, {.kind = ipc::Result::kUnderWay});
-  Continue(asker, std::move(job), std::move(output));
+  if (!output) front_ends_.Send(requester, {.kind = ipc::Result::kUnderWay});
+  Continue(requester, std::move(job), std::move(output));
 }
 
-void ReadScheduler::StartResult(const Asker& asker, std::unique_ptr<ReadJob> job) {
+void ReadScheduler::StartResult(const Requester& requester, std::unique_ptr<ReadJob> job) {
   std::optional<Output> output = StepInline(*job);
-  if (!(output && output->last)) front_ends_.Send(asker, {.kind = ipc::Result::kApplied});
-  Continue(asker, std::move(job), std::move(output));
+  if (!(output && output->last)) front_ends_.Send(requester, {.kind = ipc::Result::kApplied});
+  Continue(requester, std::move(job), std::move(output));
 }
 
-void ReadScheduler::Continue(const Asker& asker, std::unique_ptr<ReadJob> job,
+void ReadScheduler::Continue(const Requester& requester, std::unique_ptr<ReadJob> job,
                              std::optional<Output> output) {
-  if (output) front_ends_.Send(asker, *output);
-  if (output && output->last) return ReadAhead(*job, nullptr);
-  Cancel(asker);
+  if (output) front_ends_.Send(requester, *output);
+  if (output && output->last) return StartPrefetch(*job, nullptr);
+  Cancel(requester);
   // Nothing has been written since the first step, so this view is the one that it saw.
-  const auto reader = std::make_shared<Reader>(Reader{.asker = asker,
+  const auto reader = std::make_shared<Reader>(Reader{.requester = requester,
                                                       .job = std::move(job),
                                                       .view = store_.Pin(),
                                                       .awaits_credit = output.has_value()});
   if (!output) reader->timer = meter::QueryTimer::Defer();
-  readers_[asker] = reader;
+  readers_[requester] = reader;
   if (!reader->awaits_credit) ready_.push_back(reader);
 }
 
-void ReadScheduler::OnCredit(const Asker& asker) {
-  const auto found = readers_.find(asker);
+void ReadScheduler::OnCredit(const Requester& requester) {
+  const auto found = readers_.find(requester);
   if (found == readers_.end() || !std::exchange(found->second->awaits_credit, false)) return;
   ready_.push_back(found->second);
 }
 
-void ReadScheduler::Cancel(const Asker& asker) {
-  const auto found = readers_.find(asker);
+void ReadScheduler::Cancel(const Requester& requester) {
+  const auto found = readers_.find(requester);
   if (found == readers_.end()) return;
   found->second->cancelled = true;
   readers_.erase(found);
@@ -70,13 +70,13 @@ void ReadScheduler::CancelSession(uint64_t session) {
   }
 }
 
-void ReadScheduler::Pump() {
+void ReadScheduler::OnTurnEnd() {
   meter::open_reads.Set(readers_.size());
   for (size_t left = ready_.size(); left > 0 && running_ < kRunningMax; --left) {
     const std::shared_ptr<Reader> reader = ready_.front().lock();
     ready_.pop_front();
     if (reader == nullptr || reader->cancelled) continue;
-    if (front_ends_.congested(reader->asker.session)) {
+    if (front_ends_.congested(reader->requester.session)) {
       ready_.push_back(reader);
     } else {
       ++running_;
@@ -104,16 +104,16 @@ void ReadScheduler::OnStepDone(const std::shared_ptr<Reader>& reader) {
   if (reader->cancelled) return;
   const Output output = *std::exchange(reader->output, std::nullopt);
   if (auto timer = std::exchange(reader->timer, {})) timer->End(output.kind != ipc::Result::kError);
-  front_ends_.Send(reader->asker, output);
+  front_ends_.Send(reader->requester, output);
   reader->awaits_credit = true;
   if (!output.last) return;
-  readers_.erase(reader->asker);
-  ReadAhead(*reader->job, reader->view);
+  readers_.erase(reader->requester);
+  StartPrefetch(*reader->job, reader->view);
 }
 
-void ReadScheduler::ReadAhead(ReadJob& finished, std::shared_ptr<const View> view) {
-  if (running_ > kRunningAheadMax) return;
-  const std::shared_ptr<ReadJob> job = finished.ReadAhead();
+void ReadScheduler::StartPrefetch(ReadJob& finished, std::shared_ptr<const View> view) {
+  if (running_ > kRunningForPrefetchMax) return;
+  const std::shared_ptr<ReadJob> job = finished.NewPrefetchJob();
   if (job == nullptr) return;
   ++running_;
   host_.Run(

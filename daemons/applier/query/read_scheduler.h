@@ -20,20 +20,21 @@ class ReadScheduler {
       : host_(host), store_(store), front_ends_(front_ends) {}
 
   // A query is refused if too many are under way.
-  void StartQuery(const Asker& asker, std::unique_ptr<ReadJob> job);
-  // An entry's result never is. If it takes time, the asker first hears that the entry was applied.
-  void StartResult(const Asker& asker, std::unique_ptr<ReadJob> job);
+  void StartQuery(const Requester& requester, std::unique_ptr<ReadJob> job);
+  // An entry's result never is. If it takes time, the requester first hears that the entry was
+  // applied.
+  void StartResult(const Requester& requester, std::unique_ptr<ReadJob> job);
 
-  void OnCredit(const Asker& asker);
-  void Cancel(const Asker& asker);
+  void OnCredit(const Requester& requester);
+  void Cancel(const Requester& requester);
   void CancelSession(uint64_t session);
 
   // Starts the steps that can run. Call it at the end of each turn.
-  void Pump();
+  void OnTurnEnd();
 
  private:
   struct Reader {
-    Asker asker;
+    Requester requester;
     std::unique_ptr<ReadJob> job;
     std::shared_ptr<const View> view;
     std::optional<Output> output;
@@ -43,16 +44,17 @@ class ReadScheduler {
   };
 
   std::optional<Output> StepInline(ReadJob& job);
-  void Continue(const Asker& asker, std::unique_ptr<ReadJob> job, std::optional<Output> output);
+  void Continue(const Requester& requester, std::unique_ptr<ReadJob> job,
+                std::optional<Output> output);
   // `view` is the one that `finished` read, or null for the store as it is.
-  void ReadAhead(ReadJob& finished, std::shared_ptr<const View> view);
+  void StartPrefetch(ReadJob& finished, std::shared_ptr<const View> view);
   void Run(const std::shared_ptr<Reader>& reader);
   void OnStepDone(const std::shared_ptr<Reader>& reader);
 
   Host& host_;
   Store& store_;
   FrontEnds& front_ends_;
-  std::map<Asker, std::shared_ptr<Reader>> readers_;
+  std::map<Requester, std::shared_ptr<Reader>> readers_;
   std::deque<std::weak_ptr<Reader>> ready_;
   size_t running_ = 0;
 };

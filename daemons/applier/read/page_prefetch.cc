@@ -5,7 +5,7 @@
 
 namespace bulkhead::applier {
 
-std::shared_ptr<PagesAhead::Page> PagesAhead::Add(Key key) {
+std::shared_ptr<PagePrefetch::Page> PagePrefetch::Add(Key key) {
   const auto page = std::make_shared<Page>();
   page->key = std::move(key);
   const std::lock_guard lock(mutex_);
@@ -13,13 +13,13 @@ std::shared_ptr<PagesAhead::Page> PagesAhead::Add(Key key) {
   return pages_.emplace_back(page);
 }
 
-std::shared_ptr<PagesAhead::Page> PagesAhead::Find(const Key& key) {
+std::shared_ptr<PagePrefetch::Page> PagePrefetch::Find(const Key& key) {
   const std::lock_guard lock(mutex_);
   const auto found = std::ranges::find(pages_, key, &Page::key);
   return found == pages_.end() ? nullptr : *found;
 }
 
-std::optional<std::string> PagesAhead::Take(const Key& key, bool may_wait) {
+std::optional<std::string> PagePrefetch::Take(const Key& key, bool may_wait) {
   const std::shared_ptr<Page> page = Find(key);
   if (page == nullptr) return "";
   std::unique_lock page_lock(page->mutex, std::try_to_lock);

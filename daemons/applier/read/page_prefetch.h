@@ -10,7 +10,7 @@ namespace bulkhead::applier {
 
 // Pages of lists, read while the client is still busy with the page before. What a range held at a
 // revision never changes, so none can go stale. Any thread may use it.
-class PagesAhead {
+class PagePrefetch {
  public:
   // The oldest is forgotten to make room.
   static constexpr size_t kPagesMax = 8;

@@ -8,11 +8,11 @@
 
 namespace bulkhead::applier {
 
-// Counts the keys that a range had at one position, in steps, from what the tally says of a later
-// one. It reads only the ends of the range, and the changes between the two positions.
+// Counts the keys that a range had at one position, in steps, from what the key-count index says of
+// a later one. It reads only the ends of the range, and the changes between the two positions.
 class RangeCount {
  public:
-  RangeCount(const KeyRange& range, Position at, Tally::Cover cover, Position tallied_at);
+  RangeCount(const KeyRange& range, Position at, KeyCountIndex::Cover cover, Position counted_at);
 
   // Returns false if the budget ran out first.
   bool Step(const View& view, Budget& budget);
@@ -27,22 +27,22 @@ class RangeCount {
     int64_t keys = 0;
     int64_t rows = 0;  // Those of keys that existed only at other times too.
   };
-  // A stretch that the range cuts in two. Whichever part proves shorter tells us the other.
+  // A bucket that the range cuts in two. Whichever part proves shorter tells us the other.
   struct End {
-    Tally::Stretch stretch;
+    KeyCountIndex::Bucket bucket;
     Part inside;
     Part outside;
   };
 
   // Reads a few more keys.
   void Advance(Part& part, const View& view, Budget& budget) const;
-  void Settle(const End& end);
+  void AddEnd(const End& end);
 
   const Position at_;
-  const Position tallied_at_;
+  const Position counted_at_;
   std::array<End, 2> ends_;
-  size_t ends_settled_ = 0;
-  KeyRange tallied_;  // The stretches that are counted whole.
+  size_t ends_counted_ = 0;
+  KeyRange whole_buckets_;  // The buckets that are counted whole.
   Position next_change_;
   int64_t keys_;
   int64_t changes_left_;

@@ -13,11 +13,11 @@ namespace {
 constexpr size_t kCountBytesMax = 512 << 10;
 constexpr size_t kCountOverheadBytes = 96;
 // Of a page that is read ahead. The rest is read when it is asked for.
-constexpr size_t kAheadBytesMax = 1 << 20;
+constexpr size_t kPrefetchBytesMax = 1 << 20;
 
 }  // namespace
 
-void ScanCommons::RememberCount(const KeyRange& range, int64_t revision, int64_t count) {
+void ScanCaches::RememberCount(const KeyRange& range, int64_t revision, int64_t count) {
   const std::lock_guard lock(mutex_);
   if (count_bytes_ > kCountBytesMax) {
     older_counts_ = std::exchange(counts_, {});
@@ -28,7 +28,7 @@ void ScanCommons::RememberCount(const KeyRange& range, int64_t revision, int64_t
   }
 }
 
-std::optional<int64_t> ScanCommons::RecallCount(const KeyRange& range, int64_t revision) {
+std::optional<int64_t> ScanCaches::RecallCount(const KeyRange& range, int64_t revision) {
   const Counts::key_type key{range.begin, range.end, revision};
   const std::lock_guard lock(mutex_);
   for (const Counts* counts : {&counts_, &older_counts_}) {
@@ -66,31 +66,31 @@ Record RangeOptions::Present(const Record& record, std::string& buffer) const {
   return keys_only ? record.WithoutValue(sort_by == SortBy::kValue, buffer) : record;
 }
 
-RangeScan::RangeScan(ScanCommons& commons, KeyRange range, Position at, const RangeOptions& options)
-    : commons_(commons), range_(std::move(range)), at_(at), options_(options), unread_(range_) {
+RangeScan::RangeScan(ScanCaches& caches, KeyRange range, Position at, const RangeOptions& options)
+    : caches_(caches), range_(std::move(range)), at_(at), options_(options), unread_(range_) {
   if (!IsPage()) return;
-  if (const std::optional<int64_t> count = commons_.RecallCount(range_, at_.revision)) {
+  if (const std::optional<int64_t> count = caches_.RecallCount(range_, at_.revision)) {
     count_ = *count;
-    count_known_ = follows_page_ = may_be_ahead_ = true;
+    count_known_ = follows_page_ = may_be_prefetched_ = true;
   }
 }
 
-void RangeScan::Consult(const Tally& tally, Position now) {
+void RangeScan::UseKeyCounts(const KeyCountIndex& key_counts, Position now) {
   if (count_known_ || at_ > now || !(options_.count_only || (options_.limit > 0 && !sorts())))
     return;
-  std::optional<Tally::Cover> cover = tally.CoverOf(range_);
+  std::optional<KeyCountIndex::Cover> cover = key_counts.CoverOf(range_);
   const int64_t read_anyway = options_.count_only ? 0 : options_.limit;
   if (!cover || cover->middle.keys - (now.revision - at_.revision) <= read_anyway) return;
   counting_ = std::make_unique<RangeCount>(range_, at_, *std::move(cover), now);
 }
 
-class RangeScan::AheadJob : public ReadJob {
+class RangeScan::PrefetchJob : public ReadJob {
  public:
-  explicit AheadJob(const RangeScan& previous)
-      : page_(previous.commons_.pages_ahead().Add(previous.PageFrom(previous.last_key_ + '\0'))),
-        scan_(previous.commons_, {page_->key.begin, page_->key.end}, previous.at_,
+  explicit PrefetchJob(const RangeScan& previous)
+      : page_(previous.caches_.prefetch().Add(previous.PageFrom(previous.last_key_ + '\0'))),
+        scan_(previous.caches_, {page_->key.begin, page_->key.end}, previous.at_,
               previous.options_) {
-    scan_.may_be_ahead_ = false;
+    scan_.may_be_prefetched_ = false;
   }
 
   std::optional<Output> Step(const View& view, Budget& budget) override {
@@ -98,7 +98,7 @@ class RangeScan::AheadJob : public ReadJob {
     if (page_->taken) return std::nullopt;
     std::string& rows = page_->rows;
     scan_.Step(view, budget, [&](const Record& record) {
-      if (rows.size() + record.key.size() + record.stored.size() > kAheadBytesMax) return false;
+      if (rows.size() + record.key.size() + record.stored.size() > kPrefetchBytesMax) return false;
       for (const std::string_view bytes : {record.key, record.stored}) {
         wire::AppendVarint(rows, bytes.size());
         rows.append(bytes);
@@ -109,26 +109,26 @@ class RangeScan::AheadJob : public ReadJob {
   }
 
  private:
-  const std::shared_ptr<PagesAhead::Page> page_;
+  const std::shared_ptr<PagePrefetch::Page> page_;
   RangeScan scan_;
 };
 
-std::unique_ptr<ReadJob> RangeScan::ReadAhead() const {
-  return follows_page_ && slow_ && more_ ? std::make_unique<AheadJob>(*this) : nullptr;
+std::unique_ptr<ReadJob> RangeScan::NewPrefetchJob() const {
+  return follows_page_ && slow_ && more_ ? std::make_unique<PrefetchJob>(*this) : nullptr;
 }
 
-PagesAhead::Key RangeScan::PageFrom(std::string begin) const {
+PagePrefetch::Key RangeScan::PageFrom(std::string begin) const {
   return {std::move(begin), range_.end, at_.revision, options_.limit, options_.keys_only};
 }
 
-bool RangeScan::Replay(Budget& budget, Sink sink) {
+bool RangeScan::OfferPrefetched(Budget& budget, Sink sink) {
   const std::optional<std::string> rows =
-      commons_.pages_ahead().Take(PageFrom(range_.begin), /*may_wait=*/!budget.is_inline());
+      caches_.prefetch().Take(PageFrom(range_.begin), /*may_wait=*/!budget.is_inline());
   if (!rows) {
     budget.Exhaust();
     return false;
   }
-  may_be_ahead_ = false;
+  may_be_prefetched_ = false;
   slow_ |= !rows->empty();
   Record record;
   for (Decoder decoder(*rows); !decoder.empty();) {
@@ -159,7 +159,7 @@ bool RangeScan::Step(const View& view, Budget& budget, Sink sink) {
       walked_ = options_.count_only;
     }
   }
-  if (may_be_ahead_ && !Replay(budget, sink)) return false;
+  if (may_be_prefetched_ && !OfferPrefetched(budget, sink)) return false;
   if (!walked_) {
     if (!Walk(view, budget, sink)) return false;
     FinishWalk();
@@ -218,7 +218,7 @@ void RangeScan::FinishWalk() {
   walked_ = true;
   count_known_ = true;
   if (more_ && IsPage()) {
-    commons_.RememberCount({last_key_ + '\0', range_.end}, at_.revision, count_ - taken_);
+    caches_.RememberCount({last_key_ + '\0', range_.end}, at_.revision, count_ - taken_);
   }
   std::sort_heap(items_.begin(), items_.end(),
                  [this](const SortItem& a, const SortItem& b) { return Before(a, b); });
@@ -237,13 +237,13 @@ void RangeScan::Collect(const Record& record) {
     if (!Before(item, items_.front())) return;
     std::pop_heap(items_.begin(), items_.end(), before);
     sort_bytes_ -= items_.back().Bytes();
-    commons_.RemoveSortBytes(items_.back().Bytes());
+    caches_.RemoveSortBytes(items_.back().Bytes());
     items_.pop_back();
   }
   sort_bytes_ += item.Bytes();
-  if (!commons_.AddSortBytes(item.Bytes())) {
+  if (!caches_.AddSortBytes(item.Bytes())) {
     status_ = absl::ResourceExhaustedError(
-        "bulkhead: sorting this range would pass the " + std::to_string(commons_.sort_bytes_max()) +
+        "bulkhead: sorting this range would pass the " + std::to_string(caches_.sort_bytes_max()) +
         " bytes of memory that sorts may use; set a limit, narrow the range or sort by key");
   }
   items_.push_back(std::move(item));

@@ -23,16 +23,16 @@ class RangeRequest;
 namespace bulkhead::applier {
 
 // What all scans share. Any thread may use it.
-class ScanCommons {
+class ScanCaches {
  public:
-  explicit ScanCommons(size_t sort_bytes_max) : sort_bytes_max_(sort_bytes_max) {}
+  explicit ScanCaches(size_t sort_bytes_max) : sort_bytes_max_(sort_bytes_max) {}
 
   // The number of keys that a range had before `revision`, which never changes. A page leaves the
   // count for the next page here. The oldest counts are forgotten.
   void RememberCount(const KeyRange& range, int64_t revision, int64_t count);
   std::optional<int64_t> RecallCount(const KeyRange& range, int64_t revision);
 
-  PagesAhead& pages_ahead() { return pages_ahead_; }
+  PagePrefetch& prefetch() { return prefetch_; }
 
   // Counts memory held for sorting. Returns false if that is now over the bound.
   bool AddSortBytes(size_t bytes) { return (sort_bytes_ += bytes) <= sort_bytes_max_; }
@@ -48,7 +48,7 @@ class ScanCommons {
   Counts counts_;
   Counts older_counts_;
   size_t count_bytes_ = 0;
-  PagesAhead pages_ahead_;
+  PagePrefetch prefetch_;
 };
 
 // A RangeRequest less its keys and revision. The default asks for every key, whole and in order.
@@ -82,27 +82,27 @@ class RangeScan {
   // Returns false to pause, in which case the next step offers the same record again.
   using Sink = absl::FunctionRef<bool(const Record&)>;
 
-  RangeScan(ScanCommons& commons, KeyRange range, Position at, const RangeOptions& options);
+  RangeScan(ScanCaches& caches, KeyRange range, Position at, const RangeOptions& options);
   RangeScan(const RangeScan&) = delete;
   RangeScan& operator=(const RangeScan&) = delete;
-  ~RangeScan() { commons_.RemoveSortBytes(sort_bytes_); }
+  ~RangeScan() { caches_.RemoveSortBytes(sort_bytes_); }
 
-  // Before the first step: lets it take its count from the tally, which is of `now`, if that is
-  // less work than reading every key.
-  void Consult(const Tally& tally, Position now);
+  // Before the first step: lets it take its count from the key-count index, which is of `now`, if
+  // that is less work than reading every key.
+  void UseKeyCounts(const KeyCountIndex& key_counts, Position now);
   // Returns true once it has finished, or failed.
   bool Step(const View& view, Budget& budget, Sink sink);
   // After it has finished: yields the same records again, without counting or sorting again.
   void Rewind();
   // After it has finished: a job that reads the next page, if this was a slow one in mid-list.
-  std::unique_ptr<ReadJob> ReadAhead() const;
+  std::unique_ptr<ReadJob> NewPrefetchJob() const;
 
   const absl::Status& status() const { return status_; }
   int64_t count() const { return count_; }
   bool more() const { return more_; }
 
  private:
-  class AheadJob;
+  class PrefetchJob;
 
   // Values stay on disk unless they are what is sorted.
   struct SortItem {
@@ -115,9 +115,9 @@ class RangeScan {
 
   bool sorts() const { return options_.sort_by != RangeOptions::SortBy::kKey; }
   bool IsPage() const;
-  PagesAhead::Key PageFrom(std::string begin) const;
+  PagePrefetch::Key PageFrom(std::string begin) const;
   // Offers what was read ahead. Returns false to pause.
-  bool Replay(Budget& budget, Sink sink);
+  bool OfferPrefetched(Budget& budget, Sink sink);
   bool Walk(const View& view, Budget& budget, Sink sink);
   bool Offer(const Record& record, Sink sink);
   void FinishWalk();
@@ -125,7 +125,7 @@ class RangeScan {
   bool Before(const SortItem& a, const SortItem& b) const;
   bool YieldSorted(const View& view, Budget& budget, Sink sink);
 
-  ScanCommons& commons_;
+  ScanCaches& caches_;
   const KeyRange range_;
   const Position at_;
   const RangeOptions options_;
@@ -135,7 +135,7 @@ class RangeScan {
   bool walked_ = false;
   bool count_known_ = false;
   bool follows_page_ = false;
-  bool may_be_ahead_ = false;
+  bool may_be_prefetched_ = false;
   bool slow_ = false;  // It was, or would have been, too much for the applier's own thread.
   int64_t count_ = 0;
   int64_t taken_ = 0;

@@ -35,9 +35,9 @@ class ReadJob {
 
   // Returns nothing if the budget ran out before there was something to send.
   virtual std::optional<Output> Step(const View& view, Budget& budget) = 0;
-  // After the last output: work that prepares for what the asker is likely to read next, or null.
-  // That job sends nothing, and gets one step.
-  virtual std::unique_ptr<ReadJob> ReadAhead() { return nullptr; }
+  // After the last output: work that prepares for what the requester is likely to read next, or
+  // null. That job sends nothing, and gets one step.
+  virtual std::unique_ptr<ReadJob> NewPrefetchJob() { return nullptr; }
 };
 
 }  // namespace bulkhead::applier

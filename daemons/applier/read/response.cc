@@ -55,9 +55,9 @@ class ResponseJob : public ReadJob {
                   .last = last};
   }
 
-  std::unique_ptr<ReadJob> ReadAhead() override {
+  std::unique_ptr<ReadJob> NewPrefetchJob() override {
     const bool one_range = status_.ok() && gaps_.size() == 1 && gaps_[0].scan != nullptr;
-    return one_range ? gaps_[0].scan->ReadAhead() : nullptr;
+    return one_range ? gaps_[0].scan->NewPrefetchJob() : nullptr;
   }
 
  private:

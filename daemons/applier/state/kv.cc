@@ -60,9 +60,9 @@ absl::Status Kv::CheckReadable(int64_t revision) const {
 
 std::unique_ptr<RangeScan> Kv::NewScan(const pb::RangeRequest& request) {
   const Position at = request.revision() > 0 ? Position::After(request.revision()) : store_.now();
-  auto scan = std::make_unique<RangeScan>(
-      commons_, KeyRange::Of(request.key(), request.range_end()), at, RangeOptions::Of(request));
-  scan->Consult(store_.tally(), store_.now());
+  auto scan = std::make_unique<RangeScan>(caches_, KeyRange::Of(request.key(), request.range_end()),
+                                          at, RangeOptions::Of(request));
+  scan->UseKeyCounts(store_.key_counts(), store_.now());
   return scan;
 }
 
@@ -238,7 +238,7 @@ void Kv::RunDelete(const pb::DeleteRangeRequest& request, Response* response) {
 }
 
 void Kv::AddPrevious(KeyRange range, Position at, uint32_t field, Response& response) {
-  response.AddScan(std::make_unique<RangeScan>(commons_, std::move(range), at, RangeOptions{}),
+  response.AddScan(std::make_unique<RangeScan>(caches_, std::move(range), at, RangeOptions{}),
                    field, /*with_count=*/false);
 }
 

@@ -18,7 +18,7 @@ namespace bulkhead::applier {
 class Kv {
  public:
   Kv(Store& store, const Leases& leases, size_t sort_bytes_max)
-      : store_(store), leases_(leases), commons_(sort_bytes_max) {}
+      : store_(store), leases_(leases), caches_(sort_bytes_max) {}
 
   absl::Status Range(const etcdserverpb::RangeRequest& request, Response& response);
   absl::Status Put(const etcdserverpb::PutRequest& request, Response* response);
@@ -45,7 +45,7 @@ class Kv {
 
   Store& store_;
   const Leases& leases_;
-  ScanCommons commons_;
+  ScanCaches caches_;
   // Whether each transaction on the chosen path succeeded, in the order in which they begin.
   std::vector<bool> outcomes_;
   size_t next_outcome_ = 0;

@@ -24,7 +24,7 @@ absl::Status UnknownKind(uint64_t kind) {
                                        ", is unknown to this release; upgrade this member");
 }
 
-void Address(const logpb::Origin& origin, uint64_t member_id, StateMachine::Outcome& outcome) {
+void SetRequester(const logpb::Origin& origin, uint64_t member_id, StateMachine::Outcome& outcome) {
   if (origin.member() != member_id) return;
   outcome.session = origin.session();
   outcome.request = origin.request();
@@ -87,7 +87,7 @@ uint64_t StateMachine::HashAllButKeys() const {
 absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& context) {
   logpb::MembershipChange change;
   if (!ParseMessage(payload, change)) return Malformed();
-  Address(change.origin(), context.member_id, context.outcome);
+  SetRequester(change.origin(), context.member_id, context.outcome);
   context.outcome.header = HeaderKind::kNoRevision;
   cluster_.ChangeMembership(change, context.response.bytes());
   context.starts_digest = context.index == 1 && change.kind() == logpb::MembershipChange::FOUND;
@@ -106,7 +106,7 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
     const Decoder::Field field = decoder.NextField();
     if (field.number == Entry::kOriginFieldNumber) {
       if (!ParseMessage(field.bytes, origin_)) return Malformed();
-      Address(origin_, context.member_id, context.outcome);
+      SetRequester(origin_, context.member_id, context.outcome);
       has_origin = true;
     } else if (field.number == Entry::kNeedsClusterVersionFieldNumber) {
       needs_version = field.integer;
@@ -158,7 +158,7 @@ absl::Status StateMachine::ApplyPartlyCheckedTxn(std::string_view body, Context&
   const pb::TxnRequest checked = CheckedPart(txn_);
   absl::Status& status = context.outcome.status;
   if (auth_.enabled()) status = access_.Check(checked);
-  if (status.ok()) status = Refusal(HasOp(checked, pb::RequestOp::kRequestPut));
+  if (status.ok()) status = CheckAlarms(HasOp(checked, pb::RequestOp::kRequestPut));
   if (status.ok()) status = kv_.Txn(txn_, /*response=*/nullptr);
   return absl::OkStatus();
 }
@@ -216,30 +216,30 @@ absl::Status StateMachine::Dispatch(uint64_t kind, std::string_view body, Contex
   }
 }
 
-absl::Status StateMachine::Refusal(bool needs_space) const {
+absl::Status StateMachine::CheckAlarms(bool needs_space) const {
   if (cluster_.HasAlarm(pb::CORRUPT)) return errors::kCorrupt;
   if (needs_space && cluster_.HasAlarm(pb::NOSPACE)) return errors::kNoSpace;
   return absl::OkStatus();
 }
 
 absl::Status StateMachine::Execute(const pb::PutRequest& request, Context& context) {
-  RETURN_IF_ERROR(Refusal(/*needs_space=*/true));
+  RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/true));
   return kv_.Put(request, context.wanted_response());
 }
 
 absl::Status StateMachine::Execute(const pb::DeleteRangeRequest& request, Context& context) {
-  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
   kv_.DeleteRange(request, context.wanted_response());
   return absl::OkStatus();
 }
 
 absl::Status StateMachine::Execute(const pb::TxnRequest& request, Context& context) {
-  RETURN_IF_ERROR(Refusal(HasOp(request, pb::RequestOp::kRequestPut)));
+  RETURN_IF_ERROR(CheckAlarms(HasOp(request, pb::RequestOp::kRequestPut)));
   return kv_.Txn(request, context.wanted_response());
 }
 
 absl::Status StateMachine::Execute(const pb::CompactionRequest& request, Context& context) {
-  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
   const int64_t previous = store_.progress().compact_revision;
   if (request.revision() <= previous) return errors::kCompacted;
   if (request.revision() > store_.revision()) return errors::kFutureRevision;
@@ -249,7 +249,7 @@ absl::Status StateMachine::Execute(const pb::CompactionRequest& request, Context
 }
 
 absl::Status StateMachine::Execute(const pb::LeaseGrantRequest& request, Context& context) {
-  RETURN_IF_ERROR(Refusal(/*needs_space=*/true));
+  RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/true));
   RETURN_IF_ERROR(leases_.Grant(request.id(), request.ttl(), context.index));
   std::string& response = context.response.bytes();
   wire::AppendNumber(response, pb::LeaseGrantResponse::kIDFieldNumber, request.id());
@@ -258,7 +258,7 @@ absl::Status StateMachine::Execute(const pb::LeaseGrantRequest& request, Context
 }
 
 absl::Status StateMachine::Execute(const pb::LeaseRevokeRequest& request, Context& /*context*/) {
-  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
   store_.Commit();
   return leases_.Revoke(request.id());
 }
@@ -272,7 +272,7 @@ absl::Status StateMachine::Execute(const pb::LeaseCheckpointRequest& request,
 }
 
 absl::Status StateMachine::Execute(const logpb::LeaseExpiry& request, Context& /*context*/) {
-  RETURN_IF_ERROR(Refusal(/*needs_space=*/false));
+  RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
   store_.Commit();
   for (const logpb::LeaseExpiry::Lease& expired : request.leases()) {
     const Lease* lease = leases_.Find(expired.id());

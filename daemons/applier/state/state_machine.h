@@ -40,8 +40,8 @@ class StateMachine {
     uint64_t used_token = 0;  // The simple token that it showed or issued.
   };
 
-  StateMachine(Host& host, size_t sort_bytes_max, int64_t tally_keys = kTallyKeys)
-      : store_(host, tally_keys),
+  StateMachine(Host& host, size_t sort_bytes_max, int64_t bucket_keys = kBucketKeys)
+      : store_(host, bucket_keys),
         leases_(store_),
         cluster_(store_),
         kv_(store_, leases_, sort_bytes_max) {}
@@ -90,7 +90,7 @@ class StateMachine {
   // Parses `body` into `request` and gives it to Execute, if its caller may.
   template <typename Request>
   absl::Status Run(std::string_view body, Request&& request, Context& context);
-  absl::Status Refusal(bool needs_space) const;
+  absl::Status CheckAlarms(bool needs_space) const;
 
   absl::Status Execute(const etcdserverpb::PutRequest& request, Context& context);
   absl::Status Execute(const etcdserverpb::DeleteRangeRequest& request, Context& context);

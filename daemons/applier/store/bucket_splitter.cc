@@ -7,13 +7,13 @@ namespace {
 
 struct SplitStep {
   // A cursor sees the rows as they were when it was made, so it needs no pinned view.
-  SplitStep(std::shared_ptr<Database> source, KeyRange range, int64_t stretch_keys)
-      : database(std::move(source)), keys_max(stretch_keys) {
+  SplitStep(std::shared_ptr<Database> source, KeyRange range, int64_t bucket_keys)
+      : database(std::move(source)), keys_max(bucket_keys) {
     cursor.emplace(*database, Table::kLatest, std::move(range),
                    TableCursor::Options{.fill_cache = false});
   }
 
-  // Large values end it early, which makes shorter stretches of them.
+  // Large values end it early, which makes shorter buckets of them.
   void Run() {
     Budget budget = Budget::Background();
     std::string previous;
@@ -41,17 +41,17 @@ struct SplitStep {
 
 }  // namespace
 
-void SplitTally(Host& host, Store& store) {
-  std::optional<KeyRange> range = store.tally().BeginSplit();
+void SplitFullBucket(Host& host, Store& store) {
+  std::optional<KeyRange> range = store.key_counts().BeginSplit();
   if (!range) return;
   store.Commit();
   const auto step = std::make_shared<SplitStep>(store.database(), *std::move(range),
-                                                store.tally().stretch_keys());
+                                                store.key_counts().bucket_keys());
   host.Run(
       Lane::kScan, [step] { step->Run(); },
       [&store, step] {
         if (step->database != store.database()) return;
-        store.tally().FinishSplit(step->at, step->keys_before);
+        store.key_counts().FinishSplit(step->at, step->keys_before);
       });
 }
 

@@ -25,7 +25,7 @@ namespace {
 
 constexpr std::array<const char*, kTableCount> kTableNames = {"default", "latest", "older",
                                                               "changes"};
-constexpr uint64_t kImpatientSkipsMax = 4096;
+constexpr uint64_t kSkipsMax = 4096;
 // A batch that grew past this gives its memory back.
 constexpr size_t kBatchBytesKept = 4 << 20;
 constexpr uint64_t kBlobBytesMin = 1024;
@@ -383,7 +383,7 @@ TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
   read.snapshot = options.snapshot;
   read.fill_cache = options.fill_cache;
   read.ignore_range_deletions = true;
-  read.max_skippable_internal_keys = options.impatient ? kImpatientSkipsMax : 0;
+  read.max_skippable_internal_keys = options.limit_skips ? kSkipsMax : 0;
   read.iterate_lower_bound = &impl_->lower_bound;
   if (!impl_->range.end.empty()) read.iterate_upper_bound = &impl_->upper_bound;
   impl_->iterator.reset(database.db_->NewIterator(read, database.handle(table)));

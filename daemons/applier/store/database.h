@@ -122,7 +122,7 @@ class TableCursor {
     const rocksdb::Snapshot* snapshot = nullptr;
     bool fill_cache = true;
     // Give up, as interrupted(), rather than step over a long run of deleted rows.
-    bool impatient = false;
+    bool limit_skips = false;
   };
 
   TableCursor(const Database& database, Table table, KeyRange range, const Options& options);

@@ -11,7 +11,7 @@ namespace {
 // What a Change begins with.
 constexpr uint64_t kPut = 0;
 constexpr uint64_t kDeletion = 1;
-constexpr uint64_t kPutWithDigest = 2;
+constexpr uint64_t kPutWithChecksum = 2;
 
 // mvccpb.KeyValue.
 constexpr uint32_t kKeyField = 1;
@@ -107,7 +107,7 @@ void Record::AppendField(std::string& out, uint32_t field) const {
   AppendKeyValue(out);
 }
 
-Digest Record::MakeDigest() const {
+RecordChecksum Record::Checksum() const {
   std::string prefix;
   wire::AppendPrefix(prefix, kKeyField, key.size());
   uint32_t crc = 0;
@@ -133,11 +133,11 @@ void AppendDeletedKeyValue(std::string& out, std::string_view key, int64_t revis
 }
 
 void Change::Encode(std::string& out) const {
-  const uint64_t kind = is_delete ? kDeletion : digest ? kPutWithDigest : kPut;
+  const uint64_t kind = is_delete ? kDeletion : checksum ? kPutWithChecksum : kPut;
   AppendVarints(out, {kind, Unsigned(replaced.revision), replaced.sub, replaced_bytes});
-  if (kind == kPutWithDigest) {
-    wire::AppendVarint(out, digest->size);
-    AppendBigEndian(out, digest->crc, sizeof digest->crc);
+  if (kind == kPutWithChecksum) {
+    wire::AppendVarint(out, checksum->size);
+    AppendBigEndian(out, checksum->crc, sizeof checksum->crc);
   }
   out.append(key);
 }
@@ -148,13 +148,13 @@ bool Change::Decode(std::string_view bytes) {
   is_delete = kind == kDeletion;
   replaced = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
   replaced_bytes = decoder.Varint();
-  digest.reset();
-  if (kind == kPutWithDigest) {
-    digest = {static_cast<uint32_t>(decoder.Varint()),
-              static_cast<uint32_t>(decoder.BigEndian(sizeof(Digest::crc)))};
+  checksum.reset();
+  if (kind == kPutWithChecksum) {
+    checksum = {static_cast<uint32_t>(decoder.Varint()),
+                static_cast<uint32_t>(decoder.BigEndian(sizeof(RecordChecksum::crc)))};
   }
   key = decoder.rest();
-  return decoder.ok() && kind <= kPutWithDigest;
+  return decoder.ok() && kind <= kPutWithChecksum;
 }
 
 void AppendOlderPrefix(std::string& out, std::string_view key) {
@@ -197,9 +197,10 @@ bool Lease::Decode(std::string_view bytes) {
 }
 
 void Progress::Encode(std::string& out) const {
-  AppendVarints(out, {applied_index, applied_term, Unsigned(revision), Unsigned(compact_revision),
-                      logical_bytes, Unsigned(purge.finished), Unsigned(purge.target),
-                      Unsigned(purge.next.revision), purge.next.sub, keys, Unsigned(tallied)});
+  AppendVarints(
+      out, {applied_index, applied_term, Unsigned(revision), Unsigned(compact_revision),
+            logical_bytes, Unsigned(purge.finished), Unsigned(purge.target),
+            Unsigned(purge.next.revision), purge.next.sub, keys, Unsigned(key_counts_revision)});
   AppendVarints(
       out, {untrusted_logins_up_to, etcd_minor, Unsigned(provisional_revision), digest.diverged_at,
             kDigestScheme, digest.start_index, digest.value, digest.start_hash});
@@ -216,7 +217,7 @@ bool Progress::Decode(std::string_view bytes) {
   purge.target = decoder.Signed();
   purge.next = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
   keys = decoder.empty() ? 0 : decoder.Varint();
-  tallied = decoder.empty() ? 0 : decoder.Signed();
+  key_counts_revision = decoder.empty() ? 0 : decoder.Signed();
   // Release 0.1.0 reads no further, and leaves the rest out whenever it writes.
   digest = {};
   untrusted_logins_up_to = decoder.empty() ? applied_index : decoder.Varint();

@@ -41,7 +41,8 @@ enum class MetaTag : char {
   kMembership = 'm',  // -> logpb.Membership.
   kProgress = 'p',    // -> Progress.
   kLeaseKey = 't',    // Lease id, key -> nothing.
-  kTally = 'u',       // The start of a stretch of keys -> how many it had at Progress::tallied.
+  kKeyCount =
+      'u',  // The start of a bucket of keys -> how many it had at Progress::key_counts_revision.
 };
 
 std::string MetaKey(MetaTag tag);
@@ -61,8 +62,8 @@ void AppendPosition(std::string& out, Position position);
 std::optional<Position> DecodePosition(std::string_view bytes);
 
 // The size and CRC-32C of a record's mvccpb.KeyValue. With it, a hash need not read the record.
-struct Digest {
-  bool operator==(const Digest&) const = default;
+struct RecordChecksum {
+  bool operator==(const RecordChecksum&) const = default;
 
   uint32_t size = 0;
   uint32_t crc = 0;
@@ -83,7 +84,7 @@ struct Record {
   void AppendKeyValue(std::string& out) const;
   // The same, as a field of another message.
   void AppendField(std::string& out, uint32_t field) const;
-  Digest MakeDigest() const;
+  RecordChecksum Checksum() const;
 
   // This record with no value, and with or without its lease. It points into `buffer`.
   Record WithoutValue(bool keep_lease, std::string& buffer) const;
@@ -119,7 +120,7 @@ struct Change {
   // The record that it replaced, if the revision is not 0. With these, compaction reads no record.
   Position replaced;
   uint64_t replaced_bytes = 0;
-  std::optional<Digest> digest;  // Of the record that it put. A store may lack it.
+  std::optional<RecordChecksum> checksum;  // Of the record that it put. A store may lack it.
 };
 
 // What the quota counts, beyond keys and values.
@@ -161,8 +162,9 @@ struct Progress {
   int64_t compact_revision = -1;
   uint64_t logical_bytes = kEmptyStoreBytes;
   PurgeProgress purge;
-  uint64_t keys = 0;    // That exist. A store that says 0 is counted when it is loaded.
-  int64_t tallied = 0;  // The revision that the saved Tally is of, or 0 if there is none.
+  uint64_t keys = 0;  // That exist. A store that says 0 is counted when it is loaded.
+  int64_t key_counts_revision =
+      0;  // The revision that the saved KeyCountIndex is of, or 0 if there is none.
   RunningDigest digest;
   // Release 0.1.0 could issue a token on some members only. It applied no later entry than this.
   uint64_t untrusted_logins_up_to = 0;

@@ -8,18 +8,18 @@
 namespace bulkhead::applier {
 namespace {
 
-// In stretches' worth of changes: how often the counts are saved.
+// In buckets' worth of changes: how often the counts are saved.
 constexpr int64_t kSaveInterval = 8;
-// Neighbours are joined once they have no more than a stretch's keys over this between them.
+// Neighbours are joined once they have no more than a bucket's keys over this between them.
 constexpr int64_t kJoinDivisor = 4;
 // A split that sees more changes than this is tried again.
 constexpr size_t kSplitChangeBytesMax = 4 << 20;
 
-std::string RowKey(std::string_view start) { return MetaKey(MetaTag::kTally).append(start); }
+std::string RowKey(std::string_view start) { return MetaKey(MetaTag::kKeyCount).append(start); }
 
 }  // namespace
 
-void Tally::Load(const std::shared_ptr<Database>& database, const Progress& progress) {
+void KeyCountIndex::Load(const std::shared_ptr<Database>& database, const Progress& progress) {
   counts_ = {{"", {}}};
   split_.reset();
   all_saved_ = false;
@@ -32,37 +32,37 @@ void Tally::Load(const std::shared_ptr<Database>& database, const Progress& prog
     counts_[std::string(rows.key().substr(1))] = {value.Signed(), true};
     database->Verify(value.ok(), Table::kMeta);
   }
-  if (progress.tallied != 0) {
+  if (progress.key_counts_revision != 0) {
     const View view(database, Position::After(progress.revision), /*pinned=*/false);
-    ChangeCursor changes(view, Position::After(progress.tallied), progress.revision);
+    ChangeCursor changes(view, Position::After(progress.key_counts_revision), progress.revision);
     while (changes.Next()) OnChange(changes.change().key, changes.change().KeysAdded());
   }
   const auto keys = static_cast<int64_t>(progress.keys);
   int64_t sum = 0;
   for (const auto& [start, count] : counts_) sum += count.keys;
-  if (progress.tallied != 0 && sum == keys) return;
+  if (progress.key_counts_revision != 0 && sum == keys) return;
   // It was never saved, or a build that does not keep it has written since.
   for (const auto& [start, count] : counts_) stale_starts_.push_back(start);
   counts_ = {{"", {.keys = keys}}};
 }
 
-void Tally::OnChange(std::string_view key, int keys) {
+void KeyCountIndex::OnChange(std::string_view key, int keys) {
   ++unsaved_work_;
   if (keys == 0) return;
   Count& count = std::prev(counts_.upper_bound(key))->second;
   count.keys += keys;
   count.saved = all_saved_ = false;
-  may_need_split_ |= count.keys >= 2 * stretch_keys_;
+  may_need_split_ |= count.keys >= 2 * bucket_keys_;
   if (!split_ || split_->overflowed || !split_->range.Contains(key)) return;
   wire::AppendVarint(split_->changes, key.size());
   split_->changes.append(key).push_back(keys > 0 ? 1 : 0);
   split_->overflowed = split_->changes.size() > kSplitChangeBytesMax;
 }
 
-void Tally::Save(Batch& batch, Progress& progress) {
+void KeyCountIndex::Save(Batch& batch, Progress& progress) {
   if (!all_saved_) {
-    const bool purge_nears = progress.tallied < progress.purge.target;
-    if (unsaved_work_ < kSaveInterval * stretch_keys_ && !purge_nears) return;
+    const bool purge_nears = progress.key_counts_revision < progress.purge.target;
+    if (unsaved_work_ < kSaveInterval * bucket_keys_ && !purge_nears) return;
     for (const std::string& start : std::exchange(stale_starts_, {})) {
       batch.Delete(Table::kMeta, RowKey(start));
     }
@@ -72,7 +72,7 @@ void Tally::Save(Batch& batch, Progress& progress) {
         const int64_t keys = each->second.keys + next->second.keys;
         const bool is_splitting =
             split_ && (each->first == split_->range.begin || next->first == split_->range.begin);
-        if (keys > stretch_keys_ / kJoinDivisor || is_splitting) break;
+        if (keys > bucket_keys_ / kJoinDivisor || is_splitting) break;
         each->second = {.keys = keys};
         batch.Delete(Table::kMeta, RowKey(next->first));
         each = std::prev(counts_.erase(next));
@@ -85,15 +85,15 @@ void Tally::Save(Batch& batch, Progress& progress) {
   }
   all_saved_ = true;
   unsaved_work_ = 0;
-  progress.tallied = progress.revision;
+  progress.key_counts_revision = progress.revision;
 }
 
-KeyRange Tally::RangeOf(Counts::const_iterator stretch) const {
-  const auto next = std::next(stretch);
-  return {stretch->first, next == counts_.end() ? std::string() : next->first};
+KeyRange KeyCountIndex::RangeOf(Counts::const_iterator bucket) const {
+  const auto next = std::next(bucket);
+  return {bucket->first, next == counts_.end() ? std::string() : next->first};
 }
 
-std::optional<Tally::Cover> Tally::CoverOf(const KeyRange& range) const {
+std::optional<KeyCountIndex::Cover> KeyCountIndex::CoverOf(const KeyRange& range) const {
   if (counts_.size() < 3 || range.empty()) return std::nullopt;
   const auto first = std::prev(counts_.upper_bound(range.begin));
   const auto last = std::prev(range.end.empty() ? counts_.end() : counts_.lower_bound(range.end));
@@ -105,10 +105,10 @@ std::optional<Tally::Cover> Tally::CoverOf(const KeyRange& range) const {
                {RangeOf(last), last->second.keys}};
 }
 
-std::optional<KeyRange> Tally::BeginSplit() {
+std::optional<KeyRange> KeyCountIndex::BeginSplit() {
   if (split_ || !may_need_split_) return std::nullopt;
   const auto full = std::find_if(counts_.begin(), counts_.end(), [&](const auto& each) {
-    return each.second.keys >= 2 * stretch_keys_;
+    return each.second.keys >= 2 * bucket_keys_;
   });
   may_need_split_ = full != counts_.end();
   if (!may_need_split_) return std::nullopt;
@@ -116,7 +116,7 @@ std::optional<KeyRange> Tally::BeginSplit() {
   return split_->range;
 }
 
-void Tally::FinishSplit(const std::string& at, int64_t keys_before) {
+void KeyCountIndex::FinishSplit(const std::string& at, int64_t keys_before) {
   const std::optional<Split> split = std::exchange(split_, std::nullopt);
   // Only a store that has lost rows leaves nothing to split. Trying again would spin.
   if (at.empty()) may_need_split_ = false;
@@ -131,7 +131,7 @@ void Tally::FinishSplit(const std::string& at, int64_t keys_before) {
   whole = {.keys = keys_before};
   counts_.emplace(at, rest);
   all_saved_ = false;
-  unsaved_work_ += stretch_keys_;
+  unsaved_work_ += bucket_keys_;
 }
 
 }  // namespace bulkhead::applier

@@ -12,27 +12,28 @@
 
 namespace bulkhead::applier {
 
-inline constexpr int64_t kTallyKeys = 4096;
+inline constexpr int64_t kBucketKeys = 4096;
 
-// How many keys exist in each of the stretches into which it divides them, so that counting a long
+// How many keys exist in each of the buckets into which it divides them, so that counting a long
 // range need read only its two ends. The division is this member's own, and no answer shows it.
 //
-// The counts are saved only now and then, as of Progress::tallied. Loading adds the later changes.
-class Tally {
+// The counts are saved only now and then, as of Progress::key_counts_revision. Loading adds the
+// later changes.
+class KeyCountIndex {
  public:
-  struct Stretch {
+  struct Bucket {
     KeyRange range;
     int64_t keys = 0;
   };
-  // The stretches in which a range begins and ends, and all those between as one.
+  // The buckets in which a range begins and ends, and all those between as one.
   struct Cover {
-    Stretch first;
-    Stretch middle;
-    Stretch last;
+    Bucket first;
+    Bucket middle;
+    Bucket last;
   };
 
-  // A stretch is split once it has twice `stretch_keys`.
-  explicit Tally(int64_t stretch_keys) : stretch_keys_(stretch_keys) {}
+  // A bucket is split once it has twice `bucket_keys`.
+  explicit KeyCountIndex(int64_t bucket_keys) : bucket_keys_(bucket_keys) {}
 
   void Load(const std::shared_ptr<Database>& database, const Progress& progress);
   // For each change that is made. `keys` is Change::KeysAdded.
@@ -41,12 +42,12 @@ class Tally {
   // about to take the changes that loading would need.
   void Save(Batch& batch, Progress& progress);
 
-  // Nothing unless a whole stretch lies between the two.
+  // Nothing unless a whole bucket lies between the two.
   std::optional<Cover> CoverOf(const KeyRange& range) const;
 
-  // One split at a time: someone reads the returned range, as it is now, for up to stretch_keys(),
+  // One split at a time: someone reads the returned range, as it is now, for up to bucket_keys(),
   // and then names a key within it and how many there were before that.
-  int64_t stretch_keys() const { return stretch_keys_; }
+  int64_t bucket_keys() const { return bucket_keys_; }
   std::optional<KeyRange> BeginSplit();
   // An empty `at` splits nothing.
   void FinishSplit(const std::string& at, int64_t keys_before);
@@ -56,16 +57,16 @@ class Tally {
     int64_t keys = 0;
     bool saved = false;
   };
-  using Counts = absl::btree_map<std::string, Count, std::less<>>;  // By the stretch's start.
+  using Counts = absl::btree_map<std::string, Count, std::less<>>;  // By the bucket's start.
   struct Split {
     KeyRange range;
     std::string changes;  // Since it began: sized keys, each with a byte that says if it was added.
     bool overflowed = false;
   };
 
-  KeyRange RangeOf(Counts::const_iterator stretch) const;
+  KeyRange RangeOf(Counts::const_iterator bucket) const;
 
-  const int64_t stretch_keys_;
+  const int64_t bucket_keys_;
   Counts counts_;
   std::vector<std::string> stale_starts_;  // Of saved rows that are not to be believed.
   bool all_saved_ = false;

@@ -21,9 +21,9 @@ constexpr int64_t kBumpWithoutClock = 1'000'000'000;
 
 }  // namespace
 
-Store::Store(Host& host, int64_t tally_keys)
+Store::Store(Host& host, int64_t bucket_keys)
     : host_(host),
-      tally_(tally_keys),
+      key_counts_(bucket_keys),
       arena_block_(kBatchBytesMax),
       arena_(arena_block_.data(), arena_block_.size()) {}
 
@@ -41,7 +41,7 @@ void Store::Load(std::shared_ptr<Database> database) {
     TableCursor rows(*database_, Table::kLatest, {}, {.fill_cache = false});
     for (rows.First(); rows.valid(); rows.Next()) ++progress_.keys;
   }
-  tally_.Load(database_, progress_);
+  key_counts_.Load(database_, progress_);
 }
 
 const Record* Store::Find(std::string_view key) {
@@ -141,8 +141,8 @@ void Store::RecordChange(Position position, const Record* record, const Record* 
   Change change{.key = record != nullptr ? record->key : previous->key,
                 .is_delete = record == nullptr};
   if (record != nullptr) {
-    const Digest digest = change.digest.emplace(record->MakeDigest());
-    progress_.digest.Fold({digest.size, digest.crc});
+    const RecordChecksum checksum = change.checksum.emplace(record->Checksum());
+    progress_.digest.Fold({checksum.size, checksum.crc});
   } else {
     progress_.digest.Fold({HashBytes(0, change.key)});
   }
@@ -159,7 +159,7 @@ void Store::RecordChange(Position position, const Record* record, const Record* 
   value_bytes_.clear();
   change.Encode(value_bytes_);
   batch_->Put(Table::kChanges, key_bytes_, value_bytes_);
-  tally_.OnChange(change.key, change.KeysAdded());
+  key_counts_.OnChange(change.key, change.KeysAdded());
   if (events_wanted_) AddEvent(position.revision, record, previous);
 }
 
@@ -275,7 +275,7 @@ void Store::CommitPurge(Batch& deletions, const PurgeProgress& purge, uint64_t b
 }
 
 void Store::Write(Batch& batch) {
-  tally_.Save(batch, progress_);
+  key_counts_.Save(batch, progress_);
   value_bytes_.clear();
   progress_.Encode(value_bytes_);
   batch.Put(Table::kMeta, MetaKey(MetaTag::kProgress), value_bytes_);

@@ -34,7 +34,7 @@ struct EventRun {
 // holds whole entries only, so nothing may commit between an entry's first write and FinishEntry.
 class Store {
  public:
-  explicit Store(Host& host, int64_t tally_keys = kTallyKeys);
+  explicit Store(Host& host, int64_t bucket_keys = kBucketKeys);
 
   // Starts afresh from `database`, dropping what was not committed.
   void Load(std::shared_ptr<Database> database);
@@ -42,7 +42,7 @@ class Store {
   const std::shared_ptr<Database>& database() const { return database_; }
   const Progress& progress() const { return progress_; }
   // As of now().
-  Tally& tally() { return tally_; }
+  KeyCountIndex& key_counts() { return key_counts_; }
   // Includes a revision that is being made.
   int64_t revision() const { return progress_.revision; }
   // A read at this position sees all that has been written so far.
@@ -110,7 +110,7 @@ class Store {
   std::shared_ptr<Database> database_;
   std::optional<Batch> batch_;
   Progress progress_;
-  Tally tally_;
+  KeyCountIndex key_counts_;
   Position head_;
   bool revision_open_ = false;
   bool in_entry_ = false;

@@ -76,7 +76,7 @@ absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Open() {
 absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Create() {
   const uint64_t generation = NextGeneration();
   RETURN_IF_ERROR(Stage(generation).status());
-  return Adopt(generation);
+  return Activate(generation);
 }
 
 absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Stage(uint64_t generation) const {
@@ -92,7 +92,7 @@ void StoreDirectory::Discard(uint64_t generation) const {
   RemoveDirectory(env_, PathOf(kStagedPrefix, generation));
 }
 
-absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Adopt(uint64_t generation) {
+absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Activate(uint64_t generation) {
   const std::string staged = PathOf(kStagedPrefix, generation);
   RETURN_IF_ERROR(Sync(staged));
   RETURN_IF_ERROR(ToStatus(env_.RenameFile(staged, PathOf(kStorePrefix, generation)), staged));

@@ -24,7 +24,7 @@ class StoreDirectory {
   void Discard(uint64_t generation) const;
 
   // Makes a staged database, flushed and closed, the store. After an error, either may be.
-  absl::StatusOr<std::shared_ptr<Database>> Adopt(uint64_t generation);
+  absl::StatusOr<std::shared_ptr<Database>> Activate(uint64_t generation);
 
  private:
   std::string PathOf(std::string_view prefix, uint64_t generation) const;

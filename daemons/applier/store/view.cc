@@ -64,7 +64,7 @@ KeyCursor::KeyCursor(const View& view, const KeyRange& range, Position at, bool 
   // A long scan must not push the keys in use out of the cache.
   const TableCursor::Options options{.snapshot = view.snapshot(),
                                      .fill_cache = view.snapshot() == nullptr,
-                                     .impatient = budget.is_inline()};
+                                     .limit_skips = budget.is_inline()};
   latest_.emplace(database_, Table::kLatest, range, options);
   descending_ ? latest_->Last() : latest_->First();
   if (at >= view.head()) return;

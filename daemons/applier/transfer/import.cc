@@ -105,7 +105,7 @@ class Importer {
     if (!at->is_delete && kv_.mod_revision() != position.revision) return false;
 
     Change change{.key = kv_.key(), .is_delete = at->is_delete};
-    Retire(position, change);
+    MoveToOlder(position, change);
     std::string& stored = unwritten_[kv_.key()];
     stored.clear();
     if (change.is_delete) {
@@ -121,7 +121,7 @@ class Importer {
       record.Encode(stored);
       CHECK(record.Decode(change.key, stored));
       batch_.Put(Table::kLatest, change.key, stored);
-      change.digest = record.MakeDigest();
+      change.checksum = record.Checksum();
       progress_.logical_bytes += record.LogicalBytes();
       ++progress_.keys;
       // Even if the lease is gone: the store counts on this row for every key that names one.
@@ -132,7 +132,7 @@ class Importer {
   }
 
   // Moves the key's record, if it has one, among the older ones.
-  void Retire(Position position, Change& change) {
+  void MoveToOlder(Position position, Change& change) {
     if (const auto row = unwritten_.find(ToAbsl(change.key)); row != unwritten_.end()) {
       previous_.swap(row->second);
     } else if (!database_.Get(Table::kLatest, change.key, nullptr, previous_)) {

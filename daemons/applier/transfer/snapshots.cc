@@ -38,10 +38,10 @@ void SnapshotSender::Pull(uint64_t id) {
     return;
   }
   ++found->second->pulls;
-  Pump(id, found->second);
+  SendNextChunk(id, found->second);
 }
 
-void SnapshotSender::Pump(uint64_t id, const std::shared_ptr<Transfer>& transfer) {
+void SnapshotSender::SendNextChunk(uint64_t id, const std::shared_ptr<Transfer>& transfer) {
   if (transfer->running || transfer->pulls == 0 || transfer->writer.finished()) return;
   transfer->running = true;
   --transfer->pulls;
@@ -53,7 +53,7 @@ void SnapshotSender::Pump(uint64_t id, const std::shared_ptr<Transfer>& transfer
         transfer->running = false;
         raft_.Send(ipc::SnapshotChunk{id, transfer->writer.finished(), 0}, {transfer->chunk});
         std::string().swap(transfer->chunk);
-        Pump(id, transfer);
+        SendNextChunk(id, transfer);
       });
 }
 
@@ -103,7 +103,7 @@ void SnapshotReceiver::OnChunk(const ipc::InstallChunk& chunk, std::string_view 
     install_->overflowed = true;
   } else {
     install_->waiting.push_back({std::string(bytes), chunk.last != 0});
-    Pump();
+    StageNextChunk();
   }
 }
 
@@ -116,7 +116,7 @@ void SnapshotReceiver::AbortAny() {
   if (install != nullptr && !install->running) Discard(install);
 }
 
-void SnapshotReceiver::Pump() {
+void SnapshotReceiver::StageNextChunk() {
   if (install_->running || install_->waiting.empty()) return;
   install_->running = true;
   install_->current = std::move(install_->waiting.front());
@@ -143,7 +143,7 @@ void SnapshotReceiver::OnChunkStaged(const std::shared_ptr<Install>& install, bo
     on_staged_(install->staged);
   } else {
     raft_.Send(ipc::InstallProgress{install->staged.transfer, ++install->chunks, 0});
-    Pump();
+    StageNextChunk();
   }
 }
 

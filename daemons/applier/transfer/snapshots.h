@@ -28,7 +28,7 @@ class SnapshotSender {
  private:
   struct Transfer;
 
-  void Pump(uint64_t id, const std::shared_ptr<Transfer>& transfer);
+  void SendNextChunk(uint64_t id, const std::shared_ptr<Transfer>& transfer);
 
   Host& host_;
   Store& store_;
@@ -58,7 +58,7 @@ class SnapshotReceiver {
  private:
   struct Install;
 
-  void Pump();
+  void StageNextChunk();
   void OnChunkStaged(const std::shared_ptr<Install>& install, bool last);
   // Removes its files and then, if it has failed, says so.
   void Discard(const std::shared_ptr<Install>& install);

@@ -1,4 +1,4 @@
-// The hash that is joined from digests, against the one that reads every record.
+// The hash that is joined from checksums, against the one that reads every record.
 
 #include "daemons/applier/compaction/compaction_hash.h"
 
@@ -76,7 +76,7 @@ TEST(CompactionHash, NeedsNoLookupsHoweverFarPurgingHasGot) {
       rig.Compact(std::uniform_int_distribution(oldest, rig.store.revision())(random));
       rig.Hash(/*expect_lookups=*/false);
       for (uint64_t steps = random() % 3; steps > 0; --steps) {
-        compactor.Pump();
+        compactor.OnTurnEnd();
         for (const FakeHost::Task& task : std::exchange(rig.host.tasks, {})) {
           task.work();
           task.done();
@@ -123,11 +123,11 @@ class CompactionHashTest : public testing::Test, protected Rig {
     Overwrite(table, key, row);
   }
 
-  void SetDigest(std::optional<Digest> digest) {
+  void SetChecksum(std::optional<RecordChecksum> checksum) {
     std::string key;
     std::string row;
     AppendPosition(key, {4, 0});
-    Change{.key = "b", .digest = digest}.Encode(row);
+    Change{.key = "b", .checksum = checksum}.Encode(row);
     Overwrite(Table::kChanges, key, row);
   }
 
@@ -147,10 +147,10 @@ TEST_F(CompactionHashTest, ShowsAnOlderRecordThatWasAltered) {
   EXPECT_NE(Hash(/*expect_lookups=*/true), sound_);
 }
 
-TEST_F(CompactionHashTest, IsTheSameWithADigestThatIsWrongOrLacking) {
-  SetDigest(Digest{1, 1});
+TEST_F(CompactionHashTest, IsTheSameWithAChecksumThatIsWrongOrLacking) {
+  SetChecksum(RecordChecksum{1, 1});
   EXPECT_EQ(Hash(/*expect_lookups=*/true), sound_);
-  SetDigest(std::nullopt);
+  SetChecksum(std::nullopt);
   EXPECT_EQ(Hash(/*expect_lookups=*/true), sound_);
 }
 

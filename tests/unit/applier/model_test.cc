@@ -23,7 +23,7 @@ class Comparison {
   Comparison(uint64_t seed, bool large_values) : random_(seed), large_values_(large_values) {
     member_.config.snapshot_count = 40;
     member_.options.database.memtable_bytes = 1 << 20;
-    member_.options.tally_keys = std::array<int64_t, 4>{1, 2, 4, kTallyKeys}[seed % 4];
+    member_.options.bucket_keys = std::array<int64_t, 4>{1, 2, 4, kBucketKeys}[seed % 4];
     Start();
   }
 

@@ -1,4 +1,4 @@
-// Counts that come from the tally, against a plain history of the keys.
+// Counts that come from the key-count index, against a plain history of the keys.
 
 #include <absl/strings/str_format.h>
 #include <gtest/gtest.h>
@@ -24,10 +24,10 @@ ipcpb::Query PageOf(const std::string& begin, const std::string& end, int64_t re
 }
 
 // A read that is answered in its first step has looked at no more than some 700 rows.
-TEST(TallyTest, AFirstPageOfManyKeysTakesOneStepEvenAfterARestart) {
+TEST(KeyCountIndexTest, AFirstPageOfManyKeysTakesOneStepEvenAfterARestart) {
   constexpr int64_t kKeys = 20'000;
   Member member;
-  member.options.tally_keys = 64;
+  member.options.bucket_keys = 64;
   member.Start();
   for (int64_t i = 0; i < kKeys; ++i) member.Put(KeyOf(i * 7919 % kKeys), "v");
   member.Turn();
@@ -44,9 +44,9 @@ TEST(TallyTest, AFirstPageOfManyKeysTakesOneStepEvenAfterARestart) {
   }
 }
 
-TEST(TallyTest, RowsThatAnotherBuildLeftStaleAreReplaced) {
+TEST(KeyCountIndexTest, RowsThatAnotherBuildLeftStaleAreReplaced) {
   Member member;
-  member.options.tally_keys = 4;
+  member.options.bucket_keys = 4;
   member.Start();
   for (int i = 0; i < 200; ++i) member.Put(KeyOf(i), "v");
   member.Turn();
@@ -58,12 +58,12 @@ TEST(TallyTest, RowsThatAnotherBuildLeftStaleAreReplaced) {
     std::string bytes;
     Progress progress;
     ASSERT_TRUE(database->Get(Table::kMeta, MetaKey(MetaTag::kProgress), nullptr, bytes));
-    ASSERT_TRUE(progress.Decode(bytes) && std::exchange(progress.tallied, 0) != 0);
+    ASSERT_TRUE(progress.Decode(bytes) && std::exchange(progress.key_counts_revision, 0) != 0);
     bytes.clear();
     progress.Encode(bytes);
     Batch batch(*database);
     batch.Put(Table::kMeta, MetaKey(MetaTag::kProgress), bytes);
-    batch.Put(Table::kMeta, MetaKey(MetaTag::kTally) + KeyOf(101) + "x", std::string(1, '\0'));
+    batch.Put(Table::kMeta, MetaKey(MetaTag::kKeyCount) + KeyOf(101) + "x", std::string(1, '\0'));
     ASSERT_TRUE(database->Write(batch).ok() && database->Flush().ok());
   }
   for (int run = 0; run < 2; ++run) {
@@ -78,10 +78,10 @@ TEST(TallyTest, RowsThatAnotherBuildLeftStaleAreReplaced) {
   }
 }
 
-class TallyRun {
+class RandomRun {
  public:
-  explicit TallyRun(uint64_t seed) : random_(seed) {
-    member_.options.tally_keys = std::array<int64_t, 3>{2, 8, 300}[seed % 3];
+  explicit RandomRun(uint64_t seed) : random_(seed) {
+    member_.options.bucket_keys = std::array<int64_t, 3>{2, 8, 300}[seed % 3];
     member_.config.snapshot_count = 50;
     member_.Start();
   }
@@ -182,10 +182,10 @@ class TallyRun {
   std::vector<Life> lives_;
 };
 
-TEST(TallyTest, CountsStayExactThroughDeletionsCompactionsAndCrashes) {
+TEST(KeyCountIndexTest, CountsStayExactThroughDeletionsCompactionsAndCrashes) {
   for (const uint64_t seed : test::Seeds(6)) {
     SCOPED_TRACE("BULKHEAD_SEED=" + std::to_string(seed));
-    TallyRun run(seed);
+    RandomRun run(seed);
     for (int step = 0; step < 800; ++step) {
       run.Step();
       ASSERT_FALSE(HasFailure()) << "at step " << step;
