@@ -10,7 +10,7 @@
 #include <vector>
 
 // Files behind an interface, so that a test can lose what was not synced. Errors name the file.
-namespace bulkhead::disk {
+namespace bulkhead::wal {
 
 // An open file, for one thread at a time. It stays usable when it is renamed or removed.
 class File {
@@ -50,4 +50,4 @@ class Directory {
   virtual absl::Status Sync() = 0;
 };
 
-}  // namespace bulkhead::disk
+}  // namespace bulkhead::wal

@@ -16,14 +16,14 @@ namespace {
 
 constexpr uint64_t kSegmentGrowth = 4;
 
-absl::Status WriteAndSync(disk::File& file, uint64_t offset, std::string_view bytes) {
+absl::Status WriteAndSync(File& file, uint64_t offset, std::string_view bytes) {
   RETURN_IF_ERROR(file.Write(offset, bytes));
   return file.Sync();
 }
 
 // Marks the end of the segment before `next`, which must be durable. Without this, the loss of the
 // newest segment would go unnoticed.
-absl::Status WriteLink(disk::File& previous, const SegmentHeader& next) {
+absl::Status WriteLink(File& previous, const SegmentHeader& next) {
   std::string bytes;
   EncodeRecord({.type = RecordType::kLink, .synced = next.previous_end}, next.previous_salt,
                next.previous_end, bytes);
@@ -32,7 +32,7 @@ absl::Status WriteLink(disk::File& previous, const SegmentHeader& next) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Log>> Log::Open(disk::Directory& directory, Background& background,
+absl::StatusOr<std::unique_ptr<Log>> Log::Open(Directory& directory, Background& background,
                                                const LogOptions& options) {
   auto recovered = Recover(directory, options.segment_bytes_max);
   RETURN_IF_ERROR(recovered.status());

@@ -48,8 +48,7 @@ class Log {
 
   // Recovers the log, or begins one in a directory that has none. All that it then holds is
   // durable. The previous writer must be gone.
-  static absl::StatusOr<std::unique_ptr<Log>> Open(disk::Directory& directory,
-                                                   Background& background,
+  static absl::StatusOr<std::unique_ptr<Log>> Open(Directory& directory, Background& background,
                                                    const LogOptions& options);
 
   // Includes what is not yet committed.
@@ -73,7 +72,7 @@ class Log {
     uint64_t reusable_capacity;  // 0 unless it is worth recycling.
   };
 
-  Log(disk::Directory& directory, Background& background, const LogOptions& options)
+  Log(Directory& directory, Background& background, const LogOptions& options)
       : directory_(directory), options_(options), spares_(directory, background) {}
 
   absl::Status Resume(Recovered recovered);
@@ -82,16 +81,16 @@ class Log {
   absl::Status BeginSegment(const Spare& spare);
   void RetireSegments();
 
-  disk::Directory& directory_;
+  Directory& directory_;
   const LogOptions options_;
   Spares spares_;
   Contents contents_;
   std::deque<Segment> segments_;
 
-  std::unique_ptr<disk::File> receipt_file_;
+  std::unique_ptr<File> receipt_file_;
 
   // The last segment.
-  std::unique_ptr<disk::File> file_;
+  std::unique_ptr<File> file_;
   SegmentHeader header_;
   uint64_t end_ = 0;  // All before it is synced, and the batch goes there.
 

@@ -47,9 +47,8 @@ int Main(int argc, char** argv) {
     if (!status.ok()) daemon.Restart(status);
   };
 
-  const auto directory =
-      disk::OpenPosixDirectory(config.wal_dir, config.unsafe_no_fsync ? disk::Durability::kUnsafe
-                                                                      : disk::Durability::kSynced);
+  const auto directory = OpenPosixDirectory(
+      config.wal_dir, config.unsafe_no_fsync ? Durability::kUnsafe : Durability::kSynced);
   exit_on_error(directory.status());
   ThreadBackground background(daemon.loop());
   const auto opened = Log::Open(**directory, background,

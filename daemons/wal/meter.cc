@@ -22,7 +22,7 @@ metrics::Throttle slow_warnings;
 
 }  // namespace
 
-absl::Status WriteAndSyncMetered(disk::File& file, uint64_t offset, std::string_view bytes) {
+absl::Status WriteAndSyncMetered(File& file, uint64_t offset, std::string_view bytes) {
   const metrics::Stopwatch stopwatch;
   RETURN_IF_ERROR(file.Write(offset, bytes));
   const Duration write_took = stopwatch.Elapsed();

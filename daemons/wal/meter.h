@@ -10,6 +10,6 @@
 namespace bulkhead::wal {
 
 // Writes and syncs a batch, times both, and warns if the sync is slow.
-absl::Status WriteAndSyncMetered(disk::File& file, uint64_t offset, std::string_view bytes);
+absl::Status WriteAndSyncMetered(File& file, uint64_t offset, std::string_view bytes);
 
 }  // namespace bulkhead::wal

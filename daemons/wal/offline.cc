@@ -57,7 +57,7 @@ absl::Status Import(offline::Job& job) {
   if (!file.valid()) return ErrnoError("cannot open " + path);
   google::protobuf::io::FileInputStream input(file.get());
 
-  const auto directory = disk::OpenPosixDirectory(job.directory(), disk::Durability::kSynced);
+  const auto directory = OpenPosixDirectory(job.directory(), Durability::kSynced);
   RETURN_IF_ERROR(directory.status());
   const auto names = (*directory)->List();
   RETURN_IF_ERROR(names.status());

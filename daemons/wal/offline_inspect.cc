@@ -49,7 +49,7 @@ void Print(const Record& record, bool with_values) {
   std::cout << '\n';
 }
 
-absl::Status PrintSegment(disk::Directory& directory, uint64_t sequence, const offline::Job& job) {
+absl::Status PrintSegment(Directory& directory, uint64_t sequence, const offline::Job& job) {
   auto reader = SegmentReader::Open(directory, sequence);
   RETURN_IF_ERROR(reader.status());
   // Whole records may lie beyond a torn one, but are no part of the log.
@@ -70,7 +70,7 @@ absl::Status PrintSegment(disk::Directory& directory, uint64_t sequence, const o
   return absl::OkStatus();
 }
 
-absl::Status Verify(disk::Directory& directory, const std::string& path) {
+absl::Status Verify(Directory& directory, const std::string& path) {
   const absl::StatusOr<Recovered> log = Recover(directory);
   RETURN_IF_ERROR(log.status());
   if (log->segments.empty()) return absl::NotFoundError(path + " holds no log");
@@ -91,13 +91,13 @@ absl::Status Verify(disk::Directory& directory, const std::string& path) {
 }  // namespace
 
 absl::Status VerifyCommand(offline::Job& job) {
-  const auto directory = disk::OpenPosixDirectory(job.directory(), disk::Durability::kSynced);
+  const auto directory = OpenPosixDirectory(job.directory(), Durability::kSynced);
   RETURN_IF_ERROR(directory.status());
   return Verify(**directory, job.directory());
 }
 
 absl::Status DumpCommand(offline::Job& job) {
-  const auto directory = disk::OpenPosixDirectory(job.directory(), disk::Durability::kSynced);
+  const auto directory = OpenPosixDirectory(job.directory(), Durability::kSynced);
   RETURN_IF_ERROR(directory.status());
   const auto names = (*directory)->List();
   RETURN_IF_ERROR(names.status());

@@ -13,7 +13,7 @@
 
 #include "shared/base/fd.h"
 
-namespace bulkhead::disk {
+namespace bulkhead::wal {
 namespace {
 
 class PosixFile : public File {
@@ -150,4 +150,4 @@ absl::StatusOr<std::unique_ptr<Directory>> OpenPosixDirectory(const std::string&
   return std::make_unique<PosixDirectory>(std::move(fd), path, durability);
 }
 
-}  // namespace bulkhead::disk
+}  // namespace bulkhead::wal

@@ -2,7 +2,7 @@
 
 #include "daemons/wal/directory.h"
 
-namespace bulkhead::disk {
+namespace bulkhead::wal {
 
 enum class Durability : uint8_t {
   kSynced,
@@ -13,4 +13,4 @@ enum class Durability : uint8_t {
 absl::StatusOr<std::unique_ptr<Directory>> OpenPosixDirectory(const std::string& path,
                                                               Durability durability);
 
-}  // namespace bulkhead::disk
+}  // namespace bulkhead::wal

@@ -19,7 +19,7 @@ uint64_t Checksum(const SegmentHeader& segment, uint64_t end) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<disk::File>> OpenReceiptFile(disk::Directory& directory) {
+absl::StatusOr<std::unique_ptr<File>> OpenReceiptFile(Directory& directory) {
   auto file = directory.Open(kReceiptName);
   if (absl::IsNotFound(file.status())) file = directory.Create(kReceiptName);
   RETURN_IF_ERROR(file.status());
@@ -30,12 +30,12 @@ absl::StatusOr<std::unique_ptr<disk::File>> OpenReceiptFile(disk::Directory& dir
   return file;
 }
 
-absl::Status WriteReceipt(disk::File& file, const SegmentHeader& segment, uint64_t end) {
+absl::Status WriteReceipt(File& file, const SegmentHeader& segment, uint64_t end) {
   const Receipt receipt{end, Checksum(segment, end)};
   return file.Write(0, {reinterpret_cast<const char*>(&receipt), sizeof receipt});
 }
 
-absl::StatusOr<uint64_t> ReadReceipt(disk::Directory& directory, const SegmentHeader& segment) {
+absl::StatusOr<uint64_t> ReadReceipt(Directory& directory, const SegmentHeader& segment) {
   const auto file = directory.Open(kReceiptName);
   if (absl::IsNotFound(file.status())) return 0;
   RETURN_IF_ERROR(file.status());

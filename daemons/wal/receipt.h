@@ -18,12 +18,12 @@ namespace bulkhead::wal {
 inline constexpr const char* kReceiptName = "synced.tmp";
 
 // Creates the file if need be, and blanks it.
-absl::StatusOr<std::unique_ptr<disk::File>> OpenReceiptFile(disk::Directory& directory);
+absl::StatusOr<std::unique_ptr<File>> OpenReceiptFile(Directory& directory);
 
 // All of the segment before `end` must be durable.
-absl::Status WriteReceipt(disk::File& file, const SegmentHeader& segment, uint64_t end);
+absl::Status WriteReceipt(File& file, const SegmentHeader& segment, uint64_t end);
 
 // The offset up to which the segment was synced, or 0 if there is no sound receipt for it.
-absl::StatusOr<uint64_t> ReadReceipt(disk::Directory& directory, const SegmentHeader& segment);
+absl::StatusOr<uint64_t> ReadReceipt(Directory& directory, const SegmentHeader& segment);
 
 }  // namespace bulkhead::wal

@@ -11,12 +11,12 @@
 namespace bulkhead::wal {
 namespace {
 
-absl::Status MissingSegment(const disk::Directory& directory, uint64_t sequence) {
+absl::Status MissingSegment(const Directory& directory, uint64_t sequence) {
   return DamageError(directory.PathOf(SegmentName(sequence)), 0, "the file is missing");
 }
 
 // Fills in `segments` and `leftovers`.
-absl::Status FindSegments(disk::Directory& directory, Recovered& log) {
+absl::Status FindSegments(Directory& directory, Recovered& log) {
   const auto names = directory.List();
   RETURN_IF_ERROR(names.status());
   std::vector<uint64_t> sequences;
@@ -67,7 +67,7 @@ absl::Status ReplayUpTo(SegmentReader& reader, uint64_t end, Contents& contents)
 }
 
 // Replays what follows the last segment's prelude, as far as the records are whole.
-absl::Status ReplayTail(const disk::Directory& directory, SegmentReader& reader, Recovered& log) {
+absl::Status ReplayTail(const Directory& directory, SegmentReader& reader, Recovered& log) {
   const SegmentHeader& header = reader.header();
   uint64_t offset = header.prelude_end;
   log.tail_offset = offset;
@@ -106,7 +106,7 @@ absl::Status CheckEnd(SegmentReader& reader, uint64_t synced_end, uint64_t recyc
 
 }  // namespace
 
-absl::StatusOr<Recovered> Recover(disk::Directory& directory, uint64_t recycled_capacity) {
+absl::StatusOr<Recovered> Recover(Directory& directory, uint64_t recycled_capacity) {
   Recovered log;
   RETURN_IF_ERROR(FindSegments(directory, log));
   if (log.segments.empty()) return log;

@@ -27,7 +27,7 @@ struct Recovered {
 
 // Reads and checks the whole log, changing nothing. Damage other than a torn last batch is
 // DATA_LOSS. No segment with a capacity below `recycled_capacity` may be a recycled file.
-absl::StatusOr<Recovered> Recover(disk::Directory& directory,
+absl::StatusOr<Recovered> Recover(Directory& directory,
                                   uint64_t recycled_capacity = kSegmentBytesMax);
 
 }  // namespace bulkhead::wal

@@ -18,7 +18,7 @@ absl::Status DamageError(const std::string& path, uint64_t offset, const std::st
       absl::StrCat("the log is damaged: ", path, " at offset ", offset, ": ", cause));
 }
 
-absl::StatusOr<SegmentReader> SegmentReader::Open(disk::Directory& directory, uint64_t sequence) {
+absl::StatusOr<SegmentReader> SegmentReader::Open(Directory& directory, uint64_t sequence) {
   const std::string name = SegmentName(sequence);
   auto file = directory.Open(name);
   if (absl::IsNotFound(file.status())) {

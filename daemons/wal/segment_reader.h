@@ -18,7 +18,7 @@ absl::Status DamageError(const std::string& path, uint64_t offset, const std::st
 class SegmentReader {
  public:
   // Checks the header.
-  static absl::StatusOr<SegmentReader> Open(disk::Directory& directory, uint64_t sequence);
+  static absl::StatusOr<SegmentReader> Open(Directory& directory, uint64_t sequence);
 
   const SegmentHeader& header() const { return header_; }
   uint64_t file_bytes() const { return file_bytes_; }
@@ -39,10 +39,10 @@ class SegmentReader {
   }
 
  private:
-  SegmentReader(std::unique_ptr<disk::File> file, std::string path, uint64_t file_bytes)
+  SegmentReader(std::unique_ptr<File> file, std::string path, uint64_t file_bytes)
       : file_(std::move(file)), path_(std::move(path)), file_bytes_(file_bytes) {}
 
-  std::unique_ptr<disk::File> file_;
+  std::unique_ptr<File> file_;
   std::string path_;
   uint64_t file_bytes_;
   SegmentHeader header_;

@@ -13,7 +13,7 @@ constexpr uint64_t kFillBytesPerWrite = 16 << 10;
 // A commit may have to queue behind this much.
 constexpr uint64_t kFillBytesPerSync = 1 << 20;
 
-absl::Status Fill(disk::Directory& directory, const Spare& spare) {
+absl::Status Fill(Directory& directory, const Spare& spare) {
   const auto file = directory.Create(spare.name);
   RETURN_IF_ERROR(file.status());
   const std::string zeros(kFillBytesPerWrite, '\0');
@@ -25,7 +25,7 @@ absl::Status Fill(disk::Directory& directory, const Spare& spare) {
   return (*file)->Sync();
 }
 
-absl::Status Recycle(disk::Directory& directory, const std::string& name, const Spare& spare) {
+absl::Status Recycle(Directory& directory, const std::string& name, const Spare& spare) {
   RETURN_IF_ERROR(directory.Rename(name, spare.name));
   // Or a power cut could bring back the old name on new contents.
   return directory.Sync();
@@ -63,7 +63,7 @@ Spare Spares::NewSpare(uint64_t capacity) {
 
 void Spares::StartNextJob() {
   if (busy_ || !status_.ok()) return;
-  disk::Directory* directory = &directory_;
+  Directory* directory = &directory_;
   if (!retired_.empty()) {
     const Retired old = retired_.front();
     retired_.pop_front();

@@ -27,7 +27,7 @@ class Spares {
   static constexpr size_t kReadyMax = 4;
 
   // The directory must hold no spare of an earlier run by the time of the first call.
-  Spares(disk::Directory& directory, Background& background)
+  Spares(Directory& directory, Background& background)
       : directory_(directory), background_(background) {}
 
   // Makes one on this thread.
@@ -51,7 +51,7 @@ class Spares {
   void StartNextJob();
   void Start(Background::Job job, std::optional<Spare> result);
 
-  disk::Directory& directory_;
+  Directory& directory_;
   Background& background_;
   absl::Status status_;
   std::deque<Spare> ready_;

@@ -13,7 +13,7 @@
 namespace bulkhead::fuzz {
 namespace {
 
-constexpr uint64_t kPage = bolt::Writer::kPageBytes;
+constexpr uint64_t kPage = applier::BoltWriter::kPageBytes;
 constexpr uint64_t kRowsMax = 40;
 constexpr uint64_t kPaddingMax = 3000;
 

@@ -75,8 +75,8 @@ void Run(std::string_view bytes) {
     }
     return absl::OkStatus();
   };
-  const auto source = etcd_files::ConvertMember({dir.path(), dir.path(), {"http://a:1"}, {2, 1}, 2},
-                                                check, [](uint64_t, uint64_t) {});
+  const auto source = applier::ConvertMember({dir.path(), dir.path(), {"http://a:1"}, {2, 1}, 2},
+                                             check, [](uint64_t, uint64_t) {});
   if (source.ok()) {
     CHECK(ended && mark <= source->summary.index && source->summary.index <= last);
   } else {

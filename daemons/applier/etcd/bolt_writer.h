@@ -9,13 +9,13 @@
 
 #include "shared/bolt/format.h"
 
-namespace bulkhead::bolt {
+namespace bulkhead::applier {
 
 // Builds a bbolt file from sorted rows, in order of offset, holding one node for each level.
 //
 // A file is Head(layout) and then what the writer appended. The layout is known only at the end, so
 // to stream a file, write its rows twice and throw the first output away.
-class Writer {
+class BoltWriter {
  public:
   static constexpr uint64_t kPageBytes = 4096;
 
@@ -30,7 +30,7 @@ class Writer {
   static std::string Head(const Layout& layout);
 
   // Appends pages to `out`, from which the caller may remove bytes between calls.
-  explicit Writer(std::string& out) : out_(&out) {}
+  explicit BoltWriter(std::string& out) : out_(&out) {}
 
   // Keys must not be empty, and must ascend within a bucket.
   void Add(std::string_view key, std::string_view value) { AddTo(0, key, value, 0); }
@@ -40,7 +40,7 @@ class Writer {
 
  private:
   // The two meta pages and an empty freelist.
-  static constexpr uint64_t kHeadPages = kMetaPages + 1;
+  static constexpr uint64_t kHeadPages = bolt::kMetaPages + 1;
 
   struct Element {
     uint32_t key_bytes;
@@ -50,7 +50,7 @@ class Writer {
 
   struct Node {
     uint64_t bytes() const {
-      return sizeof(PageHeader) + elements.size() * kElementBytes + data.size();
+      return sizeof(bolt::PageHeader) + elements.size() * bolt::kElementBytes + data.size();
     }
 
     std::vector<Element> elements;
@@ -69,4 +69,4 @@ class Writer {
   std::map<std::string, uint64_t> buckets_;
 };
 
-}  // namespace bulkhead::bolt
+}  // namespace bulkhead::applier

@@ -10,19 +10,24 @@
 #include "shared/base/status.h"
 #include "shared/disk/paths.h"
 
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 namespace {
 
+using etcd_files::CheckDigest;
+using etcd_files::Member;
+using etcd_files::Members;
+using etcd_files::ProgressFn;
+using etcd_files::Summary;
 using offlinepb::LogRecord;
 
 constexpr uint32_t kIdentityVersion = 1;
 
-absl::StatusOr<Source> OpenSource(const std::string& path) {
+absl::StatusOr<ImportSource> OpenSource(const std::string& path) {
   auto database = bolt::Reader::Open(path);
   RETURN_IF_ERROR(database.status());
   auto summary = Summary::Read(*database);
   RETURN_IF_ERROR(summary.status());
-  return Source{*std::move(database), *std::move(summary), {}};
+  return ImportSource{*std::move(database), *std::move(summary), {}};
 }
 
 absl::Status WriteMark(uint64_t index, uint64_t term, const Members& members, const LogSink& log) {
@@ -58,7 +63,7 @@ absl::Status WriteEnd(const LogRecord::HardState& state, const NewCluster& clust
 }
 
 // etcd may have stopped between accepting a snapshot and renaming its database.
-absl::StatusOr<Source> OpenDatabaseOf(const StoppedMember& member, const Wal& wal) {
+absl::StatusOr<ImportSource> OpenDatabaseOf(const StoppedMember& member, const EtcdWal& wal) {
   const std::string path = member.snap_dir + "/db";
   const uint64_t snapshot = wal.snapshot().index();
   auto source = OpenSource(path);
@@ -71,7 +76,7 @@ absl::StatusOr<Source> OpenDatabaseOf(const StoppedMember& member, const Wal& wa
                                           snapshot, "; are they the same member's?"));
 }
 
-absl::Status OnV2Keys(const StoppedMember& member, Source& source) {
+absl::Status OnV2Keys(const StoppedMember& member, ImportSource& source) {
   if (!member.drop_v2_keys) {
     return absl::FailedPreconditionError(
         "etcd holds keys of the v2 API, which would be lost; move their users to the v3 API, and "
@@ -84,14 +89,14 @@ absl::Status OnV2Keys(const StoppedMember& member, Source& source) {
 
 // etcdutl's log has an entry of term 1 for each member, a snapshot at the last, and nothing more.
 // The first leader adds an entry.
-bool IsFreshlyRestored(const Wal& wal, const Summary& summary) {
+bool IsFreshlyRestored(const EtcdWal& wal, const Summary& summary) {
   const uint64_t end = wal.last_index();
   return wal.snapshot().term() == 1 && wal.snapshot().index() == end && summary.index == end;
 }
 
 // Before 3.6, the members as of the log's snapshot. Nothing if the database's list is the one.
-absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member, const Wal& wal,
-                                                     Source& source) {
+absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member,
+                                                     const EtcdWal& wal, ImportSource& source) {
   if (!source.summary.storage_version.empty()) return std::nullopt;
   if (wal.snapshot().index() == 0) return Members();
   const std::string path = member.snap_dir + "/" + V2Store::FileName(wal.snapshot());
@@ -103,7 +108,7 @@ absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member
 }
 
 // The new log begins after this entry. A member that is further behind gets the store instead.
-absl::StatusOr<uint64_t> ChooseMark(const StoppedMember& member, const Wal& wal,
+absl::StatusOr<uint64_t> ChooseMark(const StoppedMember& member, const EtcdWal& wal,
                                     const Summary& summary) {
   // The members at the mark must be those of the database, so no change may lie between them.
   uint64_t mark = std::max({wal.snapshot().index(), wal.LastChangeUpTo(summary.index),
@@ -119,7 +124,7 @@ absl::StatusOr<uint64_t> ChooseMark(const StoppedMember& member, const Wal& wal,
 }
 
 // Writes the mark and the entries after it. Sets the summary's members to those at its index.
-absl::Status WriteEntries(const StoppedMember& member, const Wal& wal, Source& source,
+absl::Status WriteEntries(const StoppedMember& member, const EtcdWal& wal, ImportSource& source,
                           const LogSink& log) {
   Summary& summary = source.summary;
   const absl::StatusOr<uint64_t> chosen = ChooseMark(member, wal, summary);
@@ -158,9 +163,9 @@ absl::Status WriteEntries(const StoppedMember& member, const Wal& wal, Source& s
 
 }  // namespace
 
-absl::StatusOr<Source> ConvertSnapshot(const std::string& path, bool check_digest,
-                                       const NewCluster& cluster, const LogSink& log,
-                                       const ProgressFn& progress) {
+absl::StatusOr<ImportSource> ConvertSnapshot(const std::string& path, bool check_digest,
+                                             const NewCluster& cluster, const LogSink& log,
+                                             const ProgressFn& progress) {
   // A file that does not open gets that error, which says more than a wrong digest would.
   const auto database = bolt::Reader::Open(path);
   if (check_digest && database.ok()) RETURN_IF_ERROR(CheckDigest(database->file(), progress));
@@ -179,9 +184,9 @@ absl::StatusOr<Source> ConvertSnapshot(const std::string& path, bool check_diges
   return source;
 }
 
-absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink& log,
-                                     const ProgressFn& progress) {
-  const auto wal = Wal::Open(member.wal_dir, progress);
+absl::StatusOr<ImportSource> ConvertMember(const StoppedMember& member, const LogSink& log,
+                                           const ProgressFn& progress) {
+  const auto wal = EtcdWal::Open(member.wal_dir, progress);
   RETURN_IF_ERROR(wal.status());
   auto source = OpenDatabaseOf(member, *wal);
   RETURN_IF_ERROR(source.status());
@@ -223,4 +228,4 @@ absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink&
   return source;
 }
 
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

@@ -12,14 +12,14 @@
 #include "shared/etcd_files/database.h"
 
 // The two ways in from etcd. Each produces a member's log, and what its store is to be made of.
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 
 using LogSink = std::function<absl::Status(const offlinepb::LogRecord&)>;
 
-struct Source {
+struct ImportSource {
   bolt::Reader database;
   // With the index, term and members at which the store stands in the new log.
-  Summary summary;
+  etcd_files::Summary summary;
   std::vector<std::string> warnings;
   // It was restored from a snapshot, and no cluster has run on it since.
   bool is_restored = false;
@@ -28,13 +28,13 @@ struct Source {
 struct NewCluster {
   uint64_t cluster_id = 0;
   uint64_t member_id = 0;
-  Members members;
+  etcd_files::Members members;
 };
 
 // The result equals that of adopting what `etcdutl snapshot restore` makes.
-absl::StatusOr<Source> ConvertSnapshot(const std::string& path, bool check_digest,
-                                       const NewCluster& cluster, const LogSink& log,
-                                       const ProgressFn& progress);
+absl::StatusOr<ImportSource> ConvertSnapshot(const std::string& path, bool check_digest,
+                                             const NewCluster& cluster, const LogSink& log,
+                                             const etcd_files::ProgressFn& progress);
 
 struct StoppedMember {
   std::string snap_dir;
@@ -46,7 +46,7 @@ struct StoppedMember {
   bool drop_v2_keys = false;  // Otherwise a member that may have any is refused.
 };
 
-absl::StatusOr<Source> ConvertMember(const StoppedMember& member, const LogSink& log,
-                                     const ProgressFn& progress);
+absl::StatusOr<ImportSource> ConvertMember(const StoppedMember& member, const LogSink& log,
+                                           const etcd_files::ProgressFn& progress);
 
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

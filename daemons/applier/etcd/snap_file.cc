@@ -9,9 +9,12 @@
 #include "shared/disk/input_file.h"
 #include "shared/etcd_files/checksums.h"
 
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 namespace {
 
+using etcd_files::ExtendCrc32c;
+using etcd_files::Member;
+using etcd_files::ParseMemberId;
 using nlohmann::json;
 
 constexpr uint64_t kFileBytesMax = 1 << 30;
@@ -76,4 +79,4 @@ absl::StatusOr<V2Store> V2Store::Read(const std::string& path) {
   return *std::move(store);
 }
 
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

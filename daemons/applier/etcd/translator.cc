@@ -10,9 +10,12 @@
 #include "shared/base/status.h"
 #include "shared/etcd_files/database.h"
 
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 namespace {
 
+using etcd_files::Member;
+using etcd_files::MinorOf;
+using etcd_files::ParseMemberId;
 using etcdserverpb::InternalRaftRequest;
 using Change = logpb::MembershipChange;
 
@@ -196,4 +199,4 @@ bool Translator::Allows(Change::Kind kind, const Member& member) const {
   return kind == Change::UPDATE || !member.is_learner || learners < rules_.learners_max;
 }
 
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

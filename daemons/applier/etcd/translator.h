@@ -9,7 +9,7 @@
 #include "proto/etcd/raft_files.pb.h"
 #include "shared/etcd_files/members.h"
 
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 
 // Turns etcd's log entries into ours, keeping their indexes and terms. Members do this apart, each
 // from wherever its database ends, so a result depends only on the entry, and on the members
@@ -23,7 +23,7 @@ class Translator {
     uint64_t learners_max = 1;
   };
 
-  Translator(const Rules& rules, Members members, uint32_t cluster_minor)
+  Translator(const Rules& rules, etcd_files::Members members, uint32_t cluster_minor)
       : rules_(rules), members_(std::move(members)), cluster_minor_(cluster_minor) {}
 
   // Whether a member that has yet to apply the entry could not be sure of doing with it what etcd
@@ -32,7 +32,7 @@ class Translator {
   static bool WritesV2Key(const etcdfilepb::Entry& entry);
 
   // As of the last entry translated.
-  const Members& members() const { return members_; }
+  const etcd_files::Members& members() const { return members_; }
 
   absl::StatusOr<offlinepb::LogRecord::Entry> Translate(const etcdfilepb::Entry& entry);
 
@@ -40,11 +40,11 @@ class Translator {
   absl::StatusOr<std::string> TranslateRequest(const etcdfilepb::Entry& entry);
   absl::StatusOr<std::string> TranslateChange(const etcdfilepb::Entry& entry);
   // etcd judges a change when it applies it, and ignores one that it refuses.
-  bool Allows(logpb::MembershipChange::Kind kind, const Member& member) const;
+  bool Allows(logpb::MembershipChange::Kind kind, const etcd_files::Member& member) const;
 
   const Rules rules_;
-  Members members_;
+  etcd_files::Members members_;
   uint32_t cluster_minor_;
 };
 
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

@@ -12,9 +12,11 @@
 #include "shared/disk/paths.h"
 #include "shared/etcd_files/checksums.h"
 
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 namespace {
 
+using etcd_files::ExtendCrc32c;
+using etcd_files::ProgressFn;
 using etcdfilepb::WalRecord;
 
 constexpr uint64_t kFrameHeaderBytes = 8;
@@ -137,8 +139,8 @@ class Scanner {
 
 }  // namespace
 
-absl::StatusOr<Wal> Wal::Open(const std::string& directory, const ProgressFn& progress) {
-  Wal wal;
+absl::StatusOr<EtcdWal> EtcdWal::Open(const std::string& directory, const ProgressFn& progress) {
+  EtcdWal wal;
   wal.paths_ = ListFiles(directory);
   uint64_t total = 0;
   for (const std::string& path : wal.paths_) {
@@ -156,7 +158,7 @@ absl::StatusOr<Wal> Wal::Open(const std::string& directory, const ProgressFn& pr
   return wal;
 }
 
-bool Wal::Take(const WalRecord& record) {
+bool EtcdWal::Take(const WalRecord& record) {
   switch (record.type()) {
     case WalRecord::METADATA: {
       etcdfilepb::Metadata metadata;
@@ -187,7 +189,7 @@ bool Wal::Take(const WalRecord& record) {
   }
 }
 
-bool Wal::TakeEntry(const etcdfilepb::Entry& entry) {
+bool EtcdWal::TakeEntry(const etcdfilepb::Entry& entry) {
   const uint64_t index = entry.index();
   if (index == 0 || index > INT64_MAX || entry.term() == 0 ||
       !etcdfilepb::Entry::Type_IsValid(entry.type())) {
@@ -213,7 +215,7 @@ bool Wal::TakeEntry(const etcdfilepb::Entry& entry) {
 }
 
 // Chooses the snapshot, and keeps only the entries after it.
-absl::Status Wal::Settle(const std::string& directory) {
+absl::Status EtcdWal::Settle(const std::string& directory) {
   const auto damaged = [&](const std::string& what) {
     return absl::DataLossError("etcd's log in " + directory + " " + what);
   };
@@ -254,19 +256,19 @@ absl::Status Wal::Settle(const std::string& directory) {
   return absl::OkStatus();
 }
 
-const Wal::Run* Wal::FindRun(uint64_t index) const {
+const EtcdWal::Run* EtcdWal::FindRun(uint64_t index) const {
   const auto run = std::partition_point(runs_.begin(), runs_.end(),
                                         [&](const Run& each) { return each.last < index; });
   return run != runs_.end() && run->first <= index ? &*run : nullptr;
 }
 
-std::optional<uint64_t> Wal::TermAt(uint64_t index) const {
+std::optional<uint64_t> EtcdWal::TermAt(uint64_t index) const {
   if (index == snapshot_.index()) return snapshot_.term();
   const Run* run = FindRun(index);
   return run != nullptr ? std::optional(run->term) : std::nullopt;
 }
 
-uint64_t Wal::LastChangeUpTo(uint64_t index) const {
+uint64_t EtcdWal::LastChangeUpTo(uint64_t index) const {
   uint64_t last = 0;
   for (const Run& run : runs_) {
     if (run.changes_members && run.first <= index) last = std::min(run.last, index);
@@ -274,7 +276,7 @@ uint64_t Wal::LastChangeUpTo(uint64_t index) const {
   return last;
 }
 
-absl::Status Wal::ForEachEntry(
+absl::Status EtcdWal::ForEachEntry(
     absl::FunctionRef<absl::Status(const etcdfilepb::Entry&)> visit) const {
   const auto changed = [] { return absl::AbortedError("etcd's log changed while it was read"); };
   auto run = runs_.begin();
@@ -292,4 +294,4 @@ absl::Status Wal::ForEachEntry(
   return run == runs_.end() ? absl::OkStatus() : changed();
 }
 
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

@@ -11,13 +11,14 @@
 #include "proto/etcd/raft_files.pb.h"
 #include "shared/etcd_files/database.h"
 
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 
 // The log of a stopped etcd member. It trusts none of the files, and keeps no entry in memory. A
 // torn write at the very end is left out; any other damage is DATA_LOSS, with the file and offset.
-class Wal {
+class EtcdWal {
  public:
-  static absl::StatusOr<Wal> Open(const std::string& directory, const ProgressFn& progress);
+  static absl::StatusOr<EtcdWal> Open(const std::string& directory,
+                                      const etcd_files::ProgressFn& progress);
 
   const etcdfilepb::Metadata& metadata() const { return metadata_; }
   const etcdfilepb::HardState& hard_state() const { return hard_state_; }
@@ -64,4 +65,4 @@ class Wal {
   bool run_open_ = false;
 };
 
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

@@ -37,7 +37,7 @@ absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
   };
   // It is the last record, and waits for the import, on which a restored cluster's id depends.
   peerpb::Identity identity;
-  const absl::StatusOr<etcd::Source> source = convert([&](const offlinepb::LogRecord& record) {
+  const absl::StatusOr<ImportSource> source = convert([&](const offlinepb::LogRecord& record) {
     if (!record.has_identity()) return write(record);
     CHECK(identity.ParseFromString(record.identity()));
     return absl::OkStatus();
@@ -71,21 +71,21 @@ absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
 }  // namespace
 
 absl::Status RestoreCommand(offline::Job& job) {
-  etcd::NewCluster cluster{job.Number("cluster-id"), job.Number("member-id"), {}};
+  NewCluster cluster{job.Number("cluster-id"), job.Number("member-id"), {}};
   for (const std::string& text : job.All("member")) {
     const std::optional<etcd::Member> member = etcd::Member::FromJson(text);
     if (!member) return absl::InvalidArgumentError("a member's name or URL is not UTF-8");
     cluster.members.current.emplace(member->id, *member);
   }
   return Build(job, {job.Number("bump-revision"), job.Has("bump-by-clock")},
-               [&](const etcd::LogSink& log) {
-                 return etcd::ConvertSnapshot(job.Text("file"), !job.Has("skip-hash-check"),
-                                              cluster, log, Reporter(job, "checking the SHA-256"));
+               [&](const LogSink& log) {
+                 return ConvertSnapshot(job.Text("file"), !job.Has("skip-hash-check"), cluster, log,
+                                        Reporter(job, "checking the SHA-256"));
                });
 }
 
 absl::Status AdoptCommand(offline::Job& job) {
-  const etcd::StoppedMember member{
+  const StoppedMember member{
       .snap_dir = job.Text("snap-dir"),
       .wal_dir = job.Text("wal-dir"),
       .peer_urls = job.All("peer-url"),
@@ -93,8 +93,8 @@ absl::Status AdoptCommand(offline::Job& job) {
                 .learners_max = job.Number("max-learners")},
       .catchup_entries = job.Number("catchup-entries"),
       .drop_v2_keys = job.Has("drop-v2-keys")};
-  return Build(job, Bump(), [&](const etcd::LogSink& log) {
-    return etcd::ConvertMember(member, log, Reporter(job, "reading the log"));
+  return Build(job, Bump(), [&](const LogSink& log) {
+    return ConvertMember(member, log, Reporter(job, "reading the log"));
   });
 }
 

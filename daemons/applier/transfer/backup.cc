@@ -91,7 +91,7 @@ class Pass {
   Pass(const Progress& progress, std::string& out) : progress_(progress), out_(out), writer_(out) {}
 
   // Stops when the budget is spent or `out` holds a blob. Returns the layout once it has finished.
-  std::optional<bolt::Writer::Layout> Step(const View& view, Budget& budget) {
+  std::optional<BoltWriter::Layout> Step(const View& view, Budget& budget) {
     for (; list_ < kLists.size(); ++list_) {
       if (!WriteList(view, budget, kLists[list_].tag)) return std::nullopt;
       writer_.EndBucket(kLists[list_].bucket);
@@ -213,7 +213,7 @@ class Pass {
 
   const Progress& progress_;
   const std::string& out_;
-  bolt::Writer writer_;
+  BoltWriter writer_;
   size_t list_ = 0;
   std::string next_name_;
   Position next_change_;
@@ -257,7 +257,7 @@ class BackupJob : public ReadJob {
     }
     version_ = StorageVersion(view);
     remaining_ = layout_->file_bytes();
-    pages_ = bolt::Writer::Head(*layout_);
+    pages_ = BoltWriter::Head(*layout_);
     pass_.emplace(progress_, pages_);
     return true;
   }
@@ -274,7 +274,7 @@ class BackupJob : public ReadJob {
   const metrics::Stopwatch stopwatch_;
   std::string pages_;  // Written and not yet sent.
   std::optional<Pass> pass_;
-  std::optional<bolt::Writer::Layout> layout_;
+  std::optional<BoltWriter::Layout> layout_;
   uint64_t remaining_ = 0;
   std::string version_;
   etcd::Sha256 digest_;

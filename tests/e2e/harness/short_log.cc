@@ -8,7 +8,7 @@ namespace bulkhead::e2e {
 Words ShortLog() { return {"--snapshot-count=20", "--snapshot-catchup-entries=5"}; }
 
 uint64_t LogMark(const Member& member) {
-  const auto directory = disk::OpenPosixDirectory(member.WalDir(), disk::Durability::kSynced);
+  const auto directory = wal::OpenPosixDirectory(member.WalDir(), wal::Durability::kSynced);
   const auto log = wal::Recover(*directory.value());
   return log.ok() ? log->contents.mark_index() : 0;
 }

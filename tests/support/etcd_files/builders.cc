@@ -18,12 +18,12 @@ using etcdfilepb::WalRecord;
 
 std::string BoltFile(const BoltBuckets& buckets) {
   std::string pages;
-  bolt::Writer writer(pages);
+  applier::BoltWriter writer(pages);
   for (const auto& [name, rows] : buckets) {
     for (const auto& [key, value] : rows) writer.Add(key, value);
     writer.EndBucket(name);
   }
-  const std::string head = bolt::Writer::Head(writer.Finish());
+  const std::string head = applier::BoltWriter::Head(writer.Finish());
   return head + pages;
 }
 

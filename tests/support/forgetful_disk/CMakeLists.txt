@@ -1,1 +1,1 @@
-bulkhead_library(forgetful_disk SOURCES forgetful_disk.cc DEPS disk)
+bulkhead_library(forgetful_disk SOURCES forgetful_disk.cc DEPS base)

@@ -33,7 +33,7 @@ struct ForgetfulDisk::Inode {
   std::vector<size_t> doubtful;
 };
 
-class ForgetfulDisk::OpenFile : public disk::File {
+class ForgetfulDisk::OpenFile : public wal::File {
  public:
   OpenFile(ForgetfulDisk& disk, std::shared_ptr<Inode> inode, std::string path)
       : disk_(disk), inode_(std::move(inode)), path_(std::move(path)) {}
@@ -168,13 +168,13 @@ absl::StatusOr<std::vector<std::string>> ForgetfulDisk::List() {
   return names;
 }
 
-absl::StatusOr<std::unique_ptr<disk::File>> ForgetfulDisk::Create(const std::string& name) {
+absl::StatusOr<std::unique_ptr<wal::File>> ForgetfulDisk::Create(const std::string& name) {
   if (names_.contains(name)) return absl::AlreadyExistsError("create " + PathOf(name));
   RETURN_IF_ERROR(ChangeName("", name));
   return Open(name);
 }
 
-absl::StatusOr<std::unique_ptr<disk::File>> ForgetfulDisk::Open(const std::string& name) {
+absl::StatusOr<std::unique_ptr<wal::File>> ForgetfulDisk::Open(const std::string& name) {
   if (!names_.contains(name)) return absl::NotFoundError("open " + PathOf(name));
   return std::make_unique<OpenFile>(*this, names_[name], PathOf(name));
 }

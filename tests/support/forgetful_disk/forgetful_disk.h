@@ -12,11 +12,11 @@
 
 namespace bulkhead::test {
 
-// A directory in memory that is as unkind as disk::Directory allows. Like a kernel, it has a cache
+// A directory in memory that is as unkind as wal::Directory allows. Like a kernel, it has a cache
 // that outlives processes and a disk that outlives the power. For one thread; a seed replays it.
 //
 // A process crashes by being destroyed. To crash one in the middle of something, call FailAfter.
-class ForgetfulDisk : public disk::Directory {
+class ForgetfulDisk : public wal::Directory {
  public:
   // The unit that reaches the disk whole or not at all. Small, so that small writes tear.
   static constexpr size_t kSectorBytes = 64;
@@ -55,8 +55,8 @@ class ForgetfulDisk : public disk::Directory {
 
   std::string PathOf(const std::string& name) const override { return "disk/" + name; }
   absl::StatusOr<std::vector<std::string>> List() override;
-  absl::StatusOr<std::unique_ptr<disk::File>> Create(const std::string& name) override;
-  absl::StatusOr<std::unique_ptr<disk::File>> Open(const std::string& name) override;
+  absl::StatusOr<std::unique_ptr<wal::File>> Create(const std::string& name) override;
+  absl::StatusOr<std::unique_ptr<wal::File>> Open(const std::string& name) override;
   absl::Status Rename(const std::string& from, const std::string& to) override;
   absl::Status Remove(const std::string& name) override;
   absl::Status Sync() override;

@@ -18,7 +18,7 @@ namespace {
 using test::BoltBuckets;
 using testing::HasSubstr;
 
-constexpr size_t kPage = Writer::kPageBytes;
+constexpr size_t kPage = applier::BoltWriter::kPageBytes;
 
 class BoltTest : public testing::Test {
  protected:

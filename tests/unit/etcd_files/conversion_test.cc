@@ -9,7 +9,7 @@
 #include "tests/support/etcd_files/builders.h"
 #include "tests/support/support.h"
 
-namespace bulkhead::etcd_files {
+namespace bulkhead::applier {
 namespace {
 
 using etcdfilepb::ConfChange;
@@ -280,4 +280,4 @@ TEST_F(ConversionTest, DropsOnlyATornEnd) {
 }
 
 }  // namespace
-}  // namespace bulkhead::etcd_files
+}  // namespace bulkhead::applier

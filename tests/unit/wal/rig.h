@@ -39,7 +39,7 @@ class Rig {
  public:
   static constexpr uint64_t kSession = 77;
 
-  Rig(disk::Directory& directory, const LogOptions& options) {
+  Rig(Directory& directory, const LogOptions& options) {
     auto opened = Log::Open(directory, background, options);
     failure = opened.status();
     if (!failure.ok()) return;

@@ -189,7 +189,7 @@ TEST_F(WalTest, RecordsBeyondATornOneNeverComeBack) {
 
 TEST(WalOnRealFilesTest, KeepsEntriesOfAnySizeAcrossRuns) {
   const test::TempDir temp;
-  const auto directory = disk::OpenPosixDirectory(temp.path(), disk::Durability::kSynced);
+  const auto directory = OpenPosixDirectory(temp.path(), Durability::kSynced);
   ASSERT_OK(directory);
   constexpr size_t kHuge = 9 << 20;
   {
