@@ -6,7 +6,7 @@
 
 #include "daemons/applier/etcd/conversion.h"
 #include "daemons/applier/offline/adopted_tail.h"
-#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/offline/offline_host.h"
 #include "daemons/applier/store/store_directory.h"
 #include "daemons/applier/transfer/import.h"
 #include "proto/bulkhead/peer.pb.h"

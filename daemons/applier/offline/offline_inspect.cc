@@ -9,7 +9,7 @@
 #include <iostream>
 
 #include "daemons/applier/compaction/compactor.h"
-#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/offline/offline_host.h"
 #include "daemons/applier/state/state_machine.h"
 #include "daemons/applier/store/coding.h"
 #include "daemons/applier/store/store_directory.h"

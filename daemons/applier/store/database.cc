@@ -14,8 +14,8 @@
 #include <cstdio>
 #include <utility>
 
+#include "daemons/applier/store/remove_directory.h"
 #include "daemons/applier/store/rewrite_files.h"
-#include "daemons/applier/store/store_directory.h"
 #include "shared/base/check.h"
 #include "shared/base/log.h"
 #include "shared/priority/threads.h"

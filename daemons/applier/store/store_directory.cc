@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "daemons/applier/store/remove_directory.h"
+
 namespace bulkhead::applier {
 namespace {
 
@@ -115,14 +117,6 @@ absl::Status StoreDirectory::Sync(const std::string& directory) const {
   std::unique_ptr<rocksdb::Directory> handle;
   RETURN_IF_ERROR(ToStatus(env_.NewDirectory(directory, &handle), directory));
   return ToStatus(handle->Fsync(), directory);
-}
-
-void RemoveDirectory(rocksdb::Env& env, const std::string& path) {
-  std::vector<std::string> names;
-  env.GetChildren(path, &names).PermitUncheckedError();
-  const std::string folder = path + "/";
-  for (const std::string& name : names) env.DeleteFile(folder + name).PermitUncheckedError();
-  env.DeleteDir(path).PermitUncheckedError();
 }
 
 }  // namespace bulkhead::applier

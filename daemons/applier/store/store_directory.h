@@ -39,7 +39,4 @@ class StoreDirectory {
   uint64_t generation_ = 0;
 };
 
-// Removes a folder of plain files, as far as it can. The next start tries again.
-void RemoveDirectory(rocksdb::Env& env, const std::string& path);
-
 }  // namespace bulkhead::applier

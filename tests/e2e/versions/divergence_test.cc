@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/offline/offline_host.h"
 #include "daemons/applier/store/store_directory.h"
 #include "shared/api/errors.h"
 #include "tests/e2e/harness/short_log.h"

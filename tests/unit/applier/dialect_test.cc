@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "daemons/applier/offline/adopted_tail.h"
-#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/offline/offline_host.h"
 #include "daemons/applier/store/store_directory.h"
 #include "proto/bulkhead/offline.pb.h"
 #include "shared/auth/password.h"

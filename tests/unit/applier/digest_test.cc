@@ -5,7 +5,7 @@
 #include <set>
 
 #include "daemons/applier/divergence/digest_check.h"
-#include "daemons/applier/offline/offline.h"
+#include "daemons/applier/offline/offline_host.h"
 #include "daemons/applier/store/store_directory.h"
 #include "shared/api/auth_errors.h"
 #include "tests/unit/applier/member.h"
