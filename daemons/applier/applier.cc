@@ -50,7 +50,8 @@ class ApplierImpl final : public Applier {
         hash_check_(host, config_, session, raft_, state_, compactor_, digest_),
         sender_(host, store_, raft_),
         receiver_(host, directory_, raft_,
-                  [this](const SnapshotReceiver::Staged& staged) { Install(staged); }) {}
+                  [this](const SnapshotReceiver::Staged& staged) { Install(staged); }),
+        on_serving_(options.on_serving) {}
 
   absl::Status OpenStore() {
     meter::SetSlowLimit(config_.warning_apply_duration);
@@ -113,7 +114,6 @@ class ApplierImpl final : public Applier {
     host_.WakeAt(wake_at);
   }
 
-  void OnServing(std::function<void()> handler) override { on_serving_ = std::move(handler); }
   void FlushAhead(std::function<void()> done) override { flusher_.FlushSoon(std::move(done)); }
 
   void Stop() override {
@@ -134,11 +134,10 @@ class ApplierImpl final : public Applier {
   }
 
   void UpdateFrontEnds() {
-    front_ends_.SetAlarms(state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
-                          state_.cluster().HasAlarm(etcdserverpb::CORRUPT));
-    front_ends_.set_diverged(digest_.diverged());
-    front_ends_.set_downgraded(state_.version().downgraded());
-    front_ends_.OnApplied();
+    front_ends_.OnStateChanged({.no_space_alarm = state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
+                                .corrupt_alarm = state_.cluster().HasAlarm(etcdserverpb::CORRUPT),
+                                .downgraded = state_.version().downgraded(),
+                                .diverged = digest_.diverged()});
   }
 
   TimePoint TickChecks(TimePoint now) {

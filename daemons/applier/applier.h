@@ -21,6 +21,8 @@ struct Options {
   int64_t bucket_keys = kBucketKeys;
   // Shared with this member's earlier and later appliers, if it is set.
   ServedMark* served = nullptr;
+  // Called once, if it is set, when the applier has replayed the log and answers queries.
+  std::function<void()> on_serving;
 };
 
 // The applier's logic: it applies committed entries to the store in `config.store_dir`, and answers
@@ -34,8 +36,6 @@ class Applier : public ipc::Endpoint {
   static absl::StatusOr<std::unique_ptr<Applier>> Open(Host& host, const Config& config,
                                                        uint64_t session, const Options& options);
 
-  // Has `handler` called once this applier has replayed the log, and answers queries.
-  virtual void OnServing(std::function<void()> handler) = 0;
   // Flushes in the background, so that a flush which blocks has little left to do.
   virtual void FlushAhead(std::function<void()> done) = 0;
 

@@ -44,11 +44,11 @@ int main(int argc, char** argv) {
   daemon.loop().AtTurnEnd([&] { trimmer.Tick(daemon.loop().now()); });
   static_assert(sizeof(ServedMark) <= bulkhead::metrics::kLastingBytes);
   auto* const served = static_cast<ServedMark*>(bulkhead::metrics::MapLastingMemory());
-  const auto applier =
-      Applier::Open(host, daemon.config(), daemon.session(),
-                    {.database = DatabaseOptions::Within(budget), .served = served});
+  const auto applier = Applier::Open(host, daemon.config(), daemon.session(),
+                                     {.database = DatabaseOptions::Within(budget),
+                                      .served = served,
+                                      .on_serving = [&] { daemon.ReportReady(); }});
   if (!applier.ok()) host.Fail(applier.status());
-  (*applier)->OnServing([&] { daemon.ReportReady(); });
   daemon.OnPrepare([&](auto /*replaced*/, const auto& done) { (*applier)->FlushAhead(done); });
   daemon.Run(**applier);
   (*applier)->Stop();

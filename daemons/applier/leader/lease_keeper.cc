@@ -30,15 +30,13 @@ TimePoint SaturatingAdd(TimePoint start, int64_t ttl) {
 }  // namespace
 
 LeaseKeeper::LeaseKeeper(Host& host, const Config& config, uint64_t session, Store& store,
-                         Leases& leases, const RaftLink& raft)
+                         const Leases& leases, const RaftLink& raft)
     : host_(host),
       config_(config),
       store_(store),
       leases_(leases),
       raft_(raft),
-      last_token_(session) {
-  leases_.SetObserver(this);
-}
+      last_token_(session) {}
 
 void LeaseKeeper::OnRole() {
   const uint64_t term = raft_.leading() ? raft_.role.term : 0;
@@ -53,6 +51,7 @@ void LeaseKeeper::OnRole() {
 }
 
 void LeaseKeeper::OnApplied(uint64_t barrier_token) {
+  for (const Leases::Update& update : leases_.updates()) OnUpdate(update);
   if (barrier_ && barrier_->token == barrier_token) {
     if (active_) Expire(barrier_->first_proposed);
     barrier_.reset();
@@ -105,6 +104,17 @@ void LeaseKeeper::SetDeadline(int64_t id, Tracked& tracked, TimePoint deadline) 
   deadlines_.erase({tracked.deadline, id});
   tracked.deadline = deadline;
   deadlines_.emplace(deadline, id);
+}
+
+void LeaseKeeper::OnUpdate(const Leases::Update& update) {
+  switch (update.kind) {
+    case Leases::Update::Kind::kGranted:
+      return OnGranted(update.id, update.lease);
+    case Leases::Update::Kind::kRevoked:
+      return OnRevoked(update.id);
+    case Leases::Update::Kind::kCheckpointed:
+      return OnCheckpointed(update.id, update.lease);
+  }
 }
 
 void LeaseKeeper::OnGranted(int64_t id, const Lease& lease) {

@@ -20,7 +20,7 @@ namespace bulkhead::applier {
 // Nothing expires until a barrier entry, proposed after the deadline, has come back. Renewals come
 // from Raft in the same queue as entries, so however long we were stalled or behind, those that
 // were waiting are served first.
-class LeaseKeeper : private Leases::Observer {
+class LeaseKeeper {
  public:
   struct Call {
     enum class Kind : uint8_t { kKeepAlive, kTimeToLive, kTimeToLiveWithKeys };
@@ -31,8 +31,8 @@ class LeaseKeeper : private Leases::Observer {
   };
 
   // `session` must differ from that of every earlier applier.
-  LeaseKeeper(Host& host, const Config& config, uint64_t session, Store& store, Leases& leases,
-              const RaftLink& raft);
+  LeaseKeeper(Host& host, const Config& config, uint64_t session, Store& store,
+              const Leases& leases, const RaftLink& raft);
 
   // Whether this member leads, and has applied all that its predecessors can have proposed.
   bool active() const { return active_; }
@@ -67,9 +67,10 @@ class LeaseKeeper : private Leases::Observer {
     TimePoint propose_at;
   };
 
-  void OnGranted(int64_t id, const Lease& lease) override;
-  void OnRevoked(int64_t id) override;
-  void OnCheckpointed(int64_t id, const Lease& lease) override;
+  void OnUpdate(const Leases::Update& update);
+  void OnGranted(int64_t id, const Lease& lease);
+  void OnRevoked(int64_t id);
+  void OnCheckpointed(int64_t id, const Lease& lease);
 
   void UpdateActive();
   void Deactivate();
@@ -89,7 +90,7 @@ class LeaseKeeper : private Leases::Observer {
   Host& host_;
   const Config& config_;
   Store& store_;
-  Leases& leases_;
+  const Leases& leases_;
   const RaftLink& raft_;
 
   bool seen_role_ = false;

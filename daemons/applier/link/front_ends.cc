@@ -116,12 +116,8 @@ void FrontEnds::SendResult(const Requester& requester, ipc::Result result, std::
   found->second.port->Send(result, {first, second});
 }
 
-void FrontEnds::SetAlarms(bool no_space, bool corrupt) {
-  no_space_ = no_space;
-  corrupt_ = corrupt;
-}
-
-void FrontEnds::OnApplied() {
+void FrontEnds::OnStateChanged(const Conditions& conditions) {
+  conditions_ = conditions;
   served_.Raise(store_.progress().applied_index, store_.progress().applied_term);
   if (auth_.enabled() == auth_enabled_ && auth_.revision() == auth_revision_) return;
   SendEvents();  // These are from before the change.
@@ -143,12 +139,12 @@ void FrontEnds::SendStatus(bool with_size) {
     const ipc::StoreStatus status{.applied_term = store_.progress().applied_term,
                                   .epoch = session.epoch,
                                   .db_size = store_.progress().logical_bytes,
-                                  .no_space_alarm = no_space_,
-                                  .corrupt_alarm = corrupt_,
-                                  .downgraded = downgraded_,
+                                  .no_space_alarm = conditions_.no_space_alarm,
+                                  .corrupt_alarm = conditions_.corrupt_alarm,
+                                  .downgraded = conditions_.downgraded,
                                   .auth = auth,
                                   .newest_token = auth_.tokens().newest(),
-                                  .diverged = diverged_};
+                                  .diverged = conditions_.diverged};
     const std::optional<ipc::StoreStatus>& last_status = session.last_status;
     // A size that falls must not wait: an idle front end would refuse its next put for space.
     const bool urgent =

@@ -38,6 +38,15 @@ class FrontEnds {
     std::optional<ipc::WatchSync> watch_sync;
   };
 
+  // The part of ipc::StoreStatus that comes from neither the store's progress nor auth.
+  struct Conditions {
+    bool no_space_alarm = false;
+    bool corrupt_alarm = false;
+    bool downgraded = false;
+    // This member's data differs from the majority's, so its front ends serve no client.
+    bool diverged = false;
+  };
+
   // `first_epoch` should differ from that of earlier appliers. Without `served`, nothing is known
   // of what they served.
   FrontEnds(Store& store, AuthStore& auth, uint64_t first_epoch, ServedMark* served)
@@ -71,13 +80,9 @@ class FrontEnds {
     Send(requester, Output::Error(status));
   }
 
-  void SetAlarms(bool no_space, bool corrupt);
   // Call it after each entry and each load of the store, before anything of the new state is sent.
-  void OnApplied();
-  void set_downgraded(bool downgraded) { downgraded_ = downgraded; }
-  // While this member's data differs from the majority's, its front ends serve no client.
-  void set_diverged(bool diverged) { diverged_ = diverged; }
-  bool diverged() const { return diverged_; }
+  void OnStateChanged(const Conditions& conditions);
+  bool diverged() const { return conditions_.diverged; }
   // A front end sends no request before its first status, so withholding that holds its clients.
   void set_status_withheld(bool withheld) { status_withheld_ = withheld; }
   // Tells each front end what has changed. A change of size alone is told only `with_size`.
@@ -120,12 +125,9 @@ class FrontEnds {
   std::map<uint64_t, Session> sessions_;
   WaiterKeys waiter_keys_;
   bool open_ = false;
-  bool no_space_ = false;
-  bool corrupt_ = false;
+  Conditions conditions_;
   bool auth_enabled_ = false;
   uint64_t auth_revision_ = 0;
-  bool downgraded_ = false;
-  bool diverged_ = false;
   bool status_withheld_ = false;
   std::string header_bytes_;
 };

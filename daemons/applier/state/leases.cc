@@ -30,7 +30,7 @@ absl::Status Leases::Grant(int64_t id, int64_t ttl, uint64_t index) {
   store_.AddLogicalBytes(kLeaseBytes);
   store_.ChangeDigest().Fold({static_cast<uint64_t>(id), static_cast<uint64_t>(ttl)});
   meter::CountGrant(ttl);
-  if (observer_ != nullptr) observer_->OnGranted(id, lease);
+  updates_.push_back({Update::Kind::kGranted, id, lease});
   return absl::OkStatus();
 }
 
@@ -42,7 +42,7 @@ absl::Status Leases::Revoke(int64_t id) {
   store_.AddLogicalBytes(-static_cast<int64_t>(kLeaseBytes));
   store_.ChangeDigest().Fold({static_cast<uint64_t>(id)});
   meter::leases_revoked.Add();
-  if (observer_ != nullptr) observer_->OnRevoked(id);
+  updates_.push_back({Update::Kind::kRevoked, id, {}});
   return absl::OkStatus();
 }
 
@@ -53,7 +53,7 @@ void Leases::Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_inde
   if (applied_index != 0 && lease.grant_index > applied_index) return;
   lease.remaining_ttl = std::max<int64_t>(std::min(remaining_ttl, lease.ttl), 0);
   store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());
-  if (observer_ != nullptr) observer_->OnCheckpointed(id, lease);
+  updates_.push_back({Update::Kind::kCheckpointed, id, lease});
 }
 
 uint64_t Leases::Hash() const {

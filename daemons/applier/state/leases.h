@@ -3,6 +3,8 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/status/status.h>
 
+#include <vector>
+
 #include "daemons/applier/store/store.h"
 
 namespace bulkhead::applier {
@@ -10,25 +12,29 @@ namespace bulkhead::applier {
 // The leases that exist: replicated state, which knows no clock. All of them are also in memory.
 class Leases {
  public:
-  class Observer {
-   public:
-    virtual ~Observer() = default;
-    virtual void OnGranted(int64_t id, const Lease& lease) = 0;
-    virtual void OnRevoked(int64_t id) = 0;
-    virtual void OnCheckpointed(int64_t id, const Lease& lease) = 0;
+  // What the current entry did to a lease. The leader's LeaseKeeper follows these.
+  struct Update {
+    enum class Kind : uint8_t { kGranted, kRevoked, kCheckpointed };
+
+    Kind kind{};
+    int64_t id = 0;
+    Lease lease;  // After the update. Empty for a revocation.
   };
 
   explicit Leases(Store& store) : store_(store) {}
 
-  void SetObserver(Observer* observer) { observer_ = observer; }
   void Load();
 
   // Lasts until the next change.
   const Lease* Find(int64_t id) const;
   const absl::flat_hash_map<int64_t, Lease>& all() const { return leases_; }
 
+  // In order, since the last BeginEntry.
+  const std::vector<Update>& updates() const { return updates_; }
+  void BeginEntry() { updates_.clear(); }
+
   absl::Status Grant(int64_t id, int64_t ttl, uint64_t index);
-  // Deletes its keys, in a revision of their own. Earlier entries must have been committed.
+  // Deletes its keys, in a revision of their own.
   absl::Status Revoke(int64_t id);
   // Ignored for a lease that was granted after `applied_index`, unless that is 0.
   void Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index);
@@ -37,7 +43,7 @@ class Leases {
 
  private:
   Store& store_;
-  Observer* observer_ = nullptr;
+  std::vector<Update> updates_;
   absl::flat_hash_map<int64_t, Lease> leases_;
 };
 

@@ -44,6 +44,7 @@ absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entr
                                                           std::string_view payload,
                                                           uint64_t member_id, Response& response) {
   response.Clear();
+  leases_.BeginEntry();
   Context context{entry.index, member_id, response, {}};
   absl::Status understood;
   if (entry.kind == ipc::EntryKind::kNormal) {
