@@ -56,7 +56,6 @@ absl::Status Access::CheckLeaseKeys(Use use, int64_t lease) {
   if (lease == 0 || is_root() || (use == Use::kWrite && writable_leases_.contains(lease)))
     return absl::OkStatus();
   absl::Status status;
-  store_.Commit();
   store_.ForEachLeaseKey(lease, [&](std::string_view key) {
     if (status.ok()) status = CheckKeys(use, key);
   });

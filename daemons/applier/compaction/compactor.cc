@@ -198,13 +198,12 @@ void Compactor::WakeWaiters() {
 }
 
 void Compactor::StartReclaim(std::vector<Callback> callbacks) {
-  store_.Commit();
   reclaiming_ = true;
   meter::defragmenting.Set(1);
   log::Info("starting defragment");
   host_.Run(
       Lane::kReclaim,
-      [&host = host_, database = store_.database()] {
+      [&host = host_, database = store_.CommittedDatabase()] {
         if (const absl::Status status = database->Reclaim(); !status.ok()) host.Fail(status);
       },
       [this, callbacks = std::move(callbacks), stopwatch = metrics::Stopwatch()] {

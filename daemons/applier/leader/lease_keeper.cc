@@ -190,7 +190,6 @@ void LeaseKeeper::Describe(const Call& call, std::string& response) {
   if (!tracked.expired && left > 0) wire::AppendNumber(response, Response::kTTLFieldNumber, left);
   wire::AppendNumber(response, Response::kGrantedTTLFieldNumber, lease->ttl);
   if (call.kind != Call::Kind::kTimeToLiveWithKeys) return;
-  store_.Commit();
   store_.ForEachLeaseKey(call.id, [&](std::string_view key) {
     wire::AppendBytes(response, Response::kKeysFieldNumber, key);
   });

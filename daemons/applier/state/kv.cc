@@ -79,7 +79,6 @@ absl::Status Kv::Put(const pb::PutRequest& request, Response* response) {
 }
 
 void Kv::DeleteRange(const pb::DeleteRangeRequest& request, Response* response) {
-  if (!request.range_end().empty()) store_.Commit();
   RunDelete(request, response);
 }
 
@@ -113,8 +112,8 @@ absl::Status Kv::PlanOp(const pb::RequestOp& op) {
     case pb::RequestOp::kRequestPut:
       return CheckPut(op.request_put());
     case pb::RequestOp::kRequestDeleteRange:
-      // It will scan, and this is the last chance to commit.
-      if (!op.request_delete_range().range_end().empty()) store_.Commit();
+      // The deletion will scan, perhaps after other operations have written.
+      if (!op.request_delete_range().range_end().empty()) store_.PrepareScan();
       return absl::OkStatus();
     case pb::RequestOp::kRequestTxn:
       return Plan(op.request_txn());

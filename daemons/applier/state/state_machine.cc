@@ -260,7 +260,6 @@ absl::Status StateMachine::Execute(const pb::LeaseGrantRequest& request, Context
 
 absl::Status StateMachine::Execute(const pb::LeaseRevokeRequest& request, Context& /*context*/) {
   RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
-  store_.Commit();
   return leases_.Revoke(request.id());
 }
 
@@ -274,7 +273,6 @@ absl::Status StateMachine::Execute(const pb::LeaseCheckpointRequest& request,
 
 absl::Status StateMachine::Execute(const logpb::LeaseExpiry& request, Context& /*context*/) {
   RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
-  store_.Commit();
   for (const logpb::LeaseExpiry::Lease& expired : request.leases()) {
     const Lease* lease = leases_.Find(expired.id());
     if (lease != nullptr && lease->grant_index == expired.grant_index()) {

@@ -44,8 +44,7 @@ struct SplitStep {
 void SplitFullBucket(Host& host, Store& store) {
   std::optional<KeyRange> range = store.key_counts().BeginSplit();
   if (!range) return;
-  store.Commit();
-  const auto step = std::make_shared<SplitStep>(store.database(), *std::move(range),
+  const auto step = std::make_shared<SplitStep>(store.CommittedDatabase(), *std::move(range),
                                                 store.key_counts().bucket_keys());
   host.Run(
       Lane::kScan, [step] { step->Run(); },

@@ -48,12 +48,12 @@ TimePoint Flusher::Tick(TimePoint now) {
   size_max_ = std::max(size_max_, store_.progress().logical_bytes);
   if (running_ || (!wanted_by_ && !IsDue())) return TimePoint::max();
   if (!wanted_by_ && now < not_before_) return not_before_;
-  store_.Commit();
   OnStarted();
   running_ = true;
   not_before_ = now + kPause;
   host_.Run(
-      Lane::kFlush, [&host = host_, database = store_.database()] { FlushOrFail(host, *database); },
+      Lane::kFlush,
+      [&host = host_, database = store_.CommittedDatabase()] { FlushOrFail(host, *database); },
       [this, index = started_index_, done = std::exchange(wanted_by_, nullptr)] {
         running_ = false;
         flushed_index_ = std::max(flushed_index_, index);
@@ -63,8 +63,7 @@ TimePoint Flusher::Tick(TimePoint now) {
 }
 
 void Flusher::FlushNow() {
-  store_.Commit();
-  FlushOrFail(host_, *store_.database());
+  FlushOrFail(host_, *store_.CommittedDatabase());
   OnLoaded();
 }
 

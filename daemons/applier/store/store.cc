@@ -91,6 +91,7 @@ bool Store::Delete(std::string_view key) {
 
 int64_t Store::DeleteRange(const KeyRange& range) {
   if (range.empty()) return 0;
+  PrepareScan();
   sorted_puts_.insert(unsorted_puts_.begin(), unsorted_puts_.end());
   unsorted_puts_.clear();
   // This entry's own puts, which the cursor cannot see, with the lowest key last.
@@ -207,7 +208,12 @@ std::string_view Store::Remember(std::string_view key, std::string_view stored) 
   return {copy, key.size()};
 }
 
-void Store::ForEachLeaseKey(int64_t lease, absl::FunctionRef<void(std::string_view)> visit) const {
+void Store::PrepareScan() {
+  if (batch_has_finished_entries_) Commit();
+}
+
+void Store::ForEachLeaseKey(int64_t lease, absl::FunctionRef<void(std::string_view)> visit) {
+  PrepareScan();
   ForEachMeta(MetaKey(MetaTag::kLeaseKey, lease), [&](std::string_view key, std::string_view) {
     visit(key);
     return true;
@@ -255,6 +261,7 @@ void Store::FinishEntry(uint64_t index, uint64_t term) {
   progress_.applied_index = index;
   progress_.applied_term = term;
   in_entry_ = false;
+  batch_has_finished_entries_ = true;
   dirty_ = true;
   if (batch_->bytes() > kBatchBytesMax) Commit();
 }
@@ -290,7 +297,13 @@ void Store::ForgetUncommitted() {
   unsorted_puts_.clear();
   sorted_puts_.clear();
   arena_.release();
+  batch_has_finished_entries_ = false;
   dirty_ = false;
+}
+
+const std::shared_ptr<Database>& Store::CommittedDatabase() {
+  Commit();
+  return database_;
 }
 
 View Store::Read() {

@@ -55,12 +55,16 @@ class Store {
   // returned for the key, and `value` may point into it.
   void Put(std::string_view key, std::string_view value, int64_t lease, const Record* previous);
   bool Delete(std::string_view key);
-  // Returns how many keys it deleted. Earlier entries must have been committed.
+  // Returns how many keys it deleted. It scans: see PrepareScan.
   int64_t DeleteRange(const KeyRange& range);
   void FinishRevision() { revision_open_ = false; }
 
-  // Visits the committed keys of a lease, in order.
-  void ForEachLeaseKey(int64_t lease, absl::FunctionRef<void(std::string_view)> visit) const;
+  // Visits in order the keys that a lease had before the current entry. It scans: see PrepareScan.
+  void ForEachLeaseKey(int64_t lease, absl::FunctionRef<void(std::string_view)> visit);
+  // A scan reads the database, so earlier entries must leave the batch first, and that is possible
+  // only until the current entry's first write. Each scan takes this step itself. An entry that may
+  // write and only then scan must take it beforehand, or the scan fails a CHECK.
+  void PrepareScan();
 
   void PutMeta(std::string_view key, std::string_view value);
   void DeleteMeta(std::string_view key);
@@ -85,7 +89,8 @@ class Store {
   // Commits, and then writes one step of purging.
   void CommitPurge(Batch& deletions, const PurgeProgress& purge, uint64_t bytes_freed);
 
-  // Both commit first.
+  // These commit first, so call them between entries or before the first write of one.
+  const std::shared_ptr<Database>& CommittedDatabase();
   View Read();
   std::shared_ptr<const View> Pin();
 
@@ -113,7 +118,8 @@ class Store {
   KeyCountIndex key_counts_;
   Position head_;
   bool revision_open_ = false;
-  bool in_entry_ = false;
+  bool in_entry_ = false;  // The current entry has written.
+  bool batch_has_finished_entries_ = false;
   bool dirty_ = false;
 
   // The batch's rows of Table::kLatest; an empty value is a deletion.
