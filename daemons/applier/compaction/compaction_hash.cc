@@ -50,9 +50,7 @@ CompactionHasher::Stage CompactionHasher::Join(const View& view, Budget& budget)
     const Position position = cursor.position();
     const Change& change = cursor.change();
     next_ = position.Next();
-    const bool is_put = !change.is_delete && !change.is_bump();
-    if (is_put && !change.checksum) return Stage::kLookUp;
-    const RecordChecksum checksum = change.checksum.value_or(RecordChecksum{});
+    const RecordChecksum& checksum = change.checksum;
     budget.SpendOnRow(change.key.size() + checksum.size / 8);
 
     while (!replaced_.empty() && replaced_.front() < position) replaced_.pop_front();

@@ -70,7 +70,7 @@ void VerifyChangeOf(const Database& database, const Record& record) {
   AppendPosition(key, record.position());
   database.Verify(database.Get(Table::kChanges, key, nullptr, value) && change.Decode(value) &&
                       !change.is_delete && change.key == record.key &&
-                      (!change.checksum || change.checksum == record.Checksum()),
+                      change.checksum == record.Checksum(),
                   Table::kChanges);
 }
 

@@ -9,9 +9,9 @@ namespace bulkhead::applier {
 namespace {
 
 // What a Change begins with.
-constexpr uint64_t kPut = 0;
+constexpr uint64_t kBump = 0;
 constexpr uint64_t kDeletion = 1;
-constexpr uint64_t kPutWithChecksum = 2;
+constexpr uint64_t kPut = 2;
 
 // mvccpb.KeyValue.
 constexpr uint32_t kKeyField = 1;
@@ -133,11 +133,11 @@ void AppendDeletedKeyValue(std::string& out, std::string_view key, int64_t revis
 }
 
 void Change::Encode(std::string& out) const {
-  const uint64_t kind = is_delete ? kDeletion : checksum ? kPutWithChecksum : kPut;
+  const uint64_t kind = is_delete ? kDeletion : checksum.size != 0 ? kPut : kBump;
   AppendVarints(out, {kind, Unsigned(replaced.revision), replaced.sub, replaced_bytes});
-  if (kind == kPutWithChecksum) {
-    wire::AppendVarint(out, checksum->size);
-    AppendBigEndian(out, checksum->crc, sizeof checksum->crc);
+  if (kind == kPut) {
+    wire::AppendVarint(out, checksum.size);
+    AppendBigEndian(out, checksum.crc, sizeof checksum.crc);
   }
   out.append(key);
 }
@@ -148,13 +148,13 @@ bool Change::Decode(std::string_view bytes) {
   is_delete = kind == kDeletion;
   replaced = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
   replaced_bytes = decoder.Varint();
-  checksum.reset();
-  if (kind == kPutWithChecksum) {
+  checksum = {};
+  if (kind == kPut) {
     checksum = {static_cast<uint32_t>(decoder.Varint()),
                 static_cast<uint32_t>(decoder.BigEndian(sizeof(RecordChecksum::crc)))};
   }
   key = decoder.rest();
-  return decoder.ok() && kind <= kPutWithChecksum;
+  return decoder.ok() && kind <= kPut && (kind != kBump || key.empty());
 }
 
 void AppendOlderPrefix(std::string& out, std::string_view key) {
@@ -216,14 +216,19 @@ bool Progress::Decode(std::string_view bytes) {
   purge.finished = decoder.Signed();
   purge.target = decoder.Signed();
   purge.next = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
-  keys = decoder.empty() ? 0 : decoder.Varint();
-  key_counts_revision = decoder.empty() ? 0 : decoder.Signed();
-  // Release 0.1.0 reads no further, and leaves the rest out whenever it writes.
+  keys = decoder.Varint();
+  key_counts_revision = decoder.Signed();
   digest = {};
-  untrusted_logins_up_to = decoder.empty() ? applied_index : decoder.Varint();
-  etcd_minor = decoder.empty() ? 0 : static_cast<uint32_t>(decoder.Varint());
-  provisional_revision = decoder.empty() ? 0 : decoder.Signed();
-  if (decoder.empty()) return decoder.ok();
+  // Release 0.1.0 reads no further, and leaves the rest out whenever it writes.
+  if (decoder.empty()) {
+    untrusted_logins_up_to = applied_index;
+    etcd_minor = 0;
+    provisional_revision = 0;
+    return decoder.ok();
+  }
+  untrusted_logins_up_to = decoder.Varint();
+  etcd_minor = static_cast<uint32_t>(decoder.Varint());
+  provisional_revision = decoder.Signed();
   digest.diverged_at = decoder.Varint();
   if (decoder.Varint() != kDigestScheme) return decoder.ok();
   digest.start_index = decoder.Varint();

@@ -110,17 +110,16 @@ struct Change {
   // Neither: where a restore raised the revision. It has no record. etcd keeps an empty row there,
   // which counts in its hash.
   bool is_bump() const { return key.empty(); }
+  bool is_put() const { return !is_delete && !is_bump(); }
   // To the number of keys that exist: 1, 0 or -1.
-  int KeysAdded() const {
-    return (is_delete || is_bump() ? 0 : 1) - (replaced.revision != 0 ? 1 : 0);
-  }
+  int KeysAdded() const { return (is_put() ? 1 : 0) - (replaced.revision != 0 ? 1 : 0); }
 
   std::string_view key;
   bool is_delete = false;
   // The record that it replaced, if the revision is not 0. With these, compaction reads no record.
   Position replaced;
   uint64_t replaced_bytes = 0;
-  std::optional<RecordChecksum> checksum;  // Of the record that it put. A store may lack it.
+  RecordChecksum checksum;  // Of the record that a put wrote. Otherwise zero.
 };
 
 // What the quota counts, beyond keys and values.
@@ -162,7 +161,7 @@ struct Progress {
   int64_t compact_revision = -1;
   uint64_t logical_bytes = kEmptyStoreBytes;
   PurgeProgress purge;
-  uint64_t keys = 0;  // That exist. A store that says 0 is counted when it is loaded.
+  uint64_t keys = 0;  // The number of live keys.
   int64_t key_counts_revision =
       0;  // The revision that the saved KeyCountIndex is of, or 0 if there is none.
   RunningDigest digest;

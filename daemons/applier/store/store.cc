@@ -37,10 +37,6 @@ void Store::Load(std::shared_ptr<Database> database) {
     database_->Verify(progress_.Decode(value_bytes_), Table::kMeta);
   }
   head_ = Position::After(progress_.revision);
-  if (progress_.keys == 0 && progress_.revision > 1) {
-    TableCursor rows(*database_, Table::kLatest, {}, {.fill_cache = false});
-    for (rows.First(); rows.valid(); rows.Next()) ++progress_.keys;
-  }
   key_counts_.Load(database_, progress_);
 }
 
@@ -142,8 +138,8 @@ void Store::RecordChange(Position position, const Record* record, const Record* 
   Change change{.key = record != nullptr ? record->key : previous->key,
                 .is_delete = record == nullptr};
   if (record != nullptr) {
-    const RecordChecksum checksum = change.checksum.emplace(record->Checksum());
-    progress_.digest.Fold({checksum.size, checksum.crc});
+    change.checksum = record->Checksum();
+    progress_.digest.Fold({change.checksum.size, change.checksum.crc});
   } else {
     progress_.digest.Fold({HashBytes(0, change.key)});
   }

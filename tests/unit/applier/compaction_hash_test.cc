@@ -123,7 +123,7 @@ class CompactionHashTest : public testing::Test, protected Rig {
     Overwrite(table, key, row);
   }
 
-  void SetChecksum(std::optional<RecordChecksum> checksum) {
+  void SetChecksum(RecordChecksum checksum) {
     std::string key;
     std::string row;
     AppendPosition(key, {4, 0});
@@ -147,10 +147,8 @@ TEST_F(CompactionHashTest, ShowsAnOlderRecordThatWasAltered) {
   EXPECT_NE(Hash(/*expect_lookups=*/true), sound_);
 }
 
-TEST_F(CompactionHashTest, IsTheSameWithAChecksumThatIsWrongOrLacking) {
+TEST_F(CompactionHashTest, IsTheSameWithAChecksumThatIsWrong) {
   SetChecksum(RecordChecksum{1, 1});
-  EXPECT_EQ(Hash(/*expect_lookups=*/true), sound_);
-  SetChecksum(std::nullopt);
   EXPECT_EQ(Hash(/*expect_lookups=*/true), sound_);
 }
 

@@ -44,7 +44,7 @@ TEST(KeyCountIndexTest, AFirstPageOfManyKeysTakesOneStepEvenAfterARestart) {
   }
 }
 
-TEST(KeyCountIndexTest, RowsThatAnotherBuildLeftStaleAreReplaced) {
+TEST(KeyCountIndexTest, SavedCountsThatCannotBeTrustedAreRebuilt) {
   Member member;
   member.options.bucket_keys = 4;
   member.Start();
