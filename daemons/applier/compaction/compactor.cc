@@ -37,8 +37,7 @@ struct Compactor::PurgeStep {
   void Purge(Position position, const Change& change) {
     if (change.replaced.revision != 0 && position.revision > progress.finished) {
       key.clear();
-      AppendOlderPrefix(key, change.key);
-      AppendPosition(key, position);
+      AppendOlderKey(key, change.key, position);
       deletions.Delete(Table::kOlder, key);
       DeleteChange(change.replaced, change.replaced_bytes);
     }

@@ -14,12 +14,6 @@ namespace pb = etcdserverpb;
 // A client may name any member id and any type, and every entry applied looks through the alarms.
 constexpr size_t kAlarmsMax = 256;
 
-std::string AlarmRow(uint64_t member_id, int type) {
-  std::string key = MetaKey(MetaTag::kAlarm, member_id);
-  AppendBigEndian(key, static_cast<uint32_t>(type), sizeof(uint32_t));
-  return key;
-}
-
 const logpb::Member* FindMember(const logpb::Membership& membership, uint64_t id) {
   for (const logpb::Member& member : membership.members()) {
     if (member.id() == id) return &member;
@@ -119,10 +113,10 @@ absl::Status Cluster::Alarm(const pb::AlarmRequest& request, std::string& respon
     if (alarms_.size() >= kAlarmsMax && !real && !alarms_.contains(named)) {
       return absl::ResourceExhaustedError("bulkhead: too many alarms are raised");
     }
-    if (alarms_.insert(named).second) store_.PutMeta(AlarmRow(named.first, named.second), {});
+    if (alarms_.insert(named).second) store_.PutMeta(AlarmRowKey(named.first, named.second), {});
     report(named);
   } else if (request.action() == pb::AlarmRequest::DEACTIVATE && alarms_.erase(named) != 0) {
-    store_.DeleteMeta(AlarmRow(named.first, named.second));
+    store_.DeleteMeta(AlarmRowKey(named.first, named.second));
     report(named);
   }
   answer.AppendToString(&response);

@@ -43,6 +43,12 @@ std::string MetaKey(MetaTag tag, uint64_t id) {
   return key;
 }
 
+std::string AlarmRowKey(uint64_t member_id, int type) {
+  std::string key = MetaKey(MetaTag::kAlarm, member_id);
+  AppendBigEndian(key, static_cast<uint32_t>(type), sizeof(uint32_t));
+  return key;
+}
+
 void AppendPosition(std::string& out, Position position) {
   AppendBigEndian(out, position.revision);
   AppendBigEndian(out, position.sub, sizeof position.sub);
@@ -166,6 +172,11 @@ void AppendOlderPrefix(std::string& out, std::string_view key) {
   out.append(key);
   out.push_back('\0');
   out.push_back(kEndOfKey);
+}
+
+void AppendOlderKey(std::string& out, std::string_view key, Position replaced_at) {
+  AppendOlderPrefix(out, key);
+  AppendPosition(out, replaced_at);
 }
 
 bool DecodeOlderKey(std::string_view bytes, std::string& key, Position& replaced_at) {

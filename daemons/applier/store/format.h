@@ -47,6 +47,7 @@ enum class MetaTag : char {
 
 std::string MetaKey(MetaTag tag);
 std::string MetaKey(MetaTag tag, uint64_t id);
+std::string AlarmRowKey(uint64_t member_id, int type);
 
 // A change's place in history. A read at a position sees the changes strictly before it.
 struct Position {
@@ -130,6 +131,8 @@ inline constexpr uint64_t kLeaseBytes = 64;
 // Appends the start that all of a key's rows in Table::kOlder share. These sort as keys do, and
 // none is a prefix of another.
 void AppendOlderPrefix(std::string& out, std::string_view key);
+// Appends the whole key of a row of Table::kOlder.
+void AppendOlderKey(std::string& out, std::string_view key, Position replaced_at);
 [[nodiscard]] bool DecodeOlderKey(std::string_view bytes, std::string& key, Position& replaced_at);
 
 inline constexpr int64_t kLeaseTtlMax = 9'000'000'000;

@@ -147,8 +147,7 @@ void Store::RecordChange(Position position, const Record* record, const Record* 
     change.replaced = previous->position();
     change.replaced_bytes = previous->LogicalBytes();
     key_bytes_.clear();
-    AppendOlderPrefix(key_bytes_, change.key);
-    AppendPosition(key_bytes_, position);
+    AppendOlderKey(key_bytes_, change.key, position);
     batch_->Put(Table::kOlder, key_bytes_, previous->stored);
   }
   key_bytes_.clear();

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "daemons/applier/store/coding.h"
 #include "proto/etcd/auth_types.pb.h"
 #include "proto/etcd/lease_record.pb.h"
 #include "proto/etcd/maintenance.pb.h"
@@ -145,8 +144,7 @@ class Importer {
     change.replaced = record.position();
     change.replaced_bytes = record.LogicalBytes();
     std::string key;
-    AppendOlderPrefix(key, change.key);
-    AppendPosition(key, position);
+    AppendOlderKey(key, change.key, position);
     batch_.Put(Table::kOlder, key, record.stored);
     if (record.lease != 0) batch_.Delete(Table::kMeta, LeaseKey(record));
   }
@@ -174,8 +172,7 @@ class Importer {
   bool AddAlarm(Bytes key, Bytes /*value*/) {
     etcdserverpb::AlarmMember alarm;
     if (!ParseMessage(key, alarm)) return false;
-    std::string row = MetaKey(MetaTag::kAlarm, alarm.memberid());
-    AppendBigEndian(row, static_cast<uint32_t>(alarm.alarm()), sizeof(uint32_t));
+    const std::string row = AlarmRowKey(alarm.memberid(), alarm.alarm());
     if (alarm.alarm() != etcdserverpb::NONE) batch_.Put(Table::kMeta, row, {});
     return true;
   }
