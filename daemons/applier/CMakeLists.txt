@@ -9,7 +9,7 @@ bulkhead_layers(
   transfer    # snapshots between members, backups and imports
   leader      # what only a leader's applier does, such as expiring leases
   divergence  # comparing digests and hashes between members
-  query       # answering reads
+  query       # answering reads, and sending the results of entries
   offline)    # commands on a stopped member's files
 
 bulkhead_library(applier

@@ -10,6 +10,8 @@
 #include "daemons/applier/leader/token_keeper.h"
 #include "daemons/applier/leader/version_poll.h"
 #include "daemons/applier/link/front_ends.h"
+#include "daemons/applier/link/raft_reporter.h"
+#include "daemons/applier/query/entry_results.h"
 #include "daemons/applier/query/queries.h"
 #include "daemons/applier/query/read_scheduler.h"
 #include "daemons/applier/state/state_machine.h"
@@ -27,6 +29,8 @@ namespace {
 // Events leave at the end of the turn, or once this many have gathered.
 constexpr size_t kEventRunBytes = 256 << 10;
 
+// Owns the applier's parts, routes each message to one of them, and fixes the order in which they
+// run after each entry (OnEntry) and at the end of each turn (OnTurnEnd).
 class ApplierImpl final : public Applier {
  public:
   ApplierImpl(Host& host, Config config, uint64_t session, const Options& options)
@@ -39,6 +43,8 @@ class ApplierImpl final : public Applier {
         reads_(host, store_, front_ends_),
         flusher_(host, store_, config_.snapshot_count),
         compactor_(host, store_),
+        results_(raft_, store_, front_ends_, reads_, compactor_),
+        reporter_(raft_, state_.cluster()),
         auto_compaction_(config_, host.Now()),
         lease_keeper_(host, config_, session, store_, state_.leases(), raft_),
         token_keeper_(host, config_, store_, state_.auth().tokens(), raft_),
@@ -71,11 +77,8 @@ class ApplierImpl final : public Applier {
     if (peer.component == ipc::Component::kApi) front_ends_.Attach(peer.session, port);
     if (peer.component != ipc::Component::kRaft) return;
     raft_.port = &port;
-    SendStoreState(0);
-    raft_knows_downgraded_.reset();
-    raft_knows_diverged_.reset();
-    raft_knows_members_.reset();
-    raft_knows_watched_.reset();
+    reporter_.OnAttach();
+    SendStoreState(/*transfer=*/0);
   }
 
   void OnDetach(const ipc::Peer& peer) override {
@@ -103,11 +106,11 @@ class ApplierImpl final : public Applier {
     front_ends_.SendStatus(/*with_size=*/true);
     front_ends_.SendEvents();
     ServeHeld();
-    ReportWatchers();
+    reporter_.ReportWatched(front_ends_.HasWatchers());
     compactor_.OnTurnEnd();
     SplitFullBucket(host_, store_);
     reads_.OnTurnEnd();
-    ReportProgress();
+    reporter_.ReportProgress(applied_index(), flusher_.flushed_index());
     meter::NoteProgress(store_.progress());
     const TimePoint wake_at = std::min(
         {flusher_.Tick(now), lease_keeper_.Tick(now), TickAutoCompaction(now), checks_due});
@@ -141,11 +144,8 @@ class ApplierImpl final : public Applier {
   }
 
   TimePoint TickChecks(TimePoint now) {
-    const bool downgraded = state_.version().downgraded();
-    if (std::exchange(raft_knows_downgraded_, downgraded) != downgraded) {
-      raft_.Send(ipc::Downgraded{downgraded});
-    }
-    ReportMembers();
+    reporter_.ReportDowngraded(state_.version().downgraded());
+    reporter_.ReportMembers();
     const bool leading = lease_keeper_.active();
     const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
     front_ends_.set_status_withheld(hash_check_.holds_clients());
@@ -156,25 +156,9 @@ class ApplierImpl final : public Applier {
                      token_keeper_.Tick(now, leading)});
   }
 
-  void ReportMembers() {
-    const uint64_t version = state_.cluster().list_version();
-    if (std::exchange(raft_knows_members_, version) == version) return;
-    std::string list;
-    state_.cluster().ListMembers(list);
-    raft_.Send(ipc::Members{}, {list});
-  }
-
-  // Quietly, since Raft has no use for it until an entry wakes it.
-  void ReportWatchers() {
-    const bool watched = front_ends_.HasWatchers();
-    if (raft_.port == nullptr || std::exchange(raft_knows_watched_, watched) == watched) return;
-    raft_.port->SendQuietly(ipc::Watched{watched});
-  }
-
   void ReportDivergence() {
     const bool diverged = digest_.diverged();
-    if (std::exchange(raft_knows_diverged_, diverged) == diverged) return;
-    raft_.Send(ipc::Diverged{diverged});
+    if (!reporter_.ReportDiverged(diverged)) return;
     UpdateFrontEnds();
     // So that the member does not serve again after a crash.
     if (diverged) flusher_.FlushNow();
@@ -207,7 +191,8 @@ class ApplierImpl final : public Applier {
       case ipc::Type::kNote:
         return OnNote(message.As<ipc::Note>().member, message.payload);
       case ipc::Type::kSnapshotOpen:
-        return sender_.Open(message.As<ipc::SnapshotOpen>().transfer, EncodedMembership());
+        return sender_.Open(message.As<ipc::SnapshotOpen>().transfer,
+                            state_.cluster().membership().SerializeAsString());
       case ipc::Type::kSnapshotPull:
         return sender_.Pull(message.As<ipc::SnapshotPull>().transfer);
       case ipc::Type::kSnapshotClose:
@@ -280,39 +265,8 @@ class ApplierImpl final : public Applier {
     // Before the result, so that whoever clears an alarm can write at once.
     UpdateFrontEnds();
     front_ends_.SendStatus(/*with_size=*/false);
-    if (front_ends_.AdmitResult(outcome->session)) SendResult(*outcome);
+    results_.Send(*outcome, response_);
     if (store_.events().bytes.size() > kEventRunBytes) front_ends_.SendEvents();
-  }
-
-  void SendResult(const StateMachine::Outcome& outcome) {
-    using HeaderKind = StateMachine::Outcome::HeaderKind;
-    const Requester requester{outcome.session, outcome.request};
-    const Header header =
-        raft_.MakeHeader(outcome.header == HeaderKind::kWhole ? store_.revision() : 0);
-    if (!outcome.status.ok()) {
-      front_ends_.SendError(requester, outcome.status);
-    } else if (outcome.header == HeaderKind::kNone) {
-      front_ends_.Send(requester, Output::Response({}));
-    } else if (outcome.compaction && outcome.compaction->physical) {
-      RespondAfterPurge(requester);
-    } else if (response_.has_gaps()) {
-      reads_.StartResult(requester, response_.TakeJob(header, /*took_effect=*/true));
-    } else {
-      front_ends_.Respond(requester, header, response_.bytes());
-    }
-  }
-
-  void RespondAfterPurge(const Requester& requester) {
-    const auto respond = [this, requester] {
-      front_ends_.Respond(requester, raft_.MakeHeader(store_.revision()), {});
-    };
-    front_ends_.Send(requester, {.kind = ipc::Result::kApplied});
-    if (!compactor_.AfterPurge(respond)) {
-      front_ends_.SendError(requester,
-                            absl::ResourceExhaustedError(
-                                "bulkhead: the compaction took effect, but too many requests "
-                                "are already waiting for its deletions"));
-    }
   }
 
   void OnRoutedQuery(const ipc::RoutedQuery& routed, std::string_view query) {
@@ -352,20 +306,6 @@ class ApplierImpl final : public Applier {
     });
   }
 
-  // Only what has been written counts, so a write that RocksDB holds up shows as a stall.
-  void ReportProgress() {
-    const ipc::ApplyProgress progress{applied_index(), flusher_.flushed_index()};
-    const bool flushed = progress.flushed_index != reported_.flushed_index;
-    if (progress.applied_index == reported_.applied_index && !flushed) return;
-    if (raft_.port == nullptr) return;
-    if (flushed || progress.applied_index < raft_.role.commit) {
-      raft_.port->Send(progress);
-    } else {
-      raft_.port->SendQuietly(progress);
-    }
-    reported_ = progress;
-  }
-
   TimePoint TickAutoCompaction(TimePoint now) {
     const AutoCompaction::Decision decision = auto_compaction_.Tick(
         now, lease_keeper_.active(), store_.revision(), store_.progress().compact_revision);
@@ -378,16 +318,9 @@ class ApplierImpl final : public Applier {
     return decision.wake_at;
   }
 
-  std::string EncodedMembership() const {
-    return state_.cluster().membership().SerializeAsString();
-  }
-
   void SendStoreState(uint64_t transfer) {
     if (flusher_.flushed_index() != applied_index()) flusher_.FlushNow();
-    reported_ = {applied_index(), applied_index()};
-    raft_.Send(ipc::StoreState{applied_index(), store_.progress().applied_term, transfer,
-                               front_ends_.served().index, front_ends_.served().term},
-               {EncodedMembership()});
+    reporter_.SendStoreState(store_.progress(), front_ends_.served(), transfer);
   }
 
   void Install(const SnapshotReceiver::Staged& staged) {
@@ -429,6 +362,8 @@ class ApplierImpl final : public Applier {
   ReadScheduler reads_;
   Flusher flusher_;
   Compactor compactor_;
+  EntryResults results_;
+  RaftReporter reporter_;
   AutoCompaction auto_compaction_;
   LeaseKeeper lease_keeper_;
   TokenKeeper token_keeper_;
@@ -443,11 +378,6 @@ class ApplierImpl final : public Applier {
   Response response_;
   std::optional<uint64_t> replay_to_;
   std::function<void()> on_serving_;
-  std::optional<bool> raft_knows_downgraded_;
-  std::optional<bool> raft_knows_diverged_;
-  std::optional<bool> raft_knows_watched_;
-  std::optional<uint64_t> raft_knows_members_;
-  ipc::ApplyProgress reported_{};
 };
 
 }  // namespace
