@@ -1,54 +1,33 @@
 #include "shared/etcd_files/checksums.h"
 
+#include <isa-l/crc.h>
 #include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
-#include <boost/crc.hpp>
-#include <cstring>
 
 #include "shared/base/check.h"
 
 namespace bulkhead::etcd_files {
-namespace {
-
-constexpr uint32_t kCastagnoli = 0x1EDC6F41;
-
-uint32_t ReverseBits(uint32_t bits) {
-  bits = (bits & 0x55555555) << 1 | (bits >> 1 & 0x55555555);
-  bits = (bits & 0x33333333) << 2 | (bits >> 2 & 0x33333333);
-  bits = (bits & 0x0F0F0F0F) << 4 | (bits >> 4 & 0x0F0F0F0F);
-  return __builtin_bswap32(bits);
-}
-
-#if defined(__x86_64__)
-// Many times faster than a table.
-[[gnu::target("sse4.2")]] uint32_t ExtendByInstruction(uint32_t crc, std::string_view bytes) {
-  uint64_t remainder = ~crc;
-  for (uint64_t word = 0; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
-    std::memcpy(&word, bytes.data(), sizeof word);
-    remainder = __builtin_ia32_crc32di(remainder, word);
-  }
-  for (const char byte : bytes) remainder = __builtin_ia32_crc32qi(remainder, byte);
-  return ~static_cast<uint32_t>(remainder);
-}
-#endif
-
-}  // namespace
 
 uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes) {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("sse4.2")) return ExtendByInstruction(crc, bytes);
-#endif
-  // Boost resumes from the remainder, which is the checksum before its last two steps.
-  boost::crc_optimal<32, kCastagnoli, UINT32_MAX, UINT32_MAX, true, true> sum(ReverseBits(~crc));
-  sum.process_bytes(bytes.data(), bytes.size());
-  return sum.checksum();
+  constexpr size_t kCallBytesMax = 1 << 30;  // ISA-L takes the length as an int.
+  // crc32_iscsi takes and returns the bare remainder: it does neither of CRC-32C's inversions.
+  uint32_t remainder = ~crc;
+  while (!bytes.empty()) {
+    const size_t size = std::min(bytes.size(), kCallBytesMax);
+    // It only reads the buffer, although the parameter is not const.
+    auto* buffer = reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data()));
+    remainder = crc32_iscsi(buffer, static_cast<int>(size), remainder);
+    bytes.remove_prefix(size);
+  }
+  return ~remainder;
 }
 
-// A CRC is linear, so what the earlier bytes add to it is the same whatever follows them.
+// A CRC is linear: that of A followed by B is that of B, XORed with what remains of the CRC of A
+// after as many zeros as B has bytes. The inversions here cancel those of ExtendCrc32c.
 uint32_t JoinCrc32c(uint32_t crc, uint32_t next_crc, size_t next_size) {
-  static constexpr std::array<char, 1024> kZeros{};
+  static constexpr std::array<char, 4096> kZeros{};
   crc = ~crc;
   while (next_size > 0) {
     const size_t size = std::min(next_size, kZeros.size());

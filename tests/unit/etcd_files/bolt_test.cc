@@ -1,6 +1,7 @@
 #include <absl/strings/str_format.h>
 #include <gmock/gmock.h>
 
+#include <boost/crc.hpp>
 #include <random>
 
 #include "daemons/applier/etcd/bolt_writer.h"
@@ -140,10 +141,27 @@ TEST(Crc32cTest, ContinuesFromAnEarlierSum) {
 
 TEST(Crc32cTest, JoinsTheSumsOfTwoParts) {
   using etcd_files::ExtendCrc32c;
-  for (const size_t size : {0, 1, 9, 1023, 1024, 1025, 5000}) {
+  for (const size_t size : {0, 1, 9, 1023, 1024, 1025, 4095, 4096, 4097, 5000, 20000}) {
     const std::string next(size, 'x');
     EXPECT_EQ(etcd_files::JoinCrc32c(ExtendCrc32c(0, "first"), ExtendCrc32c(0, next), size),
               ExtendCrc32c(0, "first" + next));
+  }
+}
+
+// ISA-L has different code for short, middling and long buffers.
+TEST(Crc32cTest, AgreesWithBoostAtEachLengthAndAlignment) {
+  std::mt19937 random(1);
+  std::string bytes(20'000, '\0');
+  for (char& byte : bytes) byte = static_cast<char>(random());
+  for (size_t size = 0; size + 16 < bytes.size(); size += 1 + size / 300) {
+    const size_t start = size % 16;
+    boost::crc_optimal<32, 0x1EDC6F41, UINT32_MAX, UINT32_MAX, true, true> expected;
+    expected.process_bytes(bytes.data(), start);
+    const uint32_t before = expected.checksum();
+    expected.process_bytes(bytes.data() + start, size);
+    ASSERT_EQ(etcd_files::ExtendCrc32c(before, std::string_view(bytes).substr(start, size)),
+              expected.checksum())
+        << size;
   }
 }
 
