@@ -262,7 +262,7 @@ class ApplierImpl final : public Applier {
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);
     if (outcome->used_token != 0) token_keeper_.OnUsed(outcome->used_token, /*report=*/false);
-    // Before the result, so that whoever clears an alarm can write at once.
+    // Send the status before the result, so that a client that clears an alarm can write at once.
     UpdateFrontEnds();
     front_ends_.SendStatus(/*with_size=*/false);
     results_.Send(*outcome, response_);

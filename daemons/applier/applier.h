@@ -16,7 +16,7 @@ namespace bulkhead::applier {
 
 struct Options {
   DatabaseOptions database;
-  // For all sorted ranges together. One that would pass it fails.
+  // Memory for all sorted ranges together. A range that would exceed it fails.
   size_t sort_bytes_max = 128 << 20;
   int64_t bucket_keys = kBucketKeys;
   // Shared with this member's earlier and later appliers, if it is set.
@@ -36,7 +36,7 @@ class Applier : public ipc::Endpoint {
   static absl::StatusOr<std::unique_ptr<Applier>> Open(Host& host, const Config& config,
                                                        uint64_t session, const Options& options);
 
-  // Flushes in the background, so that a flush which blocks has little left to do.
+  // Flushes in the background before a planned replacement, so that Stop has little left to flush.
   virtual void FlushAhead(std::function<void()> done) = 0;
 
   // Makes all that was applied durable, and cuts background work short. Nothing may follow.

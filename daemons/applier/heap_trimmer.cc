@@ -12,8 +12,8 @@ namespace bulkhead::applier {
 namespace {
 
 constexpr Duration kInterval = std::chrono::milliseconds(50);
-// It trims again after this fraction of the budget in growth. It begins two such steps short of the
-// budget, since the heap grows on between looks.
+// A step is the budget divided by this. Trimming begins two steps short of the budget, since the
+// heap grows between checks, and repeats after each further step of growth.
 constexpr uint64_t kStepsPerBudget = 16;
 
 }  // namespace
@@ -31,7 +31,7 @@ void HeapTrimmer::Tick(TimePoint now) {
   after_trim_ = std::min(after_trim_, bytes);
   if (bytes <= std::max(threshold_, after_trim_ + step_)) return;
   due_ = TimePoint::max();
-  // Not on a thread of low priority, since it holds the lock of the applier's heap.
+  // Not on a low-priority lane: malloc_trim locks the heap that the applier's thread uses.
   host_.Run(
       Lane::kFlush, [] { malloc_trim(0); },
       [this] {

@@ -16,15 +16,16 @@ struct Position {
   uint64_t offset = 0;
 };
 
-// What a series of records amounts to, and where its entries lie. Writing and recovery feed it the
-// same records, so they cannot disagree. It keeps no ordinary entry's payload, and one seek point
-// for each kSeekPointSpacing bytes of log.
+// The in-memory summary of a log: its identity, hard state and mark, and where its entries lie. The
+// mark is the index up to which the log has been cut. Writing and recovery feed this class the same
+// records, so they cannot disagree. It keeps the payloads of membership entries only, and one seek
+// point for each kSeekPointSpacing bytes of log.
 class Contents {
  public:
   static constexpr uint64_t kSeekPointSpacing = 64 << 10;
 
-  // The entries from `index` up to the next seek point's are the next entry records from `position`
-  // on, all in one segment.
+  // A place to start reading. The entries from `index` up to the next seek point's index are the
+  // entry records that follow `position`, all in one segment.
   struct SeekPoint {
     uint64_t index = 0;
     Position position;
@@ -40,7 +41,8 @@ class Contents {
   // Fails, changing nothing, if the record cannot follow those before it.
   absl::Status Apply(const Record& record, Position position);
 
-  // The records that restate all but the entries. They last until the next Apply.
+  // The records with which a new segment begins: the identity, hard state and mark. Their payloads
+  // last until the next Apply.
   std::vector<Record> Prelude() const;
   // An ipcpb.LogState.
   std::string EncodeState() const;

@@ -17,8 +17,8 @@ static_assert(std::endian::native == std::endian::little,
 inline constexpr uint64_t kFormatVersion = 1;
 inline constexpr std::string_view kSegmentSuffix = ".seg";
 inline constexpr uint64_t kPayloadBytesMax = UINT32_MAX;
-// Only segments of this size are recycled. Recovery takes smaller ones to have begun as zeros, so
-// raising it would misjudge the logs of earlier releases.
+// Only segments of this size are recycled. Recovery assumes that a smaller segment began as zeros,
+// so raising this would make it misjudge the logs of earlier releases.
 inline constexpr uint64_t kSegmentBytesMax = 32 << 20;
 // A batch that enters a block is padded with zeros to the block's end.
 inline constexpr uint64_t kBlockBytes = 4096;
@@ -34,8 +34,8 @@ struct SegmentHeader {
   // Part of every record's checksum, so that bytes left from a file's earlier use mean nothing.
   uint64_t salt = 0;
   uint64_t capacity = 0;  // Bytes preallocated.
-  // The records before this offset repeat the identity, hard state and mark. They were durable
-  // before the file got its name.
+  // The end of the prelude: the records that repeat the identity, hard state and mark. They were
+  // durable before the file got its name.
   uint64_t prelude_end = 0;
   // Where the segment before this one ends: whatever else it holds is not part of the log.
   uint64_t previous_end = 0;
@@ -86,8 +86,8 @@ static_assert(sizeof(SegmentHeader) == 88 && sizeof(RecordHeader) == 48);
 
 // Appends to `out` the record that belongs at `offset` of the segment with this salt.
 void EncodeRecord(const Record& record, uint64_t salt, uint64_t offset, std::string& out);
-// The first place in `bytes` that has room for a record's header and has the right tag, or else the
-// last that has room. There must be one.
+// The first offset in `bytes` at which a record header would fit and have the right tag. If there
+// is none, the last offset at which a header would fit. `bytes` must hold at least one header.
 size_t SkipToTag(std::string_view bytes, uint64_t salt);
 // The size of the whole record, if the bytes at `header` could begin one at `offset`.
 std::optional<uint64_t> PlausibleRecordBytes(const char* header, uint64_t salt, uint64_t offset);

@@ -53,18 +53,19 @@ absl::Status Log::Resume(Recovered recovered) {
   for (const SegmentHeader& header : recovered.segments) segments_.push_back({header.sequence, 0});
   contents_ = std::move(recovered.contents);
 
-  // Whole records of a torn batch may lie beyond the tail, on the disk if not in the page cache.
-  // Nothing is ever appended in front of them: a new segment says where this one ends.
+  // Always begin a new segment, whose header says where the old segment ends. Whole records of a
+  // torn batch may lie beyond the tail, on the disk if not in the page cache. Appending in front of
+  // them could bring them back into the log.
   const auto spare = spares_.MakeNow(options_.segment_bytes_min);
   RETURN_IF_ERROR(spare.status());
   RETURN_IF_ERROR(BeginSegment(*spare));
-  // Only now is the last writer's receipt of no more use.
+  // Opening blanks the last writer's receipt, which recovery needs until the new segment exists.
   auto receipt_file = OpenReceiptFile(directory_);
   RETURN_IF_ERROR(receipt_file.status());
   receipt_file_ = std::move(*receipt_file);
 
   if (!recovered.segments.empty()) {
-    // Or each restart would strand the unused part of a segment.
+    // Cut off the unused part of the old segment, or each restart would waste that space.
     const auto previous = directory_.Open(SegmentName(header_.sequence - 1));
     RETURN_IF_ERROR(previous.status());
     RETURN_IF_ERROR((*previous)->Truncate(header_.previous_end + sizeof(RecordHeader)));
@@ -73,8 +74,8 @@ absl::Status Log::Resume(Recovered recovered) {
   return absl::OkStatus();
 }
 
-// Does again whatever the last writer may have left unsynced. Syncing alone would not do: after a
-// failed sync, the kernel takes the pages for clean.
+// Rewrites and syncs whatever the last writer may have left unsynced. A sync alone would not do:
+// after a failed sync, the kernel marks the pages clean.
 absl::Status Log::RepairTail(const Recovered& recovered) {
   header_ = recovered.segments.back();
   end_ = recovered.end();
@@ -115,7 +116,8 @@ absl::Status Log::Commit() {
     if (const auto spare = spares_.Take()) RETURN_IF_ERROR(BeginSegment(*spare));
   }
   RetireSegments();
-  // Not sooner, so that an old segment has time to come free and save the work.
+  // Ask for a spare only at half full, so that an old segment has time to be retired and reused
+  // instead.
   if (end_ >= header_.capacity / 2) {
     spares_.Want(std::min(header_.capacity * kSegmentGrowth, options_.segment_bytes_max));
   }
@@ -124,8 +126,9 @@ absl::Status Log::Commit() {
 
 absl::Status Log::Seal() {
   if (!batch_.empty()) RETURN_IF_ERROR(WriteBatch());
-  // Past the capacity, a cut would take the seal too and pass for a torn write. A new segment's
-  // header says where this one ends.
+  // Recovery notices a truncated file only if it is shorter than its capacity. So if the segment
+  // has grown past that, losing its end would look like a torn write. Begin a new segment, whose
+  // header records the end.
   if (end_ > header_.capacity) {
     const auto spare = spares_.MakeNow(kBlockBytes);
     RETURN_IF_ERROR(spare.status());
@@ -141,7 +144,8 @@ absl::Status Log::WriteBatch() {
   const uint64_t last_block = (new_end - 1) / kBlockBytes * kBlockBytes;
   if (last_block >= end_) batch_.resize(last_block + kBlockBytes - end_);
   RETURN_IF_ERROR(WriteAndSyncMetered(*file_, end_, batch_));
-  // Before the batch is acknowledged, so that a kill leaves no acknowledged batch without one.
+  // Write the receipt before the batch is acknowledged, so that after a kill every acknowledged
+  // batch has a receipt.
   if (options_.writes_receipts) RETURN_IF_ERROR(WriteReceipt(*receipt_file_, header_, new_end));
   end_ = new_end;
   batch_.clear();

@@ -17,12 +17,13 @@ struct Recovered;
 struct LogOptions {
   // For salts. Must differ between runs, and be unknown to clients.
   uint64_t seed = 0;
-  // Each run begins with a small segment, to start quickly, and each next one is four times larger.
+  // Each run begins with a small segment, to start quickly. Each later segment is four times
+  // larger, up to the maximum.
   uint64_t segment_bytes_min = 256 << 10;
   uint64_t segment_bytes_max = kSegmentBytesMax;  // The same in every run.
   // A batch is committed unasked when it reaches this size.
   uint64_t batch_bytes_max = 4 << 20;
-  bool writes_receipts = true;  // Not if syncs are skipped, since a receipt would then be false.
+  bool writes_receipts = true;  // False if syncs are skipped, since a receipt would then lie.
 };
 
 // The log's files. After any error the object must not be used again: open the log afresh. An
@@ -92,10 +93,10 @@ class Log {
   // The last segment.
   std::unique_ptr<File> file_;
   SegmentHeader header_;
-  uint64_t end_ = 0;  // All before it is synced, and the batch goes there.
+  uint64_t end_ = 0;  // The end of the synced bytes, where the batch will go.
 
   std::string batch_;
-  uint64_t batch_index_min_ = UINT64_MAX;  // Of its entries.
+  uint64_t batch_index_min_ = UINT64_MAX;  // The lowest entry index in the batch.
 };
 
 }  // namespace bulkhead::wal

@@ -20,7 +20,8 @@ namespace {
 
 using offlinepb::LogRecord;
 
-// Nobody waits for our commits, so the jobs can run between them.
+// Runs the background jobs on the calling thread, between records, since an import has no latency
+// to protect.
 class DeferredBackground : public Background {
  public:
   void Run(Job job, Done done) override {

@@ -7,7 +7,7 @@
 // These read a stopped member's log, and change nothing.
 namespace bulkhead::wal {
 
-// Checks it as a start would. Its facts are `mark-index`, `last-index`, `commit` and `term`.
+// Checks the log as a start would. Reports `mark-index`, `last-index`, `commit` and `term`.
 absl::Status VerifyCommand(offline::Job& job);
 
 // Prints each record up to any damage, and then fails as VerifyCommand does. Takes `start-index`,

@@ -23,7 +23,8 @@ absl::StatusOr<std::unique_ptr<File>> OpenReceiptFile(Directory& directory) {
   auto file = directory.Open(kReceiptName);
   if (absl::IsNotFound(file.status())) file = directory.Create(kReceiptName);
   RETURN_IF_ERROR(file.status());
-  // A full or failing disk is an error in this write, and would be a signal in a mapped one.
+  // Write once before mapping: a full or failing disk gives an error here, but SIGBUS in a mapped
+  // write.
   RETURN_IF_ERROR((*file)->Write(0, std::string(sizeof(Receipt), '\0')));
   // A system call for each receipt would add about 3% to the CPU of a lone put.
   (*file)->MapForWriting(sizeof(Receipt));

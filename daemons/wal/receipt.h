@@ -14,7 +14,7 @@
 // not lost together with the segment's end.
 namespace bulkhead::wal {
 
-// Named like a spare, because the log is whole without it.
+// It has a spare's suffix, because the log is complete without it.
 inline constexpr const char* kReceiptName = "synced.tmp";
 
 // Creates the file if need be, and blanks it.

@@ -29,8 +29,8 @@ absl::Status FindSegments(Directory& directory, Recovered& log) {
   }
   std::sort(sequences.begin(), sequences.end());
 
-  // Removals may become durable in any order, so a gap is damage only if the segments after it
-  // prove to be too few.
+  // Removals of old segments may become durable in any order, which can leave a gap. The segments
+  // before a gap are leftovers. Recover reports damage only if the later segments lack entries.
   size_t first = 0;
   for (size_t i = 1; i < sequences.size(); ++i) {
     if (sequences[i] != sequences[i - 1] + 1) first = i;
@@ -82,7 +82,8 @@ absl::Status ReplayTail(const Directory& directory, SegmentReader& reader, Recov
       log.tail.clear();
       log.tail_offset = offset;
     }
-    // Kept now, because reading it again later could give what is on the disk instead.
+    // Keep a copy of the tail. After a failed sync, the page cache may drop it, and a second read
+    // would return the disk's older bytes.
     EncodeRecord(*record, header.salt, offset, log.tail);
     offset += RecordBytes(*record);
   }

@@ -27,7 +27,7 @@ absl::Status Fill(Directory& directory, const Spare& spare) {
 
 absl::Status Recycle(Directory& directory, const std::string& name, const Spare& spare) {
   RETURN_IF_ERROR(directory.Rename(name, spare.name));
-  // Or a power cut could bring back the old name on new contents.
+  // Sync the rename, or a power cut could leave the old segment's name on the new contents.
   return directory.Sync();
 }
 

@@ -13,8 +13,8 @@ namespace bulkhead::wal {
 
 inline constexpr std::string_view kSpareSuffix = ".tmp";
 
-// A file whose every block has been written and synced. Syncing an overwrite of it touches no
-// metadata, which is not so for blocks that are merely allocated.
+// A file that is ready to become a segment. Every block has been written and synced, so syncing an
+// overwrite touches no metadata. Blocks that are merely allocated would not give that.
 struct Spare {
   std::string name;
   uint64_t capacity = 0;
@@ -30,9 +30,9 @@ class Spares {
   Spares(Directory& directory, Background& background)
       : directory_(directory), background_(background) {}
 
-  // Makes one on this thread.
+  // Makes a spare on the calling thread.
   absl::StatusOr<Spare> MakeNow(uint64_t capacity);
-  // Sees to it that one becomes ready, of this capacity if it has to be made.
+  // Ensures that a spare will become ready. `capacity` applies if a new file has to be made.
   void Want(uint64_t capacity);
   std::optional<Spare> Take();
   // Gives up a segment that the log no longer needs. `capacity` is 0 if it is not worth reusing.

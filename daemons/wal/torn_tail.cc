@@ -8,8 +8,8 @@
 namespace bulkhead::wal {
 namespace {
 
-// Taken to reach the disk whole or not at all. A disk's sector is a multiple of it; persistent
-// memory tears at cache lines.
+// The unit that we assume reaches the disk whole or not at all. A disk's sector is a multiple of
+// it; persistent memory tears at cache lines.
 constexpr uint64_t kSectorBytes = 64;
 
 uint64_t RoundUp(uint64_t offset, uint64_t unit) { return (offset + unit - 1) / unit * unit; }
@@ -24,7 +24,8 @@ uint64_t ZerosEnd(const SegmentReader& reader, const WholeRecords& whole, bool m
   return std::min(RoundUp(whole.last_batch, kBlockBytes), reader.file_bytes());
 }
 
-// Whether any sector's share of a record, and what follows the record in that sector, is zeros.
+// Whether some sector of the record in [begin, end) looks unwritten: all zeros from the record's
+// start or the sector's, whichever is later, to the sector's end.
 absl::StatusOr<bool> HasBlankSector(SegmentReader& reader, uint64_t begin, uint64_t end) {
   for (uint64_t at = begin, size = 0; at < end; at += size) {
     size = std::min(RoundUp(at + 1, kSectorBytes), reader.file_bytes()) - at;

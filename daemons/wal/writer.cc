@@ -10,7 +10,8 @@ namespace bulkhead::wal {
 void Writer::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
   if (failed_ || peer.component != ipc::Component::kRaft) return;
   raft_ = &port;
-  // The last Raft process may have left a batch, and its successor trusts all that it is told.
+  // Commit any batch that the last Raft process left, because the new process takes the reported
+  // state as durable.
   if (Check(log_.Commit())) port.Send(ipc::LogState{}, {log_.contents().EncodeState()});
 }
 

@@ -35,7 +35,7 @@ class Writer : public ipc::Endpoint {
   absl::Status AnswerSyncs();
   absl::Status BeginRead(ipc::ReadLog request);
   absl::Status ContinueRead();
-  // Returns whether all is still well.
+  // Reports an error to `on_failure_`. Returns whether `status` is OK.
   bool Check(const absl::Status& status);
 
   Log& log_;

@@ -8,15 +8,17 @@
 
 namespace bulkhead::auth {
 
-// The auth revision of a caller whose rights are looked up at each use, and so are never old.
+// The auth revision of a caller whose permissions are looked up at each use, and so cannot be out
+// of date.
 inline constexpr uint64_t kAlwaysCurrent = UINT64_MAX;
 
-// Whether the caller has shown a JWT, which stays well signed whatever becomes of its user.
+// Whether the caller presented a JWT, whose signature stays valid even if its user is changed or
+// deleted.
 inline bool HasJwt(const logpb::Caller& caller) {
   return !caller.user().empty() && caller.auth_revision() != kAlwaysCurrent;
 }
 
-// Says who asks the encoded ipcpb.Query. One that names no caller is nobody's.
+// Adds the caller to an encoded ipcpb.Query. A query without a caller is anonymous.
 inline void AppendCaller(std::string& query, const logpb::Caller& caller) {
   wire::AppendBytes(query, ipcpb::Query::kCallerFieldNumber, caller.SerializeAsString());
 }

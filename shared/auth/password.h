@@ -23,7 +23,7 @@ std::string HashPassword(std::string_view password, uint64_t cost, std::string_v
 
 bool PasswordMatches(std::string_view password, const std::string& hash);
 
-// A few bytes that tell one hash from another, and give away neither it nor its salt.
+// A short fingerprint of a bcrypt hash, which reveals neither the hash nor its salt.
 std::string PasswordDigest(std::string_view hash);
 
 }  // namespace bulkhead::auth

@@ -12,7 +12,7 @@ namespace bulkhead::bolt {
 inline constexpr uint32_t kMagic = 0xED0CDAED;
 inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr uint64_t kMetaPages = 2;
-// Every page that no tree uses is then free.
+// In Meta::freelist: no freelist is stored, and every page that no tree uses is free.
 inline constexpr uint64_t kNoFreelist = UINT64_MAX;
 
 enum class PageKind : uint16_t { kBranch = 0x01, kLeaf = 0x02, kMeta = 0x04, kFreelist = 0x10 };

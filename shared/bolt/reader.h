@@ -28,7 +28,7 @@ class Reader {
   static absl::StatusOr<Reader> Open(const std::string& path);
 
   const disk::InputFile& file() const { return file_; }
-  // Of the database. The file may go on.
+  // The database's size. The file may be longer.
   uint64_t bytes() const { return meta_.page_count * meta_.page_bytes; }
   uint64_t page_bytes() const { return meta_.page_bytes; }
   bool Has(std::string_view bucket) const { return buckets_.contains(bucket); }

@@ -15,7 +15,7 @@ class InputFile {
   static absl::StatusOr<InputFile> Open(const std::string& path);
 
   const std::string& path() const { return path_; }
-  // When it was opened.
+  // The size when the file was opened.
   uint64_t size() const { return size_; }
   // Replaces `out` with exactly these bytes, or fails.
   absl::Status Read(uint64_t offset, uint64_t size, std::string& out) const;

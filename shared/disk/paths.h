@@ -27,16 +27,16 @@ Fd OpenDir(const Path& dir);
 // Takes an exclusive flock, waiting a moment for a holder that is dying. Does nothing if `lock` is
 // held already or `path` does not exist. FAILED_PRECONDITION if another process has it.
 absl::Status Lock(const Path& path, Fd& lock);
-// The same, on an empty file that is made if it is missing. That file need not survive a crash.
+// As Lock, but creates an empty file if `path` is missing. That file need not survive a crash.
 absl::Status CreateAndLock(const Path& path, Fd& lock);
 
 absl::Status SyncDir(const Path& dir);
-// Private, and with any missing parents. `dir` is absolute.
+// Creates `dir` and any missing parents, with mode 0700. `dir` is absolute.
 absl::Status MakeDir(const Path& dir);
-// Private. A crash leaves the old file or the new.
+// Replaces the file, with mode 0600. A crash leaves the old file or the new.
 absl::Status WriteFile(const Path& path, std::string_view bytes);
 absl::Status Move(const Path& from, const Path& to);
-// With all that it holds. It need not exist.
+// Removes `path` and everything under it. It need not exist.
 absl::Status RemoveTree(const Path& path);
 
 }  // namespace bulkhead::disk

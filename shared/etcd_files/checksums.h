@@ -9,9 +9,10 @@ struct evp_md_ctx_st;
 
 namespace bulkhead::etcd_files {
 
-// The CRC-32C of some earlier bytes, whose CRC is `crc`, followed by `bytes`. That of nothing is 0.
+// Given `crc`, the CRC-32C of some bytes, returns the CRC-32C of those bytes followed by `bytes`.
+// The CRC of no bytes is 0.
 uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes);
-// The same, for bytes of which only the number and their own CRC are known.
+// As ExtendCrc32c, where only the size and the CRC of the following bytes are known.
 uint32_t JoinCrc32c(uint32_t crc, uint32_t next_crc, size_t next_size);
 
 class Sha256 {

@@ -13,7 +13,7 @@
 // etcd's database: a member's "snap/db", or a snapshot, which is that and then its SHA-256.
 namespace bulkhead::etcd_files {
 
-// Told often how many bytes of a long read are done, and at last that all are.
+// Called repeatedly during a long read, and finally with `done` equal to `total`.
 using ProgressFn = std::function<void(uint64_t done, uint64_t total)>;
 
 // DATA_LOSS, for a row that makes no sense.
@@ -23,7 +23,7 @@ absl::Status DamagedRow(const bolt::Reader& database, std::string_view bucket,
 // The 5 of "3.5.0", or 0 for a text that is no version.
 uint32_t MinorOf(std::string_view version);
 
-// All but the keys, leases, users, roles and alarms.
+// The database's metadata: everything except keys, leases, users, roles and alarms.
 struct Summary {
   // Fails for a database that is not etcd's, or is from a release after 3.7.
   static absl::StatusOr<Summary> Read(const bolt::Reader& database);

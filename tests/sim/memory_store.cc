@@ -40,7 +40,7 @@ struct Tables {
       CHECK(summary.progress.Decode(*value));
       return;
     }
-    // Each member divides its keys in its own way.
+    // Each member chooses its own buckets, so these rows may differ.
     if (table == Table::kMeta && row.first[0] == static_cast<char>(applier::MetaTag::kKeyCount))
       return;
     const bool present = table == Table::kMeta || table == Table::kLatest;

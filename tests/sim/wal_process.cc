@@ -139,7 +139,7 @@ void WalProcess::Run(Job job, Done done) {
 
 void WalProcess::OnKilled() {
   if (must_sync_ && !disk_.files->has_failed()) {
-    // It gets some way into its write and its sync, and nobody hears of it.
+    // The writer dies partway through its write or its sync, and sends no acknowledgement.
     disk_.files->FailAfter(simulator().Below(3), test::ForgetfulDisk::Fault::kCrash);
     if (!log_->Commit().ok()) simulator().Count("crash during a write");
   }

@@ -76,7 +76,7 @@ absl::Status Access::Check(const pb::RangeRequest& request) const {
 
 absl::Status Access::Check(const pb::PutRequest& request) {
   RETURN_IF_ERROR(CheckKeys(Use::kWrite, request.key()));
-  // Whoever may not delete a lease's keys may not tie a key of their own to it either.
+  // A user may attach a key to a lease only if they may write all the keys already on it.
   RETURN_IF_ERROR(CheckLeaseKeys(Use::kWrite, request.lease()));
   return request.prev_kv() ? CheckKeys(Use::kRead, request.key()) : absl::OkStatus();
 }

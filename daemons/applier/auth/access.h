@@ -17,16 +17,17 @@
 
 namespace bulkhead::applier {
 
-// What the caller of one entry or query may do, judged by the replicated state alone. Use it only
-// while auth is enabled, and before the entry's first write, because it may commit the store.
+// Decides what the caller of one entry or query may do, from the replicated state alone. Use it
+// only while auth is enabled, and before the entry's first write, because it may scan the store.
 class Access {
  public:
   enum class Use : uint8_t { kRead, kWrite };
 
   Access(AuthStore& auth, Store& store) : auth_(auth), store_(store) {}
 
-  // Begins a request. These are its encoded RequestHeader and logpb.Caller, either of which may be
-  // empty. Fails for a token that is not good; a caller with none is nobody.
+  // Begins a request, given its encoded RequestHeader and logpb.Caller. Either may be empty. Fails
+  // for an invalid token. A request that names no caller passes here as anonymous, and fails the
+  // checks that need a user.
   absl::Status Identify(std::string_view header, std::string_view caller);
 
   const logpb::Caller& caller() const { return caller_; }
@@ -38,7 +39,7 @@ class Access {
   absl::Status CheckRoot() const;
   absl::Status CheckKeys(Use use, std::string_view key, std::string_view range_end = {}) const;
   absl::Status CheckLeaseKeys(Use use, int64_t lease);
-  // A JWT must be of exactly our revision to read.
+  // A read with a JWT is allowed only if the JWT carries the current auth revision.
   absl::Status CheckReadRevision() const;
 
   absl::Status Check(const etcdserverpb::RangeRequest& request) const;
@@ -48,8 +49,8 @@ class Access {
   absl::Status Check(const etcdserverpb::LeaseRevokeRequest& request);
   absl::Status Check(const etcdserverpb::CompactionRequest& request) const;
   absl::Status Check(const etcdserverpb::AlarmRequest& request) const;
-  // The other kinds touch no key. A member makes them for itself, or after its front end has
-  // checked the RPC's requirement.
+  // The other kinds of request touch no key. Either a member proposes them for itself, or its front
+  // end has already checked the caller's permission.
   static absl::Status Check(const google::protobuf::MessageLite& /*request*/) {
     return absl::OkStatus();
   }
@@ -64,7 +65,8 @@ class Access {
   logpb::Caller caller_;
   bool from_client_ = false;
   const AuthStore::Rights* rights_ = nullptr;
-  // The leases whose keys have passed for writing, so that a transaction scans each only once.
+  // The leases whose keys the caller is known to be allowed to write, so that a transaction scans
+  // each lease only once.
   absl::flat_hash_set<int64_t> writable_leases_;
 };
 

@@ -25,8 +25,8 @@ struct EntrySource {
   Dialect dialect;
 };
 
-// Users, roles and tokens: replicated state, all of which is also in memory. It does not ask who
-// wants a change; see Access. A change that fails has changed nothing.
+// Users, roles and tokens: replicated state, all of which is also in memory. It checks no
+// permissions; Access does. A change that fails has changed nothing.
 class AuthStore {
  public:
   template <typename T>
@@ -59,7 +59,8 @@ class AuthStore {
 
   absl::Status Enable();
   void Disable();
-  // Issues the token of the entry `index`, whichever hash the request names.
+  // Issues the token of the entry `index`. It ignores the password hash in the request, because
+  // members may hold different hashes of one password.
   absl::Status Login(const logpb::Login& request, uint64_t index);
   absl::Status AddUser(const etcdserverpb::AuthUserAddRequest& request, const EntrySource& source);
   absl::Status DeleteUser(const std::string& name);

@@ -18,7 +18,8 @@ namespace bulkhead::applier {
 // TokenKeeper.
 class Tokens {
  public:
-  // Past this, the user who has the most loses the oldest, and so cannot push out those of others.
+  // At this limit, the user with the most tokens loses their oldest, so no user can push out
+  // another's tokens.
   static constexpr size_t kTokensMax = 65536;
 
   explicit Tokens(Store& store) : store_(store) {}

@@ -17,7 +17,7 @@ BackgroundHash::Step HashKvStep(int64_t revision, int64_t compact_revision) {
 }  // namespace
 
 struct BackgroundHash::Work {
-  // A step has these to itself.
+  // While a step runs, only its thread may touch these three.
   std::shared_ptr<const View> view;
   Step step;
   std::optional<uint64_t> step_result;

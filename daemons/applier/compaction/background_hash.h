@@ -22,7 +22,8 @@ class BackgroundHash {
   BackgroundHash& operator=(const BackgroundHash&) = delete;
   ~BackgroundHash();
 
-  // Set in a turn of its own.
+  // Nothing until the hash is finished. The host then runs a turn, so checking at the end of each
+  // turn is enough.
   std::optional<uint64_t> result() const;
 
  private:

@@ -8,15 +8,17 @@
 
 namespace bulkhead::applier {
 
-// The hash that etcd computes while it compacts. KvHasher looks up every record for it. This joins
-// the checksums of the changes instead, and checks them against one scan of the records that stay.
-// If they differ or are lacking, it leaves the work to KvHasher. Those that go are not read.
+// Computes the hash that etcd computes while it compacts. KvHasher gives the same result but looks
+// up every record. This class combines the checksums stored in the changes instead, and verifies
+// them with one scan of the records that survive the compaction. The removed records are never
+// read. If the verification fails, or too many records are removed, it falls back on KvHasher.
 class CompactionHasher {
  public:
   // About 4 MiB.
   static constexpr size_t kReplacedMax = 1 << 18;
 
-  // `progress` is that of the view, just after the compaction. The one before was to `previous`.
+  // `progress` is that of the view, just after the compaction. `previous` is the revision of the
+  // compaction before.
   CompactionHasher(const Progress& progress, int64_t previous, size_t replaced_max = kReplacedMax);
 
   // Returns nothing if there is more to do.
@@ -37,7 +39,9 @@ class CompactionHasher {
   Position next_;
   std::deque<Position> replaced_;  // The records that the compaction removes.
   KeyRange unchecked_;
-  uint64_t balance_ = 0;  // The checksums of the others, less those that the scan has found.
+  // The survivors' stored checksums, minus those of the records scanned. It ends at 0 if they
+  // agree.
+  uint64_t balance_ = 0;
   KvHasher by_lookup_;
 };
 

@@ -17,8 +17,9 @@ constexpr size_t kPurgeStepBytes = 256 << 10;
 
 }  // namespace
 
-// Finds the next rows to delete. A low-priority thread does not write them itself, since it might
-// be preempted while the applier waits behind it.
+// Collects the next rows to delete, on a low-priority thread. The applier's thread writes the
+// deletions, because a low-priority writer could be preempted while the applier waits behind it in
+// RocksDB.
 struct Compactor::PurgeStep {
   PurgeStep(std::shared_ptr<const View> pinned, const PurgeProgress& start)
       : view(std::move(pinned)), deletions(view->database()), progress(start) {}
@@ -61,7 +62,8 @@ struct Compactor::PurgeStep {
   std::string key;
 };
 
-// Reads a view from before the purge, so neither waits for the other.
+// The hash reads a view pinned before the purge, so hashing and purging need not wait for each
+// other.
 struct Compactor::Hashing {
   Hashing(Store& store, int64_t previous) : view(store.Pin()), hasher(store.progress(), previous) {}
 

@@ -13,8 +13,8 @@
 
 namespace bulkhead::applier {
 
-// What follows a compaction, in the background: purging the rows that it made unreadable, hashing
-// the store as etcd does at that point, and on request giving the space back.
+// The background work after a compaction: purging the rows that it made unreadable, hashing the
+// store as etcd does at that point, and reclaiming the disk space for Defragment.
 class Compactor {
  public:
   using Callback = std::function<void()>;
@@ -25,16 +25,17 @@ class Compactor {
   void OnCompacted(int64_t previous);
   // The store has been read from disk, and may have a purge to finish.
   void OnLoaded();
-  // Starts what can start. Call it at the end of each turn.
+  // Calls back the waiters that are due, and starts the next steps of purging and hashing.
   void OnTurnEnd();
 
-  // The hashes of the last ten compactions since the store was loaded.
+  // Whether `revision` is among the last ten compactions since the store was loaded.
   bool KeepsHash(int64_t revision) const;
   // Null unless it is kept and has been computed.
   const KvHash* FindHash(int64_t revision) const;
   const KvHash* NewestHash() const;
 
-  // Each of these calls back later, or returns false because too many are waiting.
+  // The next three call back later, or return false because too many callbacks are waiting.
+  //
   // Once all compactions so far have been purged.
   [[nodiscard]] bool AfterPurge(Callback callback);
   // Once the hash for `revision` has been computed, or is no longer kept.

@@ -11,7 +11,7 @@ using etcd_files::ExtendCrc32c;
 
 constexpr std::string_view kBucketName = "key";
 
-// HashKVResponse, and the first also HashResponse.
+// Fields of HashKVResponse. HashResponse has the first too.
 constexpr uint32_t kHashField = 2;
 constexpr uint32_t kCompactRevisionField = 3;
 constexpr uint32_t kHashRevisionField = 4;
@@ -70,7 +70,8 @@ class HashJob : public ReadJob {
 
   const Header header_;
   KvHasher hasher_;
-  // Progress is this member's own, and the lease index after it follows from the keys.
+  // Stop before the progress row, which differs between members. The rows after it follow from the
+  // keys.
   KeyRange unread_{.end = MetaKey(MetaTag::kProgress)};
   uint32_t crc_ = 0;
 };
@@ -93,7 +94,8 @@ void BeginEtcdRow(std::string& row, Position position, const Change& change) {
 
 KvHasher::KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction)
     : revision_(revision), compact_revision_(compact_revision), without_replaced_(EmptyKvHash()) {
-  // A compaction counts a key deleted in its own revision as existing, so it always finds one.
+  // While compacting, etcd counts a key deleted in that very revision as existing. So some key
+  // always exists, and `with_replaced_` is not needed.
   if (!for_compaction) with_replaced_ = without_replaced_;
 }
 

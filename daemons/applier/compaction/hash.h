@@ -18,9 +18,10 @@ struct KvHash {
   int64_t revision = 0;
 };
 
-// Of what etcd hashes before any row.
+// The hash of an empty history: etcd begins with the name of its bucket.
 uint32_t EmptyKvHash();
-// Begins etcd's row for a change. That of a put goes on with its mvccpb.KeyValue.
+// Sets `row` to etcd's key and value for a change. For a put, the caller must append the
+// mvccpb.KeyValue.
 void BeginEtcdRow(std::string& row, Position position, const Change& change);
 
 // Computes etcd's hash of the history up to a revision, by rebuilding in order the rows that etcd's
@@ -41,8 +42,8 @@ class KvHasher {
   const int64_t compact_revision_;
   Position next_;
   std::string row_;
-  // etcd leaves out a compaction's survivors that have since been replaced, but only if some key
-  // exists at `revision`. So we keep both sums until we meet such a key.
+  // etcd leaves out records that survived the last compaction and have since been replaced, but
+  // only if some key exists at `revision`. So we keep both CRCs until we meet such a key.
   uint32_t without_replaced_;
   std::optional<uint32_t> with_replaced_;
 };

@@ -9,7 +9,8 @@
 namespace bulkhead::applier {
 namespace {
 
-// A member that could break the tie may only have missed one question.
+// One split round raises no alarm, because a member that could break the tie may only have missed a
+// question.
 constexpr int kSplitRoundsMax = 2;
 
 }  // namespace
@@ -21,7 +22,8 @@ void DigestCheck::OnNote(uint64_t from, const notepb::Note& note) {
       round_->answers[from] = digest;
   } else if (note.has_digest_question()) {
     const notepb::DigestQuestion& question = note.digest_question();
-    // Keep the older one, or a member that always lags would never reach any.
+    // Keep the older majority digest, or a member that always lags would never reach any to
+    // compare.
     if (question.has_majority() && !majority_) majority_ = question.majority();
     requester_ = from;
     asked_index_ = question.index();
@@ -110,7 +112,8 @@ void DigestCheck::OnSplit(uint64_t index) {
   raft_.RaiseCorrupt(0);
 }
 
-// Not for an answer from before the latest start, which has already given that member a digest.
+// Whether some member's digest starts at another entry, so that all must start afresh. A round from
+// before the latest start does not count, since that start has already aligned them.
 bool DigestCheck::NeedsStart(const Round& round) const {
   const uint64_t start_index = store_.progress().digest.start_index;
   return round.own.start_index() == start_index &&

@@ -49,7 +49,7 @@ class DigestCheck {
   // As leader.
   std::optional<Round> round_;
   TimePoint next_round_ = TimePoint::min();
-  int split_rounds_ = 0;  // In a row, in which members differed and had no majority.
+  int split_rounds_ = 0;  // Consecutive rounds in which members differed with no majority.
 
   // As follower: these wait until their entries have been applied.
   std::optional<notepb::Digest> majority_;

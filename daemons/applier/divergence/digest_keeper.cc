@@ -65,7 +65,8 @@ void DigestKeeper::OnTurnEnd() {
   start_hash_.reset();
 }
 
-// The view that the hash needs does not outlive a restart, and no snapshot carries it.
+// An unfinished start hash cannot be resumed: its view does not outlive a restart, and no snapshot
+// carries it.
 bool DigestKeeper::needs_start() const { return digest().start_hash == 0 && !start_hash_; }
 
 std::optional<notepb::Digest> DigestKeeper::At(uint64_t index) {
@@ -92,7 +93,8 @@ void DigestKeeper::MarkDiverged(const char* evidence) {
               {"remedy", "stop it, remove member/store from its data directory, and start it"}});
   RunningDigest& changed = store_.ChangeDigest();
   changed.diverged_at = index;
-  // The evidence may be something that the digest does not cover, and must not be forgotten.
+  // Change the digest too, so that it keeps differing even if the evidence is something that it
+  // does not cover.
   changed.Fold({});
 }
 
@@ -107,7 +109,8 @@ void DigestKeeper::CompareWithMajority(const notepb::Digest& majority) {
   } else if (knows_start && majority.index() > digest().diverged_at) {
     if (diverged() || std::exchange(matched_start_, own->start_index()) != own->start_index())
       log::Info("this member's data matches the majority's", {{"applied-index", own->index()}});
-    // Only the sole voter can match again, since its digest counts in no other majority.
+    // A diverged member can match again only if it is the sole voter, since its digest counts in no
+    // other majority.
     if (diverged()) store_.ChangeDigest().diverged_at = 0;
   }
 }

@@ -27,10 +27,12 @@ class DigestKeeper {
   // Call it at the end of each turn.
   void OnTurnEnd();
 
-  // Whether only starting afresh can give this member a whole digest.
+  // Whether this member lacks a start hash and is not computing it, so that the leader must start a
+  // new digest.
   bool needs_start() const;
-  // After an entry that has been applied. Nothing if that was too long ago, or before the start.
-  // The value last asked for is kept however old it gets, so that CompareWithMajority can use it.
+  // The digest as it was after the applied entry `index`. Nothing if that was too long ago, or
+  // before the start. The value last asked for is kept however old it gets, for
+  // CompareWithMajority.
   std::optional<notepb::Digest> At(uint64_t index);
 
   bool diverged() const { return digest().diverged_at != 0; }
@@ -48,7 +50,7 @@ class DigestKeeper {
   Store& store_;
   std::deque<uint64_t> values_;  // After consecutive entries, up to the last applied.
   notepb::Digest last_asked_;
-  uint64_t matched_start_ = 0;  // Of the last digest whose match was logged.
+  uint64_t matched_start_ = 0;  // The start index for which a match was last logged.
   std::optional<BackgroundHash> start_hash_;
 };
 

@@ -13,7 +13,8 @@ namespace {
 namespace pb = etcdserverpb;
 using notepb::HashAnswer;
 
-// Marks a value that stands for a revision, so that it equals no hash.
+// Set in place of a hash for a member that is at another revision, so that its answer equals no
+// real hash.
 constexpr uint64_t kNoHash = uint64_t{1} << 63;
 
 TimePoint After(TimePoint now, Duration interval) {

@@ -38,12 +38,12 @@ class HashCheck {
     notepb::HashQuestion question;
     std::optional<BackgroundHash> own;
     Answers hashes;
-    std::map<uint64_t, TimePoint> waits_for;  // Until when, unless it shows that it is working.
+    std::map<uint64_t, TimePoint> waits_for;  // Each member's deadline, which WORKING extends.
     TimePoint ask_at;
     bool all_answered = true;
   };
 
-  // The latest question of one member.
+  // The hash being computed for one member's latest question.
   struct Task {
     uint64_t token = 0;
     std::optional<BackgroundHash> hash;

@@ -147,7 +147,7 @@ absl::Status WriteEntries(const StoppedMember& member, const EtcdWal& wal, Impor
   };
   if (mark == wal.snapshot().index()) RETURN_IF_ERROR(write_mark());
   return wal.ForEachEntry([&](const etcdfilepb::Entry& entry) {
-    // From 3.6 on, etcd itself starts only once they are gone.
+    // etcd 3.6 and later start only without v2 keys, so only older logs need this check.
     if (summary.storage_version.empty() && Translator::WritesV2Key(entry))
       RETURN_IF_ERROR(OnV2Keys(member, source));
     if (entry.index() > mark || (*v2 && entry.type() == etcdfilepb::Entry::CONF_CHANGE)) {
@@ -206,7 +206,8 @@ absl::StatusOr<ImportSource> ConvertMember(const StoppedMember& member, const Lo
     // etcd applied an entry that others had committed before its own log had it.
     RETURN_IF_ERROR(WriteMark(summary.index, summary.term, summary.members, log));
   }
-  // An old copy of the log looks the same as that.
+  // Warn, because a stale copy of the log looks the same as a log that a crash left behind its
+  // database.
   if (summary.index > wal->last_index()) {
     source->warnings.push_back(absl::StrCat(
         "etcd's database is at index ", summary.index, ", but its log in ", member.wal_dir,

@@ -11,7 +11,8 @@
 #include "proto/bulkhead/offline.pb.h"
 #include "shared/etcd_files/database.h"
 
-// The two ways in from etcd. Each produces a member's log, and what its store is to be made of.
+// Converts an etcd snapshot (a restore) or a stopped etcd member (an adoption). Each conversion
+// writes the new member's log, and returns the database from which to import its store.
 namespace bulkhead::applier {
 
 using LogSink = std::function<absl::Status(const offlinepb::LogRecord&)>;

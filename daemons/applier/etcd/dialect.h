@@ -18,7 +18,7 @@ class Dialect {
   // That of etcd 3.`minor`, or Bulkhead's own for 0.
   explicit Dialect(uint32_t minor) : etcd_minor_(minor) {}
 
-  // If not, see WithoutRanges and CheckedPart.
+  // If false, the entry is applied through WithoutRanges and CheckedPart.
   bool checks_whole_txn() const { return !IsEtcdBefore(7); }
   bool refuses_empty_permission() const { return !IsEtcdBefore(5); }
   bool hashes_empty_password() const { return IsEtcdBefore(5); }

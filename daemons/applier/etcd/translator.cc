@@ -26,7 +26,8 @@ absl::Status Malformed(const etcdfilepb::Entry& entry) {
 
 constexpr std::string_view kV2VersionPath = "/0/version";
 
-// The field of a v2 request's method is, in any other request, a v2 request inside it.
+// Nothing unless the entry is a v2 request. InternalRaftRequest uses the field number of `method`
+// for a nested v2 request, so the field is empty in every v3 request.
 std::optional<etcdfilepb::V2Request> ParseV2(const etcdfilepb::Entry& entry) {
   etcdfilepb::V2Request request;
   if (entry.type() == etcdfilepb::Entry::CONF_CHANGE || !ParseMessage(entry.data(), request) ||
@@ -46,7 +47,7 @@ bool GainedChecks(const etcdserverpb::TxnRequest& request, bool has_user) {
          std::ranges::any_of(request.failure(), gained);
 }
 
-// Of all that the v2 store was told, we keep only a member's name and client URLs.
+// Of the writes to the v2 store, we keep only those of a member's name and client URLs.
 std::string TranslateV2(const etcdfilepb::V2Request& request) {
   absl::string_view path = request.path();
   if (request.method() != "PUT" || !absl::ConsumePrefix(&path, "/0/members/") ||
@@ -93,8 +94,8 @@ bool Translator::IsAmbiguous(const etcdfilepb::Entry& entry, uint32_t cluster_mi
   InternalRaftRequest request;
   if (entry.type() == etcdfilepb::Entry::CONF_CHANGE || !ParseMessage(entry.data(), request))
     return false;
-  // Those of 3.4 and 3.5 also came to refuse a permission on no keys, and 3.7.1 a nested put
-  // without space.
+  // Patch releases of 3.4 and 3.5 also began to refuse a permission on an empty range, and 3.7.1 to
+  // refuse a nested put when out of space.
   return request.has_cluster_version_set() ||
          (cluster_minor < 6 && request.has_auth_role_grant_permission()) ||
          GainedChecks(request.txn(), cluster_minor < 7 && !request.header().username().empty());

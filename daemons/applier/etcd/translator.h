@@ -11,10 +11,10 @@
 
 namespace bulkhead::applier {
 
-// Turns etcd's log entries into ours, keeping their indexes and terms. Members do this apart, each
-// from wherever its database ends, so a result depends only on the entry, and on the members
-// and the cluster's version before it. An entry that would change nothing of ours becomes an empty
-// one.
+// Turns etcd's log entries into ours, keeping their indexes and terms. Each member does this alone,
+// starting wherever its database ends. So a result may depend only on the entry, and on the members
+// and the cluster version before it. An entry that would change none of our state becomes an empty
+// entry.
 class Translator {
  public:
   // The flags that etcd consults when it applies an entry. Every member must have the same.

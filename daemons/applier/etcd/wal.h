@@ -49,7 +49,7 @@ class EtcdWal {
     uint64_t stale_entries;
   };
 
-  // These two say whether the record made sense.
+  // These two return false if the record is invalid.
   bool Take(const etcdfilepb::WalRecord& record);
   bool TakeEntry(const etcdfilepb::Entry& entry);
   absl::Status Settle(const std::string& directory);

@@ -37,7 +37,8 @@ class AutoCompaction {
   const Duration interval_;
   TimePoint next_compaction_;
   TimePoint next_sample_;
-  // Not yet compacted, and all but the first younger than the period: ten for each hour of it.
+  // Revisions that are not yet compacted. Only the first sample may be older than the retention
+  // period. There are ten for each interval.
   std::deque<Sample> samples_;
 };
 

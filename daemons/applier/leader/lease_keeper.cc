@@ -163,7 +163,7 @@ bool LeaseKeeper::Renew(int64_t id, std::string& response) {
   const Lease* lease = leases_.Find(id);
   if (lease == nullptr) return true;
   Tracked& tracked = tracked_.at(id);
-  if (tracked.expired) return false;  // It will be told that the lease is gone, once it is.
+  if (tracked.expired) return false;  // Hold the call until the lease is revoked.
   const TimePoint now = host_.Now();
   SetDeadline(id, tracked, SaturatingAdd(now, lease->ttl));
   if (tracked.checkpointed) {

@@ -15,11 +15,12 @@
 
 namespace bulkhead::applier {
 
-// Lease deadlines, which only a leader has: it renews, reports, checkpoints and expires them.
+// Keeps lease deadlines, which only the leader has: it renews, reports, checkpoints and expires
+// leases.
 //
-// Nothing expires until a barrier entry, proposed after the deadline, has come back. Renewals come
-// from Raft in the same queue as entries, so however long we were stalled or behind, those that
-// were waiting are served first.
+// Before it expires a lease, the keeper proposes a barrier, an entry with no effect, and waits
+// until that is applied. Renewals come from Raft in the same queue as entries. So however long the
+// applier was stalled or behind, the renewals that were waiting are served before the expiry.
 class LeaseKeeper {
  public:
   struct Call {
@@ -42,7 +43,7 @@ class LeaseKeeper {
   void OnApplied(uint64_t barrier_token);
   void OnLoaded();
 
-  // Answers it, holds it for later, or drops it, in which case the caller sends it again.
+  // Answers the call, holds it for later, or drops it. The front end repeats a dropped call.
   void OnCall(const Call& call);
 
   // Soonest deadline first, or by id where there are no deadlines.
@@ -53,7 +54,7 @@ class LeaseKeeper {
 
  private:
   struct Tracked {
-    TimePoint deadline;  // Once expired: when to propose that again.
+    TimePoint deadline;  // Once expired: when to propose the expiry again.
     bool expired = false;
     // A checkpoint is, or may yet be, in the log. It must be cleared before a renewal is confirmed,
     // or the next leader would cut the lease short.
@@ -95,7 +96,8 @@ class LeaseKeeper {
 
   bool seen_role_ = false;
   uint64_t leading_term_ = 0;  // 0 while not leading.
-  // We started under a sitting leader, so an earlier applier's proposals may still be on their way.
+  // This applier started while its member was already leader, so an earlier applier's proposals may
+  // still be on their way.
   bool needs_barrier_ = false;
   bool active_ = false;
   uint64_t last_token_;

@@ -10,7 +10,7 @@ namespace bulkhead::applier {
 namespace {
 
 constexpr Duration kSweepPause = std::chrono::seconds(1);
-// Time for word of a last-moment use to arrive.
+// Time for the report of a last-moment use to reach the leader.
 constexpr Duration kGrace = std::chrono::seconds(1);
 constexpr int kUntrustedPerNote = 8192;
 

@@ -13,9 +13,11 @@
 
 namespace bulkhead::applier {
 
-// When each simple token was last used. The leader expires tokens through the log, as it does
-// leases, so that a dead one stays dead whatever restarts. It sees writes as it applies them, and
-// the other members' front ends bring it word of their reads.
+// Tracks when each simple token was last used. The leader expires tokens through the log, as it
+// does leases, so an expired token stays expired across restarts. The leader sees writes as it
+// applies them, and the other members' front ends report the tokens used for reads.
+//
+// It also revokes "untrusted" tokens: see Progress::untrusted_logins_up_to.
 class TokenKeeper {
  public:
   TokenKeeper(Host& host, const Config& config, const Store& store, const Tokens& tokens,
@@ -27,9 +29,9 @@ class TokenKeeper {
   void OnReport(const logpb::TokenList& report);
   void OnNote(const notepb::Note& note);
 
-  // Whether this member refuses a token that it holds. A member without a leader hears of no
-  // expiry, so it goes by the uses that it has seen. A token that other members may lack is refused
-  // too, since a write that showed it would apply on some members only.
+  // Whether to refuse a token although it is in the table. A member without a leader hears of no
+  // expiry, so it goes by the uses that it has seen. An untrusted token is refused too, since other
+  // members may lack it, and a write that presented it would apply on some members only.
   bool IsOverdue(uint64_t index) const;
 
   // Call it at the end of each turn. Returns when to call again.
@@ -56,7 +58,7 @@ class TokenKeeper {
   logpb::TokenList report_;
   TimePoint leading_since_ = TimePoint::max();
   TimePoint next_sweep_ = TimePoint::min();
-  uint64_t reported_term_ = 0;  // In which the leader was last told of untrusted tokens.
+  uint64_t reported_term_ = 0;  // The term whose leader was last told of untrusted tokens.
 };
 
 }  // namespace bulkhead::applier

@@ -10,13 +10,13 @@
 
 namespace bulkhead::applier {
 
-// The users who have watchers at one front end, and what that front end knows of their right to
-// read. An auth change costs a step for each such user, however many watchers they have.
+// Keeps one front end informed of the read permissions of the users who have watchers there. An
+// auth change costs a step for each such user, however many watchers they have.
 class FollowedRights {
  public:
   void Follow(std::string_view user);
   void Unfollow(std::string_view user);
-  // `is_gap` if there was more than one change since the last call.
+  // Set `is_gap` if there was more than one change since the last call.
   void OnAuthChanged(bool is_gap);
 
   // While this is true, the front end must get no event.

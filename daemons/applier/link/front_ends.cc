@@ -186,7 +186,8 @@ void FrontEnds::SendEvents() {
 void FrontEnds::OnWatchSync(uint64_t session, const ipc::WatchSync& sync) {
   SendEvents();
   Session& found = sessions_.at(session);
-  // The requester takes the mark with its token as news for one watcher, not for all.
+  // The front end applies a mark that has a token to one watcher only, so skipped events need a
+  // mark of their own.
   if (found.needs_mark) SendMark(found, 0);
   found.wants_events = sync.wants_events != 0;
   SendMark(found, sync.token);
@@ -202,7 +203,8 @@ void FrontEnds::OnFollowRights(uint64_t session, const ipc::FollowRights& follow
   SendRights(found->second);
 }
 
-// A session that is too far behind for these is congested, so it gets no events or answers either.
+// It is safe to delay these for a session with so large a backlog: it is congested, so it gets no
+// events or answers either.
 void FrontEnds::SendRights(Session& session) {
   if (session.rights.is_due() && HasCaughtUp(session) &&
       session.port->Backlog() <= kBacklogBytesMax) {

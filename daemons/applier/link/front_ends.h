@@ -18,7 +18,8 @@
 
 namespace bulkhead::applier {
 
-// Who waits for a result.
+// Identifies a request: the session (one run of a front end) that waits for it, and its number
+// there.
 struct Requester {
   auto operator<=>(const Requester&) const = default;
 
@@ -26,12 +27,15 @@ struct Requester {
   uint64_t request = 0;
 };
 
-// What goes to each front end, and what it has asked for that must wait. A slow front end never
-// holds up the applier: first its queries wait and its events are skipped, and at last the results
-// of its entries are skipped too. Whatever is addressed to a session that is gone is dropped.
+// Everything that is sent to the front ends, and their requests that cannot be served yet.
+//
+// A slow front end never holds up the applier. Once its backlog is large, its queries are held and
+// its events skipped. Once the backlog is much larger, the results of its entries are skipped too.
+// It learns of skipped events from an ipc::WatchMark, and of skipped results from a new epoch in
+// its ipc::StoreStatus. Messages for a session that has ended are dropped.
 class FrontEnds {
  public:
-  // A query or a WatchSync.
+  // A query or a WatchSync that waits until its session can be served.
   struct Held {
     uint64_t request = 0;
     std::string query;
@@ -60,13 +64,14 @@ class FrontEnds {
 
   void Attach(uint64_t session, ipc::Port& port);
   void Detach(uint64_t session);
-  // Whether an entry's result is to be sent. Nothing else may be skipped: a front end waits without
-  // limit for a local query, and for the rest of an answer that has begun.
+  // Whether an entry's result is to be sent. If it is skipped for backlog, the session's epoch
+  // changes. No other result may be skipped: a front end waits without limit for a local query, and
+  // for the rest of an answer that has begun.
   bool AdmitResult(uint64_t session);
   bool congested(uint64_t session) const;
 
-  // Nothing is served before Open, nor a session before its Hello allows it. Open does nothing
-  // until the store has reached all that earlier appliers served.
+  // No query is served before Open, nor before the store has reached the revision in the session's
+  // Hello. Open does nothing until the store has reached the ServedMark.
   void Open();
   void OnHello(uint64_t session, const ipc::Hello& hello);
   bool CanServe(uint64_t session) const;
@@ -85,16 +90,18 @@ class FrontEnds {
   bool diverged() const { return conditions_.diverged; }
   // A front end sends no request before its first status, so withholding that holds its clients.
   void set_status_withheld(bool withheld) { status_withheld_ = withheld; }
-  // Tells each front end what has changed. A change of size alone is told only `with_size`.
+  // Sends each front end an ipc::StoreStatus, if it has changed. If only the store's size has
+  // changed, it is sent only `with_size`.
   void SendStatus(bool with_size);
 
   bool HasWatchers() const;
-  // Sends the store's events, and the marks owed for any that were skipped.
+  // Sends the store's events to each front end that has watchers. A front end whose events were
+  // skipped gets a WatchMark instead, and reads them as history.
   void SendEvents();
   void OnWatchSync(uint64_t session, const ipc::WatchSync& sync);
   void OnFollowRights(uint64_t session, const ipc::FollowRights& follow, std::string_view user);
 
-  // The store has jumped ahead, past results and events.
+  // A snapshot has replaced the store, so the front ends have missed results and events.
   void OnStoreReplaced();
 
  private:

@@ -9,8 +9,9 @@
 
 namespace bulkhead::applier {
 
-// A copy of the keys that each front end's Lock and Campaign calls wait with. When a front end
-// dies, another is told to remove them. The front ends' own bounds on waiters limit the copies.
+// A copy of the keys that each front end has created for its waiting Lock and Campaign calls. When
+// a front end dies, another is sent the keys so that it can delete them. The front ends' own bounds
+// on waiters limit the copies.
 class WaiterKeys {
  public:
   void Keep(uint64_t session, const ipc::WaiterKey& key, std::string_view name);

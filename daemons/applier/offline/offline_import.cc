@@ -35,7 +35,8 @@ absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
     google::protobuf::util::SerializeDelimitedToOstream(record, &records);
     return check();
   };
-  // It is the last record, and waits for the import, on which a restored cluster's id depends.
+  // The identity is the log's last record. It is held back until after the import, on which a
+  // restored cluster's id depends.
   peerpb::Identity identity;
   const absl::StatusOr<ImportSource> source = convert([&](const offlinepb::LogRecord& record) {
     if (!record.has_identity()) return write(record);

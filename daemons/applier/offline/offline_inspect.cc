@@ -21,7 +21,7 @@
 namespace bulkhead::applier {
 namespace {
 
-// The compactor starts each step from the end of the last, so those must not nest.
+// Defers each `done` until FinishOne, because the compactor does not expect it from within Run.
 class QueueingHost : public OfflineHost {
  public:
   void Run(Lane /*lane*/, std::function<void()> work, std::function<void()> done) override {

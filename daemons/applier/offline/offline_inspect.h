@@ -8,17 +8,17 @@
 // DefragCommand changes anything.
 namespace bulkhead::applier {
 
-// Reads every row, and checks that the tables agree. Its facts are `applied-index`, `revision`,
+// Reads every row, and checks that the tables agree. Reports `applied-index`, `revision`,
 // `compact-revision` and `keys`.
 absl::Status VerifyCommand(offline::Job& job);
 
-// Takes `revision`, or 0 for the newest. Its facts are `hash`, `revision` and `compact-revision`.
+// Takes `revision`, or 0 for the newest. Reports `hash`, `revision` and `compact-revision`.
 absl::Status HashKvCommand(offline::Job& job);
 
 // Finishes any compaction, and rewrites the files without what is deleted.
 absl::Status DefragCommand(offline::Job& job);
 
-// Prints the state. With `prefix` it prints only keys. Perhaps takes `history` and `values`.
+// Prints the state, or with `prefix` only the keys under it. `history` and `values` are optional.
 absl::Status DumpCommand(offline::Job& job);
 
 }  // namespace bulkhead::applier

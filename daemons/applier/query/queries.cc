@@ -66,8 +66,8 @@ void Queries::AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view qu
 }
 
 absl::Status Queries::ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
-  // The keeper would hold the call, and answer from a later state than was checked. Dropped, it is
-  // sent again.
+  // An inactive lease keeper would hold the call, and answer it from a later state than the
+  // permission check saw. Drop the call instead; the front end repeats it.
   if (parts_.state.auth().enabled() && !parts_.lease_keeper.active()) return absl::OkStatus();
   RETURN_IF_ERROR(guard_.Check(query));
   if (const Decoder::Field field = Decoder(query).NextField(); QueryGuard::Answers(field.number)) {

@@ -34,14 +34,14 @@ class Queries {
   void AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
 
  private:
-  // Returns an error for the caller, or sees to the answer.
+  // Either returns an error for the caller, or arranges for the answer to be sent.
   absl::Status ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
   absl::Status Dispatch(const Requester& requester, std::string_view query);
   // Parses `body` into `request` and gives it to Serve.
   template <typename Request>
   absl::Status Run(const Requester& requester, std::string_view body, Request&& request);
 
-  // Each either returns an error for the requester, or sees to the answer.
+  // Each either returns an error for the requester, or arranges for the answer to be sent.
   absl::Status Serve(const Requester& requester, const etcdserverpb::RangeRequest& request);
   absl::Status Serve(const Requester& requester, const etcdserverpb::TxnRequest& request);
   absl::Status Serve(const Requester& requester, const ipcpb::History& request);

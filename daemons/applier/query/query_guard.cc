@@ -71,8 +71,9 @@ bool HasOutlivedPassword(const AuthStore& store, const logpb::Caller& caller) {
           store.password_ages().IsUnchangedSince(caller.user(), caller.auth_revision())) {
     return !*unchanged;
   }
-  // The digest only comes second, because members may hold different hashes of one password, and a
-  // token from elsewhere has none. A caller who is refused for that reason logs in again.
+  // Fall back on the password digest only now, because it can refuse a good token: members may hold
+  // different hashes of one password, and a JWT from another issuer has no digest. Such a caller
+  // logs in again.
   return caller.password_digest() != auth::PasswordDigest(user->second.password());
 }
 
@@ -113,8 +114,8 @@ absl::Status QueryGuard::CheckKind(uint64_t kind, std::string_view body) {
     case Query::kAuthorizeFieldNumber:
       return CheckAsked(access, body);
     default:
-      // A front end asks the rest for itself, or after an Authorize: History only for the range of
-      // a watcher that passed one.
+      // A front end sends the other kinds for itself, or after a successful Authorize. It asks for
+      // History only within the range of a watcher that was authorized.
       return absl::OkStatus();
   }
 }

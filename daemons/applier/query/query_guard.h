@@ -11,8 +11,8 @@
 
 namespace bulkhead::applier {
 
-// Auth's part in queries. A query is checked in the turn in which it takes its view of the store,
-// so by rules exactly as new as its data.
+// Checks the permissions of queries. A query is checked in the turn in which it takes its view of
+// the store, so the permissions are exactly as new as the data.
 class QueryGuard {
  public:
   QueryGuard(StateMachine& state, TokenKeeper& keeper) : state_(state), keeper_(keeper) {}

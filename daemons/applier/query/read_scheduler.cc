@@ -8,7 +8,7 @@ namespace {
 constexpr size_t kReadersMax = 4096;
 // Readers that are working towards their next output, and so may hold a part's worth of memory.
 constexpr size_t kRunningMax = 16;
-// A guess at the next read is worth only a thread that is free.
+// Prefetch only while no more steps than this are running, so that it takes an idle thread.
 constexpr size_t kRunningForPrefetchMax = 1;
 
 }  // namespace

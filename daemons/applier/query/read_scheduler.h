@@ -12,8 +12,9 @@
 
 namespace bulkhead::applier {
 
-// Runs reads. Each gets one short step on the applier's thread, which is all that most need. The
-// rest go on in the background over a pinned view. One that waits for credit holds no thread.
+// Runs ReadJobs. Each gets one short step on the applier's thread, which is all that most need. The
+// rest continue in the background over a pinned view. After each output a job waits, holding no
+// thread, for a credit: the front end's word that it can take more.
 class ReadScheduler {
  public:
   ReadScheduler(Host& host, Store& store, FrontEnds& front_ends)
@@ -21,8 +22,8 @@ class ReadScheduler {
 
   // A query is refused if too many are under way.
   void StartQuery(const Requester& requester, std::unique_ptr<ReadJob> job);
-  // An entry's result never is. If it takes time, the requester first hears that the entry was
-  // applied.
+  // For the result of an entry, which is never refused. If it takes more than one step, the
+  // requester is first told that the entry was applied.
   void StartResult(const Requester& requester, std::unique_ptr<ReadJob> job);
 
   void OnCredit(const Requester& requester);

@@ -8,11 +8,12 @@
 
 namespace bulkhead::applier {
 
-// Pages of lists, read while the client is still busy with the page before. What a range held at a
-// revision never changes, so none can go stale. Any thread may use it.
+// A cache for paged lists: the next page is read while the client is still busy with the last. A
+// range's contents at a given revision never change, so no page can go stale. Any thread may use
+// it.
 class PagePrefetch {
  public:
-  // The oldest is forgotten to make room.
+  // The oldest page is dropped to make room.
   static constexpr size_t kPagesMax = 8;
 
   struct Key {
@@ -28,14 +29,14 @@ class PagePrefetch {
   struct Page {
     Key key;
     std::mutex mutex;    // Guards the rest, and is held for as long as the page is being read.
-    bool taken = false;  // If so, there is no point in starting to read it.
+    bool taken = false;  // The client has already asked, so do not start reading.
     std::string rows;    // Some or all of the page, from its start.
   };
 
   // Returns the page for the caller to fill.
   std::shared_ptr<Page> Add(Key key);
-  // Removes a page and returns its rows, which are empty if there is no such page. If it is being
-  // read, this waits for that or else returns nothing.
+  // Removes a page and returns its rows, which are empty if there is no such page. If the page is
+  // still being read, this waits if `may_wait`, and otherwise returns nothing.
   std::optional<std::string> Take(const Key& key, bool may_wait);
 
  private:

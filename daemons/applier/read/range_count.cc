@@ -20,7 +20,8 @@ RangeCount::RangeCount(const KeyRange& range, Position at, KeyCountIndex::Cover 
   auto& [first, last] = ends_;
   first.inside.unread = KeyRange{range.begin, whole_buckets_.begin};
   last.inside.unread = KeyRange{whole_buckets_.end, range.end};
-  // An empty string is no bound at an end, so these two ranges could not say that they are empty.
+  // An empty bound means "unbounded", so KeyRange cannot express these outside parts when they are
+  // empty. Leaving `unread` unset marks them as counted, with no keys.
   if (!range.begin.empty()) first.outside.unread = KeyRange{cover.first.range.begin, range.begin};
   if (!range.end.empty()) last.outside.unread = KeyRange{range.end, cover.last.range.end};
   first.bucket = std::move(cover.first);

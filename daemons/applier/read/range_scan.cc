@@ -12,7 +12,7 @@ namespace {
 // For each of the two generations of remembered counts.
 constexpr size_t kCountBytesMax = 512 << 10;
 constexpr size_t kCountOverheadBytes = 96;
-// Of a page that is read ahead. The rest is read when it is asked for.
+// The most that is prefetched of one page. The rest is read on request.
 constexpr size_t kPrefetchBytesMax = 1 << 20;
 
 }  // namespace
@@ -62,7 +62,8 @@ bool RangeOptions::Passes(const Record& record) const {
 }
 
 Record RangeOptions::Present(const Record& record, std::string& buffer) const {
-  // etcd takes bare keys from an index that lacks leases, unless it needs the values to sort.
+  // etcd answers keys_only from an index that has no leases, unless it must read the values to sort
+  // them. So the lease is shown only in that case.
   return keys_only ? record.WithoutValue(sort_by == SortBy::kValue, buffer) : record;
 }
 

@@ -22,13 +22,15 @@ class RangeRequest;
 
 namespace bulkhead::applier {
 
-// What all scans share. Any thread may use it.
+// The state that all range scans share: cached counts, prefetched pages and the memory budget for
+// sorting. Any thread may use it.
 class ScanCaches {
  public:
   explicit ScanCaches(size_t sort_bytes_max) : sort_bytes_max_(sort_bytes_max) {}
 
-  // The number of keys that a range had before `revision`, which never changes. A page leaves the
-  // count for the next page here. The oldest counts are forgotten.
+  // A cache of the number of keys that a range had before `revision`, which never changes. Each
+  // page of a list stores the count of the remaining range here, for the next page. The oldest
+  // counts are dropped.
   void RememberCount(const KeyRange& range, int64_t revision, int64_t count);
   std::optional<int64_t> RecallCount(const KeyRange& range, int64_t revision);
 
@@ -87,14 +89,15 @@ class RangeScan {
   RangeScan& operator=(const RangeScan&) = delete;
   ~RangeScan() { caches_.RemoveSortBytes(sort_bytes_); }
 
-  // Before the first step: lets it take its count from the key-count index, which is of `now`, if
-  // that is less work than reading every key.
+  // Call it before the first step. The scan then takes its count from `key_counts`, which is as of
+  // `now`, if that is less work than reading every key.
   void UseKeyCounts(const KeyCountIndex& key_counts, Position now);
   // Returns true once it has finished, or failed.
   bool Step(const View& view, Budget& budget, Sink sink);
   // After it has finished: yields the same records again, without counting or sorting again.
   void Rewind();
-  // After it has finished: a job that reads the next page, if this was a slow one in mid-list.
+  // After it has finished: a job that prefetches the next page, or null. Only a slow page that is
+  // neither the first of its list nor the last gets such a job.
   std::unique_ptr<ReadJob> NewPrefetchJob() const;
 
   const absl::Status& status() const { return status_; }
@@ -116,7 +119,7 @@ class RangeScan {
   bool sorts() const { return options_.sort_by != RangeOptions::SortBy::kKey; }
   bool IsPage() const;
   PagePrefetch::Key PageFrom(std::string begin) const;
-  // Offers what was read ahead. Returns false to pause.
+  // Offers the prefetched records to `sink`. Returns false to pause.
   bool OfferPrefetched(Budget& budget, Sink sink);
   bool Walk(const View& view, Budget& budget, Sink sink);
   bool Offer(const Record& record, Sink sink);
@@ -136,7 +139,7 @@ class RangeScan {
   bool count_known_ = false;
   bool follows_page_ = false;
   bool may_be_prefetched_ = false;
-  bool slow_ = false;  // It was, or would have been, too much for the applier's own thread.
+  bool slow_ = false;  // The scan needed a background thread, or a prefetched page.
   int64_t count_ = 0;
   int64_t taken_ = 0;
   bool more_ = false;

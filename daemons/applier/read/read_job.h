@@ -11,7 +11,7 @@
 
 namespace bulkhead::applier {
 
-// What becomes one ipc::Result.
+// One message for a front end: the fields of an ipc::Result, and its payload.
 struct Output {
   static Output Response(std::string bytes) { return {.bytes = std::move(bytes)}; }
   static Output Error(const absl::Status& status) {
@@ -35,8 +35,8 @@ class ReadJob {
 
   // Returns nothing if the budget ran out before there was something to send.
   virtual std::optional<Output> Step(const View& view, Budget& budget) = 0;
-  // After the last output: work that prepares for what the requester is likely to read next, or
-  // null. That job sends nothing, and gets one step.
+  // After the last output: a job that prefetches what the client is likely to read next, or null.
+  // That job sends nothing, and gets one step.
   virtual std::unique_ptr<ReadJob> NewPrefetchJob() { return nullptr; }
 };
 

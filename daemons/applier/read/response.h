@@ -20,12 +20,13 @@ struct Header {
   uint64_t term = 0;
 };
 
-// An encoded response, less its header. Ranges are left as gaps, to be read once the entry or query
-// is over, so that they can be large.
+// An encoded response, without its header. A range's records are not copied in. They are left as a
+// "gap", which a ReadJob fills after the entry or query is over, so a large range neither blocks
+// the applier nor has to fit in memory.
 class Response {
  public:
-  // Where something is missing from the bytes: a scan's records, or the length of a message that
-  // contains some.
+  // A place where bytes are missing: either a scan's records or, if `scan` is null, the length of a
+  // nested message that contains a scan.
   struct Gap {
     size_t offset = 0;
     std::unique_ptr<RangeScan> scan;
@@ -39,14 +40,15 @@ class Response {
 
   // For appending whole fields.
   std::string& bytes() { return bytes_; }
-  // What is added until Close is given the same number forms a message in `field`.
+  // Begins a nested message in `field`. Pass the result to Close to end it.
   size_t Open(uint32_t field);
   void Close(size_t opened);
   // Adds the scan's records in `field` and, `with_count`, a RangeResponse's `more` and `count`.
   void AddScan(std::unique_ptr<RangeScan> scan, uint32_t field, bool with_count);
 
   bool has_gaps() const { return !gaps_.empty(); }
-  // Moves the response into a job that fills its gaps. `took_effect` is for a write's.
+  // Moves the response into a job that fills its gaps. Set `took_effect` for the result of a write,
+  // so that an error in reading it tells the client that the write was applied.
   std::unique_ptr<ReadJob> TakeJob(const Header& header, bool took_effect);
 
  private:

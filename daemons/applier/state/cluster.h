@@ -23,13 +23,13 @@ class Cluster {
   const logpb::Membership& membership() const { return membership_; }
   bool IsMember(uint64_t id) const;
   void ChangeMembership(const logpb::MembershipChange& change, std::string& response);
-  // Ignored for one that is not a member.
+  // Records a member's name and client URLs. Ignored if `member_id` is not a member.
   void Publish(uint64_t member_id, const membershippb::Attributes& attributes);
   void ListMembers(std::string& response) const;
   // Grows whenever the list of members may have changed. It is local, and not stored.
   uint64_t list_version() const { return list_version_; }
 
-  // Refuses to raise one if there are too many, unless it is a real one of a real member.
+  // Once too many alarms are raised, it accepts only those of a known type for a current member.
   absl::Status Alarm(const etcdserverpb::AlarmRequest& request, std::string& response);
   bool HasAlarm(etcdserverpb::AlarmType type) const;
   uint64_t HashAlarms() const;

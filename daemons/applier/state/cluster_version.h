@@ -12,7 +12,7 @@ class ClusterVersion {
 
   void Load();
 
-  // 0 until the first has been agreed.
+  // 0 until the members first agree on a version.
   uint32_t level() const { return state_.level(); }
   // The etcd version that a downgrade names, or nothing.
   const std::string& downgrade_target() const { return state_.downgrade_target(); }

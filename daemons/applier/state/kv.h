@@ -13,8 +13,8 @@
 
 namespace bulkhead::applier {
 
-// The KV service's operations, on requests that a front end has validated. One that fails changes
-// nothing. A null response means that nobody waits for it.
+// The KV service's operations, on requests that a front end has validated. An operation that fails
+// changes nothing. A null response means that no client of this member waits for it.
 class Kv {
  public:
   Kv(Store& store, const Leases& leases, size_t sort_bytes_max)
@@ -30,7 +30,8 @@ class Kv {
   std::unique_ptr<RangeScan> NewScan(const etcdserverpb::RangeRequest& request);
 
  private:
-  // A transaction is planned against the state before it, and then run.
+  // A transaction takes two passes. Plan evaluates its comparisons and checks its operations
+  // against the state before it, and may fail. Run then writes, and cannot fail.
   absl::Status Plan(const etcdserverpb::TxnRequest& request);
   absl::Status PlanOp(const etcdserverpb::RequestOp& op);
   absl::Status CheckPut(const etcdserverpb::PutRequest& request);

@@ -36,9 +36,10 @@ class Leases {
   absl::Status Grant(int64_t id, int64_t ttl, uint64_t index);
   // Deletes its keys, in a revision of their own.
   absl::Status Revoke(int64_t id);
-  // Ignored for a lease that was granted after `applied_index`, unless that is 0.
+  // Ignored for a lease granted after `applied_index`, which has reused the id of the lease that
+  // was meant. An `applied_index` of 0 turns this check off.
   void Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index);
-  // Of the ids alone: etcd's members each raise a TTL to a minimum of their own.
+  // Hashes only the ids, because each etcd member raises a TTL to its own minimum.
   uint64_t Hash() const;
 
  private:

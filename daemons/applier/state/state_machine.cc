@@ -60,8 +60,9 @@ absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entr
   }
   FoldEntry(entry.index, context);
   store_.FinishEntry(entry.index, entry.term);
-  // Only the proposer's member holds the hash that was checked, so only its result may depend on
-  // that. Its front end then discards the token's secret, and nobody can use the token.
+  // Members may hold different hashes of one password, so a stale hash may change only the client's
+  // result, not the replicated state. On this error the front end discards the token's secret, so
+  // the token can never be used.
   if (context.stale_login) context.outcome.status = errors::kAuthOldRevision;
   return std::move(context.outcome);
 }
@@ -121,7 +122,8 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
     }
   }
   if (!decoder.ok()) return Malformed();
-  // Our clients' entries have an origin, and our members' own have no header.
+  // Only an entry adopted from etcd has a header and no origin: our clients' entries have an
+  // origin, and our members' own have no header.
   if (!has_origin && !header.empty()) {
     pb::RequestHeader parsed;
     if (!ParseMessage(header, parsed)) return Malformed();

@@ -24,7 +24,8 @@ class StateMachine {
  public:
   // What came of an entry.
   struct Outcome {
-    // Who waits for the result, if it is someone at this member.
+    // The front end and the request that wait for the result, or zeros if another member proposed
+    // the entry.
     uint64_t session = 0;
     uint64_t request = 0;
     // If this is OK, the response is its header and then what Apply appended.
@@ -37,7 +38,7 @@ class StateMachine {
     };
     std::optional<Compaction> compaction;
     uint64_t barrier_token = 0;
-    uint64_t used_token = 0;  // The simple token that it showed or issued.
+    uint64_t used_token = 0;  // The simple token that the entry presented or issued.
   };
 
   StateMachine(Host& host, size_t sort_bytes_max, int64_t bucket_keys = kBucketKeys)
@@ -76,7 +77,8 @@ class StateMachine {
     Outcome outcome;
     Dialect dialect;
     bool starts_digest = false;
-    // A login that counts, although the password that was checked is no longer the user's.
+    // The entry is a login whose password was checked against a hash that the user no longer has.
+    // It still takes effect, but its client gets an error.
     bool stale_login = false;
   };
 

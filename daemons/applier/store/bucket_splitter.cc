@@ -13,7 +13,8 @@ struct SplitStep {
                    TableCursor::Options{.fill_cache = false});
   }
 
-  // Large values end it early, which makes shorter buckets of them.
+  // Finds the key at which to split. Large values exhaust the budget early, so their buckets hold
+  // fewer keys.
   void Run() {
     Budget budget = Budget::Background();
     std::string previous;
@@ -22,7 +23,7 @@ struct SplitStep {
       if (keys_before == keys_max || budget.exhausted()) {
         const std::string_view key = rows.key();
         const auto differs = std::ranges::mismatch(previous, key).in2;
-        at.assign(key.begin(), differs + 1);  // The shortest key that parts the two.
+        at.assign(key.begin(), differs + 1);  // The shortest separator.
         break;
       }
       previous = rows.key();

@@ -5,8 +5,8 @@
 
 namespace bulkhead::applier {
 
-// Starts to split a bucket of the store's key-count index in the background, if one has grown too
-// long and no split is under way. Call it at the end of each turn.
+// Starts to split a bucket of the store's KeyCountIndex in the background, if a bucket has grown
+// too large and no split is under way. Call it at the end of each turn.
 void SplitFullBucket(Host& host, Store& store);
 
 }  // namespace bulkhead::applier

@@ -14,8 +14,8 @@ inline void AppendBigEndian(std::string& out, uint64_t value, size_t size = 8) {
   out.append(bytes, size);
 }
 
-// Takes values off the front of some bytes. Once they run short or are malformed, it is no longer
-// ok() and yields zeros, so one check at the end is enough.
+// Reads values from the front of a byte string. Once the input runs short or is malformed, ok() is
+// false and every read yields zero, so one check at the end is enough.
 class Decoder {
  public:
   explicit Decoder(std::string_view bytes) : rest_(bytes) {}
@@ -43,7 +43,7 @@ class Decoder {
     return bytes;
   }
 
-  // Bytes that follow their length.
+  // A varint length, and then that many bytes.
   std::string_view Sized() { return Bytes(Varint()); }
 
   uint64_t BigEndian(size_t size = 8) {

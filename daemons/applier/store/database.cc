@@ -48,21 +48,22 @@ class Logger : public rocksdb::Logger {
   }
 };
 
-// When a snapshot is released, RocksDB rewrites each older file that has come to the bottom without
-// being merged. Better one by one, while they are cached, than all under the first long read.
+// When a RocksDB snapshot is released, RocksDB rewrites every file that reached the last level
+// without being merged. Releasing a dummy snapshot after each flush spreads that work out while the
+// files are still cached. Otherwise all of it would start when the first long read ends.
 class BottomRewriter : public rocksdb::EventListener {
  public:
   void OnFlushCompleted(rocksdb::DB* db, const rocksdb::FlushJobInfo& /*job*/) override {
     db->ReleaseSnapshot(db->GetSnapshot());
   }
-  // Files that had to wait in the first level come to the bottom only now.
+  // Files that were held in level 0 reach the last level only now.
   void OnCompactionCompleted(rocksdb::DB* db, const rocksdb::CompactionJobInfo& /*job*/) override {
     db->ReleaseSnapshot(db->GetSnapshot());
   }
 };
 
-// Whatever reaches the disk is set here, since RocksDB's defaults change: a build with a later
-// release of it must write files that a build with 7.8 can read.
+// Sets every option that affects the file format, because RocksDB's defaults change. A build with a
+// later RocksDB must write files that a build with 7.8 can read.
 void PinFormat(rocksdb::ColumnFamilyOptions& options, rocksdb::BlockBasedTableOptions& format) {
   options.compaction_style = rocksdb::kCompactionStyleLevel;
   options.num_levels = 7;
@@ -96,12 +97,13 @@ rocksdb::DBOptions MakeDbOptions(const DatabaseOptions& ours, bool create) {
   // Steady writeback keeps a flush from delaying the log's syncs.
   options.bytes_per_sync = 1 << 20;
   options.max_file_opening_threads = 2;
-  // A new manifest for every change, named in CURRENT once it is synced. An append that a power cut
-  // tore could not be told from damage, and RocksDB would refuse to open the store.
+  // Write a new manifest for every change, and name it in CURRENT once it is synced. If a power cut
+  // tore an append to the manifest, RocksDB would take that for damage and refuse to open the
+  // store.
   options.max_manifest_file_size = 1;
   options.manifest_preallocation_size = 64 << 10;
   options.allow_fallocate = false;
-  options.write_dbid_to_manifest = false;  // As PinFormat.
+  options.write_dbid_to_manifest = false;  // Part of the file format: see PinFormat.
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   return options;
@@ -113,7 +115,8 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   rocksdb::BlockBasedTableOptions format;
   PinFormat(options, format);
   options.write_buffer_size = ours.memtable_bytes;
-  // Writes stop when this many wait for a flush, and ours may begin just after one of RocksDB's.
+  // Writes stall when this many memtables await a flush. Allow for a flush that we start just after
+  // RocksDB has started its own.
   options.max_write_buffer_number = 3;
   options.arena_block_size = std::min<size_t>(256 << 10, ours.memtable_bytes / 16);
   options.compression_per_level = {rocksdb::kNoCompression, rocksdb::kNoCompression,
@@ -129,13 +132,13 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
           /*sliding_window_size=*/1024,
           /*deletion_trigger=*/512, /*deletion_ratio=*/table == Table::kOlder ? 0.25 : 0));
   format.block_cache = cache;
-  // Whole indexes and filters would stay in memory, and grow with the store. In parts, they share
-  // the cache, and opening a file reads only their top level.
+  // Partition indexes and filters. Whole, they would stay in memory and grow with the store.
+  // Partitions share the block cache, and opening a file reads only their top level.
   format.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   format.partition_filters = true;
   format.cache_index_and_filter_blocks = true;
   format.pin_l0_filter_and_index_blocks_in_cache = true;
-  // What each file takes comes out of the cache too.
+  // Charge the memory of each open file to the block cache too.
   for (const auto role :
        {rocksdb::CacheEntryRole::kBlockBasedTableReader, rocksdb::CacheEntryRole::kFileMetadata}) {
     format.cache_usage_options.options_overrides[role].charged =
@@ -143,15 +146,15 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   }
   if (table == Table::kLatest) {
     format.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-    // Nine tenths of the keys are then in the last level, which has no filter. The filters of ten
-    // million keys would otherwise fill the cache by themselves.
+    // With these two options, nine tenths of the keys are in the last level, which has no filter.
+    // The filters of ten million keys would otherwise fill the cache by themselves.
     options.level_compaction_dynamic_level_bytes = true;
     options.optimize_filters_for_hits = true;
     options.memtable_whole_key_filtering = true;
     options.memtable_prefix_bloom_size_ratio = 0.01;
   } else if (table == Table::kOlder) {
-    // Large records go into files of their own, which merging leaves alone. Each holds what was
-    // replaced between two flushes, so a compaction frees all of it at once.
+    // Large records go into blob files, which merges do not rewrite. A blob file holds the records
+    // that were replaced between two flushes, so a purge frees the whole file at once.
     options.enable_blob_files = true;
     options.min_blob_size = kBlobBytesMin;
     options.blob_compression_type = rocksdb::kLZ4Compression;
@@ -159,7 +162,8 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   } else {
     format.block_size = 16 << 10;
   }
-  // Its files sink unmerged, unless the next level is compressed differently.
+  // Compress all levels of `changes` alike, so that RocksDB can move its files down without
+  // rewriting them.
   if (table == Table::kChanges) options.compression_per_level = {rocksdb::kLZ4Compression};
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
   return options;
@@ -182,14 +186,15 @@ void MergeSmallFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table) {
       }
       neighbours.push_back(file.name);
       if (neighbours.size() < kSmallFilesMerged) continue;
-      // RocksDB may have taken one of them meanwhile. Worse errors fail the next write too.
+      // This fails harmlessly if RocksDB has begun to merge one of the files itself. A serious
+      // error also fails the next write, and is reported there.
       db.CompactFiles(options, table, std::exchange(neighbours, {}), level.level)
           .PermitUncheckedError();
     }
   }
 }
 
-// RocksDB checks its table files as it opens, but a file of large records only when it is read.
+// RocksDB checks table files when it opens the database, but a blob file only when it is read.
 absl::Status CheckBlobFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table,
                             const std::string& path) {
   rocksdb::ColumnFamilyMetaData files;
@@ -206,7 +211,7 @@ absl::Status CheckBlobFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table,
   return absl::OkStatus();
 }
 
-// Why a store did not open. RocksDB's own message often names no file.
+// Names the file that kept a store from opening. RocksDB's own message often names none.
 std::string FindDamagedFile(rocksdb::Env& env, const std::string& path) {
   const std::string folder = path + "/";
   std::vector<std::string> names;
@@ -258,7 +263,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
       options.access == DatabaseOptions::Access::kReadOnly
           ? rocksdb::DB::OpenForReadOnly(db_options, path, tables, &handles, &db)
           : rocksdb::DB::Open(db_options, path, tables, &handles, &db);
-  // The others are how RocksDB reports a missing file or table, and nonsense in a file's footer.
+  // Besides Corruption, RocksDB uses these codes for a missing file or table, or a bad file footer.
   if (!create && (status.IsCorruption() || status.IsInvalidArgument() || status.IsPathNotFound() ||
                   status.IsNotFound() || status.IsNotSupported())) {
     return absl::DataLossError("the store in " + path + " is damaged: " + status.ToString() +
@@ -270,7 +275,8 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
   database->db_.reset(db);
   std::copy(handles.begin(), handles.end(), database->handles_.begin());
   const bool writable = options.access == DatabaseOptions::Access::kWritable;
-  // Or a merge could remove a file between the two looks at it.
+  // Pause deletions, or a merge could remove a blob file after it is listed and before it is
+  // checked.
   if (writable) RETURN_IF_ERROR(ToStatus(db->DisableFileDeletions(), path));
   RETURN_IF_ERROR(CheckBlobFiles(*db, database->handle(Table::kOlder), path));
   if (writable) RETURN_IF_ERROR(ToStatus(db->EnableFileDeletions(), path));

@@ -19,20 +19,21 @@ class Status;
 class WriteBatch;
 }  // namespace rocksdb
 
-// Our use of RocksDB, which is included only here, in rewrite_files and in store_directory.
+// The wrapper around RocksDB. Its headers are included only by the .cc files of this folder and by
+// rewrite_files.h. The simulator replaces this module: see tests/sim/memory_store.cc.
 namespace bulkhead::applier {
 
 struct DatabaseOptions {
   enum class Access : uint8_t { kWritable, kReadOnly };
 
-  // Divides up so much memory.
+  // Divides a memory budget between memtables, the block cache and RocksDB's merges.
   static DatabaseOptions Within(size_t bytes);
 
-  rocksdb::Env* env = nullptr;  // Null for the real one.
+  rocksdb::Env* env = nullptr;  // Null for the real file system.
   // Twice this may be in use while a flush is under way.
   size_t memtable_bytes = 12 << 20;
   size_t cache_bytes = 16 << 20;
-  Access access = Access::kWritable;  // Reading only, no file is made, changed or removed.
+  Access access = Access::kWritable;  // kReadOnly makes, changes and removes no file.
 };
 
 // DataLoss for damage and Unavailable for anything else, naming `path`.
@@ -59,17 +60,17 @@ class Database {
   absl::Status Flush();
   // Rewrites the files without what has been deleted. Reads and writes go on meanwhile.
   absl::Status Reclaim();
-  // Makes any Reclaim or Flush, now or later, return soon and with its work undone. Only reads may
-  // follow.
+  // For shutting down: makes every Reclaim or Flush, running or future, return soon without
+  // finishing. Only reads may follow.
   void AbandonReclaim();
 
   const rocksdb::Snapshot* TakeSnapshot();
   void ReleaseSnapshot(const rocksdb::Snapshot* snapshot);
 
-  // The files go when the last user does.
+  // Has the destructor delete the database's files.
   void RemoveOnClose() { remove_on_close_ = true; }
 
-  // Ends the applier unless `sound`, which says whether a row of `table` made sense.
+  // Ends the applier, reporting `table` as damaged, unless `sound` is true.
   void Verify(bool sound, Table table) const {
     if (!sound) FailDamaged(table);
   }
@@ -114,14 +115,14 @@ class Batch {
   std::unique_ptr<rocksdb::WriteBatch> batch_;
 };
 
-// Walks the rows of one table within a range that is not empty. It pins memory and files, so do not
-// keep one while waiting. Its key and value last until it moves.
+// Walks the rows of one table within a range, which must not be empty. A cursor pins memory and
+// files, so do not keep it across turns. key() and value() last until the cursor moves.
 class TableCursor {
  public:
   struct Options {
     const rocksdb::Snapshot* snapshot = nullptr;
     bool fill_cache = true;
-    // Give up, as interrupted(), rather than step over a long run of deleted rows.
+    // Stop, with interrupted() true, rather than step over a long run of deleted rows.
     bool limit_skips = false;
   };
 

@@ -23,7 +23,8 @@ class Flusher {
 
   // Starts a flush in the background if one is due. Returns when to call again.
   TimePoint Tick(TimePoint now);
-  // Makes one due, and calls back when it is over. A later call replaces one that waits.
+  // Has the next Tick start a flush, and calls `done` when that flush ends. A second call before
+  // the flush starts replaces the first callback.
   void FlushSoon(std::function<void()> done) { wanted_by_ = std::move(done); }
   // Blocks until all that has been applied is durable.
   void FlushNow();
@@ -39,7 +40,7 @@ class Flusher {
   uint64_t started_index_ = 0;
   uint64_t unflushed_bytes_ = 0;
   uint64_t deleted_rows_skipped_ = 0;
-  uint64_t size_max_ = 0;  // The store's, since the last flush began.
+  uint64_t size_max_ = 0;  // Peak logical size since the last flush began.
   bool running_ = false;
   std::function<void()> wanted_by_;
   TimePoint not_before_ = TimePoint::min();

@@ -8,7 +8,7 @@
 namespace bulkhead::applier {
 namespace {
 
-// What a Change begins with.
+// The first field of an encoded Change.
 constexpr uint64_t kBump = 0;
 constexpr uint64_t kDeletion = 1;
 constexpr uint64_t kPut = 2;

@@ -18,7 +18,7 @@ inline constexpr uint32_t kFormatVersion = 1;
 enum class Table : uint8_t {
   // See MetaTag.
   kMeta,
-  // Key -> its Record. Only live keys, so a list is a plain scan.
+  // Key -> its current Record. Deleted keys have no row, so a list is a plain scan.
   kLatest,
   // Escaped key, Position of the change that replaced or deleted the record -> that Record. Rows
   // never change, so compaction cannot race a write.
@@ -41,8 +41,7 @@ enum class MetaTag : char {
   kMembership = 'm',  // -> logpb.Membership.
   kProgress = 'p',    // -> Progress.
   kLeaseKey = 't',    // Lease id, key -> nothing.
-  kKeyCount =
-      'u',  // The start of a bucket of keys -> how many it had at Progress::key_counts_revision.
+  kKeyCount = 'u',    // A bucket's first key -> its count. See KeyCountIndex.
 };
 
 std::string MetaKey(MetaTag tag);
@@ -62,7 +61,8 @@ struct Position {
 void AppendPosition(std::string& out, Position position);
 std::optional<Position> DecodePosition(std::string_view bytes);
 
-// The size and CRC-32C of a record's mvccpb.KeyValue. With it, a hash need not read the record.
+// The size and CRC-32C of a record's mvccpb.KeyValue. With these, etcd's hash of the history can be
+// computed without reading the record.
 struct RecordChecksum {
   bool operator==(const RecordChecksum&) const = default;
 
@@ -83,7 +83,7 @@ struct Record {
   // The mvccpb.KeyValue.
   size_t KeyValueSize() const;
   void AppendKeyValue(std::string& out) const;
-  // The same, as a field of another message.
+  // Appends the mvccpb.KeyValue as a field of another message.
   void AppendField(std::string& out, uint32_t field) const;
   RecordChecksum Checksum() const;
 
@@ -104,20 +104,21 @@ struct Record {
 // Appends the mvccpb.KeyValue of a deletion. A revision of 0 is left out.
 void AppendDeletedKeyValue(std::string& out, std::string_view key, int64_t revision);
 
-// A put or a deletion.
+// One row of Table::kChanges: a put, a deletion or a bump.
 struct Change {
   void Encode(std::string& out) const;
   [[nodiscard]] bool Decode(std::string_view bytes);
-  // Neither: where a restore raised the revision. It has no record. etcd keeps an empty row there,
-  // which counts in its hash.
+  // A bump marks the revision to which a restore jumped, and has neither key nor record. etcd keeps
+  // an empty row there, which counts in its hash.
   bool is_bump() const { return key.empty(); }
   bool is_put() const { return !is_delete && !is_bump(); }
-  // To the number of keys that exist: 1, 0 or -1.
+  // The effect on the number of live keys: 1, 0 or -1.
   int KeysAdded() const { return (is_put() ? 1 : 0) - (replaced.revision != 0 ? 1 : 0); }
 
   std::string_view key;
   bool is_delete = false;
-  // The record that it replaced, if the revision is not 0. With these, compaction reads no record.
+  // The position and logical size of the record that this change replaced. The revision is 0 if
+  // there was none. With these, a purge need not read the record.
   Position replaced;
   uint64_t replaced_bytes = 0;
   RecordChecksum checksum;  // Of the record that a put wrote. Otherwise zero.
@@ -128,8 +129,8 @@ inline constexpr uint64_t kEmptyStoreBytes = 4096;
 inline constexpr uint64_t kChangeBytes = 32;
 inline constexpr uint64_t kLeaseBytes = 64;
 
-// Appends the start that all of a key's rows in Table::kOlder share. These sort as keys do, and
-// none is a prefix of another.
+// Appends the prefix that all of a key's rows in Table::kOlder share. Prefixes sort as their keys
+// do, and none begins with another.
 void AppendOlderPrefix(std::string& out, std::string_view key);
 // Appends the whole key of a row of Table::kOlder.
 void AppendOlderKey(std::string& out, std::string_view key, Position replaced_at);
@@ -143,13 +144,14 @@ struct Lease {
 
   int64_t ttl = 0;
   int64_t remaining_ttl = 0;  // From the last checkpoint, or 0.
-  uint64_t grant_index = 0;   // 0 for one that was restored or adopted.
+  uint64_t grant_index = 0;   // 0 for a restored or adopted lease.
 };
 
-// How far this member has got in removing what compaction made unreadable. It works in passes.
+// How far this member has got in purging, which deletes the rows that a compaction made unreadable.
+// Each pass purges up to one compaction revision.
 struct PurgeProgress {
   int64_t finished = -1;  // The compaction revision of the last whole pass.
-  int64_t target = -1;    // That of the pass under way, or `finished`.
+  int64_t target = -1;    // That of the current pass; `finished` if none runs.
   Position next;
 };
 
@@ -165,13 +167,15 @@ struct Progress {
   uint64_t logical_bytes = kEmptyStoreBytes;
   PurgeProgress purge;
   uint64_t keys = 0;  // The number of live keys.
-  int64_t key_counts_revision =
-      0;  // The revision that the saved KeyCountIndex is of, or 0 if there is none.
+  // The revision at which the KeyCountIndex was saved, or 0.
+  int64_t key_counts_revision = 0;
   RunningDigest digest;
-  // Release 0.1.0 could issue a token on some members only. It applied no later entry than this.
+  // The last index that release 0.1.0 applied to this store. That release could issue a token on
+  // some members only, so tokens from entries up to here are "untrusted".
   uint64_t untrusted_logins_up_to = 0;
   uint32_t etcd_minor = 0;  // Of the cluster whose database was imported, if that is known.
-  // Where a restore put the revision, until the log has given the clock's. Otherwise 0.
+  // Nonzero from a restore until Store::SettleRestoredRevision: the revision that the restore chose
+  // as a placeholder.
   int64_t provisional_revision = 0;
 };
 

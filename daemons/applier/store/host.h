@@ -10,7 +10,8 @@
 
 namespace bulkhead::applier {
 
-// Background work is kept apart by kind, so that a long task cannot delay an urgent one.
+// A lane is a queue of background work with its own threads. Each kind of work has a lane, so that
+// a long task cannot delay an urgent task of another kind.
 enum class Lane : uint8_t {
   kFlush,
   kSnapshot,
@@ -19,12 +20,14 @@ enum class Lane : uint8_t {
 };
 inline constexpr size_t kLaneCount = 4;
 
-// All that the applier needs from its process, apart from ports and files.
+// The applier's clock, timer, threads and exit. Tests and the simulator supply their own.
+//
+// A "turn" is one pass of the event loop: some messages and finished tasks, and then OnTurnEnd.
 class Host {
  public:
   virtual ~Host() = default;
 
-  // The time at this instant, which after a stall is not that at which the turn began.
+  // Reads the clock. After a stall, this is well past the time at which the turn began.
   virtual TimePoint Now() = 0;
 
   // Asks for a turn at `when`, in place of any earlier request. TimePoint::max() asks for none.

@@ -8,9 +8,9 @@
 namespace bulkhead::applier {
 namespace {
 
-// In buckets' worth of changes: how often the counts are saved.
+// The counts are saved after this many times bucket_keys() changes.
 constexpr int64_t kSaveInterval = 8;
-// Neighbours are joined once they have no more than a bucket's keys over this between them.
+// Two neighbouring buckets are joined once their total falls to bucket_keys() divided by this.
 constexpr int64_t kJoinDivisor = 4;
 // A split that sees more changes than this is tried again.
 constexpr size_t kSplitChangeBytesMax = 4 << 20;
@@ -41,7 +41,8 @@ void KeyCountIndex::Load(const std::shared_ptr<Database>& database, const Progre
   int64_t sum = 0;
   for (const auto& [start, count] : counts_) sum += count.keys;
   if (progress.key_counts_revision != 0 && sum == keys) return;
-  // It was never saved, or a build that does not keep it has written since.
+  // The index was never saved, as after an import, or does not add up. Start again from one bucket,
+  // which background splits will divide.
   for (const auto& [start, count] : counts_) stale_starts_.push_back(start);
   counts_ = {{"", {.keys = keys}}};
 }

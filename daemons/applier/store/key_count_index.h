@@ -14,18 +14,19 @@ namespace bulkhead::applier {
 
 inline constexpr int64_t kBucketKeys = 4096;
 
-// How many keys exist in each of the buckets into which it divides them, so that counting a long
-// range need read only its two ends. The division is this member's own, and no answer shows it.
+// Divides the key space into consecutive ranges, called buckets, and counts the live keys in each.
+// Counting a long range then has to read only the buckets at its two ends. Each member chooses its
+// own buckets, which no response reveals.
 //
-// The counts are saved only now and then, as of Progress::key_counts_revision. Loading adds the
-// later changes.
+// The counts are saved only now and then, as of Progress::key_counts_revision. Load replays the
+// changes made since.
 class KeyCountIndex {
  public:
   struct Bucket {
     KeyRange range;
     int64_t keys = 0;
   };
-  // The buckets in which a range begins and ends, and all those between as one.
+  // The buckets in which a range begins and ends, and the buckets between them, summed.
   struct Cover {
     Bucket first;
     Bucket middle;
@@ -36,18 +37,20 @@ class KeyCountIndex {
   explicit KeyCountIndex(int64_t bucket_keys) : bucket_keys_(bucket_keys) {}
 
   void Load(const std::shared_ptr<Database>& database, const Progress& progress);
-  // For each change that is made. `keys` is Change::KeysAdded.
+  // Call it for every change. `keys` is Change::KeysAdded.
   void OnChange(std::string_view key, int keys);
   // Call it between entries, for each batch. Saves the counts if they are due, or if the purge is
   // about to take the changes that loading would need.
   void Save(Batch& batch, Progress& progress);
 
-  // Nothing unless a whole bucket lies between the two.
+  // Nothing unless a whole bucket lies between the range's first bucket and its last.
   std::optional<Cover> CoverOf(const KeyRange& range) const;
 
-  // One split at a time: someone reads the returned range, as it is now, for up to bucket_keys(),
-  // and then names a key within it and how many there were before that.
   int64_t bucket_keys() const { return bucket_keys_; }
+
+  // A split has three steps, and only one split runs at a time. BeginSplit returns the range of a
+  // bucket that is too large. The caller reads up to bucket_keys() of its keys, as they are at that
+  // moment. FinishSplit takes the key to split at, and the number of keys that were read before it.
   std::optional<KeyRange> BeginSplit();
   // An empty `at` splits nothing.
   void FinishSplit(const std::string& at, int64_t keys_before);
@@ -60,7 +63,7 @@ class KeyCountIndex {
   using Counts = absl::btree_map<std::string, Count, std::less<>>;  // By the bucket's start.
   struct Split {
     KeyRange range;
-    std::string changes;  // Since it began: sized keys, each with a byte that says if it was added.
+    std::string changes;  // Since BeginSplit: each key after its length, then 1 if added or 0.
     bool overflowed = false;
   };
 
@@ -68,10 +71,10 @@ class KeyCountIndex {
 
   const int64_t bucket_keys_;
   Counts counts_;
-  std::vector<std::string> stale_starts_;  // Of saved rows that are not to be believed.
+  std::vector<std::string> stale_starts_;  // Saved rows that Load rejected, for Save to delete.
   bool all_saved_ = false;
   bool may_need_split_ = false;
-  int64_t unsaved_work_ = 0;  // What a restart would have to do again, in changes.
+  int64_t unsaved_work_ = 0;  // What a restart would have to redo, in changes.
   std::optional<Split> split_;
 };
 

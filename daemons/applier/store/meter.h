@@ -39,7 +39,7 @@ void CountCompaction(Duration took);
 // Times a query, if it is a range or a transaction, until its first output.
 class QueryTimer {
  public:
-  // What is left to time of a query that goes on in the background.
+  // Times the remainder of a query that continues in the background.
   struct Rest {
     void End(bool succeeded) const;
 

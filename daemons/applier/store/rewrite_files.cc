@@ -10,7 +10,7 @@
 namespace bulkhead::applier {
 namespace {
 
-// RocksDB says nothing when a merge of its own lets go of a file.
+// We poll, because RocksDB does not signal when one of its own merges releases a file.
 constexpr auto kBusyPause = std::chrono::milliseconds(10);
 
 struct Merge {

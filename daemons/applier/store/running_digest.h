@@ -14,8 +14,8 @@ inline constexpr uint32_t kDigestScheme = 1;
 uint64_t HashNumbers(uint64_t seed, std::initializer_list<uint64_t> numbers);
 uint64_t HashBytes(uint64_t seed, std::string_view bytes);
 
-// A summary of what every entry since `start_index` has done. Members that have applied the same
-// entries alike have the same one. Once it differs it stays different.
+// A chained hash of the effects of every entry since `start_index`. Members that applied those
+// entries identically have the same value, and values that differ once stay different.
 //
 // It covers only what must be equal everywhere. That leaves out password hashes, which etcd 3.4
 // salts on each member, the table of tokens, and the time that leases have left.
@@ -25,7 +25,8 @@ struct RunningDigest {
   // 0 for a store that was imported, or last written by a release that keeps no digest.
   uint64_t start_index = 0;
   uint64_t value = 0;
-  // Of the keys, leases, users, roles and alarms at `start_index`, or 0 until it is computed.
+  // The hash of the keys, leases, users, roles and alarms at `start_index`, or 0 until it is
+  // computed.
   uint64_t start_hash = 0;
   // The applied index when this member learnt that it differs from the majority, or 0.
   uint64_t diverged_at = 0;

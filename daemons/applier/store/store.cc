@@ -13,7 +13,7 @@ namespace {
 
 // A batch is committed after the entry that takes it past this, if its turn has not ended by then.
 constexpr size_t kBatchBytesMax = 256 << 10;
-// Events beyond this are skipped. Only one revision that deletes very many keys gets so far.
+// Events beyond this size are skipped. Only a revision that deletes very many keys reaches it.
 constexpr size_t kEventBytesMax = 32 << 20;
 constexpr size_t kEventBytesKept = 4 << 20;
 // More than a cluster is likely to have written since its snapshot: 11 days at 1,000 a second.

@@ -30,8 +30,9 @@ struct EventRun {
 
 // The writing side of the multi-version store, for the applier's thread only.
 //
-// Writes gather in one batch until Commit. Find sees them at once; views and scans do not. A batch
-// holds whole entries only, so nothing may commit between an entry's first write and FinishEntry.
+// Writes gather in one batch, and Commit hands the batch to RocksDB. That is not yet durable: see
+// Flusher. Find sees uncommitted writes; views and scans do not. A batch holds whole entries only,
+// so nothing may commit between an entry's first write and FinishEntry.
 class Store {
  public:
   explicit Store(Host& host, int64_t bucket_keys = kBucketKeys);
@@ -41,7 +42,7 @@ class Store {
 
   const std::shared_ptr<Database>& database() const { return database_; }
   const Progress& progress() const { return progress_; }
-  // As of now().
+  // The counts include uncommitted writes.
   KeyCountIndex& key_counts() { return key_counts_; }
   // Includes a revision that is being made.
   int64_t revision() const { return progress_.revision; }
@@ -74,11 +75,13 @@ class Store {
 
   void AddLogicalBytes(int64_t bytes) { progress_.logical_bytes += bytes; }
   void SetCompactRevision(int64_t revision) { progress_.compact_revision = revision; }
-  // The first call after a restore by the clock raises the revision to `clock_revision`, or far
-  // beyond its own if that is no higher, and compacts there. No client has been served yet. Later
-  // calls do nothing.
+  // A restore that takes its revision from the clock leaves a placeholder, because members' clocks
+  // differ; the real value arrives in a log entry, before any client is served. This raises the
+  // revision to `clock_revision`, or by a large fixed amount if that is no higher, and compacts
+  // there. It does nothing if there is no placeholder.
   void SettleRestoredRevision(int64_t clock_revision);
-  // What is changed through this is saved with the next batch. Changes of keys are folded in here.
+  // The running digest, for changing. It is saved with the next batch. The store itself folds in
+  // the changes of keys.
   RunningDigest& ChangeDigest() {
     dirty_ = true;
     return progress_.digest;
@@ -94,7 +97,8 @@ class Store {
   View Read();
   std::shared_ptr<const View> Pin();
 
-  // Events are built only while wanted. Whoever takes them calls ClearEvents, between entries.
+  // Events are built only while a front end has watchers. Whoever sends them calls ClearEvents,
+  // between entries.
   void WantEvents(bool wanted) { events_wanted_ = wanted; }
   const EventRun& events() const { return events_; }
   void ClearEvents();
@@ -106,7 +110,7 @@ class Store {
   Position NextPosition();
   void MoveLease(std::string_view key, int64_t from, int64_t to);
   void AddEvent(int64_t revision, const Record* record, const Record* previous);
-  // Returns its copy of the key.
+  // Notes a row of Table::kLatest in `uncommitted_`, and returns the arena's copy of the key.
   std::string_view Remember(std::string_view key, std::string_view stored);
   void Write(Batch& batch);
   void ForgetUncommitted();
@@ -134,8 +138,8 @@ class Store {
   EventRun events_;
 
   Record found_;
-  // The committed row that was read last, or nothing if there is none. A compare-and-swap asks
-  // twice.
+  // The key whose committed row is cached in `found_bytes_`, since a compare-and-swap finds its key
+  // twice. Empty bytes mean that the key does not exist.
   std::optional<std::string> fetched_key_;
   std::string found_bytes_;
   std::string record_bytes_;

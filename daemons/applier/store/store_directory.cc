@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view kStorePrefix = "db-";
 constexpr std::string_view kStagedPrefix = "staged-";
-// Apart from the database, so that it can be read whatever a later format does to that.
+// The format version has a file of its own, which stays readable however a later format changes the
+// database.
 constexpr const char* kFormatFile = "/FORMAT";
 constexpr std::string_view kFormatPrefix = "bulkhead store ";
 

@@ -19,11 +19,12 @@ class StoreDirectory {
   // A number above that of every store so far.
   uint64_t NextGeneration() { return ++generation_; }
 
-  // Any thread may call these two.
+  // Stage creates an empty "staged-N", and Discard removes it. Any thread may call these two.
   absl::StatusOr<std::shared_ptr<Database>> Stage(uint64_t generation) const;
   void Discard(uint64_t generation) const;
 
-  // Makes a staged database, flushed and closed, the store. After an error, either may be.
+  // Makes a staged database the store. It must be flushed and closed. After an error, the next Open
+  // may find either the old store or the new.
   absl::StatusOr<std::shared_ptr<Database>> Activate(uint64_t generation);
 
  private:

@@ -13,7 +13,7 @@
 // provided that nothing is read from before the compaction revision.
 namespace bulkhead::applier {
 
-// How much one step of a long read may do before it gives up its thread.
+// How much work one step of a long read may do before it gives up its thread.
 class Budget {
  public:
   // For the applier's own thread: a fraction of a millisecond.
@@ -28,7 +28,7 @@ class Budget {
   bool is_inline() const { return is_inline_; }
 
  private:
-  // In bytes that take about as long to read.
+  // Fixed costs, as the number of bytes that would take as long to read.
   static constexpr int64_t kRowCost = 256;
   static constexpr size_t kLookupCost = 2048;
 
@@ -41,8 +41,8 @@ class Budget {
 // The database as of one moment.
 class View {
  public:
-  // A view that is not pinned lasts only until the next write. A pinned one may be used from any
-  // thread, outlives the installation of a snapshot, and keeps its rows on disk.
+  // An unpinned view is valid only until the next write. A pinned view holds a RocksDB snapshot:
+  // any thread may use it, it survives the replacement of the store, and it keeps its rows on disk.
   View(std::shared_ptr<Database> database, Position head, bool pinned)
       : database_(std::move(database)),
         snapshot_(pinned ? database_->TakeSnapshot() : nullptr),
@@ -77,7 +77,7 @@ class Finder {
   const Record& FindPut(std::string_view key, Position position);
   // The revision that replaced or deleted the record last found, or kNever.
   int64_t replaced_in() const { return replaced_in_; }
-  // Since the last call. Finding a small record may take reading large ones.
+  // The bytes read since the last call. Finding a small record may mean reading large neighbours.
   size_t TakeBytesRead() { return std::exchange(bytes_read_, 0); }
 
  private:
@@ -95,8 +95,8 @@ class KeyCursor {
   KeyCursor(const View& view, const KeyRange& range, Position at, bool descending,
             const Budget& budget);
 
-  // Moves to the next key, which may be one that existed only at other times: each call does little
-  // work. Returns false at the end, or if interrupted.
+  // Moves to the next key. To keep each call short, it also stops at keys that did not exist at the
+  // position, for which record() is null. Returns false at the end, or if interrupted.
   bool Next();
   // With an inline budget, it stops at a long run of deleted rows.
   bool interrupted() const;
@@ -104,7 +104,7 @@ class KeyCursor {
   std::string_view key() const { return on_latest_ ? latest_->key() : older_key_; }
   // Null if the key did not exist.
   const Record* record() const { return exists_ ? &record_ : nullptr; }
-  // Since the last call, with the records of other times that it came upon.
+  // The bytes read since the last call, including records of other revisions.
   size_t TakeBytesRead() { return std::exchange(bytes_read_, 0); }
 
  private:
@@ -117,7 +117,7 @@ class KeyCursor {
   bool descending_;
   std::optional<TableCursor> latest_;  // Absent for an empty range.
   std::optional<TableCursor> older_;   // Present only for a read of the past.
-  std::string older_key_;              // Of the row that `older_` came to from another key's.
+  std::string older_key_;              // The key that `older_` last moved on to.
   Position older_position_;
   std::string target_;
   bool on_latest_ = false;

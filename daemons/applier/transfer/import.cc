@@ -73,8 +73,8 @@ class Importer {
     return absl::OkStatus();
   }
 
-  // Its grant_index is 0, as is that of a lease granted by an entry that was etcd's. So members
-  // agree, though some find a lease in the database and others in the log.
+  // An imported lease has grant_index 0, as does a lease granted by an adopted log entry. So
+  // members agree, although some find a lease in etcd's database and others in its log.
   bool AddLease(Bytes key, Bytes value) {
     leasepb::Lease theirs;
     if (!ParseMessage(value, theirs) || theirs.id() == 0 ||
@@ -123,14 +123,15 @@ class Importer {
       change.checksum = record.Checksum();
       progress_.logical_bytes += record.LogicalBytes();
       ++progress_.keys;
-      // Even if the lease is gone: the store counts on this row for every key that names one.
+      // Write this row even if the lease is gone: the store expects it for every key that names a
+      // lease.
       if (record.lease != 0) batch_.Put(Table::kMeta, LeaseKey(record), {});
     }
     PutChange(position, change);
     return true;
   }
 
-  // Moves the key's record, if it has one, among the older ones.
+  // Moves the key's current record, if it has one, to Table::kOlder.
   void MoveToOlder(Position position, Change& change) {
     if (const auto row = unwritten_.find(ToAbsl(change.key)); row != unwritten_.end()) {
       previous_.swap(row->second);
@@ -233,7 +234,7 @@ class Importer {
   // The batch's rows of Table::kLatest; an empty value is a deletion.
   absl::flat_hash_map<std::string, std::string> unwritten_;
   Position last_;
-  std::optional<Position> bump_;  // Each compacts the one before it away.
+  std::optional<Position> bump_;  // Only the last is kept, since a bump also compacts.
   mvccpb::KeyValue kv_;
   std::string previous_;
 };

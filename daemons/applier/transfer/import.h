@@ -11,7 +11,8 @@
 
 namespace bulkhead::applier {
 
-// An `amount` above 0 raises the revision by that much, and compacts there.
+// A restore's --bump-revision. An `amount` above 0 raises the revision by that much, and compacts
+// there.
 struct Bump {
   uint64_t amount = 0;
   bool by_clock = false;  // See Store::SettleRestoredRevision.

@@ -5,9 +5,10 @@
 
 namespace bulkhead::applier {
 
-// The id of a cluster that begins from a snapshot. Raft takes the first stores of its members for
-// equal, and never compares them. So the id depends on all that a restored store holds, and members
-// that were restored differently refuse each other. Every release must derive the same id.
+// Derives the id of a cluster that is restored from a snapshot. Raft assumes that the members'
+// first stores are equal, and never compares them. So the id depends on all that a restored store
+// holds, and members that were restored differently refuse each other. Every release must derive
+// the same id.
 class RestoredClusterId {
  public:
   // Each row of etcd's database, in order.

@@ -37,7 +37,8 @@ class ChunkWriter {
   std::string next_key_;
 };
 
-// Adds a chunk's rows to `batch`, if it is sound and is the one that the other arguments describe.
+// Adds a chunk's rows to `batch`. Fails if the chunk is damaged, or its header does not match
+// `index`, `number` and `last`.
 absl::Status ReadChunk(std::string_view chunk, uint64_t index, uint64_t number, bool last,
                        Batch& batch);
 

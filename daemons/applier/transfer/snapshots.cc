@@ -134,7 +134,7 @@ void SnapshotReceiver::OnChunkStaged(const std::shared_ptr<Install>& install, bo
   install->running = false;
   if (install->overflowed) install->status = absl::ResourceExhaustedError("chunks came too fast");
   if (install != install_) {
-    install->status = absl::OkStatus();  // Nobody is listening.
+    install->status = absl::OkStatus();  // It was aborted, so Raft expects no report.
     Discard(install);
   } else if (!install->status.ok()) {
     AbortAny();

@@ -20,7 +20,8 @@ class SnapshotSender {
 
   // `membership` is the store's, encoded.
   void Open(uint64_t id, std::string_view membership);
-  // Fails if the transfer is not open, or was one too many.
+  // Sends Raft the next chunk, or a failure if the transfer is not open. That includes a transfer
+  // which Open refused because too many were under way.
   void Pull(uint64_t id);
   void Close(uint64_t id) { transfers_.erase(id); }
   void CloseAll() { transfers_.clear(); }
@@ -36,7 +37,8 @@ class SnapshotSender {
   std::map<uint64_t, std::shared_ptr<Transfer>> transfers_;
 };
 
-// Stages one incoming snapshot at a time. No fault in it, or in staging it, harms the store.
+// Builds a new store beside the current store from an incoming snapshot, one snapshot at a time. No
+// fault in the snapshot, or in staging it, harms the current store.
 class SnapshotReceiver {
  public:
   struct Staged {
@@ -45,7 +47,8 @@ class SnapshotReceiver {
     uint64_t generation = 0;
   };
 
-  // `on_staged` gets each snapshot that is whole and durable, and must adopt or discard it.
+  // `on_staged` gets each snapshot that is whole and durable, and must call
+  // StoreDirectory::Activate or Discard for it.
   SnapshotReceiver(Host& host, StoreDirectory& directory, const RaftLink& raft,
                    std::function<void(const Staged&)> on_staged)
       : host_(host), directory_(directory), raft_(raft), on_staged_(std::move(on_staged)) {}
@@ -60,7 +63,7 @@ class SnapshotReceiver {
 
   void StageNextChunk();
   void OnChunkStaged(const std::shared_ptr<Install>& install, bool last);
-  // Removes its files and then, if it has failed, says so.
+  // Removes the staged files and then, if the install has failed, tells Raft.
   void Discard(const std::shared_ptr<Install>& install);
 
   Host& host_;

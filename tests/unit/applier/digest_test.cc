@@ -117,7 +117,7 @@ const std::vector<std::string> kHistory = {
     "auth_role_add { name: 's' }",
 };
 
-// Each leaves another state than all the others do.
+// Each of these leaves a different state.
 const std::vector<std::string> kChanges = {
     "barrier {}",
     "put { key: 'a' value: '2' }",
