@@ -38,7 +38,7 @@ void Checker::OnLeader(Id id, const raft::Log& log) {
   Expect(leader->second == id, "a term has one leader", log.term());
   if (!is_new) return;
   simulator_.Count("leader elected");
-  for (Index index = log.mark() + 1; index <= history_.size(); ++index) {
+  for (Index index = log.snapshot_index() + 1; index <= history_.size(); ++index) {
     const Committed& committed = history_[index - 1];
     Expect(committed.by_term > log.term() || log.Matches(index, committed.term),
            "a leader holds every entry committed before its term", index);
@@ -83,7 +83,7 @@ void Checker::CommitRequest(std::string_view payload, Term term) {
 void Checker::CommitChange(std::string_view payload, Term term) {
   logpb::MembershipChange change;
   Expect(ParseMessage(payload, change), "a change of membership is well formed");
-  const raft::Roster after(change.result());
+  const raft::Membership after(change.result());
   if (change.kind() != logpb::MembershipChange::FOUND) {
     CommitOperation(origins_.at({change.origin().session(), change.origin().request()}), term, {});
     std::vector<Id> changed;

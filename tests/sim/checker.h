@@ -83,10 +83,10 @@ class Checker {
   // Of the entry that made `revision`.
   Index IndexOf(int64_t revision) const;
   Index last_applied() const { return history_.size(); }
-  const raft::Roster& roster() const { return roster_; }
-  const logpb::Membership& membership() const { return roster_.membership(); }
+  const raft::Membership& roster() const { return roster_; }
+  const logpb::Membership& membership() const { return roster_.proto(); }
   // All that were ever committed, by index.
-  const std::map<Index, raft::Roster>& rosters() const { return rosters_; }
+  const std::map<Index, raft::Membership>& rosters() const { return rosters_; }
   size_t elections() const { return leaders_.size(); }
 
  private:
@@ -115,8 +115,8 @@ class Checker {
   std::map<Term, Id> leaders_;
   std::map<std::pair<Index, Term>, std::pair<uint64_t, Term>> written_;  // Hash and previous term.
   std::vector<Committed> history_;
-  raft::Roster roster_;
-  std::map<Index, raft::Roster> rosters_;
+  raft::Membership roster_;
+  std::map<Index, raft::Membership> rosters_;
   Model model_;
   AuthModel auth_;
   std::deque<Operation> operations_;

@@ -146,7 +146,7 @@ class FaultRun {
 
  private:
   bool sound() { return cluster_.checker().violation().empty(); }
-  const raft::Roster& roster() { return cluster_.checker().roster(); }
+  const raft::Membership& roster() { return cluster_.checker().roster(); }
   bool WasRemoved(const Machine& machine) { return roster().WasRemoved(cluster_.IdOf(machine)); }
   bool IsMember(const Machine& machine) {
     return machine.config.join_existing ? roster().Find(cluster_.IdOf(machine)) != nullptr

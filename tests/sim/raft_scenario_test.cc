@@ -326,7 +326,7 @@ TEST_F(RaftScenarioTest, APromotionSurvivesTruncationAndRestart) {
   }
   cluster().RunFor(1s);
   for (Machine& machine : cluster().machines()) {
-    EXPECT_EQ(machine.raft()->log()->roster().voters().size(), 2);
+    EXPECT_EQ(machine.raft()->log()->membership().voters().size(), 2);
   }
   EXPECT_FALSE(learner.role().is_learner);
   EXPECT_TRUE(Write(learner));
@@ -362,7 +362,7 @@ TEST_F(RaftScenarioTest, TheLastVoterHearsOfARemovalThatOnlyALearnerKnowsOf) {
   Add(true).Start();
   cluster().RunFor(6s);
   old.Administer(cluster().Change(Change::REMOVE, old));
-  ASSERT_TRUE(Await([&] { return last.raft()->log()->has_uncommitted_roster(); }));
+  ASSERT_TRUE(Await([&] { return last.raft()->log()->has_uncommitted_membership(); }));
   old.cannot_reach.insert(&last);
   ASSERT_TRUE(Await([&] { return old.retired; }));
   EXPECT_TRUE(Write(last, 5s));
@@ -441,7 +441,7 @@ class NoPeers : public raft::Outbox {
 TEST(LeaderTest, CommitsANewVoterJustAfterACutWithAReadRoundOpen) {
   logpb::MembershipChange change;
   for (const Id id : {1, 2}) change.mutable_result()->add_members()->set_id(id);
-  raft::Log log({.term = 1, .rosters = {{0, raft::Roster(change.result())}}});
+  raft::Log log({.term = 1, .memberships = {{0, raft::Membership(change.result())}}});
   const raft::Options options{.self = 1};
   const TimePoint now;
   NoPeers peers;
@@ -458,10 +458,10 @@ TEST(LeaderTest, CommitsANewVoterJustAfterACutWithAReadRoundOpen) {
   leader.Propose(ipc::EntryKind::kMembership, change.SerializeAsString(), 1);
   leader.RequestRead(1, 7);
   leader.Send();
-  log.Cut(1);
+  log.TruncatePrefix(1);
   sync_both();
   ASSERT_TRUE(leader.Advance());
-  EXPECT_EQ(log.roster().voters().size(), 3);
+  EXPECT_EQ(log.membership().voters().size(), 3);
   leader.OnHeartbeatReply(2, {.id = 1});
   EXPECT_EQ(leader.read_grant().id, 7);
 }

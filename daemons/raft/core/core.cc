@@ -94,8 +94,8 @@ void Core::Advance() {
   if (leader_) {
     Grant(leader_->read_grant());
     if (!leader_->Advance()) {
-      log::Warn(log_.roster().IsVoter(self()) ? "stepped down: a quorum has not been heard from"
-                                              : "stepped down: this member was removed",
+      log::Warn(log_.membership().IsVoter(self()) ? "stepped down: a quorum has not been heard from"
+                                                  : "stepped down: this member was removed",
                 {{"term", term()}});
       StepDown();
     } else if (CanReplicate()) {
@@ -104,7 +104,7 @@ void Core::Advance() {
       Resign();
     }
   }
-  if (leader_id_ != 0 && log_.roster().WasRemoved(leader_id_)) OnStreamBroken(leader_id_);
+  if (leader_id_ != 0 && log_.membership().WasRemoved(leader_id_)) OnStreamBroken(leader_id_);
   RunElectionTimer();
   CountVotes();
 }
@@ -132,7 +132,7 @@ TimePoint Core::NextDeadline() const {
   TimePoint deadline = election_due_;
   if (leader_id_ != 0 && read_grant_.id < read_sent_)
     deadline = std::min(deadline, read_retry_due_);
-  if (log_.roster().WasRemoved(self())) deadline = std::min(deadline, farewell_due_);
+  if (log_.membership().WasRemoved(self())) deadline = std::min(deadline, farewell_due_);
   return deadline;
 }
 
@@ -148,7 +148,7 @@ bool Core::AcceptTerm(Id from, const Message& message) {
   }
   if (message.term > term()) {
     // Raft thesis, 4.2.3: a member that cannot hear the leader must not depose it.
-    if (message.kind == Kind::kVote && !message.Has(kTransfer) && VouchesForLeader()) return false;
+    if (message.kind == Kind::kVote && !message.Has(kTransfer) && HasRecentLeader()) return false;
     EnterTerm(message.term, 0);
   }
   return true;
@@ -156,7 +156,7 @@ bool Core::AcceptTerm(Id from, const Message& message) {
 
 void Core::EnterTerm(Term term, Id vote) {
   log_.SetVote(term, vote);
-  verified_ = acknowledged_ = leader_commit_ = 0;
+  matched_ = acknowledged_ = leader_commit_ = 0;
   reply_due_ = vote_unsent_ = false;
   contradicted_since_.reset();
   StepDown();
@@ -171,10 +171,10 @@ void Core::StepDown() {
 }
 
 bool Core::CanReplicate() const {
-  const Roster& roster = log_.roster();
-  if (stalled_.empty() || roster.CountVoters([&](Id id) { return IsStalled(id); }) == 0)
+  const Membership& membership = log_.membership();
+  if (stalled_.empty() || membership.CountVoters([&](Id id) { return IsStalled(id); }) == 0)
     return true;
-  return roster.HasQuorum([&](Id id) {
+  return membership.HasQuorum([&](Id id) {
     return id == self() || (!IsStalled(id) && leader_->IsAlive(leader_->followers().at(id)));
   });
 }
@@ -197,7 +197,7 @@ bool Core::Follow(Id leader, const Message& message) {
   leader_heard_ = now_;
   RestartElectionTimer();
   leader_commit_ = std::max(leader_commit_, message.commit);
-  Verified(verified_);
+  Verified(matched_);
   return true;
 }
 
@@ -218,14 +218,14 @@ void Core::OnLinkUp(Id peer) {
     read_retry_due_ = now_;
     reply_due_ = true;
   } else if (leader_id_ == 0 && options_.eager_start) {
-    Hurry();
+    StartFastElection();
   }
 }
 
 void Core::OnStreamBroken(Id peer) {
   if (peer != leader_id_ || leader_) return;
   log::Info("lost the leader", {{"leader-id", log::Hex(peer)}, {"term", term()}});
-  Hurry();
+  StartFastElection();
   SetLeader(0);
 }
 
@@ -237,15 +237,15 @@ void Core::SetStalled(Id peer, bool stalled) {
   }
 }
 
-void Core::Discount(Id peer) {
+void Core::ForgetPeer(Id peer) {
   pre_votes_.erase(peer);
   votes_.erase(peer);
-  if (leader_) leader_->Discount(peer);
+  if (leader_) leader_->ForgetPeer(peer);
   OnStreamBroken(peer);
 }
 
 bool Core::LearnCommit(Index index, Term term) {
-  if (index < log_.mark()) return true;
+  if (index < log_.snapshot_index()) return true;
   if (!log_.Matches(index, term)) return false;
   // A leader's commit index moves only by its own count, which keeps its followers in step with it.
   if (leader_) return true;
@@ -254,7 +254,7 @@ bool Core::LearnCommit(Index index, Term term) {
   return true;
 }
 
-void Core::AdoptStore(Index index, Term term, const Roster& roster) {
+void Core::AdoptStore(Index index, Term term, const Membership& membership) {
   if (LearnCommit(index, term)) return;
   if (index <= log_.commit()) {
     failure_ = absl::DataLossError(
@@ -264,13 +264,13 @@ void Core::AdoptStore(Index index, Term term, const Roster& roster) {
   }
   if (term > this->term()) EnterTerm(term, 0);
   if (leader_ || standing_) StepDown();
-  log_.Reset(index, term, roster);
-  verified_ = leader_id_ == 0 ? 0 : index;
+  log_.Reset(index, term, membership);
+  matched_ = leader_id_ == 0 ? 0 : index;
 }
 
 // ---- Elections ----
 
-bool Core::VouchesForLeader() const {
+bool Core::HasRecentLeader() const {
   return leader_ || (leader_id_ != 0 && now_ - leader_heard_ < options_.election_timeout);
 }
 
@@ -282,7 +282,7 @@ void Core::OnPreVote(Id from, const Message& message) {
   if (message.term > term()) OnStreamBroken(from);  // A leader that polls leads no longer.
   // While our vote is on its way to disk, the election that it belongs to may yet succeed.
   const bool voting = log_.vote() != 0 && !log_.vote_synced();
-  if (message.term <= term() || VouchesForLeader() || voting || !IsUpToDate(message)) {
+  if (message.term <= term() || HasRecentLeader() || voting || !IsUpToDate(message)) {
     return SendWithCommit(from, {.kind = Kind::kPreVoteReply, .term = term(), .flags = kRejected});
   }
   SendWithCommit(from, {.kind = Kind::kPreVoteReply, .term = message.term});
@@ -300,7 +300,8 @@ void Core::OnPreVoteReply(Id from, const Message& message) {
   }
 }
 
-// Learners vote too: only the candidate's roster decides whose votes count, and ours may be older.
+// Learners vote too: only the candidate's membership decides whose votes count, and ours may be
+// older.
 void Core::OnVote(Id from, const Message& message) {
   const bool free = log_.vote() == 0 && leader_id_ == 0;
   if (log_.vote() != from && !(free && IsUpToDate(message))) {
@@ -315,7 +316,7 @@ void Core::OnVote(Id from, const Message& message) {
 
 void Core::OnTimeoutNow(Id from) {
   if ((health_ & kDeclinesToLead) != 0) return SendHeartbeatReply(from, 0);
-  if (log_.roster().IsVoter(self())) Stand(kTransfer);
+  if (log_.membership().IsVoter(self())) BecomeCandidate(kTransfer);
 }
 
 void Core::RunElectionTimer() {
@@ -324,21 +325,21 @@ void Core::RunElectionTimer() {
     vote_syncing_since_.reset();
     RestartElectionTimer();
   }
-  if (log_.roster().IsOnlyVoter(self()) && !standing_) Stand(0);
+  if (log_.membership().IsOnlyVoter(self()) && !standing_) BecomeCandidate(0);
   if (!log_.vote_synced() && !vote_syncing_since_) vote_syncing_since_ = now_;
   if (now_ < election_due_) return;
 
   SetLeader(0);
-  if (vote_syncing_since_ || !log_.roster().IsVoter(self())) return RestartElectionTimer();
+  if (vote_syncing_since_ || !log_.membership().IsVoter(self())) return RestartElectionTimer();
   if (health_ != 0 && !election_delayed_) {
     // Healthy members go first. It is only a delay, since ours may be the only electable log.
     election_delayed_ = true;
     const int timeouts = (health_ & kDiverged) != 0 ? kDivergedDelay : 1;
     election_due_ = now_ + timeouts * options_.election_timeout;
   } else if (options_.pre_vote || now_ < eager_until_ || !stalled_.empty()) {
-    Poll();
+    StartPreVote();
   } else {
-    Stand(0);
+    BecomeCandidate(0);
   }
 }
 
@@ -354,23 +355,23 @@ void Core::RestartElectionTimer() {
 }
 
 // Polls soon and often for a while, in turn with the other voters. A poll disturbs nobody.
-void Core::Hurry() {
+void Core::StartFastElection() {
   eager_until_ = now_ + options_.election_timeout;
   if (standing_ || (election_delayed_ && (health_ & kDiverged) != 0)) return;
   const Duration stagger = options_.heartbeat_interval / kStaggersPerHeartbeat;
   const auto rank = static_cast<int>(
-      log_.roster().CountVoters([&](Id id) { return id < self() && id != leader_id_; }));
+      log_.membership().CountVoters([&](Id id) { return id < self() && id != leader_id_; }));
   election_due_ = std::min(election_due_, now_ + stagger * rank + RandomUpTo(stagger / 4));
 }
 
-void Core::Poll() {
+void Core::StartPreVote() {
   polling_ = true;
   pre_votes_ = {self()};
   RestartElectionTimer();
   AskMembers(Kind::kPreVote, term() + 1, 0);
 }
 
-void Core::Stand(uint64_t flags) {
+void Core::BecomeCandidate(uint64_t flags) {
   EnterTerm(term() + 1, self());
   log::Info("standing for election", {{"term", term()}});
   standing_ = vote_unsent_ = true;
@@ -382,23 +383,23 @@ void Core::Stand(uint64_t flags) {
 }
 
 void Core::CountVotes() {
-  const Roster& roster = log_.roster();
-  if (!roster.IsVoter(self())) return;
+  const Membership& membership = log_.membership();
+  if (!membership.IsVoter(self())) return;
   if (standing_ && log_.vote_synced() &&
-      roster.HasQuorum([&](Id id) { return votes_.contains(id); })) {
+      membership.HasQuorum([&](Id id) { return votes_.contains(id); })) {
     polling_ = standing_ = vote_unsent_ = false;
     SetLeader(self());
     leader_.emplace(options_, now_, log_, outbox_);
-  } else if (polling_ &&
-             roster.HasQuorum([&](Id id) { return pre_votes_.contains(id) && !IsStalled(id); })) {
-    Stand(0);
+  } else if (polling_ && membership.HasQuorum(
+                             [&](Id id) { return pre_votes_.contains(id) && !IsStalled(id); })) {
+    BecomeCandidate(0);
   }
 }
 
 // Learners are asked too, though their answers do not count. One of them may be the last to know
 // that the removal of a voter is committed, and it never speaks unasked.
 void Core::AskMembers(Kind kind, Term term, uint64_t flags) {
-  for (const logpb::Member& member : log_.roster().membership().members()) {
+  for (const logpb::Member& member : log_.membership().proto().members()) {
     const Id id = member.id();
     if (id == self()) continue;
     SendWithCommit(id, {.kind = kind,
@@ -412,7 +413,7 @@ void Core::AskMembers(Kind kind, Term term, uint64_t flags) {
 // Names the membership in force rather than the last commit, which a lagging log is less likely to
 // hold.
 void Core::SendWithCommit(Id to, Message message) {
-  message.commit = log_.roster_index();
+  message.commit = log_.membership_index();
   message.hint = log_.TermAt(message.commit);
   outbox_.Send(to, message);
 }
@@ -425,7 +426,7 @@ Duration Core::RandomUpTo(Duration limit) {
 
 void Core::OnAppend(Id from, const Message& message) {
   if (Contradicts(message, message.index, message.log_term)) return;
-  if (message.index >= log_.mark() && !log_.Matches(message.index, message.log_term)) {
+  if (message.index >= log_.snapshot_index() && !log_.Matches(message.index, message.log_term)) {
     const Index hint = log_.LastPossibleMatch(message.index, message.log_term);
     return outbox_.Send(from, {.kind = Kind::kAppendReply,
                                .term = term(),
@@ -443,18 +444,18 @@ void Core::OnAppend(Id from, const Message& message) {
 
 bool Core::AppendEntries(const Message& message) {
   Index index = message.index;
-  Verified(std::max(index, log_.mark()));  // Every leader holds what is committed.
+  Verified(std::max(index, log_.snapshot_index()));  // Every leader holds what is committed.
   Entry entry;
   for (std::string_view rest = message.data; !rest.empty() && log_.HasRoom();) {
     if (!TakeEntry(rest, entry) || entry.term > message.term) return false;
     if (Contradicts(message, ++index, entry.term)) break;
-    if (index <= log_.mark()) continue;
+    if (index <= log_.snapshot_index()) continue;
     if (!log_.Matches(index, entry.term)) {
-      if (index <= std::max(log_.commit(), verified_) || entry.term < log_.TermAt(index - 1) ||
-          (entry.kind == EntryKind::kMembership && !Roster::ParseChange(entry.payload))) {
+      if (index <= std::max(log_.commit(), matched_) || entry.term < log_.TermAt(index - 1) ||
+          (entry.kind == EntryKind::kMembership && !Membership::ParseChange(entry.payload))) {
         return false;
       }
-      if (index <= log_.last()) log_.DropFrom(index);
+      if (index <= log_.last()) log_.TruncateFrom(index);
       log_.Append(entry);
     }
     Verified(index);
@@ -467,8 +468,8 @@ bool Core::AppendEntries(const Message& message) {
 // commit its own entry, and soon steps down. Any other contradiction means that writes were lost.
 bool Core::Contradicts(const Message& message, Index index, Term term) {
   if (index > log_.commit()) return false;
-  const Term ours = log_.TermAt(std::max(index, log_.mark()));
-  if (index < log_.mark() ? term <= ours : term == ours) return false;
+  const Term ours = log_.TermAt(std::max(index, log_.snapshot_index()));
+  if (index < log_.snapshot_index() ? term <= ours : term == ours) return false;
   if (!contradicted_since_) contradicted_since_ = now_;
   if (index <= leader_commit_ ||
       now_ - *contradicted_since_ >= kContradictionPatience * options_.election_timeout) {
@@ -493,12 +494,12 @@ void Core::OnHeartbeat(Id from, const Message& message) {
 }
 
 void Core::Verified(Index index) {
-  verified_ = std::max(verified_, index);
-  log_.CommitTo(std::min(leader_commit_, verified_));
+  matched_ = std::max(matched_, index);
+  log_.CommitTo(std::min(leader_commit_, matched_));
 }
 
 Index Core::Acknowledgeable() const {
-  return log_.vote_synced() ? std::min(verified_, log_.synced()) : 0;
+  return log_.vote_synced() ? std::min(matched_, log_.synced()) : 0;
 }
 
 // This needs no sync: it only says that we have not voted in a later term.
@@ -506,7 +507,7 @@ void Core::SendHeartbeatReply(Id to, uint64_t round) {
   outbox_.Send(to, {.kind = Kind::kHeartbeatReply,
                     .term = term(),
                     .index = Acknowledgeable(),
-                    .hint = verified_,
+                    .hint = matched_,
                     .id = round,
                     .flags = health_});
 }
@@ -519,15 +520,15 @@ void Core::SendAcknowledgement() {
   outbox_.Send(leader_id_, {.kind = Kind::kAppendReply,
                             .term = term(),
                             .index = index,
-                            .hint = verified_,
+                            .hint = matched_,
                             .flags = watched_ ? 0 : kUnwatched});
 }
 
 // The others may not know that our removal is committed, and would wait for our vote for ever.
 void Core::SendFarewells() {
-  if (now_ < farewell_due_ || !log_.roster().WasRemoved(self())) return;
+  if (now_ < farewell_due_ || !log_.membership().WasRemoved(self())) return;
   farewell_due_ = now_ + options_.heartbeat_interval;
-  for (const logpb::Member& member : log_.roster().membership().members()) {
+  for (const logpb::Member& member : log_.membership().proto().members()) {
     SendWithCommit(member.id(), {.kind = Kind::kFarewell});
   }
 }

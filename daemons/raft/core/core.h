@@ -58,12 +58,12 @@ class Core {
   void SetStalled(Id peer, bool stalled);
   bool IsStalled(Id peer) const { return stalled_.contains(peer); }
   // Forgets this peer's votes and acknowledgements. The owner passes on no more of its messages.
-  void Discount(Id peer);
+  void ForgetPeer(Id peer);
 
   // The entry (index, term) is committed. Returns whether the log holds it.
   bool LearnCommit(Index index, Term term);
   // The store durably holds that entry and all before it. A log that lacks it is reset.
-  void AdoptStore(Index index, Term term, const Roster& roster);
+  void AdoptStore(Index index, Term term, const Membership& membership);
 
   // Reads that have arrived by now may go ahead once read_grant().id reaches the result.
   uint64_t RequestRead();
@@ -83,7 +83,7 @@ class Core {
   bool Follow(Id leader, const Message& message);
   void SetLeader(Id leader);
 
-  bool VouchesForLeader() const;
+  bool HasRecentLeader() const;
   bool IsUpToDate(const Message& request) const;
   void OnPreVote(Id from, const Message& message);
   void OnPreVoteReply(Id from, const Message& message);
@@ -91,9 +91,9 @@ class Core {
   void OnTimeoutNow(Id from);
   void RunElectionTimer();
   void RestartElectionTimer();
-  void Hurry();
-  void Poll();
-  void Stand(uint64_t flags);
+  void StartFastElection();
+  void StartPreVote();
+  void BecomeCandidate(uint64_t flags);
   void CountVotes();
   void AskMembers(Kind kind, Term term, uint64_t flags);
   void SendWithCommit(Id to, Message message);
@@ -128,7 +128,7 @@ class Core {
   TimePoint leader_heard_;
 
   // Following, within one term.
-  Index verified_ = 0;  // The log equals the leader's up to here.
+  Index matched_ = 0;  // The log equals the leader's up to here.
   Index acknowledged_ = 0;
   Index leader_commit_ = 0;
   bool reply_due_ = false;

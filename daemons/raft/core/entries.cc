@@ -41,7 +41,7 @@ void EntryRun::Add(const Entry& entry) {
   ends_.push_back(static_cast<uint32_t>(bytes_.size()));
 }
 
-void EntryRun::DropFrom(Index first) {
+void EntryRun::TruncateFrom(Index first) {
   bytes_.resize(OffsetOf(first));
   ends_.resize(first - first_);
 }

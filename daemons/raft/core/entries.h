@@ -50,7 +50,7 @@ class EntryRun {
 
   void Add(const Entry& entry);
   // These require Holds(first). A slice ends at `last` or with the run.
-  void DropFrom(Index first);
+  void TruncateFrom(Index first);
   Slice Read(Index first, Index last) const;
 
  private:

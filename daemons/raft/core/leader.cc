@@ -16,22 +16,23 @@ Leader::Leader(const Options& options, const TimePoint& now, Log& log, Outbox& o
       outbox_(outbox),
       first_index_(log.last() + 1),
       heartbeat_due_(now) {
-  FollowRoster();
+  FollowMembership();
   log_.Append({.term = log_.term()});
 }
 
-void Leader::FollowRoster() {
-  roster_index_ = log_.roster_index();
-  const Roster& roster = log_.roster();
-  std::erase_if(followers_, [&](const auto& each) { return roster.Find(each.first) == nullptr; });
-  for (const logpb::Member& member : roster.membership().members()) {
+void Leader::FollowMembership() {
+  membership_index_ = log_.membership_index();
+  const Membership& membership = log_.membership();
+  std::erase_if(followers_,
+                [&](const auto& each) { return membership.Find(each.first) == nullptr; });
+  for (const logpb::Member& member : membership.proto().members()) {
     if (member.id() == options_.self) continue;
     followers_.try_emplace(member.id(), Progress{.next = log_.last() + 1,
                                                  .probe_due = log_.last() >= first_index_,
                                                  .heard = now_,
                                                  .advanced = now_});
   }
-  if (!roster.IsVoter(transferee_)) transferee_ = 0;
+  if (!membership.IsVoter(transferee_)) transferee_ = 0;
 }
 
 // ---- Replies ----
@@ -97,7 +98,7 @@ void Leader::OnLinkUp(Id peer) {
   SendHeartbeat(peer, progress);
 }
 
-void Leader::Discount(Id peer) {
+void Leader::ForgetPeer(Id peer) {
   const auto found = followers_.find(peer);
   if (found != followers_.end()) found->second = {.next = log_.last() + 1, .probing = true};
 }
@@ -106,25 +107,25 @@ void Leader::Discount(Id peer) {
 
 bool Leader::Advance() {
   AdvanceCommit();
-  while (roster_index_ != log_.roster_index()) {
-    FollowRoster();
-    if (!log_.roster().IsVoter(options_.self)) return false;
+  while (membership_index_ != log_.membership_index()) {
+    FollowMembership();
+    if (!log_.membership().IsVoter(options_.self)) return false;
     FinishRoundIfAnswered();
-    AdvanceCommit();  // Last, since it may change the roster again.
+    AdvanceCommit();  // Last, since it may change the membership again.
   }
   if (transferee_ != 0 && now_ >= transfer_ends_) transferee_ = 0;
   return now_ < heartbeat_due_ || HasLiveQuorum();
 }
 
 void Leader::AdvanceCommit() {
-  if (log_.commit() == log_.last() || roster_index_ != log_.roster_index()) return;
+  if (log_.commit() == log_.last() || membership_index_ != log_.membership_index()) return;
   matches_.clear();
-  for (const Id id : log_.roster().voters()) {
+  for (const Id id : log_.membership().voters()) {
     matches_.push_back(id == options_.self ? log_.synced() : followers_.at(id).match);
   }
   std::sort(matches_.begin(), matches_.end(), std::greater<>());
   // Copies of an earlier term's entry prove nothing (Raft thesis, 3.6.2).
-  const Index held = matches_[log_.roster().quorum() - 1];
+  const Index held = matches_[log_.membership().quorum() - 1];
   if (held >= first_index_) log_.CommitTo(held);
 }
 
@@ -133,7 +134,7 @@ bool Leader::IsAlive(const Progress& progress) const {
 }
 
 bool Leader::HasLiveQuorum() const {
-  return log_.roster().HasQuorum(
+  return log_.membership().HasQuorum(
       [&](Id id) { return id == options_.self || IsAlive(followers_.at(id)); });
 }
 
@@ -146,11 +147,11 @@ void Leader::Propose(EntryKind kind, std::string_view payload, Id origin) {
 }
 
 bool Leader::CanChangeMembership() const {
-  return CommittedInTerm() && !log_.has_uncommitted_roster() && transferee_ == 0;
+  return CommittedInTerm() && !log_.has_uncommitted_membership() && transferee_ == 0;
 }
 
 void Leader::TransferTo(Id target) {
-  CHECK(target != options_.self && log_.roster().IsVoter(target));
+  CHECK(target != options_.self && log_.membership().IsVoter(target));
   if (target == transferee_) return;
   transferee_ = target;
   transferee_told_ = false;
@@ -168,7 +169,7 @@ void Leader::Send() {
   }
   for (auto& [id, progress] : followers_) {
     Replicate(id, progress);
-    SendNews(id, progress);
+    SendCommitIndex(id, progress);
   }
   if (transferee_ != 0 && !transferee_told_ && followers_.at(transferee_).match == log_.last()) {
     transferee_told_ = true;
@@ -183,7 +184,7 @@ TimePoint Leader::NextDeadline() const {
 }
 
 void Leader::Replicate(Id id, Progress& progress) {
-  if (progress.next <= log_.mark()) return;
+  if (progress.next <= log_.snapshot_index()) return;
   if (progress.probe_due && outbox_.HasRoom(id)) {
     progress.probe_due = false;
     SendAppend(id, progress, {}, kWantsReply);
@@ -209,7 +210,7 @@ void Leader::SendAppend(Id id, Progress& progress, std::string_view entries, uin
           .data = entries});
 }
 
-void Leader::SendNews(Id id, Progress& progress) {
+void Leader::SendCommitIndex(Id id, Progress& progress) {
   if (const ReadGrant grant = std::exchange(progress.grant, {}); grant.id != 0) {
     SendTo(id, progress, {.kind = Kind::kReadIndexReply, .index = grant.index, .id = grant.id});
   }
@@ -265,9 +266,9 @@ void Leader::RequestRead(Id from, uint64_t id) {
   if (found == followers_.end()) return;
   // The request shows that its sender was in this term after its reads arrived, and so are we. If
   // the two of us are a quorum, that is all that a round would prove.
-  const Roster& roster = log_.roster();
+  const Membership& membership = log_.membership();
   if (CommittedInTerm() &&
-      roster.HasQuorum([&](Id voter) { return voter == from || voter == options_.self; })) {
+      membership.HasQuorum([&](Id voter) { return voter == from || voter == options_.self; })) {
     found->second.grant = {id, log_.commit()};
     return;
   }
@@ -290,10 +291,10 @@ void Leader::BeginRound() {
 }
 
 void Leader::AskQuickestQuorum() {
-  for (size_t asked = 1; asked < log_.roster().quorum(); ++asked) {
+  for (size_t asked = 1; asked < log_.membership().quorum(); ++asked) {
     auto best = followers_.end();
     for (auto each = followers_.begin(); each != followers_.end(); ++each) {
-      if (each->second.round_asked == round_ || !log_.roster().IsVoter(each->first)) continue;
+      if (each->second.round_asked == round_ || !log_.membership().IsVoter(each->first)) continue;
       if (best == followers_.end() || each->second.round_helped > best->second.round_helped) {
         best = each;
       }
@@ -305,7 +306,8 @@ void Leader::AskQuickestQuorum() {
 void Leader::AskEveryone() {
   round_widens_ = TimePoint::max();
   for (auto& [id, progress] : followers_) {
-    if (progress.round_asked != round_ && log_.roster().IsVoter(id)) SendHeartbeat(id, progress);
+    if (progress.round_asked != round_ && log_.membership().IsVoter(id))
+      SendHeartbeat(id, progress);
   }
 }
 
@@ -313,7 +315,7 @@ void Leader::FinishRoundIfAnswered() {
   const auto answered = [&](Id id) {
     return id == options_.self || followers_.at(id).round_answered == round_;
   };
-  if (!round_open_ || !log_.roster().HasQuorum(answered)) return;
+  if (!round_open_ || !log_.membership().HasQuorum(answered)) return;
   round_open_ = false;
   round_widens_ = TimePoint::max();
   if (own_read_in_round_ != 0) read_grant_ = {own_read_in_round_, round_index_};

@@ -60,7 +60,7 @@ class Leader {
   void OnHeartbeatReply(Id from, const Message& message);
   void OnLinkUp(Id peer);
   // Forgets what this peer has acknowledged.
-  void Discount(Id peer);
+  void ForgetPeer(Id peer);
 
   // Commits what it can and runs the timers. Returns false if it must step down.
   bool Advance();
@@ -86,14 +86,14 @@ class Leader {
 
  private:
   bool CommittedInTerm() const { return log_.commit() >= first_index_; }
-  void FollowRoster();
+  void FollowMembership();
   void Acknowledge(Progress& progress, const Message& message);
   void AdvanceCommit();
   bool HasLiveQuorum() const;
 
   void Replicate(Id id, Progress& progress);
   void SendAppend(Id id, Progress& progress, std::string_view entries, uint64_t flags);
-  void SendNews(Id id, Progress& progress);
+  void SendCommitIndex(Id id, Progress& progress);
   void SendHeartbeat(Id id, Progress& progress);
   void SendHeartbeats();
   void SendTo(Id id, Progress& progress, Message message);
@@ -108,7 +108,7 @@ class Leader {
   Log& log_;
   Outbox& outbox_;
   const Index first_index_;
-  Index roster_index_ = 0;
+  Index membership_index_ = 0;
   std::map<Id, Progress> followers_;
   TimePoint heartbeat_due_;
 

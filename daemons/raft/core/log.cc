@@ -8,7 +8,7 @@ namespace bulkhead::raft {
 namespace {
 
 // A reader whose wish is dropped asks again.
-constexpr size_t kWantedMax = 16;
+constexpr size_t kFetchRequestsMax = 16;
 
 // Drops what ends before `index`, and makes the element in force there begin there.
 template <typename T>
@@ -24,17 +24,17 @@ void StartAt(std::map<Index, T>& steps, Index index) {
 Log::Log(Contents contents)
     : term_(contents.term),
       vote_(contents.vote),
-      commit_(contents.mark),
-      mark_(contents.mark),
+      commit_(contents.snapshot_index),
+      snapshot_index_(contents.snapshot_index),
       last_(contents.last),
       terms_(std::move(contents.terms)),
-      rosters_(std::move(contents.rosters)),
-      roster_(rosters_.begin()),
+      memberships_(std::move(contents.memberships)),
+      membership_(memberships_.begin()),
       sizes_(std::move(contents.sizes)) {
-  CHECK(terms_.begin()->first == mark_ && rosters_.begin()->first == mark_);
+  CHECK(terms_.begin()->first == snapshot_index_ && memberships_.begin()->first == snapshot_index_);
   CommitTo(std::min(contents.commit, last_));
   // A leader proposes a change only once the one before it is committed.
-  if (rosters_.size() > 1) CommitTo(std::next(rosters_.rbegin())->first);
+  if (memberships_.size() > 1) CommitTo(std::next(memberships_.rbegin())->first);
   written_ = synced_ = {.last = last_, .commit = commit_};
 }
 
@@ -46,12 +46,12 @@ void Log::SetVote(Term term, Id vote) {
 }
 
 Term Log::TermAt(Index index) const {
-  if (index < mark_ || index > last_) return 0;
+  if (index < snapshot_index_ || index > last_) return 0;
   return std::prev(terms_.upper_bound(index))->second;
 }
 
 bool Log::Matches(Index index, Term term) const {
-  return index >= mark_ && index <= last_ && TermAt(index) == term;
+  return index >= snapshot_index_ && index <= last_ && TermAt(index) == term;
 }
 
 Index Log::LastPossibleMatch(Index index, Term term) const {
@@ -67,10 +67,10 @@ void Log::Append(const Entry& entry) {
   ++last_;
   if (entry.term != last_term()) terms_.emplace(last_, entry.term);
   if (entry.kind == EntryKind::kMembership) {
-    std::optional<Roster> roster = Roster::ParseChange(entry.payload);
-    CHECK(roster.has_value());
-    CommitTo(rosters_.rbegin()->first);
-    rosters_.emplace(last_, *std::move(roster));
+    std::optional<Membership> membership = Membership::ParseChange(entry.payload);
+    CHECK(membership.has_value());
+    CommitTo(memberships_.rbegin()->first);
+    memberships_.emplace(last_, *std::move(membership));
   }
   if (tail_.empty() || !tail_.back().Fits(entry)) {
     tail_.emplace_back(last_, std::max(kTailRunBytes, EntryRun::SizeMax(entry)));
@@ -83,46 +83,46 @@ void Log::Append(const Entry& entry) {
   sizes_.Add(last_, added);
 }
 
-void Log::DropFrom(Index first) {
+void Log::TruncateFrom(Index first) {
   CHECK(first > commit_ && first <= last_);
   last_ = first - 1;
-  sizes_.DropFrom(first);
+  sizes_.TruncateFrom(first);
   terms_.erase(terms_.lower_bound(first), terms_.end());
-  rosters_.erase(rosters_.lower_bound(first), rosters_.end());
+  memberships_.erase(memberships_.lower_bound(first), memberships_.end());
   while (!tail_.empty() && tail_.back().first() >= first) PopTailBack();
   if (!tail_.empty() && tail_.back().Holds(first)) {
     tail_bytes_ -= tail_.back().size_bytes();
-    tail_.back().DropFrom(first);
+    tail_.back().TruncateFrom(first);
     tail_bytes_ += tail_.back().size_bytes();
   }
-  lent_ = EntryRun();
+  fetched_ = EntryRun();
   // A sync under way covers the dropped entries, not those that will take their places.
   for (Position& position : syncing_) position.last = std::min(position.last, last_);
   written_.last = std::min(written_.last, last_);
   synced_.last = std::min(synced_.last, last_);
 }
 
-void Log::Cut(Index index) {
-  CHECK(index > mark_ && index <= commit_ && index <= synced());
-  mark_ = index;
-  sizes_.Cut(index);
+void Log::TruncatePrefix(Index index) {
+  CHECK(index > snapshot_index_ && index <= commit_ && index <= synced());
+  snapshot_index_ = index;
+  sizes_.TruncatePrefix(index);
   StartAt(terms_, index);
-  StartAt(rosters_, index);
-  roster_ = std::prev(rosters_.upper_bound(commit_));
+  StartAt(memberships_, index);
+  membership_ = std::prev(memberships_.upper_bound(commit_));
   ++cuts_;
 }
 
-void Log::Reset(Index index, Term term, Roster roster) {
+void Log::Reset(Index index, Term term, Membership membership) {
   CHECK(index >= commit_);
   if (term > term_) SetVote(term, 0);
-  mark_ = commit_ = last_ = index;
+  snapshot_index_ = commit_ = last_ = index;
   terms_ = {{index, term}};
-  rosters_.clear();
-  roster_ = rosters_.emplace(index, std::move(roster)).first;
+  memberships_.clear();
+  membership_ = memberships_.emplace(index, std::move(membership)).first;
   tail_.clear();
   tail_bytes_ = 0;
   sizes_ = {};
-  lent_ = EntryRun();
+  fetched_ = EntryRun();
   ++resets_;
   // The store vouches for `index` meanwhile: after a crash, it causes the same reset again.
   for (Position& position : syncing_) position.last = index;
@@ -133,38 +133,38 @@ void Log::CommitTo(Index index) {
   CHECK(index <= last_);
   if (index <= commit_) return;
   commit_ = index;
-  roster_ = std::prev(rosters_.upper_bound(commit_));
+  membership_ = std::prev(memberships_.upper_bound(commit_));
 }
 
 Slice Log::Read(Index first, Index last) {
-  CHECK(first > mark_ && first <= last && last <= last_);
+  CHECK(first > snapshot_index_ && first <= last && last <= last_);
   if (first >= tail_first()) {
     const auto run = std::partition_point(
         tail_.begin(), tail_.end(), [&](const EntryRun& each) { return each.last() < first; });
     return run->Read(first, last);
   }
-  if (lent_.Holds(first)) {
-    std::erase(wanted_, first);
-    return lent_.Read(first, last);
+  if (fetched_.Holds(first)) {
+    std::erase(fetch_requests_, first);
+    return fetched_.Read(first, last);
   }
-  if (wanted_.size() < kWantedMax &&
-      std::find(wanted_.begin(), wanted_.end(), first) == wanted_.end()) {
-    wanted_.push_back(first);
+  if (fetch_requests_.size() < kFetchRequestsMax &&
+      std::find(fetch_requests_.begin(), fetch_requests_.end(), first) == fetch_requests_.end()) {
+    fetch_requests_.push_back(first);
   }
   return {};
 }
 
-std::optional<Index> Log::TakeWanted() {
-  while (!wanted_.empty()) {
-    const Index first = wanted_.front();
-    wanted_.pop_front();
-    if (first > mark_ && first < tail_first()) return first;
+std::optional<Index> Log::TakeFetchRequest() {
+  while (!fetch_requests_.empty()) {
+    const Index first = fetch_requests_.front();
+    fetch_requests_.pop_front();
+    if (first > snapshot_index_ && first < tail_first()) return first;
   }
   return std::nullopt;
 }
 
-void Log::Trim(Index needed) {
-  if (!lent_.empty()) lent_ = EntryRun();
+void Log::EvictBefore(Index needed) {
+  if (!fetched_.empty()) fetched_ = EntryRun();
   while (tail_bytes_ > kTailKeptBytes && tail_.front().last() <= synced() &&
          (tail_.front().last() < needed || tail_bytes_ > kTailCachedBytesMax)) {
     PopTailFront();
@@ -183,13 +183,13 @@ void Log::PopTailBack() {
 
 bool Log::HasUnwrittenState() const {
   return written_.votes != votes_ || written_.cuts != cuts_ || written_.resets != resets_ ||
-         written_.commit < roster_index();
+         written_.commit < membership_index();
 }
 
 Log::Unwritten Log::BeginSync(uint64_t sequence) {
   const bool reset = written_.resets != resets_;
   const Unwritten unwritten{.vote = written_.votes != votes_,
-                            .mark = reset || written_.cuts != cuts_,
+                            .snapshot_index = reset || written_.cuts != cuts_,
                             .reset = reset,
                             .first = written_.last + 1};
   written_ = {sequence, last_, commit_, votes_, cuts_, resets_};

@@ -7,7 +7,7 @@
 
 #include "daemons/raft/core/entries.h"
 #include "daemons/raft/core/log_sizes.h"
-#include "daemons/raft/core/roster.h"
+#include "daemons/raft/core/membership.h"
 
 namespace bulkhead::raft {
 
@@ -33,11 +33,11 @@ class Log {
     Term term = 0;
     Id vote = 0;
     Index commit = 0;
-    Index mark = 0;
+    Index snapshot_index = 0;
     Index last = 0;
     // Each by the index from which it holds, starting with the one at the mark.
     std::map<Index, Term> terms = {{0, 0}};
-    std::map<Index, Roster> rosters = {{0, Roster()}};
+    std::map<Index, Membership> memberships = {{0, Membership()}};
     LogSizes sizes{};
   };
 
@@ -49,7 +49,7 @@ class Log {
   Id vote() const { return vote_; }
   void SetVote(Term term, Id vote);
 
-  Index mark() const { return mark_; }
+  Index snapshot_index() const { return snapshot_index_; }
   Index last() const { return last_; }
   Term last_term() const { return terms_.rbegin()->second; }
   // 0 outside [mark, last].
@@ -58,22 +58,22 @@ class Log {
   // The highest index up to `index` that could match a log whose entry there has at most `term`.
   Index LastPossibleMatch(Index index, Term term) const;
 
-  // A membership entry must be one that Roster::ParseChange accepts.
+  // A membership entry must be one that Membership::ParseChange accepts.
   void Append(const Entry& entry);
   // Requires first > commit().
-  void DropFrom(Index first);
+  void TruncateFrom(Index first);
   // Forgets the entries up to `index`, which must be committed and synced.
-  void Cut(Index index);
+  void TruncatePrefix(Index index);
   // Forgets every entry and goes on after one that the store holds durably.
-  void Reset(Index index, Term term, Roster roster);
+  void Reset(Index index, Term term, Membership membership);
 
   Index commit() const { return commit_; }
   void CommitTo(Index index);
   // The last committed membership, which is the one in force, and its index (at least the mark).
-  const Roster& roster() const { return roster_->second; }
-  Index roster_index() const { return roster_->first; }
-  const Roster& roster_at_mark() const { return rosters_.begin()->second; }
-  bool has_uncommitted_roster() const { return rosters_.rbegin()->first > commit_; }
+  const Membership& membership() const { return membership_->second; }
+  Index membership_index() const { return membership_->first; }
+  const Membership& snapshot_membership() const { return memberships_.begin()->second; }
+  bool has_uncommitted_membership() const { return memberships_.rbegin()->first > commit_; }
 
   // ---- Payloads ----
 
@@ -81,12 +81,12 @@ class Log {
   // not in memory the slice is empty and they become wanted: try again after Lend.
   Slice Read(Index first, Index last);
   // The start of a run to fetch from disk. It ends before tail_first().
-  std::optional<Index> TakeWanted();
+  std::optional<Index> TakeFetchRequest();
   Index tail_first() const { return tail_.empty() ? last_ + 1 : tail_.front().first(); }
   // Makes fetched entries readable until the next Trim.
-  void Lend(EntryRun run) { lent_ = std::move(run); }
+  void AddFetched(EntryRun run) { fetched_ = std::move(run); }
   // Frees memory, sparing if it can the entries from `needed` on.
-  void Trim(Index needed);
+  void EvictBefore(Index needed);
   bool full() const { return tail_bytes_ >= kTailBytesMax; }
   uint64_t bytes_appended() const { return bytes_appended_; }
   const LogSizes& sizes() const { return sizes_; }
@@ -99,7 +99,7 @@ class Log {
   // What the disk has not been given yet.
   struct Unwritten {
     bool vote = false;
-    bool mark = false;
+    bool snapshot_index = false;
     bool reset = false;
     Index first = 0;  // The entries from here on.
   };
@@ -115,7 +115,7 @@ class Log {
   Index synced() const { return synced_.last; }
   bool vote_synced() const { return synced_.votes == votes_; }
   bool reset_synced() const { return synced_.resets == resets_; }
-  bool roster_synced() const { return synced_.commit >= roster_index(); }
+  bool membership_synced() const { return synced_.commit >= membership_index(); }
 
  private:
   // How far the disk is, or will be. Votes, cuts and resets are counted.
@@ -135,19 +135,19 @@ class Log {
   Term term_;
   Id vote_;
   Index commit_;
-  Index mark_;
+  Index snapshot_index_;
   Index last_;
   std::map<Index, Term> terms_;
-  std::map<Index, Roster> rosters_;
-  std::map<Index, Roster>::const_iterator roster_;
+  std::map<Index, Membership> memberships_;
+  std::map<Index, Membership>::const_iterator membership_;
 
   std::deque<EntryRun> tail_;
   size_t tail_bytes_ = 0;
   uint64_t bytes_appended_ = 0;
   LogSizes sizes_;
   Index flushed_ = 0;
-  EntryRun lent_;
-  std::deque<Index> wanted_;  // About one for each reader.
+  EntryRun fetched_;
+  std::deque<Index> fetch_requests_;  // About one for each reader.
 
   uint64_t votes_ = 0;
   uint64_t cuts_ = 0;

@@ -11,13 +11,13 @@ void LogSizes::Add(Index last, uint64_t bytes) {
   open_begin_ = open_end_;
 }
 
-void LogSizes::DropFrom(Index first) {
+void LogSizes::TruncateFrom(Index first) {
   for (; !spans_.empty() && spans_.back().last >= first; spans_.pop_back()) {
     open_begin_ = open_end_ = spans_.back().begin;
   }
 }
 
-void LogSizes::Cut(Index mark) {
+void LogSizes::TruncatePrefix(Index mark) {
   while (!spans_.empty() && spans_.front().last <= mark) spans_.pop_front();
 }
 

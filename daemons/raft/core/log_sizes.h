@@ -20,8 +20,8 @@ class LogSizes {
 
   // The entries after the last that was added, up to `last`, take this many bytes.
   void Add(Index last, uint64_t bytes);
-  void DropFrom(Index first);
-  void Cut(Index mark);
+  void TruncateFrom(Index first);
+  void TruncatePrefix(Index mark);
 
   // Of the entries (after, last].
   uint64_t Between(Index after, Index last) const;

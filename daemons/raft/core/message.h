@@ -71,11 +71,12 @@ inline constexpr uint64_t kTransfer = 1 << 1;  // The leader asked for this elec
 inline constexpr uint64_t kWantsReply = 1 << 2;
 inline constexpr uint64_t kLast = 1 << 3;
 // A member's health.
-inline constexpr uint64_t kSlow = 1 << 4;        // Its disk or its applier.
-inline constexpr uint64_t kLeaving = 1 << 5;     // It is about to stop.
-inline constexpr uint64_t kNeedsStore = 1 << 6;  // Its store is older than its log's first entry.
-inline constexpr uint64_t kDiverged = 1 << 8;    // Its data differs from the majority's.
-inline constexpr uint64_t kCutOff = 1 << 9;      // It cannot exchange entries with a quorum.
+inline constexpr uint64_t kSlow = 1 << 4;     // Its disk or its applier.
+inline constexpr uint64_t kLeaving = 1 << 5;  // It is about to stop.
+inline constexpr uint64_t kNeedsSnapshot = 1
+                                           << 6;  // Its store is older than its log's first entry.
+inline constexpr uint64_t kDiverged = 1 << 8;     // Its data differs from the majority's.
+inline constexpr uint64_t kCutOff = 1 << 9;       // It cannot exchange entries with a quorum.
 // A member with any of these refuses to take over from a leader.
 inline constexpr uint64_t kDeclinesToLead = kLeaving | kDiverged | kCutOff;
 inline constexpr uint64_t kStalled = 1 << 10;       // The sender's bulk lane to the receiver is.

@@ -9,7 +9,7 @@ void ApplierLink::OnDetach() {
   flushed_ = 0;  // The next applier may find less than this one reported.
 }
 
-void ApplierLink::OnStore(const Store& store) {
+void ApplierLink::OnStore(const StoreSummary& store) {
   if (!std::exchange(ready_, true)) {
     replay_unsent_ = true;
     replay_to_ = log_.commit();
@@ -42,7 +42,7 @@ void ApplierLink::Send() {
   if (to == nullptr) return;
   if (std::exchange(replay_unsent_, false)) to->Send(ipc::ReplayTo{replay_to_});
   Entry entry;
-  while (sent_ < due && !needs_store() && to->HasRoom()) {
+  while (sent_ < due && !needs_snapshot() && to->HasRoom()) {
     std::string_view bytes = log_.Read(sent_ + 1, due).bytes;
     if (bytes.empty()) return;
     while (TakeEntry(bytes, entry)) {

@@ -18,7 +18,7 @@ class ApplierLink {
 
   void OnDetach();
   // The applier has started, or has installed a snapshot. The log must have adopted the store.
-  void OnStore(const Store& store);
+  void OnStore(const StoreSummary& store);
   void OnProgress(const ipc::ApplyProgress& progress);
 
   // Sends as much as the ring takes. The rest waits in the log.
@@ -29,7 +29,7 @@ class ApplierLink {
   Index sent() const { return sent_; }
   Index flushed() const { return flushed_; }
   // The store is older than the log's first entry, so only a snapshot can help it.
-  bool needs_store() const { return ready_ && sent_ < log_.mark(); }
+  bool needs_snapshot() const { return ready_ && sent_ < log_.snapshot_index(); }
   // Replaying after a restart does not count: clients wait for that rather than fail.
   bool overloaded() const {
     const Index due = log_.commit();

@@ -6,11 +6,11 @@
 namespace bulkhead::raft {
 namespace {
 
-constexpr uint64_t kUnable = kDeclinesToLead | kNeedsStore;
+constexpr uint64_t kUnable = kDeclinesToLead | kNeedsSnapshot;
 constexpr uint64_t kUnwell = kUnable | kSlow;
 // Proposals wait during a transfer, so one that failed is not tried again for this many election
 // timeouts.
-constexpr int kEscapeInterval = 3;
+constexpr int kRetryInterval = 3;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ void HandOver::MoveLeader(const Requester& requester, Id target) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) return context_.Refuse(requester, errors::kNotLeader);
   if (target == context_.self()) return context_.Answer(requester, 0, {});
-  if (!context_.log.roster().IsVoter(target) ||
+  if (!context_.log.membership().IsVoter(target) ||
       (leader->followers().at(target).health & kDiverged) != 0) {
     return context_.Refuse(requester, errors::kBadTransferee);
   }
@@ -41,18 +41,18 @@ void HandOver::Advance(const Wait& disk, const Wait& applier) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr || leader->transferee() != 0) return;
   if ((context_.core.health() & kDiverged) != 0) {
-    return GiveWay(*leader, "its data differs from the majority's");
+    return HandOverBecause(*leader, "its data differs from the majority's");
   }
   if ((context_.core.health() & kCutOff) != 0) {
-    return GiveWay(*leader, "its connections to a quorum pass only small messages");
+    return HandOverBecause(*leader, "its connections to a quorum pass only small messages");
   }
-  if (context_.now() < next_escape_) return;
+  if (context_.now() < next_attempt_) return;
   const Duration timeout = context_.config.disk_stall_timeout;
   if (disk.Stalled(timeout) || context_.log.full()) {
-    EscapeStall(*leader, "disk", disk.index, /*own_disk_moves=*/false);
+    HandOverIfStalled(*leader, "disk", disk.index, /*own_disk_moves=*/false);
   } else if (applier.Stalled(timeout)) {
-    EscapeStall(*leader, "applier", applier.index,
-                !disk.Slow(timeout) && context_.log.synced() >= applier.index);
+    HandOverIfStalled(*leader, "applier", applier.index,
+                      !disk.Slow(timeout) && context_.log.synced() >= applier.index);
   }
 }
 
@@ -86,33 +86,33 @@ void HandOver::AdvanceLeaving() {
   context_.host.HandedOver();
 }
 
-void HandOver::GiveWay(Leader& leader, const char* reason) {
-  if (gave_way_in_ == context_.core.term() && context_.now() < next_escape_) return;
+void HandOver::HandOverBecause(Leader& leader, const char* reason) {
+  if (attempted_in_term_ == context_.core.term() && context_.now() < next_attempt_) return;
   const Id successor = AnySuccessor(leader);
   // Early in a term, a voter that has acknowledged nothing may be cut off.
   if (successor == 0 || leader.followers().at(successor).match == 0) return;
   log::Warn("handing over leadership because this member is unfit",
             {{"reason", reason}, {"member-id", log::Hex(successor)}});
   leader.TransferTo(successor);
-  gave_way_in_ = context_.core.term();
-  next_escape_ = context_.now() + kEscapeInterval * context_.config.election_timeout;
+  attempted_in_term_ = context_.core.term();
+  next_attempt_ = context_.now() + kRetryInterval * context_.config.election_timeout;
 }
 
 // The successor needs a quorum whose disks have just shown that they move, by syncing the very
 // entry that is held up here.
-void HandOver::EscapeStall(Leader& leader, const char* stalled, Index held_up,
-                           bool own_disk_moves) {
+void HandOver::HandOverIfStalled(Leader& leader, const char* stalled, Index held_up,
+                                 bool own_disk_moves) {
   const auto moving = [&](Id id) {
     if (id == context_.self()) return own_disk_moves;
     return IsFit(leader, id, kUnwell) && leader.followers().at(id).match >= held_up;
   };
-  if (!context_.log.roster().HasQuorum(moving)) return;
+  if (!context_.log.membership().HasQuorum(moving)) return;
   const Id successor = Successor(leader, kUnwell);
   if (successor == 0) return;
   log::Warn("handing over leadership because of a stall",
             {{"stalled", stalled}, {"member-id", log::Hex(successor)}});
   leader.TransferTo(successor);
-  next_escape_ = context_.now() + kEscapeInterval * context_.config.election_timeout;
+  next_attempt_ = context_.now() + kRetryInterval * context_.config.election_timeout;
 }
 
 bool HandOver::IsFit(const Leader& leader, Id id, uint64_t unfit_health) const {
@@ -128,7 +128,7 @@ Id HandOver::Successor(const Leader& leader, uint64_t unfit_health) const {
     return std::pair(progress.match, progress.heard);
   };
   Id best = 0;
-  for (const Id id : context_.log.roster().voters()) {
+  for (const Id id : context_.log.membership().voters()) {
     if (IsFit(leader, id, unfit_health) && (best == 0 || rank(id) > rank(best))) best = id;
   }
   return best;

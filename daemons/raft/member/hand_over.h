@@ -33,8 +33,8 @@ class HandOver {
   void AnswerMoves();
   void AdvanceLeaving();
   // For a fault that only another leader can cure.
-  void GiveWay(Leader& leader, const char* reason);
-  void EscapeStall(Leader& leader, const char* stalled, Index held_up, bool own_disk_moves);
+  void HandOverBecause(Leader& leader, const char* reason);
+  void HandOverIfStalled(Leader& leader, const char* stalled, Index held_up, bool own_disk_moves);
   bool IsFit(const Leader& leader, Id id, uint64_t unfit_health) const;
   // The most caught-up voter, or 0.
   Id Successor(const Leader& leader, uint64_t unfit_health) const;
@@ -45,8 +45,8 @@ class HandOver {
   std::vector<Move> moves_;
   bool leaving_ = false;
   std::optional<TimePoint> leave_by_;
-  TimePoint next_escape_;
-  Term gave_way_in_ = 0;
+  TimePoint next_attempt_;
+  Term attempted_in_term_ = 0;
 };
 
 }  // namespace bulkhead::raft

@@ -24,12 +24,12 @@ Instances::Instances(const Context& context, peerpb::Identity& identity, WalLink
 }
 
 peerpb::Instance* Instances::RecordOf(Id id) {
-  const Roster& roster = context_.log.roster();
-  if (id == 0 || id == context_.self() || roster.WasRemoved(id)) return nullptr;
+  const Membership& membership = context_.log.membership();
+  if (id == 0 || id == context_.self() || membership.WasRemoved(id)) return nullptr;
   for (peerpb::Instance& record : *identity_.mutable_instances()) {
     if (record.member_id() == id) return &record;
   }
-  if (identity_.instances_size() >= kInstancesMax && roster.Find(id) == nullptr) return nullptr;
+  if (identity_.instances_size() >= kInstancesMax && membership.Find(id) == nullptr) return nullptr;
   peerpb::Instance* const record = identity_.add_instances();
   record->set_member_id(id);
   return record;
@@ -81,7 +81,7 @@ bool Instances::Merge(const peerpb::Instance& claim) {
                {{"member-id", log::Hex(id)}});
     record->set_disputed(true);
     disputed_.insert(id);
-    context_.core.Discount(id);
+    context_.core.ForgetPeer(id);
   } else if (differs) {
     const bool has_run = absl::c_linear_search(identity_.has_run_ids(), id);
     if (has_run && claim.blank()) return false;  // Its own directory may yet come back.
@@ -145,9 +145,9 @@ bool Instances::MayVote(Id candidate, const Message& request) {
 // An entry that is both synced and committed never leaves a log, except through its mark.
 Index Instances::OwnHeld() const { return std::min(context_.log.synced(), context_.log.commit()); }
 
-void Instances::Tend() {
-  const Roster& roster = context_.log.roster();
-  const auto removed = [&](Id id) { return roster.WasRemoved(id); };
+void Instances::Maintain() {
+  const Membership& membership = context_.log.membership();
+  const auto removed = [&](Id id) { return membership.WasRemoved(id); };
   auto& records = *identity_.mutable_instances();
   records.erase(std::remove_if(records.begin(), records.end(),
                                [&](const auto& record) { return removed(record.member_id()); }),
@@ -179,7 +179,7 @@ std::string Instances::Encode() const {
   for (const Id id : identity_.has_run_ids()) {
     const auto record = absl::c_find_if(*all.mutable_instances(),
                                         [&](const auto& each) { return each.member_id() == id; });
-    if (context_.log.roster().WasRemoved(id)) continue;
+    if (context_.log.membership().WasRemoved(id)) continue;
     peerpb::Instance& claim = record != all.instances().end() ? *record : *all.add_instances();
     claim.set_member_id(id);
     if (claim.instance_id() == 0) claim.set_ran_unidentified(true);

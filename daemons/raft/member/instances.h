@@ -8,7 +8,7 @@
 
 namespace bulkhead::raft {
 
-// Records of members that the roster does not list are kept only up to this many in all.
+// Records of members that the membership does not list are kept only up to this many in all.
 inline constexpr int kInstancesMax = 128;
 
 // Keeps out a member that has lost its log or gone back to an older one, and so has forgotten votes
@@ -38,7 +38,7 @@ class Instances {
   const absl::Status& failure() const { return failure_; }
 
   // Forgets removed members. A leader also tells everyone how far each log is known to reach.
-  void Tend();
+  void Maintain();
 
  private:
   // Null for a member that needs no record, or for which there is no room.

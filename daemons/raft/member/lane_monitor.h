@@ -38,7 +38,7 @@ class LaneMonitor {
 
  private:
   // The bulk lanes to and from a peer whose control lane is up.
-  struct Watch {
+  struct LaneState {
     uint64_t marker = 0;        // The one that is awaited, or 0.
     uint64_t marked_bytes = 0;  // Network::BulkBytesSent, as far as markers cover it.
     TimePoint marker_due;
@@ -52,16 +52,16 @@ class LaneMonitor {
     TimePoint inbound_stalled_until;
   };
 
-  Watch* Find(Id peer);
-  void Mark(Id peer, Watch& watch, bool padded);
-  void SendMarker(Id peer, Watch& watch, bool padded);
-  void OnArrived(Id peer, Watch& watch);
-  void OnFailure(Id peer, Watch& watch);
+  LaneState* Find(Id peer);
+  void Mark(Id peer, LaneState& state, bool padded);
+  void SendMarker(Id peer, LaneState& state, bool padded);
+  void OnArrived(Id peer, LaneState& state);
+  void OnFailure(Id peer, LaneState& state);
   void AskForPadding();
 
   const Context& context_;
   const Peers& peers_;
-  std::map<Id, Watch> watches_;
+  std::map<Id, LaneState> lanes_;
   uint64_t last_marker_ = 0;
   TimePoint looked_;
   TimePoint due_ = TimePoint::max();

@@ -44,10 +44,10 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
       snapshot_sender_(context_, applier_, start.seed),
       snapshot_receiver_(context_, applier_),
       hand_over_(context_) {
-  core_.AdoptStore(start.store.index, start.store.term, start.store.roster);
+  core_.AdoptStore(start.store.index, start.store.term, start.store.membership);
   // The log's own commit index may lag, and without a quorum nothing else would raise it.
   core_.LearnCommit(start.store.served_index, start.store.served_term);
-  Found(identity_, log_);
+  AppendFirstEntry(identity_, log_);
   if (config.force_new_cluster) {
     ForceNewCluster(identity_, log_);
     identity_.set_removed(false);
@@ -134,7 +134,7 @@ void Member::OnAdmin(const Requester& requester, Term term, std::string_view pay
   if (context_.config.strict_reconfig_check) {
     const Id target = admin.change_membership().member().id();
     const absl::Status status = CheckQuorumSurvives(
-        log_.roster(), admin.change_membership(), [&](Id id) { return peers_.IsConnected(id); },
+        log_.membership(), admin.change_membership(), [&](Id id) { return peers_.IsConnected(id); },
         target == context_.self() || peers_.IsCalling(target));
     if (!status.ok()) return context_.Refuse(requester, status);
   }
@@ -169,9 +169,9 @@ void Member::OnApplierMessage(const ipc::Message& message) {
 }
 
 void Member::OnStoreState(const ipc::Message& message) {
-  const absl::StatusOr<Store> store = Store::Parse(message);
+  const absl::StatusOr<StoreSummary> store = StoreSummary::Parse(message);
   if (!store.ok()) return context_.host.Fail(store.status());
-  core_.AdoptStore(store->index, store->term, store->roster);
+  core_.AdoptStore(store->index, store->term, store->membership);
   applier_.OnStore(*store);
   snapshot_receiver_.OnInstalled(message.As<ipc::StoreState>().transfer);
 }
@@ -186,7 +186,7 @@ absl::Status Member::OnHello(const peerpb::Hello& hello) {
 }
 
 void Member::OnPeerMessage(Id from, const Message& message) {
-  if (log_.roster().WasRemoved(from)) return peers_.OweNotice(from);
+  if (log_.membership().WasRemoved(from)) return peers_.ScheduleRemovalNotice(from);
   if (instances_.IsDisputed(from) || !instances_.failure().ok()) return;
   if (message.kind == Kind::kInstances || message.kind == Kind::kBulkInstances)
     return instances_.OnRecords(from, message.data);
@@ -262,7 +262,7 @@ void Member::OnLinkChanged(Id peer, Lane lane, bool up) {
 void Member::Describe(peerpb::Description& description) const {
   description.set_cluster_id(identity_.cluster_id());
   *description.mutable_membership() = peers_.known_membership();
-  description.set_membership_index(log_.roster_index());
+  description.set_membership_index(log_.membership_index());
   *description.mutable_has_run_ids() = identity_.has_run_ids();
   *description.mutable_instances() = identity_.instances();
 }
@@ -271,7 +271,7 @@ void Member::NoteHasRun(Id id) {
   // Without its instance id, a new member would be taken for one that ran before and was emptied.
   if (!peers_.IsCalling(id) || instances_.IsUnrecorded(id)) return;
   const auto& ids = identity_.has_run_ids();
-  if (log_.roster().Find(id) == nullptr || std::find(ids.begin(), ids.end(), id) != ids.end())
+  if (log_.membership().Find(id) == nullptr || std::find(ids.begin(), ids.end(), id) != ids.end())
     return;
   identity_.add_has_run_ids(id);
   wal_.IdentityChanged();
@@ -291,7 +291,7 @@ void Member::OnTurnEnd() {
   proposals_.Advance();
   reads_.ProbeSilentApplier();
   snapshot_receiver_.Advance();
-  if (core_.now() >= chores_due_) DoChores();
+  if (core_.now() >= periodic_tasks_due_) RunPeriodicTasks();
 
   PublishRole();
   peers_.Send();
@@ -337,7 +337,7 @@ void Member::PublishRole() {
 uint64_t Member::Health() const {
   const Duration timeout = context_.config.disk_stall_timeout;
   return (wal_.wait().Slow(timeout) || applier_.wait().Slow(timeout) ? kSlow : 0) |
-         (hand_over_.leaving() ? kLeaving : 0) | (applier_.needs_store() ? kNeedsStore : 0) |
+         (hand_over_.leaving() ? kLeaving : 0) | (applier_.needs_snapshot() ? kNeedsSnapshot : 0) |
          (diverged_ ? kDiverged : 0) | (lanes_.cut_off() ? kCutOff : 0);
 }
 
@@ -353,21 +353,21 @@ absl::Status Member::CheckWritable() const {
   return absl::OkStatus();
 }
 
-void Member::DoChores() {
-  chores_due_ = core_.now() + context_.config.heartbeat_interval / 2;
+void Member::RunPeriodicTasks() {
+  periodic_tasks_due_ = core_.now() + context_.config.heartbeat_interval / 2;
   WarnOfStalls();
-  WatchCommit();
+  TrackCommit();
   CutLog();
   if (SaveSizes(log_.sizes(), identity_)) wal_.IdentityChanged();
-  instances_.Tend();
+  instances_.Maintain();
   CheckStoreCanBeRepaired();
   // Once there has been a leader, whoever is connected may have acknowledged entries.
-  for (const logpb::Member& member : log_.roster().membership().members()) {
+  for (const logpb::Member& member : log_.membership().proto().members()) {
     if (log_.last() > 1) NoteHasRun(member.id());
   }
   // A notice can be lost, and a removed member that is no voter in its own eyes never speaks again.
-  for (const Id id : log_.roster().membership().removed_ids()) peers_.OweNotice(id);
-  if (log_.roster().WasRemoved(core_.self())) {
+  for (const Id id : log_.membership().proto().removed_ids()) peers_.ScheduleRemovalNotice(id);
+  if (log_.membership().WasRemoved(core_.self())) {
     if (!farewell_ends_) {
       farewell_ends_ = core_.now() + kFarewellPatience * context_.config.election_timeout;
     }
@@ -386,7 +386,7 @@ void Member::WarnOfStalls() {
   }
 }
 
-void Member::WatchCommit() {
+void Member::TrackCommit() {
   if (std::exchange(commit_seen_, log_.commit()) != log_.commit() || log_.commit() == log_.last()) {
     commit_stuck_since_.reset();
   } else if (!commit_stuck_since_) {
@@ -407,7 +407,7 @@ void Member::CutLog() {
   if (const Leader* leader = core_.leader()) {
     const Duration patience = kCatchUpPatience * context_.config.election_timeout;
     for (const auto& [id, progress] : leader->followers()) {
-      if (progress.next > log_.mark() && leader->IsAlive(progress) &&
+      if (progress.next > log_.snapshot_index() && leader->IsAlive(progress) &&
           core_.now() - progress.advanced < patience) {
         needed_after = std::min(needed_after, progress.match);
       }
@@ -419,7 +419,7 @@ void Member::CutLog() {
     if (!held_back_from_) held_back_from_ = log_.bytes_appended();
     if (log_.bytes_appended() - *held_back_from_ < kHeldBackBytesMax) target = needed_after;
   }
-  if (target > log_.mark()) log_.Cut(target);
+  if (target > log_.snapshot_index()) log_.TruncatePrefix(target);
 }
 
 void Member::TrimTail() {
@@ -429,21 +429,21 @@ void Member::TrimTail() {
       if (leader->IsAlive(progress)) needed = std::min(needed, progress.next);
     }
   }
-  log_.Trim(needed);
+  log_.EvictBefore(needed);
 }
 
 void Member::CheckStoreCanBeRepaired() {
-  if (!applier_.needs_store() || snapshot_receiver_.busy()) return needs_store_since_.reset();
-  if (!needs_store_since_) {
-    needs_store_since_ = core_.now();
+  if (!applier_.needs_snapshot() || snapshot_receiver_.busy()) return needs_snapshot_since_.reset();
+  if (!needs_snapshot_since_) {
+    needs_snapshot_since_ = core_.now();
     log::Warn("the store is older than the log, and waits for a snapshot from a leader",
-              {{"applied", applier_.sent()}, {"first-index", log_.mark() + 1}});
+              {{"applied", applier_.sent()}, {"first-index", log_.snapshot_index() + 1}});
   }
-  if (log_.roster().IsOnlyVoter(core_.self()) ||
-      core_.now() - *needs_store_since_ > kRepairPatience * context_.config.election_timeout) {
+  if (log_.membership().IsOnlyVoter(core_.self()) ||
+      core_.now() - *needs_snapshot_since_ > kRepairPatience * context_.config.election_timeout) {
     context_.host.Fail(absl::DataLossError(
         absl::StrCat("the store in ", context_.config.store_dir, " ends at entry ", applier_.sent(),
-                     " but the log begins at ", log_.mark() + 1,
+                     " but the log begins at ", log_.snapshot_index() + 1,
                      ", and no leader can send a snapshot: restore this member from a backup")));
   }
 }

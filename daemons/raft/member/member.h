@@ -33,7 +33,7 @@ class Member {
     peerpb::Identity identity;
     Log::Contents contents;
     ipcpb::LogState log_state;
-    Store store;
+    StoreSummary store;
     uint64_t seed = 0;
   };
 
@@ -74,9 +74,9 @@ class Member {
   absl::Status CheckWritable() const;
   void NoteHasRun(Id id);
   // What need not be looked at in every turn.
-  void DoChores();
+  void RunPeriodicTasks();
   void WarnOfStalls();
-  void WatchCommit();
+  void TrackCommit();
   void CutLog();
   void TrimTail();
   void CheckStoreCanBeRepaired();
@@ -101,12 +101,12 @@ class Member {
 
   ipc::Role role_{};  // As last sent.
   bool diverged_ = false;
-  TimePoint chores_due_;
+  TimePoint periodic_tasks_due_;
   TimePoint next_stall_warning_;
   Index commit_seen_ = 0;
   std::optional<TimePoint> commit_stuck_since_;  // While entries wait behind `commit_seen_`.
   std::optional<uint64_t> held_back_from_;       // In bytes appended.
-  std::optional<TimePoint> needs_store_since_;
+  std::optional<TimePoint> needs_snapshot_since_;
   std::optional<TimePoint> farewell_ends_;
   TimePoint retire_due_ = TimePoint::max();
 };

@@ -15,20 +15,20 @@ constexpr Index kReadyPercent = 90;
 
 size_t Quorum(size_t voters) { return voters / 2 + 1; }
 
-bool IsLearner(const Roster& roster, Id id) {
-  return roster.Find(id) != nullptr && !roster.IsVoter(id);
+bool IsLearner(const Membership& membership, Id id) {
+  return membership.Find(id) != nullptr && !membership.IsVoter(id);
 }
 
-absl::Status CheckEnoughStarted(const Roster& roster, const ChangeRequest& request) {
+absl::Status CheckEnoughStarted(const Membership& membership, const ChangeRequest& request) {
   const Id target = request.member().id();
   const auto& ids = request.started_ids();
-  const size_t others = roster.CountVoters([&](Id id) { return id != target; });
-  const size_t started = roster.CountVoters(
+  const size_t others = membership.CountVoters([&](Id id) { return id != target; });
+  const size_t started = membership.CountVoters(
       [&](Id id) { return id != target && std::find(ids.begin(), ids.end(), id) != ids.end(); });
   bool enough = true;
   if (request.kind() == Change::ADD && !request.member().is_learner()) {
     enough = started >= Quorum(others + 1) || (others == 1 && started == 1);
-  } else if (request.kind() == Change::REMOVE && !IsLearner(roster, target)) {
+  } else if (request.kind() == Change::REMOVE && !IsLearner(membership, target)) {
     enough = started >= Quorum(others);
   } else if (request.kind() == Change::PROMOTE) {
     enough = started + 1 >= Quorum(others + 1);
@@ -36,8 +36,8 @@ absl::Status CheckEnoughStarted(const Roster& roster, const ChangeRequest& reque
   return enough ? absl::OkStatus() : errors::kNotEnoughStartedMembers.status();
 }
 
-absl::Status CheckUrlsAreFree(const Roster& roster, const logpb::Member& claimant) {
-  for (const logpb::Member& member : roster.membership().members()) {
+absl::Status CheckUrlsAreFree(const Membership& membership, const logpb::Member& claimant) {
+  for (const logpb::Member& member : membership.proto().members()) {
     if (member.id() == claimant.id()) continue;
     const auto& taken = member.peer_urls();
     if (std::find_first_of(taken.begin(), taken.end(), claimant.peer_urls().begin(),
@@ -48,29 +48,30 @@ absl::Status CheckUrlsAreFree(const Roster& roster, const logpb::Member& claiman
   return absl::OkStatus();
 }
 
-absl::Status CheckAdd(const Roster& roster, const logpb::Member& member, const ChangeRules& rules) {
+absl::Status CheckAdd(const Membership& membership, const logpb::Member& member,
+                      const ChangeRules& rules) {
   if (member.id() == 0 || member.peer_urls().empty()) return errors::kBadMemberUrls;
-  if (roster.WasRemoved(member.id())) return errors::kMemberNotFound;
-  if (roster.Find(member.id()) != nullptr) return errors::kMemberExists;
-  RETURN_IF_ERROR(CheckUrlsAreFree(roster, member));
-  const size_t learners = roster.membership().members_size() - roster.voters().size();
+  if (membership.WasRemoved(member.id())) return errors::kMemberNotFound;
+  if (membership.Find(member.id()) != nullptr) return errors::kMemberExists;
+  RETURN_IF_ERROR(CheckUrlsAreFree(membership, member));
+  const size_t learners = membership.proto().members_size() - membership.voters().size();
   if (member.is_learner() && learners >= rules.max_learners) return errors::kTooManyLearners;
   return absl::OkStatus();
 }
 
-absl::Status CheckChange(const Roster& roster, const ChangeRequest& request,
+absl::Status CheckChange(const Membership& membership, const ChangeRequest& request,
                          const ChangeRules& rules) {
   const logpb::Member& member = request.member();
-  if (request.kind() == Change::ADD) return CheckAdd(roster, member, rules);
-  if (roster.Find(member.id()) == nullptr) return errors::kMemberNotFound;
+  if (request.kind() == Change::ADD) return CheckAdd(membership, member, rules);
+  if (membership.Find(member.id()) == nullptr) return errors::kMemberNotFound;
   switch (request.kind()) {
     case Change::REMOVE:
-      if (roster.IsOnlyVoter(member.id())) return errors::kNotEnoughStartedMembers;
+      if (membership.IsOnlyVoter(member.id())) return errors::kNotEnoughStartedMembers;
       return absl::OkStatus();
     case Change::UPDATE:
-      return CheckUrlsAreFree(roster, member);
+      return CheckUrlsAreFree(membership, member);
     case Change::PROMOTE:
-      if (roster.IsVoter(member.id())) return errors::kNotLearner;
+      if (membership.IsVoter(member.id())) return errors::kNotLearner;
       if (rules.learner_match * 100 < rules.leader_last * kReadyPercent) {
         return errors::kLearnerNotReady;
       }
@@ -82,27 +83,28 @@ absl::Status CheckChange(const Roster& roster, const ChangeRequest& request,
 
 }  // namespace
 
-absl::Status CheckQuorumSurvives(const Roster& roster, const ChangeRequest& request,
+absl::Status CheckQuorumSurvives(const Membership& membership, const ChangeRequest& request,
                                  const std::function<bool(Id)>& is_connected,
                                  bool target_is_reachable) {
   if (request.kind() != Change::ADD && request.kind() != Change::REMOVE) return absl::OkStatus();
-  RETURN_IF_ERROR(CheckEnoughStarted(roster, request));
+  RETURN_IF_ERROR(CheckEnoughStarted(membership, request));
   const Id target = request.member().id();
-  const size_t voters = roster.voters().size();
-  const size_t connected = roster.CountVoters(std::cref(is_connected));
+  const size_t voters = membership.voters().size();
+  const size_t connected = membership.CountVoters(std::cref(is_connected));
   const bool healthy =
       request.kind() == Change::ADD
           ? voters == 1 || connected >= Quorum(voters + 1)
-          : !roster.IsVoter(target) || !target_is_reachable || connected > Quorum(voters - 1);
+          : !membership.IsVoter(target) || !target_is_reachable || connected > Quorum(voters - 1);
   return healthy ? absl::OkStatus() : errors::kUnhealthy.status();
 }
 
-absl::StatusOr<logpb::Membership> ApplyChange(const Roster& roster, const ChangeRequest& request,
+absl::StatusOr<logpb::Membership> ApplyChange(const Membership& membership,
+                                              const ChangeRequest& request,
                                               const ChangeRules& rules) {
-  RETURN_IF_ERROR(CheckChange(roster, request, rules));
-  if (rules.strict) RETURN_IF_ERROR(CheckEnoughStarted(roster, request));
+  RETURN_IF_ERROR(CheckChange(membership, request, rules));
+  if (rules.strict) RETURN_IF_ERROR(CheckEnoughStarted(membership, request));
 
-  logpb::Membership result = roster.membership();
+  logpb::Membership result = membership.proto();
   auto& members = *result.mutable_members();
   const Id id = request.member().id();
   const auto target = std::find_if(members.begin(), members.end(),

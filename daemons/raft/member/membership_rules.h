@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "daemons/raft/core/roster.h"
+#include "daemons/raft/core/membership.h"
 #include "proto/bulkhead/ipc.pb.h"
 
 // Which changes of membership etcd allows, and with which errors it refuses the rest.
@@ -14,7 +14,7 @@ using ChangeRequest = ipcpb::Admin::ChangeMembership;
 
 // --strict-reconfig-check, as made by the member that the client asked. `is_connected` means for
 // long enough to be relied on; `target_is_reachable` means at all.
-absl::Status CheckQuorumSurvives(const Roster& roster, const ChangeRequest& request,
+absl::Status CheckQuorumSurvives(const Membership& membership, const ChangeRequest& request,
                                  const std::function<bool(Id)>& is_connected,
                                  bool target_is_reachable);
 
@@ -27,7 +27,8 @@ struct ChangeRules {
 };
 
 // The leader's checks. Returns the membership after the change.
-absl::StatusOr<logpb::Membership> ApplyChange(const Roster& roster, const ChangeRequest& request,
+absl::StatusOr<logpb::Membership> ApplyChange(const Membership& membership,
+                                              const ChangeRequest& request,
                                               const ChangeRules& rules);
 
 }  // namespace bulkhead::raft

@@ -77,12 +77,13 @@ void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wa
 
 void MemberMeter::UpdatePeers(const Context& context) {
   peers_due_ = context.now() + context.config.heartbeat_interval / 2;
-  if (std::exchange(roster_index_, context.log.roster_index()) != context.log.roster_index()) {
+  if (std::exchange(membership_index_, context.log.membership_index()) !=
+      context.log.membership_index()) {
     const std::string self = log::Hex(context.self());
     server_id.With({self}).Set(1);
     known_peers.Clear();
     follower_match.Clear();
-    for (const logpb::Member& member : context.log.roster().membership().members()) {
+    for (const logpb::Member& member : context.log.membership().proto().members()) {
       known_peers.With({self, log::Hex(member.id())}).Set(1);
     }
   }

@@ -23,7 +23,7 @@ class MemberMeter {
 
   Id leader_ = 0;  // The last one known.
   Term term_ = 0;
-  Index roster_index_ = UINT64_MAX;
+  Index membership_index_ = UINT64_MAX;
   bool led_ = false;
   TimePoint peers_due_;
 };

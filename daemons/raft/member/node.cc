@@ -40,7 +40,7 @@ class Node::Impl {
   Ports ports_;
 
   std::optional<ipcpb::LogState> log_state_;
-  std::optional<Store> store_;
+  std::optional<StoreSummary> store_;
   std::optional<Bootstrap> bootstrap_;
   std::optional<peerpb::Identity> new_identity_;
   bool saving_identity_ = false;
@@ -57,7 +57,7 @@ absl::Status Node::Impl::OnStartUpMessage(const ipc::Message& message) {
       return absl::DataLossError("the WAL writer's account of the log is malformed");
     }
   } else if (message.type == ipc::Type::kStoreState) {
-    absl::StatusOr<Store> store = Store::Parse(message);
+    absl::StatusOr<StoreSummary> store = StoreSummary::Parse(message);
     RETURN_IF_ERROR(store.status());
     store_ = *std::move(store);
   } else if (message.type == ipc::Type::kSynced && saving_identity_) {

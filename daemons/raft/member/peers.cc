@@ -32,10 +32,10 @@ absl::Status Peers::Check(const peerpb::Hello& hello) const {
                      log::Hex(hello.to()), " and reached ", log::Hex(context_.self())));
   }
   if (hello.bulk()) return absl::OkStatus();
-  const Roster& roster = context_.log.roster();
-  const size_t callers_max = kGuestsMax + roster.membership().members_size();
+  const Membership& membership = context_.log.membership();
+  const size_t callers_max = kGuestsMax + membership.proto().members_size();
   if (hello.peer_urls_size() > kUrlsMax ||
-      (callers_.size() >= callers_max && roster.Find(hello.from()) == nullptr)) {
+      (callers_.size() >= callers_max && membership.Find(hello.from()) == nullptr)) {
     return absl::ResourceExhaustedError("too many unknown callers, or too many peer URLs");
   }
   return absl::OkStatus();
@@ -60,29 +60,29 @@ void Peers::OnLinkChanged(Id id, Lane lane, bool up) {
   up_since_.erase(id);
   if (!up) return;
   up_since_.emplace(id, context_.now());
-  if (context_.log.roster().WasRemoved(id)) OweNotice(id);
+  if (context_.log.membership().WasRemoved(id)) ScheduleRemovalNotice(id);
 }
 
-void Peers::OweNotice(Id id) {
+void Peers::ScheduleRemovalNotice(Id id) {
   if (const auto found = callers_.find(id); found != callers_.end())
-    found->second.notice_owed = true;
+    found->second.removal_notice_due = true;
 }
 
 void Peers::Send() {
   const Log& log = context_.log;
-  if (connected_for_ != log.roster_index()) Connect();
+  if (connected_for_ != log.membership_index()) Connect();
   // If we forgot the removal in a crash, we might wait for ever for a vote of the member that left.
-  if (!log.roster_synced()) return;
+  if (!log.membership_synced()) return;
   for (auto& [id, caller] : callers_) {
-    if (!std::exchange(caller.notice_owed, false)) continue;
+    if (!std::exchange(caller.removal_notice_due, false)) continue;
     context_.network.Send(id, {.kind = Kind::kRemoved,
-                               .commit = log.roster_index(),
-                               .hint = log.TermAt(log.roster_index())});
+                               .commit = log.membership_index(),
+                               .hint = log.TermAt(log.membership_index())});
   }
 }
 
 void Peers::Connect() {
-  connected_for_ = context_.log.roster_index();
+  connected_for_ = context_.log.membership_index();
   peerpb::Hello hello;
   hello.set_protocol_version(kPeerProtocolVersion);
   hello.set_cluster_id(identity_.cluster_id());
@@ -103,7 +103,7 @@ void Peers::Connect() {
     for (const std::string& url : caller.urls) {
       if (std::find(urls.begin(), urls.end(), url) == urls.end()) urls.push_back(url);
     }
-    caller.notice_owed = context_.log.roster().WasRemoved(id);
+    caller.removal_notice_due = context_.log.membership().WasRemoved(id);
   }
   std::erase_if(up_since_, [&](const auto& each) { return !peers.contains(each.first); });
   for (std::set<Id>& linked : linked_) {
@@ -120,10 +120,10 @@ bool Peers::IsConnected(Id id) const {
 }
 
 const logpb::Membership& Peers::known_membership() const {
-  const Roster& roster = context_.log.roster();
+  const Membership& membership = context_.log.membership();
   const bool reached =
-      roster.Find(context_.self()) != nullptr || roster.WasRemoved(context_.self());
-  return reached ? roster.membership() : identity_.first_membership();
+      membership.Find(context_.self()) != nullptr || membership.WasRemoved(context_.self());
+  return reached ? membership.proto() : identity_.first_membership();
 }
 
 }  // namespace bulkhead::raft

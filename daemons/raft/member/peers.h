@@ -9,12 +9,12 @@
 
 namespace bulkhead::raft {
 
-// Senders outside the roster that are answered at one time. More are refused.
+// Senders outside the membership that are answered at one time. More are refused.
 inline constexpr size_t kGuestsMax = 64;
 // How long a link must have been up for --strict-reconfig-check to count it, as in etcd.
 inline constexpr Duration kConnectedFor = std::chrono::seconds(5);
 
-// Decides whom this member keeps links to: the roster, and guests. A guest is a member of this
+// Decides whom this member keeps links to: the membership, and guests. A guest is a member of this
 // cluster that has called us and that our log does not list yet, or lists no longer.
 class Peers {
  public:
@@ -27,7 +27,7 @@ class Peers {
   void OnCallerGone(Id id);
   void OnLinkChanged(Id id, Lane lane, bool up);
   // A removed member has been heard from.
-  void OweNotice(Id id);
+  void ScheduleRemovalNotice(Id id);
 
   // Updates the links, and tells removed members so.
   void Send();
@@ -44,7 +44,7 @@ class Peers {
  private:
   struct Caller {
     std::vector<std::string> urls;
-    bool notice_owed = false;
+    bool removal_notice_due = false;
   };
 
   void Connect();
@@ -54,7 +54,7 @@ class Peers {
   std::map<Id, Caller> callers_;  // Those whose control stream is open.
   std::array<std::set<Id>, 2> linked_;
   std::map<Id, TimePoint> up_since_;
-  std::optional<Index> connected_for_;  // The roster's index.
+  std::optional<Index> connected_for_;  // The membership's index.
 };
 
 }  // namespace bulkhead::raft

@@ -26,9 +26,9 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
   EnterTerm();
   if (term != term_) return;
   patience_us = std::min<uint64_t>(patience_us, context_.config.batch_delay_max / microseconds(1));
-  const bool gathers = kind == EntryKind::kNormal && Gathers(microseconds(patience_us));
+  const bool batched = kind == EntryKind::kNormal && JoinsBatch(microseconds(patience_us));
   std::deque<Held>& queue = QueueFor(kind);
-  if (!gathers && queue.empty() && Dispatch(requester, kind, payload, patience_us)) return;
+  if (!batched && queue.empty() && Dispatch(requester, kind, payload, patience_us)) return;
   if (queue.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
       held_bytes_ >= kHeldBytesMax) {
     return context_.Refuse(requester, errors::kTooManyRequests);
@@ -39,7 +39,7 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
 }
 
 // One that is due takes the others with it, at the end of the turn.
-bool Proposals::Gathers(Duration patience) {
+bool Proposals::JoinsBatch(Duration patience) {
   if (context_.core.leader() == nullptr) return false;
   const TimePoint due = last_batch_ + patience;
   if (due <= context_.now()) {
@@ -68,7 +68,7 @@ void Proposals::OnForward(Id from, const Message& message) {
 
 void Proposals::Advance() {
   EnterTerm();
-  if (batch_due_ && (context_.now() >= *batch_due_ || held_bytes_ >= kGatheredBytesMax)) {
+  if (batch_due_ && (context_.now() >= *batch_due_ || held_bytes_ >= kBatchBytesMax)) {
     batch_due_.reset();
   }
   if (!batch_due_) Release(EntryKind::kNormal);
@@ -127,7 +127,7 @@ void Proposals::AppendChange(Leader& leader, const Requester& requester, std::st
   const ChangeRequest& request = admin.change_membership();
   const auto target = leader.followers().find(request.member().id());
   const absl::StatusOr<logpb::Membership> result =
-      ApplyChange(context_.log.roster(), request,
+      ApplyChange(context_.log.membership(), request,
                   {.strict = context_.config.strict_reconfig_check,
                    .max_learners = context_.config.max_learners,
                    .learner_match = target == leader.followers().end() ? 0 : target->second.match,

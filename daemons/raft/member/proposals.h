@@ -17,7 +17,7 @@ inline constexpr Index kUncommittedMax = 65536;
 inline constexpr uint64_t kUncommittedBytesMax = 256 << 20;
 inline constexpr size_t kForwardersMax = 65536;  // Runs of other Raft processes, in one term.
 // A batch this large gains nothing by waiting for more.
-inline constexpr size_t kGatheredBytesMax = 256 << 10;
+inline constexpr size_t kBatchBytesMax = 256 << 10;
 
 // Takes each proposal to the leader's log at most once, and only in the proposal's own term.
 //
@@ -50,7 +50,7 @@ class Proposals {
   // Returns false if the proposal must wait.
   bool Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
                 uint64_t patience_us);
-  bool Gathers(Duration patience);
+  bool JoinsBatch(Duration patience);
   void AppendChange(Leader& leader, const Requester& requester, std::string_view payload);
   void Release(EntryKind kind);
   std::deque<Held>& QueueFor(EntryKind kind) {

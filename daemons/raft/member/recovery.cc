@@ -21,17 +21,17 @@ void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
 
 }  // namespace
 
-absl::StatusOr<Store> Store::Parse(const ipc::Message& message) {
+absl::StatusOr<StoreSummary> StoreSummary::Parse(const ipc::Message& message) {
   const auto state = message.As<ipc::StoreState>();
   if (state.applied_index == 0)
-    return Store{.served_index = state.served_index, .served_term = state.served_term};
-  std::optional<Roster> roster = Roster::Parse(message.payload);
-  if (!roster || state.applied_term == 0) {
+    return StoreSummary{.served_index = state.served_index, .served_term = state.served_term};
+  std::optional<Membership> membership = Membership::Parse(message.payload);
+  if (!membership || state.applied_term == 0) {
     return absl::DataLossError(absl::StrCat(
         "the store is damaged: it has no term or no members at index ", state.applied_index));
   }
-  return Store{state.applied_index, state.applied_term, *std::move(roster), state.served_index,
-               state.served_term};
+  return StoreSummary{state.applied_index, state.applied_term, *std::move(membership),
+                      state.served_index, state.served_term};
 }
 
 absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
@@ -39,14 +39,14 @@ absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
   Log::Contents contents{.term = state.term(),
                          .vote = state.vote(),
                          .commit = state.commit(),
-                         .mark = mark,
+                         .snapshot_index = mark,
                          .last = std::max(state.last_index(), mark),
                          .terms = {{mark, state.mark_term()}},
-                         .rosters = {{mark, Roster()}}};
+                         .memberships = {{mark, Membership()}}};
   if (mark > 0) {
-    std::optional<Roster> roster = Roster::Parse(state.mark_payload());
-    if (!roster) return Damaged("a malformed membership", mark);
-    contents.rosters[mark] = *std::move(roster);
+    std::optional<Membership> membership = Membership::Parse(state.mark_payload());
+    if (!membership) return Damaged("a malformed membership", mark);
+    contents.memberships[mark] = *std::move(membership);
   }
   for (const auto& start : state.term_starts()) {
     const auto [index, term] = *contents.terms.rbegin();
@@ -60,12 +60,12 @@ absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
   }
   for (const auto& entry : state.membership_entries()) {
     logpb::MembershipChange change;
-    std::optional<Roster> roster = Roster::ParseChange(entry.payload());
-    if (!roster || !change.ParseFromString(entry.payload()) || entry.index() <= mark ||
+    std::optional<Membership> membership = Membership::ParseChange(entry.payload());
+    if (!membership || !change.ParseFromString(entry.payload()) || entry.index() <= mark ||
         entry.index() > contents.last) {
       return Damaged("a malformed membership", entry.index());
     }
-    contents.rosters[entry.index()] = *std::move(roster);
+    contents.memberships[entry.index()] = *std::move(membership);
     // These are committed from the moment they are written.
     if (change.kind() == logpb::MembershipChange::FOUND) {
       contents.commit = std::max(contents.commit, entry.index());
@@ -76,7 +76,7 @@ absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
 
 void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents) {
   for (const peerpb::Identity::Span& span : identity.log_spans()) {
-    if (span.last() > contents.mark && span.last() <= contents.last) {
+    if (span.last() > contents.snapshot_index && span.last() <= contents.last) {
       contents.sizes.Add(span.last(), span.bytes());
     }
   }
@@ -97,7 +97,7 @@ bool SaveSizes(const LogSizes& sizes, peerpb::Identity& identity) {
   return true;
 }
 
-void Found(const peerpb::Identity& identity, Log& log) {
+void AppendFirstEntry(const peerpb::Identity& identity, Log& log) {
   if (!identity.founder() || log.last() > 0) return;
   if (log.term() == 0) log.SetVote(1, 0);
   // Not in the log's term, which a crash may have saved without this entry.
@@ -107,23 +107,23 @@ void Found(const peerpb::Identity& identity, Log& log) {
 void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
   const Id self = identity.member_id();
   log.CommitTo(log.last());
-  const logpb::Membership& old = log.roster().membership();
-  if (old.members_size() == 1 && log.roster().IsVoter(self)) return;
+  const logpb::Membership& old = log.membership().proto();
+  if (old.members_size() == 1 && log.membership().IsVoter(self)) return;
 
-  logpb::Membership membership;
-  const Roster first(identity.first_membership());
-  const logpb::Member* own = log.roster().Find(self);
-  *membership.add_members() = own != nullptr ? *own : *first.Find(self);
-  membership.mutable_members(0)->set_is_learner(false);
+  logpb::Membership alone;
+  const Membership first(identity.first_membership());
+  const logpb::Member* own = log.membership().Find(self);
+  *alone.add_members() = own != nullptr ? *own : *first.Find(self);
+  alone.mutable_members(0)->set_is_learner(false);
   for (const Id id : old.removed_ids()) {
-    if (id != self) membership.add_removed_ids(id);
+    if (id != self) alone.add_removed_ids(id);
   }
   for (const logpb::Member& member : old.members()) {
-    if (member.id() != self) membership.add_removed_ids(member.id());
+    if (member.id() != self) alone.add_removed_ids(member.id());
   }
   log::Warn("forcing a new cluster with this member alone", {{"index", log.last() + 1}});
   log.SetVote(log.term() + 1, self);
-  AppendFounding(log.term(), membership, log);
+  AppendFounding(log.term(), alone, log);
 }
 
 }  // namespace bulkhead::raft

@@ -10,12 +10,12 @@
 namespace bulkhead::raft {
 
 // What an applier reported with StoreState.
-struct Store {
-  static absl::StatusOr<Store> Parse(const ipc::Message& message);
+struct StoreSummary {
+  static absl::StatusOr<StoreSummary> Parse(const ipc::Message& message);
 
   Index index = 0;
   Term term = 0;
-  Roster roster;
+  Membership membership;
   // An entry that an earlier applier applied, and that is therefore committed.
   Index served_index = 0;
   Term served_term = 0;
@@ -29,7 +29,7 @@ void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents);
 bool SaveSizes(const LogSizes& sizes, peerpb::Identity& identity);
 
 // Gives a founder's empty log the entry that every founder starts with.
-void Found(const peerpb::Identity& identity, Log& log);
+void AppendFirstEntry(const peerpb::Identity& identity, Log& log);
 
 // Commits the whole log, followed by a change that leaves this member as the only one. The commit
 // index on disk may lag behind acknowledged writes, so cutting the log there could lose them.

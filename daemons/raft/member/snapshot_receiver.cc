@@ -14,10 +14,10 @@ void SnapshotReceiver::OnBegin(Id from, const Message& message) {
       applier_.port() == nullptr || (transfer_ && transfer_->complete)) {
     return Reply(from, message.id, kRejected);
   }
-  if (core.LearnCommit(message.index, message.log_term) && !applier_.needs_store()) {
+  if (core.LearnCommit(message.index, message.log_term) && !applier_.needs_snapshot()) {
     return Reply(from, message.id, kLast);
   }
-  if (message.index < context_.log.mark()) return Reply(from, message.id, kRejected);
+  if (message.index < context_.log.snapshot_index()) return Reply(from, message.id, kRejected);
 
   log::Info("receiving a snapshot", {{"leader-id", log::Hex(from)}, {"index", message.index}});
   if (transfer_) transfer_->meter.End(/*succeeded=*/false);

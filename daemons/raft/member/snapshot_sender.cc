@@ -15,7 +15,7 @@ SnapshotSender::Iterator SnapshotSender::Find(uint64_t id) {
 void SnapshotSender::OnOpened(const ipc::SnapshotOpened& opened) {
   const auto found = Find(opened.transfer);
   if (found == transfers_.end()) return;
-  if (opened.index < context_.log.mark() || opened.index == 0) {
+  if (opened.index < context_.log.snapshot_index() || opened.index == 0) {
     return End(found, "the store is behind the log");
   }
   Transfer& transfer = found->second;
@@ -62,7 +62,7 @@ void SnapshotSender::OnLinkDown(Id peer) {
 }
 
 void SnapshotSender::Send() {
-  std::erase_if(rests_, [&](const auto& each) { return each.second.until <= context_.now(); });
+  std::erase_if(cooldowns_, [&](const auto& each) { return each.second.until <= context_.now(); });
   ipc::Port* const applier = applier_.port();
   if (applier == nullptr) return;
   const Leader* const leader = context_.core.leader();
@@ -81,20 +81,20 @@ void SnapshotSender::Send() {
       }
     }
   }
-  if (leader != nullptr && !applier_.needs_store()) StartNeeded(*leader);
+  if (leader != nullptr && !applier_.needs_snapshot()) StartNeeded(*leader);
 }
 
 void SnapshotSender::StartNeeded(const Leader& leader) {
   for (const auto& [id, progress] : leader.followers()) {
     const bool needed =
-        progress.next <= context_.log.mark() || (progress.health & kNeedsStore) != 0;
+        progress.next <= context_.log.snapshot_index() || (progress.health & kNeedsSnapshot) != 0;
     if (!needed || !leader.IsAlive(progress) || !context_.network.HasRoom(id) ||
-        transfers_.contains(id) || rests_.contains(id)) {
+        transfers_.contains(id) || cooldowns_.contains(id)) {
       continue;
     }
     transfers_[id] = {.id = ++last_id_,
                       .term = context_.core.term(),
-                      .index = context_.log.mark(),
+                      .index = context_.log.snapshot_index(),
                       .moved = context_.now()};
     transfers_[id].meter.Begin(TransferMeter::Direction::kSend, id);
     applier_.port()->Send(ipc::SnapshotOpen{last_id_});
@@ -108,8 +108,8 @@ void SnapshotSender::End(Iterator transfer, const char* problem) {
   } else {
     log::Warn("gave up sending a snapshot", {{"member-id", member}, {"reason", problem}});
   }
-  rests_[transfer->first] = {context_.now() + context_.config.election_timeout / 2,
-                             transfer->second.index};
+  cooldowns_[transfer->first] = {context_.now() + context_.config.election_timeout / 2,
+                                 transfer->second.index};
   applier_.port()->Send(ipc::SnapshotClose{transfer->second.id});
   transfer->second.meter.End(problem == nullptr);
   transfers_.erase(transfer);
@@ -118,7 +118,7 @@ void SnapshotSender::End(Iterator transfer, const char* problem) {
 Index SnapshotSender::needed_after() const {
   Index index = std::numeric_limits<Index>::max();
   for (const auto& [id, transfer] : transfers_) index = std::min(index, transfer.index);
-  for (const auto& [id, rest] : rests_) index = std::min(index, rest.index);
+  for (const auto& [id, cooldown] : cooldowns_) index = std::min(index, cooldown.index);
   return index;
 }
 

@@ -46,7 +46,7 @@ class SnapshotSender {
     TransferMeter meter{};
   };
   // After a transfer, while the receiver's next replies show what it needs now.
-  struct Rest {
+  struct Cooldown {
     TimePoint until;
     Index index = 0;
   };
@@ -61,7 +61,7 @@ class SnapshotSender {
   const ApplierLink& applier_;
   uint64_t last_id_;
   std::map<Id, Transfer> transfers_;
-  std::map<Id, Rest> rests_;
+  std::map<Id, Cooldown> cooldowns_;
 };
 
 }  // namespace bulkhead::raft

@@ -70,13 +70,13 @@ void WalLink::OnFetched(const ipc::Entry& header, std::string_view payload) {
 void WalLink::OnFetchDone() {
   if (!fetching_) return;
   const Index first = fetching_->first();
-  if (fetching_->empty() && first > log_.mark() && first < log_.tail_first() &&
+  if (fetching_->empty() && first > log_.snapshot_index() && first < log_.tail_first() &&
       first <= fetch_commit_) {
     context_.host.Fail(absl::DataLossError(
         absl::StrCat("the log's files no longer hold entry ", first, ", which was synced")));
   }
   // The log may have changed since the request. If it still has the last of these, it has them all.
-  if (log_.Matches(fetching_->last(), fetched_term_)) log_.Lend(*std::move(fetching_));
+  if (log_.Matches(fetching_->last(), fetched_term_)) log_.AddFetched(*std::move(fetching_));
   fetching_.reset();
 }
 
@@ -100,9 +100,10 @@ void WalLink::Write(ipc::Port& port) {
     port.Send(ipc::SaveIdentity{}, {identity_.SerializeAsString()});
   }
   if (unwritten.vote) port.Send(ipc::SaveHardState{log_.term(), log_.vote(), written_commit_});
-  if (unwritten.mark) {
-    port.Send(ipc::SaveMark{log_.mark(), log_.TermAt(log_.mark()), unwritten.reset},
-              {log_.roster_at_mark().membership().SerializeAsString()});
+  if (unwritten.snapshot_index) {
+    port.Send(
+        ipc::SaveMark{log_.snapshot_index(), log_.TermAt(log_.snapshot_index()), unwritten.reset},
+        {log_.snapshot_membership().proto().SerializeAsString()});
   }
   WriteEntries(port, unwritten.first);
   if (written_commit_ != log_.commit()) {
@@ -125,7 +126,7 @@ void WalLink::WriteEntries(ipc::Port& port, Index first) {
 }
 
 void WalLink::Fetch(ipc::Port& port) {
-  const std::optional<Index> first = log_.TakeWanted();
+  const std::optional<Index> first = log_.TakeFetchRequest();
   if (!first) return;
   fetching_.emplace(*first);
   fetch_commit_ = log_.commit();

@@ -36,8 +36,8 @@ constexpr int kPingSpacing = 3;
 // A ping waits behind the entries, so on a slow link it must be given long. The node finds a bulk
 // lane that has stalled, and one whose peer is gone is dropped with the control lane.
 constexpr int kBulkPatience = 30;
-constexpr Duration kComplaintInterval = std::chrono::seconds(30);
-constexpr Duration kNewComplaintInterval = std::chrono::seconds(2);
+constexpr Duration kWarningInterval = std::chrono::seconds(30);
+constexpr Duration kNewErrorWarningInterval = std::chrono::seconds(2);
 
 // One lane to one peer.
 struct Link {
@@ -56,11 +56,11 @@ struct Peer {
 
   std::vector<std::string> urls;
   std::array<Link, 2> links;
-  std::string complaint;
-  TimePoint complained = TimePoint::min();
+  std::string last_error;
+  TimePoint last_warning = TimePoint::min();
 };
 
-struct Question {
+struct DescribeCall {
   std::string url;
   absl::StatusOr<std::unique_ptr<net::ClientCall>> call;
   TimePoint expires;
@@ -95,12 +95,12 @@ class Dialer::Impl {
                                                         Lane lane, const char* method,
                                                         std::string first);
   void Write(Link& link);
-  void Tend(Node& node, Id id, Peer& peer, Lane lane);
+  void UpdateLink(Node& node, Id id, Peer& peer, Lane lane);
   void OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane);
   void Dial(const Node& node, Id id, Peer& peer, Lane lane);
   void OnFailure(const Node& node, Id id, Peer& peer, Lane lane, const absl::Status& status);
-  bool Settle(Node& node, Question& question);
-  void ScheduleNextLook();
+  bool FinishDescribe(Node& node, DescribeCall& describe);
+  void ScheduleTimer();
 
   EventLoop& loop_;
   const Duration dead_after_;
@@ -109,7 +109,7 @@ class Dialer::Impl {
   std::optional<tls::ClientContext> tls_;
   peerpb::Hello hello_;
   std::map<Id, Peer> peers_;
-  std::vector<Question> questions_;
+  std::vector<DescribeCall> describe_calls_;
   std::map<std::string, size_t> times_asked_;  // By URL, of which the flags give a fixed list.
   Timer timer_;                                // Only causes a turn.
   TimePoint timer_due_;
@@ -170,14 +170,15 @@ void Dialer::Impl::Flush(Node& node) {
     for (Link& link : peer.links) Write(link);
   }
   for (auto& [id, peer] : peers_) {
-    Tend(node, id, peer, Lane::kControl);
-    Tend(node, id, peer, Lane::kBulk);
+    UpdateLink(node, id, peer, Lane::kControl);
+    UpdateLink(node, id, peer, Lane::kBulk);
   }
-  std::erase_if(questions_, [&](Question& question) { return Settle(node, question); });
-  ScheduleNextLook();
+  std::erase_if(describe_calls_,
+                [&](DescribeCall& describe) { return FinishDescribe(node, describe); });
+  ScheduleTimer();
 }
 
-void Dialer::Impl::Tend(Node& node, Id id, Peer& peer, Lane lane) {
+void Dialer::Impl::UpdateLink(Node& node, Id id, Peer& peer, Lane lane) {
   Link& link = peer.link(lane);
   const bool up = link.call != nullptr && !link.call->ended() && link.call->answer().has_value();
   if (std::exchange(link.up, up) != up) OnLinkChanged(node, id, peer, lane);
@@ -234,10 +235,10 @@ void Dialer::Impl::OnFailure(const Node& node, Id id, Peer& peer, Lane lane,
   Link& link = peer.link(lane);
   if (peer.urls.empty()) return;
   // A peer that was down and is now refused must not wait long to be reported.
-  const bool is_new = status.message() != peer.complaint;
-  if (loop_.now() >= peer.complained + (is_new ? kNewComplaintInterval : kComplaintInterval)) {
-    peer.complained = loop_.now();
-    peer.complaint = std::string(status.message());
+  const bool is_new = status.message() != peer.last_error;
+  if (loop_.now() >= peer.last_warning + (is_new ? kNewErrorWarningInterval : kWarningInterval)) {
+    peer.last_warning = loop_.now();
+    peer.last_error = std::string(status.message());
     log::Warn("cannot reach a peer", {{"member-id", log::Hex(id)},
                                       {"member-name", NameOf(node, id)},
                                       {"url", peer.urls[link.url % peer.urls.size()]},
@@ -247,32 +248,32 @@ void Dialer::Impl::OnFailure(const Node& node, Id id, Peer& peer, Lane lane,
   if (++link.url % peer.urls.size() != 0) link.redial_due = loop_.now();
 }
 
-bool Dialer::Impl::Settle(Node& node, Question& question) {
+bool Dialer::Impl::FinishDescribe(Node& node, DescribeCall& describe) {
   absl::StatusOr<peerpb::Description> answer;
-  if (!question.call.ok()) {
-    answer = question.call.status();
-  } else if (const net::ClientCall& call = **question.call; call.answer()) {
+  if (!describe.call.ok()) {
+    answer = describe.call.status();
+  } else if (const net::ClientCall& call = **describe.call; call.answer()) {
     if (!answer.emplace().ParseFromString(*call.answer())) {
       answer = absl::DataLossError("a malformed answer");
     }
-  } else if (call.ended() || loop_.now() >= question.expires) {
+  } else if (call.ended() || loop_.now() >= describe.expires) {
     answer = call.Problem();
   } else {
     return false;
   }
-  node.OnDescription(question.url, answer);
+  node.OnDescription(describe.url, answer);
   loop_.StayAwake();
   return true;
 }
 
-void Dialer::Impl::ScheduleNextLook() {
+void Dialer::Impl::ScheduleTimer() {
   TimePoint due = TimePoint::max();
   for (const auto& [id, peer] : peers_) {
     for (const Link& link : peer.links) {
       if (link.call == nullptr) due = std::min(due, link.redial_due);
     }
   }
-  for (const Question& question : questions_) due = std::min(due, question.expires);
+  for (const DescribeCall& describe : describe_calls_) due = std::min(due, describe.expires);
   if (due == TimePoint::max()) return timer_.Cancel();
   if (due != timer_due_ || !timer_.running()) timer_.StartAt(timer_due_ = due);
 }
@@ -328,7 +329,7 @@ void Dialer::Redial(Id peer) {
 }
 
 void Dialer::Describe(const std::string& url, Duration timeout) {
-  impl_->questions_.push_back(
+  impl_->describe_calls_.push_back(
       {url, impl_->Call(url, impl_->times_asked_[url]++, Lane::kControl, kDescribeMethod, {}),
        impl_->loop_.now() + timeout});
 }

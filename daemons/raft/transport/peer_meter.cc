@@ -37,7 +37,7 @@ const Family<Counter> disconnections("etcd_network_disconnected_peers_total",
                                      "Times that the connection to a peer was lost.",
                                      {"Local", "Remote"});
 
-bool IsBeat(const Message& message) {
+bool IsHeartbeat(const Message& message) {
   return message.kind == Kind::kHeartbeat || message.kind == Kind::kHeartbeatReply;
 }
 
@@ -60,7 +60,7 @@ PeerMeter::PeerMeter(Id peer)
       round_trips_(all_round_trips.With({log::Hex(peer)})) {}
 
 Message PeerMeter::Stamp(Message message, TimePoint now) {
-  if (!IsBeat(message) || now < stamp_due_) return message;
+  if (!IsHeartbeat(message) || now < stamp_due_) return message;
   stamp_due_ = now + kStampInterval;
   message.session = Nanos(now.time_since_epoch());
   const Duration held = now - their_stamp_arrived_;
@@ -70,7 +70,7 @@ Message PeerMeter::Stamp(Message message, TimePoint now) {
 }
 
 void PeerMeter::OnMessage(const Message& message, TimePoint now) {
-  if (!IsBeat(message) || message.session == 0) return;
+  if (!IsHeartbeat(message) || message.session == 0) return;
   their_stamp_ = message.session;
   their_stamp_arrived_ = now;
   const uint64_t round_trip = Nanos(now.time_since_epoch()) - message.sequence;

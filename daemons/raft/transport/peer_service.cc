@@ -11,7 +11,7 @@
 namespace bulkhead::raft {
 namespace {
 
-constexpr Duration kComplaintInterval = std::chrono::seconds(5);
+constexpr Duration kWarningInterval = std::chrono::seconds(5);
 
 net::ServerOptions OptionsFor(const Config& config) {
   // Far above our own largest entry, since peers may allow larger requests than we do.
@@ -71,7 +71,7 @@ class PeerService::Stream : public net::CallHandler {
       return call_.Finish(absl::InvalidArgumentError("a stream must begin with a Hello"));
     }
     if (const absl::Status status = service_.node_.OnHello(batch.hello()); !status.ok()) {
-      service_.Complain(batch.hello(), status);
+      service_.WarnOfRefusal(batch.hello(), status);
       return call_.Finish(status);
     }
     call_.account()->Vouch();
@@ -129,9 +129,9 @@ uint64_t PeerService::BulkBytesReceived(Id peer) const {
   return found == latest_.end() ? 0 : found->second->received_bytes();
 }
 
-void PeerService::Complain(const peerpb::Hello& hello, const absl::Status& status) {
-  if (absl::IsUnavailable(status) || loop_.now() < next_complaint_) return;
-  next_complaint_ = loop_.now() + kComplaintInterval;
+void PeerService::WarnOfRefusal(const peerpb::Hello& hello, const absl::Status& status) {
+  if (absl::IsUnavailable(status) || loop_.now() < next_warning_) return;
+  next_warning_ = loop_.now() + kWarningInterval;
   log::Warn("refused a peer", {{"member-id", log::Hex(hello.from())}, {"error", status}});
 }
 

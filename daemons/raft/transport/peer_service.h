@@ -30,13 +30,13 @@ class PeerService {
   class Stream;
   class Describer;
 
-  void Complain(const peerpb::Hello& hello, const absl::Status& status);
+  void WarnOfRefusal(const peerpb::Hello& hello, const absl::Status& status);
 
   EventLoop& loop_;
   Node& node_;
   std::function<void(Id)> on_stream_change_;
   std::map<std::pair<Id, Lane>, const Stream*> latest_;
-  TimePoint next_complaint_;
+  TimePoint next_warning_;
   net::MethodTable methods_;
   net::HttpService http_;
   net::Server server_;  // Last, since its calls use the rest until they are destroyed.

@@ -47,7 +47,7 @@ TEST_F(ContradictionTest, SoDoesAnAppendThatFollowsOnFromIt) {
 }
 
 TEST_F(ContradictionTest, SoDoesOneBelowTheMark) {
-  At(2).log.Cut(5);
+  At(2).log.TruncatePrefix(5);
   SendRivalEntry(/*commit=*/3);
   EXPECT_THAT(Failure(), HasSubstr("contradicts entry 3"));
 }

@@ -44,7 +44,11 @@ inline std::string ChangeTo(const logpb::Membership& membership) {
 }
 
 inline Log::Contents Founded(const logpb::Membership& membership) {
-  return {.term = 1, .mark = 1, .last = 1, .terms = {{1, 1}}, .rosters = {{1, Roster(membership)}}};
+  return {.term = 1,
+          .snapshot_index = 1,
+          .last = 1,
+          .terms = {{1, 1}},
+          .memberships = {{1, Membership(membership)}}};
 }
 
 struct Server : Outbox {

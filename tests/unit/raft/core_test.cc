@@ -265,11 +265,11 @@ TEST_F(CoreTest, AChangeTakesEffectOnCommitAndOneAtATime) {
   At(2).disk_moves = false;
   At(1).Propose(ChangeTo(Members({1, 2, 3})), EntryKind::kMembership);
   Settle();
-  EXPECT_FALSE(At(1).log.roster().IsVoter(3));  // Nor does its copy count.
+  EXPECT_FALSE(At(1).log.membership().IsVoter(3));  // Nor does its copy count.
   EXPECT_FALSE(At(1).core.leader()->CanChangeMembership());
   FinishSyncs(2);
-  EXPECT_TRUE(At(1).log.roster().IsVoter(3));
-  EXPECT_TRUE(At(1).log.roster_synced());
+  EXPECT_TRUE(At(1).log.membership().IsVoter(3));
+  EXPECT_TRUE(At(1).log.membership_synced());
   EXPECT_TRUE(At(1).core.leader()->CanChangeMembership());
 }
 
@@ -315,29 +315,29 @@ TEST_F(CoreTest, NonsenseFromAPeerChangesNothing) {
 TEST(LogTest, AllButTheLastChangeAreCommitted) {
   Log::Contents contents = Founded(Members({1}));
   contents.last = 5;
-  contents.rosters[2] = Roster(Members({1, 2}));
-  contents.rosters[4] = Roster(Members({1, 2, 3}));
+  contents.memberships[2] = Membership(Members({1, 2}));
+  contents.memberships[4] = Membership(Members({1, 2, 3}));
   const Log log(contents);
   EXPECT_EQ(log.commit(), 2);
-  EXPECT_EQ(log.roster().voters().size(), 2);
+  EXPECT_EQ(log.membership().voters().size(), 2);
 }
 
 TEST(LogTest, OnlySyncedEntriesLeaveMemoryAndTheyCanBeLentBack) {
   Log log(Founded(Members({1})));
   const std::string payload(1 << 20, 'x');
   for (int i = 0; i < 10; ++i) log.Append({.term = 1, .payload = payload});
-  log.Trim(log.last() + 1);
+  log.EvictBefore(log.last() + 1);
   EXPECT_EQ(log.tail_first(), 2);
   log.BeginSync(1);
   log.OnSynced(1);
-  log.Trim(5);
+  log.EvictBefore(5);
   EXPECT_EQ(log.tail_first(), 5);
 
   EXPECT_TRUE(log.Read(3, 11).empty());
-  EXPECT_EQ(log.TakeWanted(), 3);
+  EXPECT_EQ(log.TakeFetchRequest(), 3);
   EntryRun run(3);
   run.Add({.term = 1, .payload = payload});
-  log.Lend(std::move(run));
+  log.AddFetched(std::move(run));
   EXPECT_EQ(log.Read(3, 11).last, 3);
 }
 

@@ -28,12 +28,12 @@ TEST(LogSizesTest, MeasuresToWithinASpan) {
 
 TEST(LogSizesTest, ForgetsWhatIsCutOrDropped) {
   LogSizes sizes = SizesUpTo(40);
-  sizes.Cut(8);
+  sizes.TruncatePrefix(8);
   EXPECT_EQ(sizes.Between(0, 40), 8 * kSpan);
-  sizes.DropFrom(21);
+  sizes.TruncateFrom(21);
   sizes.Add(21, 2 * kSpan);
   EXPECT_EQ(sizes.Between(0, 21), 5 * kSpan);
-  sizes.Cut(21);
+  sizes.TruncatePrefix(21);
   EXPECT_EQ(sizes.Between(0, 21), 0);
 }
 

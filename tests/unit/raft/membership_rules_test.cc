@@ -16,7 +16,7 @@ constexpr Id kNew = 10;
 std::string UrlOf(Id id) { return "http://host:" + std::to_string(id); }
 
 // The voters are 1 to `voters`.
-Roster RosterOf(Id voters) {
+Membership RosterOf(Id voters) {
   logpb::Membership membership;
   const auto add = [&](Id id) {
     logpb::Member& member = *membership.add_members();
@@ -27,7 +27,7 @@ Roster RosterOf(Id voters) {
   for (Id id = 1; id <= voters; ++id) add(id);
   add(kLearner);
   membership.add_removed_ids(kRemovedId);
-  return Roster(membership);
+  return Membership(membership);
 }
 
 // The members 1 to `started` have started.
@@ -111,13 +111,13 @@ TEST(MembershipRulesTest, LearnersAreLimitedAndPromotedOnlyInSync) {
 
 TEST(MembershipRulesTest, EachChangeYieldsTheWholeMembership) {
   const auto after = [](const ChangeRequest& request) {
-    return *Roster::Parse(ApplyChange(RosterOf(3), request, {})->SerializeAsString());
+    return *Membership::Parse(ApplyChange(RosterOf(3), request, {})->SerializeAsString());
   };
   EXPECT_EQ(after(Request(Change::ADD, kNew)).voters(), (std::vector<Id>{1, 2, 3, kNew}));
   EXPECT_TRUE(after(Request(Change::PROMOTE, kLearner)).IsVoter(kLearner));
   EXPECT_EQ(after(Request(Change::REMOVE, 2)).voters(), (std::vector<Id>{1, 3}));
   EXPECT_TRUE(after(Request(Change::REMOVE, 2)).WasRemoved(2));
-  const Roster updated = after(WithUrlOf(kNew, Request(Change::UPDATE, kLearner)));
+  const Membership updated = after(WithUrlOf(kNew, Request(Change::UPDATE, kLearner)));
   EXPECT_EQ(updated.Find(kLearner)->peer_urls(1), UrlOf(kNew));
   EXPECT_FALSE(updated.IsVoter(kLearner));
 }

@@ -26,7 +26,11 @@ class SnapshotReceiverTest : public testing::Test, private Host, private Network
   test::FakePort port_;
   const Config config_{};
   const Ports ports_{.applier = &port_};
-  Log log_{{.term = 2, .mark = 1, .last = 1, .terms = {{1, 1}}, .rosters = {{1, Roster()}}}};
+  Log log_{{.term = 2,
+            .snapshot_index = 1,
+            .last = 1,
+            .terms = {{1, 1}},
+            .memberships = {{1, Membership()}}}};
   Core core_{{.self = 1}, {}, log_, *this};
   const Context context_{config_, *this, *this, ports_, log_, core_};
   ApplierLink applier_{context_};

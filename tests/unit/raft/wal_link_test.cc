@@ -42,7 +42,11 @@ class WalLinkTest : public testing::Test, private Host, private Network {
   Config config_;
   const Ports ports_{.wal = &port_};
   const peerpb::Identity identity_;
-  Log log_{{.term = 2, .mark = 1, .last = 4, .terms = {{1, 1}}, .rosters = {{1, Roster()}}}};
+  Log log_{{.term = 2,
+            .snapshot_index = 1,
+            .last = 4,
+            .terms = {{1, 1}},
+            .memberships = {{1, Membership()}}}};
   Core core_{{.self = 1}, {}, log_, *this};
   const Context context_{config_, *this, *this, ports_, log_, core_};
   WalLink link_{context_, identity_, {}};
@@ -92,7 +96,7 @@ TEST_F(WalLinkTest, EntriesReplacedWhileTheyWereBeingReadAreNotUsed) {
   ASSERT_TRUE(log_.Read(2, 2).empty());
   ASSERT_THAT(Turn(), ElementsAre(Type::kReadLog));
   for (Index index = 2; index <= 4; ++index) Tell(ipc::Entry{.index = index, .term = 1}, "old");
-  log_.DropFrom(3);
+  log_.TruncateFrom(3);
   log_.Append({.term = 2, .payload = "new"});
   log_.Append({.term = 2, .payload = "new"});
   Tell(ipc::ReadLogDone{});

@@ -10,17 +10,17 @@
 namespace bulkhead::raft {
 
 // The members of a cluster at one point of its log. It is empty before the first entry.
-class Roster {
+class Membership {
  public:
-  Roster() = default;
-  explicit Roster(logpb::Membership membership);
+  Membership() = default;
+  explicit Membership(logpb::Membership proto);
 
   // From an encoded Membership, or the result of an encoded MembershipChange. There is none if the
   // bytes are malformed or name no voter.
-  static std::optional<Roster> Parse(std::string_view membership);
-  static std::optional<Roster> ParseChange(std::string_view change);
+  static std::optional<Membership> Parse(std::string_view bytes);
+  static std::optional<Membership> ParseChange(std::string_view change);
 
-  const logpb::Membership& membership() const { return membership_; }
+  const logpb::Membership& proto() const { return proto_; }
   const std::vector<Id>& voters() const { return voters_; }  // Ascending.
   size_t quorum() const { return voters_.size() / 2 + 1; }
 
@@ -41,7 +41,7 @@ class Roster {
   }
 
  private:
-  logpb::Membership membership_;
+  logpb::Membership proto_;
   std::vector<Id> voters_;
 };
 
