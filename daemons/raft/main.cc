@@ -8,9 +8,9 @@
 // When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
 // from the log, as a follower. If it led, its followers see their streams break and elect another.
 
-#include "daemons/raft/core/message.h"
 #include "daemons/raft/member/bootstrap.h"
 #include "daemons/raft/member/node.h"
+#include "daemons/raft/protocol/wire_format.h"
 #include "daemons/raft/transport/dialer.h"
 #include "daemons/raft/transport/peer_service.h"
 #include "shared/base/random.h"
@@ -29,7 +29,8 @@ class Process : public ipc::Endpoint, private Host {
         tls_(daemon.loop(), daemon.config().peer_tls, tls::Side::kPeer),
         dialer_(daemon.loop(), daemon.config()),
         node_(daemon.config(), *this, dialer_, RandomId()),
-        service_(daemon.loop(), daemon.config(), node_, [this](Id peer) { dialer_.Recheck(peer); }),
+        service_(daemon.loop(), daemon.config(), node_,
+                 [this](MemberId peer) { dialer_.Recheck(peer); }),
         timer_(daemon.loop(), [] {}) {
     for (control::Listener& listener : daemon.TakeListeners()) {
       const bool plain = listener.schemes == control::Schemes::kPlain;
@@ -75,7 +76,9 @@ class Process : public ipc::Endpoint, private Host {
   }
 
   TimePoint Now() const override { return daemon_.loop().now(); }
-  uint64_t BulkBytesReceived(Id peer) const override { return service_.BulkBytesReceived(peer); }
+  uint64_t BulkBytesReceived(MemberId peer) const override {
+    return service_.BulkBytesReceived(peer);
+  }
   void HandedOver() override { daemon_.HandedOver(); }
   void Fail(const absl::Status& reason) override { daemon_.FailMember(reason); }
   void Retire(const absl::Status& reason) override { daemon_.RetireMember(reason); }

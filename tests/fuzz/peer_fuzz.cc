@@ -7,6 +7,7 @@
 #include "daemons/raft/core/log.h"
 #include "daemons/raft/member/bootstrap.h"
 #include "daemons/raft/member/node.h"
+#include "daemons/raft/protocol/wire_format.h"
 #include "daemons/wal/contents.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/base/check.h"
@@ -17,9 +18,10 @@ namespace bulkhead::fuzz {
 namespace {
 
 using ipc::Component;
-using raft::Id;
 using raft::Kind;
-using raft::Message;
+using raft::MemberId;
+using Id = uint64_t;
+using Message = raft::WireMessage;
 
 constexpr Id kSelf = 1;
 constexpr Id kIds = 5;  // Of which 4 is a stranger.
@@ -69,21 +71,21 @@ class World : private raft::Host, private raft::Network {
     if (step == kWait) now_ += std::chrono::milliseconds(input.Choice(5000));
     if (step == kSync) Deliver(Component::kWal, ipc::Synced{.sequence = sync_});
     if (step == kRead) Deliver(Component::kApi, ipc::LinearRead{1}, "query");
-    if (step == kPropose) Deliver(Component::kApi, ipc::Propose{1, term_}, "entry");
-    if (step <= kLink) FromPeer(step, 2 + input.Choice(kIds - 2), input);
+    if (step == kPropose) Deliver(Component::kApi, ipc::Propose{1, Raw(term_)}, "entry");
+    if (step <= kLink) FromPeer(step, MemberId{2 + input.Choice(kIds - 2)}, input);
   }
 
   void EndTurn() {
     if (!stopped_) node_.OnTurnEnd();
     if (stopped_) return;
     const raft::Log& log = *node_.log();
-    CHECK(log.term() >= term_ && log.commit() >= commit_ && log.commit() <= log.last());
-    CHECK(log.term() > term_ || vote_ == 0 || log.vote() == vote_);
-    CHECK(log.last_term() <= log.term() && (commit_ == 0 || log.Matches(commit_, commit_term_)));
+    CHECK(log.term() >= term_ && log.commit() >= commit_.index && log.commit() <= log.last());
+    CHECK(log.term() > term_ || vote_ == raft::kNoMember || log.vote() == vote_);
+    CHECK(log.last_entry().term <= log.term() &&
+          (Raw(commit_.index) == 0 || log.Contains(commit_)));
     term_ = log.term();
     vote_ = log.vote();
-    commit_ = log.commit();
-    commit_term_ = log.TermAt(commit_);
+    commit_ = log.IdAt(log.commit());
     for (const auto& sent : std::exchange(wal_.sent, {})) Write(sent.View());
     for (const auto& sent : std::exchange(applier_.sent, {})) Apply(sent.View());
     front_end_.sent.clear();
@@ -96,7 +98,7 @@ class World : private raft::Host, private raft::Network {
   }
 
   TimePoint Now() const override { return now_; }
-  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
+  uint64_t BulkBytesReceived(MemberId /*peer*/) const override { return 0; }
   void HandedOver() override {}
   // A peer's word that this member has lost entries, or holds wrong ones, stops it with a reason.
   void Fail(const absl::Status& reason) override {
@@ -105,20 +107,21 @@ class World : private raft::Host, private raft::Network {
   }
   void Retire(const absl::Status& /*reason*/) override { stopped_ = true; }
   void Connect(const peerpb::Hello& /*hello*/, const raft::PeerUrls& /*peers*/) override {}
-  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
-  void Redial(Id /*peer*/) override {}
+  uint64_t BulkBytesSent(MemberId /*peer*/) const override { return 0; }
+  void Redial(MemberId /*peer*/) override {}
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
-  bool HasRoom(Id /*to*/) const override { return true; }
+  bool HasRoom(MemberId /*to*/) const override { return true; }
 
-  void Send(Id /*to*/, const Message& message) override {
+  void Send(MemberId /*to*/, const raft::PeerMessage& typed) override {
+    const Message message = raft::ToWire(typed);
     std::string batch;
     raft::AppendToBatch(batch, message);
     std::string_view rest = batch;
     Message again;
     CHECK(raft::TakeFromBatch(rest, again) && rest.empty());
-    CHECK(again.kind == message.kind && again.index == message.index && again.data == message.data);
-    if (message.kind == Kind::kAppendReply && !message.Has(raft::kRejected)) {
-      CHECK(message.index <= node_.log()->synced());
+    CHECK(raft::ToWire(raft::FromWire(again)) == message);
+    if (message.kind == Kind::kAppendResponse && !message.Has(raft::Flag::kRejected)) {
+      CHECK(message.index <= Raw(node_.log()->synced()));
     }
   }
 
@@ -129,15 +132,16 @@ class World : private raft::Host, private raft::Network {
     node_.OnMessage({from, 1}, port.sent.front().View());
   }
 
-  void FromPeer(uint64_t step, Id from, Input& input) {
+  void FromPeer(uint64_t step, MemberId from, Input& input) {
     if (step == kFields) {
-      node_.OnPeerMessage(from, {static_cast<Kind>(input.Number()), input.Number(), input.Number(),
-                                 input.Number(), input.Number(), input.Number(), input.Number(),
-                                 input.Number(), input.Number(), input.Number(), input.Piece()});
+      node_.OnPeerMessage(
+          from, raft::FromWire({static_cast<Kind>(input.Number()), input.Number(), input.Number(),
+                                input.Number(), input.Number(), input.Number(), input.Number(),
+                                input.Number(), input.Number(), input.Number(), input.Piece()}));
     } else if (step == kBatch) {
       std::string_view batch = input.Piece();
       for (Message message; !batch.empty() && raft::TakeFromBatch(batch, message);) {
-        node_.OnPeerMessage(from, message);
+        node_.OnPeerMessage(from, raft::FromWire(message));
       }
     } else if (step == kHello) {
       peerpb::Hello hello;
@@ -170,7 +174,8 @@ class World : private raft::Host, private raft::Network {
     }
     if (message.type != ipc::Type::kEntry) return;
     const auto entry = message.As<ipc::Entry>();
-    CHECK(entry.index == ++applied_ && entry.index <= commit_ && entry.term >= applied_term_);
+    CHECK(entry.index == ++applied_ && entry.index <= Raw(commit_.index) &&
+          entry.term >= applied_term_);
     applied_term_ = entry.term;
     Deliver(Component::kApply, ipc::ApplyProgress{applied_, 0});
   }
@@ -182,13 +187,12 @@ class World : private raft::Host, private raft::Network {
   wal::Contents disk_;
   raft::Node node_;
   bool stopped_ = false;
-  Id vote_ = 0;
-  raft::Term term_ = 0;
-  raft::Term commit_term_ = 0;
-  raft::Term applied_term_ = 0;
-  raft::Index commit_ = 0;
-  raft::Index written_ = 0;
-  raft::Index applied_ = 0;
+  MemberId vote_{};
+  raft::Term term_{};
+  raft::EntryId commit_;
+  uint64_t applied_term_ = 0;
+  uint64_t written_ = 0;
+  uint64_t applied_ = 0;
   uint64_t sync_ = 0;
   uint64_t chunks_ = 0;
 };
@@ -220,23 +224,24 @@ std::string Entries(raft::Term term, std::initializer_list<Id> members) {
   raft::EntryRun run;
   run.Add({term, raft::EntryKind::kNormal, "put"});
   run.Add({term, raft::EntryKind::kMembership, change.SerializeAsString()});
-  return std::string(run.Read(1, 2).bytes);
+  return std::string(run.Read(raft::Index{1}, raft::Index{2}).bytes);
 }
 
 Script Following(const std::string& entries) {
-  return Then(Script().Number(kSync), 2,
-              {.kind = Kind::kAppend, .term = 2, .index = 1, .log_term = 1, .data = entries});
+  return Then(
+      Script().Number(kSync), 2,
+      {.kind = Kind::kAppendRequest, .term = 2, .index = 1, .log_term = 1, .data = entries});
 }
 
 Script Leading() {
   Script script = Script().Number(kSync).Number(kWait).Number(2500);
-  script = Then(script, 2, {.kind = Kind::kPreVoteReply, .term = 2});
-  script = Then(script, 2, {.kind = Kind::kVoteReply, .term = 2});
-  return Then(script, 2, {.kind = Kind::kAppendReply, .term = 2, .index = 2, .hint = 2});
+  script = Then(script, 2, {.kind = Kind::kPreVoteResponse, .term = 2});
+  script = Then(script, 2, {.kind = Kind::kVoteResponse, .term = 2});
+  return Then(script, 2, {.kind = Kind::kAppendResponse, .term = 2, .index = 2, .hint = 2});
 }
 
 std::vector<std::string> Seeds() {
-  const Script follower = Following(Entries(2, {1, 2, 3, 4}));
+  const Script follower = Following(Entries(raft::Term{2}, {1, 2, 3, 4}));
   const Message commit{.kind = Kind::kHeartbeat, .term = 2, .index = 3, .log_term = 2, .commit = 3};
   std::string batch;
   raft::AppendToBatch(batch, commit);
@@ -245,20 +250,20 @@ std::vector<std::string> Seeds() {
   removal.mutable_change_membership()->set_kind(logpb::MembershipChange::REMOVE);
   removal.mutable_change_membership()->mutable_member()->set_id(3);
   const std::string change = removal.SerializeAsString();
-  const std::string rival = Entries(3, {1, 2, 3});
+  const std::string rival = Entries(raft::Term{3}, {1, 2, 3});
   const Script receiving = Then(
       follower, 2, {.kind = Kind::kSnapshotBegin, .term = 2, .index = 9, .log_term = 2, .id = 5});
 
   std::vector<std::string> seeds = {
       Script(follower).Number(kRead).Number(kPropose).Number(kBatch).Number(0).Piece(batch),
       Then(follower, 3,
-           {.kind = Kind::kAppend, .term = 3, .index = 1, .log_term = 1, .data = rival}),
-      Then(Following(Entries(2, {2, 3})), 2, commit).Number(kWait).Number(4000),
+           {.kind = Kind::kAppendRequest, .term = 3, .index = 1, .log_term = 1, .data = rival}),
+      Then(Following(Entries(raft::Term{2}, {2, 3})), 2, commit).Number(kWait).Number(4000),
       Then(receiving, 2, {.kind = Kind::kSnapshotChunk, .id = 5, .data = "rows"}),
       Script().Number(kHello).Number(0).Piece(HelloFrom(4).SerializeAsString()).Number(kLink),
       Then(Then(Leading(), 2,
-                {.kind = Kind::kChangeMembership, .term = 2, .sequence = 1, .data = change}),
-           2, {.kind = Kind::kAppendReply, .term = 2, .index = 3, .hint = 3})};
+                {.kind = Kind::kForwardedChange, .term = 2, .sequence = 1, .data = change}),
+           2, {.kind = Kind::kAppendResponse, .term = 2, .index = 3, .hint = 3})};
   for (uint64_t kind = 1; kind <= static_cast<uint64_t>(Kind::kLaneReport); ++kind) {
     const Message message{static_cast<Kind>(kind), 2, 2, 2, 2, 2, 1, 1, 1, 0, "data"};
     seeds.push_back(Then(Leading().Number(kPropose).Number(kRead), 3, message));
@@ -272,7 +277,7 @@ std::vector<std::string> Seeds() {
     record.set_held(1);
   }
   const std::string dispute = records.SerializeAsString();
-  seeds.push_back(Then(Leading(), 2, {.kind = Kind::kInstances, .data = dispute}));
+  seeds.push_back(Then(Leading(), 2, {.kind = Kind::kControlInstanceRecords, .data = dispute}));
   Script stalling = Leading().Number(kLink).Number(0).Number(0);
   for (int i = 0; i < 15; ++i) {
     stalling = Then(stalling.Number(kWait).Number(200), 2, {.kind = Kind::kLaneReport});

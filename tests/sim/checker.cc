@@ -34,14 +34,16 @@ void Checker::Violate(const char* promise, uint64_t subject) {
 // ---- Logs and stores ----
 
 void Checker::OnLeader(Id id, const raft::Log& log) {
-  const auto [leader, is_new] = leaders_.try_emplace(log.term(), id);
-  Expect(leader->second == id, "a term has one leader", log.term());
+  const Term term = Raw(log.term());
+  const auto [leader, is_new] = leaders_.try_emplace(term, id);
+  Expect(leader->second == id, "a term has one leader", term);
   if (!is_new) return;
   simulator_.Count("leader elected");
-  for (Index index = log.snapshot_index() + 1; index <= history_.size(); ++index) {
+  for (Index index = Raw(log.snapshot_index()) + 1; index <= history_.size(); ++index) {
     const Committed& committed = history_[index - 1];
-    Expect(committed.by_term > log.term() || log.Matches(index, committed.term),
-           "a leader holds every entry committed before its term", index);
+    Expect(
+        committed.by_term > term || log.Contains({raft::Index{index}, raft::Term{committed.term}}),
+        "a leader holds every entry committed before its term", index);
   }
 }
 
@@ -86,17 +88,17 @@ void Checker::CommitChange(std::string_view payload, Term term) {
   const raft::Membership after(change.result());
   if (change.kind() != logpb::MembershipChange::FOUND) {
     CommitOperation(origins_.at({change.origin().session(), change.origin().request()}), term, {});
-    std::vector<Id> changed;
-    std::set_symmetric_difference(roster_.voters().begin(), roster_.voters().end(),
+    std::vector<MemberId> changed;
+    std::set_symmetric_difference(membership_.voters().begin(), membership_.voters().end(),
                                   after.voters().begin(), after.voters().end(),
                                   std::back_inserter(changed));
-    Expect(changed.empty() || changed == std::vector{change.member_id()},
+    Expect(changed.empty() || changed == std::vector{MemberId{change.member_id()}},
            "a change moves only the voter that it names", history_.size());
   }
   if (change.kind() == logpb::MembershipChange::ADD) simulator_.Count("member added");
   if (change.kind() == logpb::MembershipChange::REMOVE) simulator_.Count("member removed");
   if (change.kind() == logpb::MembershipChange::PROMOTE) simulator_.Count("learner promoted");
-  roster_ = rosters_[history_.size() + 1] = after;
+  membership_ = memberships_[history_.size() + 1] = after;
 }
 
 void Checker::CommitOperation(uint64_t number, Term term, const Model::Outcome& outcome) {

@@ -18,9 +18,11 @@ class KeyValue;
 
 namespace bulkhead::sim {
 
-using raft::Id;
-using raft::Index;
-using raft::Term;
+// The models count in plain numbers, as rings and files do.
+using Id = uint64_t;
+using Index = uint64_t;
+using Term = uint64_t;
+using raft::MemberId;
 
 // One request of a client. Its number is in its entry, if it has one.
 struct Operation {
@@ -83,10 +85,10 @@ class Checker {
   // Of the entry that made `revision`.
   Index IndexOf(int64_t revision) const;
   Index last_applied() const { return history_.size(); }
-  const raft::Membership& roster() const { return roster_; }
-  const logpb::Membership& membership() const { return roster_.proto(); }
+  const raft::Membership& membership() const { return membership_; }
+
   // All that were ever committed, by index.
-  const std::map<Index, raft::Membership>& rosters() const { return rosters_; }
+  const std::map<Index, raft::Membership>& memberships() const { return memberships_; }
   size_t elections() const { return leaders_.size(); }
 
  private:
@@ -115,8 +117,8 @@ class Checker {
   std::map<Term, Id> leaders_;
   std::map<std::pair<Index, Term>, std::pair<uint64_t, Term>> written_;  // Hash and previous term.
   std::vector<Committed> history_;
-  raft::Membership roster_;
-  std::map<Index, raft::Membership> rosters_;
+  raft::Membership membership_;
+  std::map<Index, raft::Membership> memberships_;
   Model model_;
   AuthModel auth_;
   std::deque<Operation> operations_;

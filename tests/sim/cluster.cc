@@ -74,7 +74,7 @@ Machine& Cluster::AddMachine() {
 
 void Cluster::ListMembersFor(Machine& machine) {
   machine.config.initial_cluster = {{machine.config.name, {machine.url()}}};
-  for (const logpb::Member& member : checker_.membership().members()) {
+  for (const logpb::Member& member : checker_.membership().proto().members()) {
     const Machine& other = *Find(member.peer_urls(0));
     machine.config.initial_cluster[other.config.name] = {other.url()};
   }
@@ -93,7 +93,7 @@ ipcpb::Admin Cluster::Change(logpb::MembershipChange::Kind kind, const Machine& 
 }
 
 Id Cluster::IdOf(const Machine& machine) const {
-  return MemberId({machine.url()}, base_.initial_cluster_token);
+  return bulkhead::MemberId({machine.url()}, base_.initial_cluster_token);
 }
 
 void Cluster::RunFor(Duration duration) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "daemons/raft/protocol/wire_format.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "tests/sim/machine.h"
 

@@ -119,25 +119,27 @@ class FaultRun {
   // After Recover. Some links pass only small messages from now on, but none within one quorum.
   // A quorum of voters must come to serve large writes all the same.
   void RunWithNarrowLinks() {
-    if (!sound() || roster().voters().size() < 3 || !IsMembershipSettled()) return;
+    if (!sound() || membership().voters().size() < 3 || !IsMembershipSettled()) return;
     if (!simulator_.Chance(0.25)) return;
     std::vector<Machine*> voters;
     for (Machine& machine : cluster_.machines()) {
-      if (!roster().IsVoter(cluster_.IdOf(machine))) continue;
+      if (!membership().IsVoter(MemberId{cluster_.IdOf(machine)})) continue;
       voters.insert(voters.begin() + static_cast<int>(simulator_.Below(voters.size() + 1)),
                     &machine);
       machine.disk.sync_time = 1ms;
     }
     const auto leader = std::find(voters.begin(), voters.end(), cluster_.Leader());
     if (leader != voters.end() && simulator_.Chance(0.7)) std::iter_swap(leader, voters.end() - 1);
-    for (size_t i = roster().quorum(); i < voters.size(); ++i) Narrow(*voters[i]);
+    for (size_t i = membership().quorum(); i < voters.size(); ++i) Narrow(*voters[i]);
 
     const TimePoint end = simulator_.now() + kRecoveryTime;
     while (simulator_.now() < end && sound()) {
       std::map<Id, uint64_t> writes;
       for (Machine* voter : voters) writes[cluster_.IdOf(*voter)] = voter->Propose(kPaddingBytes);
-      const auto served = [&](Id id) { return cluster_.checker().WasServed(writes.at(id)); };
-      if (cluster_.RunUntil([&] { return roster().HasQuorum(served); }, 1s)) {
+      const auto served = [&](MemberId id) {
+        return cluster_.checker().WasServed(writes.at(Raw(id)));
+      };
+      if (cluster_.RunUntil([&] { return membership().HasQuorum(served); }, 1s)) {
         return simulator_.Count("progress while links passed only small messages");
       }
     }
@@ -146,11 +148,14 @@ class FaultRun {
 
  private:
   bool sound() { return cluster_.checker().violation().empty(); }
-  const raft::Membership& roster() { return cluster_.checker().roster(); }
-  bool WasRemoved(const Machine& machine) { return roster().WasRemoved(cluster_.IdOf(machine)); }
+  const raft::Membership& membership() { return cluster_.checker().membership(); }
+  bool WasRemoved(const Machine& machine) {
+    return membership().WasRemoved(MemberId{cluster_.IdOf(machine)});
+  }
   bool IsMember(const Machine& machine) {
-    return machine.config.join_existing ? roster().Find(cluster_.IdOf(machine)) != nullptr
-                                        : !WasRemoved(machine);
+    return machine.config.join_existing
+               ? membership().Find(MemberId{cluster_.IdOf(machine)}) != nullptr
+               : !WasRemoved(machine);
   }
 
   Machine& AnyMachine() { return cluster_[simulator_.Below(cluster_.machines().size())]; }
@@ -213,11 +218,11 @@ class FaultRun {
         }
       }
     }
-    const auto& rosters = cluster_.checker().rosters();
+    const auto& memberships = cluster_.checker().memberships();
     return instance != 0 && !knowing.empty() &&
-           std::none_of(rosters.begin(), rosters.end(), [&](const auto& each) {
-             return each.second.IsVoter(self) &&
-                    each.second.HasQuorum([&](Id id) { return !knowing.contains(id); });
+           std::none_of(memberships.begin(), memberships.end(), [&](const auto& each) {
+             return each.second.IsVoter(MemberId{self}) &&
+                    each.second.HasQuorum([&](MemberId id) { return !knowing.contains(Raw(id)); });
            });
   }
 
@@ -230,15 +235,15 @@ class FaultRun {
   // Whether the others are sure to be able to go on, and remove it.
   bool IsDispensable(const Machine& machine) {
     Checker& checker = cluster_.checker();
-    if (!IsMembershipSettled() || checker.rosters().empty()) return false;
+    if (!IsMembershipSettled() || checker.memberships().empty()) return false;
     std::set<Id> informed;
     for (const Machine& other : cluster_.machines()) {
       if (&other != &machine &&
-          other.disk.synced.hard_state.commit >= checker.rosters().rbegin()->first) {
+          other.disk.synced.hard_state.commit >= checker.memberships().rbegin()->first) {
         informed.insert(cluster_.IdOf(other));
       }
     }
-    return roster().HasQuorum([&](Id id) { return informed.contains(id); });
+    return membership().HasQuorum([&](MemberId id) { return informed.contains(Raw(id)); });
   }
 
   void Empty(Machine& machine) {
@@ -414,7 +419,7 @@ class FaultRun {
     if (machine.raft() == nullptr) return false;
     const raft::PeerUrls& known = machine.raft()->peers();
     return std::any_of(known.begin(), known.end(),
-                       [&](const auto& each) { return roster().Find(each.first) != nullptr; });
+                       [&](const auto& each) { return membership().Find(each.first) != nullptr; });
   }
 
   Cluster cluster_;

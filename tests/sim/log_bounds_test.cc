@@ -1,7 +1,7 @@
 // The log's bounds in bytes, with entries too large for its bounds in entries to be of use.
 
 #include "daemons/frontend/backend/admission.h"
-#include "daemons/raft/member/member.h"
+#include "daemons/raft/member/log_retention.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "tests/sim/scenario.h"
 

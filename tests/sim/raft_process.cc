@@ -13,7 +13,7 @@ constexpr Duration kDialDelayMax = std::chrono::milliseconds(100);
 constexpr Duration kKeepaliveTime = std::chrono::seconds(8);
 constexpr size_t kSmallBytesMax = 1400;
 
-uint64_t CountOf(const std::map<Id, uint64_t>& counts, Id id) {
+uint64_t CountOf(const std::map<MemberId, uint64_t>& counts, MemberId id) {
   const auto found = counts.find(id);
   return found == counts.end() ? 0 : found->second;
 }
@@ -34,7 +34,7 @@ void RaftProcess::Leave() {
   Post([this] { node_->Leave(); });
 }
 
-void RaftProcess::Inject(Id from, const raft::Message& message) {
+void RaftProcess::Inject(MemberId from, const raft::PeerMessage& message) {
   Post([this, from, message] { node_->OnPeerMessage(from, message); });
 }
 
@@ -137,10 +137,10 @@ void RaftProcess::DialMissing() {
   simulator().After(kDialDelayMax - simulator().UpTo(kDialDelayMax / 2), [this] { DialMissing(); });
 }
 
-bool RaftProcess::Dial(Id id, Lane lane, const std::string& url) {
+bool RaftProcess::Dial(MemberId id, Lane lane, const std::string& url) {
   RaftProcess* receiver = Reach(url);
   if (receiver == nullptr) return false;
-  hello_.set_to(id);
+  hello_.set_to(Raw(id));
   hello_.set_bulk(lane == Lane::kBulk);
   if (const absl::Status status = receiver->node_->OnHello(hello_); !status.ok()) {
     if (absl::IsFailedPrecondition(status) && times_emptied_ > 0) {
@@ -148,7 +148,7 @@ bool RaftProcess::Dial(Id id, Lane lane, const std::string& url) {
     }
     return false;
   }
-  outgoing_[{id, lane}] = receiver->incoming_[{hello_.from(), lane}] =
+  outgoing_[{id, lane}] = receiver->incoming_[{MemberId{hello_.from()}, lane}] =
       std::make_shared<Stream>(Stream{this, receiver});
   receiver->Wake();
   node_->OnLinkChanged(id, lane, true);
@@ -168,22 +168,23 @@ void RaftProcess::Describe(const std::string& url, Duration timeout) {
 
 // ---- Messages ----
 
-uint64_t RaftProcess::BulkBytesSent(Id peer) const { return CountOf(bulk_bytes_sent_, peer); }
+uint64_t RaftProcess::BulkBytesSent(MemberId peer) const { return CountOf(bulk_bytes_sent_, peer); }
 
-uint64_t RaftProcess::BulkBytesReceived(Id peer) const {
+uint64_t RaftProcess::BulkBytesReceived(MemberId peer) const {
   return CountOf(bulk_bytes_received_, peer);
 }
 
-void RaftProcess::Redial(Id peer) {
+void RaftProcess::Redial(MemberId peer) {
   const auto found = outgoing_.find({peer, Lane::kBulk});
   if (found == outgoing_.end()) return;
   if (found->second->stalled) simulator().Count("stalled lane dialled again");
   Break(*found->second);
 }
 
-void RaftProcess::Send(Id to, const raft::Message& message) {
+void RaftProcess::Send(MemberId to, const raft::PeerMessage& typed) {
+  const raft::WireMessage message = raft::ToWire(typed);
   CheckPromise(to, message);
-  if (message.kind == Kind::kResign) simulator().Count("leader resigned");
+  if (message.kind == Kind::kResignation) simulator().Count("leader resigned");
   const Lane lane = raft::LaneOf(message.kind);
   const auto found = outgoing_.find({to, lane});
   if (found == outgoing_.end()) return;
@@ -238,7 +239,8 @@ bool RaftProcess::PassesFaults(Stream& stream) {
   return false;
 }
 
-void RaftProcess::Transmit(Stream& stream, Id to, const std::string& batch, bool may_straggle) {
+void RaftProcess::Transmit(Stream& stream, MemberId to, const std::string& batch,
+                           bool may_straggle) {
   TimePoint arrival =
       std::max(Now() + simulator().UpTo(cluster_.weather.latency), stream.last_arrival);
   if (may_straggle && simulator().Chance(cluster_.weather.straggling)) {
@@ -250,42 +252,43 @@ void RaftProcess::Transmit(Stream& stream, Id to, const std::string& batch, bool
   // It reaches whichever process runs there by then, on the same data.
   Machine& machine = stream.receiver->machine_;
   simulator().At(arrival, [&machine, emptied = stream.receiver->times_emptied_,
-                           from = hello_.from(), to, bytes = batch]() mutable {
+                           from = MemberId{hello_.from()}, to, bytes = batch]() mutable {
     RaftProcess* process = machine.raft();
     if (process == nullptr || machine.times_emptied != emptied) return;
     process->Post([=, bytes = std::move(bytes)] { process->Deliver(from, to, bytes); });
   });
 }
 
-void RaftProcess::Deliver(Id from, Id to, std::string_view batch) {
-  if (hello_.from() != to) return;
+void RaftProcess::Deliver(MemberId from, MemberId to, std::string_view batch) {
+  if (hello_.from() != Raw(to)) return;
   const size_t bytes = batch.size();
-  raft::Message message;
+  raft::WireMessage message;
   cluster_.checker().Expect(raft::TakeFromBatch(batch, message) && batch.empty(),
                             "a message survives encoding");
   if (raft::LaneOf(message.kind) == Lane::kBulk) bulk_bytes_received_[from] += bytes;
-  node_->OnPeerMessage(from, message);
+  node_->OnPeerMessage(from, raft::FromWire(message));
 }
 
-void RaftProcess::CheckPromise(Id to, const raft::Message& message) {
+void RaftProcess::CheckPromise(MemberId to, const raft::WireMessage& message) {
   Checker& checker = cluster_.checker();
   const LogOutline& files = machine_.disk.synced;
   const auto saved = [&](Id vote) {
     return files.hard_state.term == message.term && files.hard_state.vote == vote;
   };
-  if (message.Has(raft::kRejected)) return;
-  if (message.kind == Kind::kVote || message.kind == Kind::kHeartbeat) {
+  if (message.Has(raft::Flag::kRejected)) return;
+  if (message.kind == Kind::kVoteRequest || message.kind == Kind::kHeartbeat) {
     checker.Expect(saved(hello_.from()), "a member's vote for itself is synced first",
                    message.term);
   }
-  if (message.kind == Kind::kVoteReply) {
-    checker.Expect(saved(to), "a vote is synced before it is sent", message.term);
+  if (message.kind == Kind::kVoteResponse) {
+    checker.Expect(saved(Raw(to)), "a vote is synced before it is sent", message.term);
   }
   const bool acknowledges =
-      message.kind == Kind::kAppendReply || message.kind == Kind::kHeartbeatReply;
+      message.kind == Kind::kAppendResponse || message.kind == Kind::kHeartbeatResponse;
   if (acknowledges && message.index > std::max(files.mark, machine_.store.flushed)) {
     checker.Expect(files.hard_state.term == message.term && message.index <= files.last() &&
-                       node_->log()->Matches(message.index, files.TermAt(message.index)),
+                       node_->log()->Contains(
+                           {raft::Index{message.index}, raft::Term{files.TermAt(message.index)}}),
                    "an entry is synced before it is acknowledged", message.index);
   }
 }

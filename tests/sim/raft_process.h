@@ -5,9 +5,12 @@
 #include <optional>
 
 #include "daemons/raft/member/node.h"
+#include "daemons/raft/protocol/wire_format.h"
 #include "tests/sim/process.h"
 
 namespace bulkhead::sim {
+
+using raft::MemberId;
 
 class Cluster;
 class Machine;
@@ -20,14 +23,14 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
 
   void Leave();
   // As if that member had sent it.
-  void Inject(raft::Id from, const raft::Message& message);
+  void Inject(MemberId from, const raft::PeerMessage& message);
   // As if the applier had said so.
   void SetDiverged(bool diverged);
   const raft::Log* log() const { return node_->log(); }
   const raft::PeerUrls& peers() const { return peers_; }
 
  private:
-  using LinkKey = std::pair<raft::Id, raft::Lane>;
+  using LinkKey = std::pair<MemberId, raft::Lane>;
 
   // Both ends keep it. It is up from when it is accepted until either end sees it break.
   struct Stream {
@@ -47,31 +50,31 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   void OnKilled() override;
 
   TimePoint Now() const override { return simulator().now(); }
-  uint64_t BulkBytesReceived(raft::Id peer) const override;
+  uint64_t BulkBytesReceived(MemberId peer) const override;
   void HandedOver() override;
   void Fail(const absl::Status& reason) override;
   void Retire(const absl::Status& reason) override;
 
-  void Send(raft::Id to, const raft::Message& message) override;
-  bool HasRoom(raft::Id to) const override { return outgoing_.contains({to, raft::Lane::kBulk}); }
+  void Send(MemberId to, const raft::PeerMessage& message) override;
+  bool HasRoom(MemberId to) const override { return outgoing_.contains({to, raft::Lane::kBulk}); }
   void Connect(const peerpb::Hello& hello, const raft::PeerUrls& peers) override;
-  uint64_t BulkBytesSent(raft::Id peer) const override;
-  void Redial(raft::Id peer) override;
+  uint64_t BulkBytesSent(MemberId peer) const override;
+  void Redial(MemberId peer) override;
   void Describe(const std::string& url, Duration timeout) override;
 
   // Null unless a connection could be made.
   RaftProcess* Reach(const std::string& url) const;
-  void CheckPromise(raft::Id to, const raft::Message& message);
+  void CheckPromise(MemberId to, const raft::WireMessage& message);
   // These return whether the message gets through.
   bool PassesFaults(Stream& stream);
   bool FitsPath(const std::shared_ptr<Stream>& stream, raft::Lane lane, size_t bytes);
-  void Transmit(Stream& stream, raft::Id to, const std::string& batch, bool may_straggle);
-  void Deliver(raft::Id from, raft::Id to, std::string_view batch);
+  void Transmit(Stream& stream, MemberId to, const std::string& batch, bool may_straggle);
+  void Deliver(MemberId from, MemberId to, std::string_view batch);
   void Break(Stream& stream);
   void CloseBrokenStreams();
   void DialSoon();
   void DialMissing();
-  bool Dial(raft::Id id, raft::Lane lane, const std::string& url);
+  bool Dial(MemberId id, raft::Lane lane, const std::string& url);
 
   Cluster& cluster_;
   Machine& machine_;
@@ -81,8 +84,8 @@ class RaftProcess : public Process, private raft::Host, private raft::Network {
   bool dialing_ = false;
   peerpb::Hello hello_;
   raft::PeerUrls peers_;
-  std::map<raft::Id, uint64_t> bulk_bytes_sent_;
-  std::map<raft::Id, uint64_t> bulk_bytes_received_;
+  std::map<MemberId, uint64_t> bulk_bytes_sent_;
+  std::map<MemberId, uint64_t> bulk_bytes_received_;
   std::map<LinkKey, std::shared_ptr<Stream>> outgoing_;
   std::map<LinkKey, std::shared_ptr<Stream>> incoming_;
 };

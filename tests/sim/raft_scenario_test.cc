@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include "daemons/frontend/backend/admission.h"
-#include "daemons/raft/core/leader.h"
 #include "daemons/raft/member/applier_link.h"
 #include "shared/api/errors.h"
 #include "shared/api/ids.h"
@@ -29,7 +28,7 @@ TEST_F(RaftScenarioTest, FoundersDeriveEtcdsIds) {
   Found(3);
   std::vector<Id> ids;
   for (const Machine& machine : cluster().machines()) {
-    ids.push_back(MemberId({machine.url()}, "etcd-cluster"));
+    ids.push_back(bulkhead::MemberId({machine.url()}, "etcd-cluster"));
     EXPECT_EQ(machine.role().member_id, ids.back());
   }
   EXPECT_EQ(leader().role().cluster_id, ClusterId(ids));
@@ -58,7 +57,7 @@ TEST_F(RaftScenarioTest, PatientWritesShareAppendsAndWaitNoLongerThanAllowed) {
     }
     EXPECT_TRUE(Applied(last, delay_max + 30ms));
     EXPECT_EQ(checker().violation(), "");
-    return cluster().messages_sent[raft::Kind::kAppend];
+    return cluster().messages_sent[raft::Kind::kAppendRequest];
   };
   EXPECT_GT(appends_for_a_trickle(0ms, true), 70U);
   EXPECT_LT(appends_for_a_trickle(20ms, true), 20U);
@@ -79,7 +78,7 @@ TEST_F(RaftScenarioTest, AFollowerWithAWatcherIsToldOfEachCommitWithoutWaitingFo
       cluster().RunFor(800us);
     }
     EXPECT_EQ(checker().violation(), "");
-    return cluster().messages_sent[raft::Kind::kCommit];
+    return cluster().messages_sent[raft::Kind::kCommitNotice];
   };
   EXPECT_LT(commits_told(false), 10U);
   EXPECT_GE(commits_told(true), 90U);
@@ -92,11 +91,11 @@ TEST_F(RaftScenarioTest, AnIdleClusterSendsOnlyHeartbeatsAndAFewNotes) {
   cluster().RunFor(5s);
   // The appliers go on comparing their digests: at most a question and an answer a second for each
   // follower.
-  EXPECT_LE(cluster().messages_sent[raft::Kind::kNote], 20);
-  cluster().messages_sent.erase(raft::Kind::kNote);
+  EXPECT_LE(cluster().messages_sent[raft::Kind::kApplierNote], 20);
+  cluster().messages_sent.erase(raft::Kind::kApplierNote);
   EXPECT_THAT(cluster().messages_sent,
               testing::ElementsAre(testing::Key(raft::Kind::kHeartbeat),
-                                   testing::Key(raft::Kind::kHeartbeatReply)));
+                                   testing::Key(raft::Kind::kHeartbeatResponse)));
 }
 
 TEST_F(RaftScenarioTest, FailsOverWithoutWaitingOutTheElectionTimeout) {
@@ -404,8 +403,8 @@ TEST_F(RaftScenarioTest, ForcingANewClusterKeepsAcknowledgedWrites) {
   survivor.Start();
   cluster().RunFor(100ms);
   EXPECT_TRUE(Write(survivor));  // The checker has compared the replayed entries.
-  EXPECT_EQ(checker().membership().members_size(), 1);
-  EXPECT_EQ(checker().membership().removed_ids_size(), 2);
+  EXPECT_EQ(checker().membership().proto().members_size(), 1);
+  EXPECT_EQ(checker().membership().proto().removed_ids_size(), 2);
 }
 
 TEST_F(RaftScenarioTest, AFounderWhoseFirstWriteIsTornStartsWithTheSameEntry) {
@@ -426,44 +425,11 @@ TEST_F(RaftScenarioTest, AFounderWhoseFirstWriteIsTornStartsWithTheSameEntry) {
 TEST_F(RaftScenarioTest, IgnoresATermThatNoElectionCouldFollow) {
   Found(3);
   Machine& target = Follower();
-  const Id from = cluster().IdOf(leader());
-  target.raft()->Inject(from, {.kind = raft::Kind::kTimeoutNow, .term = UINT64_MAX});
+  const MemberId from{cluster().IdOf(leader())};
+  target.raft()->Inject(from, raft::TimeoutNow{raft::Term{UINT64_MAX}});
   cluster().RunFor(3s);
   EXPECT_TRUE(Write(target));
   EXPECT_EQ(checker().elections(), 1);
-}
-
-class NoPeers : public raft::Outbox {
-  void Send(Id /*to*/, const raft::Message& /*message*/) override {}
-  bool HasRoom(Id /*to*/) const override { return true; }
-};
-
-TEST(LeaderTest, CommitsANewVoterJustAfterACutWithAReadRoundOpen) {
-  logpb::MembershipChange change;
-  for (const Id id : {1, 2}) change.mutable_result()->add_members()->set_id(id);
-  raft::Log log({.term = 1, .memberships = {{0, raft::Membership(change.result())}}});
-  const raft::Options options{.self = 1};
-  const TimePoint now;
-  NoPeers peers;
-  raft::Leader leader(options, now, log, peers);
-  const auto sync_both = [&] {
-    log.BeginSync(log.last());
-    log.OnSynced(log.last());
-    leader.OnAppendReply(2, {.index = log.last(), .hint = log.last()});
-  };
-  sync_both();
-  ASSERT_TRUE(leader.Advance());
-
-  change.mutable_result()->add_members()->set_id(3);
-  leader.Propose(ipc::EntryKind::kMembership, change.SerializeAsString(), 1);
-  leader.RequestRead(1, 7);
-  leader.Send();
-  log.TruncatePrefix(1);
-  sync_both();
-  ASSERT_TRUE(leader.Advance());
-  EXPECT_EQ(log.membership().voters().size(), 3);
-  leader.OnHeartbeatReply(2, {.id = 1});
-  EXPECT_EQ(leader.read_grant().id, 7);
 }
 
 }  // namespace

@@ -21,11 +21,11 @@ bool TakeEntry(std::string_view& entries, Entry& entry) {
   entry = {};
   for (std::string_view rest = field.bytes; !rest.empty();) {
     if (!wire::TakeField(rest, field)) return false;
-    if (field.number == kTermField) entry.term = field.value;
+    if (field.number == kTermField) entry.term = Term{field.value};
     if (field.number == kKindField) entry.kind = static_cast<EntryKind>(field.value);
     if (field.number == kPayloadField) entry.payload = field.bytes;
   }
-  return entry.term != 0 && entry.kind <= EntryKind::kMembership;
+  return entry.term != Term{0} && entry.kind <= EntryKind::kMembership;
 }
 
 size_t EntryRun::SizeMax(const Entry& entry) { return entry.payload.size() + kFramingBytesMax; }
@@ -33,9 +33,9 @@ size_t EntryRun::SizeMax(const Entry& entry) { return entry.payload.size() + kFr
 void EntryRun::Add(const Entry& entry) {
   const auto kind = static_cast<uint64_t>(entry.kind);
   wire::AppendPrefix(bytes_, kEntriesField,
-                     1 + wire::VarintSize(entry.term) + (kind == 0 ? 0 : 2) +
+                     1 + wire::VarintSize(Raw(entry.term)) + (kind == 0 ? 0 : 2) +
                          wire::BytesSize(kPayloadField, entry.payload.size()));
-  wire::AppendNumber(bytes_, kTermField, entry.term);
+  wire::AppendNumber(bytes_, kTermField, Raw(entry.term));
   wire::AppendNumber(bytes_, kKindField, kind);
   wire::AppendBytes(bytes_, kPayloadField, entry.payload);
   ends_.push_back(static_cast<uint32_t>(bytes_.size()));

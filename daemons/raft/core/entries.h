@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "daemons/raft/core/message.h"
+#include "daemons/raft/core/types.h"
 #include "shared/ipc/messages.h"
 
 namespace bulkhead::raft {
@@ -14,7 +14,7 @@ using ipc::EntryKind;
 
 // A log entry whose payload is borrowed.
 struct Entry {
-  Term term = 0;
+  Term term{};
   EntryKind kind = EntryKind::kNormal;
   std::string_view payload;
 };
@@ -26,14 +26,14 @@ bool TakeEntry(std::string_view& entries, Entry& entry);
 struct Slice {
   bool empty() const { return bytes.empty(); }
 
-  Index last = 0;
+  Index last{};
   std::string_view bytes;
 };
 
 // Consecutive entries in one buffer.
 class EntryRun {
  public:
-  explicit EntryRun(Index first = 1, size_t capacity = 0) : first_(first) {
+  explicit EntryRun(Index first = Index{1}, size_t capacity = 0) : first_(first) {
     bytes_.reserve(capacity);
   }
 

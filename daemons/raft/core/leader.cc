@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <functional>
-#include <utility>
 
-#include "daemons/raft/member/meter.h"
 #include "shared/base/check.h"
 
 namespace bulkhead::raft {
@@ -15,312 +13,257 @@ Leader::Leader(const Options& options, const TimePoint& now, Log& log, Outbox& o
       log_(log),
       outbox_(outbox),
       first_index_(log.last() + 1),
-      heartbeat_due_(now) {
-  FollowMembership();
+      heartbeat_due_(now),
+      reads_(options.self, now, log, first_index_) {
+  AdoptMembership();
   log_.Append({.term = log_.term()});
 }
 
-void Leader::FollowMembership() {
+void Leader::AdoptMembership() {
   membership_index_ = log_.membership_index();
   const Membership& membership = log_.membership();
-  std::erase_if(followers_,
-                [&](const auto& each) { return membership.Find(each.first) == nullptr; });
-  for (const logpb::Member& member : membership.proto().members()) {
-    if (member.id() == options_.self) continue;
-    followers_.try_emplace(member.id(), Progress{.next = log_.last() + 1,
-                                                 .probe_due = log_.last() >= first_index_,
-                                                 .heard = now_,
-                                                 .advanced = now_});
+  std::erase_if(followers_, [&](const auto& each) { return !membership.Find(each.first); });
+  for (const MemberId id : membership.members()) {
+    if (id == options_.self) continue;
+    // At the start of the term, the append of the empty entry serves as the first probe.
+    followers_.try_emplace(id, Progress{.next = log_.last() + 1,
+                                        .probe_due = log_.last() >= first_index_,
+                                        .last_heard = now_,
+                                        .last_advanced = now_});
   }
-  if (!membership.IsVoter(transferee_)) transferee_ = 0;
+  if (!membership.IsVoter(transferee_)) transferee_ = kNoMember;
+  reads_.OnMembershipChanged();
 }
 
-// ---- Replies ----
+// ---- Responses ----
 
-void Leader::OnAppendReply(Id from, const Message& message) {
-  const auto found = followers_.find(from);
-  if (found == followers_.end()) return;
-  Progress& progress = found->second;
-  progress.heard = now_;
-  if (!message.Has(kRejected)) {
-    progress.watched = !message.Has(kUnwatched);
-    return Acknowledge(progress, message);
-  }
+Progress* Leader::HeardFrom(MemberId id) {
+  const auto found = followers_.find(id);
+  if (found == followers_.end()) return nullptr;
+  found->second.last_heard = now_;
+  return &found->second;
+}
 
-  const bool stale = message.index <= progress.match || message.index >= progress.next ||
-                     (progress.probing && message.index != progress.next - 1);
+void Leader::On(MemberId from, const AppendAccepted& response) {
+  Progress* const progress = HeardFrom(from);
+  if (progress == nullptr) return;
+  progress->watched = response.watched;
+  Acknowledge(*progress, response.acknowledgement);
+}
+
+// A wrong guess at `next` costs only another probe, since the follower checks every append.
+void Leader::On(MemberId from, const AppendRejected& response) {
+  Progress* const progress = HeardFrom(from);
+  if (progress == nullptr) return;
+  const bool stale = response.previous <= progress->match || response.previous >= progress->next ||
+                     (progress->probing && response.previous != progress->next - 1);
   if (stale) return;
-  const Index agreed =
-      log_.LastPossibleMatch(std::min(message.hint, message.index - 1), message.log_term);
-  progress.next = std::max(agreed, progress.match) + 1;
-  progress.probing = progress.probe_due = true;
-  progress.flights.clear();
-  progress.flight_bytes = 0;
+  const Index guess = log_.LastPossibleMatch(
+      {std::min(response.hint.index, response.previous - 1), response.hint.term});
+  progress->next = std::max(guess, progress->match) + 1;
+  progress->probing = progress->probe_due = true;
+  progress->in_flight.Clear();
 }
 
-void Leader::OnHeartbeatReply(Id from, const Message& message) {
-  const auto found = followers_.find(from);
-  if (found == followers_.end()) return;
-  Progress& progress = found->second;
-  progress.heard = now_;
-  progress.health = message.flags;
-  if (from == transferee_ && message.Has(kDeclinesToLead)) transferee_ = 0;
-  Acknowledge(progress, message);
-  if (message.id > progress.round_answered && message.id <= round_) {
-    progress.round_answered = message.id;
-    if (round_open_ && message.id == round_) {
-      progress.round_helped = round_;
-      FinishRoundIfAnswered();
-    }
-  }
+void Leader::On(MemberId from, const HeartbeatResponse& response) {
+  Progress* const progress = HeardFrom(from);
+  if (progress == nullptr) return;
+  progress->health = response.health;
+  if (from == transferee_ && response.health.DeclinesToLead()) transferee_ = kNoMember;
+  Acknowledge(*progress, response.acknowledgement);
+  reads_.OnHeartbeatResponse(from, response.read_round);
 }
 
-void Leader::Acknowledge(Progress& progress, const Message& message) {
-  if (message.hint > log_.last() || message.index > message.hint) return;
-  if (message.hint + 1 >= progress.next) {
-    progress.next = message.hint + 1;
+// An acknowledgement from this term describes this leader's log, which never loses an entry. So a
+// late or repeated one is still true, and `match` only rises.
+void Leader::Acknowledge(Progress& progress, const Acknowledgement& acknowledgement) {
+  const auto [synced, matched] = acknowledgement;
+  if (matched > log_.last() || synced > matched) return;  // No correct follower says this.
+  if (matched + 1 >= progress.next) {
+    progress.next = matched + 1;
     progress.probing = progress.probe_due = false;
   }
-  if (message.index <= progress.match) return;
-  progress.match = message.index;
-  progress.advanced = now_;
-  while (!progress.flights.empty() && progress.flights.front().last <= progress.match) {
-    progress.flight_bytes -= progress.flights.front().bytes;
-    progress.flights.pop_front();
-  }
+  if (synced <= progress.match) return;
+  progress.match = synced;
+  progress.last_advanced = now_;
+  progress.in_flight.RemoveUpTo(synced);
 }
 
-void Leader::OnLinkUp(Id peer) {
+void Leader::OnLinkUp(MemberId peer) {
   const auto found = followers_.find(peer);
   if (found == followers_.end()) return;
   Progress& progress = found->second;
-  if (progress.match + 1 < progress.next) progress.probe_due = true;
+  if (progress.HasUnacknowledged()) progress.probe_due = true;
   SendHeartbeat(peer, progress);
 }
 
-void Leader::ForgetPeer(Id peer) {
+void Leader::ForgetPeer(MemberId peer) {
   const auto found = followers_.find(peer);
-  if (found != followers_.end()) found->second = {.next = log_.last() + 1, .probing = true};
+  if (found == followers_.end()) return;
+  found->second = {.next = log_.last() + 1, .probing = true};
+  reads_.ForgetPeer(peer);
 }
 
-// ---- Deciding ----
+// ---- Commitment ----
 
 bool Leader::Advance() {
   AdvanceCommit();
   while (membership_index_ != log_.membership_index()) {
-    FollowMembership();
+    AdoptMembership();
+    // A leader that removes itself leads until that is committed (thesis 4.2.2).
     if (!log_.membership().IsVoter(options_.self)) return false;
-    FinishRoundIfAnswered();
-    AdvanceCommit();  // Last, since it may change the membership again.
+    AdvanceCommit();  // The new quorum may hold more.
   }
-  if (transferee_ != 0 && now_ >= transfer_ends_) transferee_ = 0;
+  if (transferee_ != kNoMember && now_ >= transfer_ends_) transferee_ = kNoMember;
+  // Check-quorum (thesis 6.2) only frees the clients of a leader that is cut off. Safety does not
+  // rest on it: such a leader can neither commit nor confirm a read.
   return now_ < heartbeat_due_ || HasLiveQuorum();
 }
 
 void Leader::AdvanceCommit() {
   if (log_.commit() == log_.last() || membership_index_ != log_.membership_index()) return;
+  // Only synced copies count, the leader's included. The leader writes in parallel with its
+  // followers, which may commit an entry without it (thesis 10.2.1).
   matches_.clear();
-  for (const Id id : log_.membership().voters()) {
+  for (const MemberId id : log_.membership().voters()) {
     matches_.push_back(id == options_.self ? log_.synced() : followers_.at(id).match);
   }
   std::sort(matches_.begin(), matches_.end(), std::greater<>());
-  // Copies of an earlier term's entry prove nothing (Raft thesis, 3.6.2).
-  const Index held = matches_[log_.membership().quorum() - 1];
-  if (held >= first_index_) log_.CommitTo(held);
+  const Index on_quorum = matches_[log_.membership().quorum() - 1];
+  // An earlier term's entry can be on a quorum and still be overwritten, by a candidate whose last
+  // entry has a later term. Once an entry of this term is on a quorum, no candidate that lacks it
+  // can win, and that protects all the entries before it too (thesis 3.6.2).
+  if (on_quorum >= first_index_) log_.CommitTo(on_quorum);
 }
 
 bool Leader::IsAlive(const Progress& progress) const {
-  return now_ - progress.heard < options_.election_timeout;
+  return now_ - progress.last_heard < options_.election_timeout;
 }
 
 bool Leader::HasLiveQuorum() const {
   return log_.membership().HasQuorum(
-      [&](Id id) { return id == options_.self || IsAlive(followers_.at(id)); });
+      [&](MemberId id) { return id == options_.self || IsAlive(followers_.at(id)); });
 }
 
-void Leader::Propose(EntryKind kind, std::string_view payload, Id origin) {
-  CHECK(transferee_ == 0 && (kind == EntryKind::kNormal || CanChangeMembership()));
+// ---- Proposals and transfers ----
+
+void Leader::Propose(EntryKind kind, std::string_view payload, MemberId origin) {
+  CHECK(transferee_ == kNoMember);  // The target could never catch up.
+  CHECK(kind == EntryKind::kNormal || CanChangeMembership());
   log_.Append({log_.term(), kind, payload});
-  if (const auto found = followers_.find(origin); found != followers_.end()) {
-    found->second.awaited = log_.last();
-  }
+  const auto found = followers_.find(origin);
+  if (found != followers_.end()) found->second.last_forwarded = log_.last();
 }
 
+// A change adds or removes one voter, so any quorums from before and after it overlap (thesis 4.1).
+// That holds only for neighbouring memberships, so a change waits until the last one is committed.
+// It also waits for a commit in this term. Until then, a rival change that an earlier leader left
+// in some other log could still be elected, and its quorums need not overlap with those of our
+// change.
 bool Leader::CanChangeMembership() const {
-  return CommittedInTerm() && !log_.has_uncommitted_membership() && transferee_ == 0;
+  return log_.commit() >= first_index_ && !log_.has_uncommitted_membership() &&
+         transferee_ == kNoMember;
 }
 
-void Leader::TransferTo(Id target) {
-  CHECK(target != options_.self && log_.membership().IsVoter(target));
+void Leader::TransferTo(MemberId target) {
+  CHECK(target != options_.self);
+  CHECK(log_.membership().IsVoter(target));
   if (target == transferee_) return;
   transferee_ = target;
-  transferee_told_ = false;
+  timeout_now_sent_ = false;
   transfer_ends_ = now_ + options_.election_timeout;
 }
 
 // ---- Sending ----
 
+template <typename LeaderMessage>
+void Leader::SendTo(MemberId id, Progress& progress, LeaderMessage message) {
+  message.term = log_.term();
+  message.commit = progress.commit_sent = log_.commit();
+  progress.commit_notice_due = TimePoint::max();
+  outbox_.Send(id, message);
+}
+
 void Leader::Send() {
-  if (round_wanted_ && !round_open_ && CommittedInTerm()) BeginRound();
-  if (now_ >= round_widens_) AskEveryone();
-  if (now_ >= heartbeat_due_) {
-    if (!followers_.empty()) CountHeartbeat(now_ - heartbeat_due_, options_.heartbeat_interval);
-    SendHeartbeats();
-  }
+  reads_.Advance([this](MemberId id) { SendHeartbeat(id, followers_.at(id)); });
+  if (now_ >= heartbeat_due_) SendHeartbeats();
   for (auto& [id, progress] : followers_) {
     Replicate(id, progress);
+    if (const ReadGrant grant = reads_.TakeGrant(id); grant.id != 0) {
+      SendTo(id, progress, ReadIndexResponse{.grant = grant});
+    }
     SendCommitIndex(id, progress);
   }
-  if (transferee_ != 0 && !transferee_told_ && followers_.at(transferee_).match == log_.last()) {
-    transferee_told_ = true;
-    SendTo(transferee_, followers_.at(transferee_), {.kind = Kind::kTimeoutNow});
+  if (transferee_ == kNoMember || timeout_now_sent_) return;
+  if (Progress& progress = followers_.at(transferee_); progress.match == log_.last()) {
+    timeout_now_sent_ = true;
+    SendTo(transferee_, progress, TimeoutNow{});
   }
 }
 
 TimePoint Leader::NextDeadline() const {
-  TimePoint deadline = std::min(heartbeat_due_, round_widens_);
-  for (const auto& [id, progress] : followers_) deadline = std::min(deadline, progress.news_due);
+  TimePoint deadline = std::min(heartbeat_due_, reads_.NextDeadline());
+  for (const auto& [id, progress] : followers_) {
+    deadline = std::min(deadline, progress.commit_notice_due);
+  }
   return deadline;
 }
 
-void Leader::Replicate(Id id, Progress& progress) {
-  if (progress.next <= log_.snapshot_index()) return;
+void Leader::Replicate(MemberId id, Progress& progress) {
+  if (progress.next <= log_.snapshot_index()) return;  // The owner sends it a snapshot.
   if (progress.probe_due && outbox_.HasRoom(id)) {
     progress.probe_due = false;
-    SendAppend(id, progress, {}, kWantsReply);
+    SendTo(id, progress, AppendRequest{.previous = log_.IdAt(progress.next - 1), .is_probe = true});
   }
-  while (!progress.probing && progress.next <= log_.last() &&
-         progress.flight_bytes < kFlightBytesMax && progress.flights.size() < kFlightsMax &&
+  while (!progress.probing && progress.next <= log_.last() && !progress.in_flight.full() &&
          outbox_.HasRoom(id)) {
     const Slice slice = log_.Read(progress.next, log_.last());
-    if (slice.empty()) return;
-    SendAppend(id, progress, slice.bytes, 0);
+    if (slice.empty()) return;  // They are being fetched from disk.
+    SendTo(id, progress,
+           AppendRequest{.previous = log_.IdAt(progress.next - 1), .entries = slice.bytes});
     progress.next = slice.last + 1;
-    progress.flights.push_back({slice.last, slice.bytes.size()});
-    progress.flight_bytes += slice.bytes.size();
+    progress.in_flight.Add(slice.last, slice.bytes.size());
   }
 }
 
-void Leader::SendAppend(Id id, Progress& progress, std::string_view entries, uint64_t flags) {
-  SendTo(id, progress,
-         {.kind = Kind::kAppend,
-          .index = progress.next - 1,
-          .log_term = log_.TermAt(progress.next - 1),
-          .flags = flags,
-          .data = entries});
-}
-
-void Leader::SendCommitIndex(Id id, Progress& progress) {
-  if (const ReadGrant grant = std::exchange(progress.grant, {}); grant.id != 0) {
-    SendTo(id, progress, {.kind = Kind::kReadIndexReply, .index = grant.index, .id = grant.id});
-  }
-  const bool untold = progress.commit_sent < log_.commit();
-  if (!untold || !outbox_.HasRoom(id)) {
-    progress.news_due = TimePoint::max();  // Heartbeats tell it.
-  } else if (progress.watched || progress.awaited > progress.commit_sent ||
-             now_ >= progress.news_due) {
-    SendTo(id, progress, {.kind = Kind::kCommit});
+void Leader::SendCommitIndex(MemberId id, Progress& progress) {
+  const bool client_waits = progress.watched || progress.last_forwarded > progress.commit_sent;
+  if (progress.commit_sent == log_.commit() || !outbox_.HasRoom(id)) {
+    progress.commit_notice_due = TimePoint::max();  // Heartbeats carry it too.
+  } else if (client_waits || now_ >= progress.commit_notice_due) {
+    SendTo(id, progress, CommitNotice{});
   } else {
-    progress.news_due = std::min(progress.news_due, now_ + kCommitDelay);
+    progress.commit_notice_due = std::min(progress.commit_notice_due, now_ + kCommitDelay);
   }
 }
 
 void Leader::SendHeartbeats() {
   heartbeat_due_ = now_ + options_.heartbeat_interval;
-  transferee_told_ = false;
+  timeout_now_sent_ = false;  // It may have been lost.
   for (auto& [id, progress] : followers_) {
     SendHeartbeat(id, progress);
     // No progress for a whole interval may mean that an append was lost.
     const bool stuck =
-        progress.match + 1 < progress.next && progress.match == progress.match_at_heartbeat;
+        progress.HasUnacknowledged() && progress.match == progress.match_at_heartbeat;
     if (progress.probing || stuck) progress.probe_due = true;
     progress.match_at_heartbeat = progress.match;
   }
 }
 
-void Leader::SendHeartbeat(Id id, Progress& progress) {
-  progress.round_asked = round_;
+void Leader::SendHeartbeat(MemberId id, Progress& progress) {
   SendTo(id, progress,
-         {.kind = Kind::kHeartbeat,
-          .index = progress.match,
-          .log_term = log_.TermAt(progress.match),
-          .id = round_});
+         Heartbeat{.acknowledged = log_.IdAt(progress.match),
+                   .read_round = reads_.OnHeartbeatSent(id)});
 }
 
-void Leader::SendTo(Id id, Progress& progress, Message message) {
-  message.term = log_.term();
-  message.commit = progress.commit_sent = log_.commit();
-  progress.news_due = TimePoint::max();
-  outbox_.Send(id, message);
-}
-
-// ---- Read rounds (Raft thesis, 6.4) ----
-
-void Leader::RequestRead(Id from, uint64_t id) {
-  if (from == options_.self) {
-    own_read_waiting_ = id;
-    round_wanted_ = true;
-    return;
-  }
-  const auto found = followers_.find(from);
-  if (found == followers_.end()) return;
-  // The request shows that its sender was in this term after its reads arrived, and so are we. If
-  // the two of us are a quorum, that is all that a round would prove.
-  const Membership& membership = log_.membership();
-  if (CommittedInTerm() &&
-      membership.HasQuorum([&](Id voter) { return voter == from || voter == options_.self; })) {
-    found->second.grant = {id, log_.commit()};
-    return;
-  }
-  found->second.read_waiting = id;
-  round_wanted_ = true;
-}
-
-void Leader::BeginRound() {
-  ++round_;
-  round_open_ = true;
-  round_wanted_ = false;
-  round_index_ = log_.commit();
-  round_widens_ = now_ + kQuorumPatience;
-  own_read_in_round_ = std::exchange(own_read_waiting_, 0);
-  for (auto& [id, progress] : followers_) {
-    progress.read_in_round = std::exchange(progress.read_waiting, 0);
-  }
-  AskQuickestQuorum();
-  FinishRoundIfAnswered();
-}
-
-void Leader::AskQuickestQuorum() {
-  for (size_t asked = 1; asked < log_.membership().quorum(); ++asked) {
-    auto best = followers_.end();
-    for (auto each = followers_.begin(); each != followers_.end(); ++each) {
-      if (each->second.round_asked == round_ || !log_.membership().IsVoter(each->first)) continue;
-      if (best == followers_.end() || each->second.round_helped > best->second.round_helped) {
-        best = each;
-      }
-    }
-    SendHeartbeat(best->first, best->second);
-  }
-}
-
-void Leader::AskEveryone() {
-  round_widens_ = TimePoint::max();
-  for (auto& [id, progress] : followers_) {
-    if (progress.round_asked != round_ && log_.membership().IsVoter(id))
-      SendHeartbeat(id, progress);
-  }
-}
-
-void Leader::FinishRoundIfAnswered() {
-  const auto answered = [&](Id id) {
-    return id == options_.self || followers_.at(id).round_answered == round_;
-  };
-  if (!round_open_ || !log_.membership().HasQuorum(answered)) return;
-  round_open_ = false;
-  round_widens_ = TimePoint::max();
-  if (own_read_in_round_ != 0) read_grant_ = {own_read_in_round_, round_index_};
-  for (auto& [id, progress] : followers_) {
-    if (progress.read_in_round != 0) progress.grant = {progress.read_in_round, round_index_};
+void Leader::CheckInvariants() const {
+  CHECK(log_.vote() == options_.self);
+  CHECK(log_.vote_synced());
+  CHECK(log_.last_entry().term == log_.term());
+  for (const auto& [id, progress] : followers_) {
+    CHECK(progress.match < progress.next);
+    CHECK(progress.next <= log_.last() + 1);
+    CHECK(progress.commit_sent <= log_.commit());
   }
 }
 

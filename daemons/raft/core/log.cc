@@ -7,7 +7,7 @@
 namespace bulkhead::raft {
 namespace {
 
-// A reader whose wish is dropped asks again.
+// A reader whose request is dropped asks again.
 constexpr size_t kFetchRequestsMax = 16;
 
 // Drops what ends before `index`, and makes the element in force there begin there.
@@ -31,44 +31,49 @@ Log::Log(Contents contents)
       memberships_(std::move(contents.memberships)),
       membership_(memberships_.begin()),
       sizes_(std::move(contents.sizes)) {
-  CHECK(terms_.begin()->first == snapshot_index_ && memberships_.begin()->first == snapshot_index_);
+  CHECK(terms_.begin()->first == snapshot_index_);
+  CHECK(memberships_.begin()->first == snapshot_index_);
   CommitTo(std::min(contents.commit, last_));
   // A leader proposes a change only once the one before it is committed.
   if (memberships_.size() > 1) CommitTo(std::next(memberships_.rbegin())->first);
   written_ = synced_ = {.last = last_, .commit = commit_};
 }
 
-void Log::SetVote(Term term, Id vote) {
-  CHECK(term > term_ || (term == term_ && vote_ == 0));
+void Log::SetTermAndVote(Term term, MemberId vote) {
+  CHECK(term > term_ || (term == term_ && vote_ == kNoMember));
   term_ = term;
   vote_ = vote;
   ++votes_;
 }
 
 Term Log::TermAt(Index index) const {
-  if (index < snapshot_index_ || index > last_) return 0;
+  if (index < snapshot_index_ || index > last_) return Term{0};
   return std::prev(terms_.upper_bound(index))->second;
 }
 
-bool Log::Matches(Index index, Term term) const {
-  return index >= snapshot_index_ && index <= last_ && TermAt(index) == term;
+bool Log::Contains(const EntryId& entry) const {
+  return entry.index >= snapshot_index_ && entry.index <= last_ &&
+         TermAt(entry.index) == entry.term;
 }
 
-Index Log::LastPossibleMatch(Index index, Term term) const {
-  index = std::min(index, last_);
-  while (index > 0 && TermAt(index) > term) {
-    index = std::max<Index>(std::prev(terms_.upper_bound(index))->first, 1) - 1;
+Index Log::LastPossibleMatch(const EntryId& theirs) const {
+  Index index = std::min(theirs.index, last_);
+  while (index > Index{0} && TermAt(index) > theirs.term) {
+    index = std::max(std::prev(terms_.upper_bound(index))->first, Index{1}) - 1;
   }
   return index;
 }
 
 void Log::Append(const Entry& entry) {
-  CHECK(entry.term >= last_term() && entry.term <= term_);
+  const Term last_term = last_entry().term;
+  CHECK(entry.term >= last_term);
+  CHECK(entry.term <= term_);
   ++last_;
-  if (entry.term != last_term()) terms_.emplace(last_, entry.term);
+  if (entry.term != last_term) terms_.emplace(last_, entry.term);
   if (entry.kind == EntryKind::kMembership) {
     std::optional<Membership> membership = Membership::ParseChange(entry.payload);
     CHECK(membership.has_value());
+    // Its leader proposed it only once the change before it was committed.
     CommitTo(memberships_.rbegin()->first);
     memberships_.emplace(last_, *std::move(membership));
   }
@@ -84,7 +89,8 @@ void Log::Append(const Entry& entry) {
 }
 
 void Log::TruncateFrom(Index first) {
-  CHECK(first > commit_ && first <= last_);
+  CHECK(first > commit_);
+  CHECK(first <= last_);
   last_ = first - 1;
   sizes_.TruncateFrom(first);
   terms_.erase(terms_.lower_bound(first), terms_.end());
@@ -103,18 +109,21 @@ void Log::TruncateFrom(Index first) {
 }
 
 void Log::TruncatePrefix(Index index) {
-  CHECK(index > snapshot_index_ && index <= commit_ && index <= synced());
+  CHECK(index > snapshot_index_);
+  CHECK(index <= commit_);
+  CHECK(index <= synced());
   snapshot_index_ = index;
   sizes_.TruncatePrefix(index);
   StartAt(terms_, index);
   StartAt(memberships_, index);
   membership_ = std::prev(memberships_.upper_bound(commit_));
-  ++cuts_;
+  ++truncations_;
 }
 
-void Log::Reset(Index index, Term term, Membership membership) {
+void Log::Reset(const EntryId& snapshot, Membership membership) {
+  const auto [index, term] = snapshot;
   CHECK(index >= commit_);
-  if (term > term_) SetVote(term, 0);
+  if (term > term_) SetTermAndVote(term, kNoMember);
   snapshot_index_ = commit_ = last_ = index;
   terms_ = {{index, term}};
   memberships_.clear();
@@ -124,7 +133,7 @@ void Log::Reset(Index index, Term term, Membership membership) {
   sizes_ = {};
   fetched_ = EntryRun();
   ++resets_;
-  // The store vouches for `index` meanwhile: after a crash, it causes the same reset again.
+  // `index` counts as synced at once: after a crash, the store causes the same reset again.
   for (Position& position : syncing_) position.last = index;
   written_.last = synced_.last = index;
 }
@@ -137,7 +146,9 @@ void Log::CommitTo(Index index) {
 }
 
 Slice Log::Read(Index first, Index last) {
-  CHECK(first > snapshot_index_ && first <= last && last <= last_);
+  CHECK(first > snapshot_index_);
+  CHECK(first <= last);
+  CHECK(last <= last_);
   if (first >= tail_first()) {
     const auto run = std::partition_point(
         tail_.begin(), tail_.end(), [&](const EntryRun& each) { return each.last() < first; });
@@ -182,17 +193,17 @@ void Log::PopTailBack() {
 }
 
 bool Log::HasUnwrittenState() const {
-  return written_.votes != votes_ || written_.cuts != cuts_ || written_.resets != resets_ ||
-         written_.commit < membership_index();
+  return written_.votes != votes_ || written_.truncations != truncations_ ||
+         written_.resets != resets_ || written_.commit < membership_index();
 }
 
 Log::Unwritten Log::BeginSync(uint64_t sequence) {
   const bool reset = written_.resets != resets_;
   const Unwritten unwritten{.vote = written_.votes != votes_,
-                            .snapshot_index = reset || written_.cuts != cuts_,
+                            .snapshot_index = reset || written_.truncations != truncations_,
                             .reset = reset,
                             .first = written_.last + 1};
-  written_ = {sequence, last_, commit_, votes_, cuts_, resets_};
+  written_ = {sequence, last_, commit_, votes_, truncations_, resets_};
   syncing_.push_back(written_);
   return unwritten;
 }
@@ -206,6 +217,18 @@ void Log::OnSynced(uint64_t sequence) {
 void Log::AbandonSyncs() {
   syncing_.clear();
   written_ = synced_;
+}
+
+void Log::CheckInvariants() const {
+  CHECK(snapshot_index_ <= membership_index());
+  CHECK(membership_index() <= commit_);
+  CHECK(commit_ <= last_);
+  CHECK(snapshot_index_ <= synced_.last);
+  CHECK(synced_.last <= written_.last);
+  CHECK(written_.last <= last_);
+  CHECK(tail_first() <= synced_.last + 1);  // What is not on disk is in memory.
+  CHECK(last_entry().term <= term_);
+  CHECK(std::distance(membership_, memberships_.end()) <= 2);  // One change at a time.
 }
 
 }  // namespace bulkhead::raft

@@ -17,8 +17,8 @@ void LogSizes::TruncateFrom(Index first) {
   }
 }
 
-void LogSizes::TruncatePrefix(Index mark) {
-  while (!spans_.empty() && spans_.front().last <= mark) spans_.pop_front();
+void LogSizes::TruncatePrefix(Index last) {
+  while (!spans_.empty() && spans_.front().last <= last) spans_.pop_front();
 }
 
 uint64_t LogSizes::OffsetOf(Index index) const {
@@ -36,7 +36,7 @@ Index LogSizes::Before(Index last, uint64_t bytes) const {
   const uint64_t end = OffsetOf(last);
   const auto kept = std::partition_point(spans_.begin(), spans_.end(),
                                          [&](const Span& span) { return span.end + bytes <= end; });
-  return kept == spans_.begin() ? 0 : std::prev(kept)->last;
+  return kept == spans_.begin() ? Index{0} : std::prev(kept)->last;
 }
 
 }  // namespace bulkhead::raft

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "daemons/raft/core/message.h"
+#include "daemons/raft/core/types.h"
 
 namespace bulkhead::raft {
 
@@ -13,7 +13,7 @@ class LogSizes {
 
   // The entries up to `last` that follow the span before. Both ends count bytes from one origin.
   struct Span {
-    Index last = 0;
+    Index last{};
     uint64_t begin = 0;
     uint64_t end = 0;
   };
@@ -21,7 +21,7 @@ class LogSizes {
   // The entries after the last that was added, up to `last`, take this many bytes.
   void Add(Index last, uint64_t bytes);
   void TruncateFrom(Index first);
-  void TruncatePrefix(Index mark);
+  void TruncatePrefix(Index last);
 
   // Of the entries (after, last].
   uint64_t Between(Index after, Index last) const;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "shared/api/parse.h"
+
 namespace bulkhead::raft {
 namespace {
 
 std::optional<Membership> Validated(const logpb::Membership& proto) {
-  Id previous = 0;
+  uint64_t previous = 0;
   for (const logpb::Member& member : proto.members()) {
     if (member.id() <= previous) return std::nullopt;
     previous = member.id();
@@ -20,13 +22,14 @@ std::optional<Membership> Validated(const logpb::Membership& proto) {
 
 Membership::Membership(logpb::Membership proto) : proto_(std::move(proto)) {
   for (const logpb::Member& member : proto_.members()) {
-    if (!member.is_learner()) voters_.push_back(member.id());
+    members_.push_back(MemberId{member.id()});
+    if (!member.is_learner()) voters_.push_back(members_.back());
   }
 }
 
 std::optional<Membership> Membership::Parse(std::string_view bytes) {
   logpb::Membership parsed;
-  if (!parsed.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+  if (!ParseMessage(bytes, parsed)) {
     return std::nullopt;
   }
   return Validated(parsed);
@@ -34,24 +37,24 @@ std::optional<Membership> Membership::Parse(std::string_view bytes) {
 
 std::optional<Membership> Membership::ParseChange(std::string_view change) {
   logpb::MembershipChange parsed;
-  if (!parsed.ParseFromArray(change.data(), static_cast<int>(change.size()))) return std::nullopt;
+  if (!ParseMessage(change, parsed)) return std::nullopt;
   return Validated(parsed.result());
 }
 
-const logpb::Member* Membership::Find(Id id) const {
+const logpb::Member* Membership::Find(MemberId id) const {
   for (const logpb::Member& member : proto_.members()) {
-    if (member.id() == id) return &member;
+    if (member.id() == Raw(id)) return &member;
   }
   return nullptr;
 }
 
-bool Membership::IsVoter(Id id) const {
+bool Membership::IsVoter(MemberId id) const {
   return std::find(voters_.begin(), voters_.end(), id) != voters_.end();
 }
 
-bool Membership::WasRemoved(Id id) const {
+bool Membership::WasRemoved(MemberId id) const {
   const auto& removed = proto_.removed_ids();
-  return std::find(removed.begin(), removed.end(), id) != removed.end();
+  return std::find(removed.begin(), removed.end(), Raw(id)) != removed.end();
 }
 
 }  // namespace bulkhead::raft

@@ -6,47 +6,47 @@ namespace bulkhead::raft {
 
 void ApplierLink::OnDetach() {
   ready_ = false;
-  flushed_ = 0;  // The next applier may find less than this one reported.
+  flushed_ = {};  // The next applier may find less than this one reported.
 }
 
 void ApplierLink::OnStore(const StoreSummary& store) {
   if (!std::exchange(ready_, true)) {
     replay_unsent_ = true;
     replay_to_ = log_.commit();
-    sent_ = applied_ = 0;
+    sent_ = applied_ = {};
     waiting_since_.reset();
     waited_ = {};
   }
-  sent_ = std::max(sent_, store.index);
-  OnProgress({store.index, store.index});
+  sent_ = std::max(sent_, store.applied.index);
+  OnProgress({Raw(store.applied.index), Raw(store.applied.index)});
 }
 
 void ApplierLink::OnProgress(const ipc::ApplyProgress& progress) {
   if (!ready_) return;
-  flushed_ = std::max(flushed_, progress.flushed_index);
+  flushed_ = std::max(flushed_, Index{progress.flushed_index});
   log_.SetFlushed(flushed_);
-  if (progress.applied_index <= applied_) return;
-  applied_ = progress.applied_index;
+  if (Index{progress.applied_index} <= applied_) return;
+  applied_ = Index{progress.applied_index};
   waiting_since_.reset();
   last_wait_ = std::exchange(waited_, {});
   last_wait_ended_ = context_.now();
 }
 
 void ApplierLink::Send() {
-  const Index due = log_.commit();
-  if (applied_ < due) {
+  const Index commit = log_.commit();
+  if (applied_ < commit) {
     if (!waiting_since_) waiting_since_ = context_.now();
     waited_ = context_.now() - *waiting_since_;
   }
   ipc::Port* const to = port();
   if (to == nullptr) return;
-  if (std::exchange(replay_unsent_, false)) to->Send(ipc::ReplayTo{replay_to_});
+  if (std::exchange(replay_unsent_, false)) to->Send(ipc::ReplayTo{Raw(replay_to_)});
   Entry entry;
-  while (sent_ < due && !needs_snapshot() && to->HasRoom()) {
-    std::string_view bytes = log_.Read(sent_ + 1, due).bytes;
+  while (sent_ < commit && !needs_snapshot() && to->HasRoom()) {
+    std::string_view bytes = log_.Read(sent_ + 1, commit).bytes;
     if (bytes.empty()) return;
     while (TakeEntry(bytes, entry)) {
-      to->Send(ipc::Entry{++sent_, entry.term, entry.kind, due}, {entry.payload});
+      to->Send(ipc::Entry{Raw(++sent_), Raw(entry.term), entry.kind, Raw(commit)}, {entry.payload});
     }
   }
 }

@@ -8,7 +8,7 @@
 namespace bulkhead::raft {
 
 // Past this many committed entries that wait to be applied, proposals are refused, as in etcd.
-inline constexpr Index kUnappliedMax = 5000;
+inline constexpr uint64_t kUnappliedMax = 5000;
 inline constexpr uint64_t kUnappliedBytesMax = 256 << 20;  // Likewise.
 
 // Feeds committed entries to the applier, and follows its progress.
@@ -32,9 +32,9 @@ class ApplierLink {
   bool needs_snapshot() const { return ready_ && sent_ < log_.snapshot_index(); }
   // Replaying after a restart does not count: clients wait for that rather than fail.
   bool overloaded() const {
-    const Index due = log_.commit();
-    return !replaying() && (due > applied_ + kUnappliedMax ||
-                            log_.sizes().Between(applied_, due) >= kUnappliedBytesMax);
+    const Index commit = log_.commit();
+    return !replaying() && (commit > applied_ + kUnappliedMax ||
+                            log_.sizes().Between(applied_, commit) >= kUnappliedBytesMax);
   }
   Wait wait() const;
 
@@ -45,10 +45,10 @@ class ApplierLink {
   Log& log_;
   bool ready_ = false;
   bool replay_unsent_ = false;
-  Index replay_to_ = 0;
-  Index sent_ = 0;
-  Index applied_ = 0;
-  Index flushed_ = 0;
+  Index replay_to_{};
+  Index sent_{};
+  Index applied_{};
+  Index flushed_{};
   std::optional<TimePoint> waiting_since_;
   // Progress arrives quietly, so only time during which it was seen not to move counts.
   Duration waited_{};

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "daemons/raft/protocol/wire_format.h"
 #include "shared/api/ids.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
@@ -20,7 +21,7 @@ std::set<std::string> AsSet(const Urls& urls) {
 }
 
 template <typename Ids>
-bool Contains(const Ids& ids, Id id) {
+bool Contains(const Ids& ids, uint64_t id) {
   return std::find(ids.begin(), ids.end(), id) != ids.end();
 }
 
@@ -46,7 +47,7 @@ absl::StatusOr<Bootstrap::IdsByName> MatchLists(const Config& config,
                         ". The cluster's members have the peer URLs ", ListUrls(membership));
   };
   Bootstrap::IdsByName ids;
-  std::set<Id> taken;
+  std::set<uint64_t> taken;
   for (const auto& [name, urls] : config.initial_cluster) {
     if (const logpb::Member* member = FindByUrls(membership, urls))
       taken.insert(ids[name] = member->id());
@@ -143,11 +144,11 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Found() const {
   peerpb::Identity identity;
   identity.set_version(kIdentityVersion);
   identity.set_founder(true);
-  std::map<Id, logpb::Member> members;
-  std::vector<Id> ids;
+  std::map<uint64_t, logpb::Member> members;
+  std::vector<uint64_t> ids;
   IdsByName ids_by_name;
   for (const auto& [name, urls] : config_.initial_cluster) {
-    const Id id = MemberId(urls, config_.initial_cluster_token);
+    const uint64_t id = bulkhead::MemberId(urls, config_.initial_cluster_token);
     if (members.contains(id)) {
       return absl::InvalidArgumentError(
           absl::StrCat("--initial-cluster has a duplicate URL: ", absl::StrJoin(urls, ",")));
@@ -192,7 +193,7 @@ absl::StatusOr<peerpb::Identity> Bootstrap::Join() const {
 }
 
 absl::Status Bootstrap::CheckNeverRan(const peerpb::Identity& identity) const {
-  const Id id = identity.member_id();
+  const uint64_t id = identity.member_id();
   for (const auto& [url, peer] : descriptions_) {
     if (peer.cluster_id() != identity.cluster_id()) continue;
     const bool recorded =
@@ -210,7 +211,7 @@ absl::Status Bootstrap::CheckNeverRan(const peerpb::Identity& identity) const {
   return absl::OkStatus();
 }
 
-// A peer that did not answer may yet know better, and Instances hears it out when it calls.
+// A peer that did not answer may remember this member. Instances checks its records when it calls.
 void Bootstrap::NoteAnswers(const IdsByName& ids, peerpb::Identity& identity) const {
   identity.set_started_empty(true);
   for (const auto& [url, peer] : descriptions_) {

@@ -20,7 +20,7 @@ absl::StatusOr<peerpb::Identity> ParseIdentity(const std::string& bytes);
 // differently; the member has no heartbeats to send yet.
 class Bootstrap {
  public:
-  using IdsByName = std::map<std::string, Id>;
+  using IdsByName = std::map<std::string, uint64_t>;
 
   Bootstrap(const Config& config, Network& network, TimePoint now);
 

@@ -7,11 +7,8 @@ namespace bulkhead::raft {
 
 void Context::Answer(const Requester& requester, uint64_t code, std::string_view payload) const {
   if (requester.member != self()) {
-    return network.Send(requester.member, {.kind = Kind::kResult,
-                                           .hint = code,
-                                           .id = requester.request,
-                                           .session = requester.session,
-                                           .data = payload});
+    return network.Send(requester.member,
+                        ForwardedResult{requester.session, requester.request, code, payload});
   }
   const auto front_end = ports.front_ends.find(requester.session);
   if (front_end == ports.front_ends.end()) return;

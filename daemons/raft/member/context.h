@@ -19,14 +19,14 @@ struct Ports {
 
 // A request of some member's front end. The applier's proposals have session 0.
 struct Requester {
-  Id member = 0;
+  MemberId member{};
   uint64_t session = 0;
   uint64_t request = 0;
 };
 
 // What the parts of a running member share.
 struct Context {
-  Id self() const { return core.self(); }
+  MemberId self() const { return core.self(); }
   TimePoint now() const { return core.now(); }
 
   // Ends a request with a response if `code` is 0, or else an error's text.
@@ -49,7 +49,7 @@ inline constexpr int kSlownessMemory = 5;
 
 // How long the oldest unfinished work of the disk or the applier has waited.
 struct Wait {
-  // Whether a leader should not count on it. The margin keeps members that are all equally slow
+  // Whether the member is a poor choice to lead. The margin keeps members that are all equally slow
   // from handing over to each other.
   bool Slow(Duration stall_timeout) const {
     return current > stall_timeout / 2 ||
@@ -63,7 +63,7 @@ struct Wait {
   Duration last{};  // Of the last work that finished.
   Duration since_last{};
   bool restarting = false;
-  Index index = 0;  // An entry that is held up.
+  Index index{};  // An entry that is held up.
 };
 
 }  // namespace bulkhead::raft

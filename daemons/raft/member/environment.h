@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemons/raft/core/message.h"
+#include "daemons/raft/protocol/peer_messages.h"
 #include "proto/bulkhead/peer.pb.h"
 #include "shared/base/time.h"
 
@@ -20,7 +20,7 @@ class Host {
 
   virtual TimePoint Now() const = 0;
   // A count that changes whenever bytes arrive on this peer's bulk lane, even within a message.
-  virtual uint64_t BulkBytesReceived(Id peer) const = 0;
+  virtual uint64_t BulkBytesReceived(MemberId peer) const = 0;
   virtual void HandedOver() = 0;
   // The member must stop, for an operator to help or because it was removed. If either returns, the
   // node must not be used after the call that it is in.
@@ -28,18 +28,24 @@ class Host {
   virtual void Retire(const absl::Status& reason) = 0;
 };
 
-using PeerUrls = std::map<Id, std::vector<std::string>>;
+using PeerUrls = std::map<MemberId, std::vector<std::string>>;
 
 // Links to the other members. Messages for a lane that is down are dropped.
-class Network : public Outbox {
+class Network {
  public:
+  virtual ~Network() = default;
+
+  // Any message may be lost, repeated or overtaken, except as InstanceRecords says.
+  virtual void Send(MemberId to, const PeerMessage& message) = 0;
+  // Whether the bulk lane is up, and its queue is short.
+  virtual bool HasRoom(MemberId to) const = 0;
   // Keeps both lanes open to exactly these peers, and reports changes to Node::OnLinkChanged. Each
   // stream begins with `hello`, with its receiver and lane filled in.
   virtual void Connect(const peerpb::Hello& hello, const PeerUrls& peers) = 0;
   // All that Send has taken for this peer's bulk lane.
-  virtual uint64_t BulkBytesSent(Id peer) const = 0;
+  virtual uint64_t BulkBytesSent(MemberId peer) const = 0;
   // Drops the bulk lane's connection, and makes another.
-  virtual void Redial(Id peer) = 0;
+  virtual void Redial(MemberId peer) = 0;
   // Leads to one Node::OnDescription, within `timeout`.
   virtual void Describe(const std::string& url, Duration timeout) = 0;
 };

@@ -6,25 +6,23 @@
 namespace bulkhead::raft {
 namespace {
 
-constexpr uint64_t kUnable = kDeclinesToLead | kNeedsSnapshot;
-constexpr uint64_t kUnwell = kUnable | kSlow;
 // Proposals wait during a transfer, so one that failed is not tried again for this many election
 // timeouts.
 constexpr int kRetryInterval = 3;
 
 }  // namespace
 
-void HandOver::MoveLeader(const Requester& requester, Id target) {
+void HandOver::MoveLeader(const Requester& requester, MemberId target) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) return context_.Refuse(requester, errors::kNotLeader);
   if (target == context_.self()) return context_.Answer(requester, 0, {});
   if (!context_.log.membership().IsVoter(target) ||
-      (leader->followers().at(target).health & kDiverged) != 0) {
+      leader->followers().at(target).health.diverged) {
     return context_.Refuse(requester, errors::kBadTransferee);
   }
   if (moves_.size() >= kMoveRequestsMax)
     return context_.Refuse(requester, errors::kTooManyRequests);
-  log::Info("moving leadership on request", {{"member-id", log::Hex(target)}});
+  log::Info("moving leadership on request", {{"member-id", Hex(target)}});
   leader->TransferTo(target);
   moves_.push_back({requester, target, context_.now() + context_.config.RequestTimeout()});
 }
@@ -39,11 +37,11 @@ void HandOver::Advance(const Wait& disk, const Wait& applier) {
   AnswerMoves();
   if (leave_by_) return AdvanceLeaving();
   Leader* const leader = context_.core.leader();
-  if (leader == nullptr || leader->transferee() != 0) return;
-  if ((context_.core.health() & kDiverged) != 0) {
+  if (leader == nullptr || leader->transferee() != kNoMember) return;
+  if (context_.core.health().diverged) {
     return HandOverBecause(*leader, "its data differs from the majority's");
   }
-  if ((context_.core.health() & kCutOff) != 0) {
+  if (context_.core.health().cut_off) {
     return HandOverBecause(*leader, "its connections to a quorum pass only small messages");
   }
   if (context_.now() < next_attempt_) return;
@@ -72,12 +70,13 @@ void HandOver::AnswerMoves() {
 
 void HandOver::AdvanceLeaving() {
   Leader* const leader = context_.core.leader();
-  bool done = context_.now() >= *leave_by_ || (leader == nullptr && context_.core.leader_id() != 0);
-  if (!done && leader != nullptr && leader->transferee() == 0) {
-    const Id successor = AnySuccessor(*leader);
-    done = successor == 0;
+  bool done =
+      context_.now() >= *leave_by_ || (leader == nullptr && context_.core.leader_id() != kNoMember);
+  if (!done && leader != nullptr && leader->transferee() == kNoMember) {
+    const MemberId successor = AnySuccessor(*leader);
+    done = successor == kNoMember;
     if (!done) {
-      log::Info("handing over leadership before stopping", {{"member-id", log::Hex(successor)}});
+      log::Info("handing over leadership before stopping", {{"member-id", Hex(successor)}});
       leader->TransferTo(successor);
     }
   }
@@ -88,11 +87,11 @@ void HandOver::AdvanceLeaving() {
 
 void HandOver::HandOverBecause(Leader& leader, const char* reason) {
   if (attempted_in_term_ == context_.core.term() && context_.now() < next_attempt_) return;
-  const Id successor = AnySuccessor(leader);
+  const MemberId successor = AnySuccessor(leader);
   // Early in a term, a voter that has acknowledged nothing may be cut off.
-  if (successor == 0 || leader.followers().at(successor).match == 0) return;
+  if (successor == kNoMember || leader.followers().at(successor).match == Index{0}) return;
   log::Warn("handing over leadership because this member is unfit",
-            {{"reason", reason}, {"member-id", log::Hex(successor)}});
+            {{"reason", reason}, {"member-id", Hex(successor)}});
   leader.TransferTo(successor);
   attempted_in_term_ = context_.core.term();
   next_attempt_ = context_.now() + kRetryInterval * context_.config.election_timeout;
@@ -102,41 +101,44 @@ void HandOver::HandOverBecause(Leader& leader, const char* reason) {
 // entry that is held up here.
 void HandOver::HandOverIfStalled(Leader& leader, const char* stalled, Index held_up,
                                  bool own_disk_moves) {
-  const auto moving = [&](Id id) {
+  const auto moving = [&](MemberId id) {
     if (id == context_.self()) return own_disk_moves;
-    return IsFit(leader, id, kUnwell) && leader.followers().at(id).match >= held_up;
+    return IsFit(leader, id, /*slow_will_do=*/false) && leader.followers().at(id).match >= held_up;
   };
   if (!context_.log.membership().HasQuorum(moving)) return;
-  const Id successor = Successor(leader, kUnwell);
-  if (successor == 0) return;
+  const MemberId successor = Successor(leader, /*slow_will_do=*/false);
+  if (successor == kNoMember) return;
   log::Warn("handing over leadership because of a stall",
-            {{"stalled", stalled}, {"member-id", log::Hex(successor)}});
+            {{"stalled", stalled}, {"member-id", Hex(successor)}});
   leader.TransferTo(successor);
   next_attempt_ = context_.now() + kRetryInterval * context_.config.election_timeout;
 }
 
-bool HandOver::IsFit(const Leader& leader, Id id, uint64_t unfit_health) const {
+bool HandOver::IsFit(const Leader& leader, MemberId id, bool slow_will_do) const {
   if (id == context_.self()) return false;
   const Progress& progress = leader.followers().at(id);
-  return leader.IsAlive(progress) && (progress.health & unfit_health) == 0 &&
-         context_.network.HasRoom(id) && !context_.core.IsStalled(id);
+  const Health& health = progress.health;
+  const bool healthy =
+      !health.DeclinesToLead() && !health.needs_snapshot && (slow_will_do || !health.slow);
+  return leader.IsAlive(progress) && healthy && context_.network.HasRoom(id) &&
+         !context_.core.IsStalled(id);
 }
 
-Id HandOver::Successor(const Leader& leader, uint64_t unfit_health) const {
-  const auto rank = [&](Id id) {
+MemberId HandOver::Successor(const Leader& leader, bool slow_will_do) const {
+  const auto rank = [&](MemberId id) {
     const Progress& progress = leader.followers().at(id);
-    return std::pair(progress.match, progress.heard);
+    return std::pair(progress.match, progress.last_heard);
   };
-  Id best = 0;
-  for (const Id id : context_.log.membership().voters()) {
-    if (IsFit(leader, id, unfit_health) && (best == 0 || rank(id) > rank(best))) best = id;
+  MemberId best{};
+  for (const MemberId id : context_.log.membership().voters()) {
+    if (IsFit(leader, id, slow_will_do) && (best == kNoMember || rank(id) > rank(best))) best = id;
   }
   return best;
 }
 
-Id HandOver::AnySuccessor(const Leader& leader) const {
-  const Id well = Successor(leader, kUnwell);
-  return well != 0 ? well : Successor(leader, kUnable);
+MemberId HandOver::AnySuccessor(const Leader& leader) const {
+  const MemberId healthy = Successor(leader, /*slow_will_do=*/false);
+  return healthy != kNoMember ? healthy : Successor(leader, /*slow_will_do=*/true);
 }
 
 }  // namespace bulkhead::raft

@@ -9,13 +9,14 @@ namespace bulkhead::raft {
 
 inline constexpr size_t kMoveRequestsMax = 64;  // More are refused with "too many requests".
 
-// Decides when a leader gives way, and to whom: on request, before stopping, when its disk or
-// applier stalls, when its data has diverged, and when its followers' proposals cannot reach it.
+// Decides when a leader transfers leadership, and to whom: on request, before stopping, when its
+// disk or applier stalls, when its data has diverged, and when its followers' proposals cannot
+// reach it.
 class HandOver {
  public:
   explicit HandOver(const Context& context) : context_(context) {}
 
-  void MoveLeader(const Requester& requester, Id target);
+  void MoveLeader(const Requester& requester, MemberId target);
   // Calls Host::HandedOver once another member leads, or none can, or after an election timeout.
   void Leave();
   bool leaving() const { return leaving_; }
@@ -26,7 +27,7 @@ class HandOver {
  private:
   struct Move {
     Requester requester;
-    Id target = 0;
+    MemberId target{};
     TimePoint expires;
   };
 
@@ -35,18 +36,18 @@ class HandOver {
   // For a fault that only another leader can cure.
   void HandOverBecause(Leader& leader, const char* reason);
   void HandOverIfStalled(Leader& leader, const char* stalled, Index held_up, bool own_disk_moves);
-  bool IsFit(const Leader& leader, Id id, uint64_t unfit_health) const;
-  // The most caught-up voter, or 0.
-  Id Successor(const Leader& leader, uint64_t unfit_health) const;
+  bool IsFit(const Leader& leader, MemberId id, bool slow_will_do) const;
+  // The fit voter that is most up to date, or kNoMember.
+  MemberId Successor(const Leader& leader, bool slow_will_do) const;
   // As Successor, but a slow voter will do if there is no other.
-  Id AnySuccessor(const Leader& leader) const;
+  MemberId AnySuccessor(const Leader& leader) const;
 
   const Context& context_;
   std::vector<Move> moves_;
   bool leaving_ = false;
   std::optional<TimePoint> leave_by_;
   TimePoint next_attempt_;
-  Term attempted_in_term_ = 0;
+  Term attempted_in_term_{};
 };
 
 }  // namespace bulkhead::raft

@@ -26,14 +26,14 @@ class Instances {
 
   // Decides whether a stream that Peers has checked is from the instance that we know.
   absl::Status Admit(const peerpb::Hello& hello);
-  void OnRecords(Id from, std::string_view data);
-  void OnLinkUp(Id peer, Lane lane) { Send(peer, lane, Encode()); }
+  void On(MemberId from, const InstanceRecords& message);
+  void OnLinkUp(MemberId peer, Lane lane) { Send(peer, lane, Encode()); }
 
-  bool IsDisputed(Id id) const { return disputed_.contains(id); }
+  bool IsDisputed(MemberId id) const { return disputed_.contains(id); }
   // A caller whose instance id is not yet in the records. Nothing that it says may count.
-  bool IsUnrecorded(Id id) const { return unrecorded_.contains(id); }
+  bool IsUnrecorded(MemberId id) const { return unrecorded_.contains(id); }
   // Whether this member may consider a request for its vote.
-  bool MayVote(Id candidate, const Message& request);
+  bool MayVote(MemberId candidate, const EntryId& candidates_last);
   // Not OK once this member must stop for good.
   const absl::Status& failure() const { return failure_; }
 
@@ -42,30 +42,31 @@ class Instances {
 
  private:
   // Null for a member that needs no record, or for which there is no room.
-  peerpb::Instance* RecordOf(Id id);
+  peerpb::Instance* RecordOf(MemberId id);
   // Returns whether it learnt of an instance, which peers must hear of at once.
   bool Merge(const peerpb::Instance& claim);
   // Returns whether that is news.
   bool NoteHeld(peerpb::Instance& record, Index held);
-  absl::Status CheckSelf(Id from, const peerpb::Instance& claim) const;
+  absl::Status CheckSelf(MemberId from, const peerpb::Instance& claim) const;
   // Whether `peer` may have seen this member run before its present log, without our knowing.
-  bool IsUnprovenTo(Id peer) const;
+  bool IsUnprovenTo(MemberId peer) const;
   bool IsBlank() const;
   Index OwnHeld() const;
 
   std::string Encode() const;
-  void Send(Id to, Lane lane, std::string_view records) const;
+  void Send(MemberId to, Lane lane, std::string_view records) const;
   void SendToAll(std::initializer_list<Lane> lanes) const;
 
   const Context& context_;
   peerpb::Identity& identity_;
   WalLink& wal_;
   const Peers& peers_;
-  std::set<Id> disputed_;    // As in the records, where a lookup for each message would be slow.
-  std::set<Id> checked_by_;  // Peers whose records this run has passed.
-  std::set<Id> unrecorded_;
+  std::set<MemberId>
+      disputed_;  // As in the records, where a lookup for each message would be slow.
+  std::set<MemberId> checked_by_;  // Peers whose records this run has passed.
+  std::set<MemberId> unrecorded_;
   bool warned_ = false;
-  Index held_published_ = 0;
+  Index held_published_{};
   TimePoint publish_due_;
   absl::Status failure_;
 };

@@ -15,14 +15,14 @@ constexpr int kMarkersPerElectionTimeout = 4;
 
 }  // namespace
 
-LaneMonitor::LaneState* LaneMonitor::Find(Id peer) {
+LaneMonitor::LaneState* LaneMonitor::Find(MemberId peer) {
   const auto found = lanes_.find(peer);
   return found == lanes_.end() ? nullptr : &found->second;
 }
 
-void LaneMonitor::OnLinkChanged(Id peer, Lane lane, bool up) {
+void LaneMonitor::OnLinkChanged(MemberId peer, Lane lane, bool up) {
   if (lane == Lane::kControl) {
-    // The peer may come back as another release, which would never clear its name.
+    // The peer may come back as release 0.1.0, which confirms no marker and so would stay stalled.
     lanes_.erase(peer);
     context_.core.SetStalled(peer, false);
     if (up) lanes_.try_emplace(peer);
@@ -39,32 +39,29 @@ void LaneMonitor::OnLinkChanged(Id peer, Lane lane, bool up) {
   state->suspect = true;
 }
 
-void LaneMonitor::OnMarker(Id from, const Message& message) {
+void LaneMonitor::On(MemberId from, const LaneMarker& marker) {
   if (LaneState* const state = Find(from)) state->inbound_stalled_until = {};
-  context_.network.Send(from, {.kind = Kind::kLaneReport, .id = message.id});
+  context_.network.Send(from, LaneMarkerArrived{marker.id});
 }
 
-void LaneMonitor::OnQuery(Id from, const Message& message) {
-  context_.network.Send(
-      from, {.kind = Kind::kLaneReport, .index = context_.host.BulkBytesReceived(from)});
+void LaneMonitor::On(MemberId from, const LaneQuery& query) {
+  context_.network.Send(from, LaneReport{context_.host.BulkBytesReceived(from)});
   LaneState* const state = Find(from);
   if (state == nullptr) return;
-  if (message.Has(kStalled)) {
+  if (query.stalled) {
     state->inbound_stalled_until = context_.now() + context_.config.election_timeout;
   }
-  if (message.Has(kWantsPadding) && state->marker == 0) Mark(from, *state, /*padded=*/true);
+  if (query.wants_padding && state->marker == 0) Mark(from, *state, /*padded=*/true);
 }
 
-void LaneMonitor::OnReport(Id from, const Message& message) {
+void LaneMonitor::On(MemberId from, const LaneReport& report) {
   LaneState* const state = Find(from);
   if (state == nullptr || state->marker == 0) return;
-  if (message.id == state->marker) return OnArrived(from, *state);
-  if (message.id != 0) return;
   state->answered = true;
   // Time in which either process did not run is not held against the lane.
   const Duration elapsed = std::min(context_.now() - std::exchange(state->reported, context_.now()),
                                     2 * context_.config.heartbeat_interval);
-  const bool moved = std::exchange(state->received_bytes, message.index) != message.index;
+  const bool moved = std::exchange(state->received_bytes, report.received) != report.received;
   state->still = moved ? Duration::zero() : state->still + elapsed;
   if (state->still < context_.config.election_timeout) return;
   OnFailure(from, *state);
@@ -73,29 +70,32 @@ void LaneMonitor::OnReport(Id from, const Message& message) {
   context_.network.Redial(from);
 }
 
-void LaneMonitor::OnArrived(Id peer, LaneState& state) {
-  if (state.failures >= kFailuresToStall) {
-    log::Info("entries reach a peer again", {{"member-id", log::Hex(peer)}});
-    context_.core.SetStalled(peer, false);
+void LaneMonitor::On(MemberId from, const LaneMarkerArrived& arrived) {
+  LaneState* const state = Find(from);
+  if (state == nullptr || state->marker == 0 || state->marker != arrived.id) return;
+  if (state->failures >= kFailuresToStall) {
+    log::Info("entries reach a peer again", {{"member-id", Hex(from)}});
+    context_.core.SetStalled(from, false);
   }
-  state.marker = 0;
-  state.marker_due = context_.now() + context_.config.election_timeout / kMarkersPerElectionTimeout;
-  state.failures = 0;
-  state.answered = state.suspect = false;
+  state->marker = 0;
+  state->marker_due =
+      context_.now() + context_.config.election_timeout / kMarkersPerElectionTimeout;
+  state->failures = 0;
+  state->answered = state->suspect = false;
 }
 
-void LaneMonitor::OnFailure(Id peer, LaneState& state) {
+void LaneMonitor::OnFailure(MemberId peer, LaneState& state) {
   state.still = {};
   state.answered = false;
   state.suspect = true;
   if (state.failures == kFailuresToStall) return;
   if (++state.failures < kFailuresToStall) return;
   log::Warn("entries do not reach a peer, though small messages do: check the path's MTU",
-            {{"member-id", log::Hex(peer)}});
+            {{"member-id", Hex(peer)}});
   context_.core.SetStalled(peer, true);
 }
 
-void LaneMonitor::Mark(Id peer, LaneState& state, bool padded) {
+void LaneMonitor::Mark(MemberId peer, LaneState& state, bool padded) {
   if (state.marker == 0) {
     state.marker_due = context_.now() + context_.config.heartbeat_interval;
     state.reported = context_.now();
@@ -107,12 +107,12 @@ void LaneMonitor::Mark(Id peer, LaneState& state, bool padded) {
   SendMarker(peer, state, padded);
 }
 
-void LaneMonitor::SendMarker(Id peer, LaneState& state, bool padded) {
+void LaneMonitor::SendMarker(MemberId peer, LaneState& state, bool padded) {
   if (!peers_.IsLinked(peer, Lane::kBulk)) return;
   Network& network = context_.network;
   const std::string padding(padded ? kPaddingBytes : 0, '\0');
   const uint64_t before = network.BulkBytesSent(peer);
-  network.Send(peer, {.kind = Kind::kLaneMarker, .id = state.marker, .data = padding});
+  network.Send(peer, LaneMarker{state.marker, padding});
   state.marked_bytes += network.BulkBytesSent(peer) - before;  // A marker needs no marker.
 }
 
@@ -131,8 +131,7 @@ void LaneMonitor::Advance() {
     if (now >= state.marker_due && state.marker != 0) {
       state.marker_due = now + interval;
       SendMarker(peer, state, /*padded=*/false);  // Its confirmation may have been lost.
-      context_.network.Send(peer, {.kind = Kind::kLaneQuery,
-                                   .flags = state.failures >= kFailuresToStall ? kStalled : 0});
+      context_.network.Send(peer, LaneQuery{.stalled = state.failures >= kFailuresToStall});
     } else if (now >= state.marker_due &&
                (!peers_.IsLinked(peer, Lane::kBulk) ||
                 context_.network.BulkBytesSent(peer) != state.marked_bytes)) {
@@ -142,8 +141,8 @@ void LaneMonitor::Advance() {
   }
 
   const Membership& membership = context_.log.membership();
-  const bool any = membership.CountVoters([&](Id id) { return IsStalled(id); }) > 0;
-  cut_off_ = any && !membership.HasQuorum([&](Id id) {
+  const bool any = membership.CountVoters([&](MemberId id) { return IsStalled(id); }) > 0;
+  cut_off_ = any && !membership.HasQuorum([&](MemberId id) {
     return id == context_.self() || (lanes_.contains(id) && !IsStalled(id));
   });
   if (any && context_.core.leader() != nullptr) AskForPadding();
@@ -154,13 +153,13 @@ void LaneMonitor::Advance() {
 void LaneMonitor::AskForPadding() {
   if (context_.now() < padding_request_due_) return;
   padding_request_due_ = context_.now() + context_.config.election_timeout;
-  for (const Id id : context_.log.membership().voters()) {
+  for (const MemberId id : context_.log.membership().voters()) {
     if (!lanes_.contains(id) || IsStalled(id)) continue;
-    context_.network.Send(id, {.kind = Kind::kLaneQuery, .flags = kWantsPadding});
+    context_.network.Send(id, LaneQuery{.wants_padding = true});
   }
 }
 
-bool LaneMonitor::IsStalled(Id peer) const {
+bool LaneMonitor::IsStalled(MemberId peer) const {
   const auto found = lanes_.find(peer);
   return found != lanes_.end() && (found->second.failures >= kFailuresToStall ||
                                    context_.now() < found->second.inbound_stalled_until);

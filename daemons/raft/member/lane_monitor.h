@@ -23,16 +23,17 @@ class LaneMonitor {
  public:
   LaneMonitor(const Context& context, const Peers& peers) : context_(context), peers_(peers) {}
 
-  void OnLinkChanged(Id peer, Lane lane, bool up);
-  void OnMarker(Id from, const Message& message);
-  void OnQuery(Id from, const Message& message);
-  void OnReport(Id from, const Message& message);
+  void OnLinkChanged(MemberId peer, Lane lane, bool up);
+  void On(MemberId from, const LaneMarker& marker);
+  void On(MemberId from, const LaneMarkerArrived& arrived);
+  void On(MemberId from, const LaneQuery& query);
+  void On(MemberId from, const LaneReport& report);
 
   void Advance();
   TimePoint NextDeadline() const { return due_; }
 
   // Whether the bulk lane to or from this peer is stalled.
-  bool IsStalled(Id peer) const;
+  bool IsStalled(MemberId peer) const;
   // Whether stalled lanes leave this member without a quorum to exchange entries with.
   bool cut_off() const { return cut_off_; }
 
@@ -52,16 +53,16 @@ class LaneMonitor {
     TimePoint inbound_stalled_until;
   };
 
-  LaneState* Find(Id peer);
-  void Mark(Id peer, LaneState& state, bool padded);
-  void SendMarker(Id peer, LaneState& state, bool padded);
-  void OnArrived(Id peer, LaneState& state);
-  void OnFailure(Id peer, LaneState& state);
+  LaneState* Find(MemberId peer);
+  void Mark(MemberId peer, LaneState& state, bool padded);
+  void SendMarker(MemberId peer, LaneState& state, bool padded);
+
+  void OnFailure(MemberId peer, LaneState& state);
   void AskForPadding();
 
   const Context& context_;
   const Peers& peers_;
-  std::map<Id, LaneState> lanes_;
+  std::map<MemberId, LaneState> lanes_;
   uint64_t last_marker_ = 0;
   TimePoint looked_;
   TimePoint due_ = TimePoint::max();

@@ -6,6 +6,7 @@
 
 #include "daemons/raft/member/membership_rules.h"
 #include "shared/api/errors.h"
+#include "shared/api/parse.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 
@@ -18,7 +19,14 @@ constexpr int kFarewellPatience = 30;
 constexpr int kRepairPatience = 60;
 constexpr Duration kStallWarningInterval = std::chrono::seconds(10);
 
-Options OptionsFor(const Config& config, Id self, uint64_t seed) {
+template <typename... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
+template <typename... Handlers>
+Overloaded(Handlers...) -> Overloaded<Handlers...>;
+
+Options OptionsFor(const Config& config, MemberId self, uint64_t seed) {
   return {.self = self,
           .heartbeat_interval = config.heartbeat_interval,
           .election_timeout = config.election_timeout,
@@ -32,7 +40,8 @@ Options OptionsFor(const Config& config, Id self, uint64_t seed) {
 Member::Member(const Config& config, Host& host, Network& network, const Ports& ports, Start start)
     : identity_(std::move(start.identity)),
       log_(std::move(start.contents)),
-      core_(OptionsFor(config, identity_.member_id(), start.seed), host.Now(), log_, network),
+      core_(OptionsFor(config, MemberId{identity_.member_id()}, start.seed), host.Now(), log_,
+            *this),
       context_{config, host, network, ports, log_, core_},
       wal_(context_, identity_, start.log_state),
       applier_(context_),
@@ -43,10 +52,11 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
       reads_(context_, applier_),
       snapshot_sender_(context_, applier_, start.seed),
       snapshot_receiver_(context_, applier_),
+      retention_(context_, applier_, snapshot_sender_),
       hand_over_(context_) {
-  core_.AdoptStore(start.store.index, start.store.term, start.store.membership);
+  core_.AdoptSnapshot(start.store.applied, start.store.membership);
   // The log's own commit index may lag, and without a quorum nothing else would raise it.
-  core_.LearnCommit(start.store.served_index, start.store.served_term);
+  core_.LearnCommit(start.store.served);
   AppendFirstEntry(identity_, log_);
   if (config.force_new_cluster) {
     ForceNewCluster(identity_, log_);
@@ -54,12 +64,12 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
     wal_.IdentityChanged();
   }
   applier_.OnStore(start.store);
-  log::Info("started Raft", {{"member-id", log::Hex(core_.self())},
+  log::Info("started Raft", {{"member-id", Hex(core_.self())},
                              {"cluster-id", log::Hex(identity_.cluster_id())},
-                             {"term", log_.term()},
-                             {"commit", log_.commit()},
-                             {"last-index", log_.last()},
-                             {"applied", start.store.index}});
+                             {"term", Raw(log_.term())},
+                             {"commit", Raw(log_.commit())},
+                             {"last-index", Raw(log_.last())},
+                             {"applied", Raw(start.store.applied.index)}});
   if (identity_.removed()) retire_due_ = core_.now();
 }
 
@@ -72,7 +82,7 @@ void Member::Leave() {
 
 void Member::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
   if (peer.component == ipc::Component::kWal || role_.member_id == 0) return;
-  role_.commit = log_.commit();
+  role_.commit = Raw(log_.commit());
   port.Send(role_);
 }
 
@@ -100,7 +110,7 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
       const auto [request, term, patience_us] = message.As<ipc::Propose>();
       if (applier_.overloaded())
         return context_.Refuse(requester(request), errors::kTooManyRequests);
-      return proposals_.Propose(requester(request), term, EntryKind::kNormal, message.payload,
+      return proposals_.Propose(requester(request), Term{term}, EntryKind::kNormal, message.payload,
                                 patience_us);
     }
     case ipc::Type::kLinearRead: {
@@ -115,7 +125,7 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
       return reads_.LeaderCall(requester(message.As<ipc::LeaderCall>().request), message.payload);
     case ipc::Type::kAdmin: {
       const auto [request, term] = message.As<ipc::Admin>();
-      return OnAdmin(requester(request), term, message.payload);
+      return OnAdmin(requester(request), Term{term}, message.payload);
     }
     default:
       return;
@@ -124,17 +134,17 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
 
 void Member::OnAdmin(const Requester& requester, Term term, std::string_view payload) {
   ipcpb::Admin admin;
-  if (!admin.ParseFromArray(payload.data(), static_cast<int>(payload.size())) ||
-      admin.kind_case() == ipcpb::Admin::KIND_NOT_SET) {
+  if (!ParseMessage(payload, admin) || admin.kind_case() == ipcpb::Admin::KIND_NOT_SET) {
     return context_.Refuse(requester, absl::InvalidArgumentError("unknown request to Raft"));
   }
   if (admin.kind_case() == ipcpb::Admin::kMoveLeaderTo) {
-    return hand_over_.MoveLeader(requester, admin.move_leader_to());
+    return hand_over_.MoveLeader(requester, MemberId{admin.move_leader_to()});
   }
   if (context_.config.strict_reconfig_check) {
-    const Id target = admin.change_membership().member().id();
+    const MemberId target{admin.change_membership().member().id()};
     const absl::Status status = CheckQuorumSurvives(
-        log_.membership(), admin.change_membership(), [&](Id id) { return peers_.IsConnected(id); },
+        log_.membership(), admin.change_membership(),
+        [&](MemberId id) { return peers_.IsConnected(id); },
         target == context_.self() || peers_.IsCalling(target));
     if (!status.ok()) return context_.Refuse(requester, status);
   }
@@ -150,13 +160,13 @@ void Member::OnApplierMessage(const ipc::Message& message) {
     case ipc::Type::kStoreState:
       return OnStoreState(message);
     case ipc::Type::kPropose:
-      return proposals_.Propose({.member = core_.self()}, message.As<ipc::Propose>().term,
+      return proposals_.Propose({.member = core_.self()}, Term{message.As<ipc::Propose>().term},
                                 EntryKind::kNormal, message.payload);
     case ipc::Type::kRoutedResult:
       return reads_.OnRoutedResult(message.As<ipc::RoutedResult>(), message.payload);
     case ipc::Type::kNote:
-      return context_.network.Send(message.As<ipc::Note>().member,
-                                   {.kind = Kind::kNote, .data = message.payload});
+      return context_.network.Send(MemberId{message.As<ipc::Note>().member},
+                                   ApplierNote{message.payload});
     case ipc::Type::kSnapshotOpened:
       return snapshot_sender_.OnOpened(message.As<ipc::SnapshotOpened>());
     case ipc::Type::kSnapshotChunk:
@@ -171,7 +181,7 @@ void Member::OnApplierMessage(const ipc::Message& message) {
 void Member::OnStoreState(const ipc::Message& message) {
   const absl::StatusOr<StoreSummary> store = StoreSummary::Parse(message);
   if (!store.ok()) return context_.host.Fail(store.status());
-  core_.AdoptStore(store->index, store->term, store->membership);
+  core_.AdoptSnapshot(store->applied, store->membership);
   applier_.OnStore(*store);
   snapshot_receiver_.OnInstalled(message.As<ipc::StoreState>().transfer);
 }
@@ -185,53 +195,56 @@ absl::Status Member::OnHello(const peerpb::Hello& hello) {
   return absl::OkStatus();
 }
 
-void Member::OnPeerMessage(Id from, const Message& message) {
+void Member::OnPeerMessage(MemberId from, const PeerMessage& message) {
   if (log_.membership().WasRemoved(from)) return peers_.ScheduleRemovalNotice(from);
   if (instances_.IsDisputed(from) || !instances_.failure().ok()) return;
-  if (message.kind == Kind::kInstances || message.kind == Kind::kBulkInstances)
-    return instances_.OnRecords(from, message.data);
-  if (instances_.IsUnrecorded(from)) return;
-  switch (message.kind) {
-    case Kind::kPropose:
-    case Kind::kChangeMembership:
-      return proposals_.OnForward(from, message);
-    case Kind::kLeaderCall:
-      return reads_.LeaderCall({from, message.session, message.id}, message.data);
-    case Kind::kResult:
-      return context_.Answer({core_.self(), message.session, message.id}, message.hint,
-                             message.data);
-    case Kind::kSnapshotBegin:
-      return snapshot_receiver_.OnBegin(from, message);
-    case Kind::kSnapshotChunk:
-      return snapshot_receiver_.OnChunk(from, message);
-    case Kind::kSnapshotReply:
-      return snapshot_sender_.OnReply(from, message);
-    case Kind::kNote:
-      if (ipc::Port* applier = applier_.port(); applier != nullptr && applier->HasRoom()) {
-        applier->Send(ipc::Note{from}, {message.data});
-      }
-      return;
-    case Kind::kRemoved:
-      return OnRemoved(message);
-    case Kind::kLaneMarker:
-      return lanes_.OnMarker(from, message);
-    case Kind::kLaneQuery:
-      return lanes_.OnQuery(from, message);
-    case Kind::kLaneReport:
-      return lanes_.OnReport(from, message);
-    case Kind::kPreVote:
-    case Kind::kVote:
-      if (!instances_.MayVote(from, message)) return;
-      break;
-    default:
-      break;
-  }
-  if (message.kind == Kind::kVote || message.kind == Kind::kVoteReply) NoteHasRun(from);
-  core_.Step(from, message);
+  if (instances_.IsUnrecorded(from) && !std::holds_alternative<InstanceRecords>(message)) return;
+  const MemberId self = core_.self();
+  std::visit(
+      Overloaded{
+          [](const UnknownMessage& /*unknown*/) {},
+          [&](const InstanceRecords& records) { instances_.On(from, records); },
+          [&](const ForwardedProposal& proposal) { proposals_.On(from, proposal); },
+          [&](const ForwardedCall& call) {
+            reads_.LeaderCall({from, call.session, call.request}, call.query);
+          },
+          [&](const ForwardedResult& result) {
+            context_.Answer({self, result.session, result.request}, result.code, result.payload);
+          },
+          [&](const SnapshotBegin& begin) { snapshot_receiver_.On(from, begin); },
+          [&](const SnapshotChunk& chunk) { snapshot_receiver_.On(from, chunk); },
+          [&](const SnapshotResponse& response) { snapshot_sender_.On(from, response); },
+          [&](const ApplierNote& note) { OnNote(from, note); },
+          [&](const RemovalNotice& notice) { OnRemoved(notice); },
+          [&](const LaneMarker& marker) { lanes_.On(from, marker); },
+          [&](const LaneMarkerArrived& arrived) { lanes_.On(from, arrived); },
+          [&](const LaneQuery& query) { lanes_.On(from, query); },
+          [&](const LaneReport& report) { lanes_.On(from, report); },
+          [&](const PreVoteRequest& request) {
+            if (instances_.MayVote(from, request.last_entry)) core_.Step(from, request);
+          },
+          [&](const VoteRequest& request) { OnVoteRequest(from, request); },
+          [&](const VoteResponse& response) {
+            NoteHasRun(from);
+            core_.Step(from, response);
+          },
+          [&](const auto& other) { core_.Step(from, other); }},
+      message);
 }
 
-void Member::OnRemoved(const Message& message) {
-  core_.LearnCommit(message.commit, message.hint);  // So that the applier answers the removal.
+void Member::OnVoteRequest(MemberId from, const VoteRequest& request) {
+  if (!instances_.MayVote(from, request.last_entry)) return;
+  NoteHasRun(from);
+  core_.Step(from, request);
+}
+
+void Member::OnNote(MemberId from, const ApplierNote& note) {
+  ipc::Port* const applier = applier_.port();
+  if (applier != nullptr && applier->HasRoom()) applier->Send(ipc::Note{Raw(from)}, {note.note});
+}
+
+void Member::OnRemoved(const RemovalNotice& notice) {
+  core_.LearnCommit(notice.membership);  // So that the applier answers the removal.
   PrepareToRetire();
 }
 
@@ -242,13 +255,13 @@ void Member::PrepareToRetire() {
   retire_due_ = core_.now() + kRetireDelay;
 }
 
-void Member::OnStreamClosed(Id from, Lane lane) {
+void Member::OnStreamClosed(MemberId from, Lane lane) {
   if (lane != Lane::kControl) return;
   peers_.OnCallerGone(from);
-  core_.OnStreamBroken(from);
+  core_.OnPeerLost(from);
 }
 
-void Member::OnLinkChanged(Id peer, Lane lane, bool up) {
+void Member::OnLinkChanged(MemberId peer, Lane lane, bool up) {
   peers_.OnLinkChanged(peer, lane, up);
   if (up) instances_.OnLinkUp(peer, lane);
   lanes_.OnLinkChanged(peer, lane, up);
@@ -262,18 +275,19 @@ void Member::OnLinkChanged(Id peer, Lane lane, bool up) {
 void Member::Describe(peerpb::Description& description) const {
   description.set_cluster_id(identity_.cluster_id());
   *description.mutable_membership() = peers_.known_membership();
-  description.set_membership_index(log_.membership_index());
+  description.set_membership_index(Raw(log_.membership_index()));
   *description.mutable_has_run_ids() = identity_.has_run_ids();
   *description.mutable_instances() = identity_.instances();
 }
 
-void Member::NoteHasRun(Id id) {
+void Member::NoteHasRun(MemberId id) {
   // Without its instance id, a new member would be taken for one that ran before and was emptied.
   if (!peers_.IsCalling(id) || instances_.IsUnrecorded(id)) return;
   const auto& ids = identity_.has_run_ids();
-  if (log_.membership().Find(id) == nullptr || std::find(ids.begin(), ids.end(), id) != ids.end())
+  if (log_.membership().Find(id) == nullptr ||
+      std::find(ids.begin(), ids.end(), Raw(id)) != ids.end())
     return;
-  identity_.add_has_run_ids(id);
+  identity_.add_has_run_ids(Raw(id));
   wal_.IdentityChanged();
 }
 
@@ -285,7 +299,7 @@ void Member::OnTurnEnd() {
   if (core_.now() >= retire_due_) return Retire();
 
   lanes_.Advance();
-  core_.SetHealth(Health());
+  core_.SetHealth(CurrentHealth());
   core_.Advance();
   hand_over_.Advance(wal_.wait(), applier_.wait());
   proposals_.Advance();
@@ -295,13 +309,14 @@ void Member::OnTurnEnd() {
 
   PublishRole();
   peers_.Send();
+  MemberMeter::TimeHeartbeats(context_);
   core_.Send();
   snapshot_sender_.Send();
   applier_.Send();
   reads_.Send();
   wal_.Send();
   meter_.Update(context_, role_, wal_.wait());
-  TrimTail();
+  retention_.EvictSent();
 }
 
 // The timeouts of the parts not named here need be no finer than a heartbeat or an election.
@@ -313,14 +328,14 @@ TimePoint Member::NextDeadline() const {
 ipc::Role Member::CurrentRole() const {
   bool is_learner = false;
   for (const logpb::Member& member : peers_.known_membership().members()) {
-    if (member.id() == core_.self()) is_learner = member.is_learner();
+    if (member.id() == Raw(core_.self())) is_learner = member.is_learner();
   }
   return {.cluster_id = identity_.cluster_id(),
-          .member_id = core_.self(),
-          .term = core_.term(),
-          .leader = core_.leader_id(),
+          .member_id = Raw(core_.self()),
+          .term = Raw(core_.term()),
+          .leader = Raw(core_.leader_id()),
           .is_learner = is_learner,
-          .commit = log_.commit()};
+          .commit = Raw(log_.commit())};
 }
 
 void Member::PublishRole() {
@@ -334,11 +349,13 @@ void Member::PublishRole() {
   for (const auto& [session, port] : context_.ports.front_ends) port->Send(role_);
 }
 
-uint64_t Member::Health() const {
+Health Member::CurrentHealth() const {
   const Duration timeout = context_.config.disk_stall_timeout;
-  return (wal_.wait().Slow(timeout) || applier_.wait().Slow(timeout) ? kSlow : 0) |
-         (hand_over_.leaving() ? kLeaving : 0) | (applier_.needs_snapshot() ? kNeedsSnapshot : 0) |
-         (diverged_ ? kDiverged : 0) | (lanes_.cut_off() ? kCutOff : 0);
+  return {.slow = wal_.wait().Slow(timeout) || applier_.wait().Slow(timeout),
+          .leaving = hand_over_.leaving(),
+          .needs_snapshot = applier_.needs_snapshot(),
+          .diverged = diverged_,
+          .cut_off = lanes_.cut_off()};
 }
 
 absl::Status Member::CheckWritable() const {
@@ -357,16 +374,18 @@ void Member::RunPeriodicTasks() {
   periodic_tasks_due_ = core_.now() + context_.config.heartbeat_interval / 2;
   WarnOfStalls();
   TrackCommit();
-  CutLog();
+  retention_.TruncatePrefix();
   if (SaveSizes(log_.sizes(), identity_)) wal_.IdentityChanged();
   instances_.Maintain();
   CheckStoreCanBeRepaired();
   // Once there has been a leader, whoever is connected may have acknowledged entries.
-  for (const logpb::Member& member : log_.membership().proto().members()) {
-    if (log_.last() > 1) NoteHasRun(member.id());
+  for (const MemberId id : log_.membership().members()) {
+    if (log_.last() > Index{1}) NoteHasRun(id);
   }
   // A notice can be lost, and a removed member that is no voter in its own eyes never speaks again.
-  for (const Id id : log_.membership().proto().removed_ids()) peers_.ScheduleRemovalNotice(id);
+  for (const uint64_t id : log_.membership().proto().removed_ids()) {
+    peers_.ScheduleRemovalNotice(MemberId{id});
+  }
   if (log_.membership().WasRemoved(core_.self())) {
     if (!farewell_ends_) {
       farewell_ends_ = core_.now() + kFarewellPatience * context_.config.election_timeout;
@@ -394,50 +413,12 @@ void Member::TrackCommit() {
   }
 }
 
-void Member::CutLog() {
-  const Index flushed = applier_.flushed();
-  const Index unneeded =
-      std::max(flushed - std::min(flushed, context_.config.snapshot_catchup_entries),
-               log_.sizes().Before(flushed, kCatchUpBytesMax));
-  if (unneeded == 0) return;
-  Index target = std::min({unneeded, log_.synced(), log_.commit()});
-
-  // Cutting what a follower is about to need would only send it round again for a snapshot.
-  Index needed_after = snapshot_sender_.needed_after();
-  if (const Leader* leader = core_.leader()) {
-    const Duration patience = kCatchUpPatience * context_.config.election_timeout;
-    for (const auto& [id, progress] : leader->followers()) {
-      if (progress.next > log_.snapshot_index() && leader->IsAlive(progress) &&
-          core_.now() - progress.advanced < patience) {
-        needed_after = std::min(needed_after, progress.match);
-      }
-    }
-  }
-  if (needed_after >= target) {
-    held_back_from_.reset();
-  } else {
-    if (!held_back_from_) held_back_from_ = log_.bytes_appended();
-    if (log_.bytes_appended() - *held_back_from_ < kHeldBackBytesMax) target = needed_after;
-  }
-  if (target > log_.snapshot_index()) log_.TruncatePrefix(target);
-}
-
-void Member::TrimTail() {
-  Index needed = applier_.sent() + 1;
-  if (const Leader* leader = core_.leader()) {
-    for (const auto& [id, progress] : leader->followers()) {
-      if (leader->IsAlive(progress)) needed = std::min(needed, progress.next);
-    }
-  }
-  log_.EvictBefore(needed);
-}
-
 void Member::CheckStoreCanBeRepaired() {
   if (!applier_.needs_snapshot() || snapshot_receiver_.busy()) return needs_snapshot_since_.reset();
   if (!needs_snapshot_since_) {
     needs_snapshot_since_ = core_.now();
     log::Warn("the store is older than the log, and waits for a snapshot from a leader",
-              {{"applied", applier_.sent()}, {"first-index", log_.snapshot_index() + 1}});
+              {{"applied", Raw(applier_.sent())}, {"first-index", Raw(log_.snapshot_index() + 1)}});
   }
   if (log_.membership().IsOnlyVoter(core_.self()) ||
       core_.now() - *needs_snapshot_since_ > kRepairPatience * context_.config.election_timeout) {
@@ -450,7 +431,7 @@ void Member::CheckStoreCanBeRepaired() {
 
 void Member::Retire() {
   context_.host.Retire(absl::FailedPreconditionError(absl::StrCat(
-      "member ", log::Hex(core_.self()), " has been permanently removed from the cluster")));
+      "member ", Hex(core_.self()), " has been permanently removed from the cluster")));
 }
 
 }  // namespace bulkhead::raft

@@ -7,6 +7,7 @@
 #include "daemons/raft/member/hand_over.h"
 #include "daemons/raft/member/instances.h"
 #include "daemons/raft/member/lane_monitor.h"
+#include "daemons/raft/member/log_retention.h"
 #include "daemons/raft/member/meter.h"
 #include "daemons/raft/member/peers.h"
 #include "daemons/raft/member/proposals.h"
@@ -18,16 +19,12 @@
 
 namespace bulkhead::raft {
 
-// The most that is kept of --snapshot-catchup-entries.
-inline constexpr uint64_t kCatchUpBytesMax = 256 << 20;
-// How much may be appended while a follower that is catching up keeps the log from being cut.
-inline constexpr uint64_t kHeldBackBytesMax = uint64_t{4} << 30;
 // Between hearing of its removal and stopping, so that the removal's answer reaches its client.
 inline constexpr Duration kRetireDelay = std::chrono::seconds(1);
 
 // A member that knows who it is: the core, and the parts that tie it to the other daemons and to
 // its peers. Node documents the methods that they share.
-class Member {
+class Member : private Outbox {
  public:
   struct Start {
     peerpb::Identity identity;
@@ -51,34 +48,42 @@ class Member {
   void SetDiverged(bool diverged) { diverged_ = diverged; }
 
   absl::Status OnHello(const peerpb::Hello& hello);
-  void OnPeerMessage(Id from, const Message& message);
-  void OnStreamClosed(Id from, Lane lane);
-  void OnLinkChanged(Id peer, Lane lane, bool up);
+  void OnPeerMessage(MemberId from, const PeerMessage& message);
+  void OnStreamClosed(MemberId from, Lane lane);
+  void OnLinkChanged(MemberId peer, Lane lane, bool up);
   void Describe(peerpb::Description& description) const;
 
   const Log& log() const { return log_; }
-  bool knows_leader() const { return core_.leader_id() != 0; }
+  bool knows_leader() const { return core_.leader_id() != kNoMember; }
   bool leads() const { return core_.leader_id() == core_.self(); }
 
  private:
+  // The core's outbox.
+  void Send(MemberId to, const Message& message) override {
+    context_.network.Send(to, AsPeerMessage(message));
+  }
+  bool HasRoom(MemberId to) const override { return context_.network.HasRoom(to); }
+
   void OnFrontEndMessage(uint64_t session, const ipc::Message& message);
   void OnApplierMessage(const ipc::Message& message);
   void OnAdmin(const Requester& requester, Term term, std::string_view payload);
   void OnStoreState(const ipc::Message& message);
-  void OnRemoved(const Message& message);
+  void OnRemoved(const RemovalNotice& notice);
+  void OnNote(MemberId from, const ApplierNote& note);
+  void OnVoteRequest(MemberId from, const VoteRequest& request);
 
   ipc::Role CurrentRole() const;
   void PublishRole();
-  uint64_t Health() const;
+  Health CurrentHealth() const;
   // Why no write through this member could succeed, though a read might.
   absl::Status CheckWritable() const;
-  void NoteHasRun(Id id);
+  // Records that a peer has taken part, so that it can never start afresh under the same id.
+  void NoteHasRun(MemberId id);
   // What need not be looked at in every turn.
   void RunPeriodicTasks();
   void WarnOfStalls();
   void TrackCommit();
-  void CutLog();
-  void TrimTail();
+
   void CheckStoreCanBeRepaired();
   void PrepareToRetire();
   void Retire();
@@ -96,6 +101,7 @@ class Member {
   Reads reads_;
   SnapshotSender snapshot_sender_;
   SnapshotReceiver snapshot_receiver_;
+  LogRetention retention_;
   HandOver hand_over_;
   MemberMeter meter_;
 
@@ -103,9 +109,8 @@ class Member {
   bool diverged_ = false;
   TimePoint periodic_tasks_due_;
   TimePoint next_stall_warning_;
-  Index commit_seen_ = 0;
+  Index commit_seen_{};
   std::optional<TimePoint> commit_stuck_since_;  // While entries wait behind `commit_seen_`.
-  std::optional<uint64_t> held_back_from_;       // In bytes appended.
   std::optional<TimePoint> needs_snapshot_since_;
   std::optional<TimePoint> farewell_ends_;
   TimePoint retire_due_ = TimePoint::max();

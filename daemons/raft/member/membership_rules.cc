@@ -11,20 +11,21 @@ namespace {
 using Change = logpb::MembershipChange;
 
 // A learner is in sync once it holds this share of the leader's log.
-constexpr Index kReadyPercent = 90;
+constexpr uint64_t kReadyPercent = 90;
 
 size_t Quorum(size_t voters) { return voters / 2 + 1; }
 
-bool IsLearner(const Membership& membership, Id id) {
+bool IsLearner(const Membership& membership, MemberId id) {
   return membership.Find(id) != nullptr && !membership.IsVoter(id);
 }
 
 absl::Status CheckEnoughStarted(const Membership& membership, const ChangeRequest& request) {
-  const Id target = request.member().id();
+  const MemberId target{request.member().id()};
   const auto& ids = request.started_ids();
-  const size_t others = membership.CountVoters([&](Id id) { return id != target; });
-  const size_t started = membership.CountVoters(
-      [&](Id id) { return id != target && std::find(ids.begin(), ids.end(), id) != ids.end(); });
+  const size_t others = membership.CountVoters([&](MemberId id) { return id != target; });
+  const size_t started = membership.CountVoters([&](MemberId id) {
+    return id != target && std::find(ids.begin(), ids.end(), Raw(id)) != ids.end();
+  });
   bool enough = true;
   if (request.kind() == Change::ADD && !request.member().is_learner()) {
     enough = started >= Quorum(others + 1) || (others == 1 && started == 1);
@@ -51,8 +52,8 @@ absl::Status CheckUrlsAreFree(const Membership& membership, const logpb::Member&
 absl::Status CheckAdd(const Membership& membership, const logpb::Member& member,
                       const ChangeRules& rules) {
   if (member.id() == 0 || member.peer_urls().empty()) return errors::kBadMemberUrls;
-  if (membership.WasRemoved(member.id())) return errors::kMemberNotFound;
-  if (membership.Find(member.id()) != nullptr) return errors::kMemberExists;
+  if (membership.WasRemoved(MemberId{member.id()})) return errors::kMemberNotFound;
+  if (membership.Find(MemberId{member.id()}) != nullptr) return errors::kMemberExists;
   RETURN_IF_ERROR(CheckUrlsAreFree(membership, member));
   const size_t learners = membership.proto().members_size() - membership.voters().size();
   if (member.is_learner() && learners >= rules.max_learners) return errors::kTooManyLearners;
@@ -63,16 +64,16 @@ absl::Status CheckChange(const Membership& membership, const ChangeRequest& requ
                          const ChangeRules& rules) {
   const logpb::Member& member = request.member();
   if (request.kind() == Change::ADD) return CheckAdd(membership, member, rules);
-  if (membership.Find(member.id()) == nullptr) return errors::kMemberNotFound;
+  if (membership.Find(MemberId{member.id()}) == nullptr) return errors::kMemberNotFound;
   switch (request.kind()) {
     case Change::REMOVE:
-      if (membership.IsOnlyVoter(member.id())) return errors::kNotEnoughStartedMembers;
+      if (membership.IsOnlyVoter(MemberId{member.id()})) return errors::kNotEnoughStartedMembers;
       return absl::OkStatus();
     case Change::UPDATE:
       return CheckUrlsAreFree(membership, member);
     case Change::PROMOTE:
-      if (membership.IsVoter(member.id())) return errors::kNotLearner;
-      if (rules.learner_match * 100 < rules.leader_last * kReadyPercent) {
+      if (membership.IsVoter(MemberId{member.id()})) return errors::kNotLearner;
+      if (Raw(rules.learner_match) * 100 < Raw(rules.leader_last) * kReadyPercent) {
         return errors::kLearnerNotReady;
       }
       return absl::OkStatus();
@@ -84,11 +85,11 @@ absl::Status CheckChange(const Membership& membership, const ChangeRequest& requ
 }  // namespace
 
 absl::Status CheckQuorumSurvives(const Membership& membership, const ChangeRequest& request,
-                                 const std::function<bool(Id)>& is_connected,
+                                 const std::function<bool(MemberId)>& is_connected,
                                  bool target_is_reachable) {
   if (request.kind() != Change::ADD && request.kind() != Change::REMOVE) return absl::OkStatus();
   RETURN_IF_ERROR(CheckEnoughStarted(membership, request));
-  const Id target = request.member().id();
+  const MemberId target{request.member().id()};
   const size_t voters = membership.voters().size();
   const size_t connected = membership.CountVoters(std::cref(is_connected));
   const bool healthy =
@@ -106,16 +107,16 @@ absl::StatusOr<logpb::Membership> ApplyChange(const Membership& membership,
 
   logpb::Membership result = membership.proto();
   auto& members = *result.mutable_members();
-  const Id id = request.member().id();
+  const MemberId id{request.member().id()};
   const auto target = std::find_if(members.begin(), members.end(),
-                                   [&](const logpb::Member& each) { return each.id() == id; });
+                                   [&](const logpb::Member& each) { return each.id() == Raw(id); });
   if (request.kind() == Change::ADD) {
     *members.Add() = request.member();
     std::sort(members.begin(), members.end(),
               [](const logpb::Member& a, const logpb::Member& b) { return a.id() < b.id(); });
   } else if (request.kind() == Change::REMOVE) {
     members.erase(target);
-    result.add_removed_ids(id);
+    result.add_removed_ids(Raw(id));
   } else if (request.kind() == Change::UPDATE) {
     *target->mutable_peer_urls() = request.member().peer_urls();
   } else {

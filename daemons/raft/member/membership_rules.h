@@ -15,15 +15,15 @@ using ChangeRequest = ipcpb::Admin::ChangeMembership;
 // --strict-reconfig-check, as made by the member that the client asked. `is_connected` means for
 // long enough to be relied on; `target_is_reachable` means at all.
 absl::Status CheckQuorumSurvives(const Membership& membership, const ChangeRequest& request,
-                                 const std::function<bool(Id)>& is_connected,
+                                 const std::function<bool(MemberId)>& is_connected,
                                  bool target_is_reachable);
 
 struct ChangeRules {
   bool strict = true;
   uint64_t max_learners = 1;
   // For a promotion: how far the learner's log and the leader's go.
-  Index learner_match = 0;
-  Index leader_last = 0;
+  Index learner_match{};
+  Index leader_last{};
 };
 
 // The leader's checks. Returns the membership after the change.

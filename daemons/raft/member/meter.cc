@@ -3,7 +3,6 @@
 #include <string>
 #include <utility>
 
-#include "daemons/raft/member/context.h"
 #include "shared/base/log.h"
 #include "shared/metrics/metrics.h"
 #include "shared/metrics/names.h"
@@ -59,16 +58,16 @@ const TransferMetrics receipts("etcd_network_snapshot_receive", "From");
 
 void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wait& disk) {
   if (!metrics::TimingEnabled()) return;  // A simulation has many members, and no reader.
-  if (role.leader != 0 && (role.leader != leader_ || role.term != term_)) {
-    leader_ = role.leader;
-    term_ = role.term;
+  if (role.leader != 0 && (MemberId{role.leader} != leader_ || Term{role.term} != term_)) {
+    leader_ = MemberId{role.leader};
+    term_ = Term{role.term};
     leader_changes.Add();
   }
   const bool leads = context.core.leader() != nullptr;
   has_leader.Set(role.leader != 0);
   is_leader.Set(leads);
   is_learner.Set(role.is_learner);
-  committed.Set(context.log.commit());
+  committed.Set(Raw(context.log.commit()));
   term.Set(role.term);
   disk_wait.Set(metrics::Seconds(disk.current));
   if (std::exchange(led_, leads) != leads) follower_match.Clear();
@@ -79,7 +78,7 @@ void MemberMeter::UpdatePeers(const Context& context) {
   peers_due_ = context.now() + context.config.heartbeat_interval / 2;
   if (std::exchange(membership_index_, context.log.membership_index()) !=
       context.log.membership_index()) {
-    const std::string self = log::Hex(context.self());
+    const std::string self = Hex(context.self());
     server_id.With({self}).Set(1);
     known_peers.Clear();
     follower_match.Clear();
@@ -89,27 +88,31 @@ void MemberMeter::UpdatePeers(const Context& context) {
   }
   if (const Leader* leader = context.core.leader()) {
     for (const auto& [id, progress] : leader->followers()) {
-      follower_match.With({log::Hex(id)}).Set(progress.match);
+      follower_match.With({Hex(id)}).Set(Raw(progress.match));
     }
   }
 }
 
-void CountHeartbeat(Duration delay, Duration interval) {
+void MemberMeter::TimeHeartbeats(const Context& context) {
+  const Leader* const leader = context.core.leader();
+  if (leader == nullptr || leader->followers().empty()) return;
+  const Duration delay = context.now() - leader->heartbeat_due();
+  if (delay < Duration::zero()) return;
   heartbeat_delays.Observe(delay);
-  if (delay > interval) late_heartbeats.Add();
+  if (delay > context.config.heartbeat_interval) late_heartbeats.Add();
 }
 
-void TransferMeter::Begin(Direction direction, Id peer) {
+void TransferMeter::Begin(Direction direction, MemberId peer) {
   direction_ = direction;
   peer_ = peer;
   stopwatch_ = {};
-  (direction == Direction::kSend ? sends : receipts).in_flight.With({log::Hex(peer)}).Add(1);
+  (direction == Direction::kSend ? sends : receipts).in_flight.With({Hex(peer)}).Add(1);
   if (direction == Direction::kReceive) installing.Set(1);
 }
 
 void TransferMeter::End(bool succeeded) const {
   const TransferMetrics& transfers = direction_ == Direction::kSend ? sends : receipts;
-  const std::string peer = log::Hex(peer_);
+  const std::string peer = Hex(peer_);
   transfers.in_flight.With({peer}).Add(-1);
   (succeeded ? transfers.successes : transfers.failures).With({peer}).Add();
   if (succeeded) transfers.durations.With({peer}).Observe(stopwatch_.Elapsed());

@@ -4,6 +4,7 @@
 
 #include "daemons/raft/member/bootstrap.h"
 #include "daemons/raft/member/member.h"
+#include "daemons/raft/protocol/wire_format.h"
 #include "proto/etcd/cluster.pb.h"
 #include "shared/api/parse.h"
 #include "shared/base/status.h"
@@ -52,8 +53,7 @@ class Node::Impl {
 
 absl::Status Node::Impl::OnStartUpMessage(const ipc::Message& message) {
   if (message.type == ipc::Type::kLogState) {
-    if (!log_state_.emplace().ParseFromArray(message.payload.data(),
-                                             static_cast<int>(message.payload.size()))) {
+    if (!ParseMessage(message.payload, log_state_.emplace())) {
       return absl::DataLossError("the WAL writer's account of the log is malformed");
     }
   } else if (message.type == ipc::Type::kStoreState) {
@@ -68,7 +68,7 @@ absl::Status Node::Impl::OnStartUpMessage(const ipc::Message& message) {
 
 absl::Status Node::Impl::AdvanceStartUp() {
   if (!log_state_ || !store_) return absl::OkStatus();
-  if (store_->index > 0 && log_state_->identity().empty()) {
+  if (store_->applied.index > Index{0} && log_state_->identity().empty()) {
     return absl::DataLossError(absl::StrCat(
         "the store in ", config_.store_dir, " holds data, but the log in ", config_.wal_dir,
         " is empty: is --wal-dir right, and mounted? Starting without the log would forget votes"));
@@ -192,13 +192,13 @@ absl::Status Node::OnHello(const peerpb::Hello& hello) {
   return absl::UnavailableError("the member is starting");
 }
 
-void Node::OnPeerMessage(Id from, const Message& message) {
+void Node::OnPeerMessage(MemberId from, const PeerMessage& message) {
   impl_->member()->OnPeerMessage(from, message);
 }
 
-void Node::OnStreamClosed(Id from, Lane lane) { impl_->member()->OnStreamClosed(from, lane); }
+void Node::OnStreamClosed(MemberId from, Lane lane) { impl_->member()->OnStreamClosed(from, lane); }
 
-void Node::OnLinkChanged(Id peer, Lane lane, bool up) {
+void Node::OnLinkChanged(MemberId peer, Lane lane, bool up) {
   impl_->member()->OnLinkChanged(peer, lane, up);
 }
 

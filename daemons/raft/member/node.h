@@ -36,11 +36,11 @@ class Node : public ipc::Endpoint {
   // A peer opens a stream. The other two follow only if it is accepted; of several streams from
   // one peer on one lane, only the closing of the latest is reported.
   absl::Status OnHello(const peerpb::Hello& hello);
-  void OnPeerMessage(Id from, const Message& message);
-  void OnStreamClosed(Id from, Lane lane);
+  void OnPeerMessage(MemberId from, const PeerMessage& message);
+  void OnStreamClosed(MemberId from, Lane lane);
 
   // What follows from Network::Connect and Network::Describe.
-  void OnLinkChanged(Id peer, Lane lane, bool up);
+  void OnLinkChanged(MemberId peer, Lane lane, bool up);
   void OnDescription(const std::string& url, const absl::StatusOr<peerpb::Description>& answer);
 
   peerpb::Description Describe() const;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "daemons/raft/protocol/wire_format.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::raft {
@@ -26,16 +27,17 @@ absl::Status Peers::Check(const peerpb::Hello& hello) const {
                      "; they were given different members or tokens, or were not restored from "
                      "the same snapshot with the same --bump-revision"));
   }
-  if (hello.to() != context_.self() || hello.from() == context_.self() || hello.from() == 0) {
+  const MemberId from{hello.from()};
+  if (MemberId{hello.to()} != context_.self() || from == context_.self() || from == kNoMember) {
     return absl::FailedPreconditionError(
         absl::StrCat("member ID mismatch: ", log::Hex(hello.from()), " called ",
-                     log::Hex(hello.to()), " and reached ", log::Hex(context_.self())));
+                     log::Hex(hello.to()), " and reached ", Hex(context_.self())));
   }
   if (hello.bulk()) return absl::OkStatus();
   const Membership& membership = context_.log.membership();
   const size_t callers_max = kGuestsMax + membership.proto().members_size();
   if (hello.peer_urls_size() > kUrlsMax ||
-      (callers_.size() >= callers_max && membership.Find(hello.from()) == nullptr)) {
+      (callers_.size() >= callers_max && membership.Find(from) == nullptr)) {
     return absl::ResourceExhaustedError("too many unknown callers, or too many peer URLs");
   }
   return absl::OkStatus();
@@ -43,17 +45,17 @@ absl::Status Peers::Check(const peerpb::Hello& hello) const {
 
 void Peers::OnCaller(const peerpb::Hello& hello) {
   if (hello.bulk()) return;
-  callers_[hello.from()] = {{hello.peer_urls().begin(), hello.peer_urls().end()}};
+  callers_[MemberId{hello.from()}] = {{hello.peer_urls().begin(), hello.peer_urls().end()}};
   connected_for_.reset();
 }
 
-void Peers::OnCallerGone(Id id) {
+void Peers::OnCallerGone(MemberId id) {
   callers_.erase(id);
   connected_for_.reset();
 }
 
-void Peers::OnLinkChanged(Id id, Lane lane, bool up) {
-  std::set<Id>& linked = linked_[static_cast<size_t>(lane)];
+void Peers::OnLinkChanged(MemberId id, Lane lane, bool up) {
+  std::set<MemberId>& linked = linked_[static_cast<size_t>(lane)];
   linked.erase(id);
   if (up) linked.insert(id);
   if (lane != Lane::kControl) return;
@@ -63,7 +65,7 @@ void Peers::OnLinkChanged(Id id, Lane lane, bool up) {
   if (context_.log.membership().WasRemoved(id)) ScheduleRemovalNotice(id);
 }
 
-void Peers::ScheduleRemovalNotice(Id id) {
+void Peers::ScheduleRemovalNotice(MemberId id) {
   if (const auto found = callers_.find(id); found != callers_.end())
     found->second.removal_notice_due = true;
 }
@@ -75,9 +77,7 @@ void Peers::Send() {
   if (!log.membership_synced()) return;
   for (auto& [id, caller] : callers_) {
     if (!std::exchange(caller.removal_notice_due, false)) continue;
-    context_.network.Send(id, {.kind = Kind::kRemoved,
-                               .commit = log.membership_index(),
-                               .hint = log.TermAt(log.membership_index())});
+    context_.network.Send(id, RemovalNotice{log.membership_entry()});
   }
 }
 
@@ -86,12 +86,12 @@ void Peers::Connect() {
   peerpb::Hello hello;
   hello.set_protocol_version(kPeerProtocolVersion);
   hello.set_cluster_id(identity_.cluster_id());
-  hello.set_from(context_.self());
+  hello.set_from(Raw(context_.self()));
   hello.set_instance_id(identity_.instance_id());
 
   PeerUrls peers;
   for (const logpb::Member& member : known_membership().members()) {
-    peers[member.id()].assign(member.peer_urls().begin(), member.peer_urls().end());
+    peers[MemberId{member.id()}].assign(member.peer_urls().begin(), member.peer_urls().end());
   }
   const auto own = peers.extract(context_.self());
   for (const std::string& url : own ? own.mapped() : context_.config.initial_advertise_peer_urls) {
@@ -106,13 +106,13 @@ void Peers::Connect() {
     caller.removal_notice_due = context_.log.membership().WasRemoved(id);
   }
   std::erase_if(up_since_, [&](const auto& each) { return !peers.contains(each.first); });
-  for (std::set<Id>& linked : linked_) {
-    std::erase_if(linked, [&](Id id) { return !peers.contains(id); });
+  for (std::set<MemberId>& linked : linked_) {
+    std::erase_if(linked, [&](MemberId id) { return !peers.contains(id); });
   }
   context_.network.Connect(hello, peers);
 }
 
-bool Peers::IsConnected(Id id) const {
+bool Peers::IsConnected(MemberId id) const {
   if (id == context_.self()) return true;
   const auto found = up_since_.find(id);
   return found != up_since_.end() && IsCalling(id) &&

@@ -24,20 +24,20 @@ class Peers {
   // Decides whether a stream is welcome. If it is accepted, OnCaller follows.
   absl::Status Check(const peerpb::Hello& hello) const;
   void OnCaller(const peerpb::Hello& hello);
-  void OnCallerGone(Id id);
-  void OnLinkChanged(Id id, Lane lane, bool up);
+  void OnCallerGone(MemberId id);
+  void OnLinkChanged(MemberId id, Lane lane, bool up);
   // A removed member has been heard from.
-  void ScheduleRemovalNotice(Id id);
+  void ScheduleRemovalNotice(MemberId id);
 
   // Updates the links, and tells removed members so.
   void Send();
 
   // This member counts as connected.
-  bool IsConnected(Id id) const;
-  bool IsCalling(Id id) const { return callers_.contains(id); }
+  bool IsConnected(MemberId id) const;
+  bool IsCalling(MemberId id) const { return callers_.contains(id); }
   // The peers to which our own connection for that lane is up.
-  const std::set<Id>& Linked(Lane lane) const { return linked_[static_cast<size_t>(lane)]; }
-  bool IsLinked(Id id, Lane lane) const { return Linked(lane).contains(id); }
+  const std::set<MemberId>& Linked(Lane lane) const { return linked_[static_cast<size_t>(lane)]; }
+  bool IsLinked(MemberId id, Lane lane) const { return Linked(lane).contains(id); }
   // As far as this member knows: a joiner's log takes a while to reach the entry that added it.
   const logpb::Membership& known_membership() const;
 
@@ -51,9 +51,9 @@ class Peers {
 
   const Context& context_;
   const peerpb::Identity& identity_;
-  std::map<Id, Caller> callers_;  // Those whose control stream is open.
-  std::array<std::set<Id>, 2> linked_;
-  std::map<Id, TimePoint> up_since_;
+  std::map<MemberId, Caller> callers_;  // Those whose control stream is open.
+  std::array<std::set<MemberId>, 2> linked_;
+  std::map<MemberId, TimePoint> up_since_;
   std::optional<Index> connected_for_;  // The membership's index.
 };
 

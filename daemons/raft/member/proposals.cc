@@ -5,6 +5,7 @@
 
 #include "daemons/raft/member/membership_rules.h"
 #include "shared/api/errors.h"
+#include "shared/api/parse.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::raft {
@@ -38,7 +39,7 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
   held_bytes_ += payload.size();
 }
 
-// One that is due takes the others with it, at the end of the turn.
+// When any proposal of a batch is due, the whole batch goes at the end of the turn.
 bool Proposals::JoinsBatch(Duration patience) {
   if (context_.core.leader() == nullptr) return false;
   const TimePoint due = last_batch_ + patience;
@@ -50,20 +51,18 @@ bool Proposals::JoinsBatch(Duration patience) {
   return batch_due_.has_value();
 }
 
-void Proposals::OnForward(Id from, const Message& message) {
+void Proposals::On(MemberId from, const ForwardedProposal& forwarded) {
   EnterTerm();
-  if (message.term != term_ || context_.core.leader() == nullptr) return;
-  const Requester requester{from, message.session, message.id};
-  const std::pair sender(from, message.hint);
+  if (forwarded.term != term_ || context_.core.leader() == nullptr) return;
+  const Requester requester{from, forwarded.session, forwarded.request};
+  const std::pair sender(from, forwarded.incarnation);
   if (last_forward_.size() >= kForwardersMax && !last_forward_.contains(sender)) {
     return context_.Refuse(requester, errors::kTooManyRequests);
   }
   uint64_t& last = last_forward_[sender];
-  if (message.sequence <= last) return;
-  last = message.sequence;
-  Propose(requester, message.term,
-          message.kind == Kind::kPropose ? EntryKind::kNormal : EntryKind::kMembership,
-          message.data, message.index);
+  if (forwarded.sequence <= last) return;
+  last = forwarded.sequence;
+  Propose(requester, forwarded.term, forwarded.kind, forwarded.payload, forwarded.patience_us);
 }
 
 void Proposals::Advance() {
@@ -89,20 +88,20 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) {
     if (requester.member != context_.self() || requester.session == 0) return true;
-    const Id to = context_.core.leader_id();
-    if (to == 0 || !context_.network.HasRoom(to)) return false;
-    context_.network.Send(
-        to, {.kind = kind == EntryKind::kNormal ? Kind::kPropose : Kind::kChangeMembership,
-             .term = term_,
-             .index = patience_us,
-             .hint = incarnation_,
-             .id = requester.request,
-             .session = requester.session,
-             .sequence = ++forwards_,
-             .data = payload});
+    const MemberId to = context_.core.leader_id();
+    if (to == kNoMember || !context_.network.HasRoom(to)) return false;
+    context_.network.Send(to, ForwardedProposal{.term = term_,
+                                                .kind = kind,
+                                                .session = requester.session,
+                                                .request = requester.request,
+                                                .incarnation = incarnation_,
+                                                .sequence = ++forwards_,
+                                                .patience_us = patience_us,
+                                                .payload = payload});
     return true;
   }
-  if (kind == EntryKind::kNormal ? leader->transferee() != 0 : !leader->CanChangeMembership()) {
+  if (kind == EntryKind::kNormal ? leader->transferee() != kNoMember
+                                 : !leader->CanChangeMembership()) {
     return false;
   }
   const Log& log = context_.log;
@@ -121,21 +120,21 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
 
 void Proposals::AppendChange(Leader& leader, const Requester& requester, std::string_view payload) {
   ipcpb::Admin admin;
-  if (!admin.ParseFromArray(payload.data(), static_cast<int>(payload.size()))) {
+  if (!ParseMessage(payload, admin)) {
     return context_.Refuse(requester, absl::InvalidArgumentError("malformed membership change"));
   }
   const ChangeRequest& request = admin.change_membership();
-  const auto target = leader.followers().find(request.member().id());
-  const absl::StatusOr<logpb::Membership> result =
-      ApplyChange(context_.log.membership(), request,
-                  {.strict = context_.config.strict_reconfig_check,
-                   .max_learners = context_.config.max_learners,
-                   .learner_match = target == leader.followers().end() ? 0 : target->second.match,
-                   .leader_last = context_.log.commit()});
+  const auto target = leader.followers().find(MemberId{request.member().id()});
+  const absl::StatusOr<logpb::Membership> result = ApplyChange(
+      context_.log.membership(), request,
+      {.strict = context_.config.strict_reconfig_check,
+       .max_learners = context_.config.max_learners,
+       .learner_match = target == leader.followers().end() ? Index{0} : target->second.match,
+       .leader_last = context_.log.commit()});
   if (!result.ok()) return context_.Refuse(requester, result.status());
 
   logpb::MembershipChange change;
-  change.mutable_origin()->set_member(requester.member);
+  change.mutable_origin()->set_member(Raw(requester.member));
   change.mutable_origin()->set_session(requester.session);
   change.mutable_origin()->set_request(requester.request);
   change.set_kind(request.kind());

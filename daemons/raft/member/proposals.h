@@ -13,7 +13,7 @@ namespace bulkhead::raft {
 inline constexpr size_t kHeldProposalsMax = 65536;
 inline constexpr size_t kHeldBytesMax = 64 << 20;
 inline constexpr size_t kHeldChangesMax = 64;
-inline constexpr Index kUncommittedMax = 65536;
+inline constexpr uint64_t kUncommittedMax = 65536;
 inline constexpr uint64_t kUncommittedBytesMax = 256 << 20;
 inline constexpr size_t kForwardersMax = 65536;  // Runs of other Raft processes, in one term.
 // A batch this large gains nothing by waiting for more.
@@ -21,10 +21,10 @@ inline constexpr size_t kBatchBytesMax = 256 << 10;
 
 // Takes each proposal to the leader's log at most once, and only in the proposal's own term.
 //
-// One that cannot go on yet is held: while no leader is known or reachable, while leadership is
-// being handed over, or behind another change of membership. It is dropped when the term ends,
+// A proposal that cannot go on yet is held: while no leader is known or reachable, while leadership
+// is being handed over, or behind another change of membership. It is dropped when the term ends,
 // which tells its proposer to try again, or after the request timeout. A leader also holds
-// those that are patient, so that they share one round of messages and syncs.
+// proposals that allow it (ipc::Propose::patience_us), so that they share one append and one sync.
 class Proposals {
  public:
   // `incarnation` is different for each run of this process.
@@ -34,7 +34,7 @@ class Proposals {
   // The payload of a change of membership is an Admin. The applier's proposals are not forwarded.
   void Propose(const Requester& requester, Term term, EntryKind kind, std::string_view payload,
                uint64_t patience_us = 0);
-  void OnForward(Id from, const Message& message);
+  void On(MemberId from, const ForwardedProposal& forwarded);
   // Lets held proposals go on if they can.
   void Advance();
   TimePoint NextDeadline() const { return batch_due_.value_or(TimePoint::max()); }
@@ -60,14 +60,14 @@ class Proposals {
   const Context& context_;
   const uint64_t incarnation_;
   uint64_t forwards_ = 0;
-  Term term_ = 0;
+  Term term_{};
   std::deque<Held> held_;
   std::deque<Held> changes_;
   size_t held_bytes_ = 0;
   bool appended_ = false;  // In this turn.
   TimePoint last_batch_;
-  std::optional<TimePoint> batch_due_;  // Set while `held_` waits only for company.
-  std::map<std::pair<Id, uint64_t>, uint64_t> last_forward_;  // By member and incarnation.
+  std::optional<TimePoint> batch_due_;  // Set while `held_` waits only for its batch to grow.
+  std::map<std::pair<MemberId, uint64_t>, uint64_t> last_forward_;  // By member and incarnation.
 };
 
 }  // namespace bulkhead::raft

@@ -5,7 +5,7 @@
 namespace bulkhead::raft {
 
 void Reads::LinearRead(const Requester& requester, bool urgent, std::string_view query) {
-  Hold(urgent ? urgent_ : ordinary_, requester, 0, query);
+  Hold(urgent ? urgent_ : ordinary_, requester, Term{0}, query);
 }
 
 void Reads::LeaderCall(const Requester& requester, std::string_view query) {
@@ -14,11 +14,9 @@ void Reads::LeaderCall(const Requester& requester, std::string_view query) {
     if (!call_unanswered_since_) call_unanswered_since_ = context_.now();
     return Hold(urgent_, requester, core.term(), query);
   }
-  if (requester.member != core.self() || core.leader_id() == 0) return;
-  context_.network.Send(core.leader_id(), {.kind = Kind::kLeaderCall,
-                                           .id = requester.request,
-                                           .session = requester.session,
-                                           .data = query});
+  if (requester.member != core.self() || core.leader_id() == kNoMember) return;
+  context_.network.Send(core.leader_id(),
+                        ForwardedCall{requester.session, requester.request, query});
 }
 
 void Reads::Hold(Queue& queue, const Requester& requester, Term call_term, std::string_view query) {
@@ -35,7 +33,7 @@ void Reads::Hold(Queue& queue, const Requester& requester, Term call_term, std::
 
 void Reads::OnRoutedResult(const ipc::RoutedResult& result, std::string_view payload) {
   call_unanswered_since_.reset();
-  context_.Answer({result.caller, result.session, result.request}, result.code, payload);
+  context_.Answer({MemberId{result.caller}, result.session, result.request}, result.code, payload);
 }
 
 void Reads::ProbeSilentApplier() {
@@ -45,7 +43,7 @@ void Reads::ProbeSilentApplier() {
   }
   call_unanswered_since_.reset();
   Leader* const leader = context_.core.leader();
-  if (leader != nullptr && leader->transferee() == 0 &&
+  if (leader != nullptr && leader->transferee() == kNoMember &&
       applier_.wait().current == Duration::zero() && context_.log.commit() == context_.log.last()) {
     leader->Propose(EntryKind::kNormal, {}, context_.self());
   }
@@ -78,12 +76,12 @@ void Reads::Send(Queue& queue, size_t backlog_max) {
 }
 
 void Reads::Route(const Read& read, ipc::Port& applier) {
-  const bool call = read.call_term != 0;
+  const bool call = read.call_term != Term{0};
   if (call && (context_.core.leader() == nullptr || context_.core.term() != read.call_term)) return;
   applier.Send(ipc::RoutedQuery{.session = read.requester.session,
                                 .request = read.requester.request,
-                                .caller = call ? read.requester.member : 0,
-                                .term = read.call_term},
+                                .caller = call ? Raw(read.requester.member) : 0,
+                                .term = Raw(read.call_term)},
                {read.query});
 }
 

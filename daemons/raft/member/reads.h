@@ -37,8 +37,8 @@ class Reads {
   struct Read {
     Requester requester;
     uint64_t ticket = 0;
-    Index index = 0;
-    Term call_term = 0;  // For a leader call.
+    Index index{};
+    Term call_term{};  // For a leader call.
     TimePoint expires;
     std::string query;
   };

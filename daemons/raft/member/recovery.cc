@@ -23,37 +23,38 @@ void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
 
 absl::StatusOr<StoreSummary> StoreSummary::Parse(const ipc::Message& message) {
   const auto state = message.As<ipc::StoreState>();
-  if (state.applied_index == 0)
-    return StoreSummary{.served_index = state.served_index, .served_term = state.served_term};
+  const EntryId served{Index{state.served_index}, Term{state.served_term}};
+  if (state.applied_index == 0) return StoreSummary{.served = served};
   std::optional<Membership> membership = Membership::Parse(message.payload);
   if (!membership || state.applied_term == 0) {
     return absl::DataLossError(absl::StrCat(
         "the store is damaged: it has no term or no members at index ", state.applied_index));
   }
-  return StoreSummary{state.applied_index, state.applied_term, *std::move(membership),
-                      state.served_index, state.served_term};
+  return StoreSummary{
+      {Index{state.applied_index}, Term{state.applied_term}}, *std::move(membership), served};
 }
 
 absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
-  const Index mark = state.mark_index();
-  Log::Contents contents{.term = state.term(),
-                         .vote = state.vote(),
-                         .commit = state.commit(),
-                         .snapshot_index = mark,
-                         .last = std::max(state.last_index(), mark),
-                         .terms = {{mark, state.mark_term()}},
-                         .memberships = {{mark, Membership()}}};
-  if (mark > 0) {
+  const Index snapshot{state.mark_index()};
+  Log::Contents contents{.term = Term{state.term()},
+                         .vote = MemberId{state.vote()},
+                         .commit = Index{state.commit()},
+                         .snapshot_index = snapshot,
+                         .last = std::max(Index{state.last_index()}, snapshot),
+                         .terms = {{snapshot, Term{state.mark_term()}}},
+                         .memberships = {{snapshot, Membership()}}};
+  if (snapshot > Index{0}) {
     std::optional<Membership> membership = Membership::Parse(state.mark_payload());
-    if (!membership) return Damaged("a malformed membership", mark);
-    contents.memberships[mark] = *std::move(membership);
+    if (!membership) return Damaged("a malformed membership", snapshot);
+    contents.memberships[snapshot] = *std::move(membership);
   }
   for (const auto& start : state.term_starts()) {
     const auto [index, term] = *contents.terms.rbegin();
-    if (start.index() <= index || start.index() > contents.last || start.term() < term) {
-      return Damaged("a term out of order", start.index());
+    if (Index{start.index()} <= index || Index{start.index()} > contents.last ||
+        Term{start.term()} < term) {
+      return Damaged("a term out of order", Index{start.index()});
     }
-    if (start.term() > term) contents.terms.emplace(start.index(), start.term());
+    if (Term{start.term()} > term) contents.terms.emplace(Index{start.index()}, Term{start.term()});
   }
   if (contents.terms.rbegin()->second > contents.term) {
     return Damaged("an entry from after the saved term", contents.last);
@@ -61,14 +62,14 @@ absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
   for (const auto& entry : state.membership_entries()) {
     logpb::MembershipChange change;
     std::optional<Membership> membership = Membership::ParseChange(entry.payload());
-    if (!membership || !change.ParseFromString(entry.payload()) || entry.index() <= mark ||
-        entry.index() > contents.last) {
-      return Damaged("a malformed membership", entry.index());
+    if (!membership || !change.ParseFromString(entry.payload()) ||
+        Index{entry.index()} <= snapshot || Index{entry.index()} > contents.last) {
+      return Damaged("a malformed membership", Index{entry.index()});
     }
-    contents.memberships[entry.index()] = *std::move(membership);
+    contents.memberships[Index{entry.index()}] = *std::move(membership);
     // These are committed from the moment they are written.
     if (change.kind() == logpb::MembershipChange::FOUND) {
-      contents.commit = std::max(contents.commit, entry.index());
+      contents.commit = std::max(contents.commit, Index{entry.index()});
     }
   }
   return contents;
@@ -76,8 +77,8 @@ absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {
 
 void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents) {
   for (const peerpb::Identity::Span& span : identity.log_spans()) {
-    if (span.last() > contents.snapshot_index && span.last() <= contents.last) {
-      contents.sizes.Add(span.last(), span.bytes());
+    if (Index{span.last()} > contents.snapshot_index && Index{span.last()} <= contents.last) {
+      contents.sizes.Add(Index{span.last()}, span.bytes());
     }
   }
 }
@@ -85,27 +86,27 @@ void LoadSizes(const peerpb::Identity& identity, Log::Contents& contents) {
 bool SaveSizes(const LogSizes& sizes, peerpb::Identity& identity) {
   auto& saved = *identity.mutable_log_spans();
   if (sizes.spans().empty() ||
-      (!saved.empty() && saved.rbegin()->last() == sizes.spans().back().last)) {
+      (!saved.empty() && saved.rbegin()->last() == Raw(sizes.spans().back().last))) {
     return false;
   }
   saved.Clear();
   for (const LogSizes::Span& span : sizes.spans()) {
     peerpb::Identity::Span& copy = *saved.Add();
-    copy.set_last(span.last);
+    copy.set_last(Raw(span.last));
     copy.set_bytes(span.end - span.begin);
   }
   return true;
 }
 
 void AppendFirstEntry(const peerpb::Identity& identity, Log& log) {
-  if (!identity.founder() || log.last() > 0) return;
-  if (log.term() == 0) log.SetVote(1, 0);
+  if (!identity.founder() || log.last() > Index{0}) return;
+  if (log.term() == Term{0}) log.SetTermAndVote(Term{1}, kNoMember);
   // Not in the log's term, which a crash may have saved without this entry.
-  AppendFounding(1, identity.first_membership(), log);
+  AppendFounding(Term{1}, identity.first_membership(), log);
 }
 
 void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
-  const Id self = identity.member_id();
+  const MemberId self{identity.member_id()};
   log.CommitTo(log.last());
   const logpb::Membership& old = log.membership().proto();
   if (old.members_size() == 1 && log.membership().IsVoter(self)) return;
@@ -115,14 +116,14 @@ void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
   const logpb::Member* own = log.membership().Find(self);
   *alone.add_members() = own != nullptr ? *own : *first.Find(self);
   alone.mutable_members(0)->set_is_learner(false);
-  for (const Id id : old.removed_ids()) {
-    if (id != self) alone.add_removed_ids(id);
+  for (const uint64_t id : old.removed_ids()) {
+    if (id != Raw(self)) alone.add_removed_ids(id);
   }
   for (const logpb::Member& member : old.members()) {
-    if (member.id() != self) alone.add_removed_ids(member.id());
+    if (member.id() != Raw(self)) alone.add_removed_ids(member.id());
   }
-  log::Warn("forcing a new cluster with this member alone", {{"index", log.last() + 1}});
-  log.SetVote(log.term() + 1, self);
+  log::Warn("forcing a new cluster with this member alone", {{"index", Raw(log.last() + 1)}});
+  log.SetTermAndVote(Next(log.term()), self);
   AppendFounding(log.term(), alone, log);
 }
 

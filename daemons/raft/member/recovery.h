@@ -6,19 +6,17 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/bulkhead/peer.pb.h"
 
-// How a log comes to be, other than through the protocol.
+// Makes a Log from what is on disk, or for a new cluster.
 namespace bulkhead::raft {
 
 // What an applier reported with StoreState.
 struct StoreSummary {
   static absl::StatusOr<StoreSummary> Parse(const ipc::Message& message);
 
-  Index index = 0;
-  Term term = 0;
+  EntryId applied{};
   Membership membership;
   // An entry that an earlier applier applied, and that is therefore committed.
-  Index served_index = 0;
-  Term served_term = 0;
+  EntryId served{};
 };
 
 // Fails if the state contradicts itself.

@@ -7,55 +7,57 @@
 
 namespace bulkhead::raft {
 
-void SnapshotReceiver::OnBegin(Id from, const Message& message) {
-  if (transfer_ && transfer_->id == message.id) return;
+void SnapshotReceiver::On(MemberId from, const SnapshotBegin& begin) {
+  if (transfer_ && transfer_->id == begin.transfer) return;
   Core& core = context_.core;
-  if (message.term != core.term() || from != core.leader_id() || message.id == 0 ||
+  if (begin.term != core.term() || from != core.leader_id() || begin.transfer == 0 ||
       applier_.port() == nullptr || (transfer_ && transfer_->complete)) {
-    return Reply(from, message.id, kRejected);
+    return Refuse(from, begin.transfer);
   }
-  if (core.LearnCommit(message.index, message.log_term) && !applier_.needs_snapshot()) {
-    return Reply(from, message.id, kLast);
+  if (core.LearnCommit(begin.last_entry) && !applier_.needs_snapshot()) {
+    return context_.network.Send(from, SnapshotResponse{.transfer = begin.transfer, .done = true});
   }
-  if (message.index < context_.log.snapshot_index()) return Reply(from, message.id, kRejected);
+  if (begin.last_entry.index < context_.log.snapshot_index()) return Refuse(from, begin.transfer);
 
-  log::Info("receiving a snapshot", {{"leader-id", log::Hex(from)}, {"index", message.index}});
+  log::Info("receiving a snapshot",
+            {{"leader-id", Hex(from)}, {"index", Raw(begin.last_entry.index)}});
   if (transfer_) transfer_->meter.End(/*succeeded=*/false);
-  transfer_ = {.sender = from, .id = message.id, .term = message.term, .moved = context_.now()};
+  transfer_ = {.sender = from, .id = begin.transfer, .term = begin.term, .moved = context_.now()};
   transfer_->meter.Begin(TransferMeter::Direction::kReceive, from);
-  applier_.port()->Send(ipc::InstallBegin{message.id, message.index, message.log_term});
-  Reply(from, message.id, 0);
+  applier_.port()->Send(
+      ipc::InstallBegin{begin.transfer, Raw(begin.last_entry.index), Raw(begin.last_entry.term)});
+  ReportStaged();
 }
 
-void SnapshotReceiver::OnChunk(Id from, const Message& message) {
-  if (!transfer_ || transfer_->id != message.id || transfer_->sender != from) {
-    return Reply(from, message.id, kRejected);
+void SnapshotReceiver::On(MemberId from, const SnapshotChunk& chunk) {
+  if (!transfer_ || transfer_->id != chunk.transfer || transfer_->sender != from) {
+    return Refuse(from, chunk.transfer);
   }
-  if (transfer_->complete || message.sequence < transfer_->received) return;
-  if (message.sequence > transfer_->received ||
-      message.sequence >= transfer_->staged + kSnapshotWindow) {
+  if (transfer_->complete || chunk.sequence < transfer_->received) return;
+  if (chunk.sequence > transfer_->received ||
+      chunk.sequence >= transfer_->staged + kSnapshotWindow) {
     return Abort();
   }
   ++transfer_->received;
-  transfer_->complete = message.Has(kLast);
+  transfer_->complete = chunk.is_last;
   transfer_->moved = context_.now();
-  applier_.port()->Send(ipc::InstallChunk{message.id, transfer_->complete}, {message.data});
+  applier_.port()->Send(ipc::InstallChunk{chunk.transfer, transfer_->complete}, {chunk.data});
 }
 
 void SnapshotReceiver::OnProgress(const ipc::InstallProgress& progress) {
   if (!transfer_ || transfer_->id != progress.transfer) return;
-  if (progress.failed != 0) return End(kRejected);
+  if (progress.failed != 0) return End(/*installed=*/false);
   transfer_->staged = progress.chunks;
   transfer_->moved = context_.now();
-  Reply(transfer_->sender, transfer_->id, 0, progress.chunks);
+  ReportStaged();
 }
 
 void SnapshotReceiver::OnInstalled(uint64_t transfer) {
-  if (transfer_ && transfer_->id == transfer) End(kLast);
+  if (transfer_ && transfer_->id == transfer) End(/*installed=*/true);
 }
 
 void SnapshotReceiver::OnApplierDetached() {
-  if (transfer_) End(kRejected);
+  if (transfer_) End(/*installed=*/false);
 }
 
 void SnapshotReceiver::Advance() {
@@ -69,7 +71,7 @@ void SnapshotReceiver::Advance() {
     // Our reply is lost if our link to the leader is down, and the leader sends nothing without it.
     if (context_.now() - std::max(transfer_->moved, transfer_->repeated) > timeout / 4) {
       transfer_->repeated = context_.now();
-      Reply(transfer_->sender, transfer_->id, 0, transfer_->staged);
+      ReportStaged();
     }
   } else if (quiet > timeout) {
     // Switching to a large store takes a while, and the leader must keep the entries after it.
@@ -77,24 +79,29 @@ void SnapshotReceiver::Advance() {
   }
 }
 
-void SnapshotReceiver::Reply(Id to, uint64_t id, uint64_t flags, uint64_t staged) const {
-  context_.network.Send(
-      to, {.kind = Kind::kSnapshotReply, .id = id, .sequence = staged, .flags = flags});
+void SnapshotReceiver::Refuse(MemberId sender, uint64_t transfer) const {
+  context_.network.Send(sender, SnapshotResponse{.transfer = transfer, .refused = true});
+}
+
+void SnapshotReceiver::ReportStaged() const {
+  context_.network.Send(transfer_->sender, SnapshotResponse{transfer_->id, transfer_->staged});
 }
 
 void SnapshotReceiver::Abort() {
   applier_.port()->Send(ipc::InstallAbort{transfer_->id});
-  End(kRejected);
+  End(/*installed=*/false);
 }
 
-void SnapshotReceiver::End(uint64_t flags) {
-  if (flags == kLast) {
+void SnapshotReceiver::End(bool installed) {
+  if (installed) {
     log::Info("installed a snapshot", {{"chunks", transfer_->received}});
   } else {
     log::Warn("gave up receiving a snapshot", {{"chunks", transfer_->received}});
   }
-  Reply(transfer_->sender, transfer_->id, flags);
-  transfer_->meter.End(flags == kLast);
+  context_.network.Send(
+      transfer_->sender,
+      SnapshotResponse{.transfer = transfer_->id, .done = installed, .refused = !installed});
+  transfer_->meter.End(installed);
   transfer_.reset();
 }
 

@@ -14,8 +14,8 @@ class SnapshotReceiver {
   SnapshotReceiver(const Context& context, const ApplierLink& applier)
       : context_(context), applier_(applier) {}
 
-  void OnBegin(Id from, const Message& message);
-  void OnChunk(Id from, const Message& message);
+  void On(MemberId from, const SnapshotBegin& begin);
+  void On(MemberId from, const SnapshotChunk& chunk);
   void OnProgress(const ipc::InstallProgress& progress);
   void OnInstalled(uint64_t transfer);
   void OnApplierDetached();
@@ -27,9 +27,9 @@ class SnapshotReceiver {
 
  private:
   struct Transfer {
-    Id sender = 0;
+    MemberId sender{};
     uint64_t id = 0;
-    Term term = 0;
+    Term term{};
     uint64_t received = 0;
     uint64_t staged = 0;
     bool complete = false;  // It is too late to abort.
@@ -38,9 +38,10 @@ class SnapshotReceiver {
     TransferMeter meter{};
   };
 
-  void Reply(Id to, uint64_t id, uint64_t flags, uint64_t staged = 0) const;
+  void Refuse(MemberId sender, uint64_t transfer) const;
+  void ReportStaged() const;
   void Abort();
-  void End(uint64_t flags);
+  void End(bool installed);
 
   const Context& context_;
   const ApplierLink& applier_;

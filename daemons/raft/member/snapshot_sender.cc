@@ -15,18 +15,15 @@ SnapshotSender::Iterator SnapshotSender::Find(uint64_t id) {
 void SnapshotSender::OnOpened(const ipc::SnapshotOpened& opened) {
   const auto found = Find(opened.transfer);
   if (found == transfers_.end()) return;
-  if (opened.index < context_.log.snapshot_index() || opened.index == 0) {
+  const EntryId last_entry{Index{opened.index}, Term{opened.term}};
+  if (last_entry.index < context_.log.snapshot_index() || last_entry.index == Index{0}) {
     return End(found, "the store is behind the log");
   }
   Transfer& transfer = found->second;
-  transfer.index = opened.index;
+  transfer.index = last_entry.index;
   transfer.moved = context_.now();
-  log::Info("sending a snapshot", {{"member-id", log::Hex(found->first)}, {"index", opened.index}});
-  context_.network.Send(found->first, {.kind = Kind::kSnapshotBegin,
-                                       .term = transfer.term,
-                                       .index = opened.index,
-                                       .log_term = opened.term,
-                                       .id = transfer.id});
+  log::Info("sending a snapshot", {{"member-id", Hex(found->first)}, {"index", opened.index}});
+  context_.network.Send(found->first, SnapshotBegin{transfer.term, transfer.id, last_entry});
 }
 
 void SnapshotSender::OnChunk(const ipc::SnapshotChunk& chunk, std::string_view data) {
@@ -36,26 +33,25 @@ void SnapshotSender::OnChunk(const ipc::SnapshotChunk& chunk, std::string_view d
   Transfer& transfer = found->second;
   transfer.last_sent = chunk.last != 0;
   transfer.moved = context_.now();
-  context_.network.Send(found->first, {.kind = Kind::kSnapshotChunk,
-                                       .term = transfer.term,
-                                       .id = transfer.id,
-                                       .sequence = transfer.sent++,
-                                       .flags = transfer.last_sent ? kLast : 0,
-                                       .data = data});
+  context_.network.Send(found->first, SnapshotChunk{.term = transfer.term,
+                                                    .transfer = transfer.id,
+                                                    .sequence = transfer.sent++,
+                                                    .is_last = transfer.last_sent,
+                                                    .data = data});
 }
 
-void SnapshotSender::OnReply(Id from, const Message& message) {
+void SnapshotSender::On(MemberId from, const SnapshotResponse& response) {
   const auto found = transfers_.find(from);
-  if (found == transfers_.end() || found->second.id != message.id) return;
-  if (message.Has(kRejected)) return End(found, "the receiver gave up");
-  if (message.Has(kLast)) return End(found, nullptr);
+  if (found == transfers_.end() || found->second.id != response.transfer) return;
+  if (response.refused) return End(found, "the receiver gave up");
+  if (response.done) return End(found, nullptr);
   Transfer& transfer = found->second;
   transfer.accepted = true;
-  transfer.staged = std::clamp(message.sequence, transfer.staged, transfer.sent);
+  transfer.staged = std::clamp(response.staged, transfer.staged, transfer.sent);
   transfer.moved = context_.now();
 }
 
-void SnapshotSender::OnLinkDown(Id peer) {
+void SnapshotSender::OnLinkDown(MemberId peer) {
   if (const auto found = transfers_.find(peer); found != transfers_.end()) {
     End(found, "the connection was lost");
   }
@@ -87,7 +83,7 @@ void SnapshotSender::Send() {
 void SnapshotSender::StartNeeded(const Leader& leader) {
   for (const auto& [id, progress] : leader.followers()) {
     const bool needed =
-        progress.next <= context_.log.snapshot_index() || (progress.health & kNeedsSnapshot) != 0;
+        progress.next <= context_.log.snapshot_index() || progress.health.needs_snapshot;
     if (!needed || !leader.IsAlive(progress) || !context_.network.HasRoom(id) ||
         transfers_.contains(id) || cooldowns_.contains(id)) {
       continue;
@@ -102,7 +98,7 @@ void SnapshotSender::StartNeeded(const Leader& leader) {
 }
 
 void SnapshotSender::End(Iterator transfer, const char* problem) {
-  const std::string member = log::Hex(transfer->first);
+  const std::string member = Hex(transfer->first);
   if (problem == nullptr) {
     log::Info("sent a snapshot", {{"member-id", member}, {"chunks", transfer->second.sent}});
   } else {
@@ -116,7 +112,7 @@ void SnapshotSender::End(Iterator transfer, const char* problem) {
 }
 
 Index SnapshotSender::needed_after() const {
-  Index index = std::numeric_limits<Index>::max();
+  Index index{std::numeric_limits<uint64_t>::max()};
   for (const auto& [id, transfer] : transfers_) index = std::min(index, transfer.index);
   for (const auto& [id, cooldown] : cooldowns_) index = std::min(index, cooldown.index);
   return index;

@@ -22,8 +22,8 @@ class SnapshotSender {
 
   void OnOpened(const ipc::SnapshotOpened& opened);
   void OnChunk(const ipc::SnapshotChunk& chunk, std::string_view data);
-  void OnReply(Id from, const Message& message);
-  void OnLinkDown(Id peer);
+  void On(MemberId from, const SnapshotResponse& response);
+  void OnLinkDown(MemberId peer);
   void OnApplierDetached() { transfers_.clear(); }
 
   // Starts transfers, keeps them moving, and gives up on those that are stuck.
@@ -35,8 +35,8 @@ class SnapshotSender {
  private:
   struct Transfer {
     uint64_t id = 0;
-    Term term = 0;
-    Index index = 0;  // The log's mark, until the view is open.
+    Term term{};
+    Index index{};  // The log's snapshot index, until the view is open.
     bool accepted = false;
     bool last_sent = false;
     uint64_t pulled = 0;
@@ -48,9 +48,9 @@ class SnapshotSender {
   // After a transfer, while the receiver's next replies show what it needs now.
   struct Cooldown {
     TimePoint until;
-    Index index = 0;
+    Index index{};
   };
-  using Iterator = std::map<Id, Transfer>::iterator;
+  using Iterator = std::map<MemberId, Transfer>::iterator;
 
   Iterator Find(uint64_t id);
   void StartNeeded(const Leader& leader);
@@ -60,8 +60,8 @@ class SnapshotSender {
   const Context& context_;
   const ApplierLink& applier_;
   uint64_t last_id_;
-  std::map<Id, Transfer> transfers_;
-  std::map<Id, Cooldown> cooldowns_;
+  std::map<MemberId, Transfer> transfers_;
+  std::map<MemberId, Cooldown> cooldowns_;
 };
 
 }  // namespace bulkhead::raft

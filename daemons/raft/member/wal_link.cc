@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "shared/api/parse.h"
 #include "shared/base/check.h"
 #include "shared/ipc/messages.h"
 
@@ -12,7 +13,7 @@ WalLink::WalLink(const Context& context, const peerpb::Identity& identity,
     : context_(context),
       log_(context.log),
       identity_(identity),
-      written_commit_(std::min(state.commit(), state.last_index())) {}
+      written_commit_(std::min(Index{state.commit()}, Index{state.last_index()})) {}
 
 void WalLink::OnDetach() {
   ready_ = false;
@@ -42,14 +43,14 @@ void WalLink::OnMessage(const ipc::Message& message) {
 // All that was not acknowledged is written again, so it does not matter how much of it survived.
 void WalLink::OnLogState(std::string_view payload) {
   ipcpb::LogState state;
-  if (!state.ParseFromArray(payload.data(), static_cast<int>(payload.size())) ||
-      state.identity().empty() || (log_.reset_synced() && state.last_index() < log_.synced())) {
-    return context_.host.Fail(absl::DataLossError(
-        absl::StrCat("the log was synced up to entry ", log_.synced(), ", but after a restart of ",
-                     "its writer it ends at ", state.last_index(), ": its files were changed")));
+  if (!ParseMessage(payload, state) || state.identity().empty() ||
+      (log_.reset_synced() && Index{state.last_index()} < log_.synced())) {
+    return context_.host.Fail(absl::DataLossError(absl::StrCat(
+        "the log was synced up to entry ", log_.synced(), ", but after a restart of ",
+        "its writer it ends at ", Index{state.last_index()}, ": its files were changed")));
   }
   ready_ = true;
-  written_commit_ = std::min({state.commit(), state.last_index(), log_.synced()});
+  written_commit_ = std::min({Index{state.commit()}, Index{state.last_index()}, log_.synced()});
 }
 
 void WalLink::OnSynced(uint64_t sequence) {
@@ -62,9 +63,9 @@ void WalLink::OnSynced(uint64_t sequence) {
 }
 
 void WalLink::OnFetched(const ipc::Entry& header, std::string_view payload) {
-  if (!fetching_ || header.index != fetching_->last() + 1) return;
-  fetching_->Add({header.term, header.kind, payload});
-  fetched_term_ = header.term;
+  if (!fetching_ || Index{header.index} != fetching_->last() + 1) return;
+  fetching_->Add({Term{header.term}, header.kind, payload});
+  fetched_term_ = Term{header.term};
 }
 
 void WalLink::OnFetchDone() {
@@ -76,7 +77,7 @@ void WalLink::OnFetchDone() {
         absl::StrCat("the log's files no longer hold entry ", first, ", which was synced")));
   }
   // The log may have changed since the request. If it still has the last of these, it has them all.
-  if (log_.Matches(fetching_->last(), fetched_term_)) log_.AddFetched(*std::move(fetching_));
+  if (log_.Contains({fetching_->last(), fetched_term_})) log_.AddFetched(*std::move(fetching_));
   fetching_.reset();
 }
 
@@ -99,18 +100,21 @@ void WalLink::Write(ipc::Port& port) {
     identity_unwritten_ = identity_stale_ = false;
     port.Send(ipc::SaveIdentity{}, {identity_.SerializeAsString()});
   }
-  if (unwritten.vote) port.Send(ipc::SaveHardState{log_.term(), log_.vote(), written_commit_});
+  if (unwritten.vote) port.Send(HardState());
   if (unwritten.snapshot_index) {
-    port.Send(
-        ipc::SaveMark{log_.snapshot_index(), log_.TermAt(log_.snapshot_index()), unwritten.reset},
-        {log_.snapshot_membership().proto().SerializeAsString()});
+    port.Send(ipc::SaveMark{Raw(log_.snapshot().index), Raw(log_.snapshot().term), unwritten.reset},
+              {log_.snapshot_membership().proto().SerializeAsString()});
   }
   WriteEntries(port, unwritten.first);
   if (written_commit_ != log_.commit()) {
     written_commit_ = log_.commit();
-    port.SendQuietly(ipc::SaveHardState{log_.term(), log_.vote(), written_commit_});
+    port.SendQuietly(HardState());
   }
   port.Send(ipc::Sync{sequence_});
+}
+
+ipc::SaveHardState WalLink::HardState() const {
+  return {Raw(log_.term()), Raw(log_.vote()), Raw(written_commit_)};
 }
 
 void WalLink::WriteEntries(ipc::Port& port, Index first) {
@@ -118,8 +122,8 @@ void WalLink::WriteEntries(ipc::Port& port, Index first) {
   for (Index index = first; index <= log_.last();) {
     std::string_view bytes = log_.Read(index, log_.last()).bytes;
     CHECK(!bytes.empty());  // Only synced entries leave the tail.
-    while (TakeEntry(bytes, entry)) {
-      port.SendQuietly(ipc::Entry{.index = index++, .term = entry.term, .kind = entry.kind},
+    for (; TakeEntry(bytes, entry); ++index) {
+      port.SendQuietly(ipc::Entry{.index = Raw(index), .term = Raw(entry.term), .kind = entry.kind},
                        {entry.payload});
     }
   }
@@ -130,7 +134,7 @@ void WalLink::Fetch(ipc::Port& port) {
   if (!first) return;
   fetching_.emplace(*first);
   fetch_commit_ = log_.commit();
-  port.Send(ipc::ReadLog{++fetches_, *first, log_.tail_first() - 1, kFetchBytesMax});
+  port.Send(ipc::ReadLog{++fetches_, Raw(*first), Raw(log_.tail_first() - 1), kFetchBytesMax});
 }
 
 Wait WalLink::wait() const {

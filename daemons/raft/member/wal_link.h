@@ -36,7 +36,7 @@ class WalLink {
   struct PendingSync {
     uint64_t sequence = 0;
     TimePoint since;
-    Index last = 0;
+    Index last{};
   };
 
   void OnLogState(std::string_view payload);
@@ -44,6 +44,7 @@ class WalLink {
   void OnFetched(const ipc::Entry& header, std::string_view payload);
   void OnFetchDone();
   void Write(ipc::Port& port);
+  ipc::SaveHardState HardState() const;
   void WriteEntries(ipc::Port& port, Index first);
   void Fetch(ipc::Port& port);
 
@@ -61,8 +62,8 @@ class WalLink {
   TimePoint last_wait_ended_;
   uint64_t fetches_ = 0;
   std::optional<EntryRun> fetching_;
-  Term fetched_term_ = 0;
-  Index fetch_commit_ = 0;  // When it was asked for. No entry up to here can have changed since.
+  Term fetched_term_{};
+  Index fetch_commit_{};  // When it was asked for. No entry up to here can have changed since.
 };
 
 }  // namespace bulkhead::raft

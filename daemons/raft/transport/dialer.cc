@@ -22,12 +22,13 @@ using std::chrono::milliseconds;
 
 // One write carries about this much, or one larger message.
 constexpr size_t kBatchBytes = 1 << 20;
-// With this much queued a link has no room. Those who do not ask lose messages past the second.
+// With the first amount queued, HasRoom is false. With the second, messages are dropped.
 constexpr size_t kQueueBytesSoftMax = 4 << 20;
 constexpr size_t kQueueBytesMax = 64 << 20;
 
 constexpr Duration kRedialDelay = milliseconds(75);
-// A TLS attempt is dear to both loops. A peer that comes back dials us, and is then tried at once.
+// A TLS handshake costs both ends much CPU. A peer that comes back dials us, and is then tried at
+// once.
 constexpr Duration kSecureRedialDelay = milliseconds(300);
 constexpr Duration kDeadAfterMin = milliseconds(2000);
 // Pings find a dead connection that carries nothing, as between two followers. Both of these are
@@ -66,9 +67,9 @@ struct DescribeCall {
   TimePoint expires;
 };
 
-std::string NameOf(const Node& node, Id id) {
+std::string NameOf(const Node& node, MemberId id) {
   for (const etcd_files::Member& member : node.ListMembers()) {
-    if (member.id == id) return member.name;
+    if (member.id == Raw(id)) return member.name;
   }
   return {};
 }
@@ -95,10 +96,10 @@ class Dialer::Impl {
                                                         Lane lane, const char* method,
                                                         std::string first);
   void Write(Link& link);
-  void UpdateLink(Node& node, Id id, Peer& peer, Lane lane);
-  void OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane);
-  void Dial(const Node& node, Id id, Peer& peer, Lane lane);
-  void OnFailure(const Node& node, Id id, Peer& peer, Lane lane, const absl::Status& status);
+  void UpdateLink(Node& node, MemberId id, Peer& peer, Lane lane);
+  void OnLinkChanged(Node& node, MemberId id, Peer& peer, Lane lane);
+  void Dial(const Node& node, MemberId id, Peer& peer, Lane lane);
+  void OnFailure(const Node& node, MemberId id, Peer& peer, Lane lane, const absl::Status& status);
   bool FinishDescribe(Node& node, DescribeCall& describe);
   void ScheduleTimer();
 
@@ -108,7 +109,7 @@ class Dialer::Impl {
   net::Resolver resolver_;
   std::optional<tls::ClientContext> tls_;
   peerpb::Hello hello_;
-  std::map<Id, Peer> peers_;
+  std::map<MemberId, Peer> peers_;
   std::vector<DescribeCall> describe_calls_;
   std::map<std::string, size_t> times_asked_;  // By URL, of which the flags give a fixed list.
   Timer timer_;                                // Only causes a turn.
@@ -119,7 +120,8 @@ void Dialer::Impl::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
   hello_ = hello;
   for (auto& [id, peer] : peers_) {
     if (peers.contains(id)) continue;
-    if (peer.link(Lane::kControl).up) PeerMeter::Of(id).OnLinkChanged(hello_.from(), false);
+    if (peer.link(Lane::kControl).up)
+      PeerMeter::Of(id).OnLinkChanged(MemberId{hello_.from()}, false);
   }
   std::erase_if(peers_, [&](const auto& each) { return !peers.contains(each.first); });
   for (const auto& [id, urls] : peers) {
@@ -178,7 +180,7 @@ void Dialer::Impl::Flush(Node& node) {
   ScheduleTimer();
 }
 
-void Dialer::Impl::UpdateLink(Node& node, Id id, Peer& peer, Lane lane) {
+void Dialer::Impl::UpdateLink(Node& node, MemberId id, Peer& peer, Lane lane) {
   Link& link = peer.link(lane);
   const bool up = link.call != nullptr && !link.call->ended() && link.call->answer().has_value();
   if (std::exchange(link.up, up) != up) OnLinkChanged(node, id, peer, lane);
@@ -190,21 +192,21 @@ void Dialer::Impl::UpdateLink(Node& node, Id id, Peer& peer, Lane lane) {
   if (link.call == nullptr && loop_.now() >= link.redial_due) Dial(node, id, peer, lane);
 }
 
-void Dialer::Impl::OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane) {
+void Dialer::Impl::OnLinkChanged(Node& node, MemberId id, Peer& peer, Lane lane) {
   Link& link = peer.link(lane);
   link.batches.clear();
   link.queued_bytes = 0;
   if (lane == Lane::kControl) {
-    PeerMeter::Of(id).OnLinkChanged(hello_.from(), link.up);
+    PeerMeter::Of(id).OnLinkChanged(MemberId{hello_.from()}, link.up);
     const std::string name = NameOf(node, id);
     if (link.up) {
-      log::Info("connected to a peer", {{"member-id", log::Hex(id)}, {"member-name", name}});
+      log::Info("connected to a peer", {{"member-id", Hex(id)}, {"member-name", name}});
     } else {
       const absl::Status cause = link.call == nullptr
                                      ? absl::CancelledError("this member closed the connection")
                                      : link.call->Problem();
       log::Info("lost the connection to a peer",
-                {{"member-id", log::Hex(id)}, {"member-name", name}, {"error", cause}});
+                {{"member-id", Hex(id)}, {"member-name", name}, {"error", cause}});
       if (Link& bulk = peer.link(Lane::kBulk); bulk.up) bulk.call.reset();
     }
   }
@@ -212,13 +214,13 @@ void Dialer::Impl::OnLinkChanged(Node& node, Id id, Peer& peer, Lane lane) {
   loop_.StayAwake();
 }
 
-void Dialer::Impl::Dial(const Node& node, Id id, Peer& peer, Lane lane) {
+void Dialer::Impl::Dial(const Node& node, MemberId id, Peer& peer, Lane lane) {
   Link& link = peer.link(lane);
   link.redial_due = loop_.now() + kRedialDelay;
   if (peer.urls.empty()) return;
   peerpb::Batch batch;
   *batch.mutable_hello() = hello_;
-  batch.mutable_hello()->set_to(id);
+  batch.mutable_hello()->set_to(Raw(id));
   batch.mutable_hello()->set_bulk(lane == Lane::kBulk);
   const std::string& url = peer.urls[link.url % peer.urls.size()];
   if (Url::Parse(url).value_or(Url()).is_secure()) {
@@ -230,7 +232,7 @@ void Dialer::Impl::Dial(const Node& node, Id id, Peer& peer, Lane lane) {
   link.call = *std::move(call);
 }
 
-void Dialer::Impl::OnFailure(const Node& node, Id id, Peer& peer, Lane lane,
+void Dialer::Impl::OnFailure(const Node& node, MemberId id, Peer& peer, Lane lane,
                              const absl::Status& status) {
   Link& link = peer.link(lane);
   if (peer.urls.empty()) return;
@@ -239,7 +241,7 @@ void Dialer::Impl::OnFailure(const Node& node, Id id, Peer& peer, Lane lane,
   if (loop_.now() >= peer.last_warning + (is_new ? kNewErrorWarningInterval : kWarningInterval)) {
     peer.last_warning = loop_.now();
     peer.last_error = std::string(status.message());
-    log::Warn("cannot reach a peer", {{"member-id", log::Hex(id)},
+    log::Warn("cannot reach a peer", {{"member-id", Hex(id)},
                                       {"member-name", NameOf(node, id)},
                                       {"url", peer.urls[link.url % peer.urls.size()]},
                                       {"error", status}});
@@ -283,14 +285,15 @@ Dialer::Dialer(EventLoop& loop, const Config& config, net::Resolver::LookUp look
 
 Dialer::~Dialer() = default;
 
-void Dialer::Send(Id to, const Message& message) {
+void Dialer::Send(MemberId to, const PeerMessage& message) {
   const auto found = impl_->peers_.find(to);
   if (found == impl_->peers_.end()) return;
-  Link& link = found->second.link(LaneOf(message.kind));
+  const WireMessage encoded = ToWire(message);
+  Link& link = found->second.link(LaneOf(encoded.kind));
   PeerMeter& meter = PeerMeter::Of(to);
   if (!link.up || link.call == nullptr) return meter.send_failures.Add();
   if (link.queued_bytes >= kQueueBytesMax) {
-    if (IsBarrier(message.kind)) link.call.reset();
+    if (IsBarrier(encoded.kind)) link.call.reset();
     return meter.send_failures.Add();
   }
   if (link.batches.empty() || link.batches.back().size() >= kBatchBytes) {
@@ -298,13 +301,13 @@ void Dialer::Send(Id to, const Message& message) {
   }
   std::string& batch = link.batches.back();
   const size_t before = batch.size();
-  AppendToBatch(batch, meter.Stamp(message, impl_->loop_.now()));
+  AppendToBatch(batch, meter.Stamp(encoded, impl_->loop_.now()));
   meter.sent_bytes.Add(batch.size() - before);
   link.queued_bytes += batch.size() - before;
   link.sent_bytes += batch.size() - before;
 }
 
-bool Dialer::HasRoom(Id to) const {
+bool Dialer::HasRoom(MemberId to) const {
   const auto found = impl_->peers_.find(to);
   if (found == impl_->peers_.end()) return false;
   const Link& link = found->second.link(Lane::kBulk);
@@ -315,12 +318,12 @@ void Dialer::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
   impl_->Connect(hello, peers);
 }
 
-uint64_t Dialer::BulkBytesSent(Id peer) const {
+uint64_t Dialer::BulkBytesSent(MemberId peer) const {
   const auto found = impl_->peers_.find(peer);
   return found == impl_->peers_.end() ? 0 : found->second.link(Lane::kBulk).sent_bytes;
 }
 
-void Dialer::Redial(Id peer) {
+void Dialer::Redial(MemberId peer) {
   const auto found = impl_->peers_.find(peer);
   if (found == impl_->peers_.end()) return;
   Link& link = found->second.link(Lane::kBulk);
@@ -346,7 +349,7 @@ void Dialer::UseTls(tls::ClientContext context) {
 
 void Dialer::Flush(Node& node) { impl_->Flush(node); }
 
-void Dialer::Recheck(Id peer) {
+void Dialer::Recheck(MemberId peer) {
   if (const auto found = impl_->peers_.find(peer); found != impl_->peers_.end()) {
     for (Link& link : found->second.links) link.redial_due = {};
   }

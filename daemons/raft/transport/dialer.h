@@ -17,11 +17,11 @@ class Dialer : public Network {
   Dialer(EventLoop& loop, const Config& config, net::Resolver::LookUp look_up = net::LookUpHost);
   ~Dialer() override;
 
-  void Send(Id to, const Message& message) override;
-  bool HasRoom(Id to) const override;
+  void Send(MemberId to, const PeerMessage& message) override;
+  bool HasRoom(MemberId to) const override;
   void Connect(const peerpb::Hello& hello, const PeerUrls& peers) override;
-  uint64_t BulkBytesSent(Id peer) const override;
-  void Redial(Id peer) override;
+  uint64_t BulkBytesSent(MemberId peer) const override;
+  void Redial(MemberId peer) override;
   void Describe(const std::string& url, Duration timeout) override;
 
   // For the connections made from now on. Those open to a peer that it distrusts are dropped.
@@ -31,7 +31,7 @@ class Dialer : public Network {
   // has anything to report, the loop takes another turn.
   void Flush(Node& node);
   // A stream from this peer has opened or closed, so ours to it may have changed too.
-  void Recheck(Id peer);
+  void Recheck(MemberId peer);
 
  private:
   class Impl;

@@ -37,29 +37,29 @@ const Family<Counter> disconnections("etcd_network_disconnected_peers_total",
                                      "Times that the connection to a peer was lost.",
                                      {"Local", "Remote"});
 
-bool IsHeartbeat(const Message& message) {
-  return message.kind == Kind::kHeartbeat || message.kind == Kind::kHeartbeatReply;
+bool IsHeartbeat(const WireMessage& message) {
+  return message.kind == Kind::kHeartbeat || message.kind == Kind::kHeartbeatResponse;
 }
 
 uint64_t Nanos(Duration duration) { return duration.count(); }
 
 }  // namespace
 
-PeerMeter& PeerMeter::Of(Id peer) {
-  static std::map<Id, PeerMeter> meters;
+PeerMeter& PeerMeter::Of(MemberId peer) {
+  static std::map<MemberId, PeerMeter> meters;
   if (meters.size() > kPeersMax) meters.clear();
   return meters.try_emplace(peer, peer).first->second;
 }
 
-PeerMeter::PeerMeter(Id peer)
-    : sent_bytes(all_sent.With({log::Hex(peer)})),
-      send_failures(all_send_failures.With({log::Hex(peer)})),
-      received_bytes(all_received.With({log::Hex(peer)})),
-      receive_failures(all_receive_failures.With({log::Hex(peer)})),
+PeerMeter::PeerMeter(MemberId peer)
+    : sent_bytes(all_sent.With({Hex(peer)})),
+      send_failures(all_send_failures.With({Hex(peer)})),
+      received_bytes(all_received.With({Hex(peer)})),
+      receive_failures(all_receive_failures.With({Hex(peer)})),
       peer_(peer),
-      round_trips_(all_round_trips.With({log::Hex(peer)})) {}
+      round_trips_(all_round_trips.With({Hex(peer)})) {}
 
-Message PeerMeter::Stamp(Message message, TimePoint now) {
+WireMessage PeerMeter::Stamp(WireMessage message, TimePoint now) {
   if (!IsHeartbeat(message) || now < stamp_due_) return message;
   stamp_due_ = now + kStampInterval;
   message.session = Nanos(now.time_since_epoch());
@@ -69,7 +69,7 @@ Message PeerMeter::Stamp(Message message, TimePoint now) {
   return message;
 }
 
-void PeerMeter::OnMessage(const Message& message, TimePoint now) {
+void PeerMeter::OnMessage(const WireMessage& message, TimePoint now) {
   if (!IsHeartbeat(message) || message.session == 0) return;
   their_stamp_ = message.session;
   their_stamp_arrived_ = now;
@@ -79,9 +79,9 @@ void PeerMeter::OnMessage(const Message& message, TimePoint now) {
   }
 }
 
-void PeerMeter::OnLinkChanged(Id self, bool up) const {
-  const std::string local = log::Hex(self);
-  const std::string remote = log::Hex(peer_);
+void PeerMeter::OnLinkChanged(MemberId self, bool up) const {
+  const std::string local = Hex(self);
+  const std::string remote = Hex(peer_);
   active.With({local, remote}).Set(up);
   disconnections.With({local, remote}).Add(up ? 0 : 1);
 }

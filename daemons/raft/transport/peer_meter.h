@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "daemons/raft/core/message.h"
+#include "daemons/raft/protocol/wire_format.h"
 #include "shared/base/time.h"
 #include "shared/metrics/metrics.h"
 
@@ -16,13 +16,13 @@ namespace bulkhead::raft {
 class PeerMeter {
  public:
   // The result lasts until the next call.
-  static PeerMeter& Of(Id peer);
+  static PeerMeter& Of(MemberId peer);
 
-  explicit PeerMeter(Id peer);
+  explicit PeerMeter(MemberId peer);
 
-  Message Stamp(Message message, TimePoint now);
-  void OnMessage(const Message& message, TimePoint now);
-  void OnLinkChanged(Id self, bool up) const;
+  WireMessage Stamp(WireMessage message, TimePoint now);
+  void OnMessage(const WireMessage& message, TimePoint now);
+  void OnLinkChanged(MemberId self, bool up) const;
 
   const metrics::Counter sent_bytes;
   const metrics::Counter send_failures;
@@ -30,7 +30,7 @@ class PeerMeter {
   const metrics::Counter receive_failures;
 
  private:
-  const Id peer_;
+  const MemberId peer_;
   const metrics::Histogram round_trips_;
   TimePoint stamp_due_;
   uint64_t their_stamp_ = 0;

@@ -15,7 +15,7 @@ constexpr std::string_view kText = "text/plain; charset=utf-8";
 constexpr std::string_view kJson = "application/json";
 
 void ServeMembers(const Node& node, net::HttpExchange& exchange) {
-  const Id cluster_id = node.Describe().cluster_id();
+  const uint64_t cluster_id = node.Describe().cluster_id();
   if (cluster_id == 0) return exchange.Respond(503, kText, "the member is starting\n");
   std::vector<std::string> members;
   for (const etcd_files::Member& member : node.ListMembers()) members.push_back(member.ToJson());

@@ -6,6 +6,7 @@
 
 #include "daemons/raft/transport/peer_meter.h"
 #include "daemons/raft/transport/peer_routes.h"
+#include "shared/api/parse.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::raft {
@@ -46,17 +47,17 @@ class PeerService::Stream : public net::CallHandler {
   }
 
   void OnMessage(std::string_view batch) override {
-    if (from_ == 0) return OnHello(batch);
+    if (from_ == kNoMember) return OnHello(batch);
     PeerMeter::Of(from_).received_bytes.Add(batch.size());
     delivered_bytes_ += batch.size();
-    Message message;
+    WireMessage message;
     while (!batch.empty()) {
       if (!TakeFromBatch(batch, message)) {
         PeerMeter::Of(from_).receive_failures.Add();
         return call_.Finish(absl::InvalidArgumentError("a malformed message"));
       }
       PeerMeter::Of(from_).OnMessage(message, service_.loop_.now());
-      service_.node_.OnPeerMessage(from_, message);
+      service_.node_.OnPeerMessage(from_, FromWire(message));
     }
   }
 
@@ -67,7 +68,7 @@ class PeerService::Stream : public net::CallHandler {
  private:
   void OnHello(std::string_view bytes) {
     peerpb::Batch batch;
-    if (!batch.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !batch.has_hello()) {
+    if (!ParseMessage(bytes, batch) || !batch.has_hello()) {
       return call_.Finish(absl::InvalidArgumentError("a stream must begin with a Hello"));
     }
     if (const absl::Status status = service_.node_.OnHello(batch.hello()); !status.ok()) {
@@ -75,7 +76,7 @@ class PeerService::Stream : public net::CallHandler {
       return call_.Finish(status);
     }
     call_.account()->Vouch();
-    from_ = batch.hello().from();
+    from_ = MemberId{batch.hello().from()};
     lane_ = batch.hello().bulk() ? Lane::kBulk : Lane::kControl;
     service_.latest_[{from_, lane_}] = this;
     service_.on_stream_change_(from_);
@@ -84,7 +85,7 @@ class PeerService::Stream : public net::CallHandler {
 
   PeerService& service_;
   net::Call& call_;
-  Id from_ = 0;
+  MemberId from_{};
   Lane lane_{};
   uint64_t delivered_bytes_ = 0;
 };
@@ -104,7 +105,7 @@ class PeerService::Describer : public net::CallHandler {
 };
 
 PeerService::PeerService(EventLoop& loop, const Config& config, Node& node,
-                         std::function<void(Id)> on_stream_change)
+                         std::function<void(MemberId)> on_stream_change)
     : loop_(loop),
       node_(node),
       on_stream_change_(std::move(on_stream_change)),
@@ -124,7 +125,7 @@ PeerService::PeerService(EventLoop& loop, const Config& config, Node& node,
       .urgent = true};
 }
 
-uint64_t PeerService::BulkBytesReceived(Id peer) const {
+uint64_t PeerService::BulkBytesReceived(MemberId peer) const {
   const auto found = latest_.find({peer, Lane::kBulk});
   return found == latest_.end() ? 0 : found->second->received_bytes();
 }

@@ -16,7 +16,7 @@ class PeerService {
  public:
   // `on_stream_change` hears of each peer whose stream has opened or closed.
   PeerService(EventLoop& loop, const Config& config, Node& node,
-              std::function<void(Id)> on_stream_change);
+              std::function<void(MemberId)> on_stream_change);
 
   // With `tls`, which must outlive this, peers must speak TLS.
   void Serve(Fd listener, tls::ServerContext* tls = nullptr) {
@@ -24,7 +24,7 @@ class PeerService {
   }
 
   // As Host::BulkBytesReceived.
-  uint64_t BulkBytesReceived(Id peer) const;
+  uint64_t BulkBytesReceived(MemberId peer) const;
 
  private:
   class Stream;
@@ -34,8 +34,8 @@ class PeerService {
 
   EventLoop& loop_;
   Node& node_;
-  std::function<void(Id)> on_stream_change_;
-  std::map<std::pair<Id, Lane>, const Stream*> latest_;
+  std::function<void(MemberId)> on_stream_change_;
+  std::map<std::pair<MemberId, Lane>, const Stream*> latest_;
   TimePoint next_warning_;
   net::MethodTable methods_;
   net::HttpService http_;

@@ -17,8 +17,8 @@
 #include <thread>
 
 #include "daemons/applier/store/format.h"
-#include "daemons/raft/core/message.h"
 #include "daemons/raft/member/bootstrap.h"
+#include "daemons/raft/protocol/wire_format.h"
 #include "daemons/wal/format.h"
 #include "shared/control/daemon.h"
 #include "supervisor/upgrade/reexec_resume.h"

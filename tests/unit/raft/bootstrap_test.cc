@@ -2,22 +2,15 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/unit/raft/surroundings.h"
+
 namespace bulkhead::raft {
 namespace {
 
 using ::testing::HasSubstr;
 
-class NoNetwork : public Network {
-  void Send(Id /*to*/, const Message& /*message*/) override {}
-  bool HasRoom(Id /*to*/) const override { return false; }
-  void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
-  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
-  void Redial(Id /*peer*/) override {}
-  void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
-};
-
 std::string Outcome(const Config& config) {
-  NoNetwork network;
+  Surroundings network;
   const auto identity = Bootstrap(config, network, {}).Advance({});
   return identity ? identity->status().ToString() : "asking";
 }

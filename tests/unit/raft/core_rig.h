@@ -6,22 +6,42 @@
 #include <functional>
 
 #include "daemons/raft/core/core.h"
+#include "daemons/raft/protocol/wire_format.h"
+#include "tests/unit/raft/literals.h"
 
 // Bare cores, with the test choosing who hears whom and when each disk syncs.
 namespace bulkhead::raft {
 
 using namespace std::chrono_literals;
+using Id = uint64_t;  // The tests number their members from 1.
 
+// A message that owns its bytes.
 struct Envelope {
-  Message Open() const {
-    std::string_view bytes = batch;
-    Message message;
-    EXPECT_TRUE(TakeFromBatch(bytes, message));
-    return message;
+  Envelope(Id from, Id to, const Message& message) : from(from), to(to) {
+    AppendToBatch(batch, ToWire(AsPeerMessage(message)));
   }
 
-  Id from = 0;
-  Id to = 0;
+  Message Open() const {
+    std::string_view bytes = batch;
+    WireMessage wire;
+    EXPECT_TRUE(TakeFromBatch(bytes, wire));
+    const auto narrow = [](const auto& each) -> Message {
+      if constexpr (std::is_convertible_v<decltype(each), Message>) return each;
+      std::abort();
+    };
+    return std::visit(narrow, FromWire(wire));
+  }
+  template <typename T>
+  bool Is() const {
+    return std::holds_alternative<T>(Open());
+  }
+  template <typename T>
+  T As() const {
+    return std::get<T>(Open());
+  }
+
+  Id from;
+  Id to;
   std::string batch;
 };
 
@@ -44,22 +64,23 @@ inline std::string ChangeTo(const logpb::Membership& membership) {
 }
 
 inline Log::Contents Founded(const logpb::Membership& membership) {
-  return {.term = 1,
-          .snapshot_index = 1,
-          .last = 1,
-          .terms = {{1, 1}},
-          .memberships = {{1, Membership(membership)}}};
+  return {.term = 1_term,
+          .snapshot_index = 1_index,
+          .last = 1_index,
+          .terms = {{1_index, 1_term}},
+          .memberships = {{1_index, Membership(membership)}}};
 }
 
 struct Server : Outbox {
   Server(Id id, const logpb::Membership& membership, std::deque<Envelope>& wire)
-      : wire(wire), log(Founded(membership)), core({.self = id, .seed = id}, {}, log, *this) {}
+      : wire(wire),
+        log(Founded(membership)),
+        core({.self = MemberId{id}, .seed = id}, {}, log, *this) {}
 
-  void Send(Id to, const Message& message) override {
-    wire.push_back({core.self(), to});
-    AppendToBatch(wire.back().batch, message);
+  void Send(MemberId to, const Message& message) override {
+    wire.emplace_back(Raw(core.self()), Raw(to), message);
   }
-  bool HasRoom(Id /*to*/) const override { return true; }
+  bool HasRoom(MemberId /*to*/) const override { return true; }
 
   // Returns whether the disk got anywhere.
   bool Turn() {
@@ -94,7 +115,7 @@ class CoreTest : public testing::Test {
   Server& At(Id id) { return servers_.at(id); }
   bool Leads(Id id) { return At(id).core.leader() != nullptr; }
   void Deliver(const Envelope& envelope) {
-    At(envelope.to).core.Step(envelope.from, envelope.Open());
+    At(envelope.to).core.Step(MemberId{envelope.from}, envelope.Open());
   }
 
   // Runs until nothing more happens. What `blocks_` stops is kept in `blocked_`.
@@ -134,11 +155,11 @@ class CoreTest : public testing::Test {
     }
   }
 
-  // Everyone loses faith in the old leader, but only `id` gets as far as a poll.
+  // Everyone loses faith in the old leader, but only `id` gets as far as a pre-vote.
   void Campaign(Id id) {
     const auto blocks = blocks_;
     blocks_ = [&](const Envelope& each) {
-      return blocks(each) || (each.Open().kind == Kind::kPreVote && each.from != id);
+      return blocks(each) || (each.Is<PreVoteRequest>() && each.from != id);
     };
     for (auto& [other, server] : servers_) {
       if (other != id && !Leads(other)) Pass(other, 1s);
@@ -153,9 +174,10 @@ class CoreTest : public testing::Test {
     Settle();
   }
 
-  size_t Count(Kind kind) const {
+  template <typename T>
+  size_t Count() const {
     return std::count_if(delivered_.begin(), delivered_.end(),
-                         [&](const Envelope& each) { return each.Open().kind == kind; });
+                         [&](const Envelope& each) { return each.Is<T>(); });
   }
 
   std::map<Id, Server> servers_;

@@ -1,5 +1,5 @@
-#include "proto/bulkhead/peer.pb.h"
 #include "tests/unit/raft/core_rig.h"
+#include "tests/unit/raft/surroundings.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -11,9 +11,9 @@ TEST_F(CoreTest, ALoneVoterLeadsAtOnceButCommitsOnlyWhatIsSynced) {
   At(1).disk_moves = false;
   At(1).Propose("a");
   Settle();
-  EXPECT_EQ(At(1).log.commit(), 2);
+  EXPECT_EQ(At(1).log.commit(), 2_index);
   FinishSyncs(1);
-  EXPECT_EQ(At(1).log.commit(), 3);
+  EXPECT_EQ(At(1).log.commit(), 3_index);
 }
 
 TEST_F(CoreTest, ACopyCountsOnlyOnceSynced) {
@@ -22,10 +22,10 @@ TEST_F(CoreTest, ACopyCountsOnlyOnceSynced) {
   At(1).disk_moves = At(3).disk_moves = false;
   At(1).Propose("a");
   Settle();
-  EXPECT_EQ(At(1).log.commit(), 2);
+  EXPECT_EQ(At(1).log.commit(), 2_index);
   FinishSyncs(3);
-  EXPECT_EQ(At(1).log.commit(), 3);
-  EXPECT_EQ(At(1).log.synced(), 2);
+  EXPECT_EQ(At(1).log.commit(), 3_index);
+  EXPECT_EQ(At(1).log.synced(), 2_index);
 }
 
 TEST_F(CoreTest, VotesWaitForTheDiskAndSoDoesTheTimer) {
@@ -33,24 +33,24 @@ TEST_F(CoreTest, VotesWaitForTheDiskAndSoDoesTheTimer) {
   At(1).disk_moves = At(2).disk_moves = false;
   Campaign(1);
   PassForAll(10s);
-  EXPECT_EQ(At(1).log.term(), 2);
-  EXPECT_EQ(Count(Kind::kVote), 0);
+  EXPECT_EQ(At(1).log.term(), 2_term);
+  EXPECT_EQ(Count<VoteRequest>(), 0);
   FinishSyncs(1);
   PassForAll(10s);
-  EXPECT_EQ(Count(Kind::kVote), 1);
-  EXPECT_EQ(Count(Kind::kVoteReply), 0);
+  EXPECT_EQ(Count<VoteRequest>(), 1);
+  EXPECT_EQ(Count<VoteResponse>(), 0);
   FinishSyncs(2);
   EXPECT_TRUE(Leads(1));
-  EXPECT_EQ(At(1).log.term(), 2);
+  EXPECT_EQ(At(1).log.term(), 2_term);
 }
 
 TEST_F(CoreTest, AVoteSyncedAfterTheTermChangedIsNotSent) {
   Start({1, 2, 3});
   Server& voter = At(3);
   voter.disk_moves = false;
-  voter.core.Step(1, {.kind = Kind::kVote, .term = 2, .index = 1, .log_term = 1});
+  voter.core.Step(1_id, VoteRequest{2_term, {1_index, 1_term}});
   voter.Turn();
-  voter.core.Step(2, {.kind = Kind::kVote, .term = 3, .index = 1, .log_term = 1});
+  voter.core.Step(2_id, VoteRequest{3_term, {1_index, 1_term}});
   voter.Turn();
   voter.log.OnSynced(1);
   voter.Turn();
@@ -59,7 +59,8 @@ TEST_F(CoreTest, AVoteSyncedAfterTheTermChangedIsNotSent) {
   voter.Turn();
   ASSERT_EQ(wire_.size(), 1);
   EXPECT_EQ(wire_[0].to, 2);
-  EXPECT_EQ(wire_[0].Open().term, 3);
+  EXPECT_EQ(wire_[0].As<VoteResponse>().term, 3_term);
+  EXPECT_TRUE(wire_[0].As<VoteResponse>().granted);
 }
 
 // The entry is replaced and then comes back, so its index and term alone would look synced while
@@ -68,30 +69,28 @@ TEST_F(CoreTest, ASyncThatEndsAfterATruncationAcknowledgesNothing) {
   Start({1, 2, 3, 4, 5});
   Server& follower = At(5);
   follower.disk_moves = false;
-  const auto append = [&](Id leader, Term term, Term entry_term) {
-    EntryRun run(2);
+  const auto append = [&](MemberId leader, Term term, Term entry_term) {
+    EntryRun run(2_index);
     run.Add({.term = entry_term});
-    follower.core.Step(leader, {.kind = Kind::kAppend,
-                                .term = term,
-                                .index = 1,
-                                .log_term = 1,
-                                .data = run.Read(2, 2).bytes});
+    follower.core.Step(leader, AppendRequest{.term = term,
+                                             .previous = {1_index, 1_term},
+                                             .entries = run.Read(2_index, 2_index).bytes});
     follower.Turn();
   };
-  append(1, 2, 2);
-  append(2, 3, 3);
-  append(1, 4, 2);
+  append(1_id, 2_term, 2_term);
+  append(2_id, 3_term, 3_term);
+  append(1_id, 4_term, 2_term);
   for (const uint64_t sequence : {1, 2}) {
     follower.log.OnSynced(sequence);
     follower.Turn();
-    EXPECT_EQ(follower.log.synced(), 1);
+    EXPECT_EQ(follower.log.synced(), 1_index);
     EXPECT_TRUE(wire_.empty());
   }
   follower.log.OnSynced(3);
   follower.Turn();
   ASSERT_EQ(wire_.size(), 1);
-  EXPECT_EQ(wire_[0].Open().term, 4);
-  EXPECT_EQ(wire_[0].Open().index, 2);
+  EXPECT_EQ(wire_[0].As<AppendAccepted>().term, 4_term);
+  EXPECT_EQ(wire_[0].As<AppendAccepted>().acknowledgement.synced, 2_index);
 }
 
 TEST_F(CoreTest, ACutOffMemberDisturbsNobodyAndACutOffLeaderStepsDown) {
@@ -102,7 +101,7 @@ TEST_F(CoreTest, ACutOffMemberDisturbsNobodyAndACutOffLeaderStepsDown) {
   Heal();
   PassForAll(3s);
   EXPECT_TRUE(Leads(1));
-  EXPECT_EQ(At(3).log.term(), 2);
+  EXPECT_EQ(At(3).log.term(), 2_term);
 
   Isolate(1);
   PassForAll(1200ms);
@@ -119,25 +118,23 @@ TEST_F(CoreTest, ANewLeaderReplacesEntriesThatWereNeverCommitted) {
   Settle();
   Heal();
   PassForAll(300ms);
-  ASSERT_EQ(At(1).log.last(), 4);
-  EXPECT_EQ(At(1).log.commit(), 4);
-  EXPECT_EQ(At(1).log.Read(3, 4).bytes, At(2).log.Read(3, 4).bytes);
+  ASSERT_EQ(At(1).log.last(), 4_index);
+  EXPECT_EQ(At(1).log.commit(), 4_index);
+  EXPECT_EQ(At(1).log.Read(3_index, 4_index).bytes, At(2).log.Read(3_index, 4_index).bytes);
 }
 
 TEST_F(CoreTest, AnEarlierTermsEntryIsNotCommittedByCounting) {
   Start({1, 2, 3});
   Campaign(1);
-  blocks_ = [](const Envelope& each) {
-    return each.Open().kind == Kind::kAppendReply || each.to == 3;
-  };
+  blocks_ = [](const Envelope& each) { return each.Is<AppendAccepted>() || each.to == 3; };
   At(1).Propose("old");
   Settle();
-  blocks_ = [](const Envelope& each) { return each.to == 1 || each.Open().kind == Kind::kAppend; };
+  blocks_ = [](const Envelope& each) { return each.to == 1 || each.Is<AppendRequest>(); };
   Campaign(2);
   ASSERT_TRUE(Leads(2));
-  At(2).core.Step(3, {.kind = Kind::kAppendReply, .term = 3, .index = 3, .hint = 3});
+  At(2).core.Step(3_id, AppendAccepted{3_term, {3_index, 3_index}});
   Settle();
-  EXPECT_LT(At(2).log.commit(), 3);
+  EXPECT_LT(At(2).log.commit(), 3_index);
 }
 
 TEST_F(CoreTest, AFollowerThatDoesNotSyncIsSentOnlyAWindow) {
@@ -146,10 +143,10 @@ TEST_F(CoreTest, AFollowerThatDoesNotSyncIsSentOnlyAWindow) {
   At(3).disk_moves = false;
   for (int i = 0; i < 20; ++i) At(1).Propose(std::string(1 << 20, 'x'));
   Settle();
-  EXPECT_EQ(At(1).log.commit(), 22);
-  EXPECT_EQ(At(3).log.last(), 2 + (kFlightBytesMax >> 20));
+  EXPECT_EQ(At(1).log.commit(), 22_index);
+  EXPECT_EQ(At(3).log.last(), 2_index + (kInFlightBytesMax >> 20));
   FinishSyncs(3);
-  EXPECT_EQ(At(3).log.last(), 22);
+  EXPECT_EQ(At(3).log.last(), 22_index);
 }
 
 TEST_F(CoreTest, ACommitGoesAtOnceOnlyToTheFollowerThatWaits) {
@@ -158,13 +155,13 @@ TEST_F(CoreTest, ACommitGoesAtOnceOnlyToTheFollowerThatWaits) {
   Campaign(1);
   Pass(1, 5ms);
   delivered_.clear();
-  At(1).core.leader()->Propose(EntryKind::kNormal, "forwarded", 2);
+  At(1).core.leader()->Propose(EntryKind::kNormal, "forwarded", 2_id);
   Settle();
-  EXPECT_EQ(At(2).log.commit(), 3);
-  EXPECT_EQ(At(3).log.commit(), 2);
+  EXPECT_EQ(At(2).log.commit(), 3_index);
+  EXPECT_EQ(At(3).log.commit(), 2_index);
   const uint64_t syncs = At(3).sequence;
   Pass(1, kCommitDelay);
-  EXPECT_EQ(At(3).log.commit(), 3);
+  EXPECT_EQ(At(3).log.commit(), 3_index);
   EXPECT_EQ(At(3).sequence, syncs);
   EXPECT_EQ(delivered_.size(), 6);  // To each: an append, its reply and a commit.
 }
@@ -176,8 +173,8 @@ TEST_F(CoreTest, ACommitGoesAtOnceToAFollowerThatHasGainedAWatcher) {
   At(3).core.SetWatched(true);
   At(1).Propose("watched");
   Settle();
-  EXPECT_EQ(At(3).log.commit(), 3);
-  EXPECT_LT(At(2).log.commit(), 3);
+  EXPECT_EQ(At(3).log.commit(), 3_index);
+  EXPECT_LT(At(2).log.commit(), 3_index);
 }
 
 TEST_F(CoreTest, AReadIsGrantedByTheAppendOfALeaderOfTheFirstRelease) {
@@ -187,9 +184,10 @@ TEST_F(CoreTest, AReadIsGrantedByTheAppendOfALeaderOfTheFirstRelease) {
   const uint64_t ticket = At(2).core.RequestRead();
   Settle();
   At(2).core.Step(
-      1, {.kind = Kind::kAppend, .term = 2, .index = 2, .log_term = 2, .hint = 2, .id = ticket});
+      1_id, AppendRequest{
+                .term = 2_term, .previous = {2_index, 2_term}, .read_grant = {ticket, 2_index}});
   EXPECT_EQ(At(2).core.read_grant().id, ticket);
-  EXPECT_EQ(At(2).core.read_grant().index, 2);
+  EXPECT_EQ(At(2).core.read_grant().index, 2_index);
 }
 
 TEST_F(CoreTest, AReadRoundAsksAQuorumFirstAndThenTheRest) {
@@ -201,7 +199,7 @@ TEST_F(CoreTest, AReadRoundAsksAQuorumFirstAndThenTheRest) {
   EXPECT_EQ(core.RequestRead(), ticket);
   Settle();
   EXPECT_EQ(core.read_grant().id, ticket);
-  EXPECT_EQ(core.read_grant().index, 2);
+  EXPECT_EQ(core.read_grant().index, 2_index);
   ASSERT_EQ(delivered_.size(), 2);
 
   Isolate(delivered_[0].to);
@@ -223,7 +221,7 @@ TEST_F(CoreTest, AFollowersReadNeedsARoundOnlyIfTwoAreNoQuorum) {
     const uint64_t ticket = At(reader).core.RequestRead();
     Settle();
     EXPECT_EQ(At(reader).core.read_grant().id, ticket);
-    EXPECT_EQ(Count(Kind::kHeartbeat), reader == 4 ? 1 : 0);
+    EXPECT_EQ(Count<Heartbeat>(), reader == 4 ? 1 : 0);
   }
 }
 
@@ -261,21 +259,21 @@ TEST_F(CoreTest, AChangeTakesEffectOnCommitAndOneAtATime) {
   Start({1, 2}, {3});
   At(3).core.SetTime(TimePoint(1h));
   Campaign(1);
-  EXPECT_EQ(At(3).log.term(), 2);  // A learner never stands.
+  EXPECT_EQ(At(3).log.term(), 2_term);  // A learner never stands.
   At(2).disk_moves = false;
   At(1).Propose(ChangeTo(Members({1, 2, 3})), EntryKind::kMembership);
   Settle();
-  EXPECT_FALSE(At(1).log.membership().IsVoter(3));  // Nor does its copy count.
+  EXPECT_FALSE(At(1).log.membership().IsVoter(3_id));  // Nor does its copy count.
   EXPECT_FALSE(At(1).core.leader()->CanChangeMembership());
   FinishSyncs(2);
-  EXPECT_TRUE(At(1).log.membership().IsVoter(3));
+  EXPECT_TRUE(At(1).log.membership().IsVoter(3_id));
   EXPECT_TRUE(At(1).log.membership_synced());
   EXPECT_TRUE(At(1).core.leader()->CanChangeMembership());
 }
 
 TEST_F(CoreTest, AnUnwellMemberStandsLateButStands) {
   Start({1, 2});
-  At(1).core.SetHealth(kSlow);
+  At(1).core.SetHealth({.slow = true});
   Pass(1, 2s);
   EXPECT_FALSE(Leads(1));
   Pass(1, 1s);
@@ -286,96 +284,84 @@ TEST_F(CoreTest, NonsenseFromAPeerChangesNothing) {
   Start({1, 2, 3});
   Campaign(1);
   PassForAll(100ms);
-  EntryRun bad_change(3);
-  bad_change.Add({2, EntryKind::kMembership, "\xff"});
-  EntryRun from_the_future(3);
-  from_the_future.Add({.term = 9});
-  EntryRun rewrite(2);
-  rewrite.Add({.term = 1});
-  for (const std::string_view data : {std::string_view("\x0a\x7f"), bad_change.Read(3, 3).bytes,
-                                      from_the_future.Read(3, 3).bytes}) {
-    At(2).core.Step(1, {.kind = Kind::kAppend, .term = 2, .index = 2, .log_term = 2, .data = data});
+  EntryRun bad_change(3_index);
+  bad_change.Add({2_term, EntryKind::kMembership, "\xff"});
+  EntryRun from_the_future(3_index);
+  from_the_future.Add({.term = 9_term});
+  EntryRun rewrite(2_index);
+  rewrite.Add({.term = 1_term});
+  for (const std::string_view data :
+       {std::string_view("\x0a\x7f"), bad_change.Read(3_index, 3_index).bytes,
+        from_the_future.Read(3_index, 3_index).bytes}) {
+    At(2).core.Step(1_id,
+                    AppendRequest{.term = 2_term, .previous = {2_index, 2_term}, .entries = data});
   }
-  At(2).core.Step(1, {.kind = Kind::kAppend,
-                      .term = 2,
-                      .index = 1,
-                      .log_term = 1,
-                      .data = rewrite.Read(2, 2).bytes});
-  At(1).core.Step(2, {.kind = Kind::kAppendReply, .term = 2, .index = 99, .hint = 99});
-  At(1).core.Step(2, {.kind = Kind::kAppendReply, .term = 2, .index = 99, .flags = kRejected});
-  At(1).core.Step(7, {.kind = Kind::kHeartbeatReply, .term = 2, .id = 99});
-  At(1).core.Step(2, {.kind = static_cast<Kind>(999), .term = 9});
+  At(2).core.Step(1_id, AppendRequest{.term = 2_term,
+                                      .previous = {1_index, 1_term},
+                                      .entries = rewrite.Read(2_index, 2_index).bytes});
+  At(1).core.Step(2_id, AppendAccepted{2_term, {99_index, 99_index}});
+  At(1).core.Step(2_id, AppendRejected{.term = 2_term, .previous = 99_index});
+  At(1).core.Step(7_id, HeartbeatResponse{.term = 2_term, .read_round = 99});
+  At(1).core.Step(1_id, VoteRequest{.term = 9_term, .is_transfer = true});
   Settle();
-  EXPECT_TRUE(At(2).log.Matches(2, 2));
-  EXPECT_EQ(At(2).log.last(), 2);
+  EXPECT_TRUE(At(2).log.Contains({2_index, 2_term}));
+  EXPECT_EQ(At(2).log.last(), 2_index);
   ASSERT_TRUE(Leads(1));
-  EXPECT_EQ(At(1).core.leader()->followers().at(2).match, 2);
+  EXPECT_EQ(At(1).core.leader()->followers().at(2_id).match, 2_index);
+}
+
+TEST(LeaderTest, CommitsANewVoterJustAfterATruncationWithAReadRoundOpen) {
+  Log log({.term = 1_term, .memberships = {{0_index, Membership(Members({1, 2}))}}});
+  const Options options{.self = 1_id};
+  const TimePoint now;
+  Surroundings peers;
+  Leader leader(options, now, log, peers);
+  const auto sync_both = [&] {
+    log.BeginSync(Raw(log.last()));
+    log.OnSynced(Raw(log.last()));
+    leader.On(2_id, AppendAccepted{.acknowledgement = {log.last(), log.last()}});
+  };
+  sync_both();
+  ASSERT_TRUE(leader.Advance());
+
+  leader.Propose(EntryKind::kMembership, ChangeTo(Members({1, 2, 3})), 1_id);
+  leader.On(1_id, ReadIndexRequest{.id = 7});
+  leader.Send();
+  log.TruncatePrefix(1_index);
+  sync_both();
+  ASSERT_TRUE(leader.Advance());
+  EXPECT_EQ(log.membership().voters().size(), 3);
+  leader.On(2_id, HeartbeatResponse{.read_round = 1});
+  EXPECT_EQ(leader.TakeOwnReadGrant().id, 7);
 }
 
 TEST(LogTest, AllButTheLastChangeAreCommitted) {
   Log::Contents contents = Founded(Members({1}));
-  contents.last = 5;
-  contents.memberships[2] = Membership(Members({1, 2}));
-  contents.memberships[4] = Membership(Members({1, 2, 3}));
+  contents.last = 5_index;
+  contents.memberships[2_index] = Membership(Members({1, 2}));
+  contents.memberships[4_index] = Membership(Members({1, 2, 3}));
   const Log log(contents);
-  EXPECT_EQ(log.commit(), 2);
+  EXPECT_EQ(log.commit(), 2_index);
   EXPECT_EQ(log.membership().voters().size(), 2);
 }
 
-TEST(LogTest, OnlySyncedEntriesLeaveMemoryAndTheyCanBeLentBack) {
+TEST(LogTest, OnlySyncedEntriesLeaveMemoryAndTheyCanBeFetchedBack) {
   Log log(Founded(Members({1})));
   const std::string payload(1 << 20, 'x');
-  for (int i = 0; i < 10; ++i) log.Append({.term = 1, .payload = payload});
+  for (int i = 0; i < 10; ++i) log.Append({.term = 1_term, .payload = payload});
   log.EvictBefore(log.last() + 1);
-  EXPECT_EQ(log.tail_first(), 2);
+  EXPECT_EQ(log.tail_first(), 2_index);
   log.BeginSync(1);
   log.OnSynced(1);
-  log.EvictBefore(5);
-  EXPECT_EQ(log.tail_first(), 5);
+  log.EvictBefore(5_index);
+  EXPECT_EQ(log.tail_first(), 5_index);
 
-  EXPECT_TRUE(log.Read(3, 11).empty());
-  EXPECT_EQ(log.TakeFetchRequest(), 3);
-  EntryRun run(3);
-  run.Add({.term = 1, .payload = payload});
+  EXPECT_TRUE(log.Read(3_index, 11_index).empty());
+  EXPECT_EQ(log.TakeFetchRequest(), 3_index);
+  EntryRun run(3_index);
+  run.Add({.term = 1_term, .payload = payload});
   log.AddFetched(std::move(run));
-  EXPECT_EQ(log.Read(3, 11).last, 3);
-}
-
-TEST(MessageTest, IsWhatTheProtoFileSays) {
-  EntryRun run(8);
-  run.Add({3, EntryKind::kMembership, "payload"});
-  std::string bytes;
-  AppendToBatch(bytes, {Kind::kAppend, 2, 3, 4, 5, 6, 7, 8, UINT64_MAX, 10, run.Read(8, 8).bytes});
-
-  peerpb::Entries entries;
-  auto& entry = *entries.add_entries();
-  entry.set_term(3);
-  entry.set_kind(1);
-  entry.set_payload("payload");
-  peerpb::Batch batch;
-  auto& expected = *batch.add_messages();
-  expected.set_kind(5);
-  expected.set_term(2);
-  expected.set_index(3);
-  expected.set_log_term(4);
-  expected.set_commit(5);
-  expected.set_hint(6);
-  expected.set_id(7);
-  expected.set_session(8);
-  expected.set_sequence(UINT64_MAX);
-  expected.set_flags(10);
-  expected.set_data(entries.SerializeAsString());
-  EXPECT_EQ(bytes, batch.SerializeAsString());
-
-  Message message;
-  for (size_t size = 1; size < bytes.size(); ++size) {
-    std::string_view cut(bytes.data(), size);
-    EXPECT_FALSE(TakeFromBatch(cut, message));
-  }
-  std::string_view whole = bytes;
-  ASSERT_TRUE(TakeFromBatch(whole, message));
-  EXPECT_EQ(message.sequence, UINT64_MAX);
-  EXPECT_EQ(message.data, expected.data());
+  EXPECT_EQ(log.Read(3_index, 11_index).last, 3_index);
 }
 
 }  // namespace

@@ -3,10 +3,12 @@
 #include <gtest/gtest.h>
 
 #include "shared/api/errors.h"
+#include "tests/unit/raft/literals.h"
 
 namespace bulkhead::raft {
 namespace {
 
+using Id = uint64_t;
 using Change = logpb::MembershipChange;
 
 constexpr Id kLearner = 20;
@@ -16,7 +18,7 @@ constexpr Id kNew = 10;
 std::string UrlOf(Id id) { return "http://host:" + std::to_string(id); }
 
 // The voters are 1 to `voters`.
-Membership RosterOf(Id voters) {
+Membership MembershipOf(Id voters) {
   logpb::Membership membership;
   const auto add = [&](Id id) {
     logpb::Member& member = *membership.add_members();
@@ -52,12 +54,12 @@ ChangeRequest WithUrlOf(Id owner, ChangeRequest request) {
 
 absl::Status Strict(Id voters, Id connected, const ChangeRequest& request) {
   return CheckQuorumSurvives(
-      RosterOf(voters), request, [&](Id id) { return id <= connected; },
+      MembershipOf(voters), request, [&](MemberId id) { return Raw(id) <= connected; },
       request.member().id() <= connected);
 }
 
 absl::Status Verdict(const ChangeRequest& request, const ChangeRules& rules = {}, Id voters = 3) {
-  return ApplyChange(RosterOf(voters), request, rules).status();
+  return ApplyChange(MembershipOf(voters), request, rules).status();
 }
 
 TEST(MembershipRulesTest, AddingNeedsTheNewQuorumStartedAndConnected) {
@@ -79,8 +81,8 @@ TEST(MembershipRulesTest, RemovingMustLeaveAQuorum) {
 }
 
 TEST(MembershipRulesTest, AVoterWhoseLinkIsNewIsNotTakenForDead) {
-  const auto only_self = [](Id id) { return id == 1; };
-  EXPECT_EQ(CheckQuorumSurvives(RosterOf(3), Request(Change::REMOVE, 2), only_self, true),
+  const auto only_self = [](MemberId id) { return id == 1_id; };
+  EXPECT_EQ(CheckQuorumSurvives(MembershipOf(3), Request(Change::REMOVE, 2), only_self, true),
             errors::kUnhealthy.status());
 }
 
@@ -101,9 +103,10 @@ TEST(MembershipRulesTest, LearnersAreLimitedAndPromotedOnlyInSync) {
 
   const ChangeRequest promote = Request(Change::PROMOTE, kLearner);
   EXPECT_EQ(Verdict(Request(Change::PROMOTE, 1)), errors::kNotLearner.status());
-  EXPECT_EQ(Verdict(promote, {.learner_match = 89, .leader_last = 100}),
+  EXPECT_EQ(Verdict(promote, {.learner_match = 89_index, .leader_last = 100_index}),
             errors::kLearnerNotReady.status());
-  EXPECT_EQ(Verdict(promote, {.learner_match = 90, .leader_last = 100}), absl::OkStatus());
+  EXPECT_EQ(Verdict(promote, {.learner_match = 90_index, .leader_last = 100_index}),
+            absl::OkStatus());
   EXPECT_EQ(Verdict(Request(Change::PROMOTE, kLearner, 1)),
             errors::kNotEnoughStartedMembers.status());
   EXPECT_EQ(Verdict(Request(Change::PROMOTE, kLearner, 1), {.strict = false}), absl::OkStatus());
@@ -111,15 +114,16 @@ TEST(MembershipRulesTest, LearnersAreLimitedAndPromotedOnlyInSync) {
 
 TEST(MembershipRulesTest, EachChangeYieldsTheWholeMembership) {
   const auto after = [](const ChangeRequest& request) {
-    return *Membership::Parse(ApplyChange(RosterOf(3), request, {})->SerializeAsString());
+    return *Membership::Parse(ApplyChange(MembershipOf(3), request, {})->SerializeAsString());
   };
-  EXPECT_EQ(after(Request(Change::ADD, kNew)).voters(), (std::vector<Id>{1, 2, 3, kNew}));
-  EXPECT_TRUE(after(Request(Change::PROMOTE, kLearner)).IsVoter(kLearner));
-  EXPECT_EQ(after(Request(Change::REMOVE, 2)).voters(), (std::vector<Id>{1, 3}));
-  EXPECT_TRUE(after(Request(Change::REMOVE, 2)).WasRemoved(2));
+  EXPECT_EQ(after(Request(Change::ADD, kNew)).voters(),
+            (std::vector{1_id, 2_id, 3_id, MemberId{kNew}}));
+  EXPECT_TRUE(after(Request(Change::PROMOTE, kLearner)).IsVoter(MemberId{kLearner}));
+  EXPECT_EQ(after(Request(Change::REMOVE, 2)).voters(), (std::vector{1_id, 3_id}));
+  EXPECT_TRUE(after(Request(Change::REMOVE, 2)).WasRemoved(2_id));
   const Membership updated = after(WithUrlOf(kNew, Request(Change::UPDATE, kLearner)));
-  EXPECT_EQ(updated.Find(kLearner)->peer_urls(1), UrlOf(kNew));
-  EXPECT_FALSE(updated.IsVoter(kLearner));
+  EXPECT_EQ(updated.Find(MemberId{kLearner})->peer_urls(1), UrlOf(kNew));
+  EXPECT_FALSE(updated.IsVoter(MemberId{kLearner}));
 }
 
 }  // namespace

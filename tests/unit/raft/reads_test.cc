@@ -7,6 +7,7 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/errors.h"
 #include "tests/support/fake_port.h"
+#include "tests/unit/raft/surroundings.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 using ipc::Component;
 
 // The only member of its cluster, which leads, and whose other daemons are played by the test.
-class ReadsTest : public testing::Test, private Host, private Network {
+class ReadsTest : public testing::Test {
  protected:
   ReadsTest() {
     peerpb::Identity identity;
@@ -38,30 +39,20 @@ class ReadsTest : public testing::Test, private Host, private Network {
     front_end_.sent.clear();
   }
 
+  ~ReadsTest() override { EXPECT_EQ(world_.failure, absl::OkStatus()); }
+
   template <typename T>
   void From(Component from, const T& header, std::string_view payload = {}) {
     node_.OnMessage({from, 1},
                     {T::kType, {reinterpret_cast<const char*>(&header), sizeof header}, payload});
   }
 
+  Surroundings world_;
   Config config_;
   test::FakePort wal_;
   test::FakePort applier_;
   test::FakePort front_end_;
-  Node node_{config_, *this, *this, 1};
-
- private:
-  TimePoint Now() const override { return TimePoint(std::chrono::hours(1)); }
-  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
-  void HandedOver() override {}
-  void Fail(const absl::Status& reason) override { FAIL() << reason; }
-  void Retire(const absl::Status& reason) override { FAIL() << reason; }
-  void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
-  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
-  void Redial(Id /*peer*/) override {}
-  void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
-  void Send(Id /*to*/, const Message& /*message*/) override {}
-  bool HasRoom(Id /*to*/) const override { return true; }
+  Node node_{config_, world_, world_, 1};
 };
 
 TEST_F(ReadsTest, RenewalsAndProbesPassAFullQueueOfReads) {

@@ -4,13 +4,14 @@
 
 #include "daemons/raft/member/snapshot_sender.h"
 #include "tests/support/fake_port.h"
+#include "tests/unit/raft/surroundings.h"
 
 namespace bulkhead::raft {
 namespace {
 
-class SnapshotReceiverTest : public testing::Test, private Host, private Network {
+class SnapshotReceiverTest : public testing::Test {
  protected:
-  static constexpr Id kLeader = 2;
+  static constexpr MemberId kLeader{2};
 
   void Wait(Duration duration) {
     const TimePoint end = now_ + duration;
@@ -22,52 +23,41 @@ class SnapshotReceiverTest : public testing::Test, private Host, private Network
   }
 
   TimePoint now_{};
-  std::vector<Message> replies_;
+
   test::FakePort port_;
+  Surroundings world_;
   const Config config_{};
   const Ports ports_{.applier = &port_};
-  Log log_{{.term = 2,
-            .snapshot_index = 1,
-            .last = 1,
-            .terms = {{1, 1}},
-            .memberships = {{1, Membership()}}}};
-  Core core_{{.self = 1}, {}, log_, *this};
-  const Context context_{config_, *this, *this, ports_, log_, core_};
+  Log log_{{.term = 2_term,
+            .snapshot_index = 1_index,
+            .last = 1_index,
+            .terms = {{1_index, 1_term}},
+            .memberships = {{1_index, Membership()}}}};
+  Core core_{{.self = 1_id}, {}, log_, world_};
+  const Context context_{config_, world_, world_, ports_, log_, core_};
   ApplierLink applier_{context_};
   SnapshotReceiver receiver_{context_, applier_};
-
- private:
-  TimePoint Now() const override { return now_; }
-  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
-  void HandedOver() override {}
-  void Fail(const absl::Status& reason) override { ADD_FAILURE() << reason; }
-  void Retire(const absl::Status& /*reason*/) override {}
-  void Send(Id /*to*/, const Message& message) override {
-    if (message.kind == Kind::kSnapshotReply) replies_.push_back(message);
-  }
-  bool HasRoom(Id /*to*/) const override { return true; }
-  void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
-  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
-  void Redial(Id /*peer*/) override {}
-  void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
 };
 
 TEST_F(SnapshotReceiverTest, RepeatsALostAcceptanceButStillGivesUpOnASilentSender) {
-  applier_.OnStore({.index = 1});
-  core_.Step(kLeader, {.kind = Kind::kCommit, .term = 2});
-  receiver_.OnBegin(kLeader,
-                    {.kind = Kind::kSnapshotBegin, .term = 2, .index = 9, .log_term = 2, .id = 7});
+  applier_.OnStore({.applied = {1_index, 1_term}});
+  core_.Step(kLeader, CommitNotice{2_term});
+  receiver_.On(kLeader,
+               SnapshotBegin{.term = 2_term, .transfer = 7, .last_entry = {9_index, 2_term}});
   ASSERT_TRUE(receiver_.busy());
-  replies_.clear();
+  world_.sent.clear();
 
   Wait(config_.election_timeout / 2);
-  ASSERT_EQ(replies_.size(), 1);
-  EXPECT_EQ(replies_[0].id, 7);
-  EXPECT_EQ(replies_[0].flags, 0);
+  ASSERT_EQ(world_.sent.size(), 1);
+  const auto repeated = std::get<SnapshotResponse>(world_.sent[0]);
+  EXPECT_EQ(repeated.transfer, 7);
+  EXPECT_FALSE(repeated.done);
+  EXPECT_FALSE(repeated.refused);
 
   Wait(kCatchUpPatience * config_.election_timeout);
   EXPECT_FALSE(receiver_.busy());
-  EXPECT_TRUE(replies_.back().Has(kRejected));
+  EXPECT_TRUE(std::get<SnapshotResponse>(world_.sent.back()).refused);
+  EXPECT_EQ(world_.failure, absl::OkStatus());
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "daemons/raft/core/log.h"
+#include "daemons/raft/protocol/wire_format.h"
 #include "daemons/raft/transport/dialer.h"
 #include "daemons/raft/transport/peer_service.h"
 #include "shared/base/log.h"
@@ -68,7 +69,7 @@ class TestMember : private Host {
 
   // Drops the connections that it has accepted.
   void Listen() {
-    service_.emplace(loop_, config_, node_, [this](Id peer) { dialer_.Recheck(peer); });
+    service_.emplace(loop_, config_, node_, [this](MemberId peer) { dialer_.Recheck(peer); });
     service_->Serve(port_.Listen());
   }
 
@@ -108,7 +109,9 @@ class TestMember : private Host {
   }
 
   TimePoint Now() const override { return loop_.now(); }
-  uint64_t BulkBytesReceived(Id peer) const override { return service_->BulkBytesReceived(peer); }
+  uint64_t BulkBytesReceived(MemberId peer) const override {
+    return service_->BulkBytesReceived(peer);
+  }
   void HandedOver() override {}
   void Fail(const absl::Status& reason) override { failure = reason; }
   void Retire(const absl::Status& reason) override { failure = reason; }
@@ -176,7 +179,7 @@ class TransportTest : public testing::Test {
     std::optional<size_t> leader;
     Await([&] {
       for (const auto& [number, member] : members_) {
-        const Id id = member.role.member_id;
+        const uint64_t id = member.role.member_id;
         const auto follows = [&](const auto& each) { return each.second.role.leader == id; };
         if (id != 0 && std::all_of(members_.begin(), members_.end(), follows)) leader = number;
       }

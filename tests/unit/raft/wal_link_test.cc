@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/fake_port.h"
+#include "tests/unit/raft/surroundings.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -12,7 +13,7 @@ using ipc::Type;
 using testing::ElementsAre;
 
 // A log whose entries 2 to 4 are on disk only, and are not known to be committed.
-class WalLinkTest : public testing::Test, private Host, private Network {
+class WalLinkTest : public testing::Test {
  protected:
   template <typename T>
   void Tell(const T& header, std::string_view payload = {}) {
@@ -28,7 +29,7 @@ class WalLinkTest : public testing::Test, private Host, private Network {
     return types;
   }
 
-  void Restart(Index last_index) {
+  void Restart(uint64_t last_index) {
     link_.OnDetach();
     EXPECT_THAT(Turn(), ElementsAre());
     ipcpb::LogState state;
@@ -37,38 +38,25 @@ class WalLinkTest : public testing::Test, private Host, private Network {
     Tell(ipc::LogState{}, state.SerializeAsString());
   }
 
-  absl::Status failure_;
   test::FakePort port_;
+  Surroundings world_;
   Config config_;
   const Ports ports_{.wal = &port_};
   const peerpb::Identity identity_;
-  Log log_{{.term = 2,
-            .snapshot_index = 1,
-            .last = 4,
-            .terms = {{1, 1}},
-            .memberships = {{1, Membership()}}}};
-  Core core_{{.self = 1}, {}, log_, *this};
-  const Context context_{config_, *this, *this, ports_, log_, core_};
+  Log log_{{.term = 2_term,
+            .snapshot_index = 1_index,
+            .last = 4_index,
+            .terms = {{1_index, 1_term}},
+            .memberships = {{1_index, Membership()}}}};
+  Core core_{{.self = 1_id}, {}, log_, world_};
+  const Context context_{config_, world_, world_, ports_, log_, core_};
   WalLink link_{context_, identity_, {}};
-
- private:
-  TimePoint Now() const override { return {}; }
-  uint64_t BulkBytesReceived(Id /*peer*/) const override { return 0; }
-  void HandedOver() override {}
-  void Fail(const absl::Status& reason) override { failure_ = reason; }
-  void Retire(const absl::Status& /*reason*/) override {}
-  void Send(Id /*to*/, const Message& /*message*/) override {}
-  bool HasRoom(Id /*to*/) const override { return false; }
-  void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
-  uint64_t BulkBytesSent(Id /*peer*/) const override { return 0; }
-  void Redial(Id /*peer*/) override {}
-  void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
 };
 
 TEST_F(WalLinkTest, WritesTheTermBeforeItsEntriesAndTheCommitAfterThem) {
-  log_.SetVote(3, 0);
-  log_.Append({.term = 3});
-  log_.CommitTo(5);
+  log_.SetTermAndVote(3_term, kNoMember);
+  log_.Append({.term = 3_term});
+  log_.CommitTo(5_index);
   port_.backlog = 1;
   EXPECT_THAT(Turn(), ElementsAre());
   port_.backlog = 0;
@@ -79,32 +67,32 @@ TEST_F(WalLinkTest, WritesTheTermBeforeItsEntriesAndTheCommitAfterThem) {
 }
 
 TEST_F(WalLinkTest, ANewWriterIsSentWhatWasNotAcknowledged) {
-  log_.Append({.term = 2});
+  log_.Append({.term = 2_term});
   Turn();
   Restart(5);
-  EXPECT_EQ(log_.synced(), 4);
+  EXPECT_EQ(log_.synced(), 4_index);
   EXPECT_THAT(Turn(), testing::Contains(Type::kEntry));
   Tell(ipc::Synced{.sequence = port_.sent.back().View().As<ipc::Sync>().sequence});
-  EXPECT_EQ(log_.synced(), 5);
-  EXPECT_TRUE(failure_.ok());
+  EXPECT_EQ(log_.synced(), 5_index);
+  EXPECT_TRUE(world_.failure.ok());
 
   Restart(4);
-  EXPECT_TRUE(absl::IsDataLoss(failure_));
+  EXPECT_TRUE(absl::IsDataLoss(world_.failure));
 }
 
 TEST_F(WalLinkTest, EntriesReplacedWhileTheyWereBeingReadAreNotUsed) {
-  ASSERT_TRUE(log_.Read(2, 2).empty());
+  ASSERT_TRUE(log_.Read(2_index, 2_index).empty());
   ASSERT_THAT(Turn(), ElementsAre(Type::kReadLog));
-  for (Index index = 2; index <= 4; ++index) Tell(ipc::Entry{.index = index, .term = 1}, "old");
-  log_.TruncateFrom(3);
-  log_.Append({.term = 2, .payload = "new"});
-  log_.Append({.term = 2, .payload = "new"});
+  for (uint64_t index = 2; index <= 4; ++index) Tell(ipc::Entry{.index = index, .term = 1}, "old");
+  log_.TruncateFrom(3_index);
+  log_.Append({.term = 2_term, .payload = "new"});
+  log_.Append({.term = 2_term, .payload = "new"});
   Tell(ipc::ReadLogDone{});
-  EXPECT_TRUE(log_.Read(2, 4).empty());
+  EXPECT_TRUE(log_.Read(2_index, 4_index).empty());
   ASSERT_THAT(Turn(), testing::Contains(Type::kReadLog));
   Tell(ipc::Entry{.index = 2, .term = 1}, "old");
   Tell(ipc::ReadLogDone{});
-  EXPECT_EQ(log_.Read(2, 4).last, 2);
+  EXPECT_EQ(log_.Read(2_index, 4_index).last, 2_index);
 }
 
 }  // namespace
