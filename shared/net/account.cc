@@ -7,7 +7,7 @@ namespace bulkhead::net {
 absl::Status Account::AdmitCall(bool urgent) const {
   const size_t streams_max = (urgent ? 2 : 1) * ledger_.streams_max;
   // The stream that asks is counted already.
-  if (streams_ > kStreamsFloor && !vouched_ &&
+  if (streams_ > kStreamsFloor && !is_peer_ &&
       !WithinShare(streams_ - 1, ledger_.streams - 1, streams_max)) {
     return Refusal("streams",
                    absl::UnavailableError("bulkhead: this connection has too many open streams"));
@@ -22,7 +22,7 @@ absl::Status Account::AdmitCall(bool urgent) const {
 // Twice the bound, because these answer calls that were admitted within it. One response may be
 // larger than any bound, so a connection that holds little is not asked how large.
 bool Account::AffordsLarge(size_t bytes) const {
-  return WithinShare(bytes_ + bytes, ledger_.bytes, 2 * ledger_.bytes_max) || vouched_ ||
+  return WithinShare(bytes_ + bytes, ledger_.bytes, 2 * ledger_.bytes_max) || is_peer_ ||
          (bytes_ <= kBytesFloor && ledger_.bytes < ledger_.bytes_max);
 }
 

@@ -43,7 +43,7 @@ class Account {
   absl::Status AdmitCall(bool urgent) const;
   // Whether it may keep what it holds while it waits for more input.
   bool HasShare() const {
-    return WithinShare(bytes_, ledger_.bytes, ledger_.bytes_max) || vouched_ ||
+    return WithinShare(bytes_, ledger_.bytes, ledger_.bytes_max) || is_peer_ ||
            (bytes_ <= kBytesFloor && ledger_.bytes < 2 * ledger_.bytes_max);
   }
   // Whether sources that can wait should queue as little as they can.
@@ -53,9 +53,9 @@ class Account {
   static absl::Status OutOfMemory();
 
   // The other end has proved to be a peer, which is never refused or cut to make room.
-  void Vouch() { vouched_ = true; }
-  bool vouched() const { return vouched_; }
-  bool surplus() const { return surplus_ && !vouched_; }
+  void Vouch() { is_peer_ = true; }
+  bool is_peer() const { return is_peer_; }
+  bool surplus() const { return surplus_ && !is_peer_; }
 
   // What the services keep about this connection, made at first use. All must ask for one type.
   template <typename T>
@@ -79,7 +79,7 @@ class Account {
   size_t released_bytes_ = 0;
   size_t streams_ = 0;
   const bool surplus_;
-  bool vouched_ = false;
+  bool is_peer_ = false;
   std::shared_ptr<void> state_;
 };
 

@@ -2,8 +2,8 @@
 
 #include <sys/epoll.h>
 
-#include "shared/net/http1_session.h"
-#include "shared/net/http2_session.h"
+#include "shared/net/protocols/http1_session.h"
+#include "shared/net/protocols/http2_session.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::net {
@@ -15,7 +15,7 @@ constexpr std::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n";
 // our side, and give the client this long to end its own.
 constexpr Duration kLinger = std::chrono::milliseconds(500);
 // How long a client has to take its last statuses, once the grace of a drain is over.
-constexpr Duration kLastWords = std::chrono::seconds(1);
+constexpr Duration kFinalStatusTime = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -182,7 +182,7 @@ void ConnectionSet::OnGraceOver() {
       connection.session_->EndCalls();
     }
   }
-  if (!std::exchange(calls_ended_, true)) grace_timer_.StartAfter(kLastWords);
+  if (!std::exchange(calls_ended_, true)) grace_timer_.StartAfter(kFinalStatusTime);
 }
 
 void ConnectionSet::SettleSoon() {

@@ -73,7 +73,7 @@ void ConnectionSet::Sweep() {
   for (Connection& connection : open_) {
     const Account& account = connection.account_;
     const size_t moved = account.released_bytes() - connection.released_at_sweep_;
-    if (pressed && !account.vouched() && moved < connection.held_at_sweep_ / kStalledSweeps) {
+    if (pressed && !account.is_peer() && moved < connection.held_at_sweep_ / kStalledSweeps) {
       stalled.push_back(&connection);
     }
     connection.released_at_sweep_ = account.released_bytes();

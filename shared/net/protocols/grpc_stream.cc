@@ -1,4 +1,4 @@
-#include "shared/net/grpc_stream.h"
+#include "shared/net/protocols/grpc_stream.h"
 
 #include <absl/strings/str_cat.h>
 
@@ -9,7 +9,7 @@
 #include "shared/base/status.h"
 #include "shared/net/grpc_wire.h"
 #include "shared/net/http2_headers.h"
-#include "shared/net/http2_session.h"
+#include "shared/net/protocols/http2_session.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::net {

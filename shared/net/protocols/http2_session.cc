@@ -1,4 +1,4 @@
-#include "shared/net/http2_session.h"
+#include "shared/net/protocols/http2_session.h"
 
 #include <nghttp2/nghttp2.h>
 
@@ -7,10 +7,10 @@
 #include <cstring>
 
 #include "shared/base/check.h"
-#include "shared/net/grpc_stream.h"
 #include "shared/net/grpc_wire.h"
-#include "shared/net/http2_exchanges.h"
 #include "shared/net/http2_headers.h"
+#include "shared/net/protocols/grpc_stream.h"
+#include "shared/net/protocols/http2_exchanges.h"
 
 namespace bulkhead::net {
 namespace {

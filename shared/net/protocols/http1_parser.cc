@@ -1,4 +1,4 @@
-#include "shared/net/http1_parser.h"
+#include "shared/net/protocols/http1_parser.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>

@@ -12,7 +12,7 @@
 #include "shared/net/call_observer.h"
 #include "shared/net/connection.h"
 #include "shared/net/list.h"
-#include "shared/net/turn_budget.h"
+#include "shared/net/protocols/turn_budget.h"
 
 namespace bulkhead::net {
 

@@ -1,4 +1,4 @@
-#include "shared/net/http2_exchanges.h"
+#include "shared/net/protocols/http2_exchanges.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
@@ -11,7 +11,7 @@
 #include "shared/base/status.h"
 #include "shared/net/grpc_wire.h"
 #include "shared/net/http2_headers.h"
-#include "shared/net/http2_session.h"
+#include "shared/net/protocols/http2_session.h"
 
 namespace bulkhead::net {
 namespace {

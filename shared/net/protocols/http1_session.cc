@@ -1,4 +1,4 @@
-#include "shared/net/http1_session.h"
+#include "shared/net/protocols/http1_session.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
@@ -9,7 +9,7 @@
 
 #include "shared/base/check.h"
 #include "shared/base/status.h"
-#include "shared/net/http1_parser.h"
+#include "shared/net/protocols/http1_parser.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::net {
