@@ -2,8 +2,6 @@
 
 #include <sys/epoll.h>
 
-#include "shared/net/protocols/http1_session.h"
-#include "shared/net/protocols/http2_session.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::net {
@@ -101,9 +99,9 @@ void Connection::Sniff(std::string_view bytes) {
   sniffed_.append(bytes);
   if (transport_.checking()) return;
   if (sniffed_.starts_with(kHttp2Preface)) {
-    session_ = NewHttp2Session(*this);
+    session_ = set_.sessions_.http2(*this);
   } else if (!kHttp2Preface.starts_with(sniffed_)) {
-    session_ = NewHttp1Session(*this);
+    session_ = set_.sessions_.http1(*this);
   } else {
     return;
   }
@@ -147,9 +145,11 @@ void Connection::UpdateEvents() {
   if (std::exchange(events_, events) != events) loop().Watch(transport_.fd(), events, this);
 }
 
-ConnectionSet::ConnectionSet(EventLoop& loop, const ServerOptions& options)
+ConnectionSet::ConnectionSet(EventLoop& loop, const ServerOptions& options,
+                             SessionFactories sessions)
     : loop_(loop),
       options_(options),
+      sessions_(sessions),
       ledger_{options.buffered_bytes_max, options.streams_max, options.half_sent_timeout},
       input_(kTurnInputBytesMax),
       self_(std::make_shared<ConnectionSet*>(this)),

@@ -9,7 +9,7 @@
 #include "shared/loop/event_loop.h"
 #include "shared/net/byte_queue.h"
 #include "shared/net/list.h"
-#include "shared/net/server.h"
+#include "shared/net/server_options.h"
 #include "shared/net/transport.h"
 
 // A connection's turn has three steps. It reads once; late in the turn it settles, which is where
@@ -41,7 +41,15 @@ class Session {
   virtual void EndCalls() = 0;
 };
 
+class Connection;
 class ConnectionSet;
+
+// Makes a connection's session, once its first bytes have shown which protocol the client speaks.
+struct SessionFactories {
+  std::unique_ptr<Session> (*http1)(Connection&);
+  std::unique_ptr<Session> (*http2)(Connection&);
+};
+
 struct OpenTag;
 struct SurplusTag;
 struct UnsettledTag;
@@ -115,7 +123,7 @@ class Connection final : public Link<OpenTag>,
 // Owns a server's connections and the buffers that they share, and runs their turns.
 class ConnectionSet final : private EventLoop::Poller {
  public:
-  ConnectionSet(EventLoop& loop, const ServerOptions& options);
+  ConnectionSet(EventLoop& loop, const ServerOptions& options, SessionFactories sessions);
   ~ConnectionSet() override;
 
   void Add(Fd socket, Services services);
@@ -142,6 +150,7 @@ class ConnectionSet final : private EventLoop::Poller {
 
   EventLoop& loop_;
   const ServerOptions options_;
+  const SessionFactories sessions_;
   Ledger ledger_;
   size_t regular_count_ = 0;
   std::vector<char> input_;

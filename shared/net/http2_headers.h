@@ -8,6 +8,8 @@
 // What gRPC and plain HTTP streams both need of nghttp2.
 namespace bulkhead::net {
 
+// A call whose headers are larger, as HTTP/2 counts them, ends with RESOURCE_EXHAUSTED.
+inline constexpr size_t kMetadataBytesMax = 64 << 10;
 // What HTTP/2 counts for a header besides its name and value.
 inline constexpr size_t kHeaderOverheadBytes = 32;
 

@@ -4,12 +4,16 @@
 
 #include "shared/net/acceptor.h"
 #include "shared/net/connection.h"
+#include "shared/net/protocols/http1_session.h"
+#include "shared/net/protocols/http2_session.h"
 
 namespace bulkhead::net {
 
 class Server::Impl {
  public:
-  Impl(EventLoop& loop, const ServerOptions& options) : loop_(loop), connections_(loop, options) {}
+  Impl(EventLoop& loop, const ServerOptions& options)
+      : loop_(loop),
+        connections_(loop, options, {.http1 = NewHttp1Session, .http2 = NewHttp2Session}) {}
 
   void Serve(Fd listener, Services services) {
     acceptors_.emplace_back(loop_, std::move(listener), [this, services](Fd socket) {

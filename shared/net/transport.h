@@ -8,7 +8,7 @@
 
 #include "shared/base/fd.h"
 #include "shared/net/byte_queue.h"
-#include "shared/net/server.h"
+#include "shared/net/server_options.h"
 
 namespace bulkhead::tls {
 class Stream;

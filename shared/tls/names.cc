@@ -13,7 +13,7 @@
 #include <bit>
 #include <optional>
 
-#include "shared/tls/x509.h"
+#include "shared/tls/asn1.h"
 
 namespace bulkhead::tls {
 namespace {

@@ -10,7 +10,6 @@
 #include "shared/base/status.h"
 #include "shared/tls/name_checker.h"
 #include "shared/tls/protocol.h"
-#include "shared/tls/stream.h"
 #include "shared/tls/trust.h"
 
 namespace bulkhead::tls {
@@ -33,6 +32,17 @@ int ChooseProtocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* ch
                                            reinterpret_cast<const unsigned char*>(kOurs.data()),
                                            kOurs.size(), offered, offered_size);
   return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
+int VerifyClient(X509_STORE_CTX* presented, void* /*argument*/) {
+  const auto* ssl = static_cast<const SSL*>(
+      X509_STORE_CTX_get_ex_data(presented, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  const Chain chain =
+      ChainOf(X509_STORE_CTX_get0_cert(presented), X509_STORE_CTX_get0_untrusted(presented));
+  int error = 0;
+  const bool trusted = static_cast<Accepted*>(SSL_get_app_data(ssl))->VerifyClient(chain, error);
+  X509_STORE_CTX_set_error(presented, error);
+  return trusted ? 1 : 0;
 }
 
 absl::StatusOr<std::shared_ptr<SSL_CTX>> MakeContext(const TlsConfig& config,
@@ -74,7 +84,7 @@ absl::StatusOr<ServerContext::Prepared> ServerContext::Prepare(const TlsConfig& 
   // place of one from another authority, and the log could not give the real cause.
   if (config.client_cert_auth || !config.trusted_ca_file.empty()) {
     SSL_CTX_set_verify(ssl->get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-    SSL_CTX_set_cert_verify_callback(ssl->get(), Stream::VerifyClient, nullptr);
+    SSL_CTX_set_cert_verify_callback(ssl->get(), VerifyClient, nullptr);
   }
   return Prepared{*std::move(ssl), std::move(trust)};
 }

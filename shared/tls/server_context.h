@@ -10,16 +10,27 @@
 #include "shared/config/tls.h"
 #include "shared/loop/event_loop.h"
 #include "shared/tls/material.h"
+#include "shared/tls/x509.h"
 
 struct ssl_ctx_st;
 
 namespace bulkhead::tls {
 
 class NameChecker;
-class Stream;
 class Trust;
 
 enum class Side : uint8_t { kClient, kPeer };
+
+// An accepted TLS connection, as its ServerContext sees it. Its SSL's app data must point to this.
+class Accepted {
+ public:
+  virtual ~Accepted() = default;
+
+  // Judges the chain that the client presents in the handshake. See Trust::Verify.
+  virtual bool VerifyClient(const Chain& chain, int& x509_error) = 0;
+  // Ends the connection if the files that were just loaded no longer allow its client.
+  virtual void EndIfDistrusted() = 0;
+};
 
 // What the accepted TLS connections of one side share. It must outlive them, and reads no file.
 class ServerContext {
@@ -49,15 +60,28 @@ class ServerContext {
   static absl::Status CheckIdentity(const TlsConfig& config, const std::string& cert,
                                     const std::string& key);
 
- private:
-  friend class Stream;
+  // The rest is for the accepted connections.
 
+  // Both are null until the first load.
+  ssl_ctx_st* ssl() const { return ssl_.get(); }
+  const Trust* trust() const { return trust_.get(); }
+  // How many times material has been put to use, and the last such load that removed an authority.
+  uint32_t loads() const { return loads_; }
+  uint32_t last_removal() const { return last_removal_; }
+  // Whether a client's certificate must be valid for the address that it connects from.
   bool checks_addresses() const {
     return side_ == Side::kPeer && !config_.skip_client_san_verification;
   }
+  NameChecker& name_checker() { return *name_checker_; }
+  // Between these two, the connection gets EndIfDistrusted after each load.
+  void AddCertified(Accepted& connection) { certified_.insert(&connection); }
+  void RemoveCertified(Accepted& connection) { certified_.erase(&connection); }
+  // Returns false once this turn of the loop has had its share of handshake steps.
   bool TakeHandshakeStep();
-  void RecheckSome();
   void LogRefusal(const std::string& address, const std::string& cause);
+
+ private:
+  void RecheckSome();
 
   EventLoop& loop_;
   const TlsConfig config_;
@@ -66,9 +90,9 @@ class ServerContext {
   std::shared_ptr<const Trust> trust_;
   std::unique_ptr<NameChecker> name_checker_;
   uint32_t loads_ = 0;
-  uint32_t last_removal_ = 0;          // The last load that removed an authority.
-  std::set<Stream*> certified_;        // The streams whose client has shown a certificate.
-  Stream* rechecked_up_to_ = nullptr;  // A position in `certified_`; it may be gone.
+  uint32_t last_removal_ = 0;
+  std::set<Accepted*> certified_;        // Connections whose client has shown a certificate.
+  Accepted* rechecked_up_to_ = nullptr;  // A position in `certified_`; it may be gone.
   Timer recheck_timer_{loop_, [this] { RecheckSome(); }};
   TimePoint turn_;
   int steps_in_turn_ = 0;

@@ -75,37 +75,30 @@ std::string TakeCause() {
 Stream::Stream(ServerContext& context, int socket, std::function<void()> on_checked)
     : context_(context),
       socket_(socket),
-      loads_seen_(context.loads_),
+      loads_seen_(context.loads()),
       on_checked_(std::move(on_checked)) {
-  if (context.ssl_ == nullptr) {
+  if (context.ssl() == nullptr) {
     Refuse("this member has no certificate");
     return;
   }
-  ssl_ = SSL_new(context.ssl_.get());
+  ssl_ = SSL_new(context.ssl());
   CHECK(ssl_ != nullptr);
   buffers_.Attach(ssl_);
-  SSL_set_app_data(ssl_, this);
+  SSL_set_app_data(ssl_, static_cast<Accepted*>(this));
   SSL_set_accept_state(ssl_);
 }
 
 Stream::~Stream() {
   if (state_ == State::kHandshaking) Refuse("the client did not finish the handshake");
   if (state_ == State::kChecking) Refuse("DNS did not answer in time for the certificate's names");
-  context_.certified_.erase(this);
+  context_.RemoveCertified(*this);
   SSL_free(ssl_);
 }
 
-int Stream::VerifyClient(X509_STORE_CTX* presented, void* /*argument*/) {
-  const auto* ssl = static_cast<const SSL*>(
-      X509_STORE_CTX_get_ex_data(presented, SSL_get_ex_data_X509_STORE_CTX_idx()));
-  Stream& stream = *static_cast<Stream*>(SSL_get_app_data(ssl));
-  int error = 0;
-  const absl::Status status = stream.context_.trust_->Verify(
-      ChainOf(X509_STORE_CTX_get0_cert(presented), X509_STORE_CTX_get0_untrusted(presented)),
-      Role::kClient, &error);
-  X509_STORE_CTX_set_error(presented, error);
-  if (!status.ok()) stream.Refuse(std::string(status.message()));
-  return status.ok() ? 1 : 0;
+bool Stream::VerifyClient(const Chain& chain, int& x509_error) {
+  const absl::Status status = context_.trust()->Verify(chain, Role::kClient, &x509_error);
+  if (!status.ok()) Refuse(std::string(status.message()));
+  return status.ok();
 }
 
 size_t Stream::Decrypt(std::string_view input, std::span<char> plain, std::string& out) {
@@ -153,7 +146,7 @@ void Stream::Handshake() {
   state_ = State::kOpen;
   const X509* leaf = SSL_get0_peer_certificate(ssl_);
   if (leaf == nullptr) return;
-  context_.certified_.insert(this);
+  context_.AddCertified(*this);
   common_name_ = CommonName(leaf);
   if (context_.checks_addresses()) CheckAddress();
 }
@@ -175,7 +168,7 @@ void Stream::CheckAddress() {
     OnAddressChecked(status);
     on_checked_();
   });
-  if (const auto known = context_.name_checker_->Check(remote.host, names, on_answer_)) {
+  if (const auto known = context_.name_checker().Check(remote.host, names, on_answer_)) {
     OnAddressChecked(*known);
   }
 }
@@ -190,15 +183,16 @@ void Stream::OnAddressChecked(const absl::Status& status) {
 
 // Judges the client's certificate by the files that were loaded since it was last judged.
 void Stream::Recheck() {
-  if (loads_seen_ == context_.loads_ || (state_ != State::kOpen && state_ != State::kChecking)) {
+  if (loads_seen_ == context_.loads() || (state_ != State::kOpen && state_ != State::kChecking)) {
     return;
   }
   const bool authority_removed =
-      std::exchange(loads_seen_, context_.loads_) < context_.last_removal_;
+      std::exchange(loads_seen_, context_.loads()) < context_.last_removal();
   const Chain chain = ChainOf(SSL_get0_peer_certificate(ssl_), SSL_get_peer_cert_chain(ssl_));
   if (chain.empty()) return;
-  const absl::Status status = authority_removed ? context_.trust_->VerifyAgain(chain, Role::kClient)
-                                                : context_.trust_->CheckRevocation(chain);
+  const absl::Status status = authority_removed
+                                  ? context_.trust()->VerifyAgain(chain, Role::kClient)
+                                  : context_.trust()->CheckRevocation(chain);
   if (!status.ok()) Refuse(std::string(status.message()));
 }
 

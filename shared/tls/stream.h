@@ -13,13 +13,12 @@
 #include "shared/tls/server_context.h"
 
 struct ssl_st;
-struct x509_store_ctx_st;
 
 namespace bulkhead::tls {
 
 // The server's end of one TLS connection. It only turns bytes into bytes: its owner reads and
 // writes the socket, and sends whatever a method appends to `out`. It logs why it refuses.
-class Stream {
+class Stream final : private Accepted {
  public:
   // Decrypt may yield this much more than it is given, from a record that began earlier.
   static constexpr size_t kHeldBytesMax = 32 << 10;
@@ -29,7 +28,7 @@ class Stream {
   Stream(ServerContext& context, int socket, std::function<void()> on_checked);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
-  ~Stream();
+  ~Stream() override;
 
   // Whether Decrypt may be called in this turn of the loop, which has room for few handshakes.
   bool TakeTurn() { return state_ != State::kHandshaking || context_.TakeHandshakeStep(); }
@@ -47,13 +46,11 @@ class Stream {
   // Of the client's verified certificate.
   const std::string& common_name() const { return common_name_; }
 
-  // For the context, after it has loaded new files.
-  void EndIfDistrusted();
-  // OpenSSL's callback.
-  static int VerifyClient(x509_store_ctx_st* presented, void* argument);
-
  private:
   enum class State : uint8_t { kHandshaking, kChecking, kOpen, kRefused };
+
+  bool VerifyClient(const Chain& chain, int& x509_error) override;
+  void EndIfDistrusted() override;
 
   void Handshake();
   void CheckAddress();

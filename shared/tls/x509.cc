@@ -105,11 +105,6 @@ Chain Borrow(const std::vector<Certificate>& certificates) {
   return chain;
 }
 
-std::string_view View(const ASN1_STRING* text) {
-  return {reinterpret_cast<const char*>(ASN1_STRING_get0_data(text)),
-          static_cast<size_t>(ASN1_STRING_length(text))};
-}
-
 // Of several, Go takes the last.
 std::string CommonName(const X509* certificate) {
   const X509_NAME* subject = X509_get_subject_name(certificate);

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "shared/tls/asn1.h"
+
 // Reading certificates, keys and revocation lists. An error never quotes the input.
 namespace bulkhead::tls {
 
@@ -39,7 +41,6 @@ absl::Status ForEachPemRevocationList(std::string_view pem,
 
 Chain Borrow(const std::vector<Certificate>& certificates);
 
-std::string_view View(const ASN1_STRING* text);
 std::string CommonName(const X509* certificate);
 std::string_view SerialBytes(const X509* certificate);  // Its magnitude, big-endian.
 std::string Serial(const X509* certificate);            // In hexadecimal.

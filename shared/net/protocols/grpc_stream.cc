@@ -9,7 +9,6 @@
 #include "shared/base/status.h"
 #include "shared/net/grpc_wire.h"
 #include "shared/net/http2_headers.h"
-#include "shared/net/protocols/http2_session.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::net {
