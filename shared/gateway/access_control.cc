@@ -2,10 +2,10 @@
 // cross-origin request, by a WebSocket, and by DNS rebinding, which makes the port its own origin.
 
 #include <absl/strings/match.h>
-#include <arpa/inet.h>
 
 #include <algorithm>
 
+#include "shared/base/ip_address.h"
 #include "shared/base/status.h"
 #include "shared/gateway/gateway.h"
 #include "shared/gateway/plain_error.h"
@@ -36,12 +36,6 @@ std::string_view WithoutPort(std::string_view host) {
 std::string_view AuthorityOf(std::string_view url) {
   if (const size_t end = url.find("://"); end != std::string_view::npos) url.remove_prefix(end + 3);
   return url.substr(0, url.find('/'));
-}
-
-bool IsIpAddress(const std::string& host) {
-  in6_addr address{};
-  return inet_pton(AF_INET, host.c_str(), &address) == 1 ||
-         inet_pton(AF_INET6, host.c_str(), &address) == 1;
 }
 
 // Only a POST or a WebSocket reaches the store, and a browser puts an Origin on each. A page can
@@ -110,7 +104,7 @@ class AccessControl {
     if (!rules_.host_whitelist.empty()) return Lists(rules_.host_whitelist, host);
     if (invited || !IsFromBrowser(request)) return true;
     // Rebinding needs a name whose DNS the page's author controls.
-    return IsIpAddress(std::string(host)) ||
+    return !ParseIpLiteral(host).empty() ||
            std::ranges::any_of(own_hosts_, [host](const auto& own) { return SameName(own, host); });
   }
 

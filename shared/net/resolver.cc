@@ -23,8 +23,8 @@ constexpr int kQuickTrySeconds = 1;
 constexpr size_t kNamesMax = 256;
 constexpr size_t kAddressesMax = 32;
 
-Resolved GetAddresses(const std::string& host, int flags) {
-  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
+Resolved GetAddresses(const std::string& host) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const int error = getaddrinfo(host.c_str(), nullptr, &hints, &found);
   if (error == EAI_NONAME || error == EAI_NODATA) {
@@ -53,26 +53,6 @@ Resolved GetAddresses(const std::string& host, int flags) {
 
 }  // namespace
 
-std::optional<IpAddress> IpAddress::Parse(const std::string& text) {
-  const Resolved parsed = GetAddresses(text, AI_NUMERICHOST);
-  return parsed.ok() ? std::optional(parsed->front()) : std::nullopt;
-}
-
-IpAddress IpAddress::WithPort(uint16_t port) const {
-  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
-  IpAddress result = *this;
-  const uint16_t big_endian = htons(port);
-  std::memcpy(reinterpret_cast<char*>(&result.storage) + offsetof(sockaddr_in, sin_port),
-              &big_endian, sizeof big_endian);
-  return result;
-}
-
-std::string IpAddress::Text() const {
-  std::array<char, NI_MAXHOST> text{};
-  getnameinfo(get(), size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  return text.data();
-}
-
 std::string Authority(const Url& url) {
   if (url.is_unix() || url.host.empty()) return "localhost";
   const bool is_ipv6 = url.host.find(':') != std::string::npos;
@@ -84,15 +64,15 @@ void UseEveryLineOfHostsFile() { setenv("RESOLV_MULTI", "on", /*overwrite=*/1); 
 // By default a silent name server costs 5 s for each search domain before the next is asked. So a
 // quick round comes first, and the system's patience applies only if that round timed out.
 Resolved LookUpHost(const std::string& host) {
-  if (res_init() != 0) return GetAddresses(host, 0);
+  if (res_init() != 0) return GetAddresses(host);
   const int patience = std::exchange(_res.retrans, kQuickTrySeconds);  // `_res` is this thread's.
   const int rounds = std::exchange(_res.retry, 1);
   const TimePoint began = Clock::now();
-  Resolved quick = GetAddresses(host, 0);
+  Resolved quick = GetAddresses(host);
   _res.retrans = patience;
   _res.retry = rounds;
   const bool timed_out = Clock::now() - began >= std::chrono::seconds(kQuickTrySeconds);
-  return quick.ok() || !timed_out ? quick : GetAddresses(host, 0);
+  return quick.ok() || !timed_out ? quick : GetAddresses(host);
 }
 
 struct Resolver::Mailbox {

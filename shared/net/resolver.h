@@ -10,25 +10,13 @@
 #include <string>
 #include <vector>
 
+#include "shared/base/ip_address.h"
 #include "shared/base/url.h"
 #include "shared/loop/event_loop.h"
 
 namespace bulkhead::net {
 
-// An IP address, with the zone of a link-local one.
-struct IpAddress {
-  // Nothing for a host name.
-  static std::optional<IpAddress> Parse(const std::string& text);
-
-  int family() const { return storage.ss_family; }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
-  IpAddress WithPort(uint16_t port) const;
-  // Without the port.
-  std::string Text() const;
-
-  sockaddr_storage storage{};
-  socklen_t size = 0;
-};
+using bulkhead::IpAddress;
 
 // Never an empty list. UNAVAILABLE means that the name servers gave no verdict.
 using Resolved = absl::StatusOr<std::vector<IpAddress>>;

@@ -13,6 +13,7 @@
 #include <bit>
 #include <optional>
 
+#include "shared/base/ip_address.h"
 #include "shared/tls/asn1.h"
 
 namespace bulkhead::tls {
@@ -25,13 +26,8 @@ constexpr size_t kIpv4Bytes = 4;
 constexpr size_t kIpv6Bytes = 16;
 
 // In binary, without any zone. Empty if the host is no IP address.
-std::string ParseAddress(const std::string& host) {
-  const std::string text = host.substr(0, host.find('%'));
-  std::array<char, kIpv6Bytes> bytes{};
-  if (text.find('\0') != std::string::npos) return {};
-  if (inet_pton(AF_INET, text.c_str(), bytes.data()) == 1) return {bytes.data(), kIpv4Bytes};
-  if (inet_pton(AF_INET6, text.c_str(), bytes.data()) == 1) return {bytes.data(), kIpv6Bytes};
-  return {};
+std::string ParseAddress(std::string_view host) {
+  return ParseIpLiteral(host.substr(0, host.find('%')));
 }
 
 std::string FormatAddress(const std::string& bytes) {

@@ -13,6 +13,8 @@
 #include <fstream>
 #include <span>
 
+#include "shared/base/ip_address.h"
+
 namespace bulkhead::tls {
 namespace {
 
@@ -27,17 +29,14 @@ Bytes BytesOf(const addrinfo& address) {
 }
 
 std::vector<std::string> FromHostsFile(const addrinfo& address) {
-  const Bytes wanted = BytesOf(address);
+  const Bytes bytes = BytesOf(address);
+  const std::string wanted(bytes.begin(), bytes.end());
   std::vector<std::string> names;
   std::ifstream file(_PATH_HOSTS);
   for (std::string line; std::getline(file, line);) {
     const std::vector<std::string> words =
         absl::StrSplit(line.substr(0, line.find('#')), absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
-    std::array<uint8_t, sizeof(in6_addr)> bytes{};
-    if (words.empty() || inet_pton(address.ai_family, words[0].c_str(), bytes.data()) != 1 ||
-        !std::equal(wanted.begin(), wanted.end(), bytes.begin())) {
-      continue;
-    }
+    if (words.empty() || ParseIpLiteral(words[0]) != wanted) continue;
     for (size_t i = 1; i < words.size(); ++i) names.emplace_back(absl::StripSuffix(words[i], "."));
   }
   return names;
