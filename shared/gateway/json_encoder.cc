@@ -5,11 +5,11 @@
 #include <google/protobuf/arena.h>
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
 
 #include <nlohmann/json.hpp>
 
 #include "shared/base/status.h"
+#include "shared/base/wire.h"
 #include "shared/gateway/json_scanner.h"
 
 namespace bulkhead::gateway {
@@ -18,7 +18,6 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using google::protobuf::Reflection;
-using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 
 template <typename T>
@@ -114,11 +113,6 @@ void AppendMessage(const Message& message, std::string& out) {
   out += '}';
 }
 
-CodedInputStream Reader(std::string_view wire) {
-  return CodedInputStream(reinterpret_cast<const uint8_t*>(wire.data()),
-                          static_cast<int>(wire.size()));
-}
-
 absl::Status Unreadable(const Message& prototype) {
   return absl::InternalError("cannot convert a " + prototype.GetTypeName() + " to JSON");
 }
@@ -134,29 +128,25 @@ absl::Status AppendJson(std::string_view wire, const Message& prototype, std::st
   if (wire.size() > INT_MAX) return Unreadable(prototype);
   google::protobuf::Arena arena;
   Message& message = *prototype.New(&arena);
-  CodedInputStream reader = Reader(wire);
+  CodedInputStream reader(reinterpret_cast<const uint8_t*>(wire.data()),
+                          static_cast<int>(wire.size()));
   reader.SetRecursionLimit(JsonScanner::kDepthMax);
   if (!message.ParseFromCodedStream(&reader)) return Unreadable(prototype);
   AppendMessage(message, out);
   return {};
 }
 
-absl::Status PiecewiseEncoder::Add(std::string_view wire, std::string& out) {
-  partial_.Append(wire);
+absl::Status PiecewiseEncoder::Add(std::string_view piece, std::string& out) {
+  partial_.Append(piece);
   while (!partial_.empty()) {
     if (partial_.size() > INT_MAX) return Unreadable(prototype_);
-    CodedInputStream reader = Reader(partial_.view());
-    const uint32_t tag = reader.ReadTag();
-    int payload_size = 0;
-    const bool whole =
-        WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_LENGTH_DELIMITED
-            ? reader.ReadVarintSizeAsInt(&payload_size) && reader.Skip(payload_size)
-            : WireFormatLite::SkipField(&reader, tag);
-    if (!whole) break;
-    const std::string_view field = partial_.view().substr(0, reader.CurrentPosition());
-    RETURN_IF_ERROR(AddField(WireFormatLite::GetTagFieldNumber(tag), field,
-                             field.substr(field.size() - payload_size), out));
-    partial_.Consume(field.size());
+    std::string_view rest = partial_.view();
+    wire::Field field;
+    // The rest of the field has yet to come. If it is malformed instead, End reports that.
+    if (!wire::TakeField(rest, field)) break;
+    const std::string_view whole = partial_.view().substr(0, partial_.size() - rest.size());
+    RETURN_IF_ERROR(AddField(static_cast<int>(field.number), whole, field.bytes, out));
+    partial_.Consume(whole.size());
   }
   return {};
 }

@@ -25,7 +25,7 @@ class PiecewiseEncoder {
   explicit PiecewiseEncoder(const google::protobuf::Message& prototype) : prototype_(prototype) {}
 
   // Each appends what JSON it can to `out`.
-  absl::Status Add(std::string_view wire, std::string& out);
+  absl::Status Add(std::string_view piece, std::string& out);
   absl::Status End(std::string& out);
 
  private:
