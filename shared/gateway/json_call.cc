@@ -164,7 +164,7 @@ void JsonCall::Start() {
 
 std::optional<std::string_view> JsonCall::Metadata(std::string_view key) const {
   const net::HttpRequest& request = exchange_.request();
-  // Its presence marks a call as the gateway's, so it must not depend on the client.
+  // This key marks a call as coming from the gateway, so it is present whatever the client sent.
   if (key == "grpcgateway-accept") return request.Header("accept").value_or("*/*");
   if (key == "authorization" && request.Header(key)) return request.Header(key);
   const auto value = request.Header("grpc-metadata-" + std::string(key));

@@ -12,7 +12,7 @@ namespace bulkhead::gateway {
 // read as etcd's do. After one, or after the end of the value, it takes nothing more.
 class JsonScanner {
  public:
-  // Of objects and arrays. It lets transactions nest deeper than their operation limit does.
+  // The deepest nesting of objects and arrays. Transactions reach their limit on operations first.
   static constexpr size_t kDepthMax = 1000;
 
   // Returns how many of the bytes belong to the value, with the space before it.

@@ -47,7 +47,7 @@ bool AnswerOddPath(net::HttpExchange& exchange) {
   } else if (clean != path && request.method != "CONNECT") {
     Redirect(exchange, clean);
   } else if (!is_api && (absl::StrContains(path, "%2F") || absl::StrContains(path, "%2f"))) {
-    // An escaped slash parts no segments, except to the JSON API.
+    // An escaped slash does not separate segments, except in the JSON API.
     RespondPlainError(exchange, 404, "404 page not found\n");
   } else {
     return false;

@@ -6,7 +6,7 @@ namespace bulkhead::net {
 
 absl::Status Account::AdmitCall(bool urgent) const {
   const size_t streams_max = (urgent ? 2 : 1) * ledger_.streams_max;
-  // The stream that asks is counted already.
+  // The new call's stream is already counted.
   if (streams_ > kStreamsFloor && !is_peer_ &&
       !WithinShare(streams_ - 1, ledger_.streams - 1, streams_max)) {
     return Refusal("streams",
@@ -19,8 +19,8 @@ absl::Status Account::AdmitCall(bool urgent) const {
   return HasShare() ? absl::OkStatus() : OutOfMemory();
 }
 
-// Twice the bound, because these answer calls that were admitted within it. One response may be
-// larger than any bound, so a connection that holds little is not asked how large.
+// The limit is twice the bound, because these responses answer calls that were admitted within it.
+// A single response may exceed any bound, so a connection that holds little may queue any size.
 bool Account::AffordsLarge(size_t bytes) const {
   return WithinShare(bytes_ + bytes, ledger_.bytes, 2 * ledger_.bytes_max) || is_peer_ ||
          (bytes_ <= kBytesFloor && ledger_.bytes < ledger_.bytes_max);

@@ -7,14 +7,16 @@
 
 #include "shared/base/time.h"
 
-// What each connection holds of what a server's connections share.
+// A server's connections share a bounded amount of memory and a bounded number of streams. Each
+// connection has an Account of what it holds, and the server's Ledger has the totals.
 namespace bulkhead::net {
 
-// A connection may take more while it has less than is left. So one gets at most half, N that all
-// want more settle at 1/(N+1) each, and there is room for a newcomer.
+// A connection may take more of a resource as long as it holds less than remains free. So a lone
+// connection gets at most half, N greedy connections settle at 1/(N+1) each, and a newcomer always
+// finds room.
 inline bool WithinShare(size_t mine, size_t total, size_t max) { return mine + total < max; }
 
-// The sums of a server's accounts.
+// A server's bounds, and the totals over its accounts.
 struct Ledger {
   size_t bytes_max = 0;
   size_t streams_max = 0;
@@ -23,41 +25,43 @@ struct Ledger {
   size_t streams = 0;
 };
 
-// One connection's. It outlives the connection's calls and their handlers.
+// What one connection holds. It outlives the connection's calls and their handlers.
 class Account {
  public:
-  // A surplus connection is one too many, and is only there to be told so.
+  // A surplus connection was accepted beyond the bound on connections. It lives for a few seconds,
+  // to answer a probe or to tell the client why it is refused.
   Account(Ledger& ledger, bool surplus) : ledger_(ledger), surplus_(surplus) {}
   Account(const Account&) = delete;
   Account& operator=(const Account&) = delete;
 
   const Ledger& ledger() const { return ledger_; }
   size_t bytes() const { return bytes_; }
-  // All that it has ever given back, which shows whether it moves.
+  // The total that the connection has ever released. A stalled connection's total stops growing.
   size_t released_bytes() const { return released_bytes_; }
 
   void OpenStream() { ++streams_, ++ledger_.streams; }
   void CloseStream() { --streams_, --ledger_.streams; }
 
-  // Whether a call may begin. An urgent one finds room where others do not.
+  // Whether a call may begin. An urgent call is admitted under looser bounds.
   absl::Status AdmitCall(bool urgent) const;
-  // Whether it may keep what it holds while it waits for more input.
+  // Whether the connection is within its share of memory, and so may keep buffering input.
   bool HasShare() const {
     return WithinShare(bytes_, ledger_.bytes, ledger_.bytes_max) || is_peer_ ||
            (bytes_ <= kBytesFloor && ledger_.bytes < 2 * ledger_.bytes_max);
   }
-  // Whether sources that can wait should queue as little as they can.
+  // Whether memory is short, so that streams with flow control should queue as little as they can.
   bool crowded() const { return ledger_.bytes >= ledger_.bytes_max / 4; }
-  // Whether a response that cannot wait may be queued.
+  // Whether a response of this size, which flow control cannot hold back, may be queued.
   bool Affords(size_t bytes) const { return bytes <= kSmallBytesMax || AffordsLarge(bytes); }
   static absl::Status OutOfMemory();
 
-  // The other end has proved to be a peer, which is never refused or cut to make room.
+  // Marks the connection as another member's, which is never refused or closed to make room.
   void Vouch() { is_peer_ = true; }
   bool is_peer() const { return is_peer_; }
   bool surplus() const { return surplus_ && !is_peer_; }
 
-  // What the services keep about this connection, made at first use. All must ask for one type.
+  // The services' own state for this connection, made at first use. Every caller must use the same
+  // T.
   template <typename T>
   T& State() {
     if (state_ == nullptr) state_ = std::make_shared<T>();
@@ -67,7 +71,7 @@ class Account {
  private:
   friend class Charge;
 
-  // What a connection may have though others have taken all the rest.
+  // A connection may always have this much, even if the others have taken everything else.
   static constexpr size_t kBytesFloor = 64 << 10;
   static constexpr size_t kStreamsFloor = 8;
   static constexpr size_t kSmallBytesMax = 2 << 10;
@@ -103,7 +107,8 @@ class Charge {
     bytes_ = bytes;
   }
 
-  // Some of the bytes have done their work, though their memory is not free yet.
+  // Records that `bytes` were consumed, so the connection is not stalled, though they are not freed
+  // yet.
   void NoteProgress(size_t bytes) {
     if (account_ != nullptr && bytes_ > 0) account_->released_bytes_ += bytes;
   }

@@ -10,7 +10,7 @@ namespace bulkhead::net {
 // Contiguous bytes, added at the back and taken from the front. An empty queue holds little memory.
 class ByteQueue {
  public:
-  // Its memory counts against `account`, once it is more than that little.
+  // Its memory counts against `account` while it exceeds kIdleBytesMax.
   explicit ByteQueue(Account* account = nullptr) : charge_(account) {}
 
   bool empty() const { return bytes_.empty(); }

@@ -24,12 +24,13 @@ class Call {
 
   // The first value of a lower-case metadata key.
   virtual std::optional<std::string_view> Metadata(std::string_view key) const = 0;
-  // Of the client's certificate, if the connection has one that was verified. Always empty for a
-  // call that came through the JSON gateway.
+  // The common name of the client's verified certificate, or empty. Always empty for a call that
+  // came through the JSON gateway.
   virtual std::string_view CommonName() const { return {}; }
-  // Of the call's connection. Null if it has none.
+  // The account of the call's connection. Null for a call without a connection.
   virtual Account* account() const { return nullptr; }
-  // TimePoint::max() without one. When it passes the call ends with DEADLINE_EXCEEDED.
+  // TimePoint::max() if the client set no deadline. When it passes, the call ends with
+  // DEADLINE_EXCEEDED.
   virtual TimePoint deadline() const = 0;
 
   // Queues one message, made of the parts joined. It leaves at the end of the loop's turn.
@@ -55,8 +56,8 @@ class Call {
   virtual size_t UndeliveredBytes() const { return 0; }
 };
 
-// Serves one call, which owns it and outlives it. Destruction is how it learns that the call was
-// cancelled, timed out or lost its connection.
+// Serves one call. The call owns its handler and outlives it. If the call is cancelled, times out
+// or loses its connection, the handler is simply destroyed.
 class CallHandler {
  public:
   virtual ~CallHandler() = default;
@@ -75,7 +76,7 @@ struct Method {
   // May finish the call at once and return null.
   std::function<std::unique_ptr<CallHandler>(Call&)> start;
   std::shared_ptr<CallObserver> observer{};  // May be null.
-  // Its calls are small, and are admitted where others would be refused.
+  // For small calls that must get through under load. See Account::AdmitCall.
   bool urgent = false;
 };
 

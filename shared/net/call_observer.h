@@ -35,8 +35,8 @@ class CallObserver {
   virtual void OnEnd(CallNotes& notes, const absl::Status& status) = 0;
 };
 
-// Part of a call, which tells the method's observer, if it has one. A call that is destroyed before
-// its end was cancelled.
+// A member of each call, which reports the call's progress to its method's observer, if there is an
+// observer. A call that is destroyed before End counts as cancelled.
 class Observation {
  public:
   Observation() = default;

@@ -9,8 +9,8 @@ namespace {
 
 constexpr size_t kTurnInputBytesMax = 256 << 10;
 constexpr std::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n";
-// Closing a socket with unread input resets it, and the client may lose our last words. So we end
-// our side, and give the client this long to end its own.
+// Closing a socket with unread input resets it, and the client may lose our last response. So we
+// shut down our side, and give the client this long to close its own.
 constexpr Duration kLinger = std::chrono::milliseconds(500);
 // How long a client has to take its last statuses, once the grace of a drain is over.
 constexpr Duration kFinalStatusTime = std::chrono::seconds(1);
@@ -79,7 +79,7 @@ void Connection::Read() {
   const Transport::ReadResult result = transport_.Read(set_.input_);
   input_ended_ = result.ended;
   if (result.failed || (result.ended && state_ == State::kLingering)) return Close();
-  // Once its calls have begun, a refused client is owed nothing.
+  // A client that TLS refuses during the handshake gets the alert. Later, it is just disconnected.
   if (transport_.refused()) return session_ == nullptr ? CloseAfterWriting() : Close();
   if (state_ == State::kOpen && !result.bytes.empty()) {
     session_ == nullptr ? Sniff(result.bytes) : session_->OnInput(result.bytes);
@@ -206,7 +206,8 @@ void ConnectionSet::Settle() {
 }
 
 void ConnectionSet::Flush() {
-  // Those with more to write wait for the next turn, so that one client cannot hold the loop.
+  // Connections with more to write wait for the next turn, so that one client cannot hold up the
+  // loop.
   List<Connection, UnwrittenTag> batch;
   batch.swap(unwritten_);
   while (Connection* connection = batch.Take()) connection->Write();

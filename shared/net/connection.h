@@ -12,11 +12,15 @@
 #include "shared/net/server_options.h"
 #include "shared/net/transport.h"
 
-// A connection's turn has three steps. It reads once; late in the turn it settles, which is where
-// handlers are resumed and destroyed; at the very end it writes once, and calls no handler.
+// In each turn of the event loop, a connection takes three steps:
+// - It reads from its socket once.
+// - Late in the turn it "settles": paused handlers are resumed, and finished handlers are
+//   destroyed.
+// - At the very end it writes once, without calling any handler.
 namespace bulkhead::net {
 
-// About how much one connection writes in a turn, and so keeps while its socket is full.
+// Roughly the most that a connection writes in a turn, and so the most that it keeps while its
+// socket is full.
 inline constexpr size_t kTurnOutputBytesMax = 256 << 10;
 
 // The protocol spoken on a connection.
@@ -74,13 +78,14 @@ class Connection final : public Link<OpenTag>,
   // Whether output is waiting for room in the socket.
   bool blocked() const { return transport_.blocked(); }
   bool is_tls() const { return transport_.is_tls(); }
-  // Of the client's verified certificate.
+  // The common name of the client's verified certificate, or empty.
   std::string_view common_name() const { return transport_.common_name(); }
 
   void SettleSoon();
   void WriteSoon();
 
-  // Between these two, the connection is closed once the handshake timeout has passed.
+  // The connection is closed if EndHandshake does not follow BeginHandshake within the handshake
+  // timeout.
   void BeginHandshake();
   void EndHandshake();
 
@@ -143,7 +148,8 @@ class ConnectionSet final : private EventLoop::Poller {
   void Settle();
   void OnGraceOver();
 
-  // Returns false if there is none to be had.
+  // Closes the oldest surplus connection if there are `count_max`. Returns false if all of them are
+  // peers.
   bool MakeRoomForSurplus(size_t count_max);
   void CloseOldSurplus();
   void Sweep();
@@ -159,7 +165,7 @@ class ConnectionSet final : private EventLoop::Poller {
   List<Connection, SurplusTag> surplus_;  // Oldest first.
   List<Connection, UnsettledTag> unsettled_;
   List<Connection, UnwrittenTag> unwritten_;
-  // Deferred work cannot be withdrawn, so it holds this weakly.
+  // Deferred work cannot be cancelled, so it reaches the set through a weak pointer to this.
   std::shared_ptr<ConnectionSet*> self_;
   bool settle_deferred_ = false;
   bool draining_ = false;

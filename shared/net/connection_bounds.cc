@@ -64,8 +64,9 @@ void ConnectionSet::CloseOldSurplus() {
   }
 }
 
-// Shares keep one connection from taking all the memory, but many that never finish their requests
-// or read their responses could keep it between them.
+// Closes stalled connections while memory is short. Shares stop a single connection from taking all
+// the memory, but many connections that never finish their requests or read their responses could
+// hold it all between them.
 void ConnectionSet::Sweep() {
   const size_t target = ledger_.bytes_max / 2;
   const bool pressed = ledger_.bytes > target + target / 2;

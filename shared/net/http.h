@@ -36,7 +36,7 @@ struct HttpRequest {
   std::string query;     // As sent, without the "?".
   HttpHeaders headers;   // Names are in lower case.
   bool is_tls = false;
-  std::string common_name;  // Of the client's certificate, if it has one that was verified.
+  std::string common_name;  // The common name of the client's verified certificate, or empty.
 };
 
 // One plain HTTP request and its response. It keeps the rules of Call: no method calls the handler
@@ -46,7 +46,7 @@ class HttpExchange {
   virtual ~HttpExchange() = default;
 
   virtual const HttpRequest& request() const = 0;
-  // Of the exchange's connection.
+  // The account of the exchange's connection.
   virtual Account& account() const = 0;
   // Adds a header to the response, before it begins.
   virtual void AddHeader(std::string name, std::string value) = 0;
@@ -70,7 +70,7 @@ class HttpExchange {
   virtual void SwitchProtocols(std::string_view protocol) = 0;
 };
 
-// Serves one exchange, which owns it and outlives it.
+// Serves one exchange. The exchange owns its handler and outlives it.
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
@@ -78,7 +78,8 @@ class HttpHandler {
   virtual void OnBody(std::string_view /*bytes*/) {}
   virtual void OnBodyEnd() {}
   virtual void OnRoom() {}
-  // The grace of a drain is over. Unless the handler ends its response now, it is cut off.
+  // The server is draining and its grace period is over. Unless the handler ends its response now,
+  // the response is cut off.
   virtual void OnShutdown() {}
 };
 

@@ -4,8 +4,8 @@
 
 namespace bulkhead::net {
 
-// Lists that allocate nothing, and that an object leaves by being destroyed. It derives from one
-// Link for each list that it can be in.
+// Intrusive lists: they allocate nothing, and an item leaves its lists when it is destroyed. An
+// item derives from one Link for each list that it can be in.
 template <typename Tag>
 using Link =
     boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
@@ -15,12 +15,12 @@ template <typename T, typename Tag>
 class List : public boost::intrusive::list<T, boost::intrusive::base_hook<Link<Tag>>,
                                            boost::intrusive::constant_time_size<false>> {
  public:
-  // Does nothing if it is there already.
+  // Appends the item, unless it is already in a list with this tag.
   void Add(T& item) {
     if (!static_cast<Link<Tag>&>(item).is_linked()) this->push_back(item);
   }
 
-  // Null when empty.
+  // Removes and returns the first item. Null if the list is empty.
   T* Take() {
     if (this->empty()) return nullptr;
     T* first = &this->front();

@@ -6,11 +6,11 @@
 
 namespace bulkhead::net {
 
-// Records that a client has met a bound, and returns `status`. docs/limits.md names the bounds.
-// Each refusal is counted, and now and then one is logged.
+// Counts a refusal under the label `bound`, logs it at a limited rate, and returns `status`.
+// docs/limits.md lists the labels.
 absl::Status Refusal(std::string_view bound, absl::Status status);
 
-// A request stopped arriving before it was whole, so nothing of it has been carried out.
+// The error for a request that stopped arriving part-way. Nothing of it has been carried out.
 absl::Status HalfSent();
 
 }  // namespace bulkhead::net

@@ -61,8 +61,8 @@ std::string Authority(const Url& url) {
 
 void UseEveryLineOfHostsFile() { setenv("RESOLV_MULTI", "on", /*overwrite=*/1); }
 
-// By default a silent name server costs 5 s for each search domain before the next is asked. So a
-// quick round comes first, and the system's patience applies only if that round timed out.
+// By default a silent name server costs 5 s for each search domain before the next server is asked.
+// So we first try with a short timeout, and use the system's timeouts only if that try timed out.
 Resolved LookUpHost(const std::string& host) {
   if (res_init() != 0) return GetAddresses(host);
   const int patience = std::exchange(_res.retrans, kQuickTrySeconds);  // `_res` is this thread's.

@@ -18,7 +18,7 @@ namespace bulkhead::net {
 
 using bulkhead::IpAddress;
 
-// Never an empty list. UNAVAILABLE means that the name servers gave no verdict.
+// Never an empty list. UNAVAILABLE means that the name servers did not answer, or failed.
 using Resolved = absl::StatusOr<std::vector<IpAddress>>;
 
 // What a request calls the server: host and port, or localhost on a unix socket.
@@ -42,14 +42,14 @@ class Resolver {
   // Does not wait for the threads.
   ~Resolver();
 
-  // The last answer, if there is one. If there is none, or it is over a second old, a look-up runs,
-  // and `done` gets its answer in a later turn, if it still lives.
+  // Returns the last answer for `host`, if any. If there is none, or it is over a second old,
+  // starts a look-up, whose answer goes to `done` in a later turn unless `done` has been destroyed.
   std::optional<Resolved> Resolve(const std::string& host, const std::shared_ptr<Callback>& done);
 
  private:
   struct Name {
     std::optional<Resolved> answer;
-    TimePoint refresh_due;  // The maximum during a look-up.
+    TimePoint refresh_due;  // TimePoint::max() while a look-up runs.
     std::vector<std::weak_ptr<Callback>> waiting;
   };
   struct Mailbox;

@@ -28,19 +28,21 @@ struct ServerOptions {
   // A connection is closed if its TLS handshake and HTTP/2 preface, or an HTTP/1 request's
   // headers, take longer.
   Duration handshake_timeout = std::chrono::seconds(30);
-  // A request that stops arriving for this long is refused, within as long again.
+  // A request that stops arriving part-way is refused after one to two times this long.
   Duration half_sent_timeout = std::chrono::seconds(30);
 
-  // Over all connections; account.h says how they are shared. The limit on open files may allow
-  // fewer connections. The bytes are those of unfinished requests and unread responses.
+  // Bounds over all connections; account.h says how they are shared. The limit on open files may
+  // allow fewer connections. The bytes are those of unfinished requests and unread responses.
   size_t connections_max = 50'000;
   size_t streams_max = 250'000;
   size_t buffered_bytes_max = 512 << 20;
   // While memory is short, how often stalled connections are looked for.
   Duration sweep_interval = std::chrono::seconds(1);
-  // What one connection may spend of a TurnBudget: enough for some two thousand small calls.
+  // The work that one connection may cause in a turn (see TurnBudget): about two thousand small
+  // calls.
   size_t turn_work_max = 2 << 20;
-  // Clients send and seldom get an answer, so no acknowledgement of TCP's could ride on one.
+  // Set this if clients mostly send and seldom get a response. TCP's acknowledgements then have no
+  // response to travel with, so they are delayed to save packets.
   bool one_way = false;
 };
 

@@ -70,7 +70,8 @@ Transport::ReadResult Transport::Read(std::span<char> buffer) {
   return is_tls() ? ReadTls(buffer) : Receive(buffer, 0);
 }
 
-// Takes no more than is sure to fit, since epoll would not report what was left inside OpenSSL.
+// Reads only as much as is sure to fit in `buffer` once decrypted, because epoll would not report
+// bytes left inside OpenSSL.
 Transport::ReadResult Transport::ReadTls(std::span<char> buffer) {
   if (!tls_->TakeTurn()) return {};  // The socket stays readable.
   thread_local std::vector<char> input;
@@ -122,7 +123,9 @@ void Transport::EndWriting() {
   if (is_tls()) {
     std::string& goodbye = EmptyCipherBuffer();
     tls_->SayGoodbye(goodbye);
-    Send(goodbye);  // HTTP marks its own ends, so a full socket can do without.
+    // If the socket is full the alert is dropped, which is safe because HTTP frames its own
+    // messages.
+    Send(goodbye);
   }
   shutdown(fd(), SHUT_WR);
 }

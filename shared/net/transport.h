@@ -26,16 +26,16 @@ class Transport {
     bool failed = false;
   };
 
-  // `on_checked` follows the end of checking().
+  // `on_checked` is called when checking() becomes false. See tls::Stream.
   Transport(Fd socket, const Services& services, Account& account,
             std::function<void()> on_checked);
   ~Transport();
 
   int fd() const { return socket_.get(); }
   bool is_tls() const { return tls_ != nullptr; }
-  // Of the client's verified certificate.
+  // The common name of the client's verified certificate, or empty.
   std::string_view common_name() const;
-  // TLS has yet to admit the client, so what it sent must wait.
+  // TLS is still checking the client's address, so its input must not be acted on yet.
   bool checking() const;
   // TLS has refused the client. Only the alert that says so may still be waiting.
   bool refused() const;
@@ -58,7 +58,7 @@ class Transport {
   std::optional<size_t> Send(std::string_view bytes) const;
 
   Fd socket_;
-  // Set until the first byte, on a port with TLS.
+  // On a port with TLS, set until the first byte shows whether the client speaks TLS.
   tls::ServerContext* undecided_;
   bool plain_too_;
   std::function<void()> on_checked_;

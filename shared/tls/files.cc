@@ -25,7 +25,8 @@ constexpr off_t kFileBytesMax = 16 << 20;
 constexpr off_t kRevocationsBytesMax = 128 << 20;
 constexpr const char* kSystemAuthorities = "the system's authorities";
 
-// UNAVAILABLE marks what may mend while the file stays as it is, as when descriptors have run out.
+// UNAVAILABLE marks a failure that may pass without the file changing, such as a lack of
+// descriptors.
 absl::Status Unreadable() { return absl::UnavailableError(ErrnoError("cannot read it").message()); }
 
 absl::StatusOr<std::string> ReadFile(const std::string& path, off_t bytes_max) {
@@ -138,7 +139,7 @@ bool Files::Refresh() {
   return !replaced_.empty();
 }
 
-// A bundle that is still being written may parse, so files must first be seen to rest.
+// A half-written bundle may parse, so files are used only once two calls have seen them unchanged.
 bool Files::Refresh(Group& group) {
   if (std::string stamp = Stamp(group); stamp != group.stamp) {
     group.stamp = std::move(stamp);

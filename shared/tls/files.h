@@ -39,8 +39,9 @@ class Files {
   absl::Status Load();
   // In place of Load: contents that were good earlier. Refresh then looks at the files.
   void StartFrom(const Material& material) { material_ = material; }
-  // Takes each replacement that is good and has not changed since the last call, and returns
-  // whether there was one. Logs each bad one once. A certificate and its key go together.
+  // Adopts each changed file that is valid and has been unchanged since the previous call, and
+  // returns whether any was adopted. Logs each invalid file once. A certificate and its key are
+  // adopted together.
   bool Refresh();
 
   const Material& material() const { return material_; }
@@ -76,7 +77,7 @@ class Files {
   std::vector<std::string> replaced_;
 };
 
-// For when everything that uses the files has the new ones.
+// Call this once every user of the files has the new contents.
 void LogReloaded(const std::vector<std::string>& replaced);
 
 // Fails unless the first certificate is valid now: with UNAVAILABLE if it will be later.

@@ -17,8 +17,8 @@ namespace bulkhead::tls {
 namespace {
 
 constexpr size_t kLookupsMax = 64;
-// An answer outlasts its connection, so that a peer which gave up on a slow resolver gets in on
-// its next try, and one that is refused does not flood the resolver.
+// Answers are cached beyond their connection, so that a peer which timed out on a slow resolver
+// gets in on its next try, and a peer that is refused does not flood the resolver.
 constexpr Duration kKeepMatch = std::chrono::seconds(30);
 constexpr Duration kKeepMismatch = std::chrono::seconds(1);
 

@@ -23,8 +23,8 @@ class NameChecker {
   explicit NameChecker(EventLoop& loop);
   ~NameChecker();
 
-  // The answer if there is one already. Otherwise `done` gets it in a later turn, if it still
-  // lives.
+  // Returns the answer if it is cached. Otherwise `done` gets it in a later turn, unless `done` has
+  // been destroyed.
   std::optional<absl::Status> Check(const std::string& address,
                                     const std::vector<std::string>& names,
                                     const std::shared_ptr<Callback>& done);

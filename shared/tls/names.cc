@@ -46,7 +46,7 @@ Text FromFirstDot(Text name) { return name.substr(std::min(name.find('.'), name.
 
 bool IsAscii(Text text) { return std::ranges::all_of(text, absl::ascii_isascii); }
 
-// The empty name counts as one.
+// The empty name counts as a domain.
 bool IsDomain(Text name) {
   return std::ranges::all_of(name, absl::ascii_isgraph) && !absl::StartsWith(name, ".") &&
          !absl::EndsWith(name, ".") && !absl::StrContains(name, "..");
@@ -100,7 +100,7 @@ std::optional<Mailbox> ParseMailbox(Text text) {
   return Mailbox{std::move(local), text};
 }
 
-// With its port. Empty if it has none.
+// The host and port of a URI. Empty if it has no authority.
 Text HostOfUri(Text uri) {
   const size_t start = uri.find_first_of("/?#");
   if (start == Text::npos || uri.substr(start, 2) != "//") return {};

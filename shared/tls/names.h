@@ -29,8 +29,8 @@ struct NameConstraints {
 bool AreWellFormed(const Names& names);
 bool AreWellFormed(const NameConstraints& constraints);
 
-// Takes time in proportion to the product of their sizes. An error has words to follow the name of
-// the certificate that has the names.
+// Takes time proportional to names.size() times the number of constraints. An error's message is a
+// predicate ("has the name..."), to be put after a description of the certificate.
 absl::Status CheckConstraints(const Names& names, const NameConstraints& constraints);
 
 bool IsAddress(const std::string& host);

@@ -18,7 +18,8 @@ namespace {
 constexpr int kIssuersTriedMax = 100;
 constexpr int kRsaBitsMin = 1024;
 constexpr int kRsaBitsMax = 8192;
-// Of names with constraints, and of policies, over all the paths of one chain.
+// Bounds the comparisons of names with constraints, and of policies, over all the paths of one
+// chain.
 constexpr size_t kComparisonsMax = 250'000;
 
 std::string Fingerprint(const X509* certificate) {
@@ -175,7 +176,8 @@ bool Search::MayExtendWith(const Profile& issuer, bool trusted) {
         absl::StrCat("is invalid: its signature algorithm, ",
                      OBJ_nid2sn(X509_get_signature_nid(child)), ", is too weak or unsupported"));
   }
-  // The signature comes first: what is wrong with a namesake of the issuer is beside the point.
+  // The signature is checked first, so that we never report the faults of a certificate that merely
+  // has the issuer's name.
   if (HasStrongKey(issuer.certificate) &&
       X509_verify(child, X509_get0_pubkey(issuer.certificate)) != 1) {
     return false;

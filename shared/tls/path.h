@@ -26,7 +26,7 @@ class Pool {
   void Add(Profile profile);
   bool Contains(const X509* certificate) const;
   bool ContainsAllOf(const Pool& other) const;
-  // Those with the name of its issuer, the likeliest by key id first.
+  // The certificates whose subject is `child`'s issuer, ordered by how well their key ids match.
   std::vector<const Profile*> IssuersOf(const Profile& child) const;
 
  private:

@@ -19,7 +19,8 @@ namespace bulkhead::tls {
 struct Profile {
   static constexpr int64_t kUnlimited = INT64_MAX;
 
-  // Fails, with words to follow the certificate's name, if Go would not parse it.
+  // Fails if Go would not parse the certificate. The message is meant to follow the certificate's
+  // name.
   static absl::StatusOr<Profile> Of(X509* certificate);
 
   X509* certificate = nullptr;

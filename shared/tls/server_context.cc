@@ -18,8 +18,8 @@ namespace {
 // A cause is logged once in each period, and only so many causes.
 constexpr Duration kLogPeriod = std::chrono::seconds(5);
 constexpr size_t kLoggedCausesMax = 32;
-// A step takes up to a millisecond, so a crowd of new clients would hold up the old, and
-// heartbeats.
+// A handshake step takes up to a millisecond, so without a limit a burst of new clients would delay
+// established connections and heartbeats.
 constexpr int kHandshakeStepsPerTurnMax = 8;
 constexpr int kRechecksPerTurnMax = 32;
 constexpr Duration kRecheckPause = std::chrono::milliseconds(1);
@@ -80,8 +80,8 @@ absl::StatusOr<ServerContext::Prepared> ServerContext::Prepare(const TlsConfig& 
     RETURN_IF_ERROR(made.status());
     trust = *std::move(made);
   }
-  // The authorities are not named to the client. Go's would then send no certificate at all in
-  // place of one from another authority, and the log could not give the real cause.
+  // The acceptable authorities are not sent to the client. A Go client whose certificate is from
+  // another authority would then send no certificate, and the log could not give the real cause.
   if (config.client_cert_auth || !config.trusted_ca_file.empty()) {
     SSL_CTX_set_verify(ssl->get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
     SSL_CTX_set_cert_verify_callback(ssl->get(), VerifyClient, nullptr);
@@ -112,8 +112,8 @@ tls::Prepare ServerContext::Loader() {
   };
 }
 
-// A busy stream checks itself first. This ends the idle ones, such as a client that waits for a
-// lock.
+// A busy connection rechecks its certificate before it next reads or writes. This catches the idle
+// connections, such as that of a client that waits for a lock.
 void ServerContext::RecheckSome() {
   for (int i = 0; i < kRechecksPerTurnMax; ++i) {
     const auto next = certified_.upper_bound(rechecked_up_to_);

@@ -32,7 +32,8 @@ class Accepted {
   virtual void EndIfDistrusted() = 0;
 };
 
-// What the accepted TLS connections of one side share. It must outlive them, and reads no file.
+// The certificate, trust and limits that a server's TLS connections share, on either the client or
+// the peer side. It must outlive the connections, and reads no file.
 class ServerContext {
  public:
   // Every handshake fails until Load has succeeded.
@@ -48,12 +49,13 @@ class ServerContext {
   // The slow part of a load, for any thread. It makes the material's `trust` unless given it.
   static absl::StatusOr<Prepared> Prepare(const TlsConfig& config, const Material& material,
                                           std::shared_ptr<const Trust> trust = nullptr);
-  // Serves new connections with this. Open ones end, before they carry another byte, if it revokes
-  // their certificate or lacks their authority.
+  // Serves new connections with this material. An open connection ends before it carries another
+  // byte if the material revokes its certificate or lacks its authority.
   void Use(Prepared prepared);
-  // Both steps at once. A failure changes nothing.
+  // Prepare and then Use. A failure changes nothing.
   absl::Status Load(const Material& material);
-  // Both steps, apart. This object must outlive the second.
+  // The same for loading on another thread: see material.h. This object must outlive the Install
+  // step.
   tls::Prepare Loader();
 
   // Whether OpenSSL will use this certificate and key.

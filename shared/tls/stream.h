@@ -16,21 +16,22 @@ struct ssl_st;
 
 namespace bulkhead::tls {
 
-// The server's end of one TLS connection. It only turns bytes into bytes: its owner reads and
-// writes the socket, and sends whatever a method appends to `out`. It logs why it refuses.
+// The server's end of one TLS connection. It only encrypts and decrypts: its owner reads and writes
+// the socket, and sends whatever a method appends to `out`. Each refusal is logged with its cause.
 class Stream final : private Accepted {
  public:
   // Decrypt may yield this much more than it is given, from a record that began earlier.
   static constexpr size_t kHeldBytesMax = 32 << 10;
 
-  // `socket` is only asked for the client's address. `on_checked` follows the end of checking(),
-  // and a refusal that new files cause between calls.
+  // `socket` is used only to find the client's address. `on_checked` is called when checking()
+  // becomes false, and when newly loaded files cause a refusal outside any method call.
   Stream(ServerContext& context, int socket, std::function<void()> on_checked);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream() override;
 
-  // Whether Decrypt may be called in this turn of the loop, which has room for few handshakes.
+  // Whether Decrypt may be called in this turn of the loop. Each turn allows only a few handshake
+  // steps.
   bool TakeTurn() { return state_ != State::kHandshaking || context_.TakeHandshakeStep(); }
   // Uses all of `input`, and returns how much it put in `plain`.
   size_t Decrypt(std::string_view input, std::span<char> plain, std::string& out);
@@ -43,7 +44,7 @@ class Stream final : private Accepted {
   bool refused() const { return state_ == State::kRefused; }
   // The client will send no more.
   bool ended() const { return ended_; }
-  // Of the client's verified certificate.
+  // The common name of the client's verified certificate, or empty.
   const std::string& common_name() const { return common_name_; }
 
  private:

@@ -27,8 +27,8 @@ class Trust {
   // An error names the cause, and sets `x509_error`, from which OpenSSL chooses its alert.
   absl::Status Verify(const Chain& chain, Role role, int* x509_error = nullptr) const;
   absl::Status CheckRevocation(const Chain& chain) const;
-  // Verify for a chain that was accepted earlier. Dates do not count: a connection may outlast
-  // them.
+  // Like Verify, for a chain that was accepted earlier. Dates are ignored, because a connection may
+  // outlast its certificate.
   absl::Status VerifyAgain(const Chain& chain, Role role) const;
 
   bool HasAllAuthoritiesOf(const Trust& other) const;

@@ -45,10 +45,11 @@ class Encodings {
   std::array<std::optional<std::string>, 8> variants_;
 };
 
-// `rest` is any other fields.
+// Writes one WatchResponse from its encoded fields. `rest` holds any fields beyond those named.
 void WriteResponse(net::Call& call, std::string_view header, int64_t id, std::string_view rest,
                    std::string_view events);
-// As responses of under `bytes_max` where the events allow, with `fragment` on all but the last.
+// Writes the events in responses of under `bytes_max`, unless a single event is larger. All but the
+// last have `fragment` set.
 void WriteFragments(net::Call& call, std::string_view header, int64_t id, std::string_view events,
                     size_t bytes_max);
 

@@ -30,12 +30,13 @@ struct Options {
 
 std::string_view KeyOf(const etcdserverpb::WatchCreateRequest& request);
 
-// How many watchers this one counts as. Long keys take more memory than the rest of it.
+// How much a watcher counts against --max-watchers. Long keys count extra, for their memory.
 inline size_t WeightOf(std::string_view key, std::string_view range_end) {
   return 1 + (key.size() + range_end.size()) / 512;
 }
 
-// The cancel_reason for a caller who may not watch, or nothing if `status` is no such verdict.
+// Turns the result of an auth check into a cancel_reason: empty if `status` is OK, and nothing if
+// it is an error that is not about the caller's rights.
 std::optional<std::string> DescribeRefusal(const absl::Status& status);
 
 // The cancel_reason for a request that cannot be granted, or else empty. `refusal` is from

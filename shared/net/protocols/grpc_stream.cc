@@ -14,17 +14,17 @@
 namespace bulkhead::net {
 namespace {
 
-// A stream has room below the first bound. Once its connection has queued the second, or the server
-// is short of memory, it has room only below the third, so that stalled streams cannot take the
-// room of those that are read.
+// A stream normally has room until it has queued kStreamQueueBytesMax. Once its connection has
+// queued kConnectionQueueBytesMax, or the server is short of memory, the limit drops to
+// kStreamQueueBytesMin, so that stalled streams cannot crowd out streams that are being read.
 constexpr size_t kStreamQueueBytesMax = 256 << 10;
 constexpr size_t kConnectionQueueBytesMax = 16 << 20;
 constexpr size_t kStreamQueueBytesMin = 8 << 10;
 // One DATA frame.
 constexpr size_t kBriefResponseBytesMax = 16 << 10;
-// The most that we set aside on the word of a message's prefix.
+// The most that is reserved for a message before its bytes arrive. Its prefix may claim any size.
 constexpr size_t kReserveBytesMax = 256 << 10;
-// The bound on streams covers this much of each. A token fits.
+// Headers up to this size, which fits a token, are not charged: the bound on streams limits them.
 constexpr size_t kOrdinaryHeaderBytes = 2 << 10;
 // A refused stream and its answer, which stay for as long as the client does not read.
 constexpr size_t kRefusedStreamBytes = 1 << 10;
@@ -222,7 +222,8 @@ bool GrpcStream::CheckHalfSent() {
   if (finished_ || request_ended_) return false;
   if (headers_ended_ && method_->request_stream) {
     if (input_.empty()) return false;
-    if (paused_ || Link<PostponedTag>::is_linked()) quiet_ = false;  // The wait is ours.
+    // We are not reading, so the client is not to blame.
+    if (paused_ || Link<PostponedTag>::is_linked()) quiet_ = false;
   }
   if (!std::exchange(quiet_, true)) return true;
   RefuseInput(HalfSent());
@@ -282,7 +283,7 @@ void GrpcStream::Pump() {
     if (bytes.size() < kMessagePrefixBytes || !AcceptPrefix(bytes)) break;
     const size_t size = kMessagePrefixBytes + MessageSize(bytes);
     if (bytes.size() < size) break;
-    // A plain call of one message has been paid for.
+    // An uncompressed unary message is exempt: its cost was counted when its stream opened.
     if (group_.budget.spent() && (method_->request_stream || bytes[0] != 0)) {
       group_.postponed.Add(*this);
       group_.connection.WriteSoon();  // Which also reconsiders whether to read.
@@ -386,7 +387,8 @@ void GrpcStream::Finish(const absl::Status& status) {
   WriteSoon();
 }
 
-// A client takes trailers after half a message for a fault of the protocol, whatever their status.
+// Ends a call in the middle of a message. Clients treat trailers after half a message as a protocol
+// error, whatever the status, so the stream is reset if any of the message has been sent.
 void GrpcStream::AbandonMessage() {
   const size_t written = message_bytes_ - std::exchange(owed_bytes_, 0);
   if (written <= output_.size()) {

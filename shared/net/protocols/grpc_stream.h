@@ -62,13 +62,14 @@ class GrpcStream final : public Call,
 
   void OnHeader(nghttp2_rcbuf* name, nghttp2_rcbuf* value);
   void OnHeadersEnd();
-  // The bytes must last until KeepInput, which is due if this leaves us the group's borrower.
+  // The stream may keep pointing into `bytes`, and then becomes the group's `borrower`. The session
+  // must call the borrower's KeepInput, which copies them, before the bytes go away.
   void OnData(std::string_view bytes);
   void KeepInput();
   void OnRequestEnd();
   void OnDeadline();
-  // Refuses a request of which nothing more has come since the last time. Returns whether part of
-  // one is still awaited.
+  // Refuses an incomplete request if nothing has arrived since the last check. Returns whether part
+  // of a request is still awaited.
   bool CheckHalfSent();
   // Gives the handler the messages that are waiting.
   void Pump();
@@ -132,7 +133,7 @@ class GrpcStream final : public Call,
   bool takes_turns_ = false;
   bool finished_ = false;
   bool closed_ = false;
-  bool quiet_ = false;  // Since CheckHalfSent.
+  bool quiet_ = false;  // No input since the last CheckHalfSent.
   size_t header_bytes_ = 0;
   size_t unacknowledged_bytes_ = 0;
   // Of a message opened by BeginMessage: its size with its prefix, and what is still to come.
@@ -144,7 +145,8 @@ class GrpcStream final : public Call,
   std::string_view borrowed_;  // Input still in the read buffer. Never set together with input_.
   ByteQueue input_;
   ByteQueue output_;
-  Charge charge_;  // For what is out of the ordinary: long headers, or a refusal.
+  // Memory beyond an ordinary stream's: long headers, or a refusal that is waiting to be sent.
+  Charge charge_;
   absl::Status status_;
   Observation observation_;
   std::unique_ptr<CallHandler> handler_;

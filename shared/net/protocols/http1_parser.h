@@ -12,7 +12,7 @@ namespace bulkhead::net {
 // feeds and folded headers.
 class Http1Parser {
  public:
-  // Of the request line and headers, and of a chunk's size line or the trailers.
+  // The limit on the request line with its headers, on a chunk's size line, and on the trailers.
   static constexpr size_t kHeaderBytesMax = 64 << 10;
 
   struct Step {

@@ -19,17 +19,17 @@ namespace {
 constexpr size_t kInputBytesMax = 2 * Http1Parser::kHeaderBytesMax;
 // With this much unwritten a handler has no room, and no further request begins.
 constexpr size_t kOutputBytesMax = 256 << 10;
-// The bound on connections covers this much of each.
+// Headers up to this size are not charged: the bound on connections limits them.
 constexpr size_t kOrdinaryHeaderBytes = 4 << 10;
 // How much of a body we skip after an early response, to keep the connection.
 constexpr size_t kSkippedBytesMax = 256 << 10;
-// A client that has gone and one that has only closed its sending side look the same. One that
-// closes this soon after its request is taken to be waiting, for as long as the response does not
-// stay silent for kHalfClosedSilenceMax. One that closes later has given up.
+// A client that has gone looks the same as a client that has only closed its sending side. If it
+// closes within kHalfCloseDelayMax of its request, we assume that it awaits the response, until the
+// response has been silent for kHalfClosedSilenceMax. If it closes later, it has given up.
 constexpr Duration kHalfCloseDelayMax = std::chrono::milliseconds(500);
 constexpr Duration kHalfClosedSilenceMax = std::chrono::seconds(10);
-// Closing an idle connection fails a request that is on its way. A busy client sends its next
-// within this time, and is told in the response to go.
+// While draining, an idle connection stays open this long, because closing it would fail a request
+// that is on its way. A busy client sends its next request in time, and gets "Connection: close".
 constexpr Duration kDrainingIdleMax = std::chrono::milliseconds(500);
 
 constexpr std::string_view kPlainText = "text/plain; charset=utf-8";

@@ -15,8 +15,9 @@
 namespace bulkhead::net {
 namespace {
 
-// A stream has room below the first bound, or below the third once its connection has queued the
-// second.
+// A stream normally has room until it has queued kStreamQueueBytesMax. Once its connection has
+// queued kConnectionQueueBytesMax, or the server is short of memory, the limit drops to
+// kStreamQueueBytesMin.
 constexpr size_t kStreamQueueBytesMax = 256 << 10;
 constexpr size_t kConnectionQueueBytesMax = 16 << 20;
 constexpr size_t kStreamQueueBytesMin = 8 << 10;
@@ -107,7 +108,7 @@ void Http2Exchanges::Stream::Start(const HttpService& service, bool has_target) 
     return Respond(400, kPlainText, "400 Bad Request: it needs :method and a well-formed :path\n");
   }
   if (request_.method == "OPTIONS" && request_.raw_path == "*") return Respond(200, "", "");
-  // It may be a probe. The gateway asks again for its own calls.
+  // Admitted as urgent, because it may be a health probe. The gateway admits its own calls again.
   if (const absl::Status status = account().AdmitCall(/*urgent=*/true); !status.ok()) {
     return Respond(503, kPlainText, std::string(status.message()) + "\n");
   }

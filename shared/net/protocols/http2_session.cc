@@ -18,7 +18,7 @@ namespace {
 constexpr size_t kFrameHeaderBytes = 9;
 // Large frames let a large message lie whole in the read buffer.
 constexpr uint32_t kFrameBytesMax = 256 << 10;
-// Streams have windows of their own, so this one is given back on receipt and bounds nothing.
+// Streams have their own windows, so the connection's is replenished on receipt and bounds nothing.
 constexpr int32_t kConnectionWindowBytes = 64 << 20;
 // How much a client may send while it reads nothing, before we stop reading too.
 constexpr size_t kBlockedInputBytesMax = 1 << 20;
@@ -26,15 +26,16 @@ constexpr size_t kBlockedInputBytesMax = 1 << 20;
 constexpr size_t kAcknowledgementsMax = 16 << 10;
 // About what nghttp2 keeps for a frame that waits to be sent.
 constexpr size_t kQueuedFrameBytes = 256;
-// Looking through the streams for deadlines is put off by this for each, so that it never takes
-// more than a small part of the time.
+// After a scan for expired deadlines, the next scan waits this long for each stream, so that
+// scanning never takes more than a small part of the time.
 constexpr Duration kDeadlineSlackPerStream = std::chrono::microseconds(1);
 constexpr int kEarlyPingsMax = 2;
 // How long we wait to learn that a client has seen the first GOAWAY.
 constexpr Duration kGoawayRoundTripMax = std::chrono::seconds(1);
 constexpr std::array<uint8_t, 8> kDrainPing = {'d', 'r', 'a', 'i', 'n', 'i', 'n', 'g'};
-// grpc-go sends this ping for every message that it gets, unless the last one is unanswered. On a
-// busy connection we therefore answer late, but not so late that its window grows much for it.
+// grpc-go estimates bandwidth by sending this ping for every message that it receives, unless the
+// previous ping is unanswered. On a busy connection we answer late to get fewer pings, but not so
+// late that the estimate inflates the client's window.
 constexpr std::array<uint8_t, 8> kBandwidthPing = {2, 4, 16, 16, 9, 14, 7, 7};
 constexpr Duration kPongDelayMax = std::chrono::milliseconds(50);
 constexpr size_t kPongDelayBytesMax = 128 << 10;
@@ -297,7 +298,7 @@ int Http2Session::OnHeader(int32_t id, nghttp2_rcbuf* name, nghttp2_rcbuf* value
 }
 
 void Http2Session::OnNextTurn() {
-  // Each gets to the back if it has more, so that they take turns.
+  // A stream with more input goes to the back of the list, so the streams take turns.
   while (!group_.budget.spent() && !group_.postponed.empty()) group_.postponed.Take()->Pump();
   if (interrupted_ && connection_.is_open()) unread_.Consume(Receive(unread_.view()));
   if (!group_.postponed.empty()) next_turn_.StartAfter({});
@@ -397,7 +398,7 @@ void Http2Session::OnFrameSent(const nghttp2_frame& frame) {
     if ((frame.hd.flags & NGHTTP2_FLAG_END_STREAM) == 0) return;
     exchanges_->OnResponseEnd(frame.hd.stream_id);
   } else if (frame.hd.type == NGHTTP2_GOAWAY && goaway_ == Goaway::kAnnounced) {
-    // Not sooner, because a ping overtakes whatever is queued.
+    // The ping is submitted only now, because it would overtake a GOAWAY that was still queued.
     nghttp2_submit_ping(group_.h2, NGHTTP2_FLAG_NONE, kDrainPing.data());
   }
 }

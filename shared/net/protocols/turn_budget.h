@@ -6,8 +6,9 @@
 
 namespace bulkhead::net {
 
-// How much work one connection's input has caused in this turn, in about the cost of a byte. A few
-// bytes of HTTP/2 can stand for a call, a long header or megabytes of gzip.
+// Bounds the work that one connection's input causes in a turn of the loop. Counting input bytes
+// would not do, because a few bytes of HTTP/2 can stand for a call, a long header or megabytes of
+// gzip. A unit is roughly the cost of handling one byte.
 class TurnBudget {
  public:
   static constexpr size_t kCallCost = 512;
