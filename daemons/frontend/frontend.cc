@@ -2,7 +2,7 @@
 
 #include "daemons/frontend/http/http_routes.h"
 #include "daemons/frontend/http/monitoring_routes.h"
-#include "daemons/frontend/request/services.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
 #include "shared/gateway/gateway.h"
@@ -12,7 +12,7 @@ namespace {
 
 constexpr Duration kDrainTime = std::chrono::seconds(2);
 // Within what the supervisor allows after the drain.
-constexpr Duration kWithdrawalTime = std::chrono::seconds(10);
+constexpr Duration kKeyCleanupTime = std::chrono::seconds(10);
 constexpr Duration kStopPollPause = std::chrono::milliseconds(20);
 
 net::ServerOptions OptionsFrom(const Config& config) {
@@ -64,8 +64,8 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   AddClusterService(methods_);
   AddMaintenanceService(methods_, health_);
   AddAuthService(methods_);
-  AddLockService(methods_, withdrawals_);
-  AddElectionService(methods_, withdrawals_);
+  AddLockService(methods_, key_cleaner_);
+  AddElectionService(methods_, key_cleaner_);
   methods_.MarkUrgent("/etcdserverpb.Lease/LeaseKeepAlive");
   methods_.MarkUrgent("/grpc.health.v1.Health/Check");
 
@@ -131,18 +131,18 @@ net::Services Frontend::ServicesFor(const control::Listener& listener) {
 void Frontend::Stop(Duration grace, std::function<void()> done) {
   listeners_.clear();
   server_.Drain(grace == Duration{} ? kDrainTime : grace,
-                [this, done = std::move(done)] { AwaitWithdrawals(done); });
+                [this, done = std::move(done)] { AwaitKeyCleaner(done); });
   methods_.EndStreams();
 }
 
-void Frontend::AwaitWithdrawals(const std::function<void()>& done) {
-  if (withdrawals_.size() == 0) return done();
-  const TimePoint deadline = backend_.loop().now() + kWithdrawalTime;
+void Frontend::AwaitKeyCleaner(const std::function<void()>& done) {
+  if (key_cleaner_.size() == 0) return done();
+  const TimePoint deadline = backend_.loop().now() + kKeyCleanupTime;
   stop_timer_.emplace(backend_.loop(), [this, deadline, done] {
-    if (withdrawals_.size() == 0) return done();
+    if (key_cleaner_.size() == 0) return done();
     if (backend_.loop().now() < deadline) return stop_timer_->StartAfter(kStopPollPause);
     log::Warn("leaving the keys of abandoned Lock or Campaign calls to the next front end, if any",
-              {{"calls", withdrawals_.size()}});
+              {{"calls", key_cleaner_.size()}});
     done();
   });
   stop_timer_->StartAfter(kStopPollPause);

@@ -4,12 +4,12 @@
 #include <optional>
 #include <vector>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/backend/upgrade_hold.h"
 #include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/methods.h"
 #include "daemons/frontend/services/health_service.h"
-#include "daemons/frontend/services/withdrawals.h"
+#include "daemons/frontend/services/key_cleaner.h"
 #include "daemons/frontend/watch/watch_hub.h"
 #include "shared/control/daemon.h"
 #include "shared/net/server.h"
@@ -27,7 +27,7 @@ class Frontend {
            std::vector<control::Listener> listeners, std::function<void()> on_ready);
 
   ipc::Endpoint& endpoint() { return backend_; }
-  Intermission& intermission() { return intermission_; }
+  UpgradeHold& upgrade_hold() { return upgrade_hold_; }
   tls::ServerContext& tls() { return tls_; }
 
   // Lets the requests in flight finish, and sends streams elsewhere. A `grace` of zero is short.
@@ -36,16 +36,16 @@ class Frontend {
  private:
   void Publish();
   void OnPublished(const absl::Status& status);
-  void AwaitWithdrawals(const std::function<void()>& done);
+  void AwaitKeyCleaner(const std::function<void()>& done);
   net::Services ServicesFor(const control::Listener& listener);
 
   Backend backend_;
-  Intermission intermission_{backend_};
+  UpgradeHold upgrade_hold_{backend_};
   Callers callers_;
   WatchHub hub_;
   Methods methods_;
   HealthService health_;
-  Withdrawals withdrawals_{backend_};
+  KeyCleaner key_cleaner_{backend_};
   net::HttpService client_http_;
   net::HttpService metrics_http_;
   std::vector<control::Listener> listeners_;

@@ -17,10 +17,10 @@ int main(int argc, char** argv) {
   daemon.OnTls(frontend.tls().Loader());
   daemon.OnStop(
       [&](bulkhead::Duration grace) { frontend.Stop(grace, [&] { daemon.loop().Stop(); }); });
-  auto& intermission = frontend.intermission();
-  daemon.OnPrepare([&](auto replaced, const auto& done) { intermission.Prepare(replaced, done); });
-  daemon.OnHold([&](auto replaced, const auto& done) { intermission.Hold(replaced, done); });
-  daemon.OnRelease([&] { intermission.Release(); });
+  auto& upgrade_hold = frontend.upgrade_hold();
+  daemon.OnPrepare([&](auto replaced, const auto& done) { upgrade_hold.Prepare(replaced, done); });
+  daemon.OnHold([&](auto replaced, const auto& done) { upgrade_hold.Hold(replaced, done); });
+  daemon.OnRelease([&] { upgrade_hold.Release(); });
   daemon.Run(frontend.endpoint());
   return 0;
 }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/watch/watch_hub.h"
 #include "daemons/frontend/watch/watch_stream.h"

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "daemons/frontend/request/services.h"
+#include "daemons/frontend/services/services.h"
 #include "daemons/frontend/watch/watch_hub.h"
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/kv.pb.h"

@@ -26,41 +26,41 @@ void Remove(Load& load, size_t bytes) {
 }  // namespace
 
 Admission::Verdict Admission::Enter(Ticket& ticket, size_t bytes, TimePoint now) {
-  Tab* const tab = ticket.tab_;
-  if (!WithinShare(tab == nullptr ? Load() : tab->open, SumsFor(ticket).open, open_max_) ||
-      (tab != nullptr && tab->abandoned_until > now + kAbandonDebtMax)) {
+  ConnectionLoad* const load = ticket.load_;
+  if (!WithinShare(load == nullptr ? Load() : load->open, SumsFor(ticket).open, open_max_) ||
+      (load != nullptr && load->abandoned_until > now + kAbandonDebtMax)) {
     return Verdict::kShed;
   }
   ticket.bytes_ = bytes;
   Add(SumsFor(ticket).open, bytes);
-  if (tab == nullptr) return Verdict::kRun;
-  Add(tab->open, bytes);
-  if (tab->waiting.empty() && MayRun(ticket)) {
+  if (load == nullptr) return Verdict::kRun;
+  Add(load->open, bytes);
+  if (load->waiting.empty() && MayRun(ticket)) {
     Run(ticket);
     return Verdict::kRun;
   }
-  tab->waiting.Add(ticket);
+  load->waiting.Add(ticket);
   return Verdict::kWait;
 }
 
 bool Admission::MayRun(const Ticket& ticket) {
-  const Load& mine = ticket.tab_->running;
+  const Load& mine = ticket.load_->running;
   return WithinShare(mine, {}, kRunningFloor) ||
          WithinShare(mine, SumsFor(ticket).running, kRunningMax);
 }
 
 void Admission::Run(Ticket& ticket) {
   ticket.running_ = true;
-  Add(ticket.tab_->running, ticket.bytes_);
+  Add(ticket.load_->running, ticket.bytes_);
   Add(SumsFor(ticket).running, ticket.bytes_);
 }
 
 void Admission::Leave(Ticket& ticket) {
   Remove(SumsFor(ticket).open, ticket.bytes_);
-  if (ticket.tab_ == nullptr) return;
-  Remove(ticket.tab_->open, ticket.bytes_);
+  if (ticket.load_ == nullptr) return;
+  Remove(ticket.load_->open, ticket.bytes_);
   if (!std::exchange(ticket.running_, false)) return ticket.unlink();
-  Remove(ticket.tab_->running, ticket.bytes_);
+  Remove(ticket.load_->running, ticket.bytes_);
   Remove(SumsFor(ticket).running, ticket.bytes_);
 }
 
@@ -69,13 +69,13 @@ void Admission::NoteAbandoned(const Ticket& ticket, TimePoint now) {
   // A large request counts as several, as it does while it runs.
   const auto weight =
       static_cast<int64_t>(1 + ticket.bytes_ / (kRunningMax.bytes / kRunningMax.requests));
-  TimePoint& until = ticket.tab_->abandoned_until;
+  TimePoint& until = ticket.load_->abandoned_until;
   until = std::min(std::max(until, now) + weight * kAbandonCost, now + kAbandonDebtMax * 5 / 4);
 }
 
 Ticket* Admission::Release(const Ticket& left) {
-  if (left.tab_ == nullptr || left.tab_->waiting.empty() || !MayRun(left)) return nullptr;
-  Ticket* const next = left.tab_->waiting.Take();
+  if (left.load_ == nullptr || left.load_->waiting.empty() || !MayRun(left)) return nullptr;
+  Ticket* const next = left.load_->waiting.Take();
   Run(*next);
   return next;
 }
@@ -92,7 +92,7 @@ absl::Status ShedWrite() {
                           "bulkhead: too many requests; the write was not applied, so try again"));
 }
 
-absl::Status KeptRequest::Set(size_t bytes) {
+absl::Status RequestCharge::Set(size_t bytes) {
   // The bound on streams covers this much of each.
   constexpr size_t kOrdinaryBytesMax = 4 << 10;
   if (account_ == nullptr || bytes <= kOrdinaryBytesMax) bytes = 0;
@@ -101,7 +101,7 @@ absl::Status KeptRequest::Set(size_t bytes) {
   return absl::OkStatus();
 }
 
-bool Holding::Take(size_t count) {
+bool PoolShare::Take(size_t count) {
   if (!net::WithinShare(*connection_, pool_.used + count - 1, pool_.max)) return false;
   pool_.used += count;
   taken_ += count;
@@ -109,7 +109,7 @@ bool Holding::Take(size_t count) {
   return true;
 }
 
-void Holding::Return(size_t count) {
+void PoolShare::Return(size_t count) {
   pool_.used -= count;
   taken_ -= count;
   if (connection_ != &taken_) *connection_ -= count;

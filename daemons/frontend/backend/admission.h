@@ -25,38 +25,39 @@ struct Load {
 class Ticket;
 
 // One connection's requests of one urgency, or the sums of all connections'.
-struct Tab {
+struct ConnectionLoad {
   Load open;
   Load running;  // Those of the open that do not wait here.
-  net::List<Ticket, Tab> waiting;
+  net::List<Ticket, ConnectionLoad> waiting;
   TimePoint abandoned_until;  // Each request given up while running puts this later.
   Pacer::Connection pace;
 };
 
 // What is kept in a connection's account.
-struct Client {
-  std::array<Tab, 2> tabs;
+struct ConnectionState {
+  std::array<ConnectionLoad, 2> loads;
   size_t watchers = 0;
   size_t waiters = 0;
   TimePoint forged_until;  // Each forged token that is verified puts this later.
 };
 
 // A request's standing with Admission.
-class Ticket : public net::Link<Tab> {
+class Ticket : public net::Link<ConnectionLoad> {
  public:
   // Without an account it is the member's own, which never waits.
   Ticket(net::Account* account, Urgency urgency)
-      : tab_(account == nullptr ? nullptr
-                                : &account->State<Client>().tabs[static_cast<size_t>(urgency)]),
+      : load_(account == nullptr
+                  ? nullptr
+                  : &account->State<ConnectionState>().loads[static_cast<size_t>(urgency)]),
         urgency_(urgency) {}
 
   bool urgent() const { return urgency_ == Urgency::kUrgent; }
-  Tab* tab() const { return tab_; }
+  ConnectionLoad* load() const { return load_; }
 
  private:
   friend class Admission;
 
-  Tab* const tab_;
+  ConnectionLoad* const load_;
   size_t bytes_ = 0;
   const Urgency urgency_;
   bool running_ = false;
@@ -88,12 +89,14 @@ class Admission {
   Ticket* Release(const Ticket& left);
 
  private:
-  Tab& SumsFor(const Ticket& ticket) { return sums_[static_cast<size_t>(ticket.urgency_)]; }
+  ConnectionLoad& SumsFor(const Ticket& ticket) {
+    return sums_[static_cast<size_t>(ticket.urgency_)];
+  }
   bool MayRun(const Ticket& ticket);
   void Run(Ticket& ticket);
 
   const Load open_max_;
-  std::array<Tab, 2> sums_;
+  std::array<ConnectionLoad, 2> sums_;
 };
 
 // The errors of a request that was shed, and so has had no effect.
@@ -102,9 +105,9 @@ absl::Status ShedWrite();
 
 // A request that a handler keeps while it waits for something else, such as the applier's word on
 // its caller. Admission does not see it, so it counts against its connection's memory.
-class KeptRequest {
+class RequestCharge {
  public:
-  explicit KeptRequest(net::Account* account) : account_(account), charge_(account) {}
+  explicit RequestCharge(net::Account* account) : account_(account), charge_(account) {}
 
   // Fails if it grows while the connection has had its share. A few bytes of gzip on a stream that
   // is already open pass every earlier check.
@@ -122,14 +125,14 @@ struct Pool {
 };
 
 // One call's part of a pool, which it gives back when it is destroyed.
-class Holding {
+class PoolShare {
  public:
-  Holding(Pool& pool, net::Account* account, size_t Client::*counter)
+  PoolShare(Pool& pool, net::Account* account, size_t ConnectionState::*counter)
       : pool_(pool),
-        connection_(account == nullptr ? &taken_ : &(account->State<Client>().*counter)) {}
-  Holding(const Holding&) = delete;
-  Holding& operator=(const Holding&) = delete;
-  ~Holding() { Return(taken_); }
+        connection_(account == nullptr ? &taken_ : &(account->State<ConnectionState>().*counter)) {}
+  PoolShare(const PoolShare&) = delete;
+  PoolShare& operator=(const PoolShare&) = delete;
+  ~PoolShare() { Return(taken_); }
 
   // Fails if it would pass the connection's share.
   bool Take(size_t count);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/metrics/metrics.h"
 #include "shared/metrics/operations.h"

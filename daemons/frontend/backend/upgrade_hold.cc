@@ -13,7 +13,7 @@ constexpr Duration kPollPause = std::chrono::microseconds(500);
 
 }  // namespace
 
-void Intermission::Prepare(ipc::Component replaced, Done done) {
+void UpgradeHold::Prepare(ipc::Component replaced, Done done) {
   backend_.set_holding(Backend::Holding::kSoon);
   if (replaced != ipc::Component::kApply) return done();
   last_prepared_ = backend_.last_request();
@@ -24,7 +24,7 @@ void Intermission::Prepare(ipc::Component replaced, Done done) {
 }
 
 // Writes need no limit of ours, since each has its deadline.
-void Intermission::Hold(ipc::Component replaced, Done done) {
+void UpgradeHold::Hold(ipc::Component replaced, Done done) {
   const bool reads_too = replaced == ipc::Component::kApply;
   backend_.set_holding(reads_too ? Backend::Holding::kWritesAndReads : Backend::Holding::kWrites);
   const TimePoint end = backend_.loop().now() + (reads_too ? kHeldAnswerPatience : Duration{});
@@ -38,19 +38,19 @@ void Intermission::Hold(ipc::Component replaced, Done done) {
       std::move(done));
 }
 
-void Intermission::Release() {
+void UpgradeHold::Release() {
   poll_.Cancel();
   backend_.set_holding(Backend::Holding::kNothing);
 }
 
-void Intermission::Await(std::function<bool()> condition, Done done) {
+void UpgradeHold::Await(std::function<bool()> condition, Done done) {
   condition_ = std::move(condition);
   done_ = std::move(done);
   poll_.Cancel();
   Poll();
 }
 
-void Intermission::Poll() {
+void UpgradeHold::Poll() {
   if (!condition_()) return poll_.StartAfter(kPollPause);
   std::exchange(done_, nullptr)();
 }

@@ -2,17 +2,17 @@
 
 #include <functional>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 
 namespace bulkhead::frontend {
 
 // A front end's part in the planned replacement of Raft or the applier. What is safe to repeat is
 // repeated anyway. The rest must not be under way at the switch: writes, and answers half sent.
-class Intermission {
+class UpgradeHold {
  public:
   using Done = std::function<void()>;
 
-  explicit Intermission(Backend& backend)
+  explicit UpgradeHold(Backend& backend)
       : backend_(backend), poll_(backend.loop(), [this] { Poll(); }) {}
 
   // Waits for the long answers that the applier has begun. Holds nothing.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "shared/net/http.h"
 
 namespace bulkhead::frontend {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "shared/net/http.h"
 
 namespace bulkhead::frontend {

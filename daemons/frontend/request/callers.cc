@@ -72,7 +72,7 @@ void Callers::ReadJwt(std::string_view token, net::Account* account, logpb::Call
       if (forged_.size() >= kCachedTokensMax) forged_.clear();
       forged_.insert(std::move(digest));
       if (account != nullptr) {
-        TimePoint& until = account->State<Client>().forged_until;
+        TimePoint& until = account->State<ConnectionState>().forged_until;
         until = std::max(until, backend_.loop().now()) + kForgeryPeriod;
       }
       return caller.set_bad_token(true);
@@ -88,7 +88,7 @@ void Callers::ReadJwt(std::string_view token, net::Account* account, logpb::Call
 }
 
 bool Callers::HasForgedTooMany(net::Account* account) const {
-  return account != nullptr && account->State<Client>().forged_until >
+  return account != nullptr && account->State<ConnectionState>().forged_until >
                                    backend_.loop().now() + kForgeriesBurst * kForgeryPeriod;
 }
 

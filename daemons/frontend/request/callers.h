@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/bulkhead/log.pb.h"
 #include "shared/auth/token_scheme.h"

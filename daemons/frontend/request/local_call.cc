@@ -6,11 +6,11 @@ namespace bulkhead::frontend {
 
 LocalCall::LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
                      const google::protobuf::MessageLite& request, Receiver receiver,
-                     net::Account* account, OrphanHandler on_orphan)
+                     net::Account* account, InDoubtHandler on_in_doubt)
     : credentials_(std::move(credentials)),
       account_(account),
       receiver_(std::move(receiver)),
-      on_orphan_(std::move(on_orphan)),
+      on_in_doubt_(std::move(on_in_doubt)),
       timer_(methods.backend().loop(), [this] { DeliverNext(); }) {
   const auto method = methods.table().find(path);
   CHECK(method != methods.table().end());

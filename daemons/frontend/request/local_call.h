@@ -24,14 +24,14 @@ class LocalCall final : public net::Call {
 
   LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
             const google::protobuf::MessageLite& request, Receiver receiver,
-            net::Account* account = nullptr, OrphanHandler on_orphan = nullptr);
+            net::Account* account = nullptr, InDoubtHandler on_in_doubt = nullptr);
 
   // Null for a client's call.
   static const LocalCall* From(const net::Call& call) {
     return dynamic_cast<const LocalCall*>(&call);
   }
   // For the proposal that the method makes. Null if there is none.
-  const OrphanHandler* orphan_handler() const { return on_orphan_ ? &on_orphan_ : nullptr; }
+  const InDoubtHandler* in_doubt_handler() const { return on_in_doubt_ ? &on_in_doubt_ : nullptr; }
   // The next response, or as much of it as has come, if the receiver has yet to get it.
   std::string_view undelivered() const {
     return responses_.empty() ? partial_ : responses_.front();
@@ -60,7 +60,7 @@ class LocalCall final : public net::Call {
   const Credentials credentials_;
   net::Account* const account_;
   Receiver receiver_;
-  const OrphanHandler on_orphan_;
+  const InDoubtHandler on_in_doubt_;
   Timer timer_;
   std::deque<std::string> responses_;
   std::string partial_;

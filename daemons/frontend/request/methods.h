@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <utility>
 
-#include "daemons/frontend/request/gate.h"
+#include "daemons/frontend/request/auth_gate.h"
 #include "daemons/frontend/request/local_call.h"
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
@@ -16,7 +16,7 @@ namespace bulkhead::frontend {
 namespace {
 
 using ipcpb::Authorize;
-using State = Check::State;
+using State = AuthCheck::State;
 
 enum class Need : uint8_t {
   kNothing,
@@ -36,7 +36,7 @@ enum class Need : uint8_t {
   kUserForMemberList,
   kUserToRead,
   kRootToRead,
-  kRootToTidy,
+  kRootToDefragment,
   kRoot,
   kRootUnlessGet,
 };
@@ -69,7 +69,7 @@ constexpr auto kRequirements = std::to_array<Requirement>({
 
     {"/etcdserverpb.Maintenance/Alarm", Need::kRootUnlessGet},
     {"/etcdserverpb.Maintenance/Status", Need::kUserForStatus},
-    {"/etcdserverpb.Maintenance/Defragment", Need::kRootToTidy},
+    {"/etcdserverpb.Maintenance/Defragment", Need::kRootToDefragment},
     {"/etcdserverpb.Maintenance/Hash", Need::kRootToRead},
     {"/etcdserverpb.Maintenance/HashKV", Need::kRootToRead},
     {"/etcdserverpb.Maintenance/Snapshot", Need::kRootToRead},
@@ -108,22 +108,22 @@ constexpr auto kRequirements = std::to_array<Requirement>({
 });
 
 template <Authorize::Need kNeed, State kState, bool kAtLeader = false>
-Check Always(std::string_view /*request*/) {
+AuthCheck Always(std::string_view /*request*/) {
   return {kNeed, kState, kAtLeader};
 }
 
 // The stream checks each watcher itself. A member that then lags cancels a watcher when it applies
 // the revocation, so one round for the whole stream is enough.
-Check ForWatch(std::string_view /*request*/) { return {.state = State::kCurrentOrLastKnown}; }
+AuthCheck ForWatch(std::string_view /*request*/) { return {.state = State::kCurrentOrLastKnown}; }
 
 // A serializable list, like any serializable read, is judged by the state that it shows.
-Check ForMemberList(std::string_view request) {
+AuthCheck ForMemberList(std::string_view request) {
   etcdserverpb::MemberListRequest list;
   const bool serializable = ParseMessage(request, list) && !list.linearizable();
   return {Authorize::IDENTITY, serializable ? State::kLastKnown : State::kCurrent};
 }
 
-Check ForAlarm(std::string_view request) {
+AuthCheck ForAlarm(std::string_view request) {
   etcdserverpb::AlarmRequest alarm;
   const bool is_get =
       ParseMessage(request, alarm) && alarm.action() == etcdserverpb::AlarmRequest::GET;
@@ -131,7 +131,7 @@ Check ForAlarm(std::string_view request) {
 }
 
 // Null if the handler and the applier do all the checking.
-Gate::Rule RuleFor(Need need) {
+AuthGate::Rule RuleFor(Need need) {
   switch (need) {
     case Need::kWatchedKeys:
       return ForWatch;
@@ -144,7 +144,7 @@ Gate::Rule RuleFor(Need need) {
       return Always<Authorize::IDENTITY, State::kCurrentOrLastKnown>;
     case Need::kRootToRead:
       return Always<Authorize::ROOT, State::kCurrentOrLastKnown>;
-    case Need::kRootToTidy:
+    case Need::kRootToDefragment:
       // A member that waits for a snapshot, or has no quorum, may need the space most.
       return Always<Authorize::ROOT, State::kCurrentOrLastKnown, /*kAtLeader=*/true>;
     case Need::kRoot:
@@ -156,7 +156,7 @@ Gate::Rule RuleFor(Need need) {
   }
 }
 
-bool SkipsGate(Need need, const Backend& backend, const net::Call& call) {
+bool SkipsAuthGate(Need need, const Backend& backend, const net::Call& call) {
   // A recipe's watch comes straight after a linearizable read by the same caller.
   if (need == Need::kWatchedKeys) return LocalCall::From(call) != nullptr;
   return need == Need::kUserForStatus && !backend.auth_enabled();
@@ -173,12 +173,12 @@ Methods::Factory WithRequirement(Backend& backend, std::string_view path,
       return nullptr;
     };
   }
-  const Gate::Rule rule = RuleFor(found->need);
+  const AuthGate::Rule rule = RuleFor(found->need);
   if (rule == nullptr) return factory;
   return [&backend, need = found->need, rule,
           factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
-    if (SkipsGate(need, backend, call)) return factory(call);
-    return std::make_unique<Gate>(backend, call, rule, factory);
+    if (SkipsAuthGate(need, backend, call)) return factory(call);
+    return std::make_unique<AuthGate>(backend, call, rule, factory);
   };
 }
 

@@ -38,7 +38,7 @@ absl::Status Unary::Ask(Route route, uint32_t field, std::string_view message) {
   const bool is_query =
       route == Route::kLinearRead || route == Route::kLocalQuery || route == Route::kLeaderCall;
   if (!is_query) return request_.Start(route, field, message);
-  if (!backend_.auth_enabled()) return AskUnnamed(route, field, message);
+  if (!backend_.auth_enabled()) return AskAnonymously(route, field, message);
   return backend_.callers().Ask(request_, call_, route, field, message);
 }
 
@@ -51,21 +51,22 @@ absl::Status Unary::Propose(uint32_t field, std::string_view message) {
   if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
     return net::Refusal("message", errors::kRequestTooLarge);
   }
-  if (!backend_.auth_enabled() && !needs_user_) return AskUnnamed(Route::kPropose, field, message);
+  if (!backend_.auth_enabled() && !needs_user_)
+    return AskAnonymously(Route::kPropose, field, message);
   std::string entry;
   wire::AppendBytes(entry, field, message);
   if (backend_.auth_enabled()) return ProposeAsCaller(std::move(entry));
-  unnamed_ = true;
+  anonymous_ = true;
   return Ask(Route::kPropose, entry + OnlyWithoutAuth());
 }
 
-void Unary::PassOnOrphan() {
+void Unary::ReportIfInDoubt() {
   if (const LocalCall* local = LocalCall::From(call_))
-    request_.set_orphan_handler(local->orphan_handler());
+    request_.set_in_doubt_handler(local->in_doubt_handler());
 }
 
-absl::Status Unary::AskUnnamed(Route route, uint32_t field, std::string_view message) {
-  unnamed_ = true;
+absl::Status Unary::AskAnonymously(Route route, uint32_t field, std::string_view message) {
+  anonymous_ = true;
   return request_.Start(route, field, message);
 }
 
@@ -78,7 +79,7 @@ absl::Status Unary::ProposeAsCaller(std::string entry) {
     entry += fields;
     return Ask(Route::kPropose, std::move(entry));
   }
-  const auto kept = std::make_shared<KeptRequest>(call_.account());
+  const auto kept = std::make_shared<RequestCharge>(call_.account());
   RETURN_IF_ERROR(kept->Set(entry.size()));
   return AfterIdentifying(
       [&callers, caller, kept, entry = std::move(entry), next = std::exchange(next_, nullptr)](
@@ -131,7 +132,7 @@ void Unary::Run(const Step& step, std::string_view bytes) {
 
 void Unary::OnFailure(const absl::Status& status) {
   const errors::Error& if_auth_is_on = needs_user_ ? errors::kInvalidAuthToken : errors::kUserEmpty;
-  if (!std::exchange(unnamed_, false) || status != if_auth_is_on.status()) {
+  if (!std::exchange(anonymous_, false) || status != if_auth_is_on.status()) {
     if (status.code() == errors::kInvalidAuthToken.code)
       backend_.callers().NameToken(backend_.callers().Identify(call_), {});
     return call_.Finish(status);
@@ -148,7 +149,7 @@ void Unary::OnFailure(const absl::Status& status) {
 
 void Unary::OnReply(const Reply& reply) {
   if (!reply.status.ok()) return OnFailure(reply.status);
-  unnamed_ = false;
+  anonymous_ = false;
   if (next_) return Run(std::exchange(next_, nullptr), reply.bytes);
   if (reply.kind == ipc::Result::kPart) {
     if (!std::exchange(in_message_, true)) call_.BeginMessage(reply.whole_size);

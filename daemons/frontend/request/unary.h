@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/request/methods.h"
 #include "daemons/frontend/request/stall_timer.h"
 #include "shared/api/request.h"
@@ -42,7 +42,7 @@ class Unary : public net::CallHandler {
     return Propose(field, message);
   }
   // Lets a local call learn the fate of a proposal that it stops waiting for.
-  void PassOnOrphan();
+  void ReportIfInDoubt();
   // Gives the next answer, which must come whole, to `next` instead of the client.
   void Then(Step next) { next_ = std::move(next); }
   absl::Status Respond(const google::protobuf::MessageLite& response);
@@ -56,7 +56,7 @@ class Unary : public net::CallHandler {
   void OnRoom() override;
 
  private:
-  absl::Status AskUnnamed(Route route, uint32_t field, std::string_view message);
+  absl::Status AskAnonymously(Route route, uint32_t field, std::string_view message);
   void OnFailure(const absl::Status& status);
   absl::Status ProposeAsCaller(std::string entry);
   // Takes the step once the applier has said who the caller is, or that auth is off.
@@ -71,7 +71,7 @@ class Unary : public net::CallHandler {
   const Step& first_;
   Step next_;
   Request request_;
-  bool unnamed_ = false;  // The request named no caller, because auth seemed to be off.
+  bool anonymous_ = false;  // The request named no caller, because auth seemed to be off.
   bool needs_user_ = false;
   bool in_message_ = false;
   bool awaits_room_ = false;

@@ -4,10 +4,10 @@
 #include <string>
 #include <utility>
 
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
 #include "daemons/frontend/services/login.h"
 #include "daemons/frontend/services/password_workers.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/auth/password.h"
@@ -69,7 +69,7 @@ class PasswordCall : public net::CallHandler {
   const Unary::Step propose_;
   Unary unary_;
   Message request_;
-  KeptRequest kept_;
+  RequestCharge kept_;
   PasswordWorkers::Ticket ticket_;
 };
 

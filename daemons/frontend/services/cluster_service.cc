@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <ctime>
 
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/ids.h"

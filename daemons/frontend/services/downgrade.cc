@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"

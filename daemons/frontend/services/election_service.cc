@@ -1,5 +1,5 @@
-#include "daemons/frontend/request/services.h"
-#include "daemons/frontend/services/key_queue.h"
+#include "daemons/frontend/services/recipe.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/etcd/election.pb.h"
 
 namespace bulkhead::frontend {
@@ -107,14 +107,14 @@ void Observe(Recipe& recipe, const election::LeaderRequest& request) {
 
 }  // namespace
 
-void AddElectionService(Methods& methods, Withdrawals& withdrawals) {
+void AddElectionService(Methods& methods, KeyCleaner& key_cleaner) {
   const std::string service = "/v3electionpb.Election/";
-  methods.Add(service + "Campaign", RecipeFactory(methods, withdrawals, Campaign));
-  methods.Add(service + "Proclaim", RecipeFactory(methods, withdrawals, Proclaim));
-  methods.Add(service + "Resign", RecipeFactory(methods, withdrawals, Resign));
-  methods.Add(service + "Leader", RecipeFactory(methods, withdrawals, Leader));
+  methods.Add(service + "Campaign", RecipeFactory(methods, key_cleaner, Campaign));
+  methods.Add(service + "Proclaim", RecipeFactory(methods, key_cleaner, Proclaim));
+  methods.Add(service + "Resign", RecipeFactory(methods, key_cleaner, Resign));
+  methods.Add(service + "Leader", RecipeFactory(methods, key_cleaner, Leader));
   methods.AddStream(service + "Observe", /*request_stream=*/false,
-                    RecipeFactory(methods, withdrawals, Observe));
+                    RecipeFactory(methods, key_cleaner, Observe));
 }
 
 }  // namespace bulkhead::frontend

@@ -1,6 +1,6 @@
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
 #include "daemons/frontend/request/validation.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
@@ -45,7 +45,7 @@ absl::Status Txn(Unary& unary, const pb::TxnRequest& request, std::string_view b
   RETURN_IF_ERROR(Validate(request, unary.backend().config().max_txn_ops));
   const TxnKind kind = Classify(request);
   if (kind == TxnKind::kWrite) {
-    unary.PassOnOrphan();
+    unary.ReportIfInDoubt();
     return unary.Propose(Entry::kTxnFieldNumber, bytes);
   }
   return unary.Ask(ReadRoute(kind == TxnKind::kSerializableRead), Query::kTxnFieldNumber, bytes);

@@ -1,8 +1,8 @@
 #include <deque>
 
 #include "daemons/frontend/request/callers.h"
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/parse.h"

@@ -1,5 +1,5 @@
-#include "daemons/frontend/request/services.h"
-#include "daemons/frontend/services/key_queue.h"
+#include "daemons/frontend/services/recipe.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/etcd/lock.pb.h"
 
 namespace bulkhead::frontend {
@@ -34,9 +34,9 @@ void Unlock(Recipe& recipe, const v3lockpb::UnlockRequest& request) {
 
 }  // namespace
 
-void AddLockService(Methods& methods, Withdrawals& withdrawals) {
-  methods.Add("/v3lockpb.Lock/Lock", RecipeFactory(methods, withdrawals, Lock));
-  methods.Add("/v3lockpb.Lock/Unlock", RecipeFactory(methods, withdrawals, Unlock));
+void AddLockService(Methods& methods, KeyCleaner& key_cleaner) {
+  methods.Add("/v3lockpb.Lock/Lock", RecipeFactory(methods, key_cleaner, Lock));
+  methods.Add("/v3lockpb.Lock/Unlock", RecipeFactory(methods, key_cleaner, Unlock));
 }
 
 }  // namespace bulkhead::frontend

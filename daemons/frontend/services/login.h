@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/services/password_workers.h"
 #include "proto/etcd/auth.pb.h"
 #include "shared/net/call.h"

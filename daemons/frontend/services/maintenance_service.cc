@@ -1,6 +1,6 @@
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
 #include "daemons/frontend/services/health_service.h"
+#include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"

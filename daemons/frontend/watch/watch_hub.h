@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/watch/watch_index.h"
 #include "daemons/frontend/watch/watch_rights.h"
 #include "shared/ipc/events.h"

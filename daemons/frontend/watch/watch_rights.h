@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "shared/base/range_set.h"
 
 namespace bulkhead::frontend {

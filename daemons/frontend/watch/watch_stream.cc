@@ -5,8 +5,8 @@
 
 #include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/credentials.h"
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/request/unary.h"
+#include "daemons/frontend/services/services.h"
 #include "daemons/frontend/watch/watch_hub.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
@@ -49,7 +49,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       number_(hub.NextStreamNumber()),
       call_(call),
       user_(CertificateUserOf(call, hub.backend().config())),
-      holding_(hub.backend().watchers(), call.account(), &Client::watchers),
+      share_(hub.backend().watchers(), call.account(), &ConnectionState::watchers),
       check_(
           hub.backend(), [this](const Reply& reply) { OnChecked(reply); }, call.account()),
       history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
@@ -164,7 +164,7 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, std::string refu
   response.set_created(true);
   response.set_cancel_reason(
       watch::FindFault(request, refusal, watchers_.contains(request.watch_id())));
-  if (response.cancel_reason().empty() && !holding_.Take(WeightOf(key, end))) {
+  if (response.cancel_reason().empty() && !share_.Take(WeightOf(key, end))) {
     const absl::Status status = absl::ResourceExhaustedError("bulkhead: too many watchers");
     response.set_cancel_reason(std::string(net::Refusal("watchers", status).message()));
   }
@@ -185,7 +185,7 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, std::string refu
   Send(hub_.revision(), id, response.SerializeAsString());
 
   if (watcher.next_revision <= hub_.revision()) Lag(watcher, watcher.next_revision);
-  if (watcher.starts_ahead) doubtful_.insert(id);
+  if (watcher.starts_ahead) maybe_not_caught_up_.insert(id);
   if (watcher.progress_notify && !progress_timer_.running())
     progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
 }
@@ -194,11 +194,11 @@ void WatchStream::Cancel(int64_t id, const std::string& reason) {
   const auto found = watchers_.find(id);
   if (found == watchers_.end()) return;
   Watcher& watcher = *found->second;
-  holding_.Return(WeightOf(watcher.group->key(), watcher.group->range_end()));
+  share_.Return(WeightOf(watcher.group->key(), watcher.group->range_end()));
   hub_.index().Remove(watcher);
   watchers_.erase(found);
   lagging_.erase(id);
-  doubtful_.erase(id);
+  maybe_not_caught_up_.erase(id);
   if (history_.active() && catching_up_id_ == id) {
     history_.Abandon();
     EndCatchUp();
@@ -217,8 +217,8 @@ bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
 
 void WatchStream::ReportProgress() {
   if (watchers_.empty() || !lagging_.empty()) return;
-  for (; !doubtful_.empty(); doubtful_.erase(doubtful_.begin())) {
-    if (!IsCaughtUp(*watchers_.at(*doubtful_.begin()))) return;
+  for (; !maybe_not_caught_up_.empty(); maybe_not_caught_up_.erase(maybe_not_caught_up_.begin())) {
+    if (!IsCaughtUp(*watchers_.at(*maybe_not_caught_up_.begin()))) return;
   }
   Send(hub_.revision(), kNoWatcher);
 }
@@ -316,13 +316,13 @@ void WatchStream::Advance(Watcher& watcher, std::span<const ipc::Event> events,
   if (watcher.next_revision > hub_.revision()) {
     watcher.state = State::kLive;
     lagging_.erase(watcher.id);
-    if (!IsCaughtUp(watcher)) doubtful_.insert(watcher.id);
+    if (!IsCaughtUp(watcher)) maybe_not_caught_up_.insert(watcher.id);
   }
 }
 
 void WatchStream::CancelAsCompacted(Watcher& watcher, int64_t compact_revision) {
   watcher.state = State::kCompacted;
-  doubtful_.insert(watcher.id);
+  maybe_not_caught_up_.insert(watcher.id);
   lagging_.erase(watcher.id);
   pb::WatchResponse response;
   response.set_canceled(true);

@@ -7,7 +7,7 @@
 #include <memory>
 #include <span>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/watch/watch_index.h"
 #include "daemons/frontend/watch/watch_meter.h"
 #include "shared/base/range_set.h"
@@ -78,17 +78,17 @@ class WatchStream : public net::CallHandler {
   const uint64_t number_;
   net::Call& call_;
   std::string user_;  // Whose rights the watchers depend on. Empty until the caller has a name.
-  Holding holding_;
+  PoolShare share_;
   absl::btree_map<int64_t, std::unique_ptr<Watcher>> watchers_;
   int64_t next_id_ = 0;
   std::list<Waiting> waiting_;
   size_t waiting_bytes_ = 0;
-  KeptRequest kept_{call_.account()};
+  RequestCharge kept_{call_.account()};
   uint64_t synced_token_ = 0;
   Request check_;
   absl::btree_set<int64_t> lagging_;
   // With `lagging_`, all that may not be caught up, so that progress need not look at the rest.
-  absl::btree_set<int64_t> doubtful_;
+  absl::btree_set<int64_t> maybe_not_caught_up_;
   int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
   Request history_;
   Timer progress_timer_;

@@ -11,9 +11,9 @@
 
 #include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/methods.h"
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/password_workers.h"
+#include "daemons/frontend/services/services.h"
 #include "daemons/frontend/watch/watch_hub.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "proto/etcd/maintenance.pb.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 #include "tests/support/fake_port.h"
 
 namespace bulkhead::frontend {

@@ -6,9 +6,9 @@
 
 #include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/methods.h"
-#include "daemons/frontend/request/services.h"
 #include "daemons/frontend/services/health_service.h"
-#include "daemons/frontend/services/withdrawals.h"
+#include "daemons/frontend/services/key_cleaner.h"
+#include "daemons/frontend/services/services.h"
 #include "daemons/frontend/watch/watch_hub.h"
 #include "tests/unit/frontend/recording_call.h"
 #include "tests/unit/frontend/rig.h"
@@ -23,8 +23,8 @@ struct ServicesRig : Rig {
     AddLeaseService(methods);
     AddClusterService(methods);
     AddMaintenanceService(methods, health);
-    AddLockService(methods, withdrawals);
-    AddElectionService(methods, withdrawals);
+    AddLockService(methods, key_cleaner);
+    AddElectionService(methods, key_cleaner);
   }
 
   RecordingCall& Start(const std::string& path, const google::protobuf::MessageLite& request) {
@@ -61,7 +61,7 @@ struct ServicesRig : Rig {
   WatchHub hub{backend};
   Methods methods{backend};
   HealthService health{methods};
-  Withdrawals withdrawals{backend};
+  KeyCleaner key_cleaner{backend};
   std::list<RecordingCall> calls;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 namespace pb = etcdserverpb;
 
-class Withdrawal : public testing::Test, protected ServicesRig {
+class KeyRemoval : public testing::Test, protected ServicesRig {
  protected:
   RecordingCall& Lock() {
     v3lockpb::LockRequest request;
@@ -58,13 +58,13 @@ class Withdrawal : public testing::Test, protected ServicesRig {
   }
 
   void AwaitDone() {
-    while (withdrawals.size() > 0) Turn();
+    while (key_cleaner.size() > 0) Turn();
   }
 
   void SkipResults() { Receive(kApplier, ipc::StoreStatus{.applied_term = 1, .epoch = 1}); }
 };
 
-TEST_F(Withdrawal, FollowsALatePutAndOutlastsARefusal) {
+TEST_F(KeyRemoval, FollowsALatePutAndOutlastsARefusal) {
   Receive(kApplier, ipc::Result{.request = LockAndGiveUp()}, Joined(7, /*created=*/true));
   EXPECT_EQ(AwaitRemoval().compare(0).mod_revision(), 7);
   const uint64_t shed = raft.sent.back().View().As<ipc::Propose>().request;
@@ -76,7 +76,7 @@ TEST_F(Withdrawal, FollowsALatePutAndOutlastsARefusal) {
   AwaitDone();
 }
 
-TEST_F(Withdrawal, TakesAResultThatTheCallHadYetToSee) {
+TEST_F(KeyRemoval, TakesAResultThatTheCallHadYetToSee) {
   RecordingCall& call = Lock();
   const uint64_t put = Last<ipc::Propose>(raft).View().As<ipc::Propose>().request;
   raft.sent.clear();
@@ -85,13 +85,13 @@ TEST_F(Withdrawal, TakesAResultThatTheCallHadYetToSee) {
   EXPECT_EQ(AwaitRemoval().compare(0).mod_revision(), 7);
 }
 
-TEST_F(Withdrawal, LeavesTheKeyOfAnEarlierCall) {
+TEST_F(KeyRemoval, LeavesTheKeyOfAnEarlierCall) {
   Receive(kApplier, ipc::Result{.request = LockAndGiveUp()}, Joined(7, /*created=*/false));
   AwaitDone();
   EXPECT_TRUE(raft.sent.empty());
 }
 
-TEST_F(Withdrawal, NeverSendsALostPutAgain) {
+TEST_F(KeyRemoval, NeverSendsALostPutAgain) {
   LockAndGiveUp();
   Lead(2, 3);
   Receive(kApplier, ipc::StoreStatus{.applied_term = 2});
@@ -99,7 +99,7 @@ TEST_F(Withdrawal, NeverSendsALostPutAgain) {
   EXPECT_TRUE(raft.sent.empty());
 }
 
-TEST_F(Withdrawal, WithoutTheResultRemovesAKeyThatWaits) {
+TEST_F(KeyRemoval, WithoutTheResultRemovesAKeyThatWaits) {
   LockAndGiveUp();
   SkipResults();
   while (raft.sent.empty()) Turn();
@@ -111,7 +111,7 @@ TEST_F(Withdrawal, WithoutTheResultRemovesAKeyThatWaits) {
   EXPECT_EQ(removal.compare(1).mod_revision(), 7);
 }
 
-TEST_F(Withdrawal, WithoutTheResultLeavesAKeyThatMayBeHeld) {
+TEST_F(KeyRemoval, WithoutTheResultLeavesAKeyThatMayBeHeld) {
   LockAndGiveUp();
   SkipResults();
   while (raft.sent.empty()) Turn();
@@ -122,13 +122,13 @@ TEST_F(Withdrawal, WithoutTheResultLeavesAKeyThatMayBeHeld) {
   EXPECT_EQ(raft.sent.size(), 1);
 }
 
-TEST_F(Withdrawal, RefusesNewWaitersRatherThanForgetOne) {
+TEST_F(KeyRemoval, RefusesNewWaitersRatherThanForgetOne) {
   backend.waiters().max = 4;
   for (int i = 0; i < 4; ++i) LockAndGiveUp();
   const RecordingCall& refused = Lock();
   ASSERT_TRUE(refused.outcome);
   EXPECT_TRUE(absl::IsUnavailable(*refused.outcome));
-  EXPECT_EQ(withdrawals.size(), 4);
+  EXPECT_EQ(key_cleaner.size(), 4);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "daemons/frontend/services/withdrawals.h"
+#include "daemons/frontend/services/key_cleaner.h"
 
 #include <functional>
 
@@ -18,7 +18,7 @@ namespace pb = etcdserverpb;
 constexpr Duration kRetryPause = std::chrono::milliseconds(100);
 // A proposal that a link has dropped is proved lost only by a later term, which may never come.
 // No link holds a message for this long while the member hears from its leader.
-constexpr Duration kOrphanPatience = std::chrono::minutes(10);
+constexpr Duration kInDoubtPatience = std::chrono::minutes(10);
 constexpr size_t kGrantsMax = 65536;
 // Of its name that a withdrawal holds, with its request.
 constexpr size_t kNameCopies = 4;
@@ -41,26 +41,26 @@ std::pair<size_t, int64_t> GrantOf(std::string_view key, int64_t create_revision
 
 }  // namespace
 
-// One call's key. It may be learning an orphan's fate and removing the key at the same time.
-class Withdrawals::Withdrawal {
+// One call's key. It may be learning an proposal's fate and removing the key at the same time.
+class KeyCleaner::Removal {
  public:
-  Withdrawal(Withdrawals& owner, Place place)
+  Removal(KeyCleaner& owner, Place place)
       : backend_(owner.backend_),
-        copy_(owner, std::move(place)),
-        fate_(backend_, [this](const Reply& reply) { OnFate(reply); }),
+        backup_(owner, std::move(place)),
+        result_(backend_, [this](const Reply& reply) { OnResult(reply); }),
         step_(backend_, [this](const Reply& reply) { OnStep(reply); }) {
     // The others' data is sound, and there the key stands in someone's way.
-    fate_.AllowWhileDiverged();
+    result_.AllowWhileDiverged();
     step_.AllowWhileDiverged();
   }
 
   size_t bytes() const { return sizeof *this + kNameCopies * place_.name.size(); }
-  bool done() const { return !fate_.active() && revision_ == 0 && !must_look_; }
+  bool done() const { return !result_.active() && revision_ == 0 && !must_look_; }
 
   void Remove(int64_t revision) {
     step_.Abandon();
     revision_ = revision;
-    if (revision != 0) copy_.SetGivenUp(revision);
+    if (revision != 0) backup_.SetGivenUp(revision);
     must_look_ = false;
     Step();
   }
@@ -71,29 +71,29 @@ class Withdrawals::Withdrawal {
     Step();
   }
 
-  void Await(const Orphan& orphan) {
-    orphan_ = orphan;
-    fate_.Adopt(orphan);
+  void Await(const InDoubtProposal& proposal) {
+    proposal_ = proposal;
+    result_.Adopt(proposal);
   }
 
   void Tick() {
-    if (fate_.active()) CheckOrphan();
+    if (result_.active()) CheckProposal();
     Step();
   }
 
  private:
-  void CheckOrphan() {
-    if (std::exchange(orphan_.result_gaps, backend_.result_gaps()) != backend_.result_gaps())
+  void CheckProposal() {
+    if (std::exchange(proposal_.result_gaps, backend_.result_gaps()) != backend_.result_gaps())
       RemoveIfWaiting();
     if (backend_.role().leader != 0) waited_ += kRetryPause;
-    const bool is_lost = backend_.store().applied_term > orphan_.term && !fate_.answering();
-    if (!is_lost && waited_ < kOrphanPatience) return;
-    fate_.Abandon();
+    const bool is_lost = backend_.store().applied_term > proposal_.term && !result_.answering();
+    if (!is_lost && waited_ < kInDoubtPatience) return;
+    result_.Abandon();
   }
 
-  void OnFate(const Reply& reply) {
+  void OnResult(const Reply& reply) {
     if (reply.status.ok()) {
-      fate_.Abandon();
+      result_.Abandon();
       return Remove(RevisionIfSucceeded(reply.bytes));
     }
     // Any other error is the log's own refusal.
@@ -164,10 +164,10 @@ class Withdrawals::Withdrawal {
   }
 
   Backend& backend_;
-  Copy copy_;
-  const Place& place_ = copy_.place();
-  Orphan orphan_;
-  Request fate_;
+  Backup backup_;
+  const Place& place_ = backup_.place();
+  InDoubtProposal proposal_;
+  Request result_;
   Duration waited_{};
   int64_t revision_ = 0;  // At which the call wrote the key, once that is known.
   bool must_look_ = false;
@@ -175,75 +175,75 @@ class Withdrawals::Withdrawal {
   std::string answer_;
 };
 
-Withdrawals::Copy::Copy(Withdrawals& owner, Place place)
+KeyCleaner::Backup::Backup(KeyCleaner& owner, Place place)
     : backend_(owner.backend_),
       place_(std::move(place)),
-      key_{.id = ++owner.last_copy_, .lease = place_.lease} {
-  owner.copies_.push_back(*this);
+      key_{.id = ++owner.last_backup_, .lease = place_.lease} {
+  owner.backups_.push_back(*this);
   Send();
 }
 
-Withdrawals::Copy::~Copy() {
-  // A copy that outlives its call does no harm: the key has gone, or is first.
+KeyCleaner::Backup::~Backup() {
+  // A backup that outlives its call does no harm: the key has gone, or is first.
   if (ipc::Port* applier = backend_.applier(); applier != nullptr && is_linked())
     applier->SendQuietly(ipc::WaiterKeyDone{key_.id});
 }
 
-void Withdrawals::Copy::SetGivenUp(int64_t revision) {
+void KeyCleaner::Backup::SetGivenUp(int64_t revision) {
   key_.given_up_at = revision;
   Send();
 }
 
-void Withdrawals::Copy::Send() const {
+void KeyCleaner::Backup::Send() const {
   if (ipc::Port* applier = backend_.applier()) applier->Send(key_, {place_.name});
 }
 
-Withdrawals::Withdrawals(Backend& backend)
+KeyCleaner::KeyCleaner(Backend& backend)
     : backend_(backend), timer_(backend.loop(), [this] { Tick(); }) {
   backend_.set_waiter_sink(this);
 }
 
-Withdrawals::~Withdrawals() {
-  copies_.clear();  // The applier keeps them for another front end.
+KeyCleaner::~KeyCleaner() {
+  backups_.clear();  // The applier keeps them for another front end.
   backend_.set_waiter_sink(nullptr);
 }
 
-void Withdrawals::OnNewApplier() {
-  for (const Copy& copy : copies_) copy.Send();
+void KeyCleaner::OnNewApplier() {
+  for (const Backup& backup : backups_) backup.Send();
 }
 
-void Withdrawals::OnLeftKey(const ipc::WaiterKey& key, std::string_view name) {
+void KeyCleaner::OnInheritedKey(const ipc::WaiterKey& key, std::string_view name) {
   Place place{std::string(name), key.lease};
   key.given_up_at != 0 ? Remove(std::move(place), key.given_up_at)
                        : RemoveIfWaiting(std::move(place));
 }
 
-bool Withdrawals::HasRoom() const {
+bool KeyCleaner::HasRoom() const {
   return pending_.size() < backend_.waiters().max && bytes_ < kBytesMax;
 }
 
-size_t Withdrawals::size() const { return pending_.size(); }
+size_t KeyCleaner::size() const { return pending_.size(); }
 
-Withdrawals::Withdrawal& Withdrawals::Add(Place place) {
-  Withdrawal& added = pending_.emplace_back(*this, std::move(place));
+KeyCleaner::Removal& KeyCleaner::Add(Place place) {
+  Removal& added = pending_.emplace_back(*this, std::move(place));
   bytes_ += added.bytes();
   if (!timer_.running()) timer_.StartAfter(kRetryPause);
   return added;
 }
 
-void Withdrawals::Remove(Place place, int64_t revision) { Add(std::move(place)).Remove(revision); }
+void KeyCleaner::Remove(Place place, int64_t revision) { Add(std::move(place)).Remove(revision); }
 
-void Withdrawals::RemoveIfWritten(Place place, std::string_view response) {
+void KeyCleaner::RemoveIfWritten(Place place, std::string_view response) {
   if (const int64_t revision = RevisionIfSucceeded(response)) Remove(std::move(place), revision);
 }
 
-void Withdrawals::RemoveIfWritten(Place place, const Orphan& orphan) {
-  Add(std::move(place)).Await(orphan);
+void KeyCleaner::RemoveIfWritten(Place place, const InDoubtProposal& proposal) {
+  Add(std::move(place)).Await(proposal);
 }
 
-void Withdrawals::RemoveIfWaiting(Place place) { Add(std::move(place)).RemoveIfWaiting(); }
+void KeyCleaner::RemoveIfWaiting(Place place) { Add(std::move(place)).RemoveIfWaiting(); }
 
-void Withdrawals::Tick() {
+void KeyCleaner::Tick() {
   for (auto next = pending_.begin(); next != pending_.end();) {
     next->Tick();
     if (next->done()) {
@@ -256,12 +256,12 @@ void Withdrawals::Tick() {
   if (!pending_.empty()) timer_.StartAfter(kRetryPause);
 }
 
-void Withdrawals::NoteGranted(std::string_view key, int64_t create_revision) {
+void KeyCleaner::NoteGranted(std::string_view key, int64_t create_revision) {
   if (granted_.size() >= kGrantsMax) granted_.clear();
   granted_.insert(GrantOf(key, create_revision));
 }
 
-bool Withdrawals::WasGranted(std::string_view key, int64_t create_revision) const {
+bool KeyCleaner::WasGranted(std::string_view key, int64_t create_revision) const {
   return granted_.contains(GrantOf(key, create_revision));
 }
 

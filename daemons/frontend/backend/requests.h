@@ -45,13 +45,13 @@ struct Reply {
 };
 
 // A proposal that was sent, and whose sender stopped waiting before its result had come.
-struct Orphan {
+struct InDoubtProposal {
   uint64_t id = 0;
   uint64_t term = 0;
   uint64_t result_gaps = 0;  // Backend::result_gaps() when it was sent.
   bool applied = false;      // It has taken effect, and its response is being made.
 };
-using OrphanHandler = std::function<void(const Orphan&)>;
+using InDoubtHandler = std::function<void(const InDoubtProposal&)>;
 
 // One question at a time to the rest of the member. It is held while nobody can take it, and sent
 // again whenever that is safe. Destroying it abandons the answer.
@@ -74,10 +74,10 @@ class Request : private Ticket {
   // Asks for what follows a reply that was not the last.
   void Continue();
   void Abandon();
-  // `handler` is called if a proposal ends as an orphan, and must outlive the request.
-  void set_orphan_handler(const OrphanHandler* handler) { orphan_handler_ = handler; }
-  // Waits for an orphan's result, with no deadline and without ever sending it again.
-  void Adopt(const Orphan& orphan);
+  // `handler` is called if a proposal ends as an proposal, and must outlive the request.
+  void set_in_doubt_handler(const InDoubtHandler* handler) { in_doubt_handler_ = handler; }
+  // Waits for an proposal's result, with no deadline and without ever sending it again.
+  void Adopt(const InDoubtProposal& proposal);
   // Exempts it from the refusal of all requests while this member is diverged.
   void AllowWhileDiverged() { allowed_while_diverged_ = true; }
   bool active() const { return id_ != 0; }
@@ -99,7 +99,7 @@ class Request : private Ticket {
   uint64_t term_ = 0;  // That a proposal is bound to. 0 while it is certain not to be in any log.
   uint64_t part_bytes_ = 0;
   uint64_t result_gaps_ = 0;
-  const OrphanHandler* orphan_handler_ = nullptr;
+  const InDoubtHandler* in_doubt_handler_ = nullptr;
   TimePoint deadline_;
   Route route_{};
   bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
@@ -128,7 +128,7 @@ class Backend : public ipc::Endpoint {
    public:
     virtual ~WaiterSink() = default;
     virtual void OnNewApplier() = 0;
-    virtual void OnLeftKey(const ipc::WaiterKey& key, std::string_view name) = 0;
+    virtual void OnInheritedKey(const ipc::WaiterKey& key, std::string_view name) = 0;
   };
 
   Backend(EventLoop& loop, const Config& config, uint64_t session);
@@ -164,7 +164,7 @@ class Backend : public ipc::Endpoint {
   Pool& waiters() { return waiters_; }  // For a lock or an election.
   void FillHeader(etcdserverpb::ResponseHeader& header) const;
 
-  // For Intermission. From kSoon on, a missing leader is expected back, and fails no request.
+  // For UpgradeHold. From kSoon on, a missing leader is expected back, and fails no request.
   enum class Holding : uint8_t { kNothing, kSoon, kWrites, kWritesAndReads };
   void set_holding(Holding holding) { holding_ = holding; }
   Holding holding() const { return holding_; }
@@ -193,7 +193,7 @@ class Backend : public ipc::Endpoint {
   absl::Status Begin(Request& request);
   void SetDeadline(Request& request);
   void Forget(Request& request);
-  static bool LeavesOrphan(const Request& request);
+  static bool EndsInDoubt(const Request& request);
   // Forgets a request that has not had its answer.
   void Drop(Request& request);
   void Fail(Request& request, const absl::Status& status);

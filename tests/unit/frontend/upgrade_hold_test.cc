@@ -1,8 +1,9 @@
+#include "daemons/frontend/backend/upgrade_hold.h"
+
 #include <gmock/gmock.h>
 
 #include <deque>
 
-#include "daemons/frontend/backend/upgrade_hold.h"
 #include "tests/support/support.h"
 #include "tests/unit/frontend/rig.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 using ipc::Component;
 
-class IntermissionTest : public testing::Test, protected Rig {
+class UpgradeHoldTest : public testing::Test, protected Rig {
  protected:
   // Returns its id.
   uint64_t Start(Route route) {
@@ -21,7 +22,7 @@ class IntermissionTest : public testing::Test, protected Rig {
     return backend.last_request();
   }
 
-  Intermission::Done Done() {
+  UpgradeHold::Done Done() {
     done_ = false;
     return [this] { done_ = true; };
   }
@@ -30,15 +31,15 @@ class IntermissionTest : public testing::Test, protected Rig {
     while (!done_) Turn();
   }
 
-  Intermission intermission_{backend};
+  UpgradeHold upgrade_hold_{backend};
   std::deque<Request> requests_;
   int failures_ = 0;
   bool done_ = false;
 };
 
-TEST_F(IntermissionTest, WaitsForAWriteThatIsSentAndHoldsTheNext) {
+TEST_F(UpgradeHoldTest, WaitsForAWriteThatIsSentAndHoldsTheNext) {
   const uint64_t first = Start(Route::kPropose);
-  intermission_.Hold(Component::kRaft, Done());
+  upgrade_hold_.Hold(Component::kRaft, Done());
   Start(Route::kPropose);
   Turn();
   EXPECT_FALSE(done_);
@@ -46,18 +47,18 @@ TEST_F(IntermissionTest, WaitsForAWriteThatIsSentAndHoldsTheNext) {
   Receive(kApplier, ipc::Result{first});
   AwaitDone();
   EXPECT_EQ(raft.sent.size(), 1U);
-  intermission_.Release();
+  upgrade_hold_.Release();
   Turn();
   EXPECT_EQ(raft.sent.size(), 2U);
   EXPECT_EQ(failures_, 0);
 }
 
-TEST_F(IntermissionTest, HoldsReadsOnlyForTheApplier) {
+TEST_F(UpgradeHoldTest, HoldsReadsOnlyForTheApplier) {
   applier.sent.clear();
-  intermission_.Hold(Component::kRaft, Done());
+  upgrade_hold_.Hold(Component::kRaft, Done());
   Receive(kApplier, ipc::Result{Start(Route::kLocalQuery)});
   EXPECT_EQ(applier.sent.size(), 1U);
-  intermission_.Hold(Component::kApply, Done());
+  upgrade_hold_.Hold(Component::kApply, Done());
   EXPECT_TRUE(done_);
   Start(Route::kLocalQuery);
   Start(Route::kLinearRead);
@@ -66,11 +67,11 @@ TEST_F(IntermissionTest, HoldsReadsOnlyForTheApplier) {
   EXPECT_TRUE(raft.sent.empty());
 }
 
-TEST_F(IntermissionTest, WaitsForALongAnswerWithoutHoldingWrites) {
+TEST_F(UpgradeHoldTest, WaitsForALongAnswerWithoutHoldingWrites) {
   const uint64_t range = Start(Route::kLinearRead);
   const ipc::Result part{.request = range, .kind = ipc::Result::kPart, .size = 2};
   Receive(kApplier, part, "a");
-  intermission_.Prepare(Component::kApply, Done());
+  upgrade_hold_.Prepare(Component::kApply, Done());
   Start(Route::kPropose);
   Turn();
   EXPECT_FALSE(done_);

@@ -10,7 +10,7 @@
 namespace bulkhead::frontend {
 
 // What is asked of a caller before the handler is made.
-struct Check {
+struct AuthCheck {
   // Which users and roles the caller is judged by.
   enum class State : uint8_t {
     kCurrent,  // The cluster's, after a ReadIndex round.
@@ -28,12 +28,12 @@ struct Check {
 
 // Holds the first request of a call until an applier has approved of its caller. Unless that was
 // the leader's, all that the handler then asks is answered from the same state, or a later one.
-class Gate : public net::CallHandler {
+class AuthGate : public net::CallHandler {
  public:
-  using Rule = Check (*)(std::string_view request);
+  using Rule = AuthCheck (*)(std::string_view request);
 
   // `factory` must outlive the gate.
-  Gate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory);
+  AuthGate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory);
 
   void OnMessage(std::string_view message) override;
   void OnHalfClose() override;
@@ -48,9 +48,9 @@ class Gate : public net::CallHandler {
   net::Call& call_;
   const Rule rule_;
   const Methods::Factory& factory_;
-  Check check_;
+  AuthCheck check_;
   std::string message_;
-  KeptRequest kept_;
+  RequestCharge kept_;
   Request request_;
   Timer timer_;
   TimePoint deadline_;

@@ -1,4 +1,4 @@
-#include "daemons/frontend/request/gate.h"
+#include "daemons/frontend/request/auth_gate.h"
 
 #include <utility>
 
@@ -12,7 +12,7 @@ constexpr Duration kLeaderPollPause = std::chrono::milliseconds(50);
 
 }  // namespace
 
-Gate::Gate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory)
+AuthGate::AuthGate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory)
     : backend_(backend),
       call_(call),
       rule_(rule),
@@ -25,7 +25,7 @@ Gate::Gate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory&
   request_.AllowWhileDiverged();
 }
 
-void Gate::OnMessage(std::string_view message) {
+void AuthGate::OnMessage(std::string_view message) {
   if (inner_) return inner_->OnMessage(message);
   if (const absl::Status status = kept_.Set(message.size()); !status.ok())
     return call_.Finish(status);
@@ -36,16 +36,16 @@ void Gate::OnMessage(std::string_view message) {
   Ask();
 }
 
-void Gate::OnHalfClose() {
+void AuthGate::OnHalfClose() {
   if (inner_) inner_->OnHalfClose();
 }
 
-void Gate::OnRoom() {
+void AuthGate::OnRoom() {
   if (inner_) inner_->OnRoom();
 }
 
-void Gate::Ask() {
-  using enum Check::State;
+void AuthGate::Ask() {
+  using enum AuthCheck::State;
   if (check_.state == kCurrentOrLastKnown && backend_.IsCutOff()) check_.state = kLastKnown;
   const Route current = check_.at_leader ? Route::kLeaderCall : Route::kLinearRead;
   const Route route = check_.state == kLastKnown ? Route::kLocalQuery : current;
@@ -62,14 +62,14 @@ void Gate::Ask() {
                                                      : deadline_);
 }
 
-void Gate::OnTimer() {
+void AuthGate::OnTimer() {
   if (backend_.loop().now() >= deadline_) return call_.Finish(errors::kTimeout);
   if (!backend_.IsCutOff()) return timer_.StartAfter(kLeaderPollPause);
   request_.Abandon();
   Ask();
 }
 
-void Gate::OnChecked(const absl::Status& status) {
+void AuthGate::OnChecked(const absl::Status& status) {
   if (!timer_.running()) return;
   timer_.Cancel();
   if (!status.ok()) return call_.Finish(status);

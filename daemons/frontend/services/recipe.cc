@@ -1,4 +1,4 @@
-#include "daemons/frontend/services/key_queue.h"
+#include "daemons/frontend/services/recipe.h"
 
 #include <algorithm>
 
@@ -16,26 +16,26 @@ constexpr int64_t kGrantedTtlSeconds = 60;
 }  // namespace
 
 Recipe::~Recipe() {
-  if (!must_withdraw_) return;
+  if (!must_remove_key_) return;
   if (create_revision_ == 0) {
-    if (writing_) withdrawals_.RemoveIfWritten(place(), step_->undelivered());
+    if (writing_) key_cleaner_.RemoveIfWritten(place(), step_->undelivered());
   } else if (written_at_ == create_revision_) {
-    withdrawals_.Remove(place(), written_at_);
+    key_cleaner_.Remove(place(), written_at_);
   } else {
     // The call that made the key needs no rewrite to be granted, so it may hold the name.
-    withdrawals_.RemoveIfWaiting(place());
+    key_cleaner_.RemoveIfWaiting(place());
   }
 }
 
 void Recipe::Call(std::string_view path, const google::protobuf::MessageLite& request,
-                  std::function<void(std::string_view)> next, OrphanHandler on_orphan) {
+                  std::function<void(std::string_view)> next, InDoubtHandler on_in_doubt) {
   step_.emplace(
       methods_, credentials_, path, request,
       [this, next = std::move(next)](const absl::Status& status, std::string_view response) {
         if (!status.ok()) return Fail(ToStd(status.message()));
         next(response);
       },
-      call_.account(), std::move(on_orphan));
+      call_.account(), std::move(on_in_doubt));
   if (!call_.HasRoom()) step_->Hold(true);
 }
 
@@ -64,7 +64,7 @@ void Recipe::WithLease(int64_t lease, std::function<void(int64_t)> next) {
 
 void Recipe::Contend(const std::string& name, int64_t lease, const std::string* value,
                      const char* gone, std::function<void(const pb::ResponseHeader&)> granted) {
-  if (!withdrawals_.HasRoom() || !waiter_.Take(1)) {
+  if (!key_cleaner_.HasRoom() || !waiter_.Take(1)) {
     return call_.Finish(net::Refusal(
         "waiters",
         absl::UnavailableError("bulkhead: too many calls wait for a lock or an election")));
@@ -79,10 +79,10 @@ void Recipe::Contend(const std::string& name, int64_t lease, const std::string* 
 }
 
 void Recipe::Write(const pb::TxnRequest& txn, std::function<void(pb::TxnResponse&)> next) {
-  OrphanHandler on_orphan;
+  InDoubtHandler on_in_doubt;
   if (create_revision_ == 0) {
-    on_orphan = [&withdrawals = withdrawals_, place = place()](const Orphan& orphan) {
-      withdrawals.RemoveIfWritten(place, orphan);
+    on_in_doubt = [&key_cleaner = key_cleaner_, place = place()](const InDoubtProposal& proposal) {
+      key_cleaner.RemoveIfWritten(place, proposal);
     };
   }
   writing_ = true;
@@ -95,7 +95,7 @@ void Recipe::Write(const pb::TxnRequest& txn, std::function<void(pb::TxnResponse
         if (response.succeeded()) written_at_ = response.header().revision();
         next(response);
       },
-      std::move(on_orphan));
+      std::move(on_in_doubt));
 }
 
 void Recipe::Enqueue() {
@@ -108,7 +108,7 @@ void Recipe::Enqueue() {
   *txn.add_success()->mutable_request_range() = EndOfQueue(name_, pb::RangeRequest::ASCEND);
   *txn.add_failure() = txn.success(1);
   create_revision_ = 0;
-  must_withdraw_ = true;
+  must_remove_key_ = true;
   Write(txn, [this](pb::TxnResponse& response) { OnEnqueued(response); });
 }
 
@@ -119,8 +119,8 @@ void Recipe::OnEnqueued(const pb::TxnResponse& response) {
   create_revision_ = found == nullptr ? written_at_ : found->create_revision();
   const bool is_first =
       response.responses(1).response_range().kvs(0).create_revision() == create_revision_;
-  must_withdraw_ = found == nullptr || !is_first;
-  if (!is_first) copy_.emplace(withdrawals_, place());
+  must_remove_key_ = found == nullptr || !is_first;
+  if (!is_first) backup_.emplace(key_cleaner_, place());
   const auto go_on = [this, is_first](const pb::ResponseHeader& header) {
     is_first ? OnFirst(header) : AwaitTurn();
   };
@@ -168,14 +168,14 @@ void Recipe::AwaitTurn() {
 
 void Recipe::OnFirst(const pb::ResponseHeader& header) {
   // The call that made the key may have given up, and its withdrawal may still be on its way.
-  if (written_at_ == 0 && !withdrawals_.WasGranted(key_, create_revision_))
+  if (written_at_ == 0 && !key_cleaner_.WasGranted(key_, create_revision_))
     return Claim([this](const pb::ResponseHeader& claimed) { OnFirst(claimed); });
-  withdrawals_.NoteGranted(key_, create_revision_);
+  key_cleaner_.NoteGranted(key_, create_revision_);
   granted_(header);
 }
 
 void Recipe::OnKeyGone() {
-  must_withdraw_ = false;
+  must_remove_key_ = false;
   // The key was an earlier call's, which may have withdrawn it. The put fails if the lease is over.
   if (written_at_ == 0) return Enqueue();
   Fail(gone_);
@@ -191,7 +191,7 @@ void Recipe::OnRoom() {
 }
 
 void Recipe::Respond(const google::protobuf::MessageLite& response) {
-  must_withdraw_ = false;
+  must_remove_key_ = false;
   call_.Write({response.SerializeAsString()});
   call_.Finish(absl::OkStatus());
 }

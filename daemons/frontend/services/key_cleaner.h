@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 
 namespace bulkhead::frontend {
 
@@ -19,7 +19,7 @@ namespace bulkhead::frontend {
 // A later call with the same lease has the same key, and may reach another member. Such a call
 // rewrites the key before it reports success, and a key is removed only if it has never been
 // rewritten or is still behind another. So a name is never taken from its holder.
-class Withdrawals : private Backend::WaiterSink {
+class KeyCleaner : private Backend::WaiterSink {
  public:
   static constexpr size_t kBytesMax = 64 << 20;
 
@@ -29,13 +29,13 @@ class Withdrawals : private Backend::WaiterSink {
     int64_t lease = 0;
   };
 
-  // While this lives the applier has a copy of a place, which it gives to another front end if
+  // While this lives the applier has a backup of a place, which it gives to another front end if
   // this one dies.
-  class Copy : public boost::intrusive::list_base_hook<
-                   boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+  class Backup : public boost::intrusive::list_base_hook<
+                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
    public:
-    Copy(Withdrawals& owner, Place place);
-    ~Copy();
+    Backup(KeyCleaner& owner, Place place);
+    ~Backup();
 
     const Place& place() const { return place_; }
     // Until then the call may have been granted, so the key goes only while another is ahead.
@@ -48,8 +48,8 @@ class Withdrawals : private Backend::WaiterSink {
     ipc::WaiterKey key_;
   };
 
-  explicit Withdrawals(Backend& backend);
-  ~Withdrawals() override;
+  explicit KeyCleaner(Backend& backend);
+  ~KeyCleaner() override;
 
   // None is ever dropped, so no call may join a queue while this is false.
   bool HasRoom() const;
@@ -61,7 +61,7 @@ class Withdrawals : private Backend::WaiterSink {
   // the beginning of the TxnResponse.
   void RemoveIfWritten(Place place, std::string_view response);
   // The same, once the result of that transaction has come.
-  void RemoveIfWritten(Place place, const Orphan& orphan);
+  void RemoveIfWritten(Place place, const InDoubtProposal& proposal);
   // For a key that the call may not have created: removes it only while another key is ahead.
   void RemoveIfWaiting(Place place);
 
@@ -71,17 +71,17 @@ class Withdrawals : private Backend::WaiterSink {
   bool WasGranted(std::string_view key, int64_t create_revision) const;
 
  private:
-  class Withdrawal;
+  class Removal;
 
   void OnNewApplier() override;
-  void OnLeftKey(const ipc::WaiterKey& key, std::string_view name) override;
-  Withdrawal& Add(Place place);
+  void OnInheritedKey(const ipc::WaiterKey& key, std::string_view name) override;
+  Removal& Add(Place place);
   void Tick();
 
   Backend& backend_;
-  boost::intrusive::list<Copy, boost::intrusive::constant_time_size<false>> copies_;
-  uint64_t last_copy_ = 0;
-  std::list<Withdrawal> pending_;
+  boost::intrusive::list<Backup, boost::intrusive::constant_time_size<false>> backups_;
+  uint64_t last_backup_ = 0;
+  std::list<Removal> pending_;
   size_t bytes_ = 0;
   Timer timer_;
   absl::flat_hash_set<std::pair<size_t, int64_t>> granted_;  // The key's hash, and its creation.

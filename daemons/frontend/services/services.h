@@ -6,7 +6,7 @@ namespace bulkhead::frontend {
 class HealthService;
 class Methods;
 class WatchHub;
-class Withdrawals;
+class KeyCleaner;
 
 void AddKvService(Methods& methods);
 void AddWatchService(Methods& methods, WatchHub& hub);
@@ -14,8 +14,8 @@ void AddLeaseService(Methods& methods);
 void AddClusterService(Methods& methods);
 void AddMaintenanceService(Methods& methods, HealthService& health);
 void AddDowngrade(Methods& methods);  // Part of Maintenance.
-void AddLockService(Methods& methods, Withdrawals& withdrawals);
-void AddElectionService(Methods& methods, Withdrawals& withdrawals);
+void AddLockService(Methods& methods, KeyCleaner& key_cleaner);
+void AddElectionService(Methods& methods, KeyCleaner& key_cleaner);
 void AddAuthService(Methods& methods);
 
 }  // namespace bulkhead::frontend

@@ -1,4 +1,4 @@
-#include "daemons/frontend/backend/backend.h"
+#include "daemons/frontend/backend/requests.h"
 
 #include <algorithm>
 
@@ -50,19 +50,19 @@ void Request::Continue() {
 
 void Request::Abandon() {
   if (!active()) return;
-  if (answering_ && !Backend::LeavesOrphan(*this) && backend_.applier_ != nullptr)
+  if (answering_ && !Backend::EndsInDoubt(*this) && backend_.applier_ != nullptr)
     backend_.applier_->Send(ipc::Cancel{id_});
   Admission::NoteAbandoned(*this, backend_.loop_.now());
   backend_.Drop(*this);
 }
 
-void Request::Adopt(const Orphan& orphan) {
+void Request::Adopt(const InDoubtProposal& proposal) {
   CHECK(!active());
   route_ = Route::kPropose;
-  id_ = orphan.id;
-  term_ = orphan.term;
+  id_ = proposal.id;
+  term_ = proposal.term;
   part_bytes_ = 0;
-  answering_ = orphan.applied;
+  answering_ = proposal.applied;
   adopted_ = true;
   backend_.requests_.emplace(id_, this);
 }
@@ -107,7 +107,8 @@ absl::Status Backend::Begin(Request& request) {
     return DivergedError(request.route_, /*was_sent=*/false);
   const auto verdict = admission_.Enter(request, request.envelope_.size(), loop_.now());
   if (verdict == Admission::Verdict::kShed) return ShedError(request.route_);
-  if (Tab* const tab = request.tab()) pacer_.OnRequest(tab->pace, tab->open.requests, loop_.now());
+  if (ConnectionLoad* const load = request.load())
+    pacer_.OnRequest(load->pace, load->open.requests, loop_.now());
   request.meter_.Begin(request.route_, request.envelope_, loop_.now());
   request.id_ = ++last_id_;
   request.term_ = request.part_bytes_ = 0;
@@ -144,16 +145,17 @@ void Backend::Forget(Request& request) {
 }
 
 // Once a part has come, the receiver knows the outcome.
-bool Backend::LeavesOrphan(const Request& request) {
-  return request.orphan_handler_ != nullptr && request.route_ == Route::kPropose &&
+bool Backend::EndsInDoubt(const Request& request) {
+  return request.in_doubt_handler_ != nullptr && request.route_ == Route::kPropose &&
          request.term_ != 0 && request.part_bytes_ == 0;
 }
 
 void Backend::Drop(Request& request) {
-  const Orphan orphan{request.id_, request.term_, request.result_gaps_, request.answering_};
-  const bool leaves_orphan = LeavesOrphan(request);
+  const InDoubtProposal proposal{request.id_, request.term_, request.result_gaps_,
+                                 request.answering_};
+  const bool ends_in_doubt = EndsInDoubt(request);
   Forget(request);
-  if (leaves_orphan) (*request.orphan_handler_)(orphan);
+  if (ends_in_doubt) (*request.in_doubt_handler_)(proposal);
 }
 
 void Backend::Fail(Request& request, const absl::Status& status) {
@@ -322,7 +324,7 @@ void Backend::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
       return event_sink_->OnEvents(range, message.payload);
     }
     case ipc::Type::kWaiterKey:
-      return waiter_sink_->OnLeftKey(message.As<ipc::WaiterKey>(), message.payload);
+      return waiter_sink_->OnInheritedKey(message.As<ipc::WaiterKey>(), message.payload);
     case ipc::Type::kReadRights:
       return event_sink_->OnReadRights(message.As<ipc::ReadRights>(), message.payload);
     default:
@@ -423,7 +425,7 @@ void Backend::OnDivergenceChanged() {
     const auto found = requests_.find(id);
     if (found == requests_.end()) continue;  // An earlier request's receiver abandoned it.
     Request& request = *found->second;
-    if (request.answering_ && !LeavesOrphan(request)) applier_->Send(ipc::Cancel{id});
+    if (request.answering_ && !EndsInDoubt(request)) applier_->Send(ipc::Cancel{id});
     FailUnanswered(request, DivergedError(request.route_, /*was_sent=*/request.term_ != 0));
   }
 }

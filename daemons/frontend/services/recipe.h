@@ -7,8 +7,8 @@
 
 #include "daemons/frontend/request/local_call.h"
 #include "daemons/frontend/request/unary.h"
+#include "daemons/frontend/services/key_cleaner.h"
 #include "daemons/frontend/services/queue_keys.h"
-#include "daemons/frontend/services/withdrawals.h"
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/parse.h"
@@ -23,12 +23,12 @@ inline constexpr std::string_view kTxnPath = "/etcdserverpb.KV/Txn";
 // A call that is served by a series of local calls, one at a time.
 class Recipe : public net::CallHandler {
  public:
-  Recipe(Methods& methods, Withdrawals& withdrawals, net::Call& call)
+  Recipe(Methods& methods, KeyCleaner& key_cleaner, net::Call& call)
       : methods_(methods),
-        withdrawals_(withdrawals),
+        key_cleaner_(key_cleaner),
         call_(call),
         credentials_(call),
-        waiter_(methods.backend().waiters(), call.account(), &Client::waiters) {}
+        waiter_(methods.backend().waiters(), call.account(), &ConnectionState::waiters) {}
   // Leaves the queue, unless the client has been told that it holds the name.
   ~Recipe() override;
 
@@ -72,7 +72,7 @@ class Recipe : public net::CallHandler {
 
  private:
   void Call(std::string_view path, const google::protobuf::MessageLite& request,
-            std::function<void(std::string_view)> next, OrphanHandler on_orphan = nullptr);
+            std::function<void(std::string_view)> next, InDoubtHandler on_in_doubt = nullptr);
   // Makes a transaction that writes our key if it succeeds.
   void Write(const etcdserverpb::TxnRequest& txn,
              std::function<void(etcdserverpb::TxnResponse&)> next);
@@ -83,13 +83,13 @@ class Recipe : public net::CallHandler {
   void AwaitTurn();
   void OnFirst(const etcdserverpb::ResponseHeader& header);
   void OnKeyGone();
-  Withdrawals::Place place() const { return {name_, lease_}; }
+  KeyCleaner::Place place() const { return {name_, lease_}; }
 
   Methods& methods_;
-  Withdrawals& withdrawals_;
+  KeyCleaner& key_cleaner_;
   net::Call& call_;
   const Credentials credentials_;
-  Holding waiter_;
+  PoolShare waiter_;
   std::optional<LocalCall> step_;
 
   std::string name_;
@@ -98,26 +98,26 @@ class Recipe : public net::CallHandler {
   const char* gone_ = nullptr;
   std::function<void(const etcdserverpb::ResponseHeader&)> granted_;
   std::string key_;
-  std::optional<Withdrawals::Copy> copy_;
+  std::optional<KeyCleaner::Backup> backup_;
   etcdserverpb::ResponseHeader joined_;
   int64_t create_revision_ = 0;
   int64_t written_at_ = 0;  // When this call last wrote the key. 0 if an earlier call did.
   // False if the key was first when this call found it, since an earlier call may hold the name.
-  bool must_withdraw_ = false;
+  bool must_remove_key_ = false;
   bool writing_ = false;
 };
 
 // A factory for calls that `start(recipe, request)` serves. The request lasts as long as the call.
 template <typename Message>
-Methods::Factory RecipeFactory(Methods& methods, Withdrawals& withdrawals,
+Methods::Factory RecipeFactory(Methods& methods, KeyCleaner& key_cleaner,
                                void (*start)(Recipe&, const Message&)) {
   // A request is kept, with a few copies of its name, for as long as its call waits.
   static constexpr size_t kCopies = 4;
   class Handler : public Recipe {
    public:
-    Handler(Methods& methods, Withdrawals& withdrawals, net::Call& call,
+    Handler(Methods& methods, KeyCleaner& key_cleaner, net::Call& call,
             void (*start)(Recipe&, const Message&))
-        : Recipe(methods, withdrawals, call), start_(start), kept_(call.account()) {}
+        : Recipe(methods, key_cleaner, call), start_(start), kept_(call.account()) {}
 
     void OnMessage(std::string_view bytes) override {
       if (const absl::Status status = ParseRequest(bytes, request_); !status.ok())
@@ -130,10 +130,10 @@ Methods::Factory RecipeFactory(Methods& methods, Withdrawals& withdrawals,
    private:
     void (*start_)(Recipe&, const Message&);
     Message request_;
-    KeptRequest kept_;
+    RequestCharge kept_;
   };
-  return [&methods, &withdrawals, start](net::Call& call) {
-    return std::make_unique<Handler>(methods, withdrawals, call, start);
+  return [&methods, &key_cleaner, start](net::Call& call) {
+    return std::make_unique<Handler>(methods, key_cleaner, call, start);
   };
 }
 
