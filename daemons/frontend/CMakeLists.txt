@@ -1,5 +1,5 @@
 bulkhead_layers(
-  backend   # requests to Raft and the applier: admission, retries and deadlines
+  backend   # the member's state, and requests to Raft and the applier, with their retries
   request   # a call on its way in: its caller, its checks and its handler
   watch     # watch streams, and matching events to them
   services  # the other gRPC services

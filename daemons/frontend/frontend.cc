@@ -3,6 +3,7 @@
 #include "daemons/frontend/http/http_routes.h"
 #include "daemons/frontend/http/monitoring_routes.h"
 #include "daemons/frontend/services/services.h"
+#include "daemons/frontend/watch/watch_stream.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
 #include "shared/gateway/gateway.h"
@@ -47,35 +48,37 @@ int64_t ClockRevision() {
 
 Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
                    std::vector<control::Listener> listeners, std::function<void()> on_ready)
-    : backend_(loop, config, session),
-      callers_(backend_, LoadTokenScheme(config)),
-      hub_(backend_),
-      methods_(backend_),
-      health_(methods_),
+    : loop_(loop),
+      config_(config),
+      core_(loop, config, session, LoadTokenScheme(config), [this] { OnRole(); }),
       listeners_(std::move(listeners)),
       on_ready_(std::move(on_ready)),
-      publication_(backend_, [this](const Reply& reply) { OnPublished(reply.status); }),
+      publication_(core_.requests, [this](const Reply& reply) { OnPublished(reply.status); }),
       publish_timer_(loop, [this] { Publish(); }),
       tls_(loop, config.client_tls, tls::Side::kClient),
       server_(loop, OptionsFrom(config)) {
-  AddKvService(methods_);
-  AddWatchService(methods_, hub_);
-  AddLeaseService(methods_);
-  AddClusterService(methods_);
-  AddMaintenanceService(methods_, health_);
-  AddAuthService(methods_);
-  AddLockService(methods_, key_cleaner_);
-  AddElectionService(methods_, key_cleaner_);
-  methods_.MarkUrgent("/etcdserverpb.Lease/LeaseKeepAlive");
-  methods_.MarkUrgent("/grpc.health.v1.Health/Check");
+  AddKvService(core_.methods);
+  AddWatchService(core_.methods, core_.hub);
+  AddLeaseService(core_.methods);
+  AddClusterService(core_.methods);
+  AddMaintenanceService(core_.methods, core_.health);
+  AddAuthService(core_.methods);
+  AddLockService(core_.methods, core_.key_cleaner, core_.waiters);
+  AddElectionService(core_.methods, core_.key_cleaner, core_.waiters);
+  core_.methods.MarkUrgent("/etcdserverpb.Lease/LeaseKeepAlive");
+  core_.methods.MarkUrgent("/grpc.health.v1.Health/Check");
 
   net::HttpService json;
   if (config.enable_grpc_gateway)
-    json = gateway::MakeJsonService(loop, methods_.table(), config.MessageBytesMax());
+    json = gateway::MakeJsonService(loop, core_.methods.table(), config.MessageBytesMax());
+  const MemberState& member = core_.member;
+  const auto health_routes = [&](net::HttpService gateway) {
+    return MakeHealthRoutes(loop, config, member, core_.requests, std::move(gateway));
+  };
   client_http_ = gateway::WithAccessControl(
       {config.cors, config.host_whitelist, config.advertise_client_urls},
-      WithMetrics(backend_, WithDebugPages(backend_, MakeHealthRoutes(backend_, std::move(json)))));
-  metrics_http_ = WithMetrics(backend_, MakeHealthRoutes(backend_, nullptr));
+      WithMetrics(config, member, WithDebugPages(member, health_routes(std::move(json)))));
+  metrics_http_ = WithMetrics(config, member, health_routes(nullptr));
 
   // Probes must get an answer from a member that is still waiting for its quorum.
   for (control::Listener& listener : std::exchange(listeners_, {})) {
@@ -87,20 +90,20 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   }
 
   publication_.AllowWhileDiverged();  // Or the member would never say what is wrong.
-  backend_.set_role_observer([this] {
-    if (!std::exchange(introduced_, true)) Publish();
-  });
+}
+
+void Frontend::OnRole() {
+  if (!std::exchange(has_role_, true)) Publish();
 }
 
 void Frontend::Publish() {
-  const Config& config = backend_.config();
-  if (config.member_was_ready) return OnPublished(absl::OkStatus());
+  if (config_.member_was_ready) return OnPublished(absl::OkStatus());
   membershippb::ClusterMemberAttrSetRequest request;
-  request.set_member_id(backend_.role().member_id);
+  request.set_member_id(core_.member.role().member_id);
   request.set_clock_revision(ClockRevision());
-  request.mutable_member_attributes()->set_name(config.name);
+  request.mutable_member_attributes()->set_name(config_.name);
   request.mutable_member_attributes()->mutable_client_urls()->Assign(
-      config.advertise_client_urls.begin(), config.advertise_client_urls.end());
+      config_.advertise_client_urls.begin(), config_.advertise_client_urls.end());
   const absl::Status status = publication_.Start(
       Route::kPropose, etcdserverpb::InternalRaftRequest::kClusterMemberAttrSetFieldNumber,
       request.SerializeAsString());
@@ -110,7 +113,7 @@ void Frontend::Publish() {
 void Frontend::OnPublished(const absl::Status& status) {
   if (!status.ok()) {
     log::Warn("still waiting for the cluster before serving clients", {{"error", status}});
-    return publish_timer_.StartAfter(backend_.config().heartbeat_interval);
+    return publish_timer_.StartAfter(config_.heartbeat_interval);
   }
   for (control::Listener& listener : std::exchange(listeners_, {})) {
     server_.Serve(std::move(listener.socket), ServicesFor(listener));
@@ -122,7 +125,7 @@ net::Services Frontend::ServicesFor(const control::Listener& listener) {
   using enum control::ListenerKind;
   const control::ListenerKind kind = listener.kind;
   const net::HttpService* http = kind == kMetrics ? &metrics_http_ : &client_http_;
-  return {.grpc = kind == kMetrics || kind == kClientHttp ? nullptr : &methods_.table(),
+  return {.grpc = kind == kMetrics || kind == kClientHttp ? nullptr : &core_.methods.table(),
           .http = kind == kClientGrpc ? nullptr : http,
           .tls = listener.schemes == control::Schemes::kPlain ? nullptr : &tls_,
           .plain_too = listener.schemes == control::Schemes::kBoth};
@@ -132,17 +135,17 @@ void Frontend::Stop(Duration grace, std::function<void()> done) {
   listeners_.clear();
   server_.Drain(grace == Duration{} ? kDrainTime : grace,
                 [this, done = std::move(done)] { AwaitKeyCleaner(done); });
-  methods_.EndStreams();
+  core_.methods.EndStreams();
 }
 
 void Frontend::AwaitKeyCleaner(const std::function<void()>& done) {
-  if (key_cleaner_.size() == 0) return done();
-  const TimePoint deadline = backend_.loop().now() + kKeyCleanupTime;
-  stop_timer_.emplace(backend_.loop(), [this, deadline, done] {
-    if (key_cleaner_.size() == 0) return done();
-    if (backend_.loop().now() < deadline) return stop_timer_->StartAfter(kStopPollPause);
+  if (core_.key_cleaner.size() == 0) return done();
+  const TimePoint deadline = loop_.now() + kKeyCleanupTime;
+  stop_timer_.emplace(loop_, [this, deadline, done] {
+    if (core_.key_cleaner.size() == 0) return done();
+    if (loop_.now() < deadline) return stop_timer_->StartAfter(kStopPollPause);
     log::Warn("leaving the keys of abandoned Lock or Campaign calls to the next front end, if any",
-              {{"calls", key_cleaner_.size()}});
+              {{"calls", core_.key_cleaner.size()}});
     done();
   });
   stop_timer_->StartAfter(kStopPollPause);

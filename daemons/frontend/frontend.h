@@ -4,13 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/backend/upgrade_hold.h"
-#include "daemons/frontend/request/callers.h"
-#include "daemons/frontend/request/methods.h"
-#include "daemons/frontend/services/health_service.h"
-#include "daemons/frontend/services/key_cleaner.h"
-#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/core.h"
 #include "shared/control/daemon.h"
 #include "shared/net/server.h"
 #include "shared/tls/server_context.h"
@@ -26,7 +21,7 @@ class Frontend {
   Frontend(EventLoop& loop, const Config& config, uint64_t session,
            std::vector<control::Listener> listeners, std::function<void()> on_ready);
 
-  ipc::Endpoint& endpoint() { return backend_; }
+  ipc::Endpoint& endpoint() { return core_; }
   UpgradeHold& upgrade_hold() { return upgrade_hold_; }
   tls::ServerContext& tls() { return tls_; }
 
@@ -34,18 +29,16 @@ class Frontend {
   void Stop(Duration grace, std::function<void()> done);
 
  private:
+  void OnRole();
   void Publish();
   void OnPublished(const absl::Status& status);
   void AwaitKeyCleaner(const std::function<void()>& done);
   net::Services ServicesFor(const control::Listener& listener);
 
-  Backend backend_;
-  UpgradeHold upgrade_hold_{backend_};
-  Callers callers_;
-  WatchHub hub_;
-  Methods methods_;
-  HealthService health_;
-  KeyCleaner key_cleaner_{backend_};
+  EventLoop& loop_;
+  const Config& config_;
+  Core core_;
+  UpgradeHold upgrade_hold_{loop_, core_.member, core_.requests};
   net::HttpService client_http_;
   net::HttpService metrics_http_;
   std::vector<control::Listener> listeners_;
@@ -53,7 +46,7 @@ class Frontend {
   Request publication_;
   Timer publish_timer_;
   std::optional<Timer> stop_timer_;
-  bool introduced_ = false;
+  bool has_role_ = false;
   tls::ServerContext tls_;
   net::Server server_;  // Last, so that its handlers go before what they use.
 };

@@ -58,7 +58,7 @@ void Subscriber::Write(std::initializer_list<std::string_view> parts) {
 }
 
 FrontEndProcess::Pending::Pending(FrontEndProcess& process, uint64_t operation)
-    : request(process.parts_->backend, [&process, operation](const frontend::Reply& reply) {
+    : request(process.parts_->core.requests, [&process, operation](const frontend::Reply& reply) {
         process.OnReply(operation, reply);
       }) {}
 
@@ -69,7 +69,7 @@ FrontEndProcess::FrontEndProcess(Simulator& simulator, Checker& checker, Config 
       config_(std::move(config)),
       subscriber_(subscriber),
       parts_(std::make_unique<Parts>(config_, self().session)) {
-  parts_->loop.AtTurnEnd([this] { parts_->backend.OnTurnEnd(); });
+  parts_->loop.AtTurnEnd([this] { parts_->core.OnTurnEnd(); });
   subscriber_.wants_stream = true;
 }
 
@@ -82,7 +82,8 @@ void FrontEndProcess::TakeTurn() {
       subscriber_.wants_stream = true;
     }
     if (subscriber_.away || !subscriber_.wants_stream) return;
-    parts_->stream.emplace(parts_->hub, subscriber_).OnMessage(subscriber_.Subscribe());
+    parts_->stream.emplace(parts_->core.context, parts_->core.hub, subscriber_)
+        .OnMessage(subscriber_.Subscribe());
   }));
   Publish();
 }
@@ -100,7 +101,7 @@ void FrontEndProcess::TendSubscriber(bool ask_for_progress) {
 
 void FrontEndProcess::SendStranger(const Index& served) {
   Post([this, &served] {
-    if (!parts_->strangers) parts_->strangers.emplace(simulator(), checker_, parts_->hub, served);
+    if (!parts_->strangers) parts_->strangers.emplace(simulator(), checker_, parts_->core, served);
     parts_->strangers->Visit();
   });
 }

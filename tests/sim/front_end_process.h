@@ -4,9 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemons/frontend/backend/requests.h"
-#include "daemons/frontend/request/callers.h"
-#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/core.h"
 #include "daemons/frontend/watch/watch_stream.h"
 #include "tests/sim/checker.h"
 #include "tests/sim/process.h"
@@ -54,7 +52,7 @@ class FrontEndProcess : public Process {
  public:
   FrontEndProcess(Simulator& simulator, Checker& checker, Config config, Subscriber& subscriber);
 
-  const ipc::Role& role() const { return parts_->backend.role(); }
+  const ipc::Role& role() const { return parts_->core.member.role(); }
   // The checker hears of the answer to this operation.
   void Submit(uint64_t operation, frontend::Route route, std::string envelope);
   // The subscriber has changed its mind, or asks how far it has come.
@@ -71,19 +69,17 @@ class FrontEndProcess : public Process {
   };
 
   struct Parts {
-    Parts(const Config& config, uint64_t session) : backend(loop, config, session), hub(backend) {}
+    Parts(const Config& config, uint64_t session) : core(loop, config, session, {}) {}
 
     EventLoop loop;
-    frontend::Backend backend;
-    frontend::Callers callers{backend, {}};
-    frontend::WatchHub hub;
+    frontend::Core core;
     std::optional<Strangers> strangers;
     std::optional<frontend::WatchStream> stream;
     std::map<uint64_t, Pending> pending;
   };
 
   void TakeTurn() override;
-  ipc::Endpoint& endpoint() override { return parts_->backend; }
+  ipc::Endpoint& endpoint() override { return parts_->core; }
   void OnReceiving(const ipc::Message& message) override;
   void OnSending(const ipc::Message& message) override;
   void Amend(ipc::Type type, char* header) override;

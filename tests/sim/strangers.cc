@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "daemons/frontend/services/services.h"
-#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/watch/watch_stream.h"
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/lease.pb.h"
@@ -103,14 +103,18 @@ class Strangers::Call : public net::Call {
   std::unique_ptr<net::CallHandler> handler_;
 };
 
-Strangers::Strangers(Simulator& simulator, Checker& checker, frontend::WatchHub& hub,
+Strangers::Strangers(Simulator& simulator, Checker& checker, frontend::Core& core,
                      const Index& served)
-    : simulator_(simulator), checker_(checker), served_(served), methods_(hub.backend()) {
+    : simulator_(simulator),
+      checker_(checker),
+      served_(served),
+      member_(core.member),
+      methods_(core.methods) {
   AddKvService(methods_);
-  AddWatchService(methods_, hub);
+  AddWatchService(methods_, core.hub);
   AddLeaseService(methods_);
   AddClusterService(methods_);
-  AddMaintenanceService(methods_, health_);
+  AddMaintenanceService(methods_, core.health);
 }
 
 Strangers::~Strangers() = default;
@@ -150,7 +154,7 @@ void Strangers::Visit() {
 
 void Strangers::Tend() {
   calls_.remove_if([](const Call& call) { return call.finished(); });
-  if (methods_.backend().role().leader != 0) return;
+  if (member_.role().leader != 0) return;
   for (Call& call : calls_) call.OnLeaderless();
 }
 

@@ -2,13 +2,8 @@
 
 #include <list>
 
-#include "daemons/frontend/request/methods.h"
-#include "daemons/frontend/services/health_service.h"
+#include "daemons/frontend/core.h"
 #include "tests/sim/checker.h"
-
-namespace bulkhead::frontend {
-class WatchHub;
-}
 
 namespace bulkhead::sim {
 
@@ -17,7 +12,7 @@ namespace bulkhead::sim {
 class Strangers {
  public:
   // `served` is the last entry that the member has applied since it started.
-  Strangers(Simulator& simulator, Checker& checker, frontend::WatchHub& hub, const Index& served);
+  Strangers(Simulator& simulator, Checker& checker, frontend::Core& core, const Index& served);
   ~Strangers();
 
   // Makes a random call.
@@ -31,8 +26,8 @@ class Strangers {
   Simulator& simulator_;
   Checker& checker_;
   const Index& served_;
-  frontend::Methods methods_;
-  frontend::HealthService health_{methods_};
+  const frontend::MemberState& member_;
+  frontend::Methods& methods_;
   std::list<Call> calls_;
 };
 

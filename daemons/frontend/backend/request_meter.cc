@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "daemons/frontend/backend/requests.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/metrics/metrics.h"
 #include "shared/metrics/operations.h"
@@ -40,8 +39,6 @@ OperationHistograms writes([](uint32_t field, const char* success) {
 OperationHistograms reads([](uint32_t field, const char* success) {
   return durations.With({field == Query::kTxnFieldNumber ? "ReadonlyTxn" : "Range", success});
 });
-
-bool IsLogged(Route route) { return route == Route::kPropose || route == Route::kMembership; }
 
 }  // namespace
 

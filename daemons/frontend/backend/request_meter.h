@@ -4,13 +4,12 @@
 #include <optional>
 #include <string>
 
+#include "daemons/frontend/backend/route.h"
 #include "shared/base/time.h"
 #include "shared/ipc/messages.h"
 #include "shared/trace/context.h"
 
 namespace bulkhead::frontend {
-
-enum class Route : uint8_t;
 
 // Measures what one Request asks of the rest of the member, and carries its call's trace there.
 class RequestMeter {

@@ -7,33 +7,19 @@
 #include <boost/intrusive/list.hpp>
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "daemons/frontend/backend/admission.h"
+#include "daemons/frontend/backend/links.h"
+#include "daemons/frontend/backend/member_state.h"
 #include "daemons/frontend/backend/request_meter.h"
+#include "daemons/frontend/backend/route.h"
 #include "shared/config/config.h"
 #include "shared/ipc/messages.h"
 #include "shared/loop/event_loop.h"
 
-namespace etcdserverpb {
-class ResponseHeader;
-}
-
 namespace bulkhead::frontend {
 
-class Backend;
-class Callers;
-
-// The way that a request takes through the member.
-enum class Route : uint8_t {
-  kPropose,     // A field of InternalRaftRequest, through the log.
-  kMembership,  // A field of Admin, through the log.
-  kAdmin,       // A field of Admin that is safe to repeat.
-  kLinearRead,  // A field of Query, after a ReadIndex round.
-  kLeaderCall,  // A field of Query, to the leader's applier.
-  kLocalQuery,  // A field of Query, to this member's applier as it stands.
-};
-inline constexpr size_t kRouteCount = 6;
+class RequestTable;
 
 // What came back for a request. `bytes` lasts until the receiver returns.
 struct Reply {
@@ -48,7 +34,7 @@ struct Reply {
 struct InDoubtProposal {
   uint64_t id = 0;
   uint64_t term = 0;
-  uint64_t result_gaps = 0;  // Backend::result_gaps() when it was sent.
+  uint64_t result_gaps = 0;  // RequestTable::result_gaps() when it was sent.
   bool applied = false;      // It has taken effect, and its response is being made.
 };
 using InDoubtHandler = std::function<void(const InDoubtProposal&)>;
@@ -59,9 +45,9 @@ class Request : private Ticket {
  public:
   // The receiver is never called from Start. It may destroy the request, or start it again after a
   // last reply. `account` is that of the client that it is for.
-  Request(Backend& backend, std::function<void(const Reply&)> receiver,
+  Request(RequestTable& table, std::function<void(const Reply&)> receiver,
           net::Account* account = nullptr, Urgency urgency = Urgency::kOrdinary)
-      : Ticket(account, urgency), backend_(backend), receiver_(std::move(receiver)) {}
+      : Ticket(account, urgency), table_(table), receiver_(std::move(receiver)) {}
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
   ~Request();
@@ -88,11 +74,11 @@ class Request : private Ticket {
   std::string TakeEnvelope() { return std::move(envelope_); }
 
  private:
-  friend class Backend;
+  friend class RequestTable;
   using Hook = boost::intrusive::list_member_hook<
       boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-  Backend& backend_;
+  RequestTable& table_;
   std::function<void(const Reply&)> receiver_;
   std::string envelope_;
   uint64_t id_ = 0;
@@ -110,74 +96,44 @@ class Request : private Ticket {
   Hook deadline_hook_;
 };
 
-// A front end's view of its member: who leads, what the store reports, and the requests in flight.
-class Backend : public ipc::Endpoint {
+// The requests in flight. Each is admitted, held until Raft or the applier can take it, sent, and
+// sent again whenever that is safe, until it is answered or times out.
+class RequestTable {
  public:
-  // Gets what the applier sends for watchers.
-  class EventSink {
-   public:
-    virtual ~EventSink() = default;
-    virtual void OnNewApplier() = 0;
-    virtual void OnMark(const ipc::WatchMark& mark) = 0;
-    virtual void OnEvents(const ipc::Events& range, std::string_view events) = 0;
-    virtual void OnReadRights(const ipc::ReadRights& header, std::string_view rights) = 0;
-  };
+  // Which requests are kept back during an upgrade. See UpgradeHold.
+  enum class HoldBack : uint8_t { kNothing, kWrites, kWritesAndReads };
 
-  // Gets what the applier sends about the keys of Lock and Campaign calls.
-  class WaiterSink {
-   public:
-    virtual ~WaiterSink() = default;
-    virtual void OnNewApplier() = 0;
-    virtual void OnInheritedKey(const ipc::WaiterKey& key, std::string_view name) = 0;
-  };
+  // `session` identifies this run of the front end in its log entries.
+  RequestTable(EventLoop& loop, const Config& config, const MemberState& member, const Links& links,
+               uint64_t session);
 
-  Backend(EventLoop& loop, const Config& config, uint64_t session);
-
-  void set_event_sink(EventSink* sink) { event_sink_ = sink; }
-  void set_waiter_sink(WaiterSink* sink) { waiter_sink_ = sink; }
-  void set_callers(Callers* callers) { callers_ = callers; }
-  // Called after each Role.
-  void set_role_observer(std::function<void()> observer) { role_observer_ = std::move(observer); }
-  // Called when diverged() has changed, for as long as the backend gets messages.
-  void ObserveDivergence(std::function<void()> observer) {
-    divergence_observers_.push_back(std::move(observer));
-  }
-
-  EventLoop& loop() const { return loop_; }
-  const Config& config() const { return config_; }
-  // All zero until Raft has said who this member is.
-  const ipc::Role& role() const { return role_; }
-  // Whether this member has had no leader for longer than an election should take.
-  bool IsCutOff() const;
-  // How often the results of proposals may have been skipped.
+  // How many times results may have been skipped. While this stays the same, a proposal without a
+  // result has not been applied here.
   uint64_t result_gaps() const { return result_gaps_; }
-  const ipc::StoreStatus& store() const { return store_; }
-  // Whether this member's data differs from the majority's, so that it may serve no client.
-  bool diverged() const { return store_.diverged != 0; }
-  // True until an applier that has caught up says otherwise. It only spares work: a request that
-  // names no caller is refused by the applier if auth is on after all.
-  bool auth_enabled() const { return auth_enabled_; }
-  Callers& callers() const { return *callers_; }
-  // Null while the applier is down.
-  ipc::Port* applier() const { return applier_; }
-  Pool& watchers() { return watchers_; }
-  Pool& waiters() { return waiters_; }  // For a lock or an election.
-  void FillHeader(etcdserverpb::ResponseHeader& header) const;
 
-  // For UpgradeHold. From kSoon on, a missing leader is expected back, and fails no request.
-  enum class Holding : uint8_t { kNothing, kSoon, kWrites, kWritesAndReads };
-  void set_holding(Holding holding) { holding_ = holding; }
-  Holding holding() const { return holding_; }
+  void set_hold_back(HoldBack hold_back) { hold_back_ = hold_back; }
+  // The id given out last. Ids ascend.
   uint64_t last_request() const { return last_id_; }
   bool HasWritesInFlight();
+  // Whether a read has been sent that the applier has not begun to answer.
   bool HasQuickReadsInFlight();
-  // Whether one of these requests has had part of its answer, and so cannot be repeated.
+  // Whether a request with an id in [first, last] has had part of its answer, and so cannot be
+  // repeated.
   bool IsAnswering(uint64_t first, uint64_t last) const;
 
-  void OnAttach(const ipc::Peer& peer, ipc::Port& port) override;
-  void OnDetach(const ipc::Peer& peer) override;
-  void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override;
-  void OnTurnEnd() override;
+  void OnResult(const ipc::Peer& from, const ipc::Result& result, std::string_view payload);
+  // The leader or the term has changed.
+  void OnLeaderChanged() { SendAgain(Route::kLeaderCall); }
+  // The applier has applied an entry of `term`, and has sent the results of all earlier entries.
+  void OnTermApplied(uint64_t term);
+  // The applier may have skipped results. Call this before OnTermApplied for the same StoreStatus.
+  void OnResultsSkipped();
+  // Call these after `links` and `member` have been updated.
+  void OnRaftDown();
+  void OnApplierDown();
+  void OnDiverged();
+  // Sends the held requests that can now go.
+  void OnTurnEnd();
 
  private:
   friend class Request;
@@ -199,44 +155,26 @@ class Backend : public ipc::Endpoint {
   void Fail(Request& request, const absl::Status& status);
   void FailUnanswered(Request& request, const absl::Status& status);
   static void Tell(Request& request, const absl::Status& status);
-  void SetLeader(uint64_t leader);
   bool CanSend(const Request& request) const;
   void Hold(Request& request);
   void Send(Request& request);
   void Renumber(Request& request);
   void SendAgain(Route route);
-  void OnResult(const ipc::Peer& from, const ipc::Result& result, std::string_view payload);
-  void OnRole(const ipc::Role& role);
-  void OnStoreStatus(const ipc::StoreStatus& status);
-  void OnDivergenceChanged();
   void GiveUpRetrying();
   void ExpireRequests();
+  void RepeatSlowLeaderCalls();
 
   EventLoop& loop_;
   const Config& config_;
+  const MemberState& member_;
+  const Links& links_;
   const uint64_t session_;
-  EventSink* event_sink_ = nullptr;
-  WaiterSink* waiter_sink_ = nullptr;
-  Callers* callers_ = nullptr;
-  std::function<void()> role_observer_;
-  std::vector<std::function<void()>> divergence_observers_;
-  ipc::Port* raft_ = nullptr;
-  ipc::Port* applier_ = nullptr;
-  Holding holding_ = Holding::kNothing;
-  bool raft_spoke_ = false;
-  bool applier_spoke_ = false;
-  bool auth_enabled_ = true;
-  ipc::Role role_{};
-  ipc::StoreStatus store_{};
-  int64_t revision_seen_ = 0;
+  HoldBack hold_back_ = HoldBack::kNothing;
   uint64_t result_gaps_ = 0;
-  TimePoint leader_lost_at_ = loop_.now();
 
   uint64_t last_id_ = 0;
   Admission admission_;
   Pacer pacer_;
-  Pool watchers_;
-  Pool waiters_;
   absl::flat_hash_map<uint64_t, Request*> requests_;
   std::array<Queue, kRouteCount> held_;
   std::array<Queue, kRouteCount> sent_;  // Those that may be sent again.

@@ -5,6 +5,8 @@
 namespace bulkhead::frontend {
 namespace {
 
+using HoldBack = RequestTable::HoldBack;
+
 // An answer goes at its client's pace, which may be none. It is cut off after the first of these,
 // or after the second if it began so late that writes are waiting for it.
 constexpr Duration kLongAnswerPatience = std::chrono::seconds(10);
@@ -14,33 +16,35 @@ constexpr Duration kPollPause = std::chrono::microseconds(500);
 }  // namespace
 
 void UpgradeHold::Prepare(ipc::Component replaced, Done done) {
-  backend_.set_holding(Backend::Holding::kSoon);
+  member_.set_upgrading(true);
+  requests_.set_hold_back(HoldBack::kNothing);
   if (replaced != ipc::Component::kApply) return done();
-  last_prepared_ = backend_.last_request();
-  const TimePoint end = backend_.loop().now() + kLongAnswerPatience;
-  Await([this,
-         end] { return backend_.loop().now() >= end || !backend_.IsAnswering(0, last_prepared_); },
+  last_prepared_ = requests_.last_request();
+  const TimePoint end = loop_.now() + kLongAnswerPatience;
+  Await([this, end] { return loop_.now() >= end || !requests_.IsAnswering(0, last_prepared_); },
         std::move(done));
 }
 
 // Writes need no limit of ours, since each has its deadline.
 void UpgradeHold::Hold(ipc::Component replaced, Done done) {
   const bool reads_too = replaced == ipc::Component::kApply;
-  backend_.set_holding(reads_too ? Backend::Holding::kWritesAndReads : Backend::Holding::kWrites);
-  const TimePoint end = backend_.loop().now() + (reads_too ? kHeldAnswerPatience : Duration{});
+  member_.set_upgrading(true);
+  requests_.set_hold_back(reads_too ? HoldBack::kWritesAndReads : HoldBack::kWrites);
+  const TimePoint end = loop_.now() + (reads_too ? kHeldAnswerPatience : Duration{});
   Await(
       [this, end] {
-        if (backend_.HasWritesInFlight()) return false;
-        return backend_.loop().now() >= end ||
-               (!backend_.HasQuickReadsInFlight() &&
-                !backend_.IsAnswering(last_prepared_ + 1, backend_.last_request()));
+        if (requests_.HasWritesInFlight()) return false;
+        return loop_.now() >= end ||
+               (!requests_.HasQuickReadsInFlight() &&
+                !requests_.IsAnswering(last_prepared_ + 1, requests_.last_request()));
       },
       std::move(done));
 }
 
 void UpgradeHold::Release() {
   poll_.Cancel();
-  backend_.set_holding(Backend::Holding::kNothing);
+  member_.set_upgrading(false);
+  requests_.set_hold_back(HoldBack::kNothing);
 }
 
 void UpgradeHold::Await(std::function<bool()> condition, Done done) {

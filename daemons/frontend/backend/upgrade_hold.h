@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "daemons/frontend/backend/member_state.h"
 #include "daemons/frontend/backend/requests.h"
 
 namespace bulkhead::frontend {
@@ -12,8 +13,8 @@ class UpgradeHold {
  public:
   using Done = std::function<void()>;
 
-  explicit UpgradeHold(Backend& backend)
-      : backend_(backend), poll_(backend.loop(), [this] { Poll(); }) {}
+  UpgradeHold(EventLoop& loop, MemberState& member, RequestTable& requests)
+      : loop_(loop), member_(member), requests_(requests), poll_(loop, [this] { Poll(); }) {}
 
   // Waits for the long answers that the applier has begun. Holds nothing.
   void Prepare(ipc::Component replaced, Done done);
@@ -25,7 +26,9 @@ class UpgradeHold {
   void Await(std::function<bool()> condition, Done done);
   void Poll();
 
-  Backend& backend_;
+  EventLoop& loop_;
+  MemberState& member_;
+  RequestTable& requests_;
   Timer poll_;
   std::function<bool()> condition_;
   Done done_;

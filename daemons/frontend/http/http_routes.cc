@@ -30,8 +30,9 @@ bool Excludes(const net::HttpRequest& request, std::string_view name) {
 
 // A certificate identifies nobody over JSON. While auth is on, etcd tells a client whose
 // certificate has a common name so, and does not let it believe otherwise.
-bool RefuseCommonName(const Backend& backend, net::HttpExchange& exchange) {
-  if (!backend.auth_enabled() || !backend.config().client_tls.client_cert_auth ||
+bool RefuseCommonName(const Config& config, const MemberState& member,
+                      net::HttpExchange& exchange) {
+  if (!member.auth_enabled() || !config.client_tls.client_cert_auth ||
       exchange.request().common_name.empty()) {
     return false;
   }
@@ -46,11 +47,12 @@ class Probe {
  public:
   using Done = std::function<void(const absl::Status&)>;
 
-  Probe(Backend& backend, net::Account& account)
-      : backend_(backend),
+  Probe(EventLoop& loop, RequestTable& requests, Duration timeout, net::Account& account)
+      : timeout_(timeout),
         request_(
-            backend, [this](const Reply& reply) { End(reply.status); }, &account, Urgency::kUrgent),
-        timer_(backend.loop(), [this] { End(errors::kDeadlineExceeded); }) {}
+            requests, [this](const Reply& reply) { End(reply.status); }, &account,
+            Urgency::kUrgent),
+        timer_(loop, [this] { End(errors::kDeadlineExceeded); }) {}
 
   void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
 
@@ -59,7 +61,7 @@ class Probe {
     etcdserverpb::RangeRequest range;
     range.set_key("health");
     range.set_count_only(true);
-    timer_.StartAfter(backend_.config().RequestTimeout());
+    timer_.StartAfter(timeout_);
     const absl::Status status =
         request_.Start(serializable ? Route::kLocalQuery : Route::kLinearRead,
                        auth::OwnQuery(ipcpb::Query::kRangeFieldNumber, range));
@@ -73,7 +75,7 @@ class Probe {
     std::exchange(done_, nullptr)(status);
   }
 
-  Backend& backend_;
+  const Duration timeout_;
   Request request_;
   Timer timer_;
   Done done_;
@@ -81,18 +83,19 @@ class Probe {
 
 class Health : public net::HttpHandler {
  public:
-  Health(Backend& backend, net::HttpExchange& exchange)
-      : exchange_(exchange), probe_(backend, exchange.account()) {
+  Health(const MemberState& member, EventLoop& loop, RequestTable& requests, Duration timeout,
+         net::HttpExchange& exchange)
+      : exchange_(exchange), probe_(loop, requests, timeout, exchange.account()) {
     const net::HttpRequest& request = exchange.request();
     const std::vector<std::string> serializable = request.Query("serializable");
     const bool local = !serializable.empty() && serializable.front() == "true";
-    if (backend.diverged()) {
+    if (member.diverged()) {
       Report(errors::kDiverged.text);
-    } else if (backend.store().no_space_alarm != 0 && !Excludes(request, "NOSPACE")) {
+    } else if (member.store().no_space_alarm != 0 && !Excludes(request, "NOSPACE")) {
       Report("ALARM NOSPACE");
-    } else if (backend.store().corrupt_alarm != 0 && !Excludes(request, "CORRUPT")) {
+    } else if (member.store().corrupt_alarm != 0 && !Excludes(request, "CORRUPT")) {
       Report("ALARM CORRUPT");
-    } else if (!local && backend.role().leader == 0) {
+    } else if (!local && member.role().leader == 0) {
       Report("RAFT NO LEADER");
     } else {
       probe_.Start(local, [this](const absl::Status& status) {
@@ -130,11 +133,12 @@ std::deque<std::string_view> ChecksFor(std::string_view path) {
 
 class Checks : public net::HttpHandler {
  public:
-  Checks(Backend& backend, net::HttpExchange& exchange, std::deque<std::string_view> names)
-      : backend_(backend),
+  Checks(const MemberState& member, EventLoop& loop, RequestTable& requests, Duration timeout,
+         net::HttpExchange& exchange, std::deque<std::string_view> names)
+      : member_(member),
         exchange_(exchange),
         names_(std::move(names)),
-        probe_(backend, exchange.account()) {
+        probe_(loop, requests, timeout, exchange.account()) {
     // A restart cures no divergence, so the member counts as alive.
     if (exchange.request().path.starts_with("/livez")) probe_.AllowWhileDiverged();
     std::erase_if(names_,
@@ -146,12 +150,12 @@ class Checks : public net::HttpHandler {
   void RunNext() {
     if (names_.empty()) return Respond();
     const std::string_view name = names_.front();
-    if (name == "data_corruption" && backend_.diverged()) {
+    if (name == "data_corruption" && member_.diverged()) {
       Record(errors::kDiverged.text);
     } else if (name == "data_corruption") {
-      Record(backend_.store().corrupt_alarm != 0 ? "alarm activated: CORRUPT" : "");
+      Record(member_.store().corrupt_alarm != 0 ? "alarm activated: CORRUPT" : "");
     } else if (name == "non_learner") {
-      Record(backend_.role().is_learner != 0 ? "not supported for learner" : "");
+      Record(member_.role().is_learner != 0 ? "not supported for learner" : "");
     } else {
       probe_.Start(name == "serializable_read",
                    [this](const absl::Status& status) { Record(status.message()); });
@@ -175,7 +179,7 @@ class Checks : public net::HttpHandler {
                       exchange_.request().Query("verbose").empty() ? "ok\n" : report_ + "ok\n");
   }
 
-  Backend& backend_;
+  const MemberState& member_;
   net::HttpExchange& exchange_;
   std::deque<std::string_view> names_;
   Probe probe_;
@@ -185,24 +189,26 @@ class Checks : public net::HttpHandler {
 
 }  // namespace
 
-net::HttpService MakeHealthRoutes(Backend& backend, net::HttpService gateway) {
-  return [&backend, gateway = std::move(gateway)](
+net::HttpService MakeHealthRoutes(EventLoop& loop, const Config& config, const MemberState& member,
+                                  RequestTable& requests, net::HttpService gateway) {
+  return [&loop, &config, &member, &requests, gateway = std::move(gateway)](
              net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
     const std::string& path = exchange.request().path;
     std::deque<std::string_view> checks = ChecksFor(path);
     if (checks.empty() && path != "/health" && path != "/version") {
       if (gateway && (path == "/v3" || path.starts_with("/v3/") || path.starts_with("/v3beta/")))
-        return RefuseCommonName(backend, exchange) ? nullptr : gateway(exchange);
+        return RefuseCommonName(config, member, exchange) ? nullptr : gateway(exchange);
       RespondError(exchange, 404, "404 page not found");
     } else if (exchange.request().method != "GET") {
       exchange.AddHeader("Allow", "GET");
       RespondError(exchange, 405, "Method Not Allowed");
     } else if (path == "/version") {
-      exchange.Respond(200, "application/json", VersionJson(backend.store().downgraded != 0));
+      exchange.Respond(200, "application/json", VersionJson(member.store().downgraded != 0));
     } else if (path == "/health") {
-      return std::make_unique<Health>(backend, exchange);
+      return std::make_unique<Health>(member, loop, requests, config.RequestTimeout(), exchange);
     } else {
-      return std::make_unique<Checks>(backend, exchange, std::move(checks));
+      return std::make_unique<Checks>(member, loop, requests, config.RequestTimeout(), exchange,
+                                      std::move(checks));
     }
     return nullptr;
   };

@@ -63,17 +63,17 @@ void AddGauge(metrics::Values& values, const std::string& name, const char* help
   for (const auto& [label_value, value] : series) family.series[{label_value}] = {value};
 }
 
-std::string Scrape(const Backend& backend) {
+std::string Scrape(const MemberState& member) {
   scrapes.With({"200"}).Add();
   metrics::Reading reading = metrics::ReadMember();
   net::AddUnusedCodes(reading.values);
-  const std::string version = EtcdClusterVersion(backend.store().downgraded != 0);
+  const std::string version = EtcdClusterVersion(member.store().downgraded != 0);
   AddGauge(reading.values, "etcd_cluster_version", "The cluster's etcd version.", "cluster_version",
            {{version.substr(0, version.rfind('.')), 1}});
   AddGauge(reading.values, "bulkhead_alarm_active", "Whether any member has raised an alarm.",
            "alarm",
-           {{"NOSPACE", backend.store().no_space_alarm != 0},
-            {"CORRUPT", backend.store().corrupt_alarm != 0}});
+           {{"NOSPACE", member.store().no_space_alarm != 0},
+            {"CORRUPT", member.store().corrupt_alarm != 0}});
   return metrics::Exposition(std::move(reading));
 }
 
@@ -104,7 +104,7 @@ std::string RaftStatus(const ipc::Role& role, const metrics::Reading& reading) {
 }
 
 // The command line is left out, since it may hold a password and anyone may ask.
-std::string Variables(const Backend& backend) {
+std::string Variables(const MemberState& member) {
   const metrics::Reading reading = metrics::ReadMember();
   uint64_t resident_bytes = 0;
   std::vector<std::string> processes;
@@ -120,7 +120,7 @@ std::string Variables(const Backend& backend) {
   return absl::StrCat("{\n\"cmdline\": [\"bulkhead\"],\n\"file_descriptor_limit\": ",
                       files.rlim_cur, ",\n\"memstats\": {\"Sys\":", resident_bytes,
                       "},\n\"processes\": [", absl::StrJoin(processes, ","),
-                      "],\n\"raft.status\": ", RaftStatus(backend.role(), reading), "\n}\n");
+                      "],\n\"raft.status\": ", RaftStatus(member.role(), reading), "\n}\n");
 }
 
 // Null for a path that is not one of Go's debugging pages.
@@ -140,26 +140,27 @@ const char* Advice(const std::string& path) {
 
 }  // namespace
 
-net::HttpService WithMetrics(Backend& backend, net::HttpService next) {
-  NoteSettings(backend.config());
-  return [&backend, next = std::move(next)](
+net::HttpService WithMetrics(const Config& config, const MemberState& member,
+                             net::HttpService next) {
+  NoteSettings(config);
+  return [&member, next = std::move(next)](
              net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
     if (gateway::AnswerOddPath(exchange)) return nullptr;
     if (exchange.request().path != "/metrics") return next(exchange);
-    exchange.Respond(200, metrics::kExpositionType, Scrape(backend));
+    exchange.Respond(200, metrics::kExpositionType, Scrape(member));
     return nullptr;
   };
 }
 
-net::HttpService WithDebugPages(Backend& backend, net::HttpService next) {
-  return [&backend, next = std::move(next)](
+net::HttpService WithDebugPages(const MemberState& member, net::HttpService next) {
+  return [&member, next = std::move(next)](
              net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
     const std::string& path = exchange.request().path;
     if (path == "/debug/vars" && exchange.request().method != "GET") {
       exchange.AddHeader("Allow", "GET");
       gateway::RespondPlainError(exchange, 405, "Method Not Allowed\n");
     } else if (path == "/debug/vars") {
-      exchange.Respond(200, "application/json; charset=utf-8", Variables(backend));
+      exchange.Respond(200, "application/json; charset=utf-8", Variables(member));
     } else if (const char* advice = Advice(path)) {
       // With this header, `go tool pprof` shows the text.
       exchange.AddHeader("X-Go-Pprof", "1");

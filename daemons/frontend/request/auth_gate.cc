@@ -12,15 +12,17 @@ constexpr Duration kLeaderPollPause = std::chrono::milliseconds(50);
 
 }  // namespace
 
-AuthGate::AuthGate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory)
-    : backend_(backend),
+AuthGate::AuthGate(const CallContext& context, net::Call& call, Rule rule,
+                   const HandlerFactory& factory)
+    : context_(context),
       call_(call),
       rule_(rule),
       factory_(factory),
       kept_(call.account()),
       request_(
-          backend, [this](const Reply& reply) { OnChecked(reply.status); }, call.account()),
-      timer_(backend.loop(), [this] { OnTimer(); }) {
+          context.requests, [this](const Reply& reply) { OnChecked(reply.status); },
+          call.account()),
+      timer_(context.loop, [this] { OnTimer(); }) {
   // Status and the hashes need the check. Any other call is refused at its next step.
   request_.AllowWhileDiverged();
 }
@@ -32,7 +34,7 @@ void AuthGate::OnMessage(std::string_view message) {
   message_ = message;
   call_.PauseReading(true);
   check_ = rule_(message);
-  deadline_ = backend_.loop().now() + backend_.config().RequestTimeout();
+  deadline_ = context_.loop.now() + context_.config.RequestTimeout();
   Ask();
 }
 
@@ -46,25 +48,25 @@ void AuthGate::OnRoom() {
 
 void AuthGate::Ask() {
   using enum AuthCheck::State;
-  if (check_.state == kCurrentOrLastKnown && backend_.IsCutOff()) check_.state = kLastKnown;
+  if (check_.state == kCurrentOrLastKnown && context_.member.IsCutOff()) check_.state = kLastKnown;
   const Route current = check_.at_leader ? Route::kLeaderCall : Route::kLinearRead;
   const Route route = check_.state == kLastKnown ? Route::kLocalQuery : current;
   absl::Status status;
   if (check_.need) {
     ipcpb::Authorize need;
     need.set_need(*check_.need);
-    status = backend_.callers().Authorize(request_, call_, need, route);
+    status = context_.callers.Authorize(request_, call_, need, route);
   } else {
     status = request_.Start(route, ipcpb::Query::kAuthStatusFieldNumber, {});
   }
   if (!status.ok()) return call_.Finish(status);
-  timer_.StartAt(check_.state == kCurrentOrLastKnown ? backend_.loop().now() + kLeaderPollPause
+  timer_.StartAt(check_.state == kCurrentOrLastKnown ? context_.loop.now() + kLeaderPollPause
                                                      : deadline_);
 }
 
 void AuthGate::OnTimer() {
-  if (backend_.loop().now() >= deadline_) return call_.Finish(errors::kTimeout);
-  if (!backend_.IsCutOff()) return timer_.StartAfter(kLeaderPollPause);
+  if (context_.loop.now() >= deadline_) return call_.Finish(errors::kTimeout);
+  if (!context_.member.IsCutOff()) return timer_.StartAfter(kLeaderPollPause);
   request_.Abandon();
   Ask();
 }

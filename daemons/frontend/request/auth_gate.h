@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/request/call_context.h"
 #include "proto/bulkhead/ipc.pb.h"
 
 namespace bulkhead::frontend {
@@ -33,7 +33,7 @@ class AuthGate : public net::CallHandler {
   using Rule = AuthCheck (*)(std::string_view request);
 
   // `factory` must outlive the gate.
-  AuthGate(Backend& backend, net::Call& call, Rule rule, const Methods::Factory& factory);
+  AuthGate(const CallContext& context, net::Call& call, Rule rule, const HandlerFactory& factory);
 
   void OnMessage(std::string_view message) override;
   void OnHalfClose() override;
@@ -44,10 +44,10 @@ class AuthGate : public net::CallHandler {
   void OnTimer();
   void OnChecked(const absl::Status& status);
 
-  Backend& backend_;
+  const CallContext& context_;
   net::Call& call_;
   const Rule rule_;
-  const Methods::Factory& factory_;
+  const HandlerFactory& factory_;
   AuthCheck check_;
   std::string message_;
   RequestCharge kept_;

@@ -30,20 +30,21 @@ std::string Encode(uint32_t field, std::string_view message) {
 
 }  // namespace
 
-Callers::Callers(Backend& backend, auth::TokenScheme scheme)
-    : backend_(backend),
+Callers::Callers(EventLoop& loop, const Config& config, const MemberState& member,
+                 RequestTable& requests, auth::TokenScheme scheme)
+    : loop_(loop),
+      config_(config),
+      member_(member),
       scheme_(std::move(scheme)),
-      report_timer_(backend.loop(), [this] { ReportUses(); }),
-      take_uses_(backend, [this](const Reply& reply) { OnUsesTaken(reply); }),
-      report_(backend, [](const Reply& /*reply*/) {}) {
-  backend.set_callers(this);
-}
+      report_timer_(loop, [this] { ReportUses(); }),
+      take_uses_(requests, [this](const Reply& reply) { OnUsesTaken(reply); }),
+      report_(requests, [](const Reply& /*reply*/) {}) {}
 
 logpb::Caller Callers::Identify(const net::Call& call) {
   logpb::Caller caller;
   std::optional<std::string_view> token = TokenOf(call);
   if (!token) {
-    if (const std::string_view name = CertificateUserOf(call, backend_.config()); !name.empty()) {
+    if (const std::string_view name = CertificateUserOf(call, config_); !name.empty()) {
       caller.set_user(std::string(name));
       caller.set_auth_revision(auth::kAlwaysCurrent);
     }
@@ -73,7 +74,7 @@ void Callers::ReadJwt(std::string_view token, net::Account* account, logpb::Call
       forged_.insert(std::move(digest));
       if (account != nullptr) {
         TimePoint& until = account->State<ConnectionState>().forged_until;
-        until = std::max(until, backend_.loop().now()) + kForgeryPeriod;
+        until = std::max(until, loop_.now()) + kForgeryPeriod;
       }
       return caller.set_bad_token(true);
     }
@@ -89,12 +90,12 @@ void Callers::ReadJwt(std::string_view token, net::Account* account, logpb::Call
 
 bool Callers::HasForgedTooMany(net::Account* account) const {
   return account != nullptr && account->State<ConnectionState>().forged_until >
-                                   backend_.loop().now() + kForgeriesBurst * kForgeryPeriod;
+                                   loop_.now() + kForgeriesBurst * kForgeryPeriod;
 }
 
 absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, uint32_t field,
                           std::string_view message) {
-  if (!backend_.auth_enabled()) return request.Start(route, field, message);
+  if (!member_.auth_enabled()) return request.Start(route, field, message);
   return Ask(request, call, route, Encode(field, message));
 }
 
@@ -104,7 +105,7 @@ absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, 
   if (caller.bad_token() && HasForgedTooMany(call.account())) return Shed();
   auth::AppendCaller(query, caller);
   // Another member may have issued the token a moment ago. A linearizable read waits for that.
-  if (route == Route::kLocalQuery && caller.token_index() > backend_.store().newest_token)
+  if (route == Route::kLocalQuery && caller.token_index() > member_.store().newest_token)
     route = Route::kLinearRead;
   return request.Start(route, std::move(query));
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "daemons/frontend/backend/member_state.h"
 #include "daemons/frontend/backend/requests.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/bulkhead/log.pb.h"
@@ -25,8 +26,8 @@ class Callers {
   static constexpr int kForgeriesBurst = 64;
   static constexpr Duration kForgeryPeriod = std::chrono::milliseconds(20);
 
-  // Becomes `backend.callers()`.
-  Callers(Backend& backend, auth::TokenScheme scheme);
+  Callers(EventLoop& loop, const Config& config, const MemberState& member, RequestTable& requests,
+          auth::TokenScheme scheme);
 
   const auth::TokenScheme& scheme() const { return scheme_; }
 
@@ -54,7 +55,9 @@ class Callers {
   void ReportUses();
   void OnUsesTaken(const Reply& reply);
 
-  Backend& backend_;
+  const EventLoop& loop_;
+  const Config& config_;
+  const MemberState& member_;
   const auth::TokenScheme scheme_;
   // Each is emptied when full. Their keys are digests, so a lookup's timing tells of no token.
   absl::flat_hash_map<std::string, std::pair<uint64_t, std::string>> token_users_;

@@ -4,16 +4,18 @@
 
 namespace bulkhead::frontend {
 
-LocalCall::LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
+LocalCall::LocalCall(EventLoop& loop, const MemberState& member, const net::MethodTable& methods,
+                     Credentials credentials, std::string_view path,
                      const google::protobuf::MessageLite& request, Receiver receiver,
                      net::Account* account, InDoubtHandler on_in_doubt)
-    : credentials_(std::move(credentials)),
+    : member_(member),
+      credentials_(std::move(credentials)),
       account_(account),
       receiver_(std::move(receiver)),
       on_in_doubt_(std::move(on_in_doubt)),
-      timer_(methods.backend().loop(), [this] { DeliverNext(); }) {
-  const auto method = methods.table().find(path);
-  CHECK(method != methods.table().end());
+      timer_(loop, [this] { DeliverNext(); }) {
+  const auto method = methods.find(path);
+  CHECK(method != methods.end());
   handler_ = method->second.start(*this);
   if (handler_ && !outcome_) handler_->OnMessage(request.SerializeAsString());
 }

@@ -8,8 +8,9 @@
 #include <optional>
 #include <string>
 
+#include "daemons/frontend/backend/member_state.h"
+#include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/request/credentials.h"
-#include "daemons/frontend/request/methods.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {
@@ -22,7 +23,8 @@ class LocalCall final : public net::Call {
   // destroy the call.
   using Receiver = std::function<void(const absl::Status& status, std::string_view response)>;
 
-  LocalCall(const Methods& methods, Credentials credentials, std::string_view path,
+  LocalCall(EventLoop& loop, const MemberState& member, const net::MethodTable& methods,
+            Credentials credentials, std::string_view path,
             const google::protobuf::MessageLite& request, Receiver receiver,
             net::Account* account = nullptr, InDoubtHandler on_in_doubt = nullptr);
 
@@ -57,6 +59,7 @@ class LocalCall final : public net::Call {
 
   void DeliverNext();
 
+  const MemberState& member_;
   const Credentials credentials_;
   net::Account* const account_;
   Receiver receiver_;

@@ -24,7 +24,7 @@ class Methods::Stream : public net::CallHandler {
          bool served_while_diverged)
       : methods_(methods), call_(call), inner_(std::move(inner)) {
     methods_.streams_.emplace(&call_, served_while_diverged);
-    if (methods_.backend_.role().leader == 0 && RequiresLeader(call_)) AwaitLeader();
+    if (methods_.context_.member.role().leader == 0 && RequiresLeader(call_)) AwaitLeader();
   }
   ~Stream() override { methods_.streams_.erase(&call_); }
 
@@ -37,12 +37,12 @@ class Methods::Stream : public net::CallHandler {
   // watches for good on "no leader". etcd's followers spare them by believing in that leader for an
   // election timeout. Ours do not, so the stream waits that long instead.
   void AwaitLeader() {
-    Backend& backend = methods_.backend_;
-    const TimePoint end = backend.loop().now() + backend.config().election_timeout;
+    const CallContext& context = methods_.context_;
+    const TimePoint end = context.loop.now() + context.config.election_timeout;
     call_.PauseReading(true);
-    leader_poll_ = std::make_unique<Timer>(backend.loop(), [this, &backend, end] {
-      if (backend.role().leader != 0) return call_.PauseReading(false);
-      if (backend.loop().now() >= end) return call_.Finish(errors::kNoLeader);
+    leader_poll_ = std::make_unique<Timer>(context.loop, [this, &context, end] {
+      if (context.member.role().leader != 0) return call_.PauseReading(false);
+      if (context.loop.now() >= end) return call_.Finish(errors::kNoLeader);
       leader_poll_->StartAfter(kLeaderPollPause);
     });
     leader_poll_->StartAfter(kLeaderPollPause);
@@ -54,29 +54,26 @@ class Methods::Stream : public net::CallHandler {
   std::unique_ptr<Timer> leader_poll_;
 };
 
-Methods::Methods(Backend& backend)
-    : backend_(backend), leader_timer_(backend.loop(), [this] { CheckLeader(); }) {
-  backend_.ObserveDivergence([this] { OnDivergenceChanged(); });
-}
+Methods::Methods(const CallContext& context)
+    : context_(context), leader_timer_(context.loop, [this] { CheckLeader(); }) {}
 
-void Methods::Add(const std::string& path, Factory factory, OnLearner on_learner) {
-  factory = WithRequirement(backend_, path, std::move(factory));
-  table_[path].observer = NewCallMeter(backend_.loop(), backend_.config(), path);
+void Methods::Add(const std::string& path, HandlerFactory factory, OnLearner on_learner) {
+  factory = WithRequirement(context_, path, std::move(factory));
+  table_[path].observer = NewCallMeter(context_.loop, context_.config, path);
   table_[path].start =
       [this, on_learner, while_diverged = RefusalWhileDiverged(path),
        factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
     if (!Admit(call, on_learner, while_diverged)) return nullptr;
-    if (backend_.role().leader != 0 || backend_.holding() != Backend::Holding::kNothing ||
-        !RequiresLeader(call))
+    if (context_.member.role().leader != 0 || context_.member.upgrading() || !RequiresLeader(call))
       return factory(call);
     call.Finish(errors::kNoLeader);
     return nullptr;
   };
 }
 
-void Methods::AddStream(const std::string& path, bool request_stream, Factory factory) {
-  factory = WithRequirement(backend_, path, std::move(factory));
-  table_[path].observer = NewCallMeter(backend_.loop(), backend_.config(), path);
+void Methods::AddStream(const std::string& path, bool request_stream, HandlerFactory factory) {
+  factory = WithRequirement(context_, path, std::move(factory));
+  table_[path].observer = NewCallMeter(context_.loop, context_.config, path);
   table_[path].request_stream = request_stream;
   table_[path].start =
       [this, while_diverged = RefusalWhileDiverged(path),
@@ -86,16 +83,16 @@ void Methods::AddStream(const std::string& path, bool request_stream, Factory fa
       call.Finish(errors::kStopped);
       return nullptr;
     }
-    if (!leader_timer_.running()) leader_timer_.StartAfter(backend_.config().election_timeout);
+    if (!leader_timer_.running()) leader_timer_.StartAfter(context_.config.election_timeout);
     return std::make_unique<Stream>(*this, call, factory(call), while_diverged.ok());
   };
 }
 
 bool Methods::Admit(net::Call& call, OnLearner on_learner,
                     const absl::Status& while_diverged) const {
-  if (backend_.diverged() && !while_diverged.ok()) {
+  if (context_.member.diverged() && !while_diverged.ok()) {
     call.Finish(while_diverged);
-  } else if (backend_.role().is_learner != 0 && on_learner == OnLearner::kRefuse) {
+  } else if (context_.member.role().is_learner != 0 && on_learner == OnLearner::kRefuse) {
     call.Finish(errors::kNotForLearner);
   } else if (!IsUtf8(call.Metadata("client-api-version").value_or(""))) {
     call.Finish(errors::kInvalidClientApiVersion);
@@ -105,8 +102,7 @@ bool Methods::Admit(net::Call& call, OnLearner on_learner,
   return false;
 }
 
-void Methods::OnDivergenceChanged() {
-  if (!backend_.diverged()) return;
+void Methods::OnDiverged() {
   for (const auto& [call, served_while_diverged] : streams_) {
     if (!served_while_diverged) call->Finish(errors::kDiverged);
   }
@@ -114,13 +110,13 @@ void Methods::OnDivergenceChanged() {
 
 void Methods::CheckLeader() {
   leaderless_checks_ =
-      backend_.role().leader == 0 && !streams_.empty() ? leaderless_checks_ + 1 : 0;
+      context_.member.role().leader == 0 && !streams_.empty() ? leaderless_checks_ + 1 : 0;
   if (leaderless_checks_ >= kLeaderlessChecksMax) {
     for (const auto& [call, served_while_diverged] : streams_) {
       if (RequiresLeader(*call)) call->Finish(errors::kNoLeader);
     }
   }
-  if (!streams_.empty()) leader_timer_.StartAfter(backend_.config().election_timeout);
+  if (!streams_.empty()) leader_timer_.StartAfter(context_.config.election_timeout);
 }
 
 void Methods::EndStreams() {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "daemons/frontend/backend/requests.h"
+#include "daemons/frontend/request/call_context.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {
@@ -14,32 +14,32 @@ enum class OnLearner : uint8_t { kRefuse, kServe };
 // The RPCs that this front end serves, each behind the checks that etcd makes before any handler.
 class Methods {
  public:
-  using Factory = std::function<std::unique_ptr<net::CallHandler>(net::Call&)>;
-
-  explicit Methods(Backend& backend);
+  explicit Methods(const CallContext& context);
 
   // A call that ends by itself.
-  void Add(const std::string& path, Factory factory, OnLearner on_learner = OnLearner::kRefuse);
+  void Add(const std::string& path, HandlerFactory factory,
+           OnLearner on_learner = OnLearner::kRefuse);
   // A call that lasts until someone ends it, as EndStreams does.
-  void AddStream(const std::string& path, bool request_stream, Factory factory);
+  void AddStream(const std::string& path, bool request_stream, HandlerFactory factory);
 
   // For a method that has been added. See net::Method.
   void MarkUrgent(const std::string& path) { table_.at(path).urgent = true; }
 
   // Ends the streams, now and from now on, with an error that sends clients to another member.
   void EndStreams();
+  // Ends the streams that a diverged member may not serve.
+  void OnDiverged();
 
-  Backend& backend() const { return backend_; }
+  const CallContext& context() const { return context_; }
   const net::MethodTable& table() const { return table_; }
 
  private:
   class Stream;
 
   bool Admit(net::Call& call, OnLearner on_learner, const absl::Status& while_diverged) const;
-  void OnDivergenceChanged();
   void CheckLeader();
 
-  Backend& backend_;
+  const CallContext& context_;
   net::MethodTable table_;
   // Each with whether it goes on while this member is diverged.
   absl::flat_hash_map<net::Call*, bool> streams_;

@@ -156,16 +156,16 @@ AuthGate::Rule RuleFor(Need need) {
   }
 }
 
-bool SkipsAuthGate(Need need, const Backend& backend, const net::Call& call) {
+bool SkipsAuthGate(Need need, const CallContext& context, const net::Call& call) {
   // A recipe's watch comes straight after a linearizable read by the same caller.
   if (need == Need::kWatchedKeys) return LocalCall::From(call) != nullptr;
-  return need == Need::kUserForStatus && !backend.auth_enabled();
+  return need == Need::kUserForStatus && !context.member.auth_enabled();
 }
 
 }  // namespace
 
-Methods::Factory WithRequirement(Backend& backend, std::string_view path,
-                                 Methods::Factory factory) {
+HandlerFactory WithRequirement(const CallContext& context, std::string_view path,
+                               HandlerFactory factory) {
   const auto* const found = std::ranges::find(kRequirements, path, &Requirement::path);
   if (found == kRequirements.end()) {
     return [](net::Call& call) {
@@ -175,10 +175,10 @@ Methods::Factory WithRequirement(Backend& backend, std::string_view path,
   }
   const AuthGate::Rule rule = RuleFor(found->need);
   if (rule == nullptr) return factory;
-  return [&backend, need = found->need, rule,
+  return [&context, need = found->need, rule,
           factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
-    if (SkipsAuthGate(need, backend, call)) return factory(call);
-    return std::make_unique<AuthGate>(backend, call, rule, factory);
+    if (SkipsAuthGate(need, context, call)) return factory(call);
+    return std::make_unique<AuthGate>(context, call, rule, factory);
   };
 }
 

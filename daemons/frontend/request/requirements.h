@@ -2,12 +2,13 @@
 
 #include <string_view>
 
-#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/request/call_context.h"
 
 namespace bulkhead::frontend {
 
 // Puts the RPC at `path` behind what it requires of a caller while auth is on. An RPC that the
 // table in requirements.cc lacks is refused to everyone, always.
-Methods::Factory WithRequirement(Backend& backend, std::string_view path, Methods::Factory factory);
+HandlerFactory WithRequirement(const CallContext& context, std::string_view path,
+                               HandlerFactory factory);
 
 }  // namespace bulkhead::frontend

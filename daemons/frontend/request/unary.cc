@@ -27,35 +27,35 @@ const std::string& OnlyWithoutAuth() {
 
 }  // namespace
 
-Unary::Unary(Backend& backend, net::Call& call, const Step& first)
-    : backend_(backend),
+Unary::Unary(const CallContext& context, net::Call& call, const Step& first)
+    : context_(context),
       call_(call),
       first_(first),
       request_(
-          backend, [this](const Reply& reply) { OnReply(reply); }, call.account()) {}
+          context.requests, [this](const Reply& reply) { OnReply(reply); }, call.account()) {}
 
 absl::Status Unary::Ask(Route route, uint32_t field, std::string_view message) {
   const bool is_query =
       route == Route::kLinearRead || route == Route::kLocalQuery || route == Route::kLeaderCall;
   if (!is_query) return request_.Start(route, field, message);
-  if (!backend_.auth_enabled()) return AskAnonymously(route, field, message);
-  return backend_.callers().Ask(request_, call_, route, field, message);
+  if (!context_.member.auth_enabled()) return AskAnonymously(route, field, message);
+  return context_.callers.Ask(request_, call_, route, field, message);
 }
 
 absl::Status Unary::Propose(uint32_t field, std::string_view message) {
   // The limit is on the entry that etcd would make. Its header is a request id that begins with
   // the low 16 bits of the member's.
-  const uint64_t etcd_request_id = backend_.role().member_id << 48 | uint64_t{1} << 47;
+  const uint64_t etcd_request_id = context_.member.role().member_id << 48 | uint64_t{1} << 47;
   const size_t header_size =
       wire::BytesSize(Entry::kHeaderFieldNumber, 1 + wire::VarintSize(etcd_request_id));
-  if (header_size + wire::BytesSize(field, message.size()) > backend_.config().max_request_bytes) {
+  if (header_size + wire::BytesSize(field, message.size()) > context_.config.max_request_bytes) {
     return net::Refusal("message", errors::kRequestTooLarge);
   }
-  if (!backend_.auth_enabled() && !needs_user_)
+  if (!context_.member.auth_enabled() && !needs_user_)
     return AskAnonymously(Route::kPropose, field, message);
   std::string entry;
   wire::AppendBytes(entry, field, message);
-  if (backend_.auth_enabled()) return ProposeAsCaller(std::move(entry));
+  if (context_.member.auth_enabled()) return ProposeAsCaller(std::move(entry));
   anonymous_ = true;
   return Ask(Route::kPropose, entry + OnlyWithoutAuth());
 }
@@ -71,7 +71,7 @@ absl::Status Unary::AskAnonymously(Route route, uint32_t field, std::string_view
 }
 
 absl::Status Unary::ProposeAsCaller(std::string entry) {
-  Callers& callers = backend_.callers();
+  Callers& callers = context_.callers;
   const logpb::Caller caller = callers.Identify(call_);
   // Applying such an entry would not notice that a JWT has outlived its password.
   const bool must_ask = needs_user_ && auth::HasJwt(caller);
@@ -97,7 +97,7 @@ absl::Status Unary::AfterIdentifying(Step next) {
   ipcpb::Authorize need;
   need.set_need(ipcpb::Authorize::IDENTITY);
   // Linearizable, because auth may just have been turned off through another member.
-  return backend_.callers().Authorize(request_, call_, need, Route::kLinearRead);
+  return context_.callers.Authorize(request_, call_, need, Route::kLinearRead);
 }
 
 absl::Status Unary::Respond(const google::protobuf::MessageLite& response) {
@@ -107,8 +107,9 @@ absl::Status Unary::Respond(const google::protobuf::MessageLite& response) {
 }
 
 bool Unary::FitsQuota(uint64_t cost) const {
-  const int64_t quota = backend_.config().quota_backend_bytes;
-  return cost == 0 || quota < 0 || backend_.store().db_size + cost < static_cast<uint64_t>(quota);
+  const int64_t quota = context_.config.quota_backend_bytes;
+  return cost == 0 || quota < 0 ||
+         context_.member.store().db_size + cost < static_cast<uint64_t>(quota);
 }
 
 absl::Status Unary::RefuseForSpace() {
@@ -120,7 +121,7 @@ absl::Status Unary::RefuseForSpace() {
 absl::Status Unary::RaiseNoSpace() {
   etcdserverpb::AlarmRequest alarm;
   alarm.set_action(etcdserverpb::AlarmRequest::ACTIVATE);
-  alarm.set_memberid(backend_.role().member_id);
+  alarm.set_memberid(context_.member.role().member_id);
   alarm.set_alarm(etcdserverpb::NOSPACE);
   Then([](Unary& /*unary*/, std::string_view /*bytes*/) { return errors::kNoSpace.status(); });
   return Ask(Route::kPropose, Entry::kAlarmFieldNumber, alarm.SerializeAsString());
@@ -134,7 +135,7 @@ void Unary::OnFailure(const absl::Status& status) {
   const errors::Error& if_auth_is_on = needs_user_ ? errors::kInvalidAuthToken : errors::kUserEmpty;
   if (!std::exchange(anonymous_, false) || status != if_auth_is_on.status()) {
     if (status.code() == errors::kInvalidAuthToken.code)
-      backend_.callers().NameToken(backend_.callers().Identify(call_), {});
+      context_.callers.NameToken(context_.callers.Identify(call_), {});
     return call_.Finish(status);
   }
   // Auth was turned on ahead of the request, which therefore did nothing.
@@ -143,7 +144,7 @@ void Unary::OnFailure(const absl::Status& status) {
   const absl::Status started =
       request_.route() == Route::kPropose
           ? ProposeAsCaller(std::move(envelope))
-          : backend_.callers().Ask(request_, call_, request_.route(), std::move(envelope));
+          : context_.callers.Ask(request_, call_, request_.route(), std::move(envelope));
   if (!started.ok()) call_.Finish(started);
 }
 
@@ -164,7 +165,7 @@ void Unary::OnReply(const Reply& reply) {
 void Unary::AwaitRoom() {
   awaits_room_ = true;
   if (call_.HasRoom()) return OnRoom();
-  if (!stall_timer_) stall_timer_ = std::make_unique<StallTimer>(backend_.loop(), call_);
+  if (!stall_timer_) stall_timer_ = std::make_unique<StallTimer>(context_.loop, call_);
   stall_timer_->Start();
 }
 

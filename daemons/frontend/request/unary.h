@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "daemons/frontend/backend/requests.h"
+#include "daemons/frontend/request/call_context.h"
 #include "daemons/frontend/request/methods.h"
 #include "daemons/frontend/request/stall_timer.h"
 #include "shared/api/request.h"
@@ -23,9 +23,9 @@ class Unary : public net::CallHandler {
   using Step = std::function<absl::Status(Unary&, std::string_view bytes)>;
 
   // `first` gets the request, and must outlive the handler.
-  Unary(Backend& backend, net::Call& call, const Step& first);
+  Unary(const CallContext& context, net::Call& call, const Step& first);
 
-  Backend& backend() const { return backend_; }
+  const CallContext& context() const { return context_; }
 
   // A query goes in the caller's name; anything else in the member's.
   absl::Status Ask(Route route, uint32_t field, std::string_view message);
@@ -66,7 +66,7 @@ class Unary : public net::CallHandler {
   void OnReply(const Reply& reply);
   void AwaitRoom();
 
-  Backend& backend_;
+  const CallContext& context_;
   net::Call& call_;
   const Step& first_;
   Step next_;
@@ -93,8 +93,8 @@ void AddUnary(Methods& methods, const std::string& path, Serve serve,
   };
   methods.Add(
       path,
-      [&backend = methods.backend(), first = std::move(first)](net::Call& call) {
-        return std::make_unique<Unary>(backend, call, first);
+      [&context = methods.context(), first = std::move(first)](net::Call& call) {
+        return std::make_unique<Unary>(context, call, first);
       },
       on_learner);
 }

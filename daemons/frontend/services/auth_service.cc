@@ -29,12 +29,13 @@ bool NeedsHash(const pb::AuthUserChangePasswordRequest& request) {
 template <typename Message>
 class PasswordCall : public net::CallHandler {
  public:
-  PasswordCall(Backend& backend, PasswordWorkers& workers, net::Call& call, uint32_t field)
+  PasswordCall(const CallContext& context, PasswordWorkers& workers, net::Call& call,
+               uint32_t field)
       : workers_(workers),
         call_(call),
         propose_(
             [field](Unary& unary, std::string_view bytes) { return unary.Propose(field, bytes); }),
-        unary_(backend, call, propose_),
+        unary_(context, call, propose_),
         kept_(call.account()) {}
 
   void OnMessage(std::string_view message) override {
@@ -55,7 +56,7 @@ class PasswordCall : public net::CallHandler {
     RETURN_IF_ERROR(auth::ValidatePassword(password));
     return workers_.Start(
         ticket_, call_.account(),
-        [password = std::move(password), cost = unary_.backend().config().bcrypt_cost] {
+        [password = std::move(password), cost = unary_.context().config.bcrypt_cost] {
           return auth::HashPassword(password, cost);
         },
         [this](const std::string& hash) {
@@ -77,8 +78,8 @@ template <typename Message>
 void AddWithPassword(Methods& methods, const std::shared_ptr<PasswordWorkers>& workers,
                      const std::string& name, uint32_t field) {
   methods.Add(std::string(kService) + name,
-              [&backend = methods.backend(), workers, field](net::Call& call) {
-                return std::make_unique<PasswordCall<Message>>(backend, *workers, call, field);
+              [&context = methods.context(), workers, field](net::Call& call) {
+                return std::make_unique<PasswordCall<Message>>(context, *workers, call, field);
               });
 }
 
@@ -90,11 +91,11 @@ void AddLogged(Methods& methods, const std::string& name, uint32_t field) {
 }  // namespace
 
 void AddAuthService(Methods& methods) {
-  const auto workers = std::make_shared<PasswordWorkers>(methods.backend().loop());
-  methods.Add(std::string(kService) + "Authenticate",
-              [&backend = methods.backend(), workers](net::Call& call) {
-                return std::make_unique<Login>(backend, *workers, call);
-              });
+  const auto workers = std::make_shared<PasswordWorkers>(methods.context().loop);
+  methods.Add(std::string(kService) + "Authenticate", [&context = methods.context(),
+                                                       workers](net::Call& call) {
+    return std::make_unique<Login>(context.requests, context.callers.scheme(), *workers, call);
+  });
   AddWithPassword<pb::AuthUserAddRequest>(methods, workers, "UserAdd",
                                           Entry::kAuthUserAddFieldNumber);
   AddWithPassword<pb::AuthUserChangePasswordRequest>(methods, workers, "UserChangePassword",

@@ -107,14 +107,14 @@ void Observe(Recipe& recipe, const election::LeaderRequest& request) {
 
 }  // namespace
 
-void AddElectionService(Methods& methods, KeyCleaner& key_cleaner) {
+void AddElectionService(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters) {
   const std::string service = "/v3electionpb.Election/";
-  methods.Add(service + "Campaign", RecipeFactory(methods, key_cleaner, Campaign));
-  methods.Add(service + "Proclaim", RecipeFactory(methods, key_cleaner, Proclaim));
-  methods.Add(service + "Resign", RecipeFactory(methods, key_cleaner, Resign));
-  methods.Add(service + "Leader", RecipeFactory(methods, key_cleaner, Leader));
+  methods.Add(service + "Campaign", RecipeFactory(methods, key_cleaner, waiters, Campaign));
+  methods.Add(service + "Proclaim", RecipeFactory(methods, key_cleaner, waiters, Proclaim));
+  methods.Add(service + "Resign", RecipeFactory(methods, key_cleaner, waiters, Resign));
+  methods.Add(service + "Leader", RecipeFactory(methods, key_cleaner, waiters, Leader));
   methods.AddStream(service + "Observe", /*request_stream=*/false,
-                    RecipeFactory(methods, key_cleaner, Observe));
+                    RecipeFactory(methods, key_cleaner, waiters, Observe));
 }
 
 }  // namespace bulkhead::frontend

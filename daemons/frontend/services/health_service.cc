@@ -50,8 +50,7 @@ class HealthService::Watch : public net::CallHandler {
   Response::ServingStatus sent_ = Response::UNKNOWN;
 };
 
-HealthService::HealthService(Methods& methods) : backend_(methods.backend()) {
-  methods.backend().ObserveDivergence([this] { TellWatches(); });
+HealthService::HealthService(Methods& methods, const MemberState& member) : member_(member) {
   const std::string service = "/grpc.health.v1.Health/";
   AddUnary<pb::HealthCheckRequest>(
       methods, service + "Check",

@@ -45,10 +45,11 @@ std::pair<size_t, int64_t> GrantOf(std::string_view key, int64_t create_revision
 class KeyCleaner::Removal {
  public:
   Removal(KeyCleaner& owner, Place place)
-      : backend_(owner.backend_),
+      : member_(owner.member_),
+        requests_(owner.requests_),
         backup_(owner, std::move(place)),
-        result_(backend_, [this](const Reply& reply) { OnResult(reply); }),
-        step_(backend_, [this](const Reply& reply) { OnStep(reply); }) {
+        result_(owner.requests_, [this](const Reply& reply) { OnResult(reply); }),
+        step_(owner.requests_, [this](const Reply& reply) { OnStep(reply); }) {
     // The others' data is sound, and there the key stands in someone's way.
     result_.AllowWhileDiverged();
     step_.AllowWhileDiverged();
@@ -83,10 +84,10 @@ class KeyCleaner::Removal {
 
  private:
   void CheckProposal() {
-    if (std::exchange(proposal_.result_gaps, backend_.result_gaps()) != backend_.result_gaps())
+    if (std::exchange(proposal_.result_gaps, requests_.result_gaps()) != requests_.result_gaps())
       RemoveIfWaiting();
-    if (backend_.role().leader != 0) waited_ += kRetryPause;
-    const bool is_lost = backend_.store().applied_term > proposal_.term && !result_.answering();
+    if (member_.role().leader != 0) waited_ += kRetryPause;
+    const bool is_lost = member_.store().applied_term > proposal_.term && !result_.answering();
     if (!is_lost && waited_ < kInDoubtPatience) return;
     result_.Abandon();
   }
@@ -163,7 +164,8 @@ class KeyCleaner::Removal {
     Delete(std::move(behind));
   }
 
-  Backend& backend_;
+  const MemberState& member_;
+  const RequestTable& requests_;
   Backup backup_;
   const Place& place_ = backup_.place();
   InDoubtProposal proposal_;
@@ -176,7 +178,7 @@ class KeyCleaner::Removal {
 };
 
 KeyCleaner::Backup::Backup(KeyCleaner& owner, Place place)
-    : backend_(owner.backend_),
+    : links_(owner.links_),
       place_(std::move(place)),
       key_{.id = ++owner.last_backup_, .lease = place_.lease} {
   owner.backups_.push_back(*this);
@@ -185,7 +187,7 @@ KeyCleaner::Backup::Backup(KeyCleaner& owner, Place place)
 
 KeyCleaner::Backup::~Backup() {
   // A backup that outlives its call does no harm: the key has gone, or is first.
-  if (ipc::Port* applier = backend_.applier(); applier != nullptr && is_linked())
+  if (ipc::Port* applier = links_.applier; applier != nullptr && is_linked())
     applier->SendQuietly(ipc::WaiterKeyDone{key_.id});
 }
 
@@ -195,17 +197,19 @@ void KeyCleaner::Backup::SetGivenUp(int64_t revision) {
 }
 
 void KeyCleaner::Backup::Send() const {
-  if (ipc::Port* applier = backend_.applier()) applier->Send(key_, {place_.name});
+  if (ipc::Port* applier = links_.applier) applier->Send(key_, {place_.name});
 }
 
-KeyCleaner::KeyCleaner(Backend& backend)
-    : backend_(backend), timer_(backend.loop(), [this] { Tick(); }) {
-  backend_.set_waiter_sink(this);
-}
+KeyCleaner::KeyCleaner(EventLoop& loop, const MemberState& member, const Links& links,
+                       RequestTable& requests, size_t pending_max)
+    : member_(member),
+      links_(links),
+      requests_(requests),
+      pending_max_(pending_max),
+      timer_(loop, [this] { Tick(); }) {}
 
 KeyCleaner::~KeyCleaner() {
   backups_.clear();  // The applier keeps them for another front end.
-  backend_.set_waiter_sink(nullptr);
 }
 
 void KeyCleaner::OnNewApplier() {
@@ -218,9 +222,7 @@ void KeyCleaner::OnInheritedKey(const ipc::WaiterKey& key, std::string_view name
                        : RemoveIfWaiting(std::move(place));
 }
 
-bool KeyCleaner::HasRoom() const {
-  return pending_.size() < backend_.waiters().max && bytes_ < kBytesMax;
-}
+bool KeyCleaner::HasRoom() const { return pending_.size() < pending_max_ && bytes_ < kBytesMax; }
 
 size_t KeyCleaner::size() const { return pending_.size(); }
 

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <utility>
 
+#include "daemons/frontend/backend/links.h"
+#include "daemons/frontend/backend/member_state.h"
 #include "daemons/frontend/backend/requests.h"
 
 namespace bulkhead::frontend {
@@ -19,7 +21,7 @@ namespace bulkhead::frontend {
 // A later call with the same lease has the same key, and may reach another member. Such a call
 // rewrites the key before it reports success, and a key is removed only if it has never been
 // rewritten or is still behind another. So a name is never taken from its holder.
-class KeyCleaner : private Backend::WaiterSink {
+class KeyCleaner {
  public:
   static constexpr size_t kBytesMax = 64 << 20;
 
@@ -43,13 +45,15 @@ class KeyCleaner : private Backend::WaiterSink {
     void Send() const;
 
    private:
-    Backend& backend_;
+    const Links& links_;
     const Place place_;
     ipc::WaiterKey key_;
   };
 
-  explicit KeyCleaner(Backend& backend);
-  ~KeyCleaner() override;
+  // `pending_max` bounds the removals that are under way: see HasRoom.
+  KeyCleaner(EventLoop& loop, const MemberState& member, const Links& links, RequestTable& requests,
+             size_t pending_max);
+  ~KeyCleaner();
 
   // None is ever dropped, so no call may join a queue while this is false.
   bool HasRoom() const;
@@ -70,15 +74,21 @@ class KeyCleaner : private Backend::WaiterSink {
   void NoteGranted(std::string_view key, int64_t create_revision);
   bool WasGranted(std::string_view key, int64_t create_revision) const;
 
+  // Sends the new applier every backup.
+  void OnNewApplier();
+  // The applier hands over a key that a dead front end had backed up.
+  void OnInheritedKey(const ipc::WaiterKey& key, std::string_view name);
+
  private:
   class Removal;
 
-  void OnNewApplier() override;
-  void OnInheritedKey(const ipc::WaiterKey& key, std::string_view name) override;
   Removal& Add(Place place);
   void Tick();
 
-  Backend& backend_;
+  const MemberState& member_;
+  const Links& links_;
+  RequestTable& requests_;
+  const size_t pending_max_;
   boost::intrusive::list<Backup, boost::intrusive::constant_time_size<false>> backups_;
   uint64_t last_backup_ = 0;
   std::list<Removal> pending_;

@@ -17,7 +17,7 @@ Route ReadRoute(bool serializable) {
 }
 
 absl::Status Range(Unary& unary, const pb::RangeRequest& request, std::string_view bytes) {
-  if (unary.backend().role().is_learner != 0 && !request.serializable())
+  if (unary.context().member.role().is_learner != 0 && !request.serializable())
     return errors::kNotForLearner;
   RETURN_IF_ERROR(Validate(request));
   return unary.Ask(ReadRoute(request.serializable()), Query::kRangeFieldNumber, bytes);
@@ -42,7 +42,7 @@ absl::Status DeleteRange(Unary& unary, const pb::DeleteRangeRequest& request,
 
 absl::Status Txn(Unary& unary, const pb::TxnRequest& request, std::string_view bytes) {
   if (!unary.FitsQuota(QuotaCost(request))) return unary.RefuseForSpace();
-  RETURN_IF_ERROR(Validate(request, unary.backend().config().max_txn_ops));
+  RETURN_IF_ERROR(Validate(request, unary.context().config.max_txn_ops));
   const TxnKind kind = Classify(request);
   if (kind == TxnKind::kWrite) {
     unary.ReportIfInDoubt();

@@ -22,10 +22,10 @@ constexpr size_t kRenewalsInFlightMax = 512;
 
 // The leader's answer, as if this member had given it.
 template <typename Response>
-Response AsOurs(const Backend& backend, std::string_view bytes) {
+Response AsOurs(const MemberState& member, std::string_view bytes) {
   Response response;
   CHECK(ParseMessage(bytes, response));
-  backend.FillHeader(*response.mutable_header());
+  member.FillHeader(*response.mutable_header());
   return response;
 }
 
@@ -33,12 +33,12 @@ absl::Status Grant(Unary& unary, pb::LeaseGrantRequest request, uint64_t& counte
   if (!unary.FitsQuota(kGrantCostBytes)) return unary.RefuseForSpace();
   constexpr int kCounterBits = 48;
   while (request.id() == 0) {
-    const uint64_t id = unary.backend().role().member_id << kCounterBits |
+    const uint64_t id = unary.context().member.role().member_id << kCounterBits |
                         (++counter & ((uint64_t{1} << kCounterBits) - 1));
     request.set_id(static_cast<int64_t>(id & INT64_MAX));
   }
   // Raised here, because what an entry does must not depend on the flags of whoever applies it.
-  const auto ttl_min = unary.backend().config().LeaseTtlMin();
+  const auto ttl_min = unary.context().config.LeaseTtlMin();
   request.set_ttl(std::max<int64_t>(request.ttl(), ttl_min.count()));
   return unary.ProposeAsUser(Entry::kLeaseGrantFieldNumber, request.SerializeAsString());
 }
@@ -46,7 +46,7 @@ absl::Status Grant(Unary& unary, pb::LeaseGrantRequest request, uint64_t& counte
 absl::Status TimeToLive(Unary& unary, const pb::LeaseTimeToLiveRequest& request,
                         std::string_view /*bytes*/) {
   unary.Then([](Unary& self, std::string_view answer) {
-    return self.Respond(AsOurs<pb::LeaseTimeToLiveResponse>(self.backend(), answer));
+    return self.Respond(AsOurs<pb::LeaseTimeToLiveResponse>(self.context().member, answer));
   });
   return unary.Ask(Route::kLeaderCall, Query::kLeaseTimeToLiveFieldNumber,
                    request.SerializeAsString());
@@ -55,16 +55,17 @@ absl::Status TimeToLive(Unary& unary, const pb::LeaseTimeToLiveRequest& request,
 // Renews many leases at once, and answers in the order asked.
 class KeepAliveStream : public net::CallHandler {
  public:
-  KeepAliveStream(Backend& backend, net::Call& call) : backend_(backend), call_(call) {}
+  KeepAliveStream(const MemberState& member, RequestTable& requests, Callers& callers,
+                  net::Call& call)
+      : member_(member), requests_(requests), callers_(callers), call_(call) {}
 
   void OnMessage(std::string_view message) override {
     pb::LeaseKeepAliveRequest request;
     absl::Status status = ParseRequest(message, request);
     if (status.ok()) {
       request.DiscardUnknownFields();
-      status =
-          backend_.callers().Ask(renewals_.emplace_back(*this).request, call_, Route::kLeaderCall,
-                                 Query::kLeaseKeepAliveFieldNumber, request.SerializeAsString());
+      status = callers_.Ask(renewals_.emplace_back(*this).request, call_, Route::kLeaderCall,
+                            Query::kLeaseKeepAliveFieldNumber, request.SerializeAsString());
     }
     if (!status.ok()) return call_.Finish(status);
     Advance();
@@ -81,7 +82,7 @@ class KeepAliveStream : public net::CallHandler {
   struct Renewal {
     explicit Renewal(KeepAliveStream& stream)
         : request(
-              stream.backend_,
+              stream.requests_,
               [this, &stream](const Reply& reply) { stream.OnReply(*this, reply); },
               stream.call_.account(), Urgency::kUrgent) {}
 
@@ -91,8 +92,7 @@ class KeepAliveStream : public net::CallHandler {
 
   void OnReply(Renewal& renewal, const Reply& reply) {
     if (!reply.status.ok()) return call_.Finish(reply.status);
-    renewal.response =
-        AsOurs<pb::LeaseKeepAliveResponse>(backend_, reply.bytes).SerializeAsString();
+    renewal.response = AsOurs<pb::LeaseKeepAliveResponse>(member_, reply.bytes).SerializeAsString();
     Advance();
   }
 
@@ -104,7 +104,9 @@ class KeepAliveStream : public net::CallHandler {
     call_.PauseReading(renewals_.size() >= kRenewalsInFlightMax || !call_.HasRoom());
   }
 
-  Backend& backend_;
+  const MemberState& member_;
+  RequestTable& requests_;
+  Callers& callers_;
   net::Call& call_;
   std::deque<Renewal> renewals_;
   bool half_closed_ = false;
@@ -127,8 +129,9 @@ void AddLeaseService(Methods& methods) {
   AddRelay<pb::LeaseLeasesRequest>(methods, service + "LeaseLeases", Route::kLocalQuery,
                                    Query::kLeaseLeasesFieldNumber);
   methods.AddStream(service + "LeaseKeepAlive", /*request_stream=*/true,
-                    [&backend = methods.backend()](net::Call& call) {
-                      return std::make_unique<KeepAliveStream>(backend, call);
+                    [&context = methods.context()](net::Call& call) {
+                      return std::make_unique<KeepAliveStream>(context.member, context.requests,
+                                                               context.callers, call);
                     });
 }
 

@@ -34,9 +34,9 @@ void Unlock(Recipe& recipe, const v3lockpb::UnlockRequest& request) {
 
 }  // namespace
 
-void AddLockService(Methods& methods, KeyCleaner& key_cleaner) {
-  methods.Add("/v3lockpb.Lock/Lock", RecipeFactory(methods, key_cleaner, Lock));
-  methods.Add("/v3lockpb.Lock/Unlock", RecipeFactory(methods, key_cleaner, Unlock));
+void AddLockService(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters) {
+  methods.Add("/v3lockpb.Lock/Lock", RecipeFactory(methods, key_cleaner, waiters, Lock));
+  methods.Add("/v3lockpb.Lock/Unlock", RecipeFactory(methods, key_cleaner, waiters, Unlock));
 }
 
 }  // namespace bulkhead::frontend

@@ -2,16 +2,16 @@
 
 #include <chrono>
 
-#include "daemons/frontend/request/callers.h"
-#include "daemons/frontend/request/unary.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/request.h"
 #include "shared/auth/password.h"
 #include "shared/auth/secret.h"
 #include "shared/base/check.h"
 #include "shared/base/log.h"
+#include "shared/base/status.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -21,18 +21,19 @@ constexpr int kAttemptsMax = 8;
 
 }  // namespace
 
-Login::Login(Backend& backend, PasswordWorkers& workers, net::Call& call)
-    : backend_(backend),
+Login::Login(RequestTable& requests, const auth::TokenScheme& scheme, PasswordWorkers& workers,
+             net::Call& call)
+    : scheme_(scheme),
       workers_(workers),
       call_(call),
       fetch_(
-          backend,
+          requests,
           [this](const Reply& reply) {
             FinishOnError(reply.status.ok() ? CheckPassword(reply.bytes) : reply.status);
           },
           call.account()),
       proposal_(
-          backend, [this](const Reply& reply) { OnProposed(reply); }, call.account()) {}
+          requests, [this](const Reply& reply) { OnProposed(reply); }, call.account()) {}
 
 void Login::OnMessage(std::string_view message) {
   etcdserverpb::AuthenticateRequest request;
@@ -61,18 +62,17 @@ absl::Status Login::CheckPassword(std::string_view answer) {
 }
 
 absl::Status Login::Propose(const std::string& matched_hash) {
-  const auth::TokenScheme& scheme = backend_.callers().scheme();
   if (matched_hash.empty()) {
     // Only names that exist come this far, so this is no password typed in the wrong place.
     log::Warn("refused a login with a wrong password", {{"user", request_.name()}});
     return errors::kAuthFailed;
   }
-  if (!scheme.simple && !scheme.jwt) return errors::kAuthFailed;
+  if (!scheme_.simple && !scheme_.jwt) return errors::kAuthFailed;
   password_digest_ = auth::PasswordDigest(matched_hash);
   logpb::Login login;
   login.set_user(request_.name());
   login.set_password_hash(matched_hash);
-  if (scheme.simple) {
+  if (scheme_.simple) {
     secret_ = auth::SimpleToken::NewSecret();
     login.set_token_digest(auth::Digest(secret_));
   }
@@ -92,13 +92,13 @@ absl::Status Login::Respond(std::string_view answer) {
   CHECK(ParseMessage(answer, logged_in));
   etcdserverpb::AuthenticateResponse response;
   *response.mutable_header() = logged_in.header();
-  if (const auth::TokenScheme& scheme = backend_.callers().scheme(); scheme.jwt) {
+  if (scheme_.jwt) {
     const auto now = std::chrono::system_clock::now().time_since_epoch();
     const std::chrono::duration<double> expiry =
-        std::chrono::duration<double>(now) + scheme.jwt_ttl;
+        std::chrono::duration<double>(now) + scheme_.jwt_ttl;
     const absl::StatusOr<std::string> token =
-        scheme.jwt->Issue(request_.name(), logged_in.auth_revision(),
-                          static_cast<int64_t>(expiry.count()), password_digest_);
+        scheme_.jwt->Issue(request_.name(), logged_in.auth_revision(),
+                           static_cast<int64_t>(expiry.count()), password_digest_);
     RETURN_IF_ERROR(token.status());
     response.set_token(*token);
   } else {

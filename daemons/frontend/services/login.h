@@ -8,6 +8,7 @@
 #include "daemons/frontend/backend/requests.h"
 #include "daemons/frontend/services/password_workers.h"
 #include "proto/etcd/auth.pb.h"
+#include "shared/auth/token_scheme.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {
@@ -16,7 +17,8 @@ namespace bulkhead::frontend {
 // then logs an entry that issues the token only if that is still the user's hash.
 class Login : public net::CallHandler {
  public:
-  Login(Backend& backend, PasswordWorkers& workers, net::Call& call);
+  Login(RequestTable& requests, const auth::TokenScheme& scheme, PasswordWorkers& workers,
+        net::Call& call);
 
   void OnMessage(std::string_view message) override;
 
@@ -28,7 +30,7 @@ class Login : public net::CallHandler {
   void OnProposed(const Reply& reply);
   void FinishOnError(const absl::Status& status);
 
-  Backend& backend_;
+  const auth::TokenScheme& scheme_;
   PasswordWorkers& workers_;
   net::Call& call_;
   etcdserverpb::AuthenticateRequest request_;

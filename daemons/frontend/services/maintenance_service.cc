@@ -13,7 +13,7 @@ using ipcpb::Query;
 
 absl::Status MoveLeader(Unary& unary, const pb::MoveLeaderRequest& request,
                         std::string_view /*bytes*/) {
-  const ipc::Role& role = unary.backend().role();
+  const ipc::Role& role = unary.context().member.role();
   if (role.leader != role.member_id) return errors::kNotLeader;
   if (request.targetid() == role.member_id) return unary.Respond(pb::MoveLeaderResponse());
   ipcpb::Admin admin;
@@ -30,7 +30,7 @@ absl::Status MoveLeader(Unary& unary, const pb::MoveLeaderRequest& request,
 }
 
 absl::Status Defragment(Unary& unary, HealthService& health) {
-  if (unary.backend().config().stop_grpc_service_on_defrag) {
+  if (unary.context().config.stop_grpc_service_on_defrag) {
     // The step holds the pause until it has run, or until the call is gone.
     unary.Then([pause = health.Pause()](Unary& self, std::string_view /*answer*/) {
       return self.Respond(pb::DefragmentResponse());

@@ -30,7 +30,8 @@ Recipe::~Recipe() {
 void Recipe::Call(std::string_view path, const google::protobuf::MessageLite& request,
                   std::function<void(std::string_view)> next, InDoubtHandler on_in_doubt) {
   step_.emplace(
-      methods_, credentials_, path, request,
+      methods_.context().loop, methods_.context().member, methods_.table(), credentials_, path,
+      request,
       [this, next = std::move(next)](const absl::Status& status, std::string_view response) {
         if (!status.ok()) return Fail(ToStd(status.message()));
         next(response);

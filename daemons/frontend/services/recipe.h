@@ -23,12 +23,12 @@ inline constexpr std::string_view kTxnPath = "/etcdserverpb.KV/Txn";
 // A call that is served by a series of local calls, one at a time.
 class Recipe : public net::CallHandler {
  public:
-  Recipe(Methods& methods, KeyCleaner& key_cleaner, net::Call& call)
+  Recipe(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters, net::Call& call)
       : methods_(methods),
         key_cleaner_(key_cleaner),
         call_(call),
         credentials_(call),
-        waiter_(methods.backend().waiters(), call.account(), &ConnectionState::waiters) {}
+        waiter_(waiters, call.account(), &ConnectionState::waiters) {}
   // Leaves the queue, unless the client has been told that it holds the name.
   ~Recipe() override;
 
@@ -109,15 +109,15 @@ class Recipe : public net::CallHandler {
 
 // A factory for calls that `start(recipe, request)` serves. The request lasts as long as the call.
 template <typename Message>
-Methods::Factory RecipeFactory(Methods& methods, KeyCleaner& key_cleaner,
-                               void (*start)(Recipe&, const Message&)) {
+HandlerFactory RecipeFactory(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters,
+                             void (*start)(Recipe&, const Message&)) {
   // A request is kept, with a few copies of its name, for as long as its call waits.
   static constexpr size_t kCopies = 4;
   class Handler : public Recipe {
    public:
-    Handler(Methods& methods, KeyCleaner& key_cleaner, net::Call& call,
+    Handler(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters, net::Call& call,
             void (*start)(Recipe&, const Message&))
-        : Recipe(methods, key_cleaner, call), start_(start), kept_(call.account()) {}
+        : Recipe(methods, key_cleaner, waiters, call), start_(start), kept_(call.account()) {}
 
     void OnMessage(std::string_view bytes) override {
       if (const absl::Status status = ParseRequest(bytes, request_); !status.ok())
@@ -132,8 +132,8 @@ Methods::Factory RecipeFactory(Methods& methods, KeyCleaner& key_cleaner,
     Message request_;
     RequestCharge kept_;
   };
-  return [&methods, &key_cleaner, start](net::Call& call) {
-    return std::make_unique<Handler>(methods, key_cleaner, call, start);
+  return [&methods, &key_cleaner, &waiters, start](net::Call& call) {
+    return std::make_unique<Handler>(methods, key_cleaner, waiters, call, start);
   };
 }
 

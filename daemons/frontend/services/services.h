@@ -1,21 +1,20 @@
 #pragma once
 
-// Each adds one gRPC service's methods to the table.
+#include "daemons/frontend/backend/admission.h"
+#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/services/health_service.h"
+#include "daemons/frontend/services/key_cleaner.h"
+
+// Each function adds one gRPC service's methods to the table. For Watch, see watch_stream.h.
 namespace bulkhead::frontend {
 
-class HealthService;
-class Methods;
-class WatchHub;
-class KeyCleaner;
-
 void AddKvService(Methods& methods);
-void AddWatchService(Methods& methods, WatchHub& hub);
 void AddLeaseService(Methods& methods);
 void AddClusterService(Methods& methods);
 void AddMaintenanceService(Methods& methods, HealthService& health);
 void AddDowngrade(Methods& methods);  // Part of Maintenance.
-void AddLockService(Methods& methods, KeyCleaner& key_cleaner);
-void AddElectionService(Methods& methods, KeyCleaner& key_cleaner);
+void AddLockService(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters);
+void AddElectionService(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters);
 void AddAuthService(Methods& methods);
 
 }  // namespace bulkhead::frontend

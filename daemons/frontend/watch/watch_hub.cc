@@ -3,27 +3,27 @@
 #include <algorithm>
 #include <optional>
 
-#include "daemons/frontend/watch/watch_stream.h"
 #include "proto/etcd/header.pb.h"
 #include "shared/watch/encoding.h"
 
 namespace bulkhead::frontend {
 
-WatchHub::WatchHub(Backend& backend)
-    : backend_(backend),
-      hold_timer_(backend.loop(), [this] { ReleaseHeld(); }),
-      catch_up_timer_(backend.loop(), [this] { StartCatchUps(); }) {
-  backend_.set_event_sink(this);
-}
-
-WatchHub::~WatchHub() { backend_.set_event_sink(nullptr); }
+WatchHub::WatchHub(EventLoop& loop, const Config& config, const MemberState& member,
+                   const Links& links)
+    : loop_(loop),
+      config_(config),
+      member_(member),
+      links_(links),
+      pool_{config.max_watchers},
+      hold_timer_(loop, [this] { ReleaseHeld(); }),
+      catch_up_timer_(loop, [this] { StartCatchUps(); }) {}
 
 std::string_view WatchHub::EncodedHeader(int64_t revision) {
-  if (revision != header_revision_ || backend_.role().term != header_term_) {
+  if (revision != header_revision_ || member_.role().term != header_term_) {
     header_revision_ = revision;
-    header_term_ = backend_.role().term;
+    header_term_ = member_.role().term;
     etcdserverpb::ResponseHeader header;
-    backend_.FillHeader(header);
+    member_.FillHeader(header);
     header.set_revision(revision);
     header_.clear();
     watch::EncodeHeader(header, header_);
@@ -31,9 +31,9 @@ std::string_view WatchHub::EncodedHeader(int64_t revision) {
   return header_;
 }
 
-void WatchHub::Join(WatchStream& stream) { streams_.insert(&stream); }
+void WatchHub::Join(WatchSink& stream) { streams_.insert(&stream); }
 
-void WatchHub::Leave(WatchStream& stream) {
+void WatchHub::Leave(WatchSink& stream) {
   streams_.erase(&stream);
   awaiting_sync_.erase(&stream);
   if (const auto queued = queued_.extract(&stream)) catch_up_queue_.erase(queued.mapped());
@@ -41,7 +41,7 @@ void WatchHub::Leave(WatchStream& stream) {
   if (streams_.empty()) ScheduleSync();  // To turn the events off.
 }
 
-uint64_t WatchHub::RequestSync(WatchStream& stream) {
+uint64_t WatchHub::RequestSync(WatchSink& stream) {
   awaiting_sync_.insert(&stream);
   ScheduleSync();
   return sync_token_;
@@ -50,9 +50,9 @@ uint64_t WatchHub::RequestSync(WatchStream& stream) {
 void WatchHub::ScheduleSync() {
   if (std::exchange(sync_scheduled_, true)) return;
   ++sync_token_;
-  backend_.loop().Defer([this] {
+  loop_.Defer([this] {
     sync_scheduled_ = false;
-    if (ipc::Port* applier = backend_.applier())
+    if (ipc::Port* applier = links_.applier)
       applier->Send(ipc::WatchSync{sync_token_, streams_.empty() ? 0U : 1U});
   });
 }
@@ -71,7 +71,7 @@ void WatchHub::OnMark(const ipc::WatchMark& mark) {
   ReleaseHeld();
   SkipTo(mark.revision);
   compact_revision_ = mark.compact_revision;
-  for (WatchStream* stream : std::exchange(awaiting_sync_, {})) {
+  for (WatchSink* stream : std::exchange(awaiting_sync_, {})) {
     if (!stream->OnSynced(mark.token)) awaiting_sync_.insert(stream);
   }
   if (streams_.empty()) {
@@ -83,7 +83,7 @@ void WatchHub::OnMark(const ipc::WatchMark& mark) {
 // Whatever lies between was not sent to us, so every watcher must read it as history.
 void WatchHub::SkipTo(int64_t revision) {
   if (revision <= revision_) return;
-  for (WatchStream* stream : streams_) stream->MissEvents(revision_ + 1, revision);
+  for (WatchSink* stream : streams_) stream->MissEvents(revision_ + 1, revision);
   revision_ = revision;
   recent_.clear();
   recent_bytes_ = 0;
@@ -127,7 +127,7 @@ void WatchHub::Publish(Batch batch, bool as_one) {
     Match(*event);
   }
   crowd = std::max(crowd, Deliver());
-  if (crowd >= kCrowdMin && backend_.config().batch_delay_max > Duration::zero())
+  if (crowd >= kCrowdMin && config_.batch_delay_max > Duration::zero())
     hold_timer_.StartAfter(std::min(kHoldPerWatcher * static_cast<int64_t>(crowd), kHoldMax));
 
   revision_ = batch.range.last_revision;
@@ -200,13 +200,13 @@ int64_t WatchHub::ReadRecent(const WatchGroup& group, int64_t first_revision, si
   return revision_ + 1;
 }
 
-void WatchHub::RequestCatchUp(WatchStream& stream) {
+void WatchHub::RequestCatchUp(WatchSink& stream) {
   if (catching_up_.contains(&stream) || queued_.contains(&stream)) return;
   queued_.emplace(&stream, catch_up_queue_.insert(catch_up_queue_.end(), &stream));
   if (!catch_up_timer_.running()) catch_up_timer_.StartAfter({});
 }
 
-void WatchHub::EndCatchUp(WatchStream& stream) {
+void WatchHub::EndCatchUp(WatchSink& stream) {
   if (catching_up_.erase(&stream) != 0 && !catch_up_queue_.empty()) catch_up_timer_.StartAfter({});
 }
 
@@ -214,7 +214,7 @@ void WatchHub::StartCatchUps() {
   // A few each turn, so that catching up never starves the live watchers and the other calls.
   for (size_t i = 0;
        i < kCatchUpsMax && !catch_up_queue_.empty() && catching_up_.size() < kCatchUpsMax; ++i) {
-    WatchStream* stream = catch_up_queue_.front();
+    WatchSink* stream = catch_up_queue_.front();
     catch_up_queue_.pop_front();
     queued_.erase(stream);
     catching_up_.insert(stream);

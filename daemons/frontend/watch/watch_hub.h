@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <deque>
@@ -9,7 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "daemons/frontend/backend/requests.h"
+#include "daemons/frontend/backend/admission.h"
+#include "daemons/frontend/backend/links.h"
+#include "daemons/frontend/backend/member_state.h"
 #include "daemons/frontend/watch/watch_index.h"
 #include "daemons/frontend/watch/watch_rights.h"
 #include "shared/ipc/events.h"
@@ -17,7 +20,7 @@
 namespace bulkhead::frontend {
 
 // Takes the applier's one stream of events and gives each watcher of this front end its share.
-class WatchHub : private Backend::EventSink {
+class WatchHub {
  public:
   // Recent events are kept so that a watcher which is a little behind needs no History query, and
   // so that one which has read history can close the gap that opened meanwhile.
@@ -34,10 +37,10 @@ class WatchHub : private Backend::EventSink {
   static constexpr int64_t kHeldRevisionsMax = 16;
   static constexpr size_t kHeldBytesMax = 64 << 10;
 
-  explicit WatchHub(Backend& backend);
-  ~WatchHub() override;
+  WatchHub(EventLoop& loop, const Config& config, const MemberState& member, const Links& links);
 
-  Backend& backend() const { return backend_; }
+  // What the streams share of --max-watchers.
+  Pool& pool() { return pool_; }
   WatchIndex& index() { return index_; }
   WatchRights& rights() { return rights_; }
   // Live watchers have had every event up to this.
@@ -48,23 +51,29 @@ class WatchHub : private Backend::EventSink {
   std::string_view EncodedHeader(int64_t revision);
 
   uint64_t NextStreamNumber() { return ++streams_opened_; }
-  void Join(WatchStream& stream);
-  void Leave(WatchStream& stream);
+  void Join(WatchSink& stream);
+  void Leave(WatchSink& stream);
 
   // Asks the applier where the store stands, which is then at least as far as any client has seen.
   // Calls the stream's OnSynced with the token returned, or a later one.
-  uint64_t RequestSync(WatchStream& stream);
+  uint64_t RequestSync(WatchSink& stream);
 
   // Delivers the events that are being held, if there are any.
   void ReleaseHeld();
 
   // Calls the stream's CatchUp when its turn comes, which lasts until EndCatchUp.
-  void RequestCatchUp(WatchStream& stream);
-  void EndCatchUp(WatchStream& stream);
+  void RequestCatchUp(WatchSink& stream);
+  void EndCatchUp(WatchSink& stream);
   // Appends the recent events of `group` from `first_revision` on, in whole revisions and about
   // `bytes_max` at most. Returns the revision to go on from, or 0 if `first_revision` is too old.
   int64_t ReadRecent(const WatchGroup& group, int64_t first_revision, size_t bytes_max,
                      std::vector<ipc::Event>& events) const;
+
+  // What the applier sends. See ipc/messages.h.
+  void OnNewApplier();
+  void OnMark(const ipc::WatchMark& mark);
+  void OnEvents(const ipc::Events& range, std::string_view events);
+  void OnReadRights(const ipc::ReadRights& header, std::string_view rights);
 
  private:
   struct Batch {
@@ -76,11 +85,6 @@ class WatchHub : private Backend::EventSink {
     std::vector<ipc::Event> events;
   };
 
-  void OnNewApplier() override;
-  void OnMark(const ipc::WatchMark& mark) override;
-  void OnEvents(const ipc::Events& range, std::string_view events) override;
-  void OnReadRights(const ipc::ReadRights& header, std::string_view rights) override;
-
   void ScheduleSync();
   void SkipTo(int64_t revision);
   bool Hold(const ipc::Events& range, std::string_view events);
@@ -91,17 +95,21 @@ class WatchHub : private Backend::EventSink {
   size_t Deliver();
   void StartCatchUps();
 
-  Backend& backend_;
+  EventLoop& loop_;
+  const Config& config_;
+  const MemberState& member_;
+  const Links& links_;
+  Pool pool_;
   WatchIndex index_;
-  WatchRights rights_{backend_};
-  WatchStreams streams_;
+  WatchRights rights_{links_};
+  WatchSinks streams_;
   uint64_t streams_opened_ = 0;
   int64_t revision_ = 0;
   int64_t compact_revision_ = 0;
 
   uint64_t sync_token_ = 0;
   bool sync_scheduled_ = false;
-  WatchStreams awaiting_sync_;
+  WatchSinks awaiting_sync_;
 
   std::optional<Batch> held_;  // Follows on from revision_.
   Timer hold_timer_;
@@ -109,9 +117,9 @@ class WatchHub : private Backend::EventSink {
   std::deque<Batch> recent_;  // Consecutive, and ending at revision_.
   size_t recent_bytes_ = 0;
 
-  std::list<WatchStream*> catch_up_queue_;
-  absl::flat_hash_map<WatchStream*, std::list<WatchStream*>::iterator> queued_;
-  absl::flat_hash_set<WatchStream*> catching_up_;
+  std::list<WatchSink*> catch_up_queue_;
+  absl::flat_hash_map<WatchSink*, std::list<WatchSink*>::iterator> queued_;
+  absl::flat_hash_set<WatchSink*> catching_up_;
   Timer catch_up_timer_;
 
   // Reused from one revision to the next.

@@ -11,12 +11,12 @@
 #include <string_view>
 #include <vector>
 
+#include "daemons/frontend/watch/watch_sink.h"
 #include "shared/watch/rules.h"
 
 namespace bulkhead::frontend {
 
-class WatchStream;
-struct WatchGroup;
+class WatchGroup;
 
 struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
   enum class State : uint8_t {
@@ -29,7 +29,7 @@ struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
   State state = State::kLive;
   bool quiet = true;          // It has sent no event since the last progress tick.
   bool starts_ahead = false;  // next_revision is one that the client chose, in what was the future.
-  WatchStream* stream = nullptr;
+  WatchSink* stream = nullptr;
   WatchGroup* group = nullptr;
   int64_t id = 0;
   // It has had, or does not want, every event below this. Not advanced while it is live.

@@ -3,24 +3,19 @@
 #include <utility>
 #include <vector>
 
-#include "daemons/frontend/watch/watch_stream.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/parse.h"
 #include "shared/base/check.h"
 
 namespace bulkhead::frontend {
 
-bool OlderStream::operator()(const WatchStream* a, const WatchStream* b) const {
-  return a->number() < b->number();
-}
-
-void WatchRights::Join(const std::string& user, WatchStream& stream) {
+void WatchRights::Join(const std::string& user, WatchSink& stream) {
   const auto [joined, is_new] = users_.try_emplace(user);
   joined->second.streams.insert(&stream);
   if (is_new) Follow(user, true);
 }
 
-void WatchRights::Leave(const std::string& user, WatchStream& stream) {
+void WatchRights::Leave(const std::string& user, WatchSink& stream) {
   auto& streams = users_.at(user).streams;
   streams.erase(&stream);
   // Nearly every stream begins with no user, so that entry stays.
@@ -36,7 +31,7 @@ bool WatchRights::MayRead(const std::string& user, std::string_view key,
 }
 
 void WatchRights::Follow(const std::string& user, bool follow) {
-  if (ipc::Port* applier = backend_.applier()) applier->Send(ipc::FollowRights{follow}, {user});
+  if (ipc::Port* applier = links_.applier) applier->Send(ipc::FollowRights{follow}, {user});
 }
 
 void WatchRights::OnNewApplier() {
@@ -58,14 +53,14 @@ void WatchRights::OnReadRights(const ipc::ReadRights& header, std::string_view p
     ranges.push_back({range.begin(), range.end()});
   const std::optional<RangeSet> before = std::exchange(user.readable, RangeSet(std::move(ranges)));
   if (!before || !user.readable->Covers(*before)) {
-    for (WatchStream* stream : user.streams) stream->CancelForbidden(*user.readable);
+    for (WatchSink* stream : user.streams) stream->CancelForbidden(*user.readable);
   }
 
   // Across a gap, a new password looks the same as a user who was deleted and made again.
   const std::string digest = std::exchange(user.password_digest, rights.password_digest());
   if (header.after_gap != 0 && !digest.empty() && !user.password_digest.empty() &&
       digest != user.password_digest) {
-    for (WatchStream* stream : user.streams) stream->DemandLogin();
+    for (WatchSink* stream : user.streams) stream->DemandLogin();
   }
 }
 

@@ -6,29 +6,23 @@
 #include <string>
 #include <string_view>
 
-#include "daemons/frontend/backend/requests.h"
+#include "daemons/frontend/backend/links.h"
+#include "daemons/frontend/watch/watch_sink.h"
 #include "shared/base/range_set.h"
+#include "shared/ipc/messages.h"
 
 namespace bulkhead::frontend {
-
-class WatchStream;
-
-struct OlderStream {
-  bool operator()(const WatchStream* a, const WatchStream* b) const;
-};
-// Oldest first. An order by address would differ between two runs of one simulated seed.
-using WatchStreams = std::set<WatchStream*, OlderStream>;
 
 // What each user with a watch stream may read. The applier reports a change ahead of every later
 // event, so watchers that have lost their right are cancelled in time. Only the watchers of a user
 // who has lost something are looked at.
 class WatchRights {
  public:
-  explicit WatchRights(Backend& backend) : backend_(backend) {}
+  explicit WatchRights(const Links& links) : links_(links) {}
 
   // `user` is empty for a caller who names none. The rights are known from the next sync on.
-  void Join(const std::string& user, WatchStream& stream);
-  void Leave(const std::string& user, WatchStream& stream);
+  void Join(const std::string& user, WatchSink& stream);
+  void Leave(const std::string& user, WatchSink& stream);
   // For a user who has joined.
   bool MayRead(const std::string& user, std::string_view key, std::string_view range_end) const;
 
@@ -39,12 +33,12 @@ class WatchRights {
   struct User {
     std::optional<RangeSet> readable;  // Nothing until this applier has said.
     std::string password_digest;
-    WatchStreams streams;
+    WatchSinks streams;
   };
 
   void Follow(const std::string& user, bool follow);
 
-  Backend& backend_;
+  const Links& links_;
   std::map<std::string, User> users_;
 };
 

@@ -5,13 +5,11 @@
 
 #include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/credentials.h"
-#include "daemons/frontend/request/unary.h"
-#include "daemons/frontend/services/services.h"
-#include "daemons/frontend/watch/watch_hub.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/request.h"
 #include "shared/base/check.h"
 #include "shared/base/random.h"
 #include "shared/net/refusals.h"
@@ -44,16 +42,17 @@ struct WatchStream::Waiting {
   std::optional<std::string> refusal;  // Empty once the caller has been approved.
 };
 
-WatchStream::WatchStream(WatchHub& hub, net::Call& call)
-    : hub_(hub),
-      number_(hub.NextStreamNumber()),
+WatchStream::WatchStream(const CallContext& context, WatchHub& hub, net::Call& call)
+    : WatchSink(hub.NextStreamNumber()),
+      context_(context),
+      hub_(hub),
       call_(call),
-      user_(CertificateUserOf(call, hub.backend().config())),
-      share_(hub.backend().watchers(), call.account(), &ConnectionState::watchers),
+      user_(CertificateUserOf(call, context.config)),
+      share_(hub.pool(), call.account(), &ConnectionState::watchers),
       check_(
-          hub.backend(), [this](const Reply& reply) { OnChecked(reply); }, call.account()),
-      history_(hub.backend(), [this](const Reply& reply) { OnHistory(reply); }),
-      progress_timer_(hub.backend().loop(), [this] { OnProgressTick(); }) {
+          context.requests, [this](const Reply& reply) { OnChecked(reply); }, call.account()),
+      history_(context.requests, [this](const Reply& reply) { OnHistory(reply); }),
+      progress_timer_(context.loop, [this] { OnProgressTick(); }) {
   hub_.Join(*this);
   hub_.rights().Join(user_, *this);
 }
@@ -107,13 +106,13 @@ bool WatchStream::OnSynced(uint64_t token) {
 // The applier's word on whether auth is on comes before its sync, so it is new enough to go by.
 bool WatchStream::AwaitsCheck() {
   if (check_.active()) return true;
-  if (!hub_.backend().auth_enabled() || waiting_.front().refusal) return false;
+  if (!context_.member.auth_enabled() || waiting_.front().refusal) return false;
   const pb::WatchCreateRequest& request = waiting_.front().request.create_request();
   ipcpb::Authorize need;
   need.set_need(ipcpb::Authorize::READ);
   need.set_key(std::string(watch::KeyOf(request)));
   need.set_range_end(request.range_end());
-  const absl::Status status = hub_.backend().callers().Authorize(check_, call_, need);
+  const absl::Status status = context_.callers.Authorize(check_, call_, need);
   if (!status.ok()) call_.Finish(absl::UnavailableError(status.message()));
   return true;
 }
@@ -187,7 +186,7 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, std::string refu
   if (watcher.next_revision <= hub_.revision()) Lag(watcher, watcher.next_revision);
   if (watcher.starts_ahead) maybe_not_caught_up_.insert(id);
   if (watcher.progress_notify && !progress_timer_.running())
-    progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
+    progress_timer_.StartAfter(ProgressPause(context_.config));
 }
 
 void WatchStream::Cancel(int64_t id, const std::string& reason) {
@@ -232,7 +231,7 @@ void WatchStream::OnProgressTick() {
     if (std::exchange(watcher.quiet, true) && IsCaughtUp(watcher) && call_.HasRoom())
       Send(hub_.revision(), id);
   }
-  if (wanted) progress_timer_.StartAfter(ProgressPause(hub_.backend().config()));
+  if (wanted) progress_timer_.StartAfter(ProgressPause(context_.config));
 }
 
 void WatchStream::Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
@@ -341,7 +340,7 @@ void WatchStream::SendEvents(Watcher& watcher, int64_t revision, std::string_vie
   WatchMeter::CountEvents(events);
   if (!watcher.fragment) return Send(revision, watcher.id, {}, events);
   watch::WriteFragments(call_, hub_.EncodedHeader(revision), watcher.id, events,
-                        hub_.backend().config().MessageBytesMax());
+                        context_.config.MessageBytesMax());
 }
 
 void WatchStream::Send(int64_t revision, int64_t id, std::string_view rest,
@@ -351,7 +350,9 @@ void WatchStream::Send(int64_t revision, int64_t id, std::string_view rest,
 
 void AddWatchService(Methods& methods, WatchHub& hub) {
   methods.AddStream("/etcdserverpb.Watch/Watch", /*request_stream=*/true,
-                    [&hub](net::Call& call) { return std::make_unique<WatchStream>(hub, call); });
+                    [&context = methods.context(), &hub](net::Call& call) {
+                      return std::make_unique<WatchStream>(context, hub, call);
+                    });
 }
 
 }  // namespace bulkhead::frontend

@@ -7,7 +7,9 @@
 #include <memory>
 #include <span>
 
-#include "daemons/frontend/backend/requests.h"
+#include "daemons/frontend/request/call_context.h"
+#include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/watch/watch_hub.h"
 #include "daemons/frontend/watch/watch_index.h"
 #include "daemons/frontend/watch/watch_meter.h"
 #include "shared/base/range_set.h"
@@ -21,34 +23,23 @@ class WatchResponse;
 
 namespace bulkhead::frontend {
 
-class WatchHub;
-
 // One Watch call and its watchers. Nothing is queued for a client that does not read: its watchers
 // fall back to a revision, and catch up from there when it has room again.
-class WatchStream : public net::CallHandler {
+class WatchStream final : public net::CallHandler, public WatchSink {
  public:
-  WatchStream(WatchHub& hub, net::Call& call);
+  WatchStream(const CallContext& context, WatchHub& hub, net::Call& call);
   ~WatchStream() override;
 
   void OnMessage(std::string_view message) override;
   void OnRoom() override;
 
-  // The hub calls the rest.
-
-  uint64_t number() const { return number_; }
-  // Carries out the requests that waited for this sync. Returns whether none is left.
-  bool OnSynced(uint64_t token);
-  // The encoded events of these revisions, for a live watcher.
+  bool OnSynced(uint64_t token) override;
   void Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
-             std::string_view events);
-  // These revisions will not be offered.
-  void MissEvents(int64_t first_revision, int64_t last_revision);
-  // Gives one lagging watcher one page of events.
-  void CatchUp();
-  // Cancels the watchers that reach outside `readable`.
-  void CancelForbidden(const RangeSet& readable);
-  // Ends the stream so that its client resumes, and is checked anew.
-  void DemandLogin();
+             std::string_view events) override;
+  void MissEvents(int64_t first_revision, int64_t last_revision) override;
+  void CatchUp() override;
+  void CancelForbidden(const RangeSet& readable) override;
+  void DemandLogin() override;
 
  private:
   struct Waiting;
@@ -74,8 +65,8 @@ class WatchStream : public net::CallHandler {
   void SendEvents(Watcher& watcher, int64_t revision, std::string_view events);
   void Send(int64_t revision, int64_t id, std::string_view rest = {}, std::string_view events = {});
 
+  const CallContext& context_;
   WatchHub& hub_;
-  const uint64_t number_;
   net::Call& call_;
   std::string user_;  // Whose rights the watchers depend on. Empty until the caller has a name.
   PoolShare share_;
@@ -94,5 +85,7 @@ class WatchStream : public net::CallHandler {
   Timer progress_timer_;
   WatchMeter meter_;
 };
+
+void AddWatchService(Methods& methods, WatchHub& hub);
 
 }  // namespace bulkhead::frontend

@@ -14,7 +14,7 @@
 #include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/password_workers.h"
 #include "daemons/frontend/services/services.h"
-#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/watch/watch_stream.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "proto/etcd/watch.pb.h"
@@ -81,9 +81,6 @@ class FrontendAuth : public testing::Test, protected Rig {
     Receive(kApplier, ipc::StoreStatus{.applied_term = 1, .auth = ipc::StoreStatus::Auth::kOn});
   }
 
-  Callers callers{backend, {.simple = true}};
-  Methods methods{backend};
-  HealthService health{methods};
   CallWithToken call;
   std::unique_ptr<net::CallHandler> handler;
 };
@@ -154,7 +151,6 @@ TEST_F(FrontendAuth, WaitsForATokenThatThisMemberHasYetToHearOf) {
 
 TEST_F(FrontendAuth, RequestsThatAwaitTheirCheckCountAgainstTheConnection) {
   TurnAuthOn();
-  WatchHub hub(backend);
   AddWatchService(methods, hub);
   const std::string large(100 << 10, 'x');
   pb::PutRequest put;  // To the other unary methods, its value is an unknown field.
@@ -197,7 +193,7 @@ TEST(ForgedTokens, CostTheLoopLittleAndOnlyTheirConnectionItsTurn) {
   Rig rig;
   const auto signer = std::make_shared<CountingSigner>();
   const auth::Jwt jwt("ES512", signer);
-  Callers callers(rig.backend, {.jwt = jwt});
+  Callers callers(rig.loop, rig.config, rig.member, rig.requests, {.jwt = jwt});
   net::Ledger ledger;
   net::Account flooder(ledger, false);
   net::Account other(ledger, false);
@@ -205,7 +201,7 @@ TEST(ForgedTokens, CostTheLoopLittleAndOnlyTheirConnectionItsTurn) {
     CallWithToken call;
     call.connection = &account;
     call.token = token;
-    Request request(rig.backend, [](const Reply& /*reply*/) {});
+    Request request(rig.requests, [](const Reply& /*reply*/) {});
     return callers.Authorize(request, call, {});
   };
   // A client whose key has been replaced is told so, however many calls it has under way.

@@ -32,7 +32,7 @@ class Requests : public testing::Test, protected Rig {
 
   std::vector<std::string> replies_;
   Request request_{
-      backend, [this](const Reply& reply) {
+      requests, [this](const Reply& reply) {
         replies_.push_back(reply.status.ok() ? std::string(reply.bytes) : reply.status.ToString());
       }};
 };
@@ -101,7 +101,7 @@ TEST_F(Requests, AProposalIsNotRepeatedAfterASnapshot) {
 TEST_F(Requests, AProposalIsNotRepeatedAfterTheApplierDied) {
   Start(Route::kPropose);
   EXPECT_THAT(Proposed(), ElementsAre(1));
-  backend.OnDetach(kApplier);
+  OnDetach(kApplier);
   StartApplier();
   Lead(2, 3);
   Receive(kApplier, ipc::StoreStatus{.applied_term = 2});
@@ -123,7 +123,7 @@ TEST_F(Requests, ATimeoutSaysWhetherTheWriteMayStillHappen) {
 TEST_F(Requests, AReadGoesToTheNextApplierWhichMustNotGoBackInTime) {
   Receive(kApplier, ipc::Result{.request = 99, .revision = 42});
   Start(Route::kLocalQuery);
-  backend.OnDetach(kApplier);
+  OnDetach(kApplier);
   StartApplier();
   Turn();
   ASSERT_EQ(applier.sent.size(), 2U);
@@ -135,7 +135,7 @@ TEST_F(Requests, AHalfSentAnswerFailsWhenTheApplierDies) {
   Start(Route::kLocalQuery);
   const uint64_t id = applier.sent.back().View().As<ipc::LocalQuery>().request;
   Receive(kApplier, ipc::Result{.request = id, .kind = ipc::Result::kPart, .size = 9}, "half");
-  backend.OnDetach(kApplier);
+  OnDetach(kApplier);
   EXPECT_THAT(replies_, ElementsAre("half", errors::kTimeout.status().ToString()));
 }
 
@@ -145,12 +145,12 @@ TEST_F(Requests, ALongScanOutlastsTheTimeoutAndTheApplier) {
   Start(Route::kLinearRead);
   Receive(kApplier, ipc::Result{.request = last_read(), .kind = ipc::Result::kUnderWay});
   bool later_one_timed_out = false;
-  Request later(backend, [&](const Reply& /*reply*/) { later_one_timed_out = true; });
+  Request later(requests, [&](const Reply& /*reply*/) { later_one_timed_out = true; });
   ASSERT_OK(later.Start(Route::kLinearRead, ""));
   while (!later_one_timed_out) Turn();
 
   config.election_timeout = std::chrono::hours(1);
-  backend.OnDetach(kApplier);
+  OnDetach(kApplier);
   StartApplier();
   Turn();
   Receive(kApplier, ipc::Result{last_read()}, "done");
@@ -169,7 +169,7 @@ TEST_F(Requests, AreRefusedPastTheBound) {
   Lead(2, 0);
   std::deque<Request> many;
   for (size_t i = 0; i < Admission::kRequestsMax; ++i)
-    ASSERT_TRUE(many.emplace_back(backend, nullptr).Start(Route::kPropose, "").ok());
+    ASSERT_TRUE(many.emplace_back(requests, nullptr).Start(Route::kPropose, "").ok());
   EXPECT_EQ(request_.Start(Route::kPropose, ""), ShedWrite());
   many.pop_back();
   EXPECT_OK(request_.Start(Route::kPropose, ""));

@@ -13,6 +13,9 @@ namespace pb = etcdserverpb;
 
 class KeyRemoval : public testing::Test, protected ServicesRig {
  protected:
+  // So few watchers allow only the minimum of waiters.
+  KeyRemoval() : ServicesRig({.max_watchers = 100}) {}
+
   RecordingCall& Lock() {
     v3lockpb::LockRequest request;
     request.set_name("n");
@@ -123,12 +126,11 @@ TEST_F(KeyRemoval, WithoutTheResultLeavesAKeyThatMayBeHeld) {
 }
 
 TEST_F(KeyRemoval, RefusesNewWaitersRatherThanForgetOne) {
-  backend.waiters().max = 4;
-  for (int i = 0; i < 4; ++i) LockAndGiveUp();
+  for (size_t i = 0; i < waiters.max; ++i) LockAndGiveUp();
   const RecordingCall& refused = Lock();
   ASSERT_TRUE(refused.outcome);
   EXPECT_TRUE(absl::IsUnavailable(*refused.outcome));
-  EXPECT_EQ(key_cleaner.size(), 4);
+  EXPECT_EQ(key_cleaner.size(), waiters.max);
 }
 
 }  // namespace

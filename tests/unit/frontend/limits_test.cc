@@ -31,7 +31,7 @@ class Sharing : public testing::Test, protected Rig {
     size_t started = 0;
     for (size_t i = 0; i < count; ++i) {
       Request& request = requests_.emplace_back(
-          backend, [this](const Reply& reply) { last_ = reply.status; }, &account, urgency);
+          requests, [this](const Reply& reply) { last_ = reply.status; }, &account, urgency);
       last_ = request.Start(route, std::string(bytes, 'x'));
       started += last_.ok() ? 1 : 0;
     }
@@ -163,7 +163,7 @@ TEST(JsonLimits, ReadingCostsInProportionToTheText) {
 // A stream of watchers whose responses are counted.
 class Watchers : private Rig, private net::Call {
  public:
-  Watchers() : hub_(backend), stream_(hub_, *this) {}
+  Watchers() : stream_(context, hub, *this) {}
 
   // Sends `count` requests, each filled in by `fill(request, number from 1)`.
   template <typename Fill>
@@ -198,7 +198,6 @@ class Watchers : private Rig, private net::Call {
   void PauseReading(bool /*paused*/) override {}
 
   int responses_ = 0;
-  WatchHub hub_;
   WatchStream stream_;
 };
 

@@ -1,26 +1,36 @@
 #pragma once
 
-#include "daemons/frontend/backend/requests.h"
+#include "daemons/frontend/core.h"
 #include "tests/support/fake_port.h"
 
 namespace bulkhead::frontend {
 
-// A Backend whose Raft and applier are played by the test.
-struct Rig {
+// What a Rig's Core is made from, and so must come before it.
+struct Surroundings {
+  explicit Surroundings(Config settings) : config(std::move(settings)) {}
+
+  EventLoop loop;
+  Config config;
+  test::FakePort raft;
+  test::FakePort applier;
+};
+
+// A front end whose Raft and applier are played by the test.
+struct Rig : Surroundings, Core {
   static constexpr ipc::Peer kRaft{ipc::Component::kRaft, 1};
   static constexpr ipc::Peer kApplier{ipc::Component::kApply, 2};
 
-  Rig() {
-    loop.AtTurnEnd([this] { backend.OnTurnEnd(); });
-    backend.OnAttach(kRaft, raft);
+  explicit Rig(const Config& settings = {})
+      : Surroundings(settings), Core(loop, config, /*session=*/5, {.simple = true}) {
+    loop.AtTurnEnd([this] { OnTurnEnd(); });
+    OnAttach(kRaft, raft);
     Lead(1, 1);
     StartApplier();
   }
 
   template <typename T>
   void Receive(const ipc::Peer& from, const T& header, std::string_view payload = {}) {
-    backend.OnMessage(from,
-                      {T::kType, {reinterpret_cast<const char*>(&header), sizeof header}, payload});
+    OnMessage(from, {T::kType, {reinterpret_cast<const char*>(&header), sizeof header}, payload});
   }
 
   void Lead(uint64_t term, uint64_t leader) {
@@ -29,7 +39,7 @@ struct Rig {
 
   void StartApplier() {
     applier.sent.clear();
-    backend.OnAttach(kApplier, applier);
+    OnAttach(kApplier, applier);
     Receive(kApplier, ipc::StoreStatus{.applied_term = 1});
   }
 
@@ -37,12 +47,6 @@ struct Rig {
     loop.Defer([this] { loop.Stop(); });
     loop.Run();
   }
-
-  EventLoop loop;
-  Config config;
-  test::FakePort raft;
-  test::FakePort applier;
-  Backend backend{loop, config, /*session=*/5};
 };
 
 }  // namespace bulkhead::frontend

@@ -9,7 +9,7 @@
 #include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/key_cleaner.h"
 #include "daemons/frontend/services/services.h"
-#include "daemons/frontend/watch/watch_hub.h"
+#include "daemons/frontend/watch/watch_stream.h"
 #include "tests/unit/frontend/recording_call.h"
 #include "tests/unit/frontend/rig.h"
 
@@ -17,14 +17,14 @@ namespace bulkhead::frontend {
 
 // Every service of a front end, over a Rig.
 struct ServicesRig : Rig {
-  ServicesRig() {
+  explicit ServicesRig(const Config& settings = {}) : Rig(settings) {
     AddKvService(methods);
     AddWatchService(methods, hub);
     AddLeaseService(methods);
     AddClusterService(methods);
     AddMaintenanceService(methods, health);
-    AddLockService(methods, key_cleaner);
-    AddElectionService(methods, key_cleaner);
+    AddLockService(methods, key_cleaner, waiters);
+    AddElectionService(methods, key_cleaner, waiters);
   }
 
   RecordingCall& Start(const std::string& path, const google::protobuf::MessageLite& request) {
@@ -57,11 +57,6 @@ struct ServicesRig : Rig {
     Settle();
   }
 
-  Callers callers{backend, {.simple = true}};
-  WatchHub hub{backend};
-  Methods methods{backend};
-  HealthService health{methods};
-  KeyCleaner key_cleaner{backend};
   std::list<RecordingCall> calls;
 };
 

@@ -17,9 +17,9 @@ class UpgradeHoldTest : public testing::Test, protected Rig {
   // Returns its id.
   uint64_t Start(Route route) {
     Request& request = requests_.emplace_back(
-        backend, [this](const Reply& reply) { failures_ += reply.status.ok() ? 0 : 1; });
+        requests, [this](const Reply& reply) { failures_ += reply.status.ok() ? 0 : 1; });
     EXPECT_TRUE(request.Start(route, 1, "").ok());
-    return backend.last_request();
+    return requests.last_request();
   }
 
   UpgradeHold::Done Done() {
@@ -31,7 +31,7 @@ class UpgradeHoldTest : public testing::Test, protected Rig {
     while (!done_) Turn();
   }
 
-  UpgradeHold upgrade_hold_{backend};
+  UpgradeHold upgrade_hold_{loop, member, requests};
   std::deque<Request> requests_;
   int failures_ = 0;
   bool done_ = false;

@@ -108,13 +108,10 @@ TEST(Watch, AStreamThatRequiresALeaderWaitsOutAnElectionButNoLonger) {
   for (const uint64_t elected : {3, 0}) {
     Rig rig;
     rig.config.election_timeout = std::chrono::milliseconds(50);
-    WatchHub hub(rig.backend);
-    Methods methods(rig.backend);
-    methods.AddStream("/etcdserverpb.Watch/Watch", true,
-                      [&](net::Call& call) { return std::make_unique<WatchStream>(hub, call); });
+    AddWatchService(rig.methods, rig.hub);
     rig.Lead(2, 0);
     CallThatRequiresALeader call;
-    const auto handler = methods.table().at("/etcdserverpb.Watch/Watch").start(call);
+    const auto handler = rig.methods.table().at("/etcdserverpb.Watch/Watch").start(call);
     EXPECT_TRUE(call.paused);
     rig.Lead(2, elected);
     while (call.paused && call.ending.empty()) rig.Turn();
@@ -125,7 +122,7 @@ TEST(Watch, AStreamThatRequiresALeaderWaitsOutAnElectionButNoLonger) {
 class CrowdTest : public testing::Test, protected Rig {
  protected:
   struct Client {
-    explicit Client(WatchHub& hub) : stream(hub, call) {}
+    Client(const CallContext& context, WatchHub& hub) : stream(context, hub, call) {}
 
     FakeCall call;
     WatchStream stream;
@@ -147,7 +144,7 @@ class CrowdTest : public testing::Test, protected Rig {
     request.mutable_create_request()->set_key("k");
     request.mutable_create_request()->set_start_revision(start_revision);
     for (size_t i = 0; i < count; ++i) {
-      Send(clients_.emplace_back(hub_), request);
+      Send(clients_.emplace_back(context, hub), request);
       Mark();
       clients_.back().call.responses.clear();
     }
@@ -174,7 +171,6 @@ class CrowdTest : public testing::Test, protected Rig {
   }
 
   int64_t revision_ = 1;
-  WatchHub hub_{backend};
   std::deque<Client> clients_;
 };
 
@@ -252,7 +248,7 @@ class WatchWorld : private Rig {
     settling_ = true;
     for (int quiet = 0; quiet < 10; ++quiet) {
       if (!applier.sent.empty() || !call_.responses.empty()) quiet = 0;
-      hub_.ReleaseHeld();
+      hub.ReleaseHeld();
       Answer();
       Read();
       Turn();
@@ -316,7 +312,7 @@ class WatchWorld : private Rig {
   }
 
   void RestartApplier() {
-    backend.OnDetach(kApplier);
+    OnDetach(kApplier);
     subscribed_ = false;
     StartApplier();
   }
@@ -392,11 +388,10 @@ class WatchWorld : private Rig {
   bool subscribed_ = false;
   bool settling_ = false;
   std::map<int64_t, Watch> watches_;
-  WatchHub hub_{backend};
   FakeCall call_;
-  WatchStream stream_{hub_, call_};
+  WatchStream stream_{context, hub, call_};
   DeafCall crowd_call_;
-  WatchStream crowd_{hub_, crowd_call_};
+  WatchStream crowd_{context, hub, crowd_call_};
 };
 
 TEST(Watch, DeliversEveryEventOnceAndOnlyHonestProgress) {

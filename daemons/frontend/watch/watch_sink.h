@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string_view>
+
+#include "shared/base/range_set.h"
+
+namespace bulkhead::frontend {
+
+struct Watcher;
+
+// A watch stream, as the hub sees it. WatchStream implements it.
+class WatchSink {
+ public:
+  explicit WatchSink(uint64_t number) : number_(number) {}
+  virtual ~WatchSink() = default;
+
+  // Streams are numbered in the order in which they were opened.
+  uint64_t number() const { return number_; }
+
+  // Carries out the requests that waited for this sync (see WatchHub::RequestSync). Returns whether
+  // no request is left waiting.
+  virtual bool OnSynced(uint64_t token) = 0;
+  // Gives a live watcher its encoded events of these revisions.
+  virtual void Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
+                     std::string_view events) = 0;
+  // The hub never got these revisions, so watchers must read them as history.
+  virtual void MissEvents(int64_t first_revision, int64_t last_revision) = 0;
+  // Gives one lagging watcher one page of events, and then calls WatchHub::EndCatchUp.
+  virtual void CatchUp() = 0;
+  // Cancels the watchers that reach outside `readable`.
+  virtual void CancelForbidden(const RangeSet& readable) = 0;
+  // Ends the stream, so that its client resumes and has its credentials checked again.
+  virtual void DemandLogin() = 0;
+
+ private:
+  const uint64_t number_;
+};
+
+struct OpenedEarlier {
+  bool operator()(const WatchSink* a, const WatchSink* b) const {
+    return a->number() < b->number();
+  }
+};
+// Oldest first. An order by address would differ between two runs of one simulated seed.
+using WatchSinks = std::set<WatchSink*, OpenedEarlier>;
+
+}  // namespace bulkhead::frontend
