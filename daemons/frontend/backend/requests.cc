@@ -136,21 +136,21 @@ void RequestTable::Drop(Request& request) {
   if (ends_in_doubt) (*request.in_doubt_handler_)(proposal);
 }
 
-void RequestTable::Fail(Request& request, const absl::Status& status) {
+void RequestTable::Fail(Request& request, const Reply& reply) {
   request.meter_.OnFailure();
   Forget(request);
-  Tell(request, status);
+  Tell(request, reply);
 }
 
 void RequestTable::FailUnanswered(Request& request, const absl::Status& status) {
   request.meter_.OnFailure();
   Drop(request);
-  Tell(request, status);
+  Tell(request, {.status = status});
 }
 
-void RequestTable::Tell(Request& request, const absl::Status& status) {
+void RequestTable::Tell(Request& request, const Reply& reply) {
   const auto receiver = request.receiver_;  // It may destroy the request.
-  receiver({.status = status});
+  receiver(reply);
 }
 
 bool RequestTable::HasWritesInFlight() {
@@ -294,14 +294,13 @@ void RequestTable::OnResult(const ipc::Peer& from, const ipc::Result& result,
   Request& request = *found->second;
   request.meter_.OnResult(result, loop_.now());
   if (result.kind == ipc::Result::kError) {
-    // The applier's answer to a proposal comes from the log, so it is never one to repeat.
-    if (payload == errors::kTooManyRequests.text &&
-        (from.component == ipc::Component::kRaft || request.route_ != Route::kPropose)) {
-      return Fail(request, ShedError(request.route_));
-    }
-    const auto code =
-        result.code == 0 ? errors::Code::kUnknown : static_cast<errors::Code>(result.code);
-    return Fail(request, {code, ToAbsl(payload)});
+    Reply reply = ReadError(result, payload);
+    // Overload becomes an error on which clients retry. But the applier answers a proposal only
+    // once it is in the log, and a client must never be told to repeat such a write.
+    const bool is_applied =
+        from.component != ipc::Component::kRaft && request.route_ == Route::kPropose;
+    if (reply.cause == Cause::kOverloaded && !is_applied) reply.status = ShedError(request.route_);
+    return Fail(request, reply);
   }
   if (result.kind == ipc::Result::kUnderWay) {
     // The time limit is on waiting for the cluster. A large scan takes what its client allows.

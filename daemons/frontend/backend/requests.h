@@ -11,6 +11,7 @@
 #include "daemons/frontend/backend/admission.h"
 #include "daemons/frontend/backend/links.h"
 #include "daemons/frontend/backend/member_state.h"
+#include "daemons/frontend/backend/reply.h"
 #include "daemons/frontend/backend/request_meter.h"
 #include "daemons/frontend/backend/route.h"
 #include "shared/config/config.h"
@@ -20,15 +21,6 @@
 namespace bulkhead::frontend {
 
 class RequestTable;
-
-// What came back for a request. `bytes` lasts until the receiver returns.
-struct Reply {
-  absl::Status status;
-  ipc::Result::Kind kind = ipc::Result::kError;
-  std::string_view bytes;
-  uint64_t whole_size = 0;  // Of the response that a kPart belongs to.
-  bool is_last = true;
-};
 
 // A proposal that was sent, and whose sender stopped waiting before its result had come.
 struct InDoubtProposal {
@@ -152,9 +144,9 @@ class RequestTable {
   static bool EndsInDoubt(const Request& request);
   // Forgets a request that has not had its answer.
   void Drop(Request& request);
-  void Fail(Request& request, const absl::Status& status);
+  void Fail(Request& request, const Reply& reply);
   void FailUnanswered(Request& request, const absl::Status& status);
-  static void Tell(Request& request, const absl::Status& status);
+  static void Tell(Request& request, const Reply& reply);
   bool CanSend(const Request& request) const;
   void Hold(Request& request);
   void Send(Request& request);

@@ -40,6 +40,7 @@ void LocalCall::WritePart(std::string_view bytes) {
 void LocalCall::Finish(const absl::Status& status) {
   if (outcome_) return;
   outcome_ = status;
+  ended_while_diverged_ = member_.diverged();
   timer_.StartAfter({});
 }
 

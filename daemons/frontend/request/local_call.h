@@ -39,6 +39,9 @@ class LocalCall final : public net::Call {
     return responses_.empty() ? partial_ : responses_.front();
   }
 
+  // Whether the call ended while this member was diverged, which is then the reason for any error.
+  bool ended_while_diverged() const { return ended_while_diverged_; }
+
   // Holds responses back, and with them the method, until it is called again with false.
   void Hold(bool held);
 
@@ -69,6 +72,7 @@ class LocalCall final : public net::Call {
   std::string partial_;
   size_t partial_size_ = 0;
   std::optional<absl::Status> outcome_;
+  bool ended_while_diverged_ = false;
   bool held_ = false;
   std::unique_ptr<net::CallHandler> handler_;
 };

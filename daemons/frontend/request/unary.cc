@@ -3,7 +3,7 @@
 #include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/local_call.h"
 #include "proto/etcd/log_entry.pb.h"
-#include "shared/api/auth_errors.h"
+#include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/auth/caller.h"
 #include "shared/base/wire.h"
@@ -131,12 +131,12 @@ void Unary::Run(const Step& step, std::string_view bytes) {
   if (const absl::Status status = step(*this, bytes); !status.ok()) call_.Finish(status);
 }
 
-void Unary::OnFailure(const absl::Status& status) {
-  const errors::Error& if_auth_is_on = needs_user_ ? errors::kInvalidAuthToken : errors::kUserEmpty;
-  if (!std::exchange(anonymous_, false) || status != if_auth_is_on.status()) {
-    if (status.code() == errors::kInvalidAuthToken.code)
+void Unary::OnFailure(const Reply& reply) {
+  const Cause if_auth_is_on = needs_user_ ? Cause::kInvalidToken : Cause::kNoUser;
+  if (!std::exchange(anonymous_, false) || reply.cause != if_auth_is_on) {
+    if (reply.cause == Cause::kInvalidToken)
       context_.callers.NameToken(context_.callers.Identify(call_), {});
-    return call_.Finish(status);
+    return call_.Finish(reply.status);
   }
   // Auth was turned on ahead of the request, which therefore did nothing.
   std::string envelope = request_.TakeEnvelope();
@@ -149,7 +149,7 @@ void Unary::OnFailure(const absl::Status& status) {
 }
 
 void Unary::OnReply(const Reply& reply) {
-  if (!reply.status.ok()) return OnFailure(reply.status);
+  if (!reply.status.ok()) return OnFailure(reply);
   anonymous_ = false;
   if (next_) return Run(std::exchange(next_, nullptr), reply.bytes);
   if (reply.kind == ipc::Result::kPart) {

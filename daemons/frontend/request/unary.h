@@ -57,7 +57,7 @@ class Unary : public net::CallHandler {
 
  private:
   absl::Status AskAnonymously(Route route, uint32_t field, std::string_view message);
-  void OnFailure(const absl::Status& status);
+  void OnFailure(const Reply& reply);
   absl::Status ProposeAsCaller(std::string entry);
   // Takes the step once the applier has said who the caller is, or that auth is off.
   absl::Status AfterIdentifying(Step next);

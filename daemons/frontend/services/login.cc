@@ -82,7 +82,7 @@ absl::Status Login::Propose(const std::string& matched_hash) {
 
 void Login::OnProposed(const Reply& reply) {
   if (reply.status.ok()) return FinishOnError(Respond(reply.bytes));
-  if (reply.status != errors::kAuthOldRevision.status()) return call_.Finish(reply.status);
+  if (reply.cause != Cause::kStaleAuth) return call_.Finish(reply.status);
   // The hash has changed, though perhaps to that of the same password.
   FinishOnError(attempts_ < kAttemptsMax ? FetchHash() : errors::kAuthFailed.status());
 }

@@ -33,8 +33,10 @@ void Recipe::Call(std::string_view path, const google::protobuf::MessageLite& re
       methods_.context().loop, methods_.context().member, methods_.table(), credentials_, path,
       request,
       [this, next = std::move(next)](const absl::Status& status, std::string_view response) {
-        if (!status.ok()) return Fail(ToStd(status.message()));
-        next(response);
+        if (status.ok()) return next(response);
+        // Fail would drop the code that sends the client to another member.
+        if (step_->ended_while_diverged()) return call_.Finish(errors::kDiverged);
+        Fail(ToStd(status.message()));
       },
       call_.account(), std::move(on_in_doubt));
   if (!call_.HasRoom()) step_->Hold(true);
@@ -197,9 +199,6 @@ void Recipe::Respond(const google::protobuf::MessageLite& response) {
   call_.Finish(absl::OkStatus());
 }
 
-void Recipe::Fail(std::string_view text) {
-  if (text.starts_with(errors::kDiverged.text)) return call_.Finish(errors::kDiverged);
-  call_.Finish(absl::UnknownError(ToAbsl(text)));
-}
+void Recipe::Fail(std::string_view text) { call_.Finish(absl::UnknownError(ToAbsl(text))); }
 
 }  // namespace bulkhead::frontend

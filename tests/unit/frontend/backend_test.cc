@@ -165,6 +165,32 @@ TEST_F(Requests, AnAbandonedScanIsCancelledBeforeItsFirstPart) {
   EXPECT_EQ(applier.sent.back().type, ipc::Type::kCancel);
 }
 
+TEST_F(Requests, OverloadInvitesARetryOnlyOfAWriteThatIsInNoLog) {
+  for (const ipc::Peer& from : {kRaft, kApplier}) {
+    Start(Route::kPropose);
+    Receive(from,
+            ipc::Result{.request = requests.last_request(),
+                        .kind = ipc::Result::kError,
+                        .code = static_cast<uint32_t>(errors::kTooManyRequests.code)},
+            errors::kTooManyRequests.text);
+  }
+  EXPECT_THAT(replies_,
+              ElementsAre(ShedWrite().ToString(), errors::kTooManyRequests.status().ToString()));
+}
+
+// Spelt out, because released daemons send exactly these, whatever our constants come to say.
+TEST(ReadError, KnowsTheErrorsOfReleasedDaemons) {
+  const auto cause = [](uint32_t code, std::string_view text) {
+    return ReadError({.kind = ipc::Result::kError, .code = code}, text).cause;
+  };
+  EXPECT_EQ(cause(2, "etcdserver: too many requests"), Cause::kOverloaded);
+  EXPECT_EQ(cause(3, "etcdserver: user name is empty"), Cause::kNoUser);
+  EXPECT_EQ(cause(16, "etcdserver: invalid auth token"), Cause::kInvalidToken);
+  EXPECT_EQ(cause(3, "etcdserver: revision of auth store is old"), Cause::kStaleAuth);
+  EXPECT_EQ(cause(3, "etcdserver: key is not provided"), Cause::kOther);
+  EXPECT_EQ(cause(13, "etcdserver: too many requests"), Cause::kOther);
+}
+
 TEST_F(Requests, AreRefusedPastTheBound) {
   Lead(2, 0);
   std::deque<Request> many;

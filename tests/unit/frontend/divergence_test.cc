@@ -58,6 +58,16 @@ TEST_F(Divergence, EndsWhatIsUnderWay) {
   EXPECT_EQ(unsent.outcome, errors::kDivergedWrite.status());
 }
 
+TEST_F(Divergence, IsRecognisedByTheMembersStateAndNotByAnErrorsText) {
+  v3lockpb::LockRequest request;
+  request.set_lease(1);
+  const RecordingCall& lock = Start("/v3lockpb.Lock/Lock", request);
+  Receive(kApplier, ipc::Result{.request = requests.last_request(), .kind = ipc::Result::kError},
+          errors::kDiverged.text);
+  Settle();
+  EXPECT_EQ(lock.outcome, absl::UnknownError(errors::kDiverged.text));
+}
+
 TEST_F(Divergence, RefusesNewCallsUntilItIsCleared) {
   SetDiverged(true);
   applier.sent.clear();
