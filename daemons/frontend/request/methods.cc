@@ -1,7 +1,6 @@
 #include "daemons/frontend/request/methods.h"
 
 #include "daemons/frontend/request/call_meter.h"
-#include "daemons/frontend/request/divergence.h"
 #include "daemons/frontend/request/requirements.h"
 #include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"

@@ -10,6 +10,7 @@
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "shared/api/auth_errors.h"
+#include "shared/api/divergence_errors.h"
 #include "shared/api/parse.h"
 
 namespace bulkhead::frontend {
@@ -41,71 +42,87 @@ enum class Need : uint8_t {
   kRootUnlessGet,
 };
 
+// What a new call gets while this member's data differs from the majority's.
+enum class WhileDiverged : uint8_t {
+  kServe,  // The RPC helps to find the cause.
+  kRefuse,
+  // etcd's Go client takes the RPC for a write, and would not repeat it after UNAVAILABLE.
+  kRefuseWrite,
+};
+using enum WhileDiverged;
+
 struct Requirement {
   std::string_view path;
   Need need;
+  WhileDiverged while_diverged;
 };
 
 constexpr auto kRequirements = std::to_array<Requirement>({
-    {"/etcdserverpb.KV/Range", Need::kKeys},
-    {"/etcdserverpb.KV/RangeStream", Need::kKeys},
-    {"/etcdserverpb.KV/Put", Need::kKeys},
-    {"/etcdserverpb.KV/DeleteRange", Need::kKeys},
-    {"/etcdserverpb.KV/Txn", Need::kKeys},
-    {"/etcdserverpb.KV/Compact", Need::kRoot},
-    {"/etcdserverpb.Watch/Watch", Need::kWatchedKeys},
+    {"/etcdserverpb.KV/Range", Need::kKeys, kRefuse},
+    {"/etcdserverpb.KV/RangeStream", Need::kKeys, kRefuse},
+    {"/etcdserverpb.KV/Put", Need::kKeys, kRefuseWrite},
+    {"/etcdserverpb.KV/DeleteRange", Need::kKeys, kRefuseWrite},
+    {"/etcdserverpb.KV/Txn", Need::kKeys, kRefuseWrite},
+    {"/etcdserverpb.KV/Compact", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Watch/Watch", Need::kWatchedKeys, kRefuse},
 
-    {"/etcdserverpb.Lease/LeaseGrant", Need::kUserInLog},
-    {"/etcdserverpb.Lease/LeaseRevoke", Need::kKeys},
-    {"/etcdserverpb.Lease/LeaseKeepAlive", Need::kKeys},
-    {"/etcdserverpb.Lease/LeaseTimeToLive", Need::kKeys},
-    {"/etcdserverpb.Lease/LeaseLeases", Need::kUserToRead},
+    {"/etcdserverpb.Lease/LeaseGrant", Need::kUserInLog, kRefuse},
+    {"/etcdserverpb.Lease/LeaseRevoke", Need::kKeys, kRefuse},
+    {"/etcdserverpb.Lease/LeaseKeepAlive", Need::kKeys, kRefuse},
+    {"/etcdserverpb.Lease/LeaseTimeToLive", Need::kKeys, kRefuse},
+    {"/etcdserverpb.Lease/LeaseLeases", Need::kUserToRead, kRefuse},
 
-    {"/etcdserverpb.Cluster/MemberAdd", Need::kRoot},
-    {"/etcdserverpb.Cluster/MemberRemove", Need::kRoot},
-    {"/etcdserverpb.Cluster/MemberUpdate", Need::kRoot},
-    {"/etcdserverpb.Cluster/MemberPromote", Need::kRoot},
-    {"/etcdserverpb.Cluster/MemberList", Need::kUserForMemberList},
+    {"/etcdserverpb.Cluster/MemberAdd", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Cluster/MemberRemove", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Cluster/MemberUpdate", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Cluster/MemberPromote", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Cluster/MemberList", Need::kUserForMemberList, kRefuse},
 
-    {"/etcdserverpb.Maintenance/Alarm", Need::kRootUnlessGet},
-    {"/etcdserverpb.Maintenance/Status", Need::kUserForStatus},
-    {"/etcdserverpb.Maintenance/Defragment", Need::kRootToDefragment},
-    {"/etcdserverpb.Maintenance/Hash", Need::kRootToRead},
-    {"/etcdserverpb.Maintenance/HashKV", Need::kRootToRead},
-    {"/etcdserverpb.Maintenance/Snapshot", Need::kRootToRead},
-    {"/etcdserverpb.Maintenance/MoveLeader", Need::kRoot},
-    {"/etcdserverpb.Maintenance/Downgrade", Need::kRoot},
+    {"/etcdserverpb.Maintenance/Alarm", Need::kRootUnlessGet, kRefuse},
+    {"/etcdserverpb.Maintenance/Status", Need::kUserForStatus, kServe},
+    {"/etcdserverpb.Maintenance/Defragment", Need::kRootToDefragment, kRefuse},
+    {"/etcdserverpb.Maintenance/Hash", Need::kRootToRead, kServe},
+    {"/etcdserverpb.Maintenance/HashKV", Need::kRootToRead, kServe},
+    {"/etcdserverpb.Maintenance/Snapshot", Need::kRootToRead, kRefuse},
+    {"/etcdserverpb.Maintenance/MoveLeader", Need::kRoot, kRefuse},
+    {"/etcdserverpb.Maintenance/Downgrade", Need::kRoot, kRefuse},
 
-    {"/etcdserverpb.Auth/Authenticate", Need::kNothing},
-    {"/etcdserverpb.Auth/AuthStatus", Need::kNothing},
-    {"/etcdserverpb.Auth/AuthEnable", Need::kRoot},
-    {"/etcdserverpb.Auth/AuthDisable", Need::kRoot},
-    {"/etcdserverpb.Auth/UserAdd", Need::kRoot},
-    {"/etcdserverpb.Auth/UserGet", Need::kRootOrSelf},
-    {"/etcdserverpb.Auth/UserList", Need::kRoot},
-    {"/etcdserverpb.Auth/UserDelete", Need::kRoot},
-    {"/etcdserverpb.Auth/UserChangePassword", Need::kRoot},
-    {"/etcdserverpb.Auth/UserGrantRole", Need::kRoot},
-    {"/etcdserverpb.Auth/UserRevokeRole", Need::kRoot},
-    {"/etcdserverpb.Auth/RoleAdd", Need::kRoot},
-    {"/etcdserverpb.Auth/RoleGet", Need::kRootOrSelf},
-    {"/etcdserverpb.Auth/RoleList", Need::kRoot},
-    {"/etcdserverpb.Auth/RoleDelete", Need::kRoot},
-    {"/etcdserverpb.Auth/RoleGrantPermission", Need::kRoot},
-    {"/etcdserverpb.Auth/RoleRevokePermission", Need::kRoot},
+    {"/etcdserverpb.Auth/Authenticate", Need::kNothing, kRefuseWrite},
+    {"/etcdserverpb.Auth/AuthStatus", Need::kNothing, kRefuseWrite},
+    {"/etcdserverpb.Auth/AuthEnable", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/AuthDisable", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/UserAdd", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/UserGet", Need::kRootOrSelf, kRefuse},
+    {"/etcdserverpb.Auth/UserList", Need::kRoot, kRefuse},
+    {"/etcdserverpb.Auth/UserDelete", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/UserChangePassword", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/UserGrantRole", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/UserRevokeRole", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/RoleAdd", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/RoleGet", Need::kRootOrSelf, kRefuse},
+    {"/etcdserverpb.Auth/RoleList", Need::kRoot, kRefuse},
+    {"/etcdserverpb.Auth/RoleDelete", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/RoleGrantPermission", Need::kRoot, kRefuseWrite},
+    {"/etcdserverpb.Auth/RoleRevokePermission", Need::kRoot, kRefuseWrite},
 
-    {"/v3lockpb.Lock/Lock", Need::kInnerCalls},
-    {"/v3lockpb.Lock/Unlock", Need::kInnerCalls},
-    {"/v3electionpb.Election/Campaign", Need::kInnerCalls},
-    {"/v3electionpb.Election/Proclaim", Need::kInnerCalls},
-    {"/v3electionpb.Election/Leader", Need::kInnerCalls},
-    {"/v3electionpb.Election/Observe", Need::kInnerCalls},
-    {"/v3electionpb.Election/Resign", Need::kInnerCalls},
+    {"/v3lockpb.Lock/Lock", Need::kInnerCalls, kRefuseWrite},
+    {"/v3lockpb.Lock/Unlock", Need::kInnerCalls, kRefuseWrite},
+    {"/v3electionpb.Election/Campaign", Need::kInnerCalls, kRefuseWrite},
+    {"/v3electionpb.Election/Proclaim", Need::kInnerCalls, kRefuseWrite},
+    {"/v3electionpb.Election/Leader", Need::kInnerCalls, kRefuse},
+    {"/v3electionpb.Election/Observe", Need::kInnerCalls, kRefuse},
+    {"/v3electionpb.Election/Resign", Need::kInnerCalls, kRefuseWrite},
 
-    {"/grpc.health.v1.Health/Check", Need::kNothing},
-    {"/grpc.health.v1.Health/List", Need::kNothing},
-    {"/grpc.health.v1.Health/Watch", Need::kNothing},
+    {"/grpc.health.v1.Health/Check", Need::kNothing, kServe},
+    {"/grpc.health.v1.Health/List", Need::kNothing, kServe},
+    {"/grpc.health.v1.Health/Watch", Need::kNothing, kServe},
 });
+
+// Null for an RPC that the table lacks.
+const Requirement* Find(std::string_view path) {
+  const auto* const found = std::ranges::find(kRequirements, path, &Requirement::path);
+  return found == kRequirements.end() ? nullptr : found;
+}
 
 template <Authorize::Need kNeed, State kState, bool kAtLeader = false>
 AuthCheck Always(std::string_view /*request*/) {
@@ -166,8 +183,8 @@ bool SkipsAuthGate(Need need, const CallContext& context, const net::Call& call)
 
 HandlerFactory WithRequirement(const CallContext& context, std::string_view path,
                                HandlerFactory factory) {
-  const auto* const found = std::ranges::find(kRequirements, path, &Requirement::path);
-  if (found == kRequirements.end()) {
+  const Requirement* const found = Find(path);
+  if (found == nullptr) {
     return [](net::Call& call) {
       call.Finish(errors::kPermissionDenied);
       return nullptr;
@@ -180,6 +197,13 @@ HandlerFactory WithRequirement(const CallContext& context, std::string_view path
     if (SkipsAuthGate(need, context, call)) return factory(call);
     return std::make_unique<AuthGate>(context, call, rule, factory);
   };
+}
+
+absl::Status RefusalWhileDiverged(std::string_view path) {
+  const Requirement* const found = Find(path);
+  const WhileDiverged rule = found == nullptr ? kRefuse : found->while_diverged;
+  if (rule == kServe) return absl::OkStatus();
+  return rule == kRefuseWrite ? errors::kDivergedWrite : errors::kDiverged;
 }
 
 }  // namespace bulkhead::frontend

@@ -11,4 +11,8 @@ namespace bulkhead::frontend {
 HandlerFactory WithRequirement(const CallContext& context, std::string_view path,
                                HandlerFactory factory);
 
+// What a new call to the RPC at `path` gets while this member's data differs from the majority's.
+// OK for the few RPCs that are still served.
+absl::Status RefusalWhileDiverged(std::string_view path);
+
 }  // namespace bulkhead::frontend

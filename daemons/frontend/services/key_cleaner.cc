@@ -104,22 +104,13 @@ class KeyCleaner::Removal {
   void Step() {
     if (step_.active()) return;
     if (revision_ != 0) {
-      Delete(IfModifiedAt(revision_));
+      Delete(IfModifiedAt(key(), revision_));
     } else if (must_look_) {
       Look();
     }
   }
 
   std::string key() const { return QueueKey(place_.name, place_.lease); }
-
-  pb::TxnRequest IfModifiedAt(int64_t revision) const {
-    pb::TxnRequest txn;
-    pb::Compare& compare = *txn.add_compare();
-    compare.set_target(pb::Compare::MOD);
-    compare.set_key(key());
-    compare.set_mod_revision(revision);
-    return txn;
-  }
 
   // Whatever fails to start, here and in Look, is tried again at the next tick.
   void Delete(pb::TxnRequest condition) {
@@ -160,7 +151,7 @@ class KeyCleaner::Removal {
         !own.empty() && !head.empty() && head[0].create_revision() < own[0].create_revision();
     if (!must_look_) return;
     pb::TxnRequest behind = IfCreatedAt(head[0].key(), head[0].create_revision());
-    behind.MergeFrom(IfModifiedAt(own[0].mod_revision()));
+    behind.MergeFrom(IfModifiedAt(key(), own[0].mod_revision()));
     Delete(std::move(behind));
   }
 

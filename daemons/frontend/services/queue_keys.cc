@@ -30,4 +30,13 @@ pb::TxnRequest IfCreatedAt(const std::string& key, int64_t revision) {
   return txn;
 }
 
+pb::TxnRequest IfModifiedAt(const std::string& key, int64_t revision) {
+  pb::TxnRequest txn;
+  pb::Compare& compare = *txn.add_compare();
+  compare.set_target(pb::Compare::MOD);
+  compare.set_key(key);
+  compare.set_mod_revision(revision);
+  return txn;
+}
+
 }  // namespace bulkhead::frontend

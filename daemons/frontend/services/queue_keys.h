@@ -16,5 +16,7 @@ etcdserverpb::RangeRequest EndOfQueue(const std::string& name,
                                       etcdserverpb::RangeRequest::SortOrder order);
 // A transaction that succeeds if `key` was created at `revision`; at 0, if it does not exist.
 etcdserverpb::TxnRequest IfCreatedAt(const std::string& key, int64_t revision);
+// A transaction that succeeds if `key` was last written at `revision`.
+etcdserverpb::TxnRequest IfModifiedAt(const std::string& key, int64_t revision);
 
 }  // namespace bulkhead::frontend
