@@ -36,8 +36,9 @@ auth::TokenScheme LoadTokenScheme(const Config& config) {
   return {};
 }
 
-// Rises faster than a cluster writes, so that a later restore begins above all that an earlier one
-// has served. It keeps to 14 digits until 2057, which Lua and JavaScript still print exactly.
+// A revision derived from the clock. It rises faster than a cluster can write, so that a later
+// restore begins above every revision that an earlier restore has served. It has at most 14 digits
+// until 2057, which Lua and JavaScript still print exactly.
 int64_t ClockRevision() {
   using std::chrono::January;
   const std::chrono::sys_days epoch = January / 1 / 2026;
@@ -89,7 +90,8 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
     }
   }
 
-  publication_.AllowWhileDiverged();  // Or the member would never say what is wrong.
+  // Otherwise a diverged member would never open its ports to say what is wrong.
+  publication_.AllowWhileDiverged();
 }
 
 void Frontend::OnRole() {

@@ -25,7 +25,8 @@ class Frontend {
   UpgradeHold& upgrade_hold() { return upgrade_hold_; }
   tls::ServerContext& tls() { return tls_; }
 
-  // Lets the requests in flight finish, and sends streams elsewhere. A `grace` of zero is short.
+  // Lets the requests in flight finish, and sends streams to other members. A `grace` of zero
+  // selects a short default.
   void Stop(Duration grace, std::function<void()> done);
 
  private:
@@ -48,7 +49,7 @@ class Frontend {
   std::optional<Timer> stop_timer_;
   bool has_role_ = false;
   tls::ServerContext tls_;
-  net::Server server_;  // Last, so that its handlers go before what they use.
+  net::Server server_;  // Last, so that its handlers are destroyed before what they use.
 };
 
 }  // namespace bulkhead::frontend

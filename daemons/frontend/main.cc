@@ -2,7 +2,7 @@
 //
 // Owns client connections, validation, watchers, and the Lock and Election recipes. Sends writes
 // and linearizable reads to Raft and other reads to the applier, and gets results and events back.
-// Stores nothing.
+// Stores nothing. README.md, beside this file, is a guide to the code.
 //
 // If it is killed its connections drop, but the supervisor keeps the ports open and nothing else
 // notices. Writes that it had proposed may still be applied.

@@ -85,7 +85,7 @@ absl::Status Shed() {
   return net::Refusal("requests", absl::UnavailableError("bulkhead: too many requests; try again"));
 }
 
-// The Go client repeats a write only on this code.
+// DEADLINE_EXCEEDED is the only code on which etcd's Go client repeats a write.
 absl::Status ShedWrite() {
   return net::Refusal("requests",
                       absl::DeadlineExceededError(
@@ -93,7 +93,7 @@ absl::Status ShedWrite() {
 }
 
 absl::Status RequestCharge::Set(size_t bytes) {
-  // The bound on streams covers this much of each.
+  // Requests up to this size are not charged: the bound on streams limits them.
   constexpr size_t kOrdinaryBytesMax = 4 << 10;
   if (account_ == nullptr || bytes <= kOrdinaryBytesMax) bytes = 0;
   if (bytes > charge_.bytes() && !account_->HasShare()) return net::Account::OutOfMemory();

@@ -14,7 +14,8 @@
 // How a front end's connections share the member. docs/limits.md gives the rules and their numbers.
 namespace bulkhead::frontend {
 
-// Lease renewals and probes are urgent. They are counted apart, and wait behind nothing else.
+// Lease renewals and health probes are urgent. They have their own bounds, and never queue behind
+// ordinary requests.
 enum class Urgency : uint8_t { kOrdinary, kUrgent };
 
 struct Load {
@@ -24,27 +25,30 @@ struct Load {
 
 class Ticket;
 
-// One connection's requests of one urgency, or the sums of all connections'.
+// A connection's requests of one urgency. Admission also keeps the totals of all connections in
+// this form.
 struct ConnectionLoad {
+  // Admitted and not yet ended.
   Load open;
-  Load running;  // Those of the open that do not wait here.
+  Load running;  // The part of `open` that may go to Raft or the applier.
   net::List<Ticket, ConnectionLoad> waiting;
-  TimePoint abandoned_until;  // Each request given up while running puts this later.
+  // A debt of time: each request that is abandoned while running moves this later.
+  TimePoint abandoned_until;
   Pacer::Connection pace;
 };
 
-// What is kept in a connection's account.
+// What the front end keeps about a connection, in its net::Account.
 struct ConnectionState {
   std::array<ConnectionLoad, 2> loads;
   size_t watchers = 0;
   size_t waiters = 0;
-  TimePoint forged_until;  // Each forged token that is verified puts this later.
+  TimePoint forged_until;  // A debt of time: each forged token moves this later.
 };
 
-// A request's standing with Admission.
+// A request's state in Admission.
 class Ticket : public net::Link<ConnectionLoad> {
  public:
-  // Without an account it is the member's own, which never waits.
+  // A request without an account is the front end's own, and never waits.
   Ticket(net::Account* account, Urgency urgency)
       : load_(account == nullptr
                   ? nullptr
@@ -63,8 +67,9 @@ class Ticket : public net::Link<ConnectionLoad> {
   bool running_ = false;
 };
 
-// Lets only so much run in Raft and the applier, whose queues are first come, first served. The
-// rest of a busy connection's requests wait for its own to end, and past its share they are shed.
+// Limits how much runs in Raft and the applier at once. Their queues are first come, first served,
+// so this is where connections are treated fairly. A busy connection's further requests wait for
+// its earlier requests to end. Beyond its share they are shed, which means refused without effect.
 class Admission {
  public:
   static constexpr size_t kRequestsMax = 100'000;
@@ -72,7 +77,9 @@ class Admission {
   static constexpr Load kRunningMax{.requests = 2048, .bytes = 32 << 20};
   // What a connection may have running whatever the others have.
   static constexpr Load kRunningFloor{.requests = 16, .bytes = 64 << 10};
-  // An abandoned request still costs the member its work, but no longer counts as running.
+  // An abandoned request still costs the member its work, but no longer counts as running. So that
+  // cancelling is no way around the limit, each adds to its connection's debt, and a connection
+  // with too much debt has its requests shed.
   static constexpr Duration kAbandonCost = std::chrono::milliseconds(1);
   static constexpr Duration kAbandonDebtMax = std::chrono::seconds(4);
 
@@ -83,7 +90,7 @@ class Admission {
   // Unless it is shed, Leave must follow.
   Verdict Enter(Ticket& ticket, size_t bytes, TimePoint now);
   void Leave(Ticket& ticket);
-  // Before Leave, for one whose client did not wait for the answer.
+  // Call this before Leave if the client did not wait for the answer.
   static void NoteAbandoned(const Ticket& ticket, TimePoint now);
   // After Leave: the next ticket of the same connection that may now run, or null.
   Ticket* Release(const Ticket& left);
@@ -103,14 +110,14 @@ class Admission {
 absl::Status Shed();
 absl::Status ShedWrite();
 
-// A request that a handler keeps while it waits for something else, such as the applier's word on
-// its caller. Admission does not see it, so it counts against its connection's memory.
+// Charges a connection's memory for a request that its handler keeps while waiting for something
+// else, such as the check of its caller. Admission does not see such a request.
 class RequestCharge {
  public:
   explicit RequestCharge(net::Account* account) : account_(account), charge_(account) {}
 
-  // Fails if it grows while the connection has had its share. A few bytes of gzip on a stream that
-  // is already open pass every earlier check.
+  // Fails if the charge grows while the connection is over its share. Earlier checks cannot catch
+  // this case: a few bytes of gzip on a stream that is already open pass them all.
   absl::Status Set(size_t bytes);
 
  private:
@@ -118,13 +125,13 @@ class RequestCharge {
   net::Charge charge_;
 };
 
-// Things that a connection keeps for long, such as watchers.
+// A bounded number of long-lived things, such as watchers, which connections share.
 struct Pool {
   size_t max = 0;
   size_t used = 0;
 };
 
-// One call's part of a pool, which it gives back when it is destroyed.
+// What one call holds of a pool. It is given back on destruction.
 class PoolShare {
  public:
   PoolShare(Pool& pool, net::Account* account, size_t ConnectionState::*counter)
@@ -134,7 +141,7 @@ class PoolShare {
   PoolShare& operator=(const PoolShare&) = delete;
   ~PoolShare() { Return(taken_); }
 
-  // Fails if it would pass the connection's share.
+  // Returns false, and takes nothing, if the connection would exceed its share.
   bool Take(size_t count);
   void Return(size_t count);
 

@@ -10,17 +10,18 @@ namespace bulkhead::frontend {
 // Decides how long a front end lets requests gather between its turns, and the leader between
 // its batches.
 //
-// Every batch wakes Raft, the peers, the WAL writers and the applier, and that costs more than the
-// requests in it. But waiting slows a client that sends only when it has been answered. By Little's
-// law such a client comes round every (callers / rate), so a delay is a small part of that, and
-// there is none unless it would gather several requests.
+// Every batch wakes Raft, the peers, the WAL writers and the applier, which costs more than the
+// requests in it. But waiting slows a client that sends its next request only once it is answered.
+// By Little's law, such a client's round trip takes (callers / request rate). The delay is
+// 1/kDelaysPerRound of that, and is zero unless it would gather kRequestsPerDelayMin requests. Both
+// figures are measured over the previous epoch.
 class Pacer {
  public:
   static constexpr Duration kEpoch = std::chrono::milliseconds(50);
   static constexpr int64_t kDelaysPerRound = 12;
   static constexpr int64_t kRequestsPerDelayMin = 4;
 
-  // What it keeps for each connection.
+  // The most requests that a connection has had open at once during `epoch`.
   struct Connection {
     TimePoint epoch;
     size_t open_max = 0;
@@ -30,7 +31,7 @@ class Pacer {
 
   // `open` is how many requests the connection now has, counting this one.
   void OnRequest(Connection& connection, size_t open, TimePoint now);
-  // Zero for none.
+  // Zero means no delay.
   Duration DelayAt(TimePoint now);
 
  private:

@@ -14,10 +14,10 @@ namespace bulkhead::frontend {
 // Measures what one Request asks of the rest of the member, and carries its call's trace there.
 class RequestMeter {
  public:
-  // Marks the envelope if the call is sampled.
+  // Adds the trace's id to the envelope if the call is sampled.
   void Begin(Route route, std::string& envelope, TimePoint now);
   void OnResult(const ipc::Result& result, TimePoint now);
-  // It timed out, or what it waited for is gone.
+  // The request failed, rather than being abandoned by its client.
   void OnFailure() { gave_up_ = true; }
   void End(TimePoint now);
 
@@ -27,7 +27,7 @@ class RequestMeter {
   TimePoint started_;
   uint32_t field_ = 0;
   Route route_{};
-  bool waiting_ = false;  // For the applier's first word.
+  bool waiting_ = false;  // The applier has sent nothing for this request yet.
   bool counted_ = false;
   bool gave_up_ = false;
   std::optional<trace::Context> trace_;  // Kept for a call's later steps.

@@ -14,7 +14,8 @@ namespace bulkhead::frontend {
 namespace {
 
 constexpr std::array<Route, 2> kLoggedRoutes = {Route::kPropose, Route::kMembership};
-// Urgent requests go ahead though a ring is full, until this much waits for room in it.
+// Ordinary requests are held while a ring is full. Urgent requests are sent until this much is
+// queued for the ring.
 constexpr size_t kUrgentBacklogBytesMax = 8 << 20;
 
 absl::Status ShedError(Route route) { return route == Route::kPropose ? ShedWrite() : Shed(); }
@@ -122,7 +123,7 @@ void RequestTable::Forget(Request& request) {
   while (Ticket* next = admission_.Release(request)) Hold(static_cast<Request&>(*next));
 }
 
-// Once a part has come, the receiver knows the outcome.
+// Once part of the response has come, the receiver knows the outcome, so there is no doubt.
 bool RequestTable::EndsInDoubt(const Request& request) {
   return request.in_doubt_handler_ != nullptr && request.route_ == Route::kPropose &&
          request.term_ != 0 && request.part_bytes_ == 0;
@@ -227,8 +228,7 @@ void RequestTable::Send(Request& request) {
   }
 }
 
-// Each attempt has an id of its own, so that neither a part of an earlier one's answer nor its late
-// refusal can be taken for this one's.
+// Each attempt gets a new id, so that a late reply to an earlier attempt is ignored.
 void RequestTable::Renumber(Request& request) {
   requests_.erase(request.id_);
   request.id_ = ++last_id_;
@@ -303,7 +303,8 @@ void RequestTable::OnResult(const ipc::Peer& from, const ipc::Result& result,
     return Fail(request, reply);
   }
   if (result.kind == ipc::Result::kUnderWay) {
-    // The time limit is on waiting for the cluster. A large scan takes what its client allows.
+    // The deadline covers only the wait for the cluster. A large scan may take as long as its
+    // client allows.
     request.answering_ = true;
     return request.deadline_hook_.unlink();
   }
@@ -313,7 +314,8 @@ void RequestTable::OnResult(const ipc::Peer& from, const ipc::Result& result,
   if (is_last) {
     Forget(request);
   } else {
-    // From here on it goes at the client's pace, and can be neither repeated nor timed out.
+    // The rest of the answer goes at the client's pace, so the request can be neither repeated nor
+    // timed out.
     request.answering_ = true;
     request.deadline_hook_.unlink();
     request.queue_hook_.unlink();
@@ -363,8 +365,9 @@ void RequestTable::OnDiverged() {
   }
 }
 
-// Results may have been missed, so silence no longer proves that a proposal was lost. Each still
-// gets its result if that comes, and otherwise times out.
+// Results may have been missed, so the lack of a result no longer proves that a proposal was lost.
+// The proposals in flight are never sent again: each gets its result if that comes, or else times
+// out.
 void RequestTable::GiveUpRetrying() {
   ++result_gaps_;
   for (const Route route : kLoggedRoutes) sent(route).clear();
@@ -374,7 +377,7 @@ void RequestTable::ExpireRequests() {
   while (!by_deadline_.empty() && by_deadline_.front().deadline_ <= loop_.now()) {
     Request& request = by_deadline_.front();
     errors::Error error = errors::kTimeout;
-    // Clients repeat a write after DEADLINE_EXCEEDED, so that is only for one in no log.
+    // Clients repeat a write after DEADLINE_EXCEEDED, so only a write that is in no log may get it.
     if (request.route_ == Route::kPropose && request.term_ == 0) error = errors::kDeadlineExceeded;
     if (request.route_ == Route::kLeaderCall && member_.role().leader == 0)
       error = errors::kNoLeader;

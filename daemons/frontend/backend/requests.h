@@ -22,7 +22,8 @@ namespace bulkhead::frontend {
 
 class RequestTable;
 
-// A proposal that was sent, and whose sender stopped waiting before its result had come.
+// A proposal that was sent, and whose sender stopped waiting before the result came. It may or may
+// not take effect.
 struct InDoubtProposal {
   uint64_t id = 0;
   uint64_t term = 0;
@@ -31,12 +32,12 @@ struct InDoubtProposal {
 };
 using InDoubtHandler = std::function<void(const InDoubtProposal&)>;
 
-// One question at a time to the rest of the member. It is held while nobody can take it, and sent
-// again whenever that is safe. Destroying it abandons the answer.
+// A request to Raft or the applier, which can be reused once it has ended. It is held while nobody
+// can take it, and sent again whenever that is safe. Destroying it abandons the answer.
 class Request : private Ticket {
  public:
   // The receiver is never called from Start. It may destroy the request, or start it again after a
-  // last reply. `account` is that of the client that it is for.
+  // last reply. `account` is the client connection's, or null for the front end's own request.
   Request(RequestTable& table, std::function<void(const Reply&)> receiver,
           net::Account* account = nullptr, Urgency urgency = Urgency::kOrdinary)
       : Ticket(account, urgency), table_(table), receiver_(std::move(receiver)) {}
@@ -44,24 +45,25 @@ class Request : private Ticket {
   Request& operator=(const Request&) = delete;
   ~Request();
 
-  // Wraps `message` as field number `field` of the route's envelope. Fails if too much is in
-  // flight.
+  // Wraps `message` as field number `field` of the route's envelope. Fails if the request is shed,
+  // or if this member is diverged.
   absl::Status Start(Route route, uint32_t field, std::string_view message);
   // The same, for an envelope that is already encoded.
   absl::Status Start(Route route, std::string envelope);
   // Asks for what follows a reply that was not the last.
   void Continue();
   void Abandon();
-  // `handler` is called if a proposal ends as an proposal, and must outlive the request.
+  // `handler` is called if this proposal ends in doubt, and must outlive the request.
   void set_in_doubt_handler(const InDoubtHandler* handler) { in_doubt_handler_ = handler; }
-  // Waits for an proposal's result, with no deadline and without ever sending it again.
+  // Waits for the result of a proposal that is in doubt, with no deadline and without ever sending
+  // it again.
   void Adopt(const InDoubtProposal& proposal);
   // Exempts it from the refusal of all requests while this member is diverged.
   void AllowWhileDiverged() { allowed_while_diverged_ = true; }
   bool active() const { return id_ != 0; }
   // Whether the applier has begun to answer.
   bool answering() const { return answering_; }
-  // Of a request that has ended, to start it again in another form.
+  // These let a request that has ended be started again in another form.
   Route route() const { return route_; }
   std::string TakeEnvelope() { return std::move(envelope_); }
 
@@ -74,13 +76,15 @@ class Request : private Ticket {
   std::function<void(const Reply&)> receiver_;
   std::string envelope_;
   uint64_t id_ = 0;
-  uint64_t term_ = 0;  // That a proposal is bound to. 0 while it is certain not to be in any log.
+  // The term that a proposal was sent in. 0 while it is certain to be in no log.
+  uint64_t term_ = 0;
   uint64_t part_bytes_ = 0;
   uint64_t result_gaps_ = 0;
   const InDoubtHandler* in_doubt_handler_ = nullptr;
   TimePoint deadline_;
   Route route_{};
-  bool answering_ = false;  // The applier is working on it, and would like to know if it need not.
+  // The applier is working on the answer, so it must be told if the request is abandoned.
+  bool answering_ = false;
   bool adopted_ = false;
   bool allowed_while_diverged_ = false;
   RequestMeter meter_;
@@ -168,8 +172,10 @@ class RequestTable {
   Admission admission_;
   Pacer pacer_;
   absl::flat_hash_map<uint64_t, Request*> requests_;
+  // Admitted, and waiting for CanSend.
   std::array<Queue, kRouteCount> held_;
-  std::array<Queue, kRouteCount> sent_;  // Those that may be sent again.
+  std::array<Queue, kRouteCount> sent_;  // Sent, and may be sent again.
+  // Requests that have had part of their answer.
   Queue answering_;
   List<&Request::deadline_hook_> by_deadline_;
   Timer deadline_timer_;

@@ -5,7 +5,8 @@
 
 namespace bulkhead::frontend {
 
-// The way that a request takes through the member.
+// The path that a request takes through the member. Its "envelope" is the protobuf message named
+// here, which wraps the client's request as one field.
 enum class Route : uint8_t {
   kPropose,     // A field of InternalRaftRequest, through the log.
   kMembership,  // A field of Admin, through the log.

@@ -7,8 +7,9 @@ namespace {
 
 using HoldBack = RequestTable::HoldBack;
 
-// An answer goes at its client's pace, which may be none. It is cut off after the first of these,
-// or after the second if it began so late that writes are waiting for it.
+// A long answer goes at its client's pace, and the client may have stopped reading. So Prepare
+// waits only this long for an answer. Hold waits less for an answer that began later, because
+// writes are being held meanwhile.
 constexpr Duration kLongAnswerPatience = std::chrono::seconds(10);
 constexpr Duration kHeldAnswerPatience = std::chrono::seconds(1);
 constexpr Duration kPollPause = std::chrono::microseconds(500);
@@ -25,7 +26,7 @@ void UpgradeHold::Prepare(ipc::Component replaced, Done done) {
         std::move(done));
 }
 
-// Writes need no limit of ours, since each has its deadline.
+// The wait for writes needs no time limit here, because each write has its own deadline.
 void UpgradeHold::Hold(ipc::Component replaced, Done done) {
   const bool reads_too = replaced == ipc::Component::kApply;
   member_.set_upgrading(true);

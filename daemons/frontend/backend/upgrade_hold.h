@@ -7,8 +7,9 @@
 
 namespace bulkhead::frontend {
 
-// A front end's part in the planned replacement of Raft or the applier. What is safe to repeat is
-// repeated anyway. The rest must not be under way at the switch: writes, and answers half sent.
+// A front end's part in the planned replacement of Raft or the applier. Most reads survive it by
+// being sent again. Writes and half-sent answers cannot be repeated, so none may be in flight at
+// the switch. The supervisor calls Prepare, Hold and Release in that order.
 class UpgradeHold {
  public:
   using Done = std::function<void()>;
@@ -16,9 +17,9 @@ class UpgradeHold {
   UpgradeHold(EventLoop& loop, MemberState& member, RequestTable& requests)
       : loop_(loop), member_(member), requests_(requests), poll_(loop, [this] { Poll(); }) {}
 
-  // Waits for the long answers that the applier has begun. Holds nothing.
+  // Waits for the long answers that the applier has begun, without holding any request back.
   void Prepare(ipc::Component replaced, Done done);
-  // Holds new requests, and waits for those under way.
+  // Holds new requests back, and waits for the requests in flight.
   void Hold(ipc::Component replaced, Done done);
   void Release();
 
@@ -32,7 +33,8 @@ class UpgradeHold {
   Timer poll_;
   std::function<bool()> condition_;
   Done done_;
-  uint64_t last_prepared_ = 0;  // Answers to requests up to this one have had their time.
+  // Prepare has already waited for the answers to requests up to this id.
+  uint64_t last_prepared_ = 0;
 };
 
 }  // namespace bulkhead::frontend

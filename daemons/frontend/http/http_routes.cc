@@ -28,8 +28,8 @@ bool Excludes(const net::HttpRequest& request, std::string_view name) {
   return std::find(excluded.begin(), excluded.end(), name) != excluded.end();
 }
 
-// A certificate identifies nobody over JSON. While auth is on, etcd tells a client whose
-// certificate has a common name so, and does not let it believe otherwise.
+// A certificate identifies no user in JSON requests. While auth is on, etcd refuses such a request
+// if its certificate has a common name, so that the client cannot assume that the name was used.
 bool RefuseCommonName(const Config& config, const MemberState& member,
                       net::HttpExchange& exchange) {
   if (!member.auth_enabled() || !config.client_tls.client_cert_auth ||
@@ -139,7 +139,8 @@ class Checks : public net::HttpHandler {
         exchange_(exchange),
         names_(std::move(names)),
         probe_(loop, requests, timeout, exchange.account()) {
-    // A restart cures no divergence, so the member counts as alive.
+    // A failed /livez causes a restart, which cannot cure divergence. So a diverged member counts
+    // as alive.
     if (exchange.request().path.starts_with("/livez")) probe_.AllowWhileDiverged();
     std::erase_if(names_,
                   [&](std::string_view name) { return Excludes(exchange.request(), name); });

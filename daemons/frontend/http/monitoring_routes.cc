@@ -54,8 +54,8 @@ void NoteSettings(const Config& config) {
   features.With({"StopGRPCServiceOnDefrag", "ALPHA"}).Set(config.stop_grpc_service_on_defrag);
 }
 
-// What this front end knows is put in at each scrape. In its table, it would go stale for the
-// scrapes that other front ends answer.
+// Adds a gauge that is computed at each scrape. Kept in this process's metrics table, it would be
+// stale in the scrapes that other front ends answer.
 void AddGauge(metrics::Values& values, const std::string& name, const char* help, const char* label,
               const std::vector<std::pair<std::string, double>>& series) {
   metrics::FamilyValues& family = values[name];

@@ -23,7 +23,8 @@ AuthGate::AuthGate(const CallContext& context, net::Call& call, Rule rule,
           context.requests, [this](const Reply& reply) { OnChecked(reply.status); },
           call.account()),
       timer_(context.loop, [this] { OnTimer(); }) {
-  // Status and the hashes need the check. Any other call is refused at its next step.
+  // Status, Hash and HashKV are served while diverged, and need this check. Any other call is
+  // refused at its next step.
   request_.AllowWhileDiverged();
 }
 

@@ -9,25 +9,27 @@
 
 namespace bulkhead::frontend {
 
-// What is asked of a caller before the handler is made.
+// What is checked about a caller before the call's handler is made.
 struct AuthCheck {
   // Which users and roles the caller is judged by.
   enum class State : uint8_t {
-    kCurrent,  // The cluster's, after a ReadIndex round.
+    kCurrent,  // The cluster's current state, after a ReadIndex round.
     // The same, unless this member is cut off from any leader. Then the last that it knows.
     kCurrentOrLastKnown,
     kLastKnown,
   };
 
-  // Without one, the call only waits for this member to reach that state.
+  // If this is empty, the call only waits for this member to reach `state`.
   std::optional<ipcpb::Authorize::Need> need;
   State state = State::kCurrent;
-  // The leader judges, so this member need not have caught up. For a call that shows no data.
+  // Ask the leader's applier, so that this member need not have caught up. Only for a call that
+  // reveals no data.
   bool at_leader = false;
 };
 
-// Holds the first request of a call until an applier has approved of its caller. Unless that was
-// the leader's, all that the handler then asks is answered from the same state, or a later one.
+// Holds a call's first message until an applier has approved the caller, and then makes the real
+// handler. Unless the leader's applier was asked, everything that the handler then reads comes from
+// the state that was checked, or a later state.
 class AuthGate : public net::CallHandler {
  public:
   using Rule = AuthCheck (*)(std::string_view request);

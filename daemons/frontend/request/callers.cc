@@ -101,7 +101,7 @@ absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, 
 
 absl::Status Callers::Ask(Request& request, const net::Call& call, Route route, std::string query) {
   const logpb::Caller caller = Identify(call);
-  // The token may be a good one that was not verified.
+  // The token was not verified and may be valid, so the client is told to try again.
   if (caller.bad_token() && HasForgedTooMany(call.account())) return Shed();
   auth::AppendCaller(query, caller);
   // Another member may have issued the token a moment ago. A linearizable read waits for that.

@@ -17,12 +17,13 @@
 
 namespace bulkhead::frontend {
 
-// Tells the applier who is calling. It decides nothing itself: the applier does, from state that is
-// as new as the data, so nothing kept here can be out of date.
+// Works out who is calling, and adds that to requests. It grants nothing: the applier checks
+// permissions against state that is as new as the data, so a stale cache here lets nobody in.
 class Callers {
  public:
-  // A signature takes about a millisecond of the loop to verify, and anyone can make one up. Past
-  // a burst of forged tokens, a connection has a new token verified only once in each period.
+  // Verifying a JWT's signature blocks the loop for about a millisecond, and anyone can send forged
+  // tokens. After a burst of forgeries, a connection gets only one new token verified in each
+  // period.
   static constexpr int kForgeriesBurst = 64;
   static constexpr Duration kForgeryPeriod = std::chrono::milliseconds(20);
 
@@ -31,7 +32,7 @@ class Callers {
 
   const auth::TokenScheme& scheme() const { return scheme_; }
 
-  // Tokens run out, so a stream must ask again for each of its requests.
+  // Tokens expire, so a stream must call this again for each of its requests.
   logpb::Caller Identify(const net::Call& call);
 
   // Starts `request` with a field of ipcpb.Query, in the name of whoever made `call`.
@@ -43,10 +44,11 @@ class Callers {
   absl::Status Authorize(Request& request, const net::Call& call, const ipcpb::Authorize& need,
                          Route route = Route::kLocalQuery);
 
-  // The fields that make an entry this caller's. Empty if the applier has yet to name the caller:
-  // so neither nobody nor a made-up token can write to the log.
+  // The encoded fields that name the caller in a log entry. Empty if the caller has no known name
+  // yet, and the applier must be asked first. That keeps anonymous callers and made-up tokens out
+  // of the log.
   std::string EntryFields(logpb::Caller caller) const;
-  // Keeps, or with an empty `user` forgets, the name that the applier gave to a simple token.
+  // Caches the user that the applier found for a simple token. An empty `user` forgets the token.
   void NameToken(const logpb::Caller& caller, const std::string& user);
 
  private:
@@ -59,12 +61,13 @@ class Callers {
   const Config& config_;
   const MemberState& member_;
   const auth::TokenScheme scheme_;
-  // Each is emptied when full. Their keys are digests, so a lookup's timing tells of no token.
+  // Each cache is emptied when full. The keys are digests, so a lookup's timing reveals no token.
   absl::flat_hash_map<std::string, std::pair<uint64_t, std::string>> token_users_;
   absl::flat_hash_map<std::string, auth::Claims> verified_;
   absl::flat_hash_set<std::string> forged_;
 
-  // The leader expires simple tokens, so it must hear of the reads that they make here.
+  // The leader expires simple tokens that are not used, so it must be told of their use in reads on
+  // this member.
   Timer report_timer_;
   Request take_uses_;
   Request report_;

@@ -21,7 +21,8 @@ inline std::string_view CommonNameOf(const net::Call& call) {
   return call.Metadata("grpcgateway-accept") ? std::string_view() : call.CommonName();
 }
 
-// The user whom a call without a token is made as, or nothing.
+// The user that the client's certificate names. Empty if the call has a token, or certificates do
+// not name users.
 inline std::string_view CertificateUserOf(const net::Call& call, const Config& config) {
   const std::string_view name = CommonNameOf(call);
   return config.client_tls.client_cert_auth && !TokenOf(call) && IsUtf8(name) ? name : "";

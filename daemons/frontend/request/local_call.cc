@@ -46,7 +46,7 @@ void LocalCall::Finish(const absl::Status& status) {
 
 void LocalCall::DeliverNext() {
   if (held_) return;
-  const Receiver receiver = receiver_;  // Calling it is the last thing that we may do.
+  const Receiver receiver = receiver_;  // A copy, because it may destroy this call.
   if (!responses_.empty()) {
     const std::string response = std::move(responses_.front());
     responses_.pop_front();

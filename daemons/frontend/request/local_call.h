@@ -32,7 +32,7 @@ class LocalCall final : public net::Call {
   static const LocalCall* From(const net::Call& call) {
     return dynamic_cast<const LocalCall*>(&call);
   }
-  // For the proposal that the method makes. Null if there is none.
+  // Called if the method's proposal ends in doubt. May be null.
   const InDoubtHandler* in_doubt_handler() const { return on_in_doubt_ ? &on_in_doubt_ : nullptr; }
   // The next response, or as much of it as has come, if the receiver has yet to get it.
   std::string_view undelivered() const {
@@ -42,7 +42,7 @@ class LocalCall final : public net::Call {
   // Whether the call ended while this member was diverged, which is then the reason for any error.
   bool ended_while_diverged() const { return ended_while_diverged_; }
 
-  // Holds responses back, and with them the method, until it is called again with false.
+  // While `held`, no response is delivered, and flow control stops the method from producing more.
   void Hold(bool held);
 
  private:

@@ -32,9 +32,9 @@ class Methods::Stream : public net::CallHandler {
   void OnRoom() override { inner_->OnRoom(); }
 
  private:
-  // A dead leader's clients reconnect at once, in the middle of the election, and give up their
-  // watches for good on "no leader". etcd's followers spare them by believing in that leader for an
-  // election timeout. Ours do not, so the stream waits that long instead.
+  // A dead leader's clients reconnect at once, during the election, and give up their watches for
+  // good if told "no leader". etcd's followers avoid that by believing in the dead leader for an
+  // election timeout. Ours notice sooner, so the stream waits that long for a new leader instead.
   void AwaitLeader() {
     const CallContext& context = methods_.context_;
     const TimePoint end = context.loop.now() + context.config.election_timeout;

@@ -16,10 +16,10 @@ class Methods {
  public:
   explicit Methods(const CallContext& context);
 
-  // A call that ends by itself.
+  // Adds an RPC whose calls end by themselves. `path` must be in the table in requirements.cc.
   void Add(const std::string& path, HandlerFactory factory,
            OnLearner on_learner = OnLearner::kRefuse);
-  // A call that lasts until someone ends it, as EndStreams does.
+  // Adds an RPC whose calls last until the client or EndStreams ends them.
   void AddStream(const std::string& path, bool request_stream, HandlerFactory factory);
 
   // For a method that has been added. See net::Method.

@@ -21,14 +21,15 @@ using State = AuthCheck::State;
 
 enum class Need : uint8_t {
   kNothing,
-  // Rights to the keys that the request names or reaches through a lease. Only the applier can
-  // tell, as it reads or writes them: see its Access.
+  // Permission for the keys that the request names, or reaches through a lease. The applier checks
+  // that as it reads or writes them: see its class Access.
   kKeys,
-  // Whatever the calls need that it makes in the caller's name.
+  // Nothing itself. The local calls that it makes in the caller's name are each checked.
   kInnerCalls,
-  // A user, which the handler leaves to the log: see Unary::ProposeAsUser.
+  // Any user, checked when the entry is applied: see Unary::ProposeAsUser.
   kUserInLog,
-  // The same, and root or to be the user or hold the role that is asked about.
+  // Like kUserInLog, and the caller must be root, or the user asked about, or hold the role asked
+  // about.
   kRootOrSelf,
 
   // The rest are checked before the handler is made: see RuleFor.
@@ -129,8 +130,8 @@ AuthCheck Always(std::string_view /*request*/) {
   return {kNeed, kState, kAtLeader};
 }
 
-// The stream checks each watcher itself. A member that then lags cancels a watcher when it applies
-// the revocation, so one round for the whole stream is enough.
+// The stream checks each watcher itself, so the gate only waits for this member to catch up. Once
+// is enough: if the member lags later, it cancels a watcher as it applies the revocation.
 AuthCheck ForWatch(std::string_view /*request*/) { return {.state = State::kCurrentOrLastKnown}; }
 
 // A serializable list, like any serializable read, is judged by the state that it shows.

@@ -14,8 +14,9 @@ namespace {
 
 using Entry = etcdserverpb::InternalRaftRequest;
 
-// An entry with this field is refused if auth is on when it is applied. So the log's order judges
-// the call, with no further round trip, even if this member lags.
+// A deliberately bad token, with which an entry is refused exactly if auth is on when it is
+// applied. So the call is checked in log order, without a further round trip, even if this member
+// lags.
 const std::string& OnlyWithoutAuth() {
   static const std::string field = [] {
     Entry entry;
@@ -43,8 +44,8 @@ absl::Status Unary::Ask(Route route, uint32_t field, std::string_view message) {
 }
 
 absl::Status Unary::Propose(uint32_t field, std::string_view message) {
-  // The limit is on the entry that etcd would make. Its header is a request id that begins with
-  // the low 16 bits of the member's.
+  // The limit applies to the entry that etcd would make, whose header has a request id that begins
+  // with the low 16 bits of the member id.
   const uint64_t etcd_request_id = context_.member.role().member_id << 48 | uint64_t{1} << 47;
   const size_t header_size =
       wire::BytesSize(Entry::kHeaderFieldNumber, 1 + wire::VarintSize(etcd_request_id));
@@ -73,7 +74,8 @@ absl::Status Unary::AskAnonymously(Route route, uint32_t field, std::string_view
 absl::Status Unary::ProposeAsCaller(std::string entry) {
   Callers& callers = context_.callers;
   const logpb::Caller caller = callers.Identify(call_);
-  // Applying such an entry would not notice that a JWT has outlived its password.
+  // Applying such an entry does not check whether the password has changed since the JWT was
+  // issued, so the applier is asked first.
   const bool must_ask = needs_user_ && auth::HasJwt(caller);
   if (const std::string fields = callers.EntryFields(caller); !fields.empty() && !must_ask) {
     entry += fields;
@@ -113,7 +115,7 @@ bool Unary::FitsQuota(uint64_t cost) const {
 }
 
 absl::Status Unary::RefuseForSpace() {
-  // The alarm stops everyone's writes, so a stranger must not be able to raise it.
+  // The alarm stops everyone's writes, so an unauthenticated caller must not be able to raise it.
   return AfterIdentifying(
       [](Unary& self, std::string_view /*answer*/) { return self.RaiseNoSpace(); });
 }
@@ -138,7 +140,8 @@ void Unary::OnFailure(const Reply& reply) {
       context_.callers.NameToken(context_.callers.Identify(call_), {});
     return call_.Finish(reply.status);
   }
-  // Auth was turned on ahead of the request, which therefore did nothing.
+  // Auth was enabled before the request reached the applier, which refused it without effect. So it
+  // is safe to send it again, this time with its caller.
   std::string envelope = request_.TakeEnvelope();
   if (needs_user_) envelope.resize(envelope.size() - OnlyWithoutAuth().size());
   const absl::Status started =

@@ -15,11 +15,11 @@
 
 namespace bulkhead::frontend {
 
-// Serves a call of one request. Unless told otherwise, it passes the member's answer to the client
-// as it comes, unparsed, at the client's pace.
+// Serves a call that has one request message. By default it passes the member's answer to the
+// client as it comes, unparsed, at the client's pace. Then() intercepts an answer instead.
 class Unary : public net::CallHandler {
  public:
-  // An error ends the call.
+  // Gets the client's request or the member's answer. If it returns an error, the call ends.
   using Step = std::function<absl::Status(Unary&, std::string_view bytes)>;
 
   // `first` gets the request, and must outlive the handler.
@@ -27,21 +27,22 @@ class Unary : public net::CallHandler {
 
   const CallContext& context() const { return context_; }
 
-  // A query goes in the caller's name; anything else in the member's.
+  // Sends a query in the caller's name. Any other route goes without a caller.
   absl::Status Ask(Route route, uint32_t field, std::string_view message);
   absl::Status Ask(Route route, std::string envelope) {
     return request_.Start(route, std::move(envelope));
   }
-  // Asks through the log, in the caller's name, unless the entry would be over --max-request-bytes.
+  // Proposes an entry in the caller's name. Fails if the entry would exceed --max-request-bytes.
   absl::Status Propose(uint32_t field, std::string_view message);
   // See Request::AllowWhileDiverged.
   void AllowWhileDiverged() { request_.AllowWhileDiverged(); }
-  // The same as Propose, for a call that needs a user though its entry does not.
+  // Like Propose, for an RPC that needs an authenticated user although applying its entry checks
+  // none.
   absl::Status ProposeAsUser(uint32_t field, std::string_view message) {
     needs_user_ = true;
     return Propose(field, message);
   }
-  // Lets a local call learn the fate of a proposal that it stops waiting for.
+  // If this is a LocalCall, has its InDoubtHandler told should the proposal end in doubt.
   void ReportIfInDoubt();
   // Gives the next answer, which must come whole, to `next` instead of the client.
   void Then(Step next) { next_ = std::move(next); }
@@ -59,7 +60,7 @@ class Unary : public net::CallHandler {
   absl::Status AskAnonymously(Route route, uint32_t field, std::string_view message);
   void OnFailure(const Reply& reply);
   absl::Status ProposeAsCaller(std::string entry);
-  // Takes the step once the applier has said who the caller is, or that auth is off.
+  // Runs `next` once the applier has said who the caller is, or that auth is off.
   absl::Status AfterIdentifying(Step next);
   absl::Status RaiseNoSpace();
   void Run(const Step& step, std::string_view bytes);

@@ -16,11 +16,12 @@ namespace {
 namespace pb = etcdserverpb;
 
 constexpr Duration kRetryPause = std::chrono::milliseconds(100);
-// A proposal that a link has dropped is proved lost only by a later term, which may never come.
-// No link holds a message for this long while the member hears from its leader.
+// How long to wait, while there is a leader, for the result of a proposal in doubt. If a link
+// dropped the proposal, only a later term proves that, and a later term may never come. No link
+// delays a message this long while the member hears from its leader.
 constexpr Duration kInDoubtPatience = std::chrono::minutes(10);
 constexpr size_t kGrantsMax = 65536;
-// Of its name that a withdrawal holds, with its request.
+// How many copies of the lock's name a removal holds, counting those in its request.
 constexpr size_t kNameCopies = 4;
 
 // The revision that a transaction made, or 0 if its compares failed.
@@ -41,7 +42,8 @@ std::pair<size_t, int64_t> GrantOf(std::string_view key, int64_t create_revision
 
 }  // namespace
 
-// One call's key. It may be learning an proposal's fate and removing the key at the same time.
+// The removal of one call's key. It may be waiting for the result of the call's put and trying to
+// remove the key at the same time. A "look" reads the queue, to see whether another key is ahead.
 class KeyCleaner::Removal {
  public:
   Removal(KeyCleaner& owner, Place place)
@@ -50,7 +52,7 @@ class KeyCleaner::Removal {
         backup_(owner, std::move(place)),
         result_(owner.requests_, [this](const Reply& reply) { OnResult(reply); }),
         step_(owner.requests_, [this](const Reply& reply) { OnStep(reply); }) {
-    // The others' data is sound, and there the key stands in someone's way.
+    // The other members' data is sound, and there the key blocks other waiters.
     result_.AllowWhileDiverged();
     step_.AllowWhileDiverged();
   }
@@ -97,7 +99,7 @@ class KeyCleaner::Removal {
       result_.Abandon();
       return Remove(RevisionIfSucceeded(reply.bytes));
     }
-    // Any other error is the log's own refusal.
+    // UNAVAILABLE leaves the outcome unknown. Any other error means that the put was refused.
     if (absl::IsUnavailable(reply.status)) RemoveIfWaiting();
   }
 
@@ -137,7 +139,8 @@ class KeyCleaner::Removal {
   void OnStep(const Reply& reply) {
     if (!reply.status.ok()) return;
     if (step_.route() == Route::kPropose) {
-      // After a look, another shows whether the key has gone.
+      // If this delete followed a look, `must_look_` is still set, and the next look shows whether
+      // the key has gone.
       revision_ = 0;
       return;
     }
@@ -177,7 +180,8 @@ KeyCleaner::Backup::Backup(KeyCleaner& owner, Place place)
 }
 
 KeyCleaner::Backup::~Backup() {
-  // A backup that outlives its call does no harm: the key has gone, or is first.
+  // Sent without waking the applier. A stale backup does no harm, because its key has gone or is
+  // first in the queue.
   if (ipc::Port* applier = links_.applier; applier != nullptr && is_linked())
     applier->SendQuietly(ipc::WaiterKeyDone{key_.id});
 }

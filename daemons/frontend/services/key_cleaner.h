@@ -15,12 +15,13 @@
 
 namespace bulkhead::frontend {
 
-// Removes the keys of Lock and Campaign calls that gave up, however long the cluster takes to let
-// it. It acts as the member, since the caller's token or permission may be gone by then.
+// Removes the queue keys of Lock and Campaign calls that gave up, and retries until the cluster
+// accepts the removal. It acts as the member, because the caller's token or permission may be gone
+// by then.
 //
-// A later call with the same lease has the same key, and may reach another member. Such a call
-// rewrites the key before it reports success, and a key is removed only if it has never been
-// rewritten or is still behind another. So a name is never taken from its holder.
+// A later call with the same lease uses the same key, and may go to another member. Such a call
+// rewrites the key before it reports success, and a key is removed only if it has not been
+// rewritten or is still behind another key. So a lock is never taken from its holder.
 class KeyCleaner {
  public:
   static constexpr size_t kBytesMax = 64 << 20;
@@ -31,8 +32,8 @@ class KeyCleaner {
     int64_t lease = 0;
   };
 
-  // While this lives the applier has a backup of a place, which it gives to another front end if
-  // this one dies.
+  // While this object lives, the applier keeps a copy of the place. If this front end dies, the
+  // applier gives the copy to another front end, which removes the key.
   class Backup : public boost::intrusive::list_base_hook<
                      boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
    public:
@@ -40,7 +41,8 @@ class KeyCleaner {
     ~Backup();
 
     const Place& place() const { return place_; }
-    // Until then the call may have been granted, so the key goes only while another is ahead.
+    // Records that the call gave up on the key that it wrote at `revision`. Without this the call
+    // may have been granted, so an heir removes the key only while another key is ahead of it.
     void SetGivenUp(int64_t revision);
     void Send() const;
 
@@ -55,7 +57,7 @@ class KeyCleaner {
              size_t pending_max);
   ~KeyCleaner();
 
-  // None is ever dropped, so no call may join a queue while this is false.
+  // A removal is never dropped, so no call may join a queue while this is false.
   bool HasRoom() const;
   size_t size() const;
 
@@ -64,13 +66,13 @@ class KeyCleaner {
   // The same, for a call whose transaction created the key if it succeeded. `response` is at least
   // the beginning of the TxnResponse.
   void RemoveIfWritten(Place place, std::string_view response);
-  // The same, once the result of that transaction has come.
+  // The same, for a transaction that is in doubt. Waits for its result first.
   void RemoveIfWritten(Place place, const InDoubtProposal& proposal);
   // For a key that the call may not have created: removes it only while another key is ahead.
   void RemoveIfWaiting(Place place);
 
-  // Remembers, for a while, that this front end has granted the key. No removal can then be on its
-  // way, so a holder who asks again need not rewrite the key.
+  // Remembers, for a while, that this front end has granted the key. No removal of it can then be
+  // in flight, so a holder who locks again need not rewrite the key.
   void NoteGranted(std::string_view key, int64_t create_revision);
   bool WasGranted(std::string_view key, int64_t create_revision) const;
 

@@ -17,10 +17,10 @@ using Entry = pb::InternalRaftRequest;
 using ipcpb::Query;
 
 constexpr uint64_t kGrantCostBytes = 64;
-// On one stream. Past this the client is held back.
+// The most renewals in flight on one stream. Beyond that, flow control holds the client back.
 constexpr size_t kRenewalsInFlightMax = 512;
 
-// The leader's answer, as if this member had given it.
+// The leader's response, with this member's header.
 template <typename Response>
 Response AsOurs(const MemberState& member, std::string_view bytes) {
   Response response;

@@ -16,7 +16,7 @@
 namespace bulkhead::frontend {
 namespace {
 
-// Each further attempt takes another change of this user's password in the middle of one.
+// A login starts over only if the user's password was changed during the attempt.
 constexpr int kAttemptsMax = 8;
 
 }  // namespace
@@ -63,7 +63,8 @@ absl::Status Login::CheckPassword(std::string_view answer) {
 
 absl::Status Login::Propose(const std::string& matched_hash) {
   if (matched_hash.empty()) {
-    // Only names that exist come this far, so this is no password typed in the wrong place.
+    // The name is safe to log: it belongs to a user, so it is not a password typed in the wrong
+    // field.
     log::Warn("refused a login with a wrong password", {{"user", request_.name()}});
     return errors::kAuthFailed;
   }

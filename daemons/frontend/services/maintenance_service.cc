@@ -18,8 +18,8 @@ absl::Status MoveLeader(Unary& unary, const pb::MoveLeaderRequest& request,
   if (request.targetid() == role.member_id) return unary.Respond(pb::MoveLeaderResponse());
   ipcpb::Admin admin;
   admin.set_move_leader_to(request.targetid());
-  // The applier answers Status. A read that goes through Raft reaches it behind the news, so the
-  // caller's next Status names the new leader.
+  // Status is answered by the applier. A linearizable read reaches the applier after the news of
+  // the new leader, so waiting for one ensures that the caller's next Status names that leader.
   unary.Then([](Unary& moved, std::string_view /*answer*/) {
     moved.Then([](Unary& self, std::string_view /*status*/) {
       return self.Respond(pb::MoveLeaderResponse());

@@ -22,11 +22,10 @@ namespace bulkhead::frontend {
 // to log in, so connections take turns.
 class PasswordWorkers {
  public:
-  // Connections share this many waiting jobs. Past its share, one's job is shed.
+  // The waiting jobs that connections share. A connection's jobs beyond its share are shed.
   static constexpr size_t kWaitingMax = 1024;
 
-  // Lets go of a job when destroyed: its work is skipped if it has not begun, and `done` never
-  // runs.
+  // Destroying it cancels the job: `work` is skipped unless it has begun, and `done` never runs.
   using Ticket = std::shared_ptr<void>;
   using Work = std::function<std::string()>;
   using Done = std::function<void(const std::string&)>;
@@ -42,7 +41,7 @@ class PasswordWorkers {
     Work work;
     std::weak_ptr<Done> done;                  // Locked only on the loop's thread.
     const net::Account* connection = nullptr;  // Only compared.
-    uint64_t round = 0;                        // A connection has one job in each.
+    uint64_t round = 0;                        // A connection has at most one job in each round.
   };
 
   void Run();
@@ -51,7 +50,7 @@ class PasswordWorkers {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<Job> waiting_;  // Ascending by round.
-  uint64_t round_ = 0;       // Of the job that began last.
+  uint64_t round_ = 0;       // The round of the job that began last.
   bool stopping_ = false;
   std::vector<std::thread> threads_;
 };

@@ -22,7 +22,8 @@ Recipe::~Recipe() {
   } else if (written_at_ == create_revision_) {
     key_cleaner_.Remove(place(), written_at_);
   } else {
-    // The call that made the key needs no rewrite to be granted, so it may hold the name.
+    // Another call created the key. That call can be granted without a rewrite, so it may hold the
+    // lock.
     key_cleaner_.RemoveIfWaiting(place());
   }
 }
@@ -170,7 +171,7 @@ void Recipe::AwaitTurn() {
 }
 
 void Recipe::OnFirst(const pb::ResponseHeader& header) {
-  // The call that made the key may have given up, and its withdrawal may still be on its way.
+  // The call that created the key may have given up, and its removal may still be in flight.
   if (written_at_ == 0 && !key_cleaner_.WasGranted(key_, create_revision_))
     return Claim([this](const pb::ResponseHeader& claimed) { OnFirst(claimed); });
   key_cleaner_.NoteGranted(key_, create_revision_);
@@ -179,7 +180,8 @@ void Recipe::OnFirst(const pb::ResponseHeader& header) {
 
 void Recipe::OnKeyGone() {
   must_remove_key_ = false;
-  // The key was an earlier call's, which may have withdrawn it. The put fails if the lease is over.
+  // The key was an earlier call's, which may have removed it, so join again. The put fails if the
+  // lease has expired.
   if (written_at_ == 0) return Enqueue();
   Fail(gone_);
 }

@@ -20,7 +20,8 @@ namespace bulkhead::frontend {
 inline constexpr std::string_view kRangePath = "/etcdserverpb.KV/Range";
 inline constexpr std::string_view kTxnPath = "/etcdserverpb.KV/Txn";
 
-// A call that is served by a series of local calls, one at a time.
+// A Lock or Election call. As in etcd, each is a "recipe": a series of ordinary KV, Watch and Lease
+// calls, made one at a time as LocalCalls. queue_keys.h describes the keys.
 class Recipe : public net::CallHandler {
  public:
   Recipe(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters, net::Call& call)
@@ -42,7 +43,8 @@ class Recipe : public net::CallHandler {
     });
   }
 
-  // Gives `next` each batch of events, or of none if the revision has been compacted.
+  // Gives `next` each response that has events, or that cancels the watch because its revision was
+  // compacted.
   void Watch(const std::string& key, const std::string& range_end, int64_t start_revision,
              std::function<void(etcdserverpb::WatchResponse&)> next);
 
@@ -54,7 +56,7 @@ class Recipe : public net::CallHandler {
   // `value` is null or lasts as long as the call, and also replaces the value of a key that exists.
   void Contend(const std::string& name, int64_t lease, const std::string* value, const char* gone,
                std::function<void(const etcdserverpb::ResponseHeader&)> granted);
-  // Of the transaction that joined the queue.
+  // The header of the transaction that joined the queue.
   const etcdserverpb::ResponseHeader& joined() const { return joined_; }
   const std::string& key() const { return key_; }
   int64_t create_revision() const { return create_revision_; }
@@ -62,7 +64,7 @@ class Recipe : public net::CallHandler {
   // Sends one message of a stream, and takes no further step until the client has room.
   void Emit(const google::protobuf::MessageLite& response);
   void Respond(const google::protobuf::MessageLite& response);
-  // etcd passes on the text of an inner error, but not its code.
+  // Ends the call with UNKNOWN. etcd passes on the text of an inner error, but not its code.
   void Fail(std::string_view text);
 
   void OnRoom() override;
@@ -78,7 +80,8 @@ class Recipe : public net::CallHandler {
              std::function<void(etcdserverpb::TxnResponse&)> next);
   void Enqueue();
   void OnEnqueued(const etcdserverpb::TxnResponse& response);
-  // Writes the key that an earlier call made, which makes it this call's.
+  // Rewrites a key that an earlier call with the same lease created, so that the earlier call's
+  // removal spares it.
   void Claim(std::function<void(const etcdserverpb::ResponseHeader&)> next);
   void AwaitTurn();
   void OnFirst(const etcdserverpb::ResponseHeader& header);
@@ -101,8 +104,9 @@ class Recipe : public net::CallHandler {
   std::optional<KeyCleaner::Backup> backup_;
   etcdserverpb::ResponseHeader joined_;
   int64_t create_revision_ = 0;
-  int64_t written_at_ = 0;  // When this call last wrote the key. 0 if an earlier call did.
-  // False if the key was first when this call found it, since an earlier call may hold the name.
+  int64_t written_at_ = 0;  // The revision at which this call last wrote the key, or 0.
+  // Whether the key must go if the call gives up. False if the key was already first when this call
+  // found it, because an earlier call may hold the lock.
   bool must_remove_key_ = false;
   bool writing_ = false;
 };

@@ -58,7 +58,7 @@ void WatchHub::ScheduleSync() {
 }
 
 void WatchHub::OnReadRights(const ipc::ReadRights& header, std::string_view rights) {
-  ReleaseHeld();  // These are from before the change.
+  ReleaseHeld();  // The held events predate the change of rights.
   rights_.OnReadRights(header, rights);
 }
 
@@ -80,7 +80,8 @@ void WatchHub::OnMark(const ipc::WatchMark& mark) {
   }
 }
 
-// Whatever lies between was not sent to us, so every watcher must read it as history.
+// The applier did not send us the revisions up to `revision`, so every watcher must read them as
+// history.
 void WatchHub::SkipTo(int64_t revision) {
   if (revision <= revision_) return;
   for (WatchSink* stream : streams_) stream->MissEvents(revision_ + 1, revision);
@@ -112,7 +113,7 @@ bool WatchHub::Hold(const ipc::Events& range, std::string_view events) {
 
 void WatchHub::ReleaseHeld() {
   if (!held_) return;
-  held_->events.shrink_to_fit();  // It is counted by its size among the recent ones.
+  held_->events.shrink_to_fit();  // `recent_bytes_` counts its size, not its capacity.
   Publish(*std::exchange(held_, std::nullopt), /*as_one=*/true);
 }
 
@@ -178,7 +179,7 @@ size_t WatchHub::Deliver() {
 int64_t WatchHub::ReadRecent(const WatchGroup& group, int64_t first_revision, size_t bytes_max,
                              std::vector<ipc::Event>& events) const {
   if (first_revision > revision_) return first_revision;
-  // These events remember a prev_kv, and may be revisions, that a compaction has since removed.
+  // A compaction may since have removed these revisions or their prev_kv, so the store must answer.
   if (first_revision <= compact_revision_) return 0;
   if (recent_.empty() || first_revision < recent_.front().range.first_revision) return 0;
   size_t bytes = 0;

@@ -19,16 +19,17 @@
 
 namespace bulkhead::frontend {
 
-// Takes the applier's one stream of events and gives each watcher of this front end its share.
+// Receives the applier's single stream of events, and gives each watcher of this front end the
+// events that match it.
 class WatchHub {
  public:
-  // Recent events are kept so that a watcher which is a little behind needs no History query, and
-  // so that one which has read history can close the gap that opened meanwhile.
+  // Recent events are kept for two reasons: a watcher that is slightly behind needs no History
+  // query, and a watcher that has read history can close the gap that opened meanwhile.
   static constexpr size_t kRecentBytesMax = 8 << 20;
   // Streams that may be catching up at once. The others wait their turn.
   static constexpr size_t kCatchUpsMax = 16;
-  // A response costs far more than an event in it. So once events have gone to this many watchers,
-  // later ones are held for a moment, and then reach each watcher in one response.
+  // A response costs far more than an event in it. So once events have gone to this many watchers
+  // (a "crowd"), later events are held briefly, and then reach each watcher in one response.
   static constexpr size_t kCrowdMin = 200;
   // Long enough for clients to have read what they were just sent.
   static constexpr Duration kHoldPerWatcher = std::chrono::microseconds(20);
@@ -54,8 +55,9 @@ class WatchHub {
   void Join(WatchSink& stream);
   void Leave(WatchSink& stream);
 
-  // Asks the applier where the store stands, which is then at least as far as any client has seen.
-  // Calls the stream's OnSynced with the token returned, or a later one.
+  // Requests a "sync": the applier reports its revision in a WatchMark, behind all earlier events.
+  // The hub is then at least as far as any response that a client has seen from this member. Calls
+  // the stream's OnSynced with the token returned, or a later token.
   uint64_t RequestSync(WatchSink& stream);
 
   // Delivers the events that are being held, if there are any.
@@ -80,6 +82,7 @@ class WatchHub {
     ipc::Events range;
     std::string events;
   };
+  // A group, and those events of the current revision or batch that match it.
   struct Touched {
     WatchGroup* group = nullptr;
     std::vector<ipc::Event> events;
@@ -88,10 +91,11 @@ class WatchHub {
   void ScheduleSync();
   void SkipTo(int64_t revision);
   bool Hold(const ipc::Events& range, std::string_view events);
-  // A watcher gets a response for each revision, or `as_one` for all of them.
+  // Delivers the batch and adds it to `recent_`. Each watcher gets one response for each revision,
+  // or with `as_one` a single response.
   void Publish(Batch batch, bool as_one);
   void Match(const ipc::Event& event);
-  // Of what has been matched. Returns to how many watchers.
+  // Sends the events that Match has gathered. Returns how many watchers were offered some.
   size_t Deliver();
   void StartCatchUps();
 

@@ -28,7 +28,7 @@ struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
   // The small fields come first, to share a word with the options.
   State state = State::kLive;
   bool quiet = true;          // It has sent no event since the last progress tick.
-  bool starts_ahead = false;  // next_revision is one that the client chose, in what was the future.
+  bool starts_ahead = false;  // The client chose a next_revision that was still in the future.
   WatchSink* stream = nullptr;
   WatchGroup* group = nullptr;
   int64_t id = 0;
@@ -55,7 +55,7 @@ class WatchGroup {
   std::string bounds_;
 };
 
-// There may be millions of each, and malloc serves up to 56 bytes from 64.
+// There may be millions of each, and 56 bytes is the most that fits malloc's 64-byte chunk.
 static_assert(sizeof(Watcher) <= 56 && sizeof(WatchGroup) <= 56);
 
 // Finds the watchers of a key, in time that grows with the matches and only logarithmically with
@@ -71,7 +71,8 @@ class WatchIndex {
   void Find(std::string_view key, std::vector<WatchGroup*>& groups) const;
 
  private:
-  struct Node;  // Of a treap of ranges, each knowing the highest end beneath it.
+  // A node of an interval tree: a treap of ranges, each with the highest end in its subtree.
+  struct Node;
 
   // Hashes and compares groups by their keys.
   struct ByKey {

@@ -31,7 +31,7 @@ class WatchRights {
 
  private:
   struct User {
-    std::optional<RangeSet> readable;  // Nothing until this applier has said.
+    std::optional<RangeSet> readable;  // Empty until the current applier has reported it.
     std::string password_digest;
     WatchSinks streams;
   };

@@ -23,7 +23,8 @@ using State = Watcher::State;
 using watch::kNoWatcher;
 using watch::WeightOf;
 
-// Requests waiting for a sync. Past this the client is held back.
+// The most bytes of requests that may wait for a sync. Beyond that, flow control holds the client
+// back.
 constexpr size_t kWaitingBytesMax = 64 << 10;
 constexpr size_t kRecentPageBytes = 512 << 10;
 
@@ -39,7 +40,8 @@ struct WatchStream::Waiting {
   pb::WatchRequest request;
   uint64_t token = 0;
   size_t bytes = 0;
-  std::optional<std::string> refusal;  // Empty once the caller has been approved.
+  // Unset until the caller is checked. Then the cancel_reason, or "" if the caller was approved.
+  std::optional<std::string> refusal;
 };
 
 WatchStream::WatchStream(const CallContext& context, WatchHub& hub, net::Call& call)
@@ -103,7 +105,8 @@ bool WatchStream::OnSynced(uint64_t token) {
   return waiting_.empty();
 }
 
-// The applier's word on whether auth is on comes before its sync, so it is new enough to go by.
+// The applier reports whether auth is on ahead of the sync's mark, so auth_enabled() is current
+// here.
 bool WatchStream::AwaitsCheck() {
   if (check_.active()) return true;
   if (!context_.member.auth_enabled() || waiting_.front().refusal) return false;
@@ -208,7 +211,8 @@ void WatchStream::Cancel(int64_t id, const std::string& reason) {
   Send(hub_.revision(), id, response.SerializeAsString());
 }
 
-// Whether progress at the hub's revision would be the truth, and not behind what the watcher knows.
+// Whether progress may be reported at the hub's revision: the watcher has had every event up to it,
+// and has not seen or asked for a later revision.
 bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
   return watcher.state == State::kLive &&
          watcher.next_revision <= hub_.revision() + (watcher.starts_ahead ? 0 : 1);
@@ -290,7 +294,7 @@ void WatchStream::OnHistory(const Reply& reply) {
     // On this code, clients open a new stream and resume where they were.
     return call_.Finish(absl::UnavailableError(reply.status.message()));
   }
-  hub_.ReleaseHeld();  // Or the page would overtake them.
+  hub_.ReleaseHeld();  // Otherwise the page would overtake the held events.
   ipc::HistoryPage page{};
   CHECK(reply.is_last && reply.bytes.size() >= sizeof page);
   std::memcpy(&page, reply.bytes.data(), sizeof page);

@@ -44,7 +44,8 @@ class WatchStream final : public net::CallHandler, public WatchSink {
  private:
   struct Waiting;
 
-  // Whether the first waiting request has yet to learn if its caller may read the range.
+  // Whether the first waiting request, a create, still awaits the check of its caller. Starts the
+  // check if necessary.
   bool AwaitsCheck();
   void OnChecked(const Reply& reply);
   std::string DescribeDenial() const;
@@ -78,7 +79,8 @@ class WatchStream final : public net::CallHandler, public WatchSink {
   uint64_t synced_token_ = 0;
   Request check_;
   absl::btree_set<int64_t> lagging_;
-  // With `lagging_`, all that may not be caught up, so that progress need not look at the rest.
+  // Watchers that are not lagging but may still fail IsCaughtUp. A progress request checks only
+  // these, rather than every watcher.
   absl::btree_set<int64_t> maybe_not_caught_up_;
   int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
   Request history_;
