@@ -56,7 +56,7 @@ class Account {
   static absl::Status OutOfMemory();
 
   // Marks the connection as another member's, which is never refused or closed to make room.
-  void Vouch() { is_peer_ = true; }
+  void MarkAsPeer() { is_peer_ = true; }
   bool is_peer() const { return is_peer_; }
   bool surplus() const { return surplus_ && !is_peer_; }
 

@@ -75,7 +75,7 @@ class PeerService::Stream : public net::CallHandler {
       service_.WarnOfRefusal(batch.hello(), status);
       return call_.Finish(status);
     }
-    call_.account()->Vouch();
+    call_.account()->MarkAsPeer();
     from_ = MemberId{batch.hello().from()};
     lane_ = batch.hello().bulk() ? Lane::kBulk : Lane::kControl;
     service_.latest_[{from_, lane_}] = this;
