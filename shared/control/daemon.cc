@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -14,12 +13,13 @@
 #include "shared/base/check.h"
 #include "shared/base/log.h"
 #include "shared/base/version.h"
-#include "shared/control/crowd.h"
 #include "shared/control/link.h"
+#include "shared/control/load_detector.h"
 #include "shared/control/socket.h"
 #include "shared/control/tls_loader.h"
 #include "shared/metrics/board.h"
 #include "shared/metrics/names.h"
+#include "shared/priority/batch_policy.h"
 #include "shared/ring/channel.h"
 #include "shared/trace/exporter.h"
 #include "shared/trace/hops.h"
@@ -38,12 +38,6 @@ void AwaitReadable(int fd) {
 
 Kind KindOf(const Sockets::Part& message) {
   return Decode<MessageKind>(message.bytes).value_or(MessageKind{}).kind;
-}
-
-// Leaves alone any other policy, which an operator must have chosen.
-void SwitchPolicy(int from, int to) {
-  const sched_param no_priority{};
-  if (sched_getscheduler(0) == from) sched_setscheduler(0, to, &no_priority);
 }
 
 }  // namespace
@@ -99,7 +93,7 @@ class Daemon::Impl {
   std::optional<std::vector<log::Record>> parked_lines_;
   std::vector<Sockets::Part> early_orders_;  // Received before the loop runs.
   ipc::Endpoint* endpoint_ = nullptr;
-  CrowdDetector crowd_;
+  LoadDetector load_;
   std::optional<trace::Hops> hops_;
   std::map<uint64_t, std::unique_ptr<ring::Channel>> channels_;  // By the peer's session.
 };
@@ -259,9 +253,7 @@ void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
   loop.AtTurnEnd([this] {
     endpoint_->OnTurnEnd();
     NoteRings();
-    if (!crowd_.OnTurnEnd(loop.now())) return;
-    SwitchPolicy(crowd_.crowded() ? SCHED_OTHER : SCHED_BATCH,
-                 crowd_.crowded() ? SCHED_BATCH : SCHED_OTHER);
+    priority::UseBatchPolicy(load_.OnTurnEnd(loop.now()));
   });
   ServeLink();
   loop.Defer([this] { ServeControl(); });
@@ -341,7 +333,7 @@ void Daemon::Impl::Attach(Delivery delivery) {
       loop, {std::move(fds[0]), {std::move(fds[1]), std::move(fds[2])}}, delivery.message.side,
       {.on_message =
            [this, peer](const ipc::Message& message) {
-             crowd_.OnMessage();
+             load_.OnMessage();
              if (hops_) hops_->OnReceive(peer, message);
              endpoint_->OnMessage(peer, message);
              if (hops_) hops_->OnHandled();

@@ -93,8 +93,10 @@ int EventLoop::NapOrSleepMillis() {
   const Duration nap = std::exchange(nap_, {});
   const int millis = SleepMillis();
   if (millis == 0 || nap == Duration::zero()) return millis;
-  for (Poller* poller : pollers_) poller->Awake();  // So that nobody rings a bell.
-  std::this_thread::sleep_for(nap);
+  for (Poller* poller : pollers_) poller->Awake();  // So that no sender writes to our eventfd.
+  TimePoint end = Clock::now() + nap;
+  if (!timers_.empty()) end = std::min(end, timers_.begin()->first);
+  std::this_thread::sleep_until(end);
   return 0;
 }
 

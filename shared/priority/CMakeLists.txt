@@ -1,1 +1,1 @@
-bulkhead_library(priority DEPS base)
+bulkhead_library(priority DEPS base Threads::Threads ${CMAKE_DL_LIBS})

@@ -6,7 +6,7 @@
 #include "shared/base/url.h"
 #include "shared/base/utf8.h"
 #include "shared/base/wire.h"
-#include "shared/control/crowd.h"
+#include "shared/control/load_detector.h"
 #include "shared/control/protocol.h"
 #include "shared/ipc/events.h"
 #include "shared/loop/event_loop.h"
@@ -109,8 +109,8 @@ TEST(ControlProtocol, RefusesWhatIsNotAMapOfTheRightTypes) {
     EXPECT_FALSE(control::Decode<Config>(bad));
 }
 
-TEST(CrowdDetector, TakesOneQuickClientForNoCrowdAndSoonForgetsARealOne) {
-  control::CrowdDetector detector;
+TEST(LoadDetector, IgnoresOneQuickClientAndSoonForgetsABurst) {
+  control::LoadDetector detector;
   TimePoint now;
   const auto turn = [&](int messages, Duration after) {
     for (int i = 0; i < messages; ++i) detector.OnMessage();
@@ -118,10 +118,8 @@ TEST(CrowdDetector, TakesOneQuickClientForNoCrowdAndSoonForgetsARealOne) {
   };
   for (int i = 0; i < 1000; ++i) ASSERT_FALSE(turn(3, 10us));
   EXPECT_TRUE(turn(50, 10us));
-  EXPECT_FALSE(turn(1, 1ms));
-  EXPECT_TRUE(detector.crowded());
-  EXPECT_TRUE(turn(1, 100ms));
-  EXPECT_FALSE(detector.crowded());
+  EXPECT_TRUE(turn(1, 1ms));
+  EXPECT_FALSE(turn(1, 100ms));
 }
 
 TEST(EventLoop, FiresTimersInOrderExceptCancelledOnes) {
@@ -156,6 +154,19 @@ TEST(EventLoop, NapsThroughWhatArrivesAndThenTakesATurnUnasked) {
   loop.Run();
   EXPECT_GE(turns[1] - turns[0], 5ms);
   EXPECT_GE(turns[2] - turns[1], 5ms);
+}
+
+TEST(EventLoop, EndsANapWhenATimerIsDue) {
+  constexpr Duration kNap = 100s;
+  EventLoop loop;
+  Timer timer(loop, [&] { loop.Stop(); });
+  loop.AtTurnEnd([&] {
+    if (!timer.running()) timer.StartAt(Clock::now() + 20ms);
+    loop.Nap(kNap);
+  });
+  const TimePoint start = Clock::now();
+  loop.Run();
+  EXPECT_LT(loop.now() - start, kNap);
 }
 
 TEST(EventLoop, RunsWhatAnotherThreadPosts) {
