@@ -1,6 +1,7 @@
 # What at least two programs use. Each folder is a library of its own.
 set(layers
   base        # logging, CHECK, descriptors, URLs, protobuf's wire format
+  subprocess  # starting another program
   api         # etcd's errors, ids and versions
   config      # the settings that the supervisor hands to the daemons
   metrics     # counters and histograms in shared memory

@@ -7,7 +7,7 @@ bulkhead_layers(
   upgrade)  # replacing a daemon, or the supervisor itself, while the member runs
 
 bulkhead_library(supervisor
-  DEPS auth config control tls data_dir
+  DEPS auth config control tls data_dir subprocess
        nlohmann_json::nlohmann_json discovery_job yaml-cpp ZLIB::ZLIB priority PkgConfig::Systemd)
 bulkhead_program(bulkhead SOURCES main.cc DEPS supervisor)
 add_subdirectory(manual)

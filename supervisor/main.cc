@@ -20,6 +20,7 @@
 #include "shared/base/status.h"
 #include "shared/base/version.h"
 #include "shared/config/initial_cluster.h"
+#include "shared/subprocess/subprocess.h"
 #include "supervisor/member/discovery.h"
 #include "supervisor/proxies.h"
 #include "supervisor/settings/discovery_settings.h"
@@ -173,10 +174,9 @@ int Main(int argc, char** argv) {
   if (const auto takeover = Takeover::Begin(argv))
     End(Serve(takeover->settings(), {}, takeover.get()));
 
-  std::vector<std::string> environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   std::vector<std::string> warnings;
-  const absl::StatusOr<Settings> settings = ReadSettings(arguments, environment, warnings);
+  const absl::StatusOr<Settings> settings =
+      ReadSettings(arguments, subprocess::Environment(), warnings);
   if (!settings.ok() || settings->check_config) {
     for (const std::string& warning : warnings)
       std::cerr << "bulkhead: warning: " << warning << '\n';

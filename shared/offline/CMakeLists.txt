@@ -1,1 +1,1 @@
-bulkhead_library(offline DEPS base disk)
+bulkhead_library(offline DEPS base disk subprocess)

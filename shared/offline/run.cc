@@ -7,7 +7,6 @@
 #include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,23 +17,13 @@
 
 #include "shared/base/status.h"
 #include "shared/disk/paths.h"
+#include "shared/subprocess/subprocess.h"
 
 namespace bulkhead::offline {
 namespace {
 
-constexpr int kExitCannotExecute = 127;
 constexpr int kSignalCheckMillis = 100;
 constexpr size_t kLineBytesMax = 64 << 10;
-
-// Between fork and exec, in a process that may have had threads: only async-signal-safe calls.
-[[noreturn]] void Become(char* const* argv, int reports, pid_t parent) {
-  if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-      dup2(reports, STDERR_FILENO) >= 0) {
-    close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    execv(argv[0], argv);
-  }
-  _exit(kExitCannotExecute);
-}
 
 // A line that follows no rule, such as a failed check's, counts as a warning.
 void Hear(const std::string& line, const Listener& listener, absl::Status& error) {
@@ -101,25 +90,20 @@ int PendingStopSignal() {
 absl::Status Run(const std::string& program, const std::string& command,
                  const std::string& directory, const Arguments& arguments,
                  const Listener& listener) {
-  std::error_code ignored;
-  const disk::Path path =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / program;
+  const std::string path = subprocess::SiblingPath(program);
   if (access(path.c_str(), X_OK) != 0) return ErrnoError("cannot run " + disk::Show(path));
   std::vector<std::string> words = {path, std::string(kModeWord), std::string(kProtocolVersion),
                                     command, directory};
   for (const auto& [name, value] : arguments) words.push_back(absl::StrCat(name, "=", value));
-  std::vector<char*> argv(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
 
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return ErrnoError("pipe");
   const Fd ours(ends[0]);
   Fd theirs(ends[1]);
   (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide the exit status.
-  const pid_t parent = getpid();
-  const pid_t pid = fork();
+  const pid_t pid = subprocess::Start(
+      {std::move(words)}, {.dies_with_thread = true, .files = {{STDERR_FILENO, theirs.get()}}});
   if (pid < 0) return ErrnoError("fork");
-  if (pid == 0) Become(argv.data(), theirs.get(), parent);
   theirs.Reset();
 
   absl::Status status = Listen(ours.get(), listener);

@@ -129,7 +129,8 @@ absl::Status Daemons::Spawn(Child& child, Component component,
     fds.push_back(file.get());
   }
   child = {.peer = {component}, .program = std::move(program), .started_at = context_.loop.now()};
-  RETURN_IF_ERROR(child.Start(setup, fds, context_.prioritizer));
+  RETURN_IF_ERROR(
+      child.Start(setup, fds, [&](pid_t pid) { context_.prioritizer.Apply(component, pid); }));
   log::Info("started a daemon", {{"daemon", child.name()}, {"pid", child.pid}});
   for (Observer* observer : context_.observers) observer->OnStarted(child);
   return absl::OkStatus();

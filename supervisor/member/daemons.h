@@ -16,6 +16,7 @@
 #include "supervisor/member/listeners.h"
 #include "supervisor/process/child.h"
 #include "supervisor/process/observer.h"
+#include "supervisor/process/prioritizer.h"
 
 namespace bulkhead::supervisor {
 

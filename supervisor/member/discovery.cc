@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,8 +16,9 @@
 #include "shared/base/fd.h"
 #include "shared/base/status.h"
 #include "shared/discovery/job.h"
+#include "shared/subprocess/subprocess.h"
 #include "supervisor/log/log_output.h"
-#include "supervisor/process/service_manager.h"
+#include "supervisor/process/environment.h"
 #include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/text_file.h"
 
@@ -33,9 +33,7 @@ absl::Status Refuse(absl::string_view why) { return absl::FailedPreconditionErro
 
 // The job goes on its standard input, since anyone can read a command line.
 absl::StatusOr<pid_t> StartFinder(const discovery::Job& job, const Fd& output) {
-  std::error_code ignored;
-  std::string path =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "bulkheadctl";
+  const std::string path = subprocess::SiblingPath("bulkheadctl");
   if (access(path.c_str(), X_OK) != 0) return ErrnoError("discovery cannot run " + Quote(path));
   const absl::StatusOr<std::string> text = discovery::EncodeJob(job);
   RETURN_IF_ERROR(text.status());
@@ -43,18 +41,15 @@ absl::StatusOr<pid_t> StartFinder(const discovery::Job& job, const Fd& output) {
   if (!input.valid()) return ErrnoError("memfd_create");
   RETURN_IF_ERROR(WriteWhole(input.get(), *text));
   lseek(input.get(), 0, SEEK_SET);
-  std::string command = "discover";
-  const std::array<char*, 3> argv = {path.data(), command.data(), nullptr};
-  const DaemonEnvironment environment;
-  const pid_t parent = getpid();
-  const pid_t pid = fork();
+  // Signals stay blocked, because the supervisor acts on those sent to the whole group. Other
+  // descriptors stay open, because a --discovery-* flag may name a file as /dev/fd/N.
+  const pid_t pid =
+      subprocess::Start({{path, "discover"}, ChildEnvironment()},
+                        {.dies_with_thread = true,
+                         .files = {{STDIN_FILENO, input.get()}, {STDOUT_FILENO, output.get()}},
+                         .keeps_other_files = true});
   if (pid < 0) return ErrnoError("fork");
-  if (pid > 0) return pid;
-  // Signals stay blocked: one sent to the whole group is ours to act on.
-  if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-      dup2(input.get(), STDIN_FILENO) >= 0 && dup2(output.get(), STDOUT_FILENO) >= 0)
-    execve(argv[0], argv.data(), environment.get());
-  _exit(1);
+  return pid;
 }
 
 // Returns the number of a signal that came first, or 0.

@@ -1,21 +1,19 @@
 #include "supervisor/member/trace_exporter.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
+#include <cerrno>
 #include <filesystem>
-#include <vector>
 
 #include "shared/base/log.h"
 #include "shared/base/status.h"
+#include "shared/subprocess/subprocess.h"
 #include "shared/trace/exporter.h"
+#include "supervisor/process/environment.h"
 #include "supervisor/process/program.h"
-#include "supervisor/process/service_manager.h"
 
 namespace bulkhead::supervisor {
 
@@ -45,30 +43,17 @@ absl::Status TraceExporter::Spawn() {
   pipe_.Reset(ends[0]);
   const Fd theirs(ends[1]);
 
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  const absl::Cleanup destroy = [&] { posix_spawn_file_actions_destroy(&actions); };
-  // The board may be where the directory is going.
-  const int spare = std::max({runtime_dir_, board_, trace::kExporterBoardFd}) + 1;
-  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, board_, spare);
-  posix_spawn_file_actions_adddup2(&actions, runtime_dir_, trace::kExporterRuntimeDirFd);
-  posix_spawn_file_actions_adddup2(&actions, spare, trace::kExporterBoardFd);
-  posix_spawn_file_actions_addclosefrom_np(&actions, trace::kExporterBoardFd + 1);
-
-  std::vector<std::string> words = {
-      std::filesystem::path(DaemonPath(*own_path, ipc::Component::kApi))
-          .replace_filename("bulkhead-trace"),
-      config_.distributed_tracing_address, config_.distributed_tracing_service_name,
-      config_.distributed_tracing_instance_id};
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  pid_t pid = 0;
-  const int error =
-      posix_spawn(&pid, argv[0], &actions, nullptr, argv.data(), DaemonEnvironment().get());
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot run " + words[0]);
+  const std::string path = std::filesystem::path(DaemonPath(*own_path, ipc::Component::kApi))
+                               .replace_filename("bulkhead-trace");
+  const pid_t pid = subprocess::Start(
+      {.words = {path, config_.distributed_tracing_address,
+                 config_.distributed_tracing_service_name, config_.distributed_tracing_instance_id},
+       .environment = ChildEnvironment()},
+      {.files = {{STDERR_FILENO, theirs.get()},
+                 {trace::kExporterRuntimeDirFd, runtime_dir_},
+                 {trace::kExporterBoardFd, board_}},
+       .waits_for_exec = true});
+  if (const int error = errno; pid < 0) return absl::ErrnoToStatus(error, "cannot run " + path);
   log::Info("started the trace exporter",
             {{"pid", pid}, {"address", config_.distributed_tracing_address}});
   return absl::OkStatus();

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -14,8 +15,8 @@
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "shared/control/link.h"
-#include "supervisor/process/prioritizer.h"
-#include "supervisor/process/service_manager.h"
+#include "shared/subprocess/subprocess.h"
+#include "supervisor/process/environment.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -23,27 +24,12 @@ namespace {
 constexpr Duration kLastingRun = std::chrono::seconds(2);
 constexpr Duration kPauseFirst = std::chrono::milliseconds(25);
 constexpr Duration kPauseMax = std::chrono::seconds(3);
-constexpr int kExitCannotExecute = 127;
 
-// Between fork and exec, in a process that had threads: only async-signal-safe calls.
-[[noreturn]] void Become(int program, int copy, int link, pid_t parent, char* const* argv,
-                         char* const* environment) {
-  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(kExitCannotExecute);
-  // A terminal or systemd signals the whole group, but stopping must go in our order.
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) (void)signal(number, SIG_IGN);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-  // Any of them may be at kLinkFd now.
-  program = fcntl(program, F_DUPFD_CLOEXEC, control::kLinkFd + 1);
-  copy = fcntl(copy, F_DUPFD_CLOEXEC, control::kLinkFd + 1);
-  link = fcntl(link, F_DUPFD_CLOEXEC, control::kLinkFd + 1);
-  if (dup2(link, control::kLinkFd) >= 0) {
-    close_range(control::kLinkFd + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    fexecve(program, argv, environment);
-    fexecve(copy, argv, environment);  // The file is open for writing, or has lost its permissions.
-  }
-  _exit(kExitCannotExecute);
+// Runs between fork and exec. Only the supervisor needs these capabilities.
+void GiveUpPrivileges() {
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  for (const int capability : {CAP_SYS_NICE, CAP_SYS_RESOURCE, CAP_NET_BIND_SERVICE})
+    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, capability, 0, 0);
 }
 
 }  // namespace
@@ -69,7 +55,7 @@ Duration Backoff::After(Duration lifetime) {
 }
 
 absl::Status Child::Start(control::Message setup, const std::vector<int>& fds,
-                          Prioritizer& prioritizer) {
+                          std::function<void(pid_t)> before_exec) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return ErrnoError("socketpair");
@@ -79,18 +65,20 @@ absl::Status Child::Start(control::Message setup, const std::vector<int>& fds,
   setup.peer = peer;
   RETURN_IF_ERROR(control::SendOnLink(ours.get(), setup, fds));
 
-  std::string program_name = ProgramName(peer.component);
-  const std::array<char*, 2> argv = {program_name.data(), nullptr};
-  const int executable = program->executable();
-  const DaemonEnvironment environment;
-  const pid_t parent = getpid();
-  // Only ever from the main thread: a daemon dies with the thread that forked it, and no other
-  // outlives the supervisor's exec.
-  const pid_t forked = prioritizer.Fork(peer.component);
-  if (forked < 0) return ErrnoError("fork");
-  if (forked == 0)
-    Become(executable, program->copy(), theirs.get(), parent, argv.data(), environment.get());
-  pid = forked;
+  // The sealed copy is for a file that is open for writing, or has lost its permissions.
+  const pid_t started = subprocess::Start(
+      {.words = {ProgramName(peer.component)},
+       .environment = ChildEnvironment(),
+       .executables = {program->executable(), program->copy()}},
+      {.while_held = std::move(before_exec),
+       .in_child = GiveUpPrivileges,
+       .dies_with_thread = true,
+       // A terminal or systemd signals the whole group, but daemons must stop in our order.
+       .ignored_signals = {SIGINT, SIGTERM, SIGHUP},
+       .unblocks_signals = true,
+       .files = {{control::kLinkFd, theirs.get()}}});
+  if (started < 0) return ErrnoError("fork");
+  pid = started;
   link = std::move(ours);
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 #include <sys/types.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -34,12 +35,15 @@ class Backoff {
   int failures_ = 0;
 };
 
-class Prioritizer;
-
 // One run of a daemon. It is not running before Start or after Reaped.
 struct Child {
-  // Starts `program`, under a new session, with `setup` and `fds` waiting on its link.
-  absl::Status Start(control::Message setup, const std::vector<int>& fds, Prioritizer& prioritizer);
+  // Starts `program` with a new session id, and with `setup` and `fds` waiting on its link. The
+  // process is held until `before_exec` has returned, and can gain no privileges.
+  //
+  // Call it only from the main thread: a daemon dies with the thread that forked it, and no other
+  // thread survives the supervisor's exec.
+  absl::Status Start(control::Message setup, const std::vector<int>& fds,
+                     std::function<void(pid_t)> before_exec);
   // A process that cannot take the message is hung or dying, and is killed.
   void Send(const control::Message& message, const std::vector<int>& fds = {}) const;
   void Kill() const;

@@ -2,18 +2,12 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <fcntl.h>
-#include <linux/capability.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <optional>
 #include <vector>
 
-#include "shared/base/fd.h"
 #include "shared/base/log.h"
 #include "shared/control/protocol.h"
 #include "shared/priority/threads.h"
@@ -81,13 +75,6 @@ std::string GroupFlagsGiven(PrioritySettings& settings) {
     if (asked.memory_max) flags.push_back(FlagName(component, "memory-max"));
   }
   return absl::StrJoin(flags, " ");
-}
-
-// Between fork and exec. These capabilities are only for what the supervisor does.
-void GiveUpPrivileges() {
-  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  for (const int capability : {CAP_SYS_NICE, CAP_SYS_RESOURCE, CAP_NET_BIND_SERVICE})
-    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, capability, 0, 0);
 }
 
 }  // namespace
@@ -171,20 +158,6 @@ void Prioritizer::Apply(Component component, pid_t process) {
     Report(priority::SetOomScoreAdj(process, score), component, "oom-score-adj",
            Given(asked.oom_score_adj));
   }
-}
-
-pid_t Prioritizer::Fork(Component component) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return -1;
-  const Fd gate(ends[0]);
-  Fd held_shut(ends[1]);
-  const pid_t pid = fork();
-  if (pid > 0) Apply(component, pid);
-  if (pid != 0) return pid;
-  held_shut.Reset();
-  for (char byte = 0; read(gate.get(), &byte, 1) < 0 && errno == EINTR;) continue;
-  GiveUpPrivileges();
-  return 0;
 }
 
 void Prioritizer::Report(const absl::Status& status, Component component,

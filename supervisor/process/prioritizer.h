@@ -20,9 +20,9 @@ class Prioritizer : public Observer {
  public:
   explicit Prioritizer(const PrioritySettings& settings) { Configure(settings); }
 
-  // fork(2) for a daemon. It returns in the child only once that has its priorities, which its
-  // threads will inherit, and can gain no privileges.
-  pid_t Fork(ipc::Component component);
+  // Sets the cgroup and the priorities of every thread of a daemon. Call it for a new daemon before
+  // its exec, so that its threads inherit them and it needs no privilege of its own.
+  void Apply(ipc::Component component, pid_t process);
 
   void OnStarted(const Child& child) override;
   void OnExit(const Child& child, pid_t pid, bool planned) override;
@@ -31,8 +31,6 @@ class Prioritizer : public Observer {
  private:
   // Sets the sub-groups' weights and limits.
   void Configure(const PrioritySettings& settings);
-  // To every thread of the process.
-  void Apply(ipc::Component component, pid_t process);
   void ConfigureGroup(ipc::Component component);
   // `given` is the value of the component's flag for `setting`, or empty if that was left out.
   void Report(const absl::Status& status, ipc::Component component, const std::string& setting,

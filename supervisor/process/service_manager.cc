@@ -28,9 +28,6 @@ constexpr uint64_t kProgressBytesMin = 256 << 10;  // Far more than an idle memb
 // systemd drops a message of over 4 KiB whole, and quoting can make four bytes of one.
 constexpr size_t kQuotedBytesMax = 200;
 
-constexpr std::array<std::string_view, 3> kOwnVariables = {
-    "NOTIFY_SOCKET=", "WATCHDOG_USEC=", "WATCHDOG_PID="};
-
 int64_t Micros(Duration duration) { return duration / std::chrono::microseconds(1); }
 
 // A newline would begin another assignment.
@@ -127,15 +124,6 @@ std::string ServiceManager::StatusText() const {
   if (deaths_ > 0) absl::StrAppend(&text, "; daemon deaths: ", deaths_, " (", last_death_, ")");
   if (!reload_error_.empty()) absl::StrAppend(&text, "; the last reload failed: ", reload_error_);
   return text;
-}
-
-DaemonEnvironment::DaemonEnvironment() {
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (std::ranges::none_of(kOwnVariables, [&](auto name) { return text.starts_with(name); }))
-      entries_.push_back(*entry);
-  }
-  entries_.push_back(nullptr);
 }
 
 }  // namespace bulkhead::supervisor

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <vector>
 
 #include "shared/ipc/port.h"
 #include "shared/loop/event_loop.h"
@@ -46,18 +45,6 @@ class ServiceManager : public Observer {
   uint64_t deaths_ = 0;
   std::string last_death_;
   std::string reload_error_;
-};
-
-// Our environment without the variables through which a process speaks for the service. Make it
-// before forking.
-class DaemonEnvironment {
- public:
-  DaemonEnvironment();
-
-  char* const* get() const { return entries_.data(); }
-
- private:
-  std::vector<char*> entries_;
 };
 
 }  // namespace bulkhead::supervisor

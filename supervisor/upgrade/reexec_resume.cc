@@ -14,6 +14,7 @@
 
 #include "shared/base/status.h"
 #include "shared/base/version.h"
+#include "shared/subprocess/subprocess.h"
 #include "supervisor/settings/live_settings.h"
 
 namespace bulkhead::supervisor {
@@ -26,45 +27,36 @@ constexpr const char* kRejectionVariable = "BULKHEAD_REJECTION";
 constexpr unsigned kTakeoverSecondsMax = 10;
 constexpr std::array kFatalSignals = {SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGALRM};
 
-// An exec, made ready so that a signal handler can carry it out.
-class Launch {
- public:
-  Launch(int program, std::vector<std::string> command_line, const std::string& inheritance,
-         const std::string& rejection)
-      : program_(program), command_line_(std::move(command_line)) {
-    for (char** entry = environ; *entry != nullptr; ++entry) environment_.emplace_back(*entry);
-    environment_.push_back(absl::StrCat(kInheritanceVariable, "=", inheritance));
-    environment_.push_back(absl::StrCat(kRejectionVariable, "=", rejection));
-    for (std::string& word : command_line_) argv_.push_back(word.data());
-    for (std::string& entry : environment_) envp_.push_back(entry.data());
-    argv_.push_back(nullptr);
-    envp_.push_back(nullptr);
-  }
+// The exec of a supervisor that is to resume from saved state. `descriptors` and `rejection` become
+// the values of the two variables above.
+subprocess::PreparedExec PrepareExec(std::vector<int> executables,
+                                     std::vector<std::string> command_line,
+                                     const std::string& descriptors, const std::string& rejection) {
+  std::vector<std::string> environment = subprocess::Environment();
+  environment.push_back(absl::StrCat(kInheritanceVariable, "=", descriptors));
+  environment.push_back(absl::StrCat(kRejectionVariable, "=", rejection));
+  return subprocess::PreparedExec(
+      {std::move(command_line), std::move(environment), std::move(executables)});
+}
 
-  void Exec() const {
-    alarm(0);
-    fexecve(program_, argv_.data(), envp_.data());
-  }
+// An alarm would survive the exec.
+void CancelAlarmAndRun(const subprocess::PreparedExec& exec) {
+  alarm(0);
+  exec.Run();
+}
 
- private:
-  int program_;
-  std::vector<std::string> command_line_;
-  std::vector<std::string> environment_;
-  std::vector<char*> argv_;
-  std::vector<char*> envp_;
-};
-
-// The way back, while there is one.
+// How to become the previous supervisor again. The execs that a signal handler needs are prepared
+// beforehand.
 struct Retreat {
-  Launch For(const std::string& reason) const {
-    return {program, command_line, inheritance, reason};
+  subprocess::PreparedExec For(const std::string& reason) const {
+    return PrepareExec({program}, command_line, descriptors, reason);
   }
 
   int program = -1;
   std::vector<std::string> command_line;
-  std::string inheritance;
-  Launch after_crash = For("it crashed while taking over");
-  Launch after_hang = For("it hung while taking over");
+  std::string descriptors;
+  subprocess::PreparedExec after_crash = For("it crashed while taking over");
+  subprocess::PreparedExec after_hang = For("it hung while taking over");
   std::array<struct sigaction, kFatalSignals.size()> old_actions{};
 };
 std::unique_ptr<Retreat> retreat;
@@ -75,7 +67,7 @@ void OnFatalSignal(int number) {
     tgkill(getpid(), getpid(), number);
     for (;;) pause();
   }
-  (number == SIGALRM ? retreat->after_hang : retreat->after_crash).Exec();
+  CancelAlarmAndRun(number == SIGALRM ? retreat->after_hang : retreat->after_crash);
   _exit(1);
 }
 
@@ -133,28 +125,28 @@ void ExecSuccessor(const Bequest& bequest) {
   fcntl(bequest.file(), F_SETFD, 0);
   // Once we no longer run the previous file, nothing keeps it from being overwritten.
   const int previous = Executable(state.previous);
-  const std::string inheritance = absl::StrCat(bequest.file(), ",", previous);
-  for (const int program : {Executable(state.next), state.next.copy})
-    Launch(program, state.command_line, inheritance, "").Exec();
-  for (const int program : {previous, state.previous.copy})
-    Launch(program, state.command_line, inheritance, "it cannot be executed").Exec();
+  const std::string descriptors = absl::StrCat(bequest.file(), ",", previous);
+  CancelAlarmAndRun(
+      PrepareExec({Executable(state.next), state.next.copy}, state.command_line, descriptors, ""));
+  CancelAlarmAndRun(PrepareExec({previous, state.previous.copy}, state.command_line, descriptors,
+                                "it cannot be executed"));
   std::cerr << "bulkhead: " << ErrnoError("cannot execute the supervisor").message() << '\n';
   _exit(1);
 }
 
 std::unique_ptr<Takeover> Takeover::Begin(char** argv) {
-  const std::string inheritance = TakeVariable(kInheritanceVariable);
-  if (inheritance.empty()) return nullptr;
+  const std::string descriptors = TakeVariable(kInheritanceVariable);
+  if (descriptors.empty()) return nullptr;
   std::unique_ptr<Takeover> takeover(new Takeover);
   takeover->rejection_ = TakeVariable(kRejectionVariable);
-  const std::pair<std::string, std::string> numbers = absl::StrSplit(inheritance, ',');
+  const std::pair<std::string, std::string> numbers = absl::StrSplit(descriptors, ',');
   int file = -1;
   int previous = -1;
   if (absl::SimpleAtoi(numbers.first, &file)) takeover->file_.Reset(file);
   if (absl::SimpleAtoi(numbers.second, &previous) && takeover->rejection_.empty()) {
     std::vector<std::string> command_line;
     for (; *argv != nullptr; ++argv) command_line.emplace_back(*argv);
-    retreat.reset(new Retreat{previous, std::move(command_line), inheritance});
+    retreat.reset(new Retreat{previous, std::move(command_line), descriptors});
     ArmRetreat();
   }
   if (const absl::Status status = takeover->Read(); !status.ok()) {
@@ -180,7 +172,7 @@ absl::Status Takeover::Read() {
 
 void Takeover::Fail(const absl::Status& reason) const {
   if (retreat && file_.valid())
-    retreat->For(absl::StrCat("it could not take over: ", reason.message())).Exec();
+    CancelAlarmAndRun(retreat->For(absl::StrCat("it could not take over: ", reason.message())));
 }
 
 void Takeover::Complete() {

@@ -2,13 +2,13 @@
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 
-#include "supervisor/process/service_manager.h"
+#include "shared/subprocess/subprocess.h"
+#include "supervisor/process/environment.h"
 #include "supervisor/settings/flag_values.h"
 #include "supervisor/upgrade/compatibility.h"
 #include "supervisor/upgrade/reexec_resume.h"
@@ -20,7 +20,6 @@ namespace {
 constexpr Duration kParkTimeout = std::chrono::seconds(3);
 constexpr size_t kOutputBytesMax = 4 << 10;
 constexpr size_t kComplaintBytesMax = 300;
-constexpr int kExitCannotExecute = 127;
 
 }  // namespace
 
@@ -51,21 +50,14 @@ absl::Status Succession::Rehearse(const Program& next, const Bequest& draft) {
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return ErrnoError("pipe");
   output_.Reset(ends[0]);
   const Fd theirs(ends[1]);
-  std::string name = "bulkhead";
-  std::string flag = kRehearseFlag;
-  const std::array<char*, 3> argv = {name.data(), flag.data(), nullptr};
-  const DaemonEnvironment environment;
-  const int program = next.executable();
-  const pid_t pid = fork();
+  const pid_t pid = subprocess::Start({.words = {"bulkhead", kRehearseFlag},
+                                       .environment = ChildEnvironment(),
+                                       .executables = {next.executable(), next.copy()}},
+                                      {.dies_with_thread = true,
+                                       .files = {{STDIN_FILENO, draft.file()},
+                                                 {STDOUT_FILENO, theirs.get()},
+                                                 {STDERR_FILENO, theirs.get()}}});
   if (pid < 0) return ErrnoError("fork");
-  if (pid == 0) {
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && dup2(draft.file(), STDIN_FILENO) >= 0 &&
-        dup2(theirs.get(), STDOUT_FILENO) >= 0 && dup2(theirs.get(), STDERR_FILENO) >= 0) {
-      fexecve(program, argv.data(), environment.get());
-      fexecve(next.copy(), argv.data(), environment.get());
-    }
-    _exit(kExitCannotExecute);
-  }
   rehearsal_ = pid;
   return absl::OkStatus();
 }

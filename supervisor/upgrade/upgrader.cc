@@ -11,6 +11,7 @@
 
 #include "shared/base/status.h"
 #include "shared/base/version.h"
+#include "shared/subprocess/subprocess.h"
 #include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/flags.h"
 #include "supervisor/settings/live_settings.h"
@@ -107,11 +108,10 @@ absl::Status Upgrader::Plan(const control::OperatorRequest& request, Job& job) {
 }
 
 absl::Status Upgrader::Reread() {
-  std::vector<std::string> environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   const std::vector<std::string>& words = context_.command_line;
   std::vector<std::string> warnings;
-  const auto fresh = ReadSettings({words.begin() + 1, words.end()}, environment, warnings);
+  const auto fresh =
+      ReadSettings({words.begin() + 1, words.end()}, subprocess::Environment(), warnings);
   RETURN_IF_ERROR(fresh.status());
 
   const SettingChanges changes = ApplyLiveSettings(*fresh, context_.settings);

@@ -1,5 +1,6 @@
-# The installed library. It uses none of our others, so that its users need only gRPC.
+# The installed library. It links none of our others, so that its users need only gRPC.
 bulkhead_library(embed DEPS Threads::Threads PkgConfig::Grpc)
+target_sources(embed PRIVATE ${PROJECT_SOURCE_DIR}/shared/subprocess/subprocess.cc)
 target_include_directories(embed PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 install(TARGETS embed proto_messages proto_services proto_stubs

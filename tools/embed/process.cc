@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,13 +9,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <string_view>
 #include <system_error>
+
+#include "shared/subprocess/subprocess.h"
 
 namespace bulkhead::embed {
 namespace {
 
-constexpr int kExitCannotRun = 127;
 constexpr off_t kOutputBytesMax = 64 << 20;
 
 int MemoryFile(const std::string& content) {
@@ -33,42 +32,23 @@ std::pair<off_t, off_t> KeptPart(int fd) {
   return {info.st_size - size, size};
 }
 
-std::vector<char*> Environment() {
-  std::vector<char*> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!std::string_view(*variable).starts_with("ETCD")) variables.push_back(*variable);
-  }
-  variables.push_back(nullptr);
-  return variables;
-}
-
 }  // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is released.
 Process::Process(std::vector<std::string> words, const Options& options) : output_(MemoryFile({})) {
   fcntl(output_, F_SETFL, O_APPEND);
   const int input = MemoryFile(options.input);
-  std::vector<char*> argv(words.size() + 1);
-  std::transform(words.begin(), words.end(), argv.begin(),
-                 [](std::string& word) { return word.data(); });
-  const std::vector<char*> environment = Environment();
-  const pid_t parent = getpid();
-
   const std::function<pid_t()> start = [&] {
-    const pid_t pid = fork();
-    if (pid != 0) return pid < 0 ? -errno : pid;
-    // This process had threads, so nothing here may allocate.
-    if (options.prepare) options.prepare();
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, nullptr);
-    close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-        dup2(input, STDIN_FILENO) >= 0 && dup2(output_, STDOUT_FILENO) >= 0 &&
-        dup2(output_, STDERR_FILENO) >= 0 &&
-        (options.directory.empty() || chdir(options.directory.c_str()) == 0)) {
-      execvpe(argv[0], argv.data(), environment.data());
-    }
-    _exit(kExitCannotRun);
+    const pid_t pid = subprocess::Start(
+        {.words = words,
+         .environment = subprocess::Environment({"ETCD"}),
+         .falls_back_to_shell = true},
+        {.in_child = options.prepare,
+         .dies_with_thread = true,
+         .unblocks_signals = true,
+         .files = {{STDIN_FILENO, input}, {STDOUT_FILENO, output_}, {STDERR_FILENO, output_}},
+         .directory = options.directory});
+    return pid < 0 ? -errno : pid;
   };
   std::promise<pid_t> started;
   std::future<pid_t> pid = started.get_future();

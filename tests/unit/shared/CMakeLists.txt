@@ -1,1 +1,1 @@
-bulkhead_test(shared_test LABEL unit DEPS api control priority ring test_support)
+bulkhead_test(shared_test LABEL unit DEPS api control priority ring subprocess test_support)

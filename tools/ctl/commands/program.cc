@@ -4,14 +4,12 @@
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -23,6 +21,7 @@
 #include <thread>
 
 #include "shared/base/fd.h"
+#include "shared/subprocess/subprocess.h"
 #include "tools/ctl/text/exit.h"
 #include "tools/ctl/text/go_text.h"
 
@@ -38,47 +37,29 @@ struct Outcome {
   int wait_status = 0;
 };
 
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& each : strings) pointers.push_back(each.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-// Adds our own environment to `variables`.
-void PrepareToSpawn(std::vector<std::string>& variables) {
-  const auto given = static_cast<ptrdiff_t>(variables.size());
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string_view name = text.substr(0, text.find('=') + 1);
-    if (std::none_of(variables.begin(), variables.begin() + given,
-                     [name](const std::string& own) { return own.starts_with(name); })) {
-      variables.emplace_back(text);
-    }
-  }
+// Adds to `variables` those of our own environment that it does not override.
+subprocess::Invocation PrepareToSpawn(std::vector<std::string> words,
+                                      std::vector<std::string> variables) {
+  std::vector<std::string_view> overridden;
+  overridden.reserve(variables.size());
+  for (const std::string_view entry : variables)
+    overridden.push_back(entry.substr(0, entry.find('=') + 1));
+  const std::vector<std::string> ours = subprocess::Environment(overridden);
+  variables.insert(variables.end(), ours.begin(), ours.end());
   std::cout.flush();
-  (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide the exit.
+  (void)signal(SIGCHLD, SIG_DFL);  // If our parent left it ignored, no exit could be waited for.
+  return {std::move(words), std::move(variables)};
 }
 
-// Returns an errno.
-int Spawn(std::vector<std::string>& words, std::vector<std::string>& variables, pid_t& pid) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // A process that outlived us would otherwise hold our connections open.
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  const int error = posix_spawnp(&pid, words[0].c_str(), &actions, &attributes,
-                                 Pointers(words).data(), Pointers(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  return error;
+// Returns an errno. The program gets none of our other descriptors, so if it outlives us it does
+// not hold our connections open.
+int Spawn(const subprocess::Invocation& invocation, pid_t& pid) {
+  const Fd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!null.valid()) return errno;
+  pid = subprocess::Start(
+      invocation,
+      {.unblocks_signals = true, .files = {{STDIN_FILENO, null.get()}}, .waits_for_exec = true});
+  return pid < 0 ? errno : 0;
 }
 
 absl::Status ToStatus(const Outcome& outcome, const std::string& program) {
@@ -130,8 +111,7 @@ void StopDescendants(Duration grace) {
 // The life of the guard: the process between us and the program, which can stop the program after
 // we have been killed. It does so when our end of `link` closes. A process group would not do: the
 // program could leave it, and would lose the terminal.
-Outcome Guard(int link, std::vector<std::string>& words, std::vector<std::string>& variables,
-              Duration grace) {
+Outcome Guard(int link, const subprocess::Invocation& invocation, Duration grace) {
   sigset_t signals;
   sigfillset(&signals);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
@@ -140,7 +120,7 @@ Outcome Guard(int link, std::vector<std::string>& words, std::vector<std::string
   const Fd exits(signalfd(-1, &signals, SFD_NONBLOCK));
   if (!exits.valid() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return {.spawn_error = errno};
   pid_t program = 0;
-  if (const int error = Spawn(words, variables, program)) return {.spawn_error = error};
+  if (const int error = Spawn(invocation, program)) return {.spawn_error = error};
 
   std::array<pollfd, 2> events = {{{link, POLLIN, 0}, {exits.get(), POLLIN, 0}}};
   while (events[0].revents == 0) {
@@ -159,32 +139,32 @@ Outcome Guard(int link, std::vector<std::string>& words, std::vector<std::string
 }  // namespace
 
 absl::Status RunProgram(std::vector<std::string> words, std::vector<std::string> variables) {
-  PrepareToSpawn(variables);
+  const subprocess::Invocation invocation = PrepareToSpawn(std::move(words), std::move(variables));
   pid_t pid = 0;
-  Outcome outcome{.spawn_error = Spawn(words, variables, pid)};
+  Outcome outcome{.spawn_error = Spawn(invocation, pid)};
   if (outcome.spawn_error == 0 && TEMP_FAILURE_RETRY(waitpid(pid, &outcome.wait_status, 0)) < 0) {
     return ErrnoError("cannot wait");
   }
-  return ToStatus(outcome, words[0]);
+  return ToStatus(outcome, invocation.words[0]);
 }
 
 absl::Status RunProgramUntil(std::vector<std::string> words, std::vector<std::string> variables,
                              const std::function<bool()>& must_stop, Duration grace) {
-  PrepareToSpawn(variables);
+  const subprocess::Invocation invocation = PrepareToSpawn(std::move(words), std::move(variables));
   std::array<int, 2> ends{};
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return ErrnoError("cannot run " + Quote(words[0]));
+    return ErrnoError("cannot run " + Quote(invocation.words[0]));
   }
   const Fd link(ends[0]);
   Fd guards_link(ends[1]);
   // Of what other threads may have locked, the guard uses only malloc, which glibc keeps usable.
   const pid_t guard = fork();
-  if (guard < 0) return ErrnoError("cannot run " + Quote(words[0]));
+  if (guard < 0) return ErrnoError("cannot run " + Quote(invocation.words[0]));
   if (guard == 0) {
     dup2(guards_link.get(), STDIN_FILENO);
     closefrom(STDERR_FILENO + 1);
-    const Outcome outcome = Guard(STDIN_FILENO, words, variables, grace);
+    const Outcome outcome = Guard(STDIN_FILENO, invocation, grace);
     send(STDIN_FILENO, &outcome, sizeof outcome, MSG_NOSIGNAL);
     _exit(0);
   }
@@ -198,7 +178,7 @@ absl::Status RunProgramUntil(std::vector<std::string> words, std::vector<std::st
   TEMP_FAILURE_RETRY(waitpid(guard, reported ? nullptr : &outcome.wait_status, 0));
   // If the guard was killed, its orphans are ours now.
   if (!reported || must_stop()) StopDescendants(grace);
-  return ToStatus(outcome, words[0]);
+  return ToStatus(outcome, invocation.words[0]);
 }
 
 }  // namespace bulkhead::ctl
