@@ -20,6 +20,7 @@
 #include "shared/base/status.h"
 #include "shared/base/version.h"
 #include "shared/config/initial_cluster.h"
+#include "shared/offline/run.h"
 #include "shared/subprocess/subprocess.h"
 #include "supervisor/member/discovery.h"
 #include "supervisor/proxies.h"

@@ -2,15 +2,31 @@
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
+#include <systemd/sd-daemon.h>
 
 #include <chrono>
 
+#include "shared/base/log.h"
 #include "shared/base/status.h"
+#include "shared/base/time.h"
 
-namespace bulkhead::data_dir {
+namespace bulkhead::supervisor {
 namespace {
 
+using data_dir::kDefaultWalDir;
+using data_dir::kEtcdSnapDir;
+using data_dir::kLabelFile;
+using data_dir::kLogStagingDir;
+using data_dir::kMemberDir;
+using data_dir::kStagingDir;
+using data_dir::kStoreDir;
+using data_dir::Label;
+using disk::Path;
 using disk::Show;
+
+constexpr Duration kLogPause = std::chrono::seconds(5);
+// Two minutes from each sign of progress, which covers the steps that report none.
+constexpr const char* kStillWorking = "STATUS=Adopting etcd's data\nEXTEND_TIMEOUT_USEC=120000000";
 
 // Every etcd refuses a data directory that has both "member" and this.
 constexpr const char* kCommitMark = "proxy";
@@ -38,6 +54,24 @@ bool IsLogLocked(const Path& wal_dir) {
     if (fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) return true;
   }
   return false;
+}
+
+// Passes an offline command's progress on to systemd and to the log.
+offline::Listener ProgressListener() {
+  auto on_progress = [next_line =
+                          Clock::now() + kLogPause](const offline::Progress& progress) mutable {
+    sd_notify(/*unset_environment=*/0, kStillWorking);
+    const TimePoint now = Clock::now();
+    if (now < next_line) return;
+    next_line = now + kLogPause;
+    log::Info("still adopting", {{"stage", progress.stage},
+                                 {"done-bytes", progress.done},
+                                 {"total-bytes", progress.total}});
+  };
+  const auto on_warning = [](const std::string& warning) {
+    log::Warn("a problem while adopting", {{"warning", warning}});
+  };
+  return {on_progress, on_warning};
 }
 
 }  // namespace
@@ -119,11 +153,13 @@ offline::Arguments Adoption::Arguments() const {
   return arguments;
 }
 
-absl::Status Adoption::Run(const offline::Listener& listener) {
+absl::Status Adoption::Run() {
+  log::Info("adopting etcd's data directory",
+            {{"data-dir", config_.data_dir}, {"wal-dir", config_.wal_dir}});
   if (!Committed()) {
     RETURN_IF_ERROR(staging_.Clear());
     if (const absl::Status status =
-            staging_.Build({.name = config_.name}, "adopt", Arguments(), listener);
+            staging_.Build({.name = config_.name}, "adopt", Arguments(), ProgressListener());
         !status.ok()) {
       staging_.Clear().IgnoreError();
       return {status.code(),
@@ -134,6 +170,7 @@ absl::Status Adoption::Run(const offline::Listener& listener) {
   }
   RETURN_IF_ERROR(Finish());
   etcd_lock_.Reset();
+  log::Info("adopted etcd's data directory, and set its files aside");
   return absl::OkStatus();
 }
 
@@ -148,7 +185,7 @@ absl::Status Adoption::Finish() const {
   if (IsDirectory(member_ / kEtcdSnapDir)) {
     RETURN_IF_ERROR(disk::Move(member_ / kEtcdSnapDir, member_ / kOldSnapDir));
   }
-  RETURN_IF_ERROR(KeepEtcdOut(member_));
+  RETURN_IF_ERROR(data_dir::KeepEtcdOut(member_));
   RETURN_IF_ERROR(disk::MakeDir(wal_ / kOldWalDir));
   for (const Path& path : disk::List(wal_)) {
     const Path extension = path.extension();
@@ -162,4 +199,4 @@ absl::Status Adoption::Finish() const {
   return disk::RemoveTree(commit_mark_);
 }
 
-}  // namespace bulkhead::data_dir
+}  // namespace bulkhead::supervisor

@@ -5,7 +5,7 @@
 #include "shared/config/config.h"
 #include "shared/data_dir/staging.h"
 
-namespace bulkhead::data_dir {
+namespace bulkhead::supervisor {
 
 // Takes over a stopped etcd member's directories, which the caller has locked.
 //
@@ -20,22 +20,23 @@ class Adoption {
   absl::Status Inspect();
   // Whether there is anything to do. Valid after Inspect.
   bool needed() const { return needed_; }
-  absl::Status Run(const offline::Listener& listener);
+  // Reports its progress to the log and to systemd. CANCELLED if a stop signal is pending.
+  absl::Status Run();
 
  private:
   bool Committed() const;
   absl::Status CheckCommitted() const;
-  absl::Status LockOutEtcd(const Path& log_file);
+  absl::Status LockOutEtcd(const disk::Path& log_file);
   offline::Arguments Arguments() const;
   absl::Status Finish() const;
 
   const Config& config_;
-  const Path member_;
-  const Path wal_;
-  const Path commit_mark_;
-  const Staging staging_;
+  const disk::Path member_;
+  const disk::Path wal_;
+  const disk::Path commit_mark_;
+  const data_dir::Staging staging_;
   Fd etcd_lock_;
   bool needed_ = false;
 };
 
-}  // namespace bulkhead::data_dir
+}  // namespace bulkhead::supervisor

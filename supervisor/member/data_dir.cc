@@ -12,7 +12,6 @@
 #include "shared/base/status.h"
 #include "shared/disk/lock_files.h"
 #include "shared/disk/paths.h"
-#include "supervisor/member/adopt.h"
 #include "supervisor/settings/flag_table.h"
 #include "supervisor/settings/flag_values.h"
 
@@ -114,7 +113,7 @@ absl::Status DataDir::CheckLabels() {
 }
 
 absl::Status DataDir::Prepare() {
-  if (adoption_.needed()) RETURN_IF_ERROR(Adopt(config_, adoption_));
+  if (adoption_.needed()) RETURN_IF_ERROR(adoption_.Run());
   RETURN_IF_ERROR(MakeDir(config_.data_dir));
   RETURN_IF_ERROR(MakeDir(config_.wal_dir));
   RETURN_IF_ERROR(Inspect());  // Again, now that there is something to lock.

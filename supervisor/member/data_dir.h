@@ -51,7 +51,7 @@ class DataDir {
   absl::Status OpenRuntimeDir();
 
   const Config& config_;
-  data_dir::Adoption adoption_;
+  Adoption adoption_;
   Fd data_lock_;
   Fd wal_lock_;
   Fd member_file_lock_;
