@@ -50,11 +50,12 @@ void PrepareProcess() {
 }
 
 absl::StatusOr<Ending> Supervise(const Settings& settings, const DataDir& data_dir,
-                                 Listeners& listeners, LogWriter& log_writer, Takeover* takeover) {
+                                 Listeners& listeners, LogWriter& log_writer,
+                                 ReexecResume* resume) {
   absl::StatusOr<Ending> ending =
-      Supervisor(settings, data_dir, listeners, log_writer, command_line).Run(takeover);
-  if (takeover != nullptr && !ending.ok()) takeover->Fail(ending.status());
-  if (ending.ok() && ending->bequest) {
+      Supervisor(settings, data_dir, listeners, log_writer, command_line).Run(resume);
+  if (resume != nullptr && !ending.ok()) resume->Fail(ending.status());
+  if (ending.ok() && ending->reexec) {
     listeners.KeepFiles();
   } else {
     data_dir.RemoveSockets();
@@ -62,12 +63,12 @@ absl::StatusOr<Ending> Supervise(const Settings& settings, const DataDir& data_d
   return ending;
 }
 
-absl::StatusOr<Ending> ResumeMember(Takeover& takeover, LogWriter& log_writer) {
-  DataDir data_dir(takeover.settings().config);
-  data_dir.TakeOver(takeover.state());
+absl::StatusOr<Ending> ResumeMember(ReexecResume& resume, LogWriter& log_writer) {
+  DataDir data_dir(resume.settings().config);
+  data_dir.Restore(resume.state());
   Listeners listeners;
-  listeners.Adopt(takeover.state());
-  return Supervise(takeover.settings(), data_dir, listeners, log_writer, &takeover);
+  listeners.Restore(resume.state());
+  return Supervise(resume.settings(), data_dir, listeners, log_writer, &resume);
 }
 
 // CheckFirstStart, repeated while a name that it needs does not resolve yet, as a new pod's may
@@ -111,11 +112,11 @@ absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   return Supervise(settings, data_dir, listeners, log_writer, nullptr);
 }
 
-Ending Serve(const Settings& settings, std::vector<std::string> warnings, Takeover* takeover) {
+Ending Serve(const Settings& settings, std::vector<std::string> warnings, ReexecResume* resume) {
   PrepareProcess();
   auto log_writer = LogWriter::Open(settings);
-  if (!log_writer.ok() && takeover != nullptr) {
-    takeover->Fail(log_writer.status());
+  if (!log_writer.ok() && resume != nullptr) {
+    resume->Fail(log_writer.status());
     // A member that is serving is worth more than its log file.
     warnings.push_back("logging to stderr instead: " + std::string(log_writer.status().message()));
     Settings plain = settings;
@@ -131,11 +132,11 @@ Ending Serve(const Settings& settings, std::vector<std::string> warnings, Takeov
                [&](const log::Record& record) { (*log_writer)->Write("supervisor", record); });
   for (const std::string& warning : warnings)
     log::Warn("check the configuration", {{"warning", warning}});
-  const absl::StatusOr<Ending> ending = takeover != nullptr ? ResumeMember(*takeover, **log_writer)
-                                                            : RunMember(settings, **log_writer);
+  const absl::StatusOr<Ending> ending =
+      resume != nullptr ? ResumeMember(*resume, **log_writer) : RunMember(settings, **log_writer);
   if (!ending.ok()) {
     log::Write(log::Level::kFatal, "cannot start", {{"error", ending.status()}});
-  } else if (!ending->bequest) {
+  } else if (!ending->reexec) {
     log::Info("stopped");
   }
   log::SetSink(log::Level::kWarn, nullptr);
@@ -143,7 +144,7 @@ Ending Serve(const Settings& settings, std::vector<std::string> warnings, Takeov
 }
 
 // As etcd does, so that whoever sent the signal sees that it worked. PID 1 is immune, and returns.
-void DieBy(int number) {
+void DieBySignal(int number) {
   prctl(PR_SET_DUMPABLE, 0);  // Our own memory would explain nothing.
   (void)signal(number, SIG_DFL);
   sigset_t only;
@@ -154,8 +155,8 @@ void DieBy(int number) {
 }
 
 [[noreturn]] void End(const Ending& ending) {
-  if (ending.bequest) ExecSuccessor(*ending.bequest);
-  if (ending.signal != 0) DieBy(ending.signal);
+  if (ending.reexec) ExecSuccessor(*ending.reexec);
+  if (ending.signal != 0) DieBySignal(ending.signal);
   _exit(ending.status);  // Not exit, which would wait for a log output that is blocked.
 }
 
@@ -171,9 +172,9 @@ int Main(int argc, char** argv) {
   if (argc > 1 && IsProxyCommand(argv[1])) return ExecProxy(argv);
   command_line.assign(argv, argv + argc);
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  if (arguments.size() == 1 && arguments.front() == kRehearseFlag) return RehearseTakeover();
-  if (const auto takeover = Takeover::Begin(argv))
-    End(Serve(takeover->settings(), {}, takeover.get()));
+  if (arguments.size() == 1 && arguments.front() == kReexecTrialFlag) return RunReexecTrial();
+  if (const auto resume = ReexecResume::Begin(argv))
+    End(Serve(resume->settings(), {}, resume.get()));
 
   std::vector<std::string> warnings;
   const absl::StatusOr<Settings> settings =

@@ -40,10 +40,10 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
                settings.frontends),
       operators_(loop_),
       upgrader_({loop_, settings_, daemons_, operators_, observers_, std::move(command_line),
-                 [this, &listeners](Bequest& bequest) {
-                   data_dir_.Bequeath(bequest);
-                   listeners.Bequeath(bequest);
-                   certificates_.Bequeath(bequest);
+                 [this, &listeners](ReexecFiles& reexec) {
+                   data_dir_.Save(reexec);
+                   listeners.Save(reexec);
+                   certificates_.Save(reexec);
                  }}),
       hang_timer_(loop_, [this] { CheckForHangs(); }),
       started_at_(loop_.now()) {
@@ -53,18 +53,18 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
                     [this](const auto& /*request*/, Caller caller) { caller.Reply(List()); });
 }
 
-absl::Status Supervisor::Open(const Takeover* takeover) {
-  if (takeover != nullptr) {
-    upgrader_.Adopt(*takeover);
-    certificates_.Adopt(takeover->state());
+absl::Status Supervisor::Open(const ReexecResume* resume) {
+  if (resume != nullptr) {
+    upgrader_.Restore(*resume);
+    certificates_.Restore(resume->state());
   } else {
     RETURN_IF_ERROR(upgrader_.Open());
   }
   RETURN_IF_ERROR(daemons_.Open());
   RETURN_IF_ERROR(certificates_.Open(settings_));
   observers_.push_back(&certificates_);
-  absl::StatusOr<Fd> listener = takeover != nullptr
-                                    ? Inherit(takeover->state().operator_socket)
+  absl::StatusOr<Fd> listener = resume != nullptr
+                                    ? Inherit(resume->state().operator_socket)
                                     : control::ListenForOperators(data_dir_.runtime_dir());
   RETURN_IF_ERROR(listener.status());
   operators_.Serve(*std::move(listener));
@@ -73,12 +73,12 @@ absl::Status Supervisor::Open(const Takeover* takeover) {
   return signals_.valid() ? absl::OkStatus() : ErrnoError("signalfd");
 }
 
-absl::StatusOr<Ending> Supervisor::Run(Takeover* takeover) {
-  RETURN_IF_ERROR(Open(takeover));
+absl::StatusOr<Ending> Supervisor::Run(ReexecResume* resume) {
+  RETURN_IF_ERROR(Open(resume));
   for (const Child* child : daemons_.Running()) {
     for (Observer* observer : observers_) observer->OnStarted(*child);
   }
-  if (takeover != nullptr) takeover->Complete();
+  if (resume != nullptr) resume->Complete();
   monitor_.Open(loop_, config_, data_dir_.runtime_dir(), daemons_, operators_);
   observers_.push_back(&monitor_);
   daemons_.Resume();
@@ -114,8 +114,8 @@ void Supervisor::OnTurnEnd() {
     return;
   }
   NoticeReadiness();
-  if (auto bequest = upgrader_.Advance()) {
-    ending_ = Ending{.bequest = std::move(bequest)};
+  if (auto reexec = upgrader_.Advance()) {
+    ending_ = Ending{.reexec = std::move(reexec)};
     loop_.Stop();
   }
 }

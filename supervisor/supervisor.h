@@ -31,10 +31,10 @@ class Supervisor {
              LogWriter& log_writer, std::vector<std::string> command_line);
 
   // Returns once every daemon has gone, or it is time to exec. `takeover` is null at a first start.
-  absl::StatusOr<Ending> Run(Takeover* takeover);
+  absl::StatusOr<Ending> Run(ReexecResume* resume);
 
  private:
-  absl::Status Open(const Takeover* takeover);
+  absl::Status Open(const ReexecResume* resume);
   void OnSignal();
   void OnTurnEnd();
   void NoticeReadiness();

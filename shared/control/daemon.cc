@@ -22,7 +22,7 @@
 #include "shared/priority/batch_policy.h"
 #include "shared/ring/channel.h"
 #include "shared/trace/exporter.h"
-#include "shared/trace/hops.h"
+#include "shared/trace/ring_tracer.h"
 
 namespace bulkhead::control {
 namespace {
@@ -48,7 +48,7 @@ class Daemon::Impl {
   ~Impl();
 
   void Run(ipc::Endpoint& endpoint);
-  void Tell(const Message& message);
+  void Report(const Message& message);
   void AnswerPings();
   [[noreturn]] void Exit(int status, const absl::Status& reason);
 
@@ -75,7 +75,7 @@ class Daemon::Impl {
   void Unpark();
   void ReportTls(uint64_t ticket, const absl::Status& outcome);
   std::optional<Sockets::Part> ReceiveOrder();
-  void Obey(const Sockets::Part& encoded);
+  void HandleOrder(const Sockets::Part& encoded);
   void StartMonitoring();
   void NoteRings() const;
   void ServeLink();
@@ -94,7 +94,7 @@ class Daemon::Impl {
   std::vector<Sockets::Part> early_orders_;  // Received before the loop runs.
   ipc::Endpoint* endpoint_ = nullptr;
   LoadDetector load_;
-  std::optional<trace::Hops> hops_;
+  std::optional<trace::RingTracer> tracer_;
   std::map<uint64_t, std::unique_ptr<ring::Channel>> channels_;  // By the peer's session.
 };
 
@@ -180,7 +180,7 @@ void Daemon::Impl::TakeSetup(const char* program) {
 }
 
 void Daemon::Impl::FetchConfig(const Build& build) {
-  Tell({.kind = Kind::kHello, .build = build});
+  Report({.kind = Kind::kHello, .build = build});
   for (;;) {
     const std::optional<Sockets::Part> order = ReceiveOrder();
     if (!order) {
@@ -209,7 +209,7 @@ std::optional<Sockets::Part> Daemon::Impl::ReceiveOrder() {
 void Daemon::Impl::AnswerPings() {
   while (const std::optional<Sockets::Part> order = ReceiveOrder()) {
     if (KindOf(*order) == Kind::kPing) {
-      Obey(*order);
+      HandleOrder(*order);
     } else {
       early_orders_.push_back(*order);
     }
@@ -218,7 +218,8 @@ void Daemon::Impl::AnswerPings() {
 
 void Daemon::Impl::ReportTls(uint64_t ticket, const absl::Status& outcome) {
   if (!outcome.ok()) log::Error("cannot use the TLS files", {{"error", outcome}});
-  Tell({.kind = Kind::kTlsUsed, .text = outcome.ok() ? "" : outcome.ToString(), .ticket = ticket});
+  Report(
+      {.kind = Kind::kTlsUsed, .text = outcome.ok() ? "" : outcome.ToString(), .ticket = ticket});
 }
 
 void Daemon::Impl::StartMonitoring() {
@@ -234,7 +235,7 @@ void Daemon::Impl::StartMonitoring() {
   trace::SetSink({config.name, name, [this, socket = *spans](std::string_view span) {
                     return sockets_->Send(socket, {span});
                   }});
-  if (self.component != ipc::Component::kApi) hops_.emplace(self.component);
+  if (self.component != ipc::Component::kApi) tracer_.emplace(self.component);
 }
 
 void Daemon::Impl::NoteRings() const {
@@ -260,7 +261,7 @@ void Daemon::Impl::Run(ipc::Endpoint& endpoint) {
   loop.Run();
 }
 
-void Daemon::Impl::Tell(const Message& message) {
+void Daemon::Impl::Report(const Message& message) {
   if (!sockets_->Send(control_socket_, {Encode(message)})) {
     log::Error("cannot report to the supervisor", {{"kind", static_cast<int>(message.kind)}});
   }
@@ -269,22 +270,22 @@ void Daemon::Impl::Tell(const Message& message) {
 }
 
 void Daemon::Impl::ServeControl() {
-  for (const Sockets::Part& order : std::exchange(early_orders_, {})) Obey(order);
-  while (const std::optional<Sockets::Part> order = ReceiveOrder()) Obey(*order);
+  for (const Sockets::Part& order : std::exchange(early_orders_, {})) HandleOrder(order);
+  while (const std::optional<Sockets::Part> order = ReceiveOrder()) HandleOrder(*order);
 }
 
-void Daemon::Impl::Obey(const Sockets::Part& encoded) {
+void Daemon::Impl::HandleOrder(const Sockets::Part& encoded) {
   if (KindOf(encoded) == Kind::kTls) return tls_loader.Take(encoded);
   const Message order = Decode<Message>(encoded.bytes).value_or(Message{});
   // The handler may leave work for a turn's end, which this turn may be past.
   if (order.kind != Kind::kPing) loop.StayAwake();
   const Done done = [this, ticket = order.ticket] {
-    Tell({.kind = Kind::kDone, .ticket = ticket});
+    Report({.kind = Kind::kDone, .ticket = ticket});
   };
   switch (order.kind) {
     case Kind::kPing:
       metrics::NotePingReceived();
-      return Tell({.kind = Kind::kPong});
+      return Report({.kind = Kind::kPong});
     case Kind::kStop:
       return on_stop(order.grace);
     case Kind::kLogLevel:
@@ -302,7 +303,7 @@ void Daemon::Impl::Obey(const Sockets::Part& encoded) {
       return Park(order.ticket);
     case Kind::kResume:
       Unpark();
-      if (ready) Tell({.kind = Kind::kReady});  // The last supervisor may have missed it.
+      if (ready) Report({.kind = Kind::kReady});  // The last supervisor may have missed it.
       return done();
     default:
       return log::Warn("ignoring an order that this daemon does not know",
@@ -328,15 +329,16 @@ void Daemon::Impl::Attach(Delivery delivery) {
   std::vector<Fd>& fds = delivery.fds;
   CHECK(fds.size() == 3);
   std::function<void(const ipc::Message&)> on_send;
-  if (hops_) on_send = [this, peer](const ipc::Message& message) { hops_->OnSend(peer, message); };
+  if (tracer_)
+    on_send = [this, peer](const ipc::Message& message) { tracer_->OnSend(peer, message); };
   auto channel = ring::Channel::Open(
       loop, {std::move(fds[0]), {std::move(fds[1]), std::move(fds[2])}}, delivery.message.side,
       {.on_message =
            [this, peer](const ipc::Message& message) {
              load_.OnMessage();
-             if (hops_) hops_->OnReceive(peer, message);
+             if (tracer_) tracer_->OnReceive(peer, message);
              endpoint_->OnMessage(peer, message);
-             if (hops_) hops_->OnHandled();
+             if (tracer_) tracer_->OnHandled();
            },
        .on_damage = [this](const absl::Status& reason) { Exit(kExitRestart, reason); },
        .on_send = std::move(on_send)});
@@ -398,7 +400,7 @@ int Daemon::SharedFile(const std::string& name) const {
 }
 
 void Daemon::ReportReady() {
-  if (!std::exchange(impl_->ready, true)) impl_->Tell({.kind = Kind::kReady});
+  if (!std::exchange(impl_->ready, true)) impl_->Report({.kind = Kind::kReady});
 }
 
 void Daemon::Run(ipc::Endpoint& endpoint) { impl_->Run(endpoint); }

@@ -26,7 +26,7 @@ constexpr int kSignalCheckMillis = 100;
 constexpr size_t kLineBytesMax = 64 << 10;
 
 // A line that follows no rule, such as a failed check's, counts as a warning.
-void Hear(const std::string& line, const Listener& listener, absl::Status& error) {
+void HandleLine(const std::string& line, const Listener& listener, absl::Status& error) {
   std::string unescaped;
   absl::string_view text = absl::CUnescape(line, &unescaped) ? unescaped : line;
   if (absl::ConsumePrefix(&text, ToAbsl(kProgressWord))) {
@@ -54,7 +54,7 @@ void Hear(const std::string& line, const Listener& listener, absl::Status& error
 }
 
 // Until the program closes `reports`, or we are told to stop.
-absl::Status Listen(int reports, const Listener& listener) {
+absl::Status ReadReports(int reports, const Listener& listener) {
   absl::Status error;
   std::string line;
   std::array<char, 4096> buffer{};
@@ -67,7 +67,7 @@ absl::Status Listen(int reports, const Listener& listener) {
     if (got < 0) return ErrnoError("read");
     for (const char byte : std::string_view(buffer.data(), static_cast<size_t>(got))) {
       if (byte == '\n') {
-        Hear(std::exchange(line, {}), listener, error);
+        HandleLine(std::exchange(line, {}), listener, error);
       } else if (line.size() < kLineBytesMax) {
         line.push_back(byte);
       }
@@ -106,19 +106,20 @@ absl::Status Run(const std::string& program, const std::string& command,
   if (pid < 0) return ErrnoError("fork");
   theirs.Reset();
 
-  absl::Status status = Listen(ours.get(), listener);
+  absl::Status status = ReadReports(ours.get(), listener);
   if (!status.ok()) kill(pid, SIGKILL);
-  int ending = 0;
-  while (waitpid(pid, &ending, 0) < 0) {
+  int wait_status = 0;
+  while (waitpid(pid, &wait_status, 0) < 0) {
     if (errno != EINTR) return ErrnoError("waitpid");
   }
   // Whoever read its output, such as head, has had enough.
-  const bool unread = WIFSIGNALED(ending) && WTERMSIG(ending) == SIGPIPE;
+  const bool unread = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGPIPE;
   if (unread) (void)raise(SIGPIPE);
-  if (!status.ok() || ending == 0) return status;
+  if (!status.ok() || wait_status == 0) return status;
   return absl::InternalError(
-      WIFSIGNALED(ending) ? absl::StrCat(program, " was killed by signal ", WTERMSIG(ending))
-                          : absl::StrCat(program, " exited with status ", WEXITSTATUS(ending)));
+      WIFSIGNALED(wait_status)
+          ? absl::StrCat(program, " was killed by signal ", WTERMSIG(wait_status))
+          : absl::StrCat(program, " exited with status ", WEXITSTATUS(wait_status)));
 }
 
 }  // namespace bulkhead::offline

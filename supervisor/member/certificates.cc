@@ -38,10 +38,10 @@ absl::Status Certificates::Open(const Settings& settings) {
   return Open(settings, tls::Side::kPeer, peer_);
 }
 
-absl::Status Certificates::Open(const Settings& settings, tls::Side side, Supply& supply) {
+absl::Status Certificates::Open(const Settings& settings, tls::Side side, FileSet& set) {
   std::optional<tls::Files> files = TlsFilesOf(settings, side);
   if (!files) return absl::OkStatus();
-  const auto inherited = std::exchange(supply.inherited, std::nullopt);
+  const auto inherited = std::exchange(set.inherited, std::nullopt);
   std::function<void()> renew;
   if (TlsOf(settings, side).auto_tls) {
     const auto sign = SelfSigner(settings, side);
@@ -57,22 +57,22 @@ absl::Status Certificates::Open(const Settings& settings, tls::Side side, Supply
   } else {
     RETURN_IF_ERROR(files->Load());
   }
-  supply.ticket = daemons_.NewTicket();
-  supply.watcher.emplace(
+  set.ticket = daemons_.NewTicket();
+  set.watcher.emplace(
       loop_, *std::move(files), nullptr,
-      [this, &supply](const auto& replaced) { OnReplaced(supply, replaced); }, std::move(renew));
+      [this, &set](const auto& replaced) { OnReplaced(set, replaced); }, std::move(renew));
   return absl::OkStatus();
 }
 
-void Certificates::OnReplaced(Supply& supply, const std::vector<std::string>& replaced) {
-  supply.ticket = daemons_.NewTicket();
+void Certificates::OnReplaced(FileSet& set, const std::vector<std::string>& replaced) {
+  set.ticket = daemons_.NewTicket();
   for (const std::string& files : replaced) {
-    if (std::ranges::count(supply.unlogged, files) == 0) supply.unlogged.push_back(files);
+    if (std::ranges::count(set.unlogged, files) == 0) set.unlogged.push_back(files);
   }
-  for (const Child* child : daemons_.Running(supply.user)) {
+  for (const Child* child : daemons_.Running(set.user)) {
     if (in_use_.contains(child->peer.session)) Send(*child);
   }
-  LogIfInUse(supply);
+  LogIfInUse(set);
 }
 
 void Certificates::OnConfiguring(const Child& child) { Send(child); }
@@ -82,32 +82,32 @@ void Certificates::OnReport(const Child& child, const control::Message& message)
   if (child.admitted && !in_use_.contains(child.peer.session)) Send(child);
   if (message.kind != control::Kind::kTlsUsed || !message.text.empty()) return;
   in_use_[child.peer.session] = message.ticket;
-  for (Supply* supply : {&client_, &peer_}) LogIfInUse(*supply);
+  for (FileSet* set : {&client_, &peer_}) LogIfInUse(*set);
 }
 
 void Certificates::OnExit(const Child& child, pid_t /*pid*/, bool /*planned*/) {
   in_use_.erase(child.peer.session);
-  for (Supply* supply : {&client_, &peer_}) LogIfInUse(*supply);
+  for (FileSet* set : {&client_, &peer_}) LogIfInUse(*set);
 }
 
 void Certificates::Send(const Child& child) {
-  for (const Supply* supply : {&client_, &peer_}) {
-    if (supply->user != child.component() || !supply->watcher) continue;
+  for (const FileSet* set : {&client_, &peer_}) {
+    if (set->user != child.component() || !set->watcher) continue;
     in_use_.try_emplace(child.peer.session);
     daemons_.Order(child, {.kind = control::Kind::kTls,
-                           .text = control::Encode(supply->watcher->material()),
-                           .ticket = supply->ticket});
+                           .text = control::Encode(set->watcher->material()),
+                           .ticket = set->ticket});
   }
 }
 
-void Certificates::LogIfInUse(Supply& supply) {
-  for (const Child* child : daemons_.Running(supply.user)) {
+void Certificates::LogIfInUse(FileSet& set) {
+  for (const Child* child : daemons_.Running(set.user)) {
     // One that is not configured yet serves nobody, and will start with the new files.
     if (!child->connected || !child->admitted) continue;
     const auto used = in_use_.find(child->peer.session);
-    if (used == in_use_.end() || used->second != supply.ticket) return;
+    if (used == in_use_.end() || used->second != set.ticket) return;
   }
-  tls::LogReloaded(std::exchange(supply.unlogged, {}));
+  tls::LogReloaded(std::exchange(set.unlogged, {}));
 }
 
 }  // namespace bulkhead::supervisor

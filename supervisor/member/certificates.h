@@ -14,8 +14,8 @@
 
 namespace bulkhead::supervisor {
 
-class Bequest;
-struct Inheritance;
+class ReexecFiles;
+struct ReexecState;
 
 // The only reader of the member's TLS files. It sends their last good contents to Raft and the
 // front ends, which therefore never wait for a disk, and restart well while the files are bad.
@@ -25,9 +25,9 @@ class Certificates final : public Observer {
 
   // Makes any self-signed certificates, reads the files, and begins to watch them.
   absl::Status Open(const Settings& settings);
-  // For the supervisor's exec. Adopt comes before Open.
-  void Bequeath(Bequest& bequest) const;
-  void Adopt(const Inheritance& state);
+  // For the supervisor's exec. Restore comes before Open.
+  void Save(ReexecFiles& reexec) const;
+  void Restore(const ReexecState& state);
 
   void OnConfiguring(const Child& child) override;
   void OnReport(const Child& child, const control::Message& message) override;
@@ -35,7 +35,7 @@ class Certificates final : public Observer {
 
  private:
   // The files of the client side or of the peer side.
-  struct Supply {
+  struct FileSet {
     ipc::Component user;
     std::optional<tls::Watcher> watcher;
     std::optional<tls::Material> inherited;
@@ -43,15 +43,15 @@ class Certificates final : public Observer {
     std::vector<std::string> unlogged;  // Replaced files that some daemon does not use yet.
   };
 
-  absl::Status Open(const Settings& settings, tls::Side side, Supply& supply);
-  void OnReplaced(Supply& supply, const std::vector<std::string>& replaced);
+  absl::Status Open(const Settings& settings, tls::Side side, FileSet& set);
+  void OnReplaced(FileSet& set, const std::vector<std::string>& replaced);
   void Send(const Child& child);
-  void LogIfInUse(Supply& supply);
+  void LogIfInUse(FileSet& set);
 
   EventLoop& loop_;
   Daemons& daemons_;
-  Supply client_{ipc::Component::kApi};
-  Supply peer_{ipc::Component::kRaft};
+  FileSet client_{ipc::Component::kApi};
+  FileSet peer_{ipc::Component::kRaft};
   // For each session that we have supplied, the last ticket that it has said it uses.
   std::map<uint64_t, uint64_t> in_use_;
 };

@@ -18,7 +18,7 @@ using control::Kind;
 using ipc::Component;
 
 constexpr int kCrashesMax = 12;
-constexpr Duration kSoundRun = std::chrono::minutes(1);
+constexpr Duration kHealthyRun = std::chrono::minutes(1);
 constexpr size_t kUnsentOrdersMax = 64;
 constexpr int kLogLinesPerTurn = 1024;
 constexpr Duration kResumePause = std::chrono::milliseconds(20);
@@ -39,12 +39,12 @@ int ExitCode(int wait_status) { return WIFEXITED(wait_status) ? WEXITSTATUS(wait
 bool FailedEarly(const Slot& slot, int wait_status, TimePoint now) {
   const Child& child = slot.child;
   // The time that it took to notice the hang was no sound running.
-  if (child.hung) return child.answered_at < child.started_at + kSoundRun;
+  if (child.hung) return child.answered_at < child.started_at + kHealthyRun;
   // One that asks to be restarted, as on a full disk, may be for as long as that takes.
   if (ExitCode(wait_status) == control::kExitRestart) return false;
   // A crash may come only after a long replay. A kill from outside says less about the daemon.
   const bool killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
-  return killed ? slot.backoff.failures() > 0 : now < child.started_at + kSoundRun;
+  return killed ? slot.backoff.failures() > 0 : now < child.started_at + kHealthyRun;
 }
 
 }  // namespace

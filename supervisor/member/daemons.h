@@ -20,15 +20,15 @@
 
 namespace bulkhead::supervisor {
 
-class Bequest;
-struct Inheritance;
+class ReexecFiles;
+struct ReexecState;
 
 // How the supervisor's process should end: by `signal` if that is not 0, or else with `status`.
 // With a bequest it does not end, but becomes its successor.
 struct Ending {
   int status = 0;
   int signal = 0;
-  std::shared_ptr<Bequest> bequest;
+  std::shared_ptr<ReexecFiles> reexec;
 };
 
 // One daemon's place in the member, which a series of processes fills.
@@ -81,10 +81,10 @@ class Daemons {
   const std::map<std::string, Fd>& shared_files() const { return shared_files_; }
 
   // For the supervisor's exec.
-  void Bequeath(Bequest& bequest) const;
+  void Save(ReexecFiles& reexec) const;
   // Apart, because closing a copy of one of these gives up our POSIX locks on it.
-  void BequeathSharedFiles(Bequest& bequest) const;
-  void Adopt(const Inheritance& state);
+  void SaveSharedFiles(ReexecFiles& reexec) const;
+  void Restore(const ReexecState& state);
   // Ends kPark, and finds out when each daemon can be reached again.
   void Resume();
   bool resuming();

@@ -13,8 +13,8 @@
 
 namespace bulkhead::supervisor {
 
-class Bequest;
-struct Inheritance;
+class ReexecFiles;
+struct ReexecState;
 
 // The member's claim on its data and log directories. Each holds a label, bulkhead.json, that ties
 // it to the other and to the member.
@@ -29,9 +29,9 @@ class DataDir {
   bool is_new() const { return is_new_; }
   // Adopts etcd's files, if there are any. Creates and labels whatever is missing.
   absl::Status Prepare();
-  // For the supervisor's exec. TakeOver stands for Inspect and Prepare.
-  void Bequeath(Bequest& bequest) const;
-  void TakeOver(const Inheritance& state);
+  // For the supervisor's exec. Restore stands for Inspect and Prepare.
+  void Save(ReexecFiles& reexec) const;
+  void Restore(const ReexecState& state);
 
   // After the last daemon has gone.
   void RemoveSockets() const;

@@ -32,7 +32,7 @@ constexpr size_t kReportBytesMax = 1 << 20;
 absl::Status Refuse(absl::string_view why) { return absl::FailedPreconditionError(why); }
 
 // The job goes on its standard input, since anyone can read a command line.
-absl::StatusOr<pid_t> StartFinder(const discovery::Job& job, const Fd& output) {
+absl::StatusOr<pid_t> StartDiscoverCommand(const discovery::Job& job, const Fd& output) {
   const std::string path = subprocess::SiblingPath("bulkheadctl");
   if (access(path.c_str(), X_OK) != 0) return ErrnoError("discovery cannot run " + Quote(path));
   const absl::StatusOr<std::string> text = discovery::EncodeJob(job);
@@ -93,9 +93,9 @@ absl::StatusOr<int> Find(const Settings& settings, LogWriter& log_writer, Member
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return ErrnoError("pipe");
   const Fd reports(ends[0]);
   const absl::StatusOr<pid_t> pid =
-      StartFinder({settings.discovery, config.name, config.initial_advertise_peer_urls,
-                   config.peer_tls.trusted_ca_file.empty() && !config.peer_tls.auto_tls},
-                  Fd(ends[1]));
+      StartDiscoverCommand({settings.discovery, config.name, config.initial_advertise_peer_urls,
+                            config.peer_tls.trusted_ca_file.empty() && !config.peer_tls.auto_tls},
+                           Fd(ends[1]));
   RETURN_IF_ERROR(pid.status());
   const absl::Cleanup reap = [&] {
     kill(*pid, SIGKILL);
@@ -106,7 +106,7 @@ absl::StatusOr<int> Find(const Settings& settings, LogWriter& log_writer, Member
 }
 
 // It is durable before any log exists, so nobody reads a torn one.
-absl::Status Record(const std::filesystem::path& path, const Members& members) {
+absl::Status WriteRecord(const std::filesystem::path& path, const Members& members) {
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   const Fd dir(open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   if (file.valid() && WriteWhole(file.get(), discovery::EncodeReport({.members = members})).ok() &&
@@ -116,7 +116,7 @@ absl::Status Record(const std::filesystem::path& path, const Members& members) {
 }
 
 // Without a record the initial cluster stays empty, and Raft refuses to found one.
-Members Recall(const std::string& path) {
+Members ReadRecord(const std::string& path) {
   const absl::StatusOr<std::string> text = ReadTextFile(path);
   const auto report = text.ok() ? discovery::DecodeReport(*text) : text.status();
   if (report.ok()) return report->members;
@@ -136,10 +136,10 @@ absl::StatusOr<int> Discover(Settings& settings, bool is_new, LogWriter& log_wri
   if (is_new) {
     absl::StatusOr<int> signal = Find(settings, log_writer, members);
     if (!signal.ok() || *signal != 0) return signal;
-    RETURN_IF_ERROR(Record(path, members));
+    RETURN_IF_ERROR(WriteRecord(path, members));
     log::Info("discovered the cluster", {{"initial-cluster", FormatValue(members)}});
   } else {
-    members = Recall(path);
+    members = ReadRecord(path);
   }
   config.initial_cluster = members;
   // DNS may spell our address another way, and every member must hash the same text into our id.

@@ -10,8 +10,8 @@
 
 namespace bulkhead::supervisor {
 
-class Bequest;
-struct Inheritance;
+class ReexecFiles;
+struct ReexecState;
 
 // The member's listening sockets. Holding them here keeps a port open while its daemon restarts.
 class Listeners {
@@ -24,9 +24,9 @@ class Listeners {
 
   // An error names the flag and the URL.
   absl::Status Open(const Settings& settings);
-  // For the supervisor's exec. Adopt stands for Open.
-  void Bequeath(Bequest& bequest) const;
-  void Adopt(const Inheritance& state);
+  // For the supervisor's exec. Restore stands for Open.
+  void Save(ReexecFiles& reexec) const;
+  void Restore(const ReexecState& state);
   // Leaves the files of unix sockets to another supervisor.
   void KeepFiles() { socket_files_.clear(); }
 

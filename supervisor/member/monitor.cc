@@ -62,23 +62,23 @@ void Monitor::Open(EventLoop& loop, const Config& config, int runtime_dir, Daemo
   if (!board.ok()) {
     return log::Warn("going on without shared metrics or traces", {{"error", board.status()}});
   }
-  AddTallies(daemons);
-  loop.AtTurnEnd([this, &daemons] { UpdateTallies(daemons); });
+  AddCounters(daemons);
+  loop.AtTurnEnd([this, &daemons] { UpdateCounters(daemons); });
   if (config.enable_distributed_tracing) exporter_.emplace(loop, config, runtime_dir, *board);
 }
 
-void Monitor::AddTallies(Daemons& daemons) {
+void Monitor::AddCounters(Daemons& daemons) {
   metrics::Reading before = metrics::ReadMember();  // What an earlier supervisor counted.
   const auto add = [&](ipc::Component component, uint64_t Slot::*count, const char* name,
                        const char* help) {
     const char* const label = control::ComponentName(component);
     const std::vector<double>& cells = before.values[name].series[{label}];
-    tallies_.push_back({component, count,
-                        metrics::Family<metrics::Counter>(name, help, {"component"}).With({label}),
-                        cells.empty() ? 0 : static_cast<uint64_t>(cells.front())});
+    counters_.push_back({component, count,
+                         metrics::Family<metrics::Counter>(name, help, {"component"}).With({label}),
+                         cells.empty() ? 0 : static_cast<uint64_t>(cells.front())});
   };
   for (const Slot& slot : daemons.slots()) {
-    if (!tallies_.empty() && tallies_.back().component == slot.component) continue;
+    if (!counters_.empty() && counters_.back().component == slot.component) continue;
     add(slot.component, &Slot::restarts, "bulkhead_component_restarts_total",
         "Times that a process was replaced, as planned or not.");
     add(slot.component, &Slot::crashes, "bulkhead_component_crashes_total",
@@ -86,14 +86,14 @@ void Monitor::AddTallies(Daemons& daemons) {
   }
 }
 
-void Monitor::UpdateTallies(Daemons& daemons) {
-  for (Tally& tally : tallies_) {
+void Monitor::UpdateCounters(Daemons& daemons) {
+  for (SlotCounter& each : counters_) {
     uint64_t total = 0;
     for (const Slot& slot : daemons.slots()) {
-      if (slot.component == tally.component) total += slot.*tally.count;
+      if (slot.component == each.component) total += slot.*each.count;
     }
-    if (total > tally.counted) tally.counter.Add(total - tally.counted);
-    tally.counted = total;
+    if (total > each.counted) each.counter.Add(total - each.counted);
+    each.counted = total;
   }
 }
 

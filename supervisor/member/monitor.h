@@ -25,17 +25,17 @@ class Monitor : public Observer {
 
  private:
   // Keeps a counter up with a sum over the slots of one component.
-  struct Tally {
+  struct SlotCounter {
     ipc::Component component;
     uint64_t Slot::*count;
     metrics::Counter counter;
     uint64_t counted;
   };
 
-  void AddTallies(Daemons& daemons);
-  void UpdateTallies(Daemons& daemons);
+  void AddCounters(Daemons& daemons);
+  void UpdateCounters(Daemons& daemons);
 
-  std::vector<Tally> tallies_;
+  std::vector<SlotCounter> counters_;
   std::optional<TraceExporter> exporter_;
 };
 

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kPendingMax = 64;
 constexpr size_t kRequestBytesMax = 4 << 10;
 constexpr Duration kRequestTimeout = std::chrono::seconds(10);
-constexpr Duration kRest = std::chrono::milliseconds(100);
+constexpr Duration kAcceptPause = std::chrono::milliseconds(100);
 
 bool IsOwner(const Fd& connection) {
   ucred peer{};
@@ -47,7 +47,7 @@ void OperatorServer::Watch() {
 
 void OperatorServer::Pause() {
   watch_.reset();
-  rest_.Cancel();
+  accept_pause_.Cancel();
   while (!pending_.empty()) Read(pending_.begin());
 }
 
@@ -57,7 +57,7 @@ void OperatorServer::Accept() {
   if (!connection.valid()) {
     if (errno == EAGAIN) return;
     watch_.reset();  // The socket stays readable, so watching it would spin.
-    return rest_.StartAfter(kRest);
+    return accept_pause_.StartAfter(kAcceptPause);
   }
   if (!IsOwner(connection))
     return Caller(std::move(connection)).Reply({.error = "only its owner may control the member"});

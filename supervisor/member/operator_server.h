@@ -31,7 +31,8 @@ class OperatorServer {
   // It may keep the caller, and reply later.
   using Handler = std::function<void(const control::OperatorRequest& request, Caller caller)>;
 
-  explicit OperatorServer(EventLoop& loop) : loop_(loop), rest_(loop, [this] { Watch(); }) {}
+  explicit OperatorServer(EventLoop& loop)
+      : loop_(loop), accept_pause_(loop, [this] { Watch(); }) {}
 
   void Handle(const std::string& command, Handler handler) {
     handlers_[command] = std::move(handler);
@@ -58,7 +59,7 @@ class OperatorServer {
   std::map<std::string, Handler> handlers_;
   Fd listener_;
   std::optional<ReadWatch> watch_;
-  Timer rest_;
+  Timer accept_pause_;
   std::list<Pending> pending_;
 };
 

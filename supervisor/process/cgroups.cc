@@ -65,7 +65,7 @@ bool IsRunning(const std::string& process) {
 }
 
 // One in another PID namespace is listed as 0.
-bool IsStranger(const std::string& process) {
+bool IsForeign(const std::string& process) {
   const std::string self = absl::StrCat(getpid());
   if (process == self) return false;
   const std::string status = ReadKernelFile("/proc/" + process + "/status");
@@ -89,7 +89,7 @@ absl::Status CheckUnshared(const fs::path& dir) {
     groups.push_back(entry->path());
   }
   for (const fs::path& group : groups) {
-    if (error || std::ranges::any_of(ProcessesIn(group), IsStranger)) {
+    if (error || std::ranges::any_of(ProcessesIn(group), IsForeign)) {
       return absl::FailedPreconditionError(
           absl::StrCat("cgroup ", Quote(dir.string()), " is shared with other processes"));
     }

@@ -21,7 +21,7 @@
 namespace bulkhead::supervisor {
 namespace {
 
-constexpr Duration kLastingRun = std::chrono::seconds(2);
+constexpr Duration kLongRun = std::chrono::seconds(2);
 constexpr Duration kPauseFirst = std::chrono::milliseconds(25);
 constexpr Duration kPauseMax = std::chrono::seconds(3);
 
@@ -49,7 +49,7 @@ std::string DescribeExit(int wait_status) {
 }
 
 Duration Backoff::After(Duration lifetime) {
-  failures_ = lifetime >= kLastingRun ? 0 : failures_ + 1;
+  failures_ = lifetime >= kLongRun ? 0 : failures_ + 1;
   if (failures_ == 0) return {};
   return std::min(kPauseMax, kPauseFirst * (1 << std::min(failures_ - 1, 16)));
 }

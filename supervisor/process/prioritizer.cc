@@ -58,7 +58,7 @@ IoPriority ChooseIo(Component component, const ComponentPriorities& asked) {
 }
 
 template <typename T>
-std::string Given(const std::optional<T>& value) {
+std::string FlagText(const std::optional<T>& value) {
   return value ? absl::StrCat(*value) : "";
 }
 
@@ -105,10 +105,10 @@ void Prioritizer::ConfigureGroup(Component component) {
   const ComponentPriorities& asked = settings_.of(component);
   const int weight = IsFavoured(component) ? kFavouredWeight : kPlainWeight;
   Report(cgroups_->Set(component, "cpu.weight", absl::StrCat(asked.cpu_weight.value_or(weight))),
-         component, "cpu-weight", Given(asked.cpu_weight));
+         component, "cpu-weight", FlagText(asked.cpu_weight));
   Report(cgroups_->Set(component, "io.weight", absl::StrCat(asked.io_weight.value_or(weight))),
-         component, "io-weight", Given(asked.io_weight));
-  const std::string memory = Given(asked.memory_max);
+         component, "io-weight", FlagText(asked.io_weight));
+  const std::string memory = FlagText(asked.memory_max);
   const absl::Status limited =
       cgroups_->Set(component, "memory.max", memory.empty() ? "max" : memory);
   if (!memory.empty()) Report(limited, component, "memory-max", memory);
@@ -136,13 +136,13 @@ void Prioritizer::Apply(Component component, pid_t process) {
       log::Warn("cannot move a daemon to its cgroup", {{"error", status}});
   }
   Report(priority::SetProcessNice(process, asked.nice.value_or(DefaultNice(component))), component,
-         "nice", Given(asked.nice));
+         "nice", FlagText(asked.nice));
 
   const absl::Status io = priority::SetProcessIoPriority(process, ChooseIo(component, asked));
   if (asked.io_class) {
     Report(io, component, "io-class", priority::IoClassName(*asked.io_class));
   } else {
-    Report(io, component, "io-level", Given(asked.io_level));
+    Report(io, component, "io-level", FlagText(asked.io_level));
   }
 
   const priority::CpuSet cpus = asked.cpus.value_or(priority::GetCpus(getpid()));
@@ -156,7 +156,7 @@ void Prioritizer::Apply(Component component, pid_t process) {
   const int score = asked.oom_score_adj.value_or(DefaultOomScore(component));
   if (score != priority::GetOomScoreAdj(process)) {
     Report(priority::SetOomScoreAdj(process, score), component, "oom-score-adj",
-           Given(asked.oom_score_adj));
+           FlagText(asked.oom_score_adj));
   }
 }
 

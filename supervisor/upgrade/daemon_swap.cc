@@ -25,8 +25,8 @@ std::string Text(Duration duration) { return absl::FormatDuration(absl::FromChro
 
 }  // namespace
 
-Replacement::Replacement(EventLoop& loop, Daemons& daemons, const Config& config, Slot& slot,
-                         std::shared_ptr<const Program> program, Duration timeout)
+DaemonSwap::DaemonSwap(EventLoop& loop, Daemons& daemons, const Config& config, Slot& slot,
+                       std::shared_ptr<const Program> program, Duration timeout)
     : daemons_(daemons), config_(config), slot_(slot), timeout_(timeout), limit_(loop, [] {}) {
   outcome_ = slot.other.running()
                  ? absl::FailedPreconditionError(absl::StrCat(
@@ -35,19 +35,19 @@ Replacement::Replacement(EventLoop& loop, Daemons& daemons, const Config& config
   Enter(outcome_.ok() ? Stage::kCheck : Stage::kDone, timeout_);
 }
 
-Replacement::~Replacement() {
+DaemonSwap::~DaemonSwap() {
   if (stage_ != Stage::kDone && !slot_.other.ready) slot_.other.Kill();
   slot_.vacated = false;
   Release();
 }
 
-std::optional<absl::Status> Replacement::Advance() {
+std::optional<absl::Status> DaemonSwap::Advance() {
   for (uint64_t ticket = 0; stage_ != Stage::kDone && std::exchange(ticket, ticket_) != ticket_;)
     Step();
   return stage_ == Stage::kDone ? std::optional(outcome_) : std::nullopt;
 }
 
-void Replacement::Enter(Stage stage, Duration limit) {
+void DaemonSwap::Enter(Stage stage, Duration limit) {
   log::Debug(
       "a replacement has reached a stage",
       {{"daemon", control::ComponentName(slot_.component)}, {"stage", static_cast<int>(stage)}});
@@ -56,7 +56,7 @@ void Replacement::Enter(Stage stage, Duration limit) {
   limit_.StartAt(Clock::now() + limit);  // Reading a binary may have made this turn long.
 }
 
-void Replacement::Step() {
+void DaemonSwap::Step() {
   switch (stage_) {
     case Stage::kCheck:
       return Check();
@@ -83,7 +83,7 @@ void Replacement::Step() {
   }
 }
 
-void Replacement::Check() {
+void DaemonSwap::Check() {
   const Child& successor = slot_.other;
   if (!successor.running()) return Reject("it ended while starting: " + successor.exit_reason);
   if (!successor.connected) {
@@ -103,7 +103,7 @@ void Replacement::Check() {
   }
 }
 
-void Replacement::Overlap() {
+void DaemonSwap::Overlap() {
   if (!AwaitReady()) return;
   Promote();
   // Long enough for any request that waits for the cluster to get its answer.
@@ -112,14 +112,14 @@ void Replacement::Overlap() {
   Enter(Stage::kDrain, grace + kExitTimeout);
 }
 
-void Replacement::Drain() {
+void DaemonSwap::Drain() {
   if (slot_.other.running() && !expired()) return;
   slot_.other.Kill();
   Enter(Stage::kDiscard, kExitTimeout);
 }
 
 // Raft's successor makes the applier flush too, so both gain from a flush ahead.
-void Replacement::Prepare() {
+void DaemonSwap::Prepare() {
   if (!slot_.other.running()) return Reject("it ended while starting: " + slot_.other.exit_reason);
   holding_ = true;
   const bool settling = stage_ == Stage::kSettle;
@@ -131,7 +131,7 @@ void Replacement::Prepare() {
 }
 
 // There is no way back from here: a Raft process that has handed over takes the lead no more.
-void Replacement::Hold() {
+void DaemonSwap::Hold() {
   const bool handing_over = stage_ == Stage::kHandOver;
   const bool done = handing_over ? AllDone(Component::kRaft, Kind::kHandOver)
                                  : AllDone(Component::kApi, Kind::kHold);
@@ -145,7 +145,7 @@ void Replacement::Hold() {
   Enter(Stage::kStop, kExitTimeout);
 }
 
-void Replacement::Stop() {
+void DaemonSwap::Stop() {
   Child& predecessor = slot_.child;
   if (!std::exchange(slot_.vacated, true)) {
     slot_.restart_timer.Cancel();
@@ -168,13 +168,13 @@ void Replacement::Stop() {
   Enter(Stage::kStop, kExitTimeout);
 }
 
-void Replacement::Trial() {
+void DaemonSwap::Trial() {
   if (!AwaitReady()) return;
   Promote();
   Enter(Stage::kDone, {});
 }
 
-void Replacement::Discard() {
+void DaemonSwap::Discard() {
   if (slot_.other.running() && !expired()) return;
   // If the successor has not exited even now, Daemons fills the slot once it does.
   if (!std::exchange(slot_.vacated, false) || slot_.other.running()) return Enter(Stage::kDone, {});
@@ -183,11 +183,11 @@ void Replacement::Discard() {
   Enter(Stage::kFallBack, timeout_ + config_.election_timeout);
 }
 
-void Replacement::FallBack() {
+void DaemonSwap::FallBack() {
   if (slot_.child.ready || expired()) Enter(Stage::kDone, {});
 }
 
-bool Replacement::AllDone(Component component, Kind task) {
+bool DaemonSwap::AllDone(Component component, Kind task) {
   bool done = true;
   for (Child* child : daemons_.Running(component)) {
     if (child->admitted) done &= daemons_.Task(*child, {task, {slot_.component}}, ticket_);
@@ -195,7 +195,7 @@ bool Replacement::AllDone(Component component, Kind task) {
   return done;
 }
 
-bool Replacement::AwaitReady() {
+bool DaemonSwap::AwaitReady() {
   const Child& successor = slot_.other;
   if (!successor.running()) {
     Reject("it ended before it was ready: " + successor.exit_reason);
@@ -205,14 +205,14 @@ bool Replacement::AwaitReady() {
   return outcome_.ok() && successor.ready;
 }
 
-void Replacement::Reject(const std::string& reason) {
+void DaemonSwap::Reject(const std::string& reason) {
   outcome_ = absl::FailedPreconditionError(reason);
   if (!slot_.vacated) Release();
   slot_.other.Kill();
   Enter(Stage::kDiscard, kExitTimeout);
 }
 
-void Replacement::Promote() {
+void DaemonSwap::Promote() {
   std::swap(slot_.child, slot_.other);
   slot_.program = slot_.child.program;
   slot_.build = slot_.child.build;
@@ -222,7 +222,7 @@ void Replacement::Promote() {
   ++slot_.restarts;
 }
 
-void Replacement::Release() {
+void DaemonSwap::Release() {
   if (!std::exchange(holding_, false)) return;
   for (const Child* child : daemons_.Running(Component::kApi)) {
     if (child->connected && child->admitted) daemons_.Order(*child, {.kind = Kind::kRelease});

@@ -14,14 +14,14 @@ namespace bulkhead::supervisor {
 //
 // Each stage looks at the processes as they now are, rather than waiting for an event, so any of
 // them may die at any point. Each has a time limit.
-class Replacement {
+class DaemonSwap {
  public:
   // `timeout` is how long the successor may take to start, and again to become ready.
-  Replacement(EventLoop& loop, Daemons& daemons, const Config& config, Slot& slot,
-              std::shared_ptr<const Program> program, Duration timeout);
+  DaemonSwap(EventLoop& loop, Daemons& daemons, const Config& config, Slot& slot,
+             std::shared_ptr<const Program> program, Duration timeout);
   // One that is unfinished kills a successor that has not proved itself, and leaves the rest to
   // whoever stops the member.
-  ~Replacement();
+  ~DaemonSwap();
 
   // For each turn's end. Returns the outcome once there is one.
   std::optional<absl::Status> Advance();

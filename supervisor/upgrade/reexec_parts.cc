@@ -6,15 +6,15 @@
 
 namespace bulkhead::supervisor {
 
-void DataDir::Bequeath(Bequest& bequest) const {
-  bequest.state.data_lock = bequest.Keep(data_lock_.get());
-  bequest.state.wal_lock = bequest.Keep(wal_lock_.get());
-  bequest.state.member_file_lock = bequest.Keep(member_file_lock_.get());
-  bequest.state.log_file_lock = bequest.Keep(log_file_lock_.get());
-  bequest.state.runtime_dir = bequest.Keep(runtime_dir_.get());
+void DataDir::Save(ReexecFiles& reexec) const {
+  reexec.state.data_lock = reexec.Keep(data_lock_.get());
+  reexec.state.wal_lock = reexec.Keep(wal_lock_.get());
+  reexec.state.member_file_lock = reexec.Keep(member_file_lock_.get());
+  reexec.state.log_file_lock = reexec.Keep(log_file_lock_.get());
+  reexec.state.runtime_dir = reexec.Keep(runtime_dir_.get());
 }
 
-void DataDir::TakeOver(const Inheritance& state) {
+void DataDir::Restore(const ReexecState& state) {
   data_lock_ = Inherit(state.data_lock);
   wal_lock_ = Inherit(state.wal_lock);
   member_file_lock_ = Inherit(state.member_file_lock);
@@ -25,51 +25,51 @@ void DataDir::TakeOver(const Inheritance& state) {
   is_new_ = false;
 }
 
-void Listeners::Bequeath(Bequest& bequest) const {
+void Listeners::Save(ReexecFiles& reexec) const {
   for (const control::Listener& listener : listeners_)
-    bequest.state.listeners.push_back(
-        {listener.kind, bequest.Keep(listener.socket.get()), listener.schemes});
-  bequest.state.socket_files = socket_files_;
+    reexec.state.listeners.push_back(
+        {listener.kind, reexec.Keep(listener.socket.get()), listener.schemes});
+  reexec.state.socket_files = socket_files_;
 }
 
-void Listeners::Adopt(const Inheritance& state) {
+void Listeners::Restore(const ReexecState& state) {
   for (const KeptListener& kept : state.listeners)
     listeners_.push_back({kept.kind, Inherit(kept.socket), kept.schemes});
   socket_files_ = state.socket_files;
 }
 
-void Certificates::Bequeath(Bequest& bequest) const {
-  if (client_.watcher) bequest.state.client_tls = control::Encode(client_.watcher->material());
-  if (peer_.watcher) bequest.state.peer_tls = control::Encode(peer_.watcher->material());
+void Certificates::Save(ReexecFiles& reexec) const {
+  if (client_.watcher) reexec.state.client_tls = control::Encode(client_.watcher->material());
+  if (peer_.watcher) reexec.state.peer_tls = control::Encode(peer_.watcher->material());
 }
 
-void Certificates::Adopt(const Inheritance& state) {
+void Certificates::Restore(const ReexecState& state) {
   client_.inherited = control::Decode<tls::Material>(state.client_tls);
   peer_.inherited = control::Decode<tls::Material>(state.peer_tls);
 }
 
-void Daemons::BequeathSharedFiles(Bequest& bequest) const {
+void Daemons::SaveSharedFiles(ReexecFiles& reexec) const {
   for (const auto& [name, file] : shared_files_)
-    bequest.state.shared_files[name] = bequest.Keep(file.get());
+    reexec.state.shared_files[name] = reexec.Keep(file.get());
 }
 
-void Daemons::Bequeath(Bequest& bequest) const {
+void Daemons::Save(ReexecFiles& reexec) const {
   for (const Slot& slot : slots_) {
     const Child& child = slot.child;
-    bequest.state.slots.push_back({.component = slot.component,
-                                   .program = bequest.Keep(*slot.program),
-                                   .build = slot.build,
-                                   .restarts = slot.restarts,
-                                   .crashes = slot.crashes,
-                                   .pid = child.pid,
-                                   .session = child.peer.session,
-                                   .link = bequest.Keep(child.link.get()),
-                                   .started_at = child.started_at.time_since_epoch(),
-                                   .ready = child.ready});
+    reexec.state.slots.push_back({.component = slot.component,
+                                  .program = reexec.Keep(*slot.program),
+                                  .build = slot.build,
+                                  .restarts = slot.restarts,
+                                  .crashes = slot.crashes,
+                                  .pid = child.pid,
+                                  .session = child.peer.session,
+                                  .link = reexec.Keep(child.link.get()),
+                                  .started_at = child.started_at.time_since_epoch(),
+                                  .ready = child.ready});
   }
 }
 
-void Daemons::Adopt(const Inheritance& state) {
+void Daemons::Restore(const ReexecState& state) {
   for (const auto& [name, file] : state.shared_files) shared_files_[name] = Inherit(file);
   slots_.clear();
   for (const KeptSlot& kept : state.slots) {

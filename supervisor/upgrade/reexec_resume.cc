@@ -21,10 +21,10 @@ namespace bulkhead::supervisor {
 namespace {
 
 // "<the inheritance's descriptor>,<the predecessor's program's>". Every version must read this.
-constexpr const char* kInheritanceVariable = "BULKHEAD_INHERITANCE";
+constexpr const char* kDescriptorsVariable = "BULKHEAD_INHERITANCE";
 constexpr const char* kRejectionVariable = "BULKHEAD_REJECTION";
 // A takeover only copies descriptors and opens the log output.
-constexpr unsigned kTakeoverSecondsMax = 10;
+constexpr unsigned kResumeSecondsMax = 10;
 constexpr std::array kFatalSignals = {SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGALRM};
 
 // The exec of a supervisor that is to resume from saved state. `descriptors` and `rejection` become
@@ -33,7 +33,7 @@ subprocess::PreparedExec PrepareExec(std::vector<int> executables,
                                      std::vector<std::string> command_line,
                                      const std::string& descriptors, const std::string& rejection) {
   std::vector<std::string> environment = subprocess::Environment();
-  environment.push_back(absl::StrCat(kInheritanceVariable, "=", descriptors));
+  environment.push_back(absl::StrCat(kDescriptorsVariable, "=", descriptors));
   environment.push_back(absl::StrCat(kRejectionVariable, "=", rejection));
   return subprocess::PreparedExec(
       {std::move(command_line), std::move(environment), std::move(executables)});
@@ -47,7 +47,7 @@ void CancelAlarmAndRun(const subprocess::PreparedExec& exec) {
 
 // How to become the previous supervisor again. The execs that a signal handler needs are prepared
 // beforehand.
-struct Retreat {
+struct Rollback {
   subprocess::PreparedExec For(const std::string& reason) const {
     return PrepareExec({program}, command_line, descriptors, reason);
   }
@@ -59,7 +59,7 @@ struct Retreat {
   subprocess::PreparedExec after_hang = For("it hung while taking over");
   std::array<struct sigaction, kFatalSignals.size()> old_actions{};
 };
-std::unique_ptr<Retreat> retreat;
+std::unique_ptr<Rollback> rollback;
 
 void OnFatalSignal(int number) {
   // An exec from another thread would end the main one, and the daemons with it.
@@ -67,17 +67,17 @@ void OnFatalSignal(int number) {
     tgkill(getpid(), getpid(), number);
     for (;;) pause();
   }
-  CancelAlarmAndRun(number == SIGALRM ? retreat->after_hang : retreat->after_crash);
+  CancelAlarmAndRun(number == SIGALRM ? rollback->after_hang : rollback->after_crash);
   _exit(1);
 }
 
-void ArmRetreat() {
+void ArmRollback() {
   struct sigaction action {};
   action.sa_handler = OnFatalSignal;
   action.sa_flags = SA_NODEFER;  // The mask outlives the exec.
   for (size_t i = 0; i < kFatalSignals.size(); ++i)
-    sigaction(kFatalSignals[i], &action, &retreat->old_actions[i]);
-  alarm(kTakeoverSecondsMax);
+    sigaction(kFatalSignals[i], &action, &rollback->old_actions[i]);
+  alarm(kResumeSecondsMax);
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
@@ -89,7 +89,7 @@ std::string TakeVariable(const char* name) {
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
-absl::StatusOr<Settings> SettingsOf(const Inheritance& state) {
+absl::StatusOr<Settings> SettingsOf(const ReexecState& state) {
   std::optional<Config> config = control::Decode<Config>(state.config);
   if (!config) return absl::DataLossError("cannot read the running configuration");
   return RestoreSettings(state.settings, *std::move(config));
@@ -109,23 +109,23 @@ control::Build SupervisorBuild() {
           {{"control protocol", control::kProtocolVersion},
            {"ring protocol", ipc::kProtocolVersion},
            {"operator protocol", control::kOperatorVersion},
-           {"inheritance format", kInheritanceVersion}}};
+           {"inheritance format", kReexecStateVersion}}};
 }
 
-int RehearseTakeover() {
-  const absl::StatusOr<Inheritance> state = ReadInheritance(STDIN_FILENO);
+int RunReexecTrial() {
+  const absl::StatusOr<ReexecState> state = ReadReexecState(STDIN_FILENO);
   const absl::Status status = state.ok() ? SettingsOf(*state).status() : state.status();
   std::cout << (status.ok() ? control::Encode(SupervisorBuild()) : std::string(status.message()));
   return status.ok() ? 0 : 1;
 }
 
-void ExecSuccessor(const Bequest& bequest) {
-  const Inheritance& state = bequest.state;
+void ExecSuccessor(const ReexecFiles& reexec) {
+  const ReexecState& state = reexec.state;
   for (const int fd : state.descriptors) fcntl(fd, F_SETFD, 0);
-  fcntl(bequest.file(), F_SETFD, 0);
+  fcntl(reexec.file(), F_SETFD, 0);
   // Once we no longer run the previous file, nothing keeps it from being overwritten.
   const int previous = Executable(state.previous);
-  const std::string descriptors = absl::StrCat(bequest.file(), ",", previous);
+  const std::string descriptors = absl::StrCat(reexec.file(), ",", previous);
   CancelAlarmAndRun(
       PrepareExec({Executable(state.next), state.next.copy}, state.command_line, descriptors, ""));
   CancelAlarmAndRun(PrepareExec({previous, state.previous.copy}, state.command_line, descriptors,
@@ -134,34 +134,34 @@ void ExecSuccessor(const Bequest& bequest) {
   _exit(1);
 }
 
-std::unique_ptr<Takeover> Takeover::Begin(char** argv) {
-  const std::string descriptors = TakeVariable(kInheritanceVariable);
+std::unique_ptr<ReexecResume> ReexecResume::Begin(char** argv) {
+  const std::string descriptors = TakeVariable(kDescriptorsVariable);
   if (descriptors.empty()) return nullptr;
-  std::unique_ptr<Takeover> takeover(new Takeover);
-  takeover->rejection_ = TakeVariable(kRejectionVariable);
+  std::unique_ptr<ReexecResume> resume(new ReexecResume);
+  resume->rejection_ = TakeVariable(kRejectionVariable);
   const std::pair<std::string, std::string> numbers = absl::StrSplit(descriptors, ',');
   int file = -1;
   int previous = -1;
-  if (absl::SimpleAtoi(numbers.first, &file)) takeover->file_.Reset(file);
-  if (absl::SimpleAtoi(numbers.second, &previous) && takeover->rejection_.empty()) {
+  if (absl::SimpleAtoi(numbers.first, &file)) resume->file_.Reset(file);
+  if (absl::SimpleAtoi(numbers.second, &previous) && resume->rejection_.empty()) {
     std::vector<std::string> command_line;
     for (; *argv != nullptr; ++argv) command_line.emplace_back(*argv);
-    retreat.reset(new Retreat{previous, std::move(command_line), descriptors});
-    ArmRetreat();
+    rollback.reset(new Rollback{previous, std::move(command_line), descriptors});
+    ArmRollback();
   }
-  if (const absl::Status status = takeover->Read(); !status.ok()) {
-    takeover->Fail(status);
+  if (const absl::Status status = resume->Read(); !status.ok()) {
+    resume->Fail(status);
     std::cerr << "bulkhead: " << status.message() << '\n';
     _exit(1);
   }
-  RestoreOwnPath(takeover->state_.own_path);
+  RestoreOwnPath(resume->state_.own_path);
   // Older kernels name a process after the descriptor that it was started from.
-  prctl(PR_SET_NAME, takeover->state_.process_name.c_str());
-  return takeover;
+  prctl(PR_SET_NAME, resume->state_.process_name.c_str());
+  return resume;
 }
 
-absl::Status Takeover::Read() {
-  absl::StatusOr<Inheritance> state = ReadInheritance(file_.get());
+absl::Status ReexecResume::Read() {
+  absl::StatusOr<ReexecState> state = ReadReexecState(file_.get());
   RETURN_IF_ERROR(state.status());
   state_ = *std::move(state);
   absl::StatusOr<Settings> settings = SettingsOf(state_);
@@ -170,17 +170,17 @@ absl::Status Takeover::Read() {
   return absl::OkStatus();
 }
 
-void Takeover::Fail(const absl::Status& reason) const {
-  if (retreat && file_.valid())
-    CancelAlarmAndRun(retreat->For(absl::StrCat("it could not take over: ", reason.message())));
+void ReexecResume::Fail(const absl::Status& reason) const {
+  if (rollback && file_.valid())
+    CancelAlarmAndRun(rollback->For(absl::StrCat("it could not take over: ", reason.message())));
 }
 
-void Takeover::Complete() {
-  if (retreat) {
+void ReexecResume::Complete() {
+  if (rollback) {
     alarm(0);
     for (size_t i = 0; i < kFatalSignals.size(); ++i)
-      sigaction(kFatalSignals[i], &retreat->old_actions[i], nullptr);
-    retreat.reset();
+      sigaction(kFatalSignals[i], &rollback->old_actions[i], nullptr);
+    rollback.reset();
   }
   file_.Reset();
   for (const int fd : std::exchange(state_.descriptors, {})) close(fd);

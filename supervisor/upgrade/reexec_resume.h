@@ -13,26 +13,26 @@ namespace bulkhead::supervisor {
 
 // The only argument of a supervisor that is being tried out. Any other program refuses it, where
 // with our own arguments it might set to work on our data directory.
-inline constexpr const char* kRehearseFlag = "--rehearse-takeover";
+inline constexpr const char* kReexecTrialFlag = "--rehearse-takeover";
 
 control::Build SupervisorBuild();
 
-// The main for kRehearseFlag. Reads an inheritance from standard input as a successor would, and
+// The main for kReexecTrialFlag. Reads an inheritance from standard input as a successor would, and
 // writes its encoded Build, or else what is wrong. Changes nothing.
-int RehearseTakeover();
+int RunReexecTrial();
 
 // Becomes the bequest's next program, or failing that its previous one. Call it from the main
 // thread, which is the one that the daemons would die with.
-[[noreturn]] void ExecSuccessor(const Bequest& bequest);
+[[noreturn]] void ExecSuccessor(const ReexecFiles& reexec);
 
 // The successor's side of the exec. Until Complete, a failure, a crash or a hang makes the process
 // its predecessor again, and the daemons notice nothing.
-class Takeover {
+class ReexecResume {
  public:
   // Null for an ordinary start. Call it before there are threads.
-  static std::unique_ptr<Takeover> Begin(char** argv);
+  static std::unique_ptr<ReexecResume> Begin(char** argv);
 
-  const Inheritance& state() const { return state_; }
+  const ReexecState& state() const { return state_; }
   // Those that were in force. No file is read, since it may have changed.
   const Settings& settings() const { return settings_; }
   // If this is the predecessor again, why.
@@ -44,11 +44,11 @@ class Takeover {
   void Complete();
 
  private:
-  Takeover() = default;
+  ReexecResume() = default;
   absl::Status Read();
 
   Fd file_;
-  Inheritance state_;
+  ReexecState state_;
   Settings settings_;
   std::string rejection_;
 };

@@ -39,7 +39,7 @@ void Fields(supervisor::KeptSlot& value, auto&& visit) {
   CODEC_FIELD(ready);
 }
 
-void Fields(supervisor::Inheritance& value, auto&& visit) {
+void Fields(supervisor::ReexecState& value, auto&& visit) {
   CODEC_FIELD(version);
   CODEC_FIELD(descriptors);
   CODEC_FIELD(command_line);
@@ -78,18 +78,18 @@ Fd Duplicate(int fd) { return Fd(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
 
 }  // namespace
 
-int Bequest::Keep(int fd) {
+int ReexecFiles::Keep(int fd) {
   if (fd < 0) return -1;
   const Fd& kept = kept_.emplace_back(Duplicate(fd));
   if (!kept.valid()) status_.Update(ErrnoError("cannot keep a descriptor"));
   return state.descriptors.emplace_back(kept.get());
 }
 
-KeptProgram Bequest::Keep(const Program& program) {
+KeptProgram ReexecFiles::Keep(const Program& program) {
   return {Keep(program.file()), Keep(program.copy()), program.stamp()};
 }
 
-absl::Status Bequest::Seal() {
+absl::Status ReexecFiles::Seal() {
   RETURN_IF_ERROR(status_);
   const std::string bytes = control::Encode(state);
   file_.Reset(memfd_create("inheritance", MFD_CLOEXEC));
@@ -100,17 +100,17 @@ absl::Status Bequest::Seal() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Inheritance> ReadInheritance(int file) {
+absl::StatusOr<ReexecState> ReadReexecState(int file) {
   struct stat status {};
   std::string bytes(fstat(file, &status) == 0 ? status.st_size : 0, '\0');
   if (pread(file, bytes.data(), bytes.size(), 0) < 0)
     return ErrnoError("cannot read the supervisor's state");
-  std::optional<Inheritance> state = control::Decode<Inheritance>(bytes);
+  std::optional<ReexecState> state = control::Decode<ReexecState>(bytes);
   if (!state) return absl::DataLossError("the supervisor's state is malformed");
-  if (state->version != kInheritanceVersion) {
+  if (state->version != kReexecStateVersion) {
     return absl::FailedPreconditionError(
         absl::StrCat("it is incompatible: the supervisor's state is of version ", state->version,
-                     " and it reads ", kInheritanceVersion));
+                     " and it reads ", kReexecStateVersion));
   }
   return *std::move(state);
 }

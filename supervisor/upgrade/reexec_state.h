@@ -16,7 +16,7 @@
 namespace bulkhead::supervisor {
 
 // Raised when a field changes its meaning. Unknown fields are skipped.
-inline constexpr uint32_t kInheritanceVersion = 1;
+inline constexpr uint32_t kReexecStateVersion = 1;
 
 struct KeptProgram {
   int file = -1;
@@ -44,8 +44,8 @@ struct KeptSlot {
   bool ready = false;
 };
 
-struct Inheritance {
-  uint32_t version = kInheritanceVersion;
+struct ReexecState {
+  uint32_t version = kReexecStateVersion;
   std::vector<int> descriptors;  // All that are named below.
 
   std::vector<std::string> command_line;
@@ -81,7 +81,7 @@ struct Inheritance {
 };
 
 // An inheritance in the making. It has descriptors of its own, so what it is taken from may close.
-class Bequest {
+class ReexecFiles {
  public:
   // -1 stays -1.
   int Keep(int fd);
@@ -90,7 +90,7 @@ class Bequest {
   absl::Status Seal();
   int file() const { return file_.get(); }
 
-  Inheritance state;
+  ReexecState state;
 
  private:
   std::vector<Fd> kept_;
@@ -98,7 +98,7 @@ class Bequest {
   absl::Status status_;
 };
 
-absl::StatusOr<Inheritance> ReadInheritance(int file);
+absl::StatusOr<ReexecState> ReadReexecState(int file);
 
 // A descriptor of one's own. The original must stay as it is, for the predecessor to return to.
 Fd Inherit(int fd);

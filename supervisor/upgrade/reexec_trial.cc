@@ -19,28 +19,28 @@ namespace {
 // A daemon that is stuck on its disk may lose a few log lines, but holds nothing up.
 constexpr Duration kParkTimeout = std::chrono::seconds(3);
 constexpr size_t kOutputBytesMax = 4 << 10;
-constexpr size_t kComplaintBytesMax = 300;
+constexpr size_t kErrorBytesMax = 300;
 
 }  // namespace
 
-Succession::Succession(EventLoop& loop, Daemons& daemons, const Program& next, const Bequest& draft,
-                       Duration timeout)
+ReexecTrial::ReexecTrial(EventLoop& loop, Daemons& daemons, const Program& next,
+                         const ReexecFiles& draft, Duration timeout)
     : daemons_(daemons), limit_(loop, [] {}) {
-  if (absl::Status status = Rehearse(next, draft); !status.ok()) verdict_ = std::move(status);
+  if (absl::Status status = StartTrial(next, draft); !status.ok()) verdict_ = std::move(status);
   limit_.StartAt(Clock::now() + timeout);
   daemons_.on_reaped = [this](pid_t pid, int wait_status) {
-    if (pid != rehearsal_) return;
-    rehearsal_ = 0;
-    verdict_ = Judge(wait_status);
+    if (pid != trial_pid_) return;
+    trial_pid_ = 0;
+    verdict_ = CheckTrial(wait_status);
   };
 }
 
-Succession::~Succession() {
+ReexecTrial::~ReexecTrial() {
   daemons_.on_reaped = nullptr;
-  if (rehearsal_ != 0) kill(rehearsal_, SIGKILL);
+  if (trial_pid_ != 0) kill(trial_pid_, SIGKILL);
 }
 
-absl::Status Succession::Rehearse(const Program& next, const Bequest& draft) {
+absl::Status ReexecTrial::StartTrial(const Program& next, const ReexecFiles& draft) {
   for (const Slot& slot : daemons_.slots()) {
     if (!slot.other.running()) continue;
     return absl::FailedPreconditionError(
@@ -50,7 +50,7 @@ absl::Status Succession::Rehearse(const Program& next, const Bequest& draft) {
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return ErrnoError("pipe");
   output_.Reset(ends[0]);
   const Fd theirs(ends[1]);
-  const pid_t pid = subprocess::Start({.words = {"bulkhead", kRehearseFlag},
+  const pid_t pid = subprocess::Start({.words = {"bulkhead", kReexecTrialFlag},
                                        .environment = ChildEnvironment(),
                                        .executables = {next.executable(), next.copy()}},
                                       {.dies_with_thread = true,
@@ -58,25 +58,25 @@ absl::Status Succession::Rehearse(const Program& next, const Bequest& draft) {
                                                  {STDOUT_FILENO, theirs.get()},
                                                  {STDERR_FILENO, theirs.get()}}});
   if (pid < 0) return ErrnoError("fork");
-  rehearsal_ = pid;
+  trial_pid_ = pid;
   return absl::OkStatus();
 }
 
-absl::Status Succession::Judge(int wait_status) const {
+absl::Status ReexecTrial::CheckTrial(int wait_status) const {
   std::string output(kOutputBytesMax, '\0');
   output.resize(std::max<ssize_t>(read(output_.get(), output.data(), output.size()), 0));
   if (wait_status != 0) {
-    const std::string complaint = output.substr(0, std::min(output.find('\n'), kComplaintBytesMax));
-    return absl::FailedPreconditionError(
-        absl::StrCat("it failed a trial run (", DescribeExit(wait_status), ")",
-                     complaint.empty() ? "" : ": " + Quote(complaint)));
+    const std::string error = output.substr(0, std::min(output.find('\n'), kErrorBytesMax));
+    return absl::FailedPreconditionError(absl::StrCat("it failed a trial run (",
+                                                      DescribeExit(wait_status), ")",
+                                                      error.empty() ? "" : ": " + Quote(error)));
   }
   const auto build = control::Decode<control::Build>(output);
   if (!build) return absl::FailedPreconditionError("it is not a Bulkhead supervisor");
   return CheckCompatible(SupervisorBuild(), *build);
 }
 
-std::optional<absl::Status> Succession::Advance() {
+std::optional<absl::Status> ReexecTrial::Advance() {
   if (!verdict_ && !limit_.running())
     return absl::DeadlineExceededError("it did not finish a trial run within --upgrade-timeout");
   if (!verdict_ || !verdict_->ok()) return verdict_;

@@ -53,10 +53,10 @@ absl::Status Upgrader::Open() {
   return absl::OkStatus();
 }
 
-void Upgrader::Adopt(const Takeover& takeover) {
-  const Inheritance& state = takeover.state();
-  const bool rejected = !takeover.rejection().empty();
-  context_.daemons.Adopt(state);
+void Upgrader::Restore(const ReexecResume& resume) {
+  const ReexecState& state = resume.state();
+  const bool rejected = !resume.rejection().empty();
+  context_.daemons.Restore(state);
   own_path_ = state.own_path;
   own_program_ = Inherit(rejected ? state.previous : state.next);
   restarts_ = state.restarts + 1;
@@ -66,7 +66,7 @@ void Upgrader::Adopt(const Takeover& takeover) {
              .errors = state.errors};
   previous_version_ = state.previous_version;
   Report(kSupervisor, kVersion,
-         rejected ? absl::FailedPreconditionError(takeover.rejection()) : absl::OkStatus());
+         rejected ? absl::FailedPreconditionError(resume.rejection()) : absl::OkStatus());
   resume_limit_.StartAfter(context_.settings.upgrade_timeout);
 }
 
@@ -133,25 +133,25 @@ absl::Status Upgrader::Reread() {
 
 // ---- Steps ----
 
-std::shared_ptr<Bequest> Upgrader::Advance() {
+std::shared_ptr<ReexecFiles> Upgrader::Advance() {
   if (!job_ && std::exchange(reload_wanted_, false)) OnRequest({.command = "reload"}, {});
   while (job_) {
-    if (!replacement_ && !succession_) {
+    if (!swap_ && !trial_) {
       if (resume_limit_.running() && context_.daemons.resuming()) break;
       job_->steps.empty() ? Finish() : BeginStep();
       continue;
     }
-    const auto outcome = replacement_ ? replacement_->Advance() : succession_->Advance();
+    const auto outcome = swap_ ? swap_->Advance() : trial_->Advance();
     if (!outcome) break;
-    if (replacement_ || !outcome->ok()) {
+    if (swap_ || !outcome->ok()) {
       EndStep(*outcome);
-    } else if (const auto bequest = MakeBequest(/*is_draft=*/false); !bequest.ok()) {
-      EndStep(bequest.status());
+    } else if (const auto reexec = SaveState(/*is_draft=*/false); !reexec.ok()) {
+      EndStep(reexec.status());
     } else {
       log::Info("the supervisor is replacing itself");
       context_.operators.Pause();
       if (reload_wanted_) (void)kill(getpid(), SIGHUP);  // It stays pending.
-      return *bequest;
+      return *reexec;
     }
   }
   return nullptr;
@@ -180,10 +180,10 @@ void Upgrader::BeginStep() {
              {"version", previous_version_}});
   const Duration timeout = context_.settings.upgrade_timeout;
   if (slot != nullptr) {
-    replacement_.emplace(context_.loop, context_.daemons, context_.settings.config, *slot,
-                         next_program_, timeout);
-  } else if (const auto draft = MakeBequest(/*is_draft=*/true); draft.ok()) {
-    succession_.emplace(context_.loop, context_.daemons, *next_program_, **draft, timeout);
+    swap_.emplace(context_.loop, context_.daemons, context_.settings.config, *slot, next_program_,
+                  timeout);
+  } else if (const auto draft = SaveState(/*is_draft=*/true); draft.ok()) {
+    trial_.emplace(context_.loop, context_.daemons, *next_program_, **draft, timeout);
   } else {
     EndStep(draft.status());
   }
@@ -192,9 +192,9 @@ void Upgrader::BeginStep() {
 void Upgrader::EndStep(const absl::Status& outcome) {
   const Slot* const slot = job_->steps.front();
   job_->steps.pop_front();
-  replacement_.reset();
-  if (succession_) context_.daemons.Resume();
-  succession_.reset();
+  swap_.reset();
+  if (trial_) context_.daemons.Resume();
+  trial_.reset();
   if (slot == nullptr) return Report(kSupervisor, kVersion, outcome);
   Report(control::ComponentName(slot->component), slot->build.version, outcome);
   if (outcome.ok()) return;
@@ -233,37 +233,37 @@ void Upgrader::Finish() {
 void Upgrader::OnStopping() {
   stopping_ = true;
   if (!job_) return;
-  replacement_.reset();
-  if (succession_) context_.daemons.Resume();
-  succession_.reset();
+  swap_.reset();
+  if (trial_) context_.daemons.Resume();
+  trial_.reset();
   job_->errors.emplace_back("the member is stopping");
   Finish();
 }
 
-absl::StatusOr<std::shared_ptr<Bequest>> Upgrader::MakeBequest(bool is_draft) {
-  auto bequest = std::make_shared<Bequest>();
-  Inheritance& state = bequest->state;
+absl::StatusOr<std::shared_ptr<ReexecFiles>> Upgrader::SaveState(bool is_draft) {
+  auto reexec = std::make_shared<ReexecFiles>();
+  ReexecState& state = reexec->state;
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
   state.process_name = name.data();
   state.command_line = context_.command_line;
   state.own_path = own_path_;
-  state.previous = bequest->Keep(*own_program_);
-  state.next = bequest->Keep(*next_program_);
+  state.previous = reexec->Keep(*own_program_);
+  state.next = reexec->Keep(*next_program_);
   state.restarts = restarts_;
   state.config = control::Encode(context_.settings.config);
   state.settings = context_.settings.description;
-  state.operator_socket = bequest->Keep(context_.operators.listener());
-  state.caller = bequest->Keep(job_->caller.connection().get());
+  state.operator_socket = reexec->Keep(context_.operators.listener());
+  state.caller = reexec->Keep(job_->caller.connection().get());
   state.is_reload = job_->is_reload;
   state.notes = job_->notes;
   state.errors = job_->errors;
   state.previous_version = previous_version_;
-  context_.daemons.Bequeath(*bequest);
-  if (!is_draft) context_.daemons.BequeathSharedFiles(*bequest);
-  context_.bequeath(*bequest);
-  RETURN_IF_ERROR(bequest->Seal());
-  return bequest;
+  context_.daemons.Save(*reexec);
+  if (!is_draft) context_.daemons.SaveSharedFiles(*reexec);
+  context_.save_other_parts(*reexec);
+  RETURN_IF_ERROR(reexec->Seal());
+  return reexec;
 }
 
 }  // namespace bulkhead::supervisor

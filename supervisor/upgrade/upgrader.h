@@ -26,19 +26,19 @@ class Upgrader {
     const std::vector<Observer*>& observers;
     std::vector<std::string> command_line;
     // Adds the rest of the supervisor's state.
-    std::function<void(Bequest&)> bequeath;
+    std::function<void(ReexecFiles&)> save_other_parts;
   };
 
   explicit Upgrader(Context context);
 
   // Each gives the slots their programs: those on disk, or those that were running.
   absl::Status Open();
-  void Adopt(const Takeover& takeover);
+  void Restore(const ReexecResume& resume);
 
   // For SIGHUP. If a request is under way, it follows that one.
   void ReloadSoon() { reload_wanted_ = true; }
   // For each turn's end. Returns a sealed bequest when it is time to exec.
-  std::shared_ptr<Bequest> Advance();
+  std::shared_ptr<ReexecFiles> Advance();
   // Gives up what is under way, and refuses what comes later.
   void OnStopping();
 
@@ -62,7 +62,7 @@ class Upgrader {
   void EndStep(const absl::Status& outcome);
   void Report(const std::string& name, const std::string& version, const absl::Status& outcome);
   void Finish();
-  absl::StatusOr<std::shared_ptr<Bequest>> MakeBequest(bool is_draft);
+  absl::StatusOr<std::shared_ptr<ReexecFiles>> SaveState(bool is_draft);
 
   Context context_;
   std::string own_path_;
@@ -76,8 +76,8 @@ class Upgrader {
   // Of the step under way.
   std::shared_ptr<const Program> next_program_;
   std::string previous_version_;
-  std::optional<Replacement> replacement_;
-  std::optional<Succession> succession_;
+  std::optional<DaemonSwap> swap_;
+  std::optional<ReexecTrial> trial_;
 };
 
 }  // namespace bulkhead::supervisor

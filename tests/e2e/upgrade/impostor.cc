@@ -36,8 +36,8 @@ constexpr uint64_t kOtherProtocol = 999;
 }
 
 int Supervisor(const std::string& fault, char** argv) {
-  if (const auto takeover = supervisor::Takeover::Begin(argv)) Misbehave(fault);
-  if (fault != "incompatible") return supervisor::RehearseTakeover();
+  if (const auto resume = supervisor::ReexecResume::Begin(argv)) Misbehave(fault);
+  if (fault != "incompatible") return supervisor::RunReexecTrial();
   control::Build build = supervisor::SupervisorBuild();
   build.formats["ring protocol"] = kOtherProtocol;
   std::cout << control::Encode(build);

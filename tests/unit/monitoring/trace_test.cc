@@ -5,7 +5,7 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/trace/context.h"
-#include "shared/trace/hops.h"
+#include "shared/trace/ring_tracer.h"
 
 namespace bulkhead::trace {
 namespace {
@@ -62,23 +62,23 @@ ipc::Message MessageOf(const Header& header, std::string_view payload = {}) {
   return {Header::kType, {reinterpret_cast<const char*>(&header), sizeof header}, payload};
 }
 
-TEST(Hops, SkipsReplayedEntriesAndBoundsOpenSpans) {
+TEST(RingTracer, SkipsReplayedEntriesAndBoundsOpenSpans) {
   size_t ended = 0;
   SetSink({.send = [&](std::string_view /*span*/) { return ++ended > 0; }});
   std::string mark;
   Mark(mark, *Sample(std::nullopt, kAlways));
   const ipc::Peer raft{ipc::Component::kRaft, 1};
-  Hops hops(ipc::Component::kApply);
+  RingTracer tracer(ipc::Component::kApply);
 
-  hops.OnReceive(raft, MessageOf(ipc::ReplayTo{2}));
+  tracer.OnReceive(raft, MessageOf(ipc::ReplayTo{2}));
   for (uint64_t index = 1; index <= 3; ++index) {
-    hops.OnReceive(raft, MessageOf(ipc::Entry{.index = index}, mark));
-    hops.OnHandled();
+    tracer.OnReceive(raft, MessageOf(ipc::Entry{.index = index}, mark));
+    tracer.OnHandled();
   }
   EXPECT_EQ(ended, 1);
 
-  for (uint64_t request = 1; request <= Hops::kOpenMax + 5; ++request) {
-    hops.OnReceive(raft, MessageOf(ipc::RoutedQuery{.session = 2, .request = request}, mark));
+  for (uint64_t request = 1; request <= RingTracer::kOpenMax + 5; ++request) {
+    tracer.OnReceive(raft, MessageOf(ipc::RoutedQuery{.session = 2, .request = request}, mark));
   }
   EXPECT_EQ(ended, 6);
   SetSink({});

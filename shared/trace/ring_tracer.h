@@ -13,12 +13,12 @@ namespace bulkhead::trace {
 
 // Makes the spans of Raft, the WAL writer or the applier by watching marked requests enter and
 // leave through its rings. So their logic knows nothing of tracing, and pays nothing without it.
-class Hops {
+class RingTracer {
  public:
   // Past this many unfinished spans, the oldest is given up.
   static constexpr size_t kOpenMax = 4096;
 
-  explicit Hops(ipc::Component self) : self_(self) {}
+  explicit RingTracer(ipc::Component self) : self_(self) {}
 
   // Before and after the daemon handles a message.
   void OnReceive(const ipc::Peer& from, const ipc::Message& message);

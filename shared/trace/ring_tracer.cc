@@ -1,11 +1,11 @@
-#include "shared/trace/hops.h"
+#include "shared/trace/ring_tracer.h"
 
 namespace bulkhead::trace {
 
 using ipc::Component;
 using ipc::Type;
 
-Span* Hops::Begin(Key key, std::string_view envelope, std::string_view name) {
+Span* RingTracer::Begin(Key key, std::string_view envelope, std::string_view name) {
   const std::optional<Marked> marked = FindMark(envelope);
   if (!marked) return nullptr;
   if (const auto found = open_.find(key); found != open_.end()) return &found->second.span;
@@ -16,7 +16,7 @@ Span* Hops::Begin(Key key, std::string_view envelope, std::string_view name) {
   return &open_.emplace(key, Open{Span(marked->context, name), last_serial_}).first->second.span;
 }
 
-Span* Hops::BeginEntry(const ipc::Message& message, std::string_view name) {
+Span* RingTracer::BeginEntry(const ipc::Message& message, std::string_view name) {
   const auto entry = message.As<ipc::Entry>();
   const std::optional<Marked> marked = FindMark(message.payload);
   if (!marked || entry.kind != ipc::EntryKind::kNormal || entry.index <= replay_to_) return nullptr;
@@ -25,7 +25,7 @@ Span* Hops::BeginEntry(const ipc::Message& message, std::string_view name) {
   return Begin(key, message.payload, name);
 }
 
-void Hops::End(Key key, uint64_t code) {
+void RingTracer::End(Key key, uint64_t code) {
   auto ended = open_.extract(key);
   if (!ended) return;
   by_age_.erase(ended.mapped().serial);
@@ -34,7 +34,7 @@ void Hops::End(Key key, uint64_t code) {
   span.End(static_cast<absl::StatusCode>(code));
 }
 
-void Hops::OnReceive(const ipc::Peer& from, const ipc::Message& message) {
+void RingTracer::OnReceive(const ipc::Peer& from, const ipc::Message& message) {
   const auto begin = [&](uint64_t request, std::string_view name) {
     Begin({from.session, request}, message.payload, name);
   };
@@ -69,11 +69,11 @@ void Hops::OnReceive(const ipc::Peer& from, const ipc::Message& message) {
   }
 }
 
-void Hops::OnHandled() {
+void RingTracer::OnHandled() {
   if (applying_) End(*std::exchange(applying_, std::nullopt));
 }
 
-void Hops::OnSend(const ipc::Peer& to, const ipc::Message& message) {
+void RingTracer::OnSend(const ipc::Peer& to, const ipc::Message& message) {
   if (message.type == Type::kResult) {
     OnResult(to.session, message);
   } else if (message.type == Type::kRoutedResult) {
@@ -89,7 +89,7 @@ void Hops::OnSend(const ipc::Peer& to, const ipc::Message& message) {
   }
 }
 
-void Hops::OnRaftSend(const ipc::Message& message) {
+void RingTracer::OnRaftSend(const ipc::Message& message) {
   if (message.type == Type::kRole) {
     const auto role = message.As<ipc::Role>();
     leads_ = role.leader == role.member_id;
@@ -101,7 +101,7 @@ void Hops::OnRaftSend(const ipc::Message& message) {
   }
 }
 
-void Hops::OnResult(uint64_t session, const ipc::Message& message) {
+void RingTracer::OnResult(uint64_t session, const ipc::Message& message) {
   const auto result = message.As<ipc::Result>();
   const auto found = open_.find({session, result.request});
   if (found == open_.end()) return;
