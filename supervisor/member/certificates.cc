@@ -110,4 +110,14 @@ void Certificates::LogIfInUse(FileSet& set) {
   tls::LogReloaded(std::exchange(set.unlogged, {}));
 }
 
+void Certificates::Save(ReexecFiles& reexec) const {
+  if (client_.watcher) reexec.state.client_tls = control::Encode(client_.watcher->material());
+  if (peer_.watcher) reexec.state.peer_tls = control::Encode(peer_.watcher->material());
+}
+
+void Certificates::Restore(const ReexecState& state) {
+  client_.inherited = control::Decode<tls::Material>(state.client_tls);
+  peer_.inherited = control::Decode<tls::Material>(state.peer_tls);
+}
+
 }  // namespace bulkhead::supervisor

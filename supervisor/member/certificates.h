@@ -10,12 +10,10 @@
 #include "shared/tls/server_context.h"
 #include "shared/tls/watcher.h"
 #include "supervisor/member/daemons.h"
+#include "supervisor/member/reexec_state.h"
 #include "supervisor/process/observer.h"
 
 namespace bulkhead::supervisor {
-
-class ReexecFiles;
-struct ReexecState;
 
 // The only reader of the member's TLS files. It sends their last good contents to Raft and the
 // front ends, which therefore never wait for a disk, and restart well while the files are bad.

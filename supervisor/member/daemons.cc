@@ -383,4 +383,49 @@ void Daemons::StopRestarting() {
   for (Slot& slot : slots_) slot.restart_timer.Cancel();
 }
 
+// ---- The supervisor's exec ----
+
+void Daemons::SaveSharedFiles(ReexecFiles& reexec) const {
+  for (const auto& [name, file] : shared_files_)
+    reexec.state.shared_files[name] = reexec.Keep(file.get());
+}
+
+void Daemons::Save(ReexecFiles& reexec) const {
+  for (const Slot& slot : slots_) {
+    const Child& child = slot.child;
+    reexec.state.slots.push_back({.component = slot.component,
+                                  .program = reexec.Keep(*slot.program),
+                                  .build = slot.build,
+                                  .restarts = slot.restarts,
+                                  .crashes = slot.crashes,
+                                  .pid = child.pid,
+                                  .session = child.peer.session,
+                                  .link = reexec.Keep(child.link.get()),
+                                  .started_at = child.started_at.time_since_epoch(),
+                                  .ready = child.ready});
+  }
+}
+
+void Daemons::Restore(const ReexecState& state) {
+  for (const auto& [name, file] : state.shared_files) shared_files_[name] = Inherit(file);
+  slots_.clear();
+  for (const KeptSlot& kept : state.slots) {
+    Slot& slot = AddSlot(kept.component);
+    slot.program = Inherit(kept.program);
+    slot.build = kept.build;
+    slot.restarts = kept.restarts;
+    slot.crashes = kept.crashes;
+    slot.child = {.peer = {kept.component, kept.session},
+                  .program = slot.program,
+                  .pid = static_cast<pid_t>(kept.pid),
+                  .link = Inherit(kept.link),
+                  .started_at = TimePoint(kept.started_at),
+                  .connected = true,
+                  .admitted = true,
+                  .ready = kept.ready,
+                  .build = kept.build,
+                  .answered_at = context_.loop.now()};
+  }
+}
+
 }  // namespace bulkhead::supervisor

@@ -14,14 +14,12 @@
 #include "supervisor/log/log_writer.h"
 #include "supervisor/member/data_dir.h"
 #include "supervisor/member/listeners.h"
+#include "supervisor/member/reexec_state.h"
 #include "supervisor/process/child.h"
 #include "supervisor/process/observer.h"
 #include "supervisor/process/prioritizer.h"
 
 namespace bulkhead::supervisor {
-
-class ReexecFiles;
-struct ReexecState;
 
 // How the supervisor's process should end: by `signal` if that is not 0, or else with `status`.
 // With a bequest it does not end, but becomes its successor.

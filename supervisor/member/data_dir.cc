@@ -171,4 +171,23 @@ std::vector<int> DataDir::locks() const {
   return fds;
 }
 
+void DataDir::Save(ReexecFiles& reexec) const {
+  reexec.state.data_lock = reexec.Keep(data_lock_.get());
+  reexec.state.wal_lock = reexec.Keep(wal_lock_.get());
+  reexec.state.member_file_lock = reexec.Keep(member_file_lock_.get());
+  reexec.state.log_file_lock = reexec.Keep(log_file_lock_.get());
+  reexec.state.runtime_dir = reexec.Keep(runtime_dir_.get());
+}
+
+void DataDir::Restore(const ReexecState& state) {
+  data_lock_ = Inherit(state.data_lock);
+  wal_lock_ = Inherit(state.wal_lock);
+  member_file_lock_ = Inherit(state.member_file_lock);
+  log_file_lock_ = Inherit(state.log_file_lock);
+  // Release 0.1.0 locks only the directories. A member that is serving goes on in any case.
+  LockFiles().IgnoreError();
+  runtime_dir_ = Inherit(state.runtime_dir);
+  is_new_ = false;
+}
+
 }  // namespace bulkhead::supervisor

@@ -10,11 +10,9 @@
 #include "shared/config/config.h"
 #include "shared/data_dir/layout.h"
 #include "supervisor/member/adoption.h"
+#include "supervisor/member/reexec_state.h"
 
 namespace bulkhead::supervisor {
-
-class ReexecFiles;
-struct ReexecState;
 
 // The member's claim on its data and log directories. Each holds a label, bulkhead.json, that ties
 // it to the other and to the member.

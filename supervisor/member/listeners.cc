@@ -65,4 +65,17 @@ absl::StatusOr<Fd> Listeners::Listen(const Url& url, bool reuse_port) {
   return socket;
 }
 
+void Listeners::Save(ReexecFiles& reexec) const {
+  for (const control::Listener& listener : listeners_)
+    reexec.state.listeners.push_back(
+        {listener.kind, reexec.Keep(listener.socket.get()), listener.schemes});
+  reexec.state.socket_files = socket_files_;
+}
+
+void Listeners::Restore(const ReexecState& state) {
+  for (const KeptListener& kept : state.listeners)
+    listeners_.push_back({kept.kind, Inherit(kept.socket), kept.schemes});
+  socket_files_ = state.socket_files;
+}
+
 }  // namespace bulkhead::supervisor

@@ -6,12 +6,10 @@
 #include <vector>
 
 #include "shared/control/daemon.h"
+#include "supervisor/member/reexec_state.h"
 #include "supervisor/settings/settings.h"
 
 namespace bulkhead::supervisor {
-
-class ReexecFiles;
-struct ReexecState;
 
 // The member's listening sockets. Holding them here keeps a port open while its daemon restarts.
 class Listeners {

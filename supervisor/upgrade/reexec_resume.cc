@@ -14,6 +14,7 @@
 
 #include "shared/base/status.h"
 #include "shared/base/version.h"
+#include "shared/control/operator.h"
 #include "shared/subprocess/subprocess.h"
 #include "supervisor/settings/live_settings.h"
 

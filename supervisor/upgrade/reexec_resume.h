@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/member/reexec_state.h"
 #include "supervisor/settings/settings.h"
-#include "supervisor/upgrade/reexec_state.h"
 
 namespace bulkhead::supervisor {
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "supervisor/member/daemons.h"
-#include "supervisor/upgrade/reexec_state.h"
+#include "supervisor/member/reexec_state.h"
 
 namespace bulkhead::supervisor {
 

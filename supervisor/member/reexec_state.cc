@@ -1,4 +1,4 @@
-#include "supervisor/upgrade/reexec_state.h"
+#include "supervisor/member/reexec_state.h"
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>

@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "shared/control/daemon.h"
-#include "shared/control/operator.h"
+#include "shared/base/fd.h"
+#include "shared/base/time.h"
+#include "shared/control/protocol.h"
 #include "supervisor/process/program.h"
 
 // What a supervisor leaves to the one that it becomes by exec. The process stays the same, and so
