@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "shared/base/fd.h"
+#include "shared/metrics/metrics.h"
 #include "shared/metrics/table.h"
 #include "shared/metrics/usage.h"
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "shared/base/time.h"
+#include "shared/metrics/series.h"
 
 // Prometheus metrics. Declare them at namespace scope and use them from any thread:
 //
@@ -23,18 +24,6 @@
 // several processes are merged. Anywhere else the values are private. Logic must never read them.
 namespace bulkhead::metrics {
 
-using Cell = std::atomic<double>;
-static_assert(Cell::is_always_lock_free);
-
-enum class Kind : uint8_t {
-  kCounter = 1,
-  kHistogram = 2,
-  kSumGauge = 3,   // The sum over the running processes, which is 0 if there is none.
-  kLastGauge = 4,  // The greatest among the running processes, or else the last value known.
-};
-
-// Upper bounds, rising.
-using Buckets = std::vector<double>;
 Buckets Doubling(double first, int count);
 
 // Past this, a family's new series all become one, whose labels are "other".
@@ -48,11 +37,6 @@ namespace internal {
 
 // These live as long as the process. Declaring one again finds the first.
 struct FamilyState;
-struct Series {
-  Cell* cells = nullptr;
-  std::atomic<uint32_t>* hidden = nullptr;
-  std::span<const double> bounds;
-};
 
 FamilyState& Declare(Kind kind, std::string_view name, std::string_view help,
                      std::initializer_list<std::string_view> labels, const Buckets& buckets);

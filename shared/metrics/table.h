@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "shared/metrics/metrics.h"
+#include "shared/metrics/series.h"
 
 // One process's metrics in a block of memory that describes itself. Records are only ever appended,
 // so another process, even of another build, can read them at any time with no lock.

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "shared/loop/event_loop.h"
+#include "shared/metrics/metrics.h"
 #include "shared/metrics/table.h"
 #include "shared/net/call_observer.h"
 
