@@ -1,1 +1,1 @@
-bulkhead_library(loop SOURCES event_loop.cc DEPS base metrics)
+bulkhead_library(loop DEPS base metrics)

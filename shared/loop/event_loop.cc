@@ -111,38 +111,10 @@ int EventLoop::SleepMillis() {
   return static_cast<int>(std::clamp<int64_t>(wait.count(), 0, kSleepMillisMax));
 }
 
-void EventLoop::FireTimers() {
-  // Strictly before now, so a timer that restarts itself without delay waits for the next turn.
-  while (!timers_.empty() && timers_.begin()->first < now_) {
-    Timer* timer = timers_.begin()->second;
-    timer->Cancel();
-    const auto callback = timer->callback_;  // It may destroy its timer.
-    callback();
-  }
-}
-
-void EventLoop::RunDeferred() {
-  while (!deferred_.empty()) {
-    running_.swap(deferred_);
-    for (const auto& work : running_) work();
-    running_.clear();
-  }
-}
-
 void EventLoop::TakePosted() {
   const std::lock_guard lock(posted_mutex_);
   for (auto& work : posted_) deferred_.push_back(std::move(work));
   posted_.clear();
-}
-
-void Timer::StartAt(TimePoint when) {
-  Cancel();
-  position_ = loop_.timers_.emplace(std::max(when, loop_.now()), this);
-  running_ = true;
-}
-
-void Timer::Cancel() {
-  if (std::exchange(running_, false)) loop_.timers_.erase(position_);
 }
 
 ReadWatch::ReadWatch(EventLoop& loop, int fd, std::function<void()> callback)

@@ -1,6 +1,5 @@
 #include "tests/sim/simulated_loop.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "shared/base/check.h"
@@ -47,30 +46,5 @@ void EventLoop::Watch(int /*fd*/, uint32_t /*epoll_events*/, FdHandler* /*handle
 void EventLoop::Unwatch(int /*fd*/) { CHECK(false); }
 void EventLoop::AddPoller(Poller* /*poller*/) { CHECK(false); }
 void EventLoop::RemovePoller(Poller* /*poller*/) { CHECK(false); }
-
-void EventLoop::FireTimers() {
-  while (!timers_.empty() && timers_.begin()->first < now_) {
-    Timer* timer = timers_.begin()->second;
-    timer->Cancel();
-    const auto callback = timer->callback_;
-    callback();
-  }
-}
-
-void EventLoop::RunDeferred() {
-  while (!deferred_.empty()) {
-    for (const auto& work : std::exchange(deferred_, {})) work();
-  }
-}
-
-void Timer::StartAt(TimePoint when) {
-  Cancel();
-  position_ = loop_.timers_.emplace(std::max(when, loop_.now()), this);
-  running_ = true;
-}
-
-void Timer::Cancel() {
-  if (std::exchange(running_, false)) loop_.timers_.erase(position_);
-}
 
 }  // namespace bulkhead
