@@ -5,7 +5,7 @@
 // request.
 //
 // If it is killed, the kernel kills its daemons, and the ports and the lock are free at once. To be
-// upgraded it execs its successor, which keeps them all.
+// upgraded it execs the new binary, which keeps the daemons, the ports and the lock.
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -36,12 +36,13 @@ constexpr int kExitBadFlag = 2;
 
 std::vector<std::string> command_line;
 
-// The daemons inherit all of this.
+// Sets the signal mask, the standard streams and the limit on open files, which the daemons
+// inherit.
 void PrepareProcess() {
   FillClosedStandardStreams();
   const sigset_t signals = SupervisedSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide every exit.
+  (void)signal(SIGCHLD, SIG_DFL);  // If our parent left it ignored, no exit could be waited for.
   (void)signal(SIGPIPE, SIG_IGN);
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -71,8 +72,7 @@ absl::StatusOr<Ending> ResumeMember(ReexecResume& resume, LogWriter& log_writer)
   return Supervise(resume.settings(), data_dir, listeners, log_writer, &resume);
 }
 
-// CheckFirstStart, repeated while a name that it needs does not resolve yet, as a new pod's may
-// not.
+// Repeats CheckFirstStart while a name that it needs does not resolve, as happens in a new pod.
 absl::Status AwaitFirstStart(const Settings& settings) {
   const TimePoint deadline = Clock::now() + kResolvePatience;
   absl::Status status = CheckFirstStart(settings);
@@ -97,7 +97,7 @@ absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   }
   Listeners listeners;
   RETURN_IF_ERROR(listeners.Open(settings));
-  umask(077);  // After the unix sockets, which other users may need.
+  umask(077);  // Only now, because other users may need to reach the unix sockets.
   const absl::Status prepared = data_dir.Prepare();
   if (absl::IsCancelled(prepared)) return Ending{.signal = offline::PendingStopSignal()};
   RETURN_IF_ERROR(prepared);
@@ -143,9 +143,10 @@ Ending Serve(const Settings& settings, std::vector<std::string> warnings, Reexec
   return ending.value_or(Ending{.status = 1});
 }
 
-// As etcd does, so that whoever sent the signal sees that it worked. PID 1 is immune, and returns.
+// Ends the process by the signal that stopped it, as etcd does, so that the sender sees that it
+// worked. Returns if we are PID 1, which such a signal cannot kill.
 void DieBySignal(int number) {
-  prctl(PR_SET_DUMPABLE, 0);  // Our own memory would explain nothing.
+  prctl(PR_SET_DUMPABLE, 0);  // No core dump: the fault, if any, was in a daemon.
   (void)signal(number, SIG_DFL);
   sigset_t only;
   sigemptyset(&only);

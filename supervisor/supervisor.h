@@ -30,7 +30,8 @@ class Supervisor {
   Supervisor(const Settings& settings, const DataDir& data_dir, const Listeners& listeners,
              LogWriter& log_writer, std::vector<std::string> command_line);
 
-  // Returns once every daemon has gone, or it is time to exec. `takeover` is null at a first start.
+  // Returns once every daemon has exited, or it is time to exec. `resume` is null unless this
+  // supervisor has replaced an earlier one by exec.
   absl::StatusOr<Ending> Run(ReexecResume* resume);
 
  private:

@@ -23,7 +23,8 @@
 
 namespace bulkhead::control {
 
-// Passing one makes the compiler look for Fields in this namespace, whatever the struct's is.
+// Passing a FieldVisitor makes the compiler look for Fields in this namespace, whatever the
+// struct's namespace is.
 template <typename Function>
 struct FieldVisitor : Function {};
 template <typename Function>
@@ -110,7 +111,7 @@ std::string Encode(const T& value) {
 template <typename T>
 std::optional<T> Decode(std::string_view bytes) {
   try {
-    // No count in honest input can exceed its length.
+    // No count in valid input can exceed the input's length.
     const size_t most = bytes.size();
     const msgpack::unpack_limit limit(most, most, most, most, most, /*depth=*/8);
     // Strings stay where they are, so a field that T lacks costs nothing.

@@ -83,8 +83,8 @@ class Daemon::Impl {
   void Attach(Delivery delivery);
   void Detach(const ipc::Peer& peer);
 
-  std::vector<Fd>
-      held_;  // The runtime directory, then the locks, which must last as long as we do.
+  // The runtime directory, then the data directory's locks, which must last as long as we do.
+  std::vector<Fd> held_;
   std::unique_ptr<Sockets> sockets_;
   Sockets::Id control_socket_ = 0;
   Sockets::Id log_socket_ = 0;
@@ -205,7 +205,7 @@ std::optional<Sockets::Part> Daemon::Impl::ReceiveOrder() {
   return std::move(parts.front());
 }
 
-// For a slow start, which is no hang.
+// Answers pings before the loop runs, so that a slow start is not taken for a hang.
 void Daemon::Impl::AnswerPings() {
   while (const std::optional<Sockets::Part> order = ReceiveOrder()) {
     if (KindOf(*order) == Kind::kPing) {
@@ -265,7 +265,7 @@ void Daemon::Impl::Report(const Message& message) {
   if (!sockets_->Send(control_socket_, {Encode(message)})) {
     log::Error("cannot report to the supervisor", {{"kind", static_cast<int>(message.kind)}});
   }
-  // Sending may have used up the socket's one notice of a waiting message.
+  // A send can clear ZeroMQ's signal that a message is waiting.
   if (endpoint_ != nullptr) loop.Defer([this] { ServeControl(); });
 }
 
@@ -277,7 +277,7 @@ void Daemon::Impl::ServeControl() {
 void Daemon::Impl::HandleOrder(const Sockets::Part& encoded) {
   if (KindOf(encoded) == Kind::kTls) return tls_loader.Take(encoded);
   const Message order = Decode<Message>(encoded.bytes).value_or(Message{});
-  // The handler may leave work for a turn's end, which this turn may be past.
+  // The handler may leave work for the turn-end hooks, which may have run already in this turn.
   if (order.kind != Kind::kPing) loop.StayAwake();
   const Done done = [this, ticket = order.ticket] {
     Report({.kind = Kind::kDone, .ticket = ticket});
@@ -349,8 +349,8 @@ void Daemon::Impl::Attach(Delivery delivery) {
 void Daemon::Impl::Detach(const ipc::Peer& peer) {
   const auto found = channels_.find(peer.session);
   if (found == channels_.end()) return;
-  found->second
-      ->Poll();  // What it published before it died is whole, and may be a client's answer.
+  // Messages that the peer published before it died are whole, and may answer a client.
+  found->second->Poll();
   endpoint_->OnDetach(peer);
   channels_.erase(found);
 }

@@ -22,15 +22,16 @@ struct Listener {
   Schemes schemes = Schemes::kPlain;
 };
 
-// A daemon's tie to its supervisor: configuration, sockets, ports, logging and orders. A main
-// makes one before anything else, builds its logic, and calls Run.
+// A daemon's connection to its supervisor: configuration, sockets, rings, logging and orders. A
+// daemon's main makes this object before anything else, builds its logic, and calls Run.
 class Daemon {
  public:
   // A task's handler calls this when it has finished, at once or later.
   using Done = std::function<void()>;
 
-  // Exits with a message unless a supervisor started this process. Blocks until it is this
-  // process's turn, which for a successor is when it has been found compatible by its `formats`.
+  // Exits with a message unless a supervisor started this process. Blocks until the configuration
+  // arrives. A daemon that is to replace another gets it only once its `formats` have been found
+  // compatible, and its turn has come.
   Daemon(int argc, char** argv, ipc::Component component, Formats formats = {});
   ~Daemon();
 
@@ -43,8 +44,8 @@ class Daemon {
   // A descriptor that the supervisor gives to every daemon, or -1.
   int SharedFile(const std::string& name) const;
 
-  // `prepare` gets the contents of this daemon's TLS files, if it has any, and each change. The
-  // first are installed before this returns.
+  // `prepare` gets the contents of this daemon's TLS files, if it has any, now and after each
+  // change. The current contents are installed before this returns.
   void OnTls(tls::Prepare prepare);
 
   // Raft only: give up leadership, if it has any to give, then call HandedOver.
@@ -59,7 +60,8 @@ class Daemon {
   void OnPrepare(std::function<void(ipc::Component replaced, Done done)> handler);
   void OnHold(std::function<void(ipc::Component replaced, Done done)> handler);
   void OnRelease(std::function<void()> handler);
-  // It is doing its job. A successor that never says so is rejected. Only the first call counts.
+  // Tells the supervisor that this daemon is doing its job. A successor that never does is
+  // rejected. Only the first call counts.
   void ReportReady();
 
   // Runs the loop, connecting `endpoint` to the other daemons, until it is stopped. The main then

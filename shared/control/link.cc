@@ -47,7 +47,8 @@ absl::StatusOr<std::optional<Delivery>> ReceiveFromLink(int link) {
                 .msg_control = buffer.bytes.data(),
                 .msg_controllen = buffer.bytes.size()};
   ssize_t size = recvmsg(link, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  // A sender that exits with messages unread causes one reset, ahead of what it had sent.
+  // If the other process exited with messages unread, the first read fails with ECONNRESET. What it
+  // had sent can still be read.
   if (size < 0 && errno == ECONNRESET)
     size = recvmsg(link, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (size < 0 && errno == EAGAIN) return std::nullopt;

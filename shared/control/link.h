@@ -8,9 +8,9 @@
 #include "shared/base/fd.h"
 #include "shared/control/protocol.h"
 
-// The socket pair between the supervisor and one daemon. It carries what ZeroMQ cannot:
-// descriptors, and last words that must be readable the moment the daemon has exited. Nothing here
-// blocks.
+// The link: a socket pair between the supervisor and one daemon. It carries what ZeroMQ cannot:
+// descriptors, and the reason for an exit, which must be readable the moment that the daemon has
+// gone. Nothing here blocks.
 namespace bulkhead::control {
 
 // Where a daemon finds its end.

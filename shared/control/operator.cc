@@ -131,7 +131,7 @@ absl::StatusOr<OperatorReply> MemberClient::Ask(const OperatorRequest& request,
   if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
     return CannotReach(place_, errno);
   std::string bytes = Encode(request);
-  // A member that turns us away does so without reading, and its reply says why.
+  // A member that refuses us closes without reading the request, and its reply says why.
   if (send(connection.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) < 0 && errno != EPIPE &&
       errno != ECONNRESET) {
     return CannotReach(place_, errno);

@@ -11,8 +11,11 @@
 #include "shared/config/config.h"
 #include "shared/ipc/port.h"
 
-// What the supervisor and its daemons say to each other. Everything is a MessagePack map, so a
-// reader skips the keys that it does not know and keeps its defaults for those that are missing.
+// What the supervisor and its daemons say to each other. An order goes to a daemon, and a report
+// comes from it. A ticket is a number that matches a report to the order that it answers.
+//
+// Everything is a MessagePack map, so a reader skips the keys that it does not know and keeps its
+// defaults for those that are missing.
 namespace bulkhead::control {
 
 inline constexpr uint32_t kProtocolVersion = 1;
@@ -42,7 +45,7 @@ enum class Kind : uint8_t {
   // Over the link (see link.h), to a daemon.
   // `peer` is the daemon. Descriptors: `listeners`, the runtime directory, locks, `shared_files`.
   kSetup = 1,
-  kAttach = 2,  // `peer`, `side`. Descriptors: a channel's memory and two bells.
+  kAttach = 2,  // `peer`, `side`. Descriptors: a channel's memory and two eventfds.
   kDetach = 3,  // `peer`.
   // Over the link, from a daemon: `text` is why it is about to exit.
   kLastWords = 4,
@@ -75,7 +78,8 @@ enum class Kind : uint8_t {
 // The versions of the protocols and file formats that a program uses, by name.
 using Formats = std::map<std::string, uint64_t>;
 
-// What a program says of itself. One replaces another only if all but their `version` agree.
+// A program's description of itself. A program may replace a running one only if it has the same
+// `program` and all of the same `formats`.
 struct Build {
   std::string version;
   std::string program;  // "raft", "supervisor", ...

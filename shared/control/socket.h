@@ -41,7 +41,8 @@ class Sockets {
   // A router or puller binds to `name`; a dealer or pusher connects to it.
   absl::StatusOr<Id> Open(Type type, const char* name, const std::string& identity = {});
 
-  // Becomes readable only on a change, so receive until there is nothing, and again after a send.
+  // A descriptor that becomes readable only when the socket's state changes. So call Receive until
+  // it returns nothing, and again after each Send.
   int ReadinessFd(Id socket);
   bool Send(Id socket, std::initializer_list<std::string_view> parts);
   // A message's parts, or none if no message is waiting.

@@ -14,10 +14,10 @@
 namespace bulkhead::control {
 
 // Carries out a daemon's kTls orders. They can be tens of megabytes, so they are decoded and parsed
-// on a thread, one at a time. An order that is overtaken while it waits is skipped.
+// on a thread, one at a time. An order that is still waiting when a newer one arrives is skipped.
 class TlsLoader {
  public:
-  // Told on the loop's thread how an order ended.
+  // Called on the loop's thread with the outcome of an order.
   using Report = std::function<void(uint64_t ticket, const absl::Status& outcome)>;
 
   TlsLoader(EventLoop& loop, Report report) : loop_(loop), report_(std::move(report)) {}

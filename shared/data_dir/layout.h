@@ -34,14 +34,14 @@ struct Label {
 
   std::string name;
   std::string instance;  // Random, and the same in both directories.
-  // Show which member this is when it starts under another name. Empty if they are not known.
+  // These identify the member if it is started under another name. Empty if they are not known.
   std::vector<std::string> peer_urls{};
   bool takes_any_name = false;  // Restored as a cluster's only member, and not started since.
 };
 
 // Removes the control sockets that a stopped member left in `dir`, and nothing else.
 void RemoveSockets(const Path& dir);
-// Removes the directory in which release 0.1.0 kept them, unless it holds something else.
+// Removes the directory in which release 0.1.0 kept those sockets, unless it holds anything else.
 void RemoveOldRuntimeDir(const Path& data_dir);
 
 // Puts a file where etcd needs a directory, unless it is there. Started here by mistake, etcd would

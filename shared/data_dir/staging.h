@@ -12,7 +12,8 @@ namespace bulkhead::data_dir {
 // A member's files, while they are being made from etcd's. Each directory is on the file system
 // where its files will stay.
 struct Staging {
-  // Removes what is there, once the daemons of an earlier attempt have gone.
+  // Removes both directories. It takes their locks first, so that no daemon of an earlier attempt
+  // is still writing there.
   absl::Status Clear() const;
   // Has the applier run `command`, and the WAL writer write the log that comes of it. Then both
   // directories are whole and durable, and have `label` with a new instance id.

@@ -35,6 +35,7 @@ class EventLoop {
     virtual void Flush() = 0;
     // Asks to be woken for new work. Returns false if there is some already.
     virtual bool PrepareToSleep() = 0;
+    // Withdraws that request.
     virtual void Awake() = 0;
   };
 
@@ -63,8 +64,9 @@ class EventLoop {
   void AtTurnEnd(std::function<void()> hook) { turn_end_hooks_.push_back(std::move(hook)); }
   // Makes the next turn begin without sleeping.
   void StayAwake() { stay_awake_ = true; }
-  // If there is no work for the next turn yet, it begins after `time`: no sooner, whatever arrives,
-  // and no later.
+  // Delays the next turn by `time`, so that more input gathers, unless there is work for it
+  // already. Input that arrives during the nap does not end it, but a timer that falls due does.
+  // The turn then runs even if nothing has arrived.
   void Nap(Duration time) { nap_ = time; }
   // Runs `work` on the loop's thread. Callers bound how much they have outstanding.
   void Post(std::function<void()> work);
@@ -96,8 +98,8 @@ class EventLoop {
   std::vector<std::function<void()>> posted_;
 };
 
-// Calls back once for each start, to within a millisecond and never early. Destroying it cancels
-// it; the callback may do that, or start it again.
+// Calls back once for each start: never early, and within a millisecond unless a turn runs long.
+// Destroying the timer cancels it. The callback may destroy it, or start it again.
 class Timer {
  public:
   Timer(EventLoop& loop, std::function<void()> callback)

@@ -22,7 +22,8 @@ namespace {
 constexpr std::string_view kMagic = "bulkhead-metrics-1";
 constexpr size_t kSeatsMax = 256;
 constexpr size_t kRingsMax = 160;
-// A multiple of any page size. The first holds only the magic and the lasting bytes.
+// A multiple of any page size. The board's first block of this size is no seat: it holds only the
+// magic and the lasting bytes.
 constexpr size_t kSeatBytes = 512 << 10;
 constexpr size_t kLastingOffset = 64;
 constexpr auto kRelaxed = std::memory_order_relaxed;
@@ -53,7 +54,8 @@ struct Seat {
   std::atomic<int64_t> joined_at;  // Times are the steady clock's, which processes share.
   std::atomic<int64_t> pinged_at;
   std::atomic<int64_t> ping_delay;
-  // Readers keep `cpu_seen` up to date, since a process that is killed cannot.
+  // The CPU time of the seat's earlier processes, and the highest total that a reader has seen.
+  // Readers update `cpu_seen`, since a process that is killed cannot.
   Cell cpu_before;
   Cell cpu_seen;
   std::array<Ring, kRingsMax> rings;
@@ -129,7 +131,9 @@ std::string ComponentOf(const Seat& seat) {
 }
 
 ProcessReading ReadProcess(size_t index, Seat& seat) {
-  const double cpu_before = seat.cpu_before;  // First, lest it already count this occupant.
+  // Read this first. Later it may already include the CPU time of the process that we are about to
+  // read.
+  const double cpu_before = seat.cpu_before;
   ProcessReading process{.component = ComponentOf(seat), .pid = Occupant(index)};
   if (process.pid != 0) {
     process.usage = ReadUsage(process.pid).value_or(Usage{});
@@ -171,7 +175,7 @@ absl::StatusOr<Fd> CreateBoard() {
 }
 
 bool IsBoard(int fd) {
-  // The seal comes first, so that no file on a disk is read.
+  // Check the seal first, so that no file on a disk is ever read.
   const int seals = fcntl(fd, F_GET_SEALS);
   std::array<char, kMagic.size()> magic{};
   return seals > 0 && (seals & F_SEAL_SHRINK) != 0 &&
@@ -262,7 +266,8 @@ Reading ReadMember() {
     return reading;
   }
   const std::vector<Seat*>& seats = MapSeats();
-  // Those that run, and then the latest to have run, know best.
+  // Read running processes first, and then the most recent, because ReadTable prefers the values
+  // that it sees first.
   std::vector<std::tuple<bool, int64_t, Seat*>> order;
   for (size_t index = 0; index < seats.size(); ++index) {
     reading.processes.push_back(ReadProcess(index, *seats[index]));

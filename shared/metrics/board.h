@@ -14,7 +14,9 @@
 #include "shared/metrics/table.h"
 #include "shared/metrics/usage.h"
 
-// The memory in which a member's processes keep their metrics: one memfd, with a seat for each.
+// The board is the shared memory in which a member's processes keep their metrics. It is one memfd,
+// divided into seats. A seat holds one process's table of metrics (see table.h), its ring totals
+// and its ping times.
 //
 // A process holds its seat by a file lock, so the kernel frees it at death and tells any reader who
 // is alive. The next process of that component takes the seat and its counters over. No reader ever
@@ -28,8 +30,9 @@ bool IsBoard(int fd);
 // Takes a seat and moves this process's metrics there. `session` is as in ipc::Peer.
 absl::Status JoinBoard(int board, std::string_view component, uint64_t session);
 
-// A few bytes beside the seats, which are zero when the member starts and last until it stops,
-// through any crash or upgrade. The applier owns them. Null if this process has joined no board.
+// Maps a few bytes of the board that belong to no seat. They are zero when the member starts, and
+// keep their contents through any crash or upgrade until it stops. Only the applier uses them.
+// Returns null if this process has joined no board.
 inline constexpr size_t kLastingBytes = 64;
 void* MapLastingMemory();
 
@@ -42,7 +45,8 @@ struct RingTotals {
 // Call it for each ring in turn, and then once with a session of 0.
 void NoteRing(size_t index, const RingTotals& totals);
 
-// The supervisor is about to ping that process, and this one has been pinged.
+// The supervisor calls the first just before it pings a daemon, and the daemon calls the second
+// when the ping arrives.
 void NotePingSent(uint64_t session);
 void NotePingReceived();
 
@@ -50,7 +54,7 @@ struct ProcessReading {
   std::string component;
   pid_t pid = 0;  // 0 for a seat whose process has gone.
   Usage usage;
-  double seat_cpu_seconds = 0;  // With that of its predecessors.
+  double seat_cpu_seconds = 0;  // Includes the CPU time of the seat's earlier processes.
   // Bytes that wait for it to take them, by the component that sent them.
   std::vector<std::pair<std::string, uint64_t>> waiting_bytes;
   // How long its last ping waited, or has waited so far.

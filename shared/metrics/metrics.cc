@@ -27,7 +27,7 @@ namespace {
 using internal::FamilyState;
 using internal::Series;
 
-// Takes what a full table cannot, and is never read.
+// Series that do not fit in the table write to spare cells, which are never read.
 constexpr size_t kSpareCells = 64;
 
 std::span<char> MapPrivateTable() {

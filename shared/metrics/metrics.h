@@ -35,7 +35,8 @@ inline double Seconds(Duration duration) { return std::chrono::duration<double>(
 
 namespace internal {
 
-// These live as long as the process. Declaring one again finds the first.
+// Families and series live as long as the process. Declaring a name again finds the first
+// declaration.
 struct FamilyState;
 
 FamilyState& Declare(Kind kind, std::string_view name, std::string_view help,
@@ -85,9 +86,10 @@ class BasicGauge {
   internal::Series* series_;
 };
 
-// For what a process holds, and takes with it: connections, watchers, leadership.
+// For what belongs to a process and ends with it: connections, watchers, leadership.
 using Gauge = BasicGauge<Kind::kSumGauge>;
-// For what is true of the member, whoever says it: a revision, a limit, a certificate's expiry.
+// For a fact about the member, whichever process reports it: a revision, a limit, a certificate's
+// expiry.
 using StateGauge = BasicGauge<Kind::kLastGauge>;
 
 class Histogram {
@@ -134,7 +136,7 @@ class Family {
 // Moves this process's metrics to `table` (see table.h), which must stay mapped. Call it before any
 // other thread uses one.
 void MoveTo(std::span<char> table);
-// Where they are now.
+// The table that holds this process's metrics now.
 std::span<const char> OwnTable();
 
 }  // namespace bulkhead::metrics

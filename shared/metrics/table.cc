@@ -8,9 +8,10 @@
 namespace bulkhead::metrics {
 namespace {
 
-// A table is the number of bytes that its records take, then those. A record is this, its cells,
-// and its text, padded. A family's cells are its bounds, and its text is its name, help and labels.
-// A series' text is the values of the labels. Each part of a text ends in a zero byte.
+// A table is a length in bytes, followed by that many bytes of records. A record is this header,
+// its cells, and its text, padded to 8 bytes. For a family, the cells are its bounds, and the text
+// is its name, help and labels. For a series, the text is the labels' values. Each part of a text
+// ends in a zero byte.
 struct Record {
   uint32_t family;  // The offset of a series' family, or 0 for a family.
   std::atomic<uint32_t> hidden;
@@ -99,7 +100,8 @@ void ReadTable(std::span<const char> table, bool running, Values& values) {
   Walk(table, [&](Record& record, uint32_t offset) {
     if (record.hidden.load(std::memory_order_relaxed) != 0) return true;
     if (record.family == 0) {
-      // Labelled gauges name things, such as versions, that a running process knows better.
+      // A dead process's labelled gauges are skipped if another process has the family, because
+      // their labels, such as a version, may be out of date.
       const std::vector<std::string> parts = Parts(record);
       const bool superseded = !running && IsGauge(record.kind) && parts.size() > 2 &&
                               values.contains(parts[0]) && !values[parts[0]].series.empty();

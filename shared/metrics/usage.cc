@@ -60,7 +60,8 @@ std::optional<Usage> ReadUsage(pid_t pid) {
   const auto seconds = [&](size_t number) {
     return static_cast<double>(field(number)) / ticks_per_second;
   };
-  // Whole, or it would wobble from one reading to the next and look like restarts.
+  // Rounded to whole seconds. Otherwise start times would differ from one reading to the next, and
+  // look like restarts.
   const double boot = std::floor(Read(CLOCK_REALTIME) - Read(CLOCK_BOOTTIME));
   return Usage{.cpu_seconds = seconds(kUserTicks) + seconds(kSystemTicks),
                .started_unix_seconds = boot + seconds(kStartTicks),

@@ -47,7 +47,7 @@ absl::Status RunCommand(const std::vector<std::string>& words, const Commands& c
   Fd lock;
   RETURN_IF_ERROR(disk::Lock(job.directory(), lock));
   if (!lock.valid()) return absl::NotFoundError(disk::Show(job.directory()) + " does not exist");
-  // It is a data directory or a log's.
+  // The directory may be a data directory or a log's, so try the lock file of each.
   Fd member_lock;
   Fd log_lock;
   RETURN_IF_ERROR(disk::Lock(disk::Path(job.directory()) / disk::kMemberLockFile, member_lock));

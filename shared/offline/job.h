@@ -22,6 +22,7 @@ void Warn(std::string_view text);
 // Gives the caller one of the command's results.
 void Tell(std::string_view name, int64_t value);
 
+// One command's directory and arguments, and its way to report progress.
 class Job {
  public:
   Job(std::string directory, Arguments arguments)
@@ -45,7 +46,8 @@ class Job {
 
 using Commands = std::map<std::string, std::function<absl::Status(Job&)>, std::less<>>;
 
-// Runs one of `commands` and returns the exit status, unless the command line is not of this mode.
+// Runs one of `commands` and returns the exit status. Returns nothing if the command line does not
+// ask for an offline command.
 std::optional<int> Serve(int argc, char** argv, const Commands& commands);
 
 }  // namespace bulkhead::offline

@@ -25,7 +25,7 @@ namespace {
 constexpr int kSignalCheckMillis = 100;
 constexpr size_t kLineBytesMax = 64 << 10;
 
-// A line that follows no rule, such as a failed check's, counts as a warning.
+// A line that is not of the protocol, such as that of a failed CHECK, counts as a warning.
 void HandleLine(const std::string& line, const Listener& listener, absl::Status& error) {
   std::string unescaped;
   absl::string_view text = absl::CUnescape(line, &unescaped) ? unescaped : line;
@@ -53,7 +53,7 @@ void HandleLine(const std::string& line, const Listener& listener, absl::Status&
   }
 }
 
-// Until the program closes `reports`, or we are told to stop.
+// Reads until the program closes `reports`, or a stop signal is pending.
 absl::Status ReadReports(int reports, const Listener& listener) {
   absl::Status error;
   std::string line;
@@ -100,7 +100,7 @@ absl::Status Run(const std::string& program, const std::string& command,
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return ErrnoError("pipe");
   const Fd ours(ends[0]);
   Fd theirs(ends[1]);
-  (void)signal(SIGCHLD, SIG_DFL);  // Left ignored by our parent, it would hide the exit status.
+  (void)signal(SIGCHLD, SIG_DFL);  // If our parent left it ignored, no exit could be waited for.
   const pid_t pid = subprocess::Start(
       {std::move(words)}, {.dies_with_thread = true, .files = {{STDERR_FILENO, theirs.get()}}});
   if (pid < 0) return ErrnoError("fork");
@@ -112,7 +112,7 @@ absl::Status Run(const std::string& program, const std::string& command,
   while (waitpid(pid, &wait_status, 0) < 0) {
     if (errno != EINTR) return ErrnoError("waitpid");
   }
-  // Whoever read its output, such as head, has had enough.
+  // The reader of the program's output, such as head, has exited. End as the program did.
   const bool unread = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGPIPE;
   if (unread) (void)raise(SIGPIPE);
   if (!status.ok() || wait_status == 0) return status;

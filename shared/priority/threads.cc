@@ -18,8 +18,9 @@ struct Background {
   int nice_steps;
 };
 
-// None is as nice as it could be, because they take RocksDB's locks, and a starved holder would
-// keep the applier waiting. Writes stop if compaction falls far behind, so it comes before scans.
+// No thread gets the lowest priority, because they take RocksDB's locks, and a starved holder would
+// keep the applier waiting. Compaction ranks above scans, because writes stop if it falls far
+// behind.
 constexpr std::array<Background, 4> kBackground = {
     {{"apply-snapshot", 5}, {"apply-scan", 10}, {"apply-reclaim", 10}, {"rocksdb:low", 5}}};
 

@@ -5,12 +5,12 @@
 
 #include "shared/priority/kernel.h"
 
-// Priorities for all the threads of a process. Those that do background work are known by their
-// names (see threads.cc), and are kept below its main thread for both CPU and disk.
+// Priorities for all the threads of a process. Background threads are recognised by their names
+// (see threads.cc), and are kept below the main thread for both CPU and disk.
 namespace bulkhead::priority {
 
-// Call either once background threads have been started and named. If the kernel refuses, the work
-// is merely less polite.
+// Call either of these after a background thread has been started and named. A refusal by the
+// kernel is ignored: the thread then keeps its priority.
 void LowerThisThread();
 void LowerBackgroundThreads();
 

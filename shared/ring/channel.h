@@ -20,7 +20,8 @@ inline constexpr size_t kRingBytes = 512 << 10;
 // gRPC's own limit on a message, which nothing that we carry exceeds.
 inline constexpr size_t kMessageBytesMax = size_t{2} << 30;
 
-// What joins two processes: a memfd holding a ring each way, and an eventfd to wake each side.
+// What joins two processes: a memfd holding a ring each way, and an eventfd for each side, called
+// its bell, which the other side writes to wake it.
 struct ChannelFiles {
   static absl::StatusOr<ChannelFiles> Create();
 
@@ -33,7 +34,7 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
  public:
   struct Callbacks {
     std::function<void(const ipc::Message&)> on_message;
-    // The other side wrote nonsense. Nothing more is delivered.
+    // The other side wrote an invalid frame. Nothing more is delivered.
     std::function<void(const absl::Status&)> on_damage;
     // May be empty. Sees each message that is sent, with the first part of its payload.
     std::function<void(const ipc::Message&)> on_send{};
@@ -47,7 +48,8 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
   size_t Backlog() const override { return backlog_bytes_; }
   void PauseReceiving(bool paused) override { paused_ = paused; }
 
-  // Since the channel was made. What one side has sent less what the other has taken is waiting.
+  // Totals since the channel was made. One side's bytes_sent minus the other's bytes_taken is the
+  // number of bytes waiting.
   uint64_t bytes_sent() const { return writer_.position() + backlog_bytes_; }
   uint64_t bytes_taken() const { return reader_.position(); }
 

@@ -11,7 +11,8 @@
 // A lock-free queue of variable-length frames, for one writer and one reader that share memory.
 namespace bulkhead::ring {
 
-// Two lines of x86-64, which fetches them in pairs, or one of the widest ARM64.
+// Two cache lines on x86-64, which fetches them in pairs, or one on the ARM64 processors with the
+// widest lines.
 inline constexpr size_t kCacheLineBytes = 128;
 
 // Positions count bytes since the ring was made, and never wrap.
@@ -22,7 +23,7 @@ struct Cursors {
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
 struct Frame {
-  uint32_t tag = 0;  // The writer's, which must not be zero.
+  uint32_t tag = 0;  // Chosen by the writer. Never zero.
   std::string_view bytes;
 };
 

@@ -19,8 +19,8 @@ struct Context {
 
 SpanId NewSpanId();
 
-// Follows a valid W3C `traceparent`, whichever way it decided. Without one, begins a new trace for
-// `per_million` of the calls. Returns nothing for a call that is not sampled.
+// Decides whether to trace a call. A valid W3C `traceparent` decides for itself. Without one,
+// `per_million` of the calls begin a new trace. Returns nothing for a call that is not sampled.
 std::optional<Context> Sample(std::optional<std::string_view> traceparent, uint64_t per_million);
 
 // Adds the context to an encoded InternalRaftRequest or Query, as a logpb.Origin that holds nothing

@@ -59,7 +59,7 @@ void RingTracer::OnReceive(const ipc::Peer& from, const ipc::Message& message) {
       replay_to_ = message.As<ipc::ReplayTo>().index;
       return;
     case Type::kEntry:
-      if (self_ == Component::kRaft) return;  // An old one, read back.
+      if (self_ == Component::kRaft) return;  // An old entry, read back from the log.
       if (Span* span = BeginEntry(message, self_ == Component::kWal ? "wal sync" : "apply entry")) {
         span->Set("raft.index", static_cast<int64_t>(message.As<ipc::Entry>().index));
       }
@@ -82,7 +82,7 @@ void RingTracer::OnSend(const ipc::Peer& to, const ipc::Message& message) {
   } else if (message.type == Type::kSynced) {
     while (!open_.empty()) End(open_.begin()->first);
   } else if (self_ == Component::kRaft && to.component == Component::kWal) {
-    // On any other member than the client's, this is the first that is seen of a write.
+    // On a member other than the client's, Raft first sees a write as it sends it to the WAL.
     if (message.type == Type::kEntry) BeginEntry(message, "raft commit");
   } else if (self_ == Component::kRaft) {
     OnRaftSend(message);

@@ -23,7 +23,7 @@ class RingTracer {
   // Before and after the daemon handles a message.
   void OnReceive(const ipc::Peer& from, const ipc::Message& message);
   void OnHandled();
-  // Of a payload in parts, the first is enough.
+  // If the payload is sent in parts, `message` need hold only the first.
   void OnSend(const ipc::Peer& to, const ipc::Message& message);
 
  private:
@@ -34,7 +34,7 @@ class RingTracer {
     uint64_t bytes_sent = 0;
   };
 
-  // Each returns the span that is open for it, or null if it is not marked.
+  // Each returns the request's open span, or null if the request is not traced.
   Span* Begin(Key key, std::string_view envelope, std::string_view name);
   Span* BeginEntry(const ipc::Message& message, std::string_view name);
   void End(Key key, uint64_t code = 0);

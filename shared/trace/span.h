@@ -28,7 +28,7 @@ class Span {
   Span& operator=(Span&&) noexcept;
   ~Span();
 
-  // For its children.
+  // The context to give this span's children.
   const Context& context() const { return context_; }
   void Set(std::string_view key, std::string_view value);
   void Set(std::string_view key, int64_t value);
@@ -40,7 +40,7 @@ class Span {
   std::unique_ptr<otlp::Span> span_;
 };
 
-// Escapes what is not UTF-8, for which a collector would refuse a whole batch.
+// Escapes bytes that are not UTF-8, since a collector would refuse the whole batch for them.
 std::string AsText(std::string_view bytes);
 
 // Where this process's spans go.

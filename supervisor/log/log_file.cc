@@ -27,7 +27,7 @@ constexpr const char* kStampFormat = "%Y-%m-%dT%H-%M-%E3S";
 constexpr mode_t kPrivate = 0600;
 constexpr mode_t kPublic = 0644;
 
-// The plain file goes only once the other is whole and durable.
+// Removes the plain file only once the compressed file is whole and durable.
 absl::Status Compress(const std::string& path) {
   const std::string draft = path + ".gz.tmp";
   const Fd in(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -69,7 +69,7 @@ class File : public LogOutput {
     return absl::OkStatus();
   }
 
-  // If a new file cannot be had, the line still goes to the old one.
+  // If a new file cannot be opened, the line goes to the old file.
   absl::Status Write(const LogEntry& entry) override {
     absl::Status status = S_ISREG(opened_.st_mode) ? MakeRoom(entry.line.size()) : absl::OkStatus();
     status.Update(WriteWhole(file_.get(), entry.line));
@@ -78,7 +78,7 @@ class File : public LogOutput {
 
   absl::Status Tidy() override {
     if (!rotation_ || absl::Now() < tidy_due_) return absl::OkStatus();
-    tidy_due_ = absl::Now() + absl::Hours(1);  // Files age even if none is added.
+    tidy_due_ = absl::Now() + absl::Hours(1);  // Old files expire even if the log is never rotated.
     const absl::Time oldest = absl::Now() - absl::Hours(24 * rotation_->days_max);
     absl::Status status;
     uint64_t count = 0;
@@ -119,11 +119,13 @@ class File : public LogOutput {
       return ErrnoError("cannot rotate " + Quote(path_.string()));
     tidy_due_ = absl::InfinitePast();
     RETURN_IF_ERROR(Open());
-    fchmod(file_.get(), now.st_mode & ACCESSPERMS);  // Whoever could read the last one still can.
+    // Keep the permissions of the file that was rotated.
+    fchmod(file_.get(), now.st_mode & ACCESSPERMS);
     return absl::OkStatus();
   }
 
-  // Newest first, each without any ".gz". Only a name that BackupPath would make counts.
+  // The rotated files, newest first, each by its path without ".gz". A name that BackupPath would
+  // not make is ignored.
   std::map<absl::Time, std::string, std::greater<>> Backups() const {
     constexpr size_t kStampBytes = 23;
     const size_t stamp_at = path_.stem().string().size() + 1;

@@ -57,7 +57,8 @@ LogEntry Notice(const char* message, const log::Field& field, bool as_json) {
 }
 
 struct Output {
-  // A failure, such as a full disk, is told once on standard error until the output recovers.
+  // A failure, such as a full disk, is reported on standard error, and not again until the output
+  // has recovered.
   void Write(const std::vector<LogEntry>& batch, bool as_json) {
     absl::Status status;
     for (const LogEntry& entry : batch) status.Update(place->Write(entry));

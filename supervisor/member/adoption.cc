@@ -25,7 +25,8 @@ using disk::Path;
 using disk::Show;
 
 constexpr Duration kLogPause = std::chrono::seconds(5);
-// Two minutes from each sign of progress, which covers the steps that report none.
+// Extends systemd's timeout to two minutes from now, which is enough for the steps that report no
+// progress.
 constexpr const char* kStillWorking = "STATUS=Adopting etcd's data\nEXTEND_TIMEOUT_USEC=120000000";
 
 // Every etcd refuses a data directory that has both "member" and this.
@@ -44,7 +45,8 @@ bool IsDirectory(const Path& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
-// etcd's defragmentation lets go of its database for a moment, but it always holds its newest log.
+// etcd unlocks its database for a moment while it defragments, but always locks its newest log
+// file.
 bool IsLogLocked(const Path& wal_dir) {
   for (const Path& path : disk::List(wal_dir)) {
     if (path.extension() != ".wal") continue;
@@ -97,7 +99,8 @@ absl::Status Adoption::Inspect() {
     return Refuse("etcd's files include the log ", Show(log_file), ", but not the database ",
                   Show(database), "; is --data-dir right, and mounted?");
   }
-  // Once the directory is ours, a log in the default place is from before etcd had a --wal-dir.
+  // Once the directory has our label, an etcd log in the default place is a leftover from before
+  // etcd was given a --wal-dir.
   const Path default_log = disk::Exists(member_ / kLabelFile)
                                ? Path()
                                : disk::FindByExtension(member_ / kDefaultWalDir, ".wal");
@@ -112,7 +115,7 @@ absl::Status Adoption::Inspect() {
   return absl::OkStatus();
 }
 
-// The rest must happen in the same two directories.
+// A committed adoption must be finished in the two directories in which it began.
 absl::Status Adoption::CheckCommitted() const {
   const auto instance = [](const Path& staged, const Path& installed) {
     const auto label = Label::Read(disk::Exists(staged / kLabelFile) ? staged : installed);

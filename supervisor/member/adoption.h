@@ -9,14 +9,15 @@ namespace bulkhead::supervisor {
 
 // Takes over a stopped etcd member's directories, which the caller has locked.
 //
-// It first builds our files beside etcd's, which stay usable, so an attempt that ends then is
-// thrown away. Creating one file then shuts etcd out and commits the adoption. What remains is
-// renaming, which the next attempt finishes if this one does not.
+// It works in three steps, so that it can be interrupted anywhere. First it builds our files beside
+// etcd's, which stay usable; an attempt that ends here is thrown away. Then it creates one file,
+// which commits the adoption and keeps etcd from starting. Last it renames files into place, which
+// the next attempt finishes if this one does not.
 class Adoption {
  public:
   explicit Adoption(const Config& config);
 
-  // Changes nothing on disk. Fails if etcd is running, or has left files that make no member.
+  // Changes nothing on disk. Fails if etcd is running, or if its files are incomplete.
   absl::Status Inspect();
   // Whether there is anything to do. Valid after Inspect.
   bool needed() const { return needed_; }

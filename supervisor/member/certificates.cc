@@ -78,7 +78,7 @@ void Certificates::OnReplaced(FileSet& set, const std::vector<std::string>& repl
 void Certificates::OnConfiguring(const Child& child) { Send(child); }
 
 void Certificates::OnReport(const Child& child, const control::Message& message) {
-  // One that an earlier supervisor configured may have missed a change.
+  // A daemon that was configured before the supervisor's exec may have missed a change.
   if (child.admitted && !in_use_.contains(child.peer.session)) Send(child);
   if (message.kind != control::Kind::kTlsUsed || !message.text.empty()) return;
   in_use_[child.peer.session] = message.ticket;
@@ -102,7 +102,7 @@ void Certificates::Send(const Child& child) {
 
 void Certificates::LogIfInUse(FileSet& set) {
   for (const Child* child : daemons_.Running(set.user)) {
-    // One that is not configured yet serves nobody, and will start with the new files.
+    // A daemon that is not configured yet serves nobody, and will start with the new files.
     if (!child->connected || !child->admitted) continue;
     const auto used = in_use_.find(child->peer.session);
     if (used == in_use_.end() || used->second != set.ticket) return;

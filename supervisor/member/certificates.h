@@ -16,14 +16,14 @@
 namespace bulkhead::supervisor {
 
 // The only reader of the member's TLS files. It sends their last good contents to Raft and the
-// front ends, which therefore never wait for a disk, and restart well while the files are bad.
+// front ends, which therefore never wait for a disk, and can restart while the files are bad.
 class Certificates final : public Observer {
  public:
   Certificates(EventLoop& loop, Daemons& daemons) : loop_(loop), daemons_(daemons) {}
 
   // Makes any self-signed certificates, reads the files, and begins to watch them.
   absl::Status Open(const Settings& settings);
-  // For the supervisor's exec. Restore comes before Open.
+  // For the supervisor's exec. Call Restore before Open.
   void Save(ReexecFiles& reexec) const;
   void Restore(const ReexecState& state);
 
@@ -37,7 +37,7 @@ class Certificates final : public Observer {
     ipc::Component user;
     std::optional<tls::Watcher> watcher;
     std::optional<tls::Material> inherited;
-    uint64_t ticket = 0;                // Names the watcher's material.
+    uint64_t ticket = 0;                // Identifies the current contents in orders and reports.
     std::vector<std::string> unlogged;  // Replaced files that some daemon does not use yet.
   };
 
@@ -50,7 +50,8 @@ class Certificates final : public Observer {
   Daemons& daemons_;
   FileSet client_{ipc::Component::kApi};
   FileSet peer_{ipc::Component::kRaft};
-  // For each session that we have supplied, the last ticket that it has said it uses.
+  // For each daemon that has been sent files, by its session: the ticket of the contents that it
+  // last reported using.
   std::map<uint64_t, uint64_t> in_use_;
 };
 

@@ -38,11 +38,12 @@ int ExitCode(int wait_status) { return WIFEXITED(wait_status) ? WEXITSTATUS(wait
 // Whether a run that has just ended brings the member closer to giving up.
 bool FailedEarly(const Slot& slot, int wait_status, TimePoint now) {
   const Child& child = slot.child;
-  // The time that it took to notice the hang was no sound running.
+  // Do not count the time that it took to notice the hang as healthy running.
   if (child.hung) return child.answered_at < child.started_at + kHealthyRun;
-  // One that asks to be restarted, as on a full disk, may be for as long as that takes.
+  // A daemon that asks to be restarted, as on a full disk, may go on asking without limit.
   if (ExitCode(wait_status) == control::kExitRestart) return false;
-  // A crash may come only after a long replay. A kill from outside says less about the daemon.
+  // A crash counts for a whole minute, since it may come only after a long replay. A SIGKILL from
+  // outside says less about the daemon, so it counts only after a very short run.
   const bool killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
   return killed ? slot.backoff.failures() > 0 : now < child.started_at + kHealthyRun;
 }
@@ -139,7 +140,7 @@ absl::Status Daemons::Spawn(Child& child, Component component,
 void Daemons::Admit(Child& child) {
   child.admitted = true;
   for (const Child* other : Running()) {
-    // Of those that are stopping, only a front end still works with the others.
+    // A front end that is stopping still drains its calls. Any other daemon needs no new rings.
     const bool leaving = other->told_to_stop && other->component() != Component::kApi;
     if (other->admitted && !leaving && AreJoined(child.component(), other->component()))
       Join(child, *other);
@@ -173,7 +174,7 @@ void Daemons::Detach(const Child& child) {
 // ---- Orders and reports ----
 
 bool Daemons::TrySend(const Child& child, std::string_view order) {
-  context_.loop.StayAwake();  // Sending may use up the notice of a waiting message.
+  context_.loop.StayAwake();  // A send can clear ZeroMQ's signal that a message is waiting.
   return sockets_.Send(control_socket_, {log::Hex(child.peer.session), order});
 }
 
@@ -297,7 +298,7 @@ void Daemons::OnReport(Slot& slot, Child& child, const control::Message& message
 
 void Daemons::CheckForHangs() {
   for (Child* child : Running()) {
-    if (!child->admitted) continue;  // A standby's replacement has time limits of its own.
+    if (!child->admitted) continue;  // A standby is timed by its DaemonSwap.
     if (!std::exchange(child->owes_answer, true)) {
       metrics::NotePingSent(child->peer.session);
       Order(*child, {.kind = Kind::kPing});
@@ -310,7 +311,7 @@ void Daemons::CheckForHangs() {
   }
 }
 
-// As PID 1 it also reaps strangers.
+// As PID 1, this also reaps orphans that are not ours.
 void Daemons::Reap() {
   int wait_status = 0;
   for (pid_t pid = 0; (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;) {
@@ -324,7 +325,7 @@ void Daemons::Reap() {
 }
 
 void Daemons::OnExit(Slot& slot, Child& child, int wait_status) {
-  ServeLogs();  // What it said on the way belongs before its end.
+  ServeLogs();  // Its last lines belong in the log before its exit.
   const pid_t pid = child.pid;
   child.Reaped(wait_status);
   if (child.hung) child.exit_reason = "killed because it was hung";
@@ -336,10 +337,10 @@ void Daemons::OnExit(Slot& slot, Child& child, int wait_status) {
   const bool planned =
       on_trial || (child.told_to_stop && (code == 0 || !child.connected || !child.admitted));
   for (Observer* observer : context_.observers) observer->OnExit(child, pid, planned);
-  // A successor on trial cannot end the member: if its complaint is true, the last good program
-  // will make it too.
+  // A successor on trial cannot stop the member. If the fault that it reports is real, the last
+  // good build will report it too.
   if (on_trial) {
-    // It may have outlasted its replacement, which could not fill the slot while it lived.
+    // Its DaemonSwap may have given up waiting for this exit, and left the slot empty.
     if (restarting_ && !slot.vacated && !slot.child.running() && !slot.restart_timer.running())
       ScheduleRestart(slot);
     return;

@@ -21,8 +21,8 @@
 
 namespace bulkhead::supervisor {
 
-// How the supervisor's process should end: by `signal` if that is not 0, or else with `status`.
-// With a bequest it does not end, but becomes its successor.
+// How the supervisor's process should end: by `signal` if that is not 0, or else with `status`. If
+// `reexec` is set, it execs the next supervisor instead.
 struct Ending {
   int status = 0;
   int signal = 0;
@@ -36,15 +36,15 @@ struct Slot {
         restart_timer(loop, [this, restart = std::move(restart)] { restart(*this); }) {}
 
   const ipc::Component component;
-  // The last that was known to be good, from which a crash is restarted, and what it said of
-  // itself.
+  // The last build that was known to be good, from which a crash is restarted, and that build's
+  // versions.
   std::shared_ptr<const Program> program;
   control::Build build;
 
   Child child;
   // During a planned replacement: the successor on trial, and then the predecessor on its way out.
   Child other;
-  // A replacement has stopped `child`, and will fill the slot itself.
+  // A DaemonSwap has stopped `child`, and will fill the slot itself.
   bool vacated = false;
 
   Backoff backoff;
@@ -80,11 +80,14 @@ class Daemons {
 
   // For the supervisor's exec.
   void Save(ReexecFiles& reexec) const;
-  // Apart, because closing a copy of one of these gives up our POSIX locks on it.
+  // Separate from Save, because closing a duplicate of one of these files, as discarding a trial's
+  // state does, would release our POSIX locks on it.
   void SaveSharedFiles(ReexecFiles& reexec) const;
   void Restore(const ReexecState& state);
-  // Ends kPark, and finds out when each daemon can be reached again.
+  // Tells the daemons to send their log lines again after kPark, and repeats that until each
+  // answers.
   void Resume();
+  // Whether some daemon has not answered Resume yet.
   bool resuming();
 
   // In the order of stopping.
@@ -96,30 +99,33 @@ class Daemons {
   void Start(Slot& slot);
   // Starts `slot.other`, which says hello and then waits to be admitted.
   absl::Status StartStandby(Slot& slot, std::shared_ptr<const Program> program);
+  // Gives a daemon its rings to the others, and its configuration once it has said hello.
   void Admit(Child& child);
-  // Takes its rings from the others, who carry on as if it had died.
+  // Tells the other daemons to close their rings to `child`. They carry on as if it had died.
   void Detach(const Child& child);
   // From now on, nothing that dies is restarted.
   void StopRestarting();
 
   // An order that the socket does not take is sent after the daemon's next report.
   void Order(const Child& child, const control::Message& message);
+  // Sends every configured daemon the log level that is now in the Config.
   void PassOnLogLevel();
-  // Gives it the task with this ticket, if it can take orders and has not had it yet. Returns
-  // whether it has finished. Tickets come from NewTicket.
+  // Sends `child` a task, which is an order that it answers when done, unless it cannot take orders
+  // yet or has had this `ticket` already. Returns whether it has finished. Call it in every turn
+  // until then. Tickets come from NewTicket.
   bool Task(Child& child, control::Message task, uint64_t ticket);
   uint64_t NewTicket() { return ++last_ticket_; }
-  // Kills one that has not been configured, and so has nothing to save.
+  // Asks `child` to stop. If it has not been configured it has nothing to save, and is killed.
   void Stop(Child& child, Duration grace = {});
 
-  // For each turn's end, after any order.
+  // Reads the daemons' reports and log lines. Call it at the end of each turn.
   void Serve();
   // For SIGCHLD.
   void Reap();
   // For each of HangDetector's checks.
   void CheckForHangs();
 
-  // Hears of every process that is reaped, daemon or not.
+  // Called for every process that is reaped, daemon or not.
   std::function<void(pid_t pid, int wait_status)> on_reaped;
 
  private:

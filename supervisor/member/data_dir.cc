@@ -68,8 +68,8 @@ absl::Status DataDir::LockFiles() {
   return disk::CreateAndLock(Path(config_.wal_dir) / disk::kLogLockFile, log_file_lock_);
 }
 
-// Under another name it is often another member's directory, and two members with one id break
-// Raft.
+// A directory labelled with another name is often another member's, and two members with one id
+// break Raft's safety.
 absl::Status DataDir::CheckName() const {
   const std::vector<std::string>& known = label_->peer_urls;
   if (label_->name == config_.name || label_->takes_any_name || config_.force_new_cluster ||
@@ -127,18 +127,20 @@ absl::Status DataDir::Prepare() {
 
 absl::Status DataDir::WriteLabels() {
   Label label{config_.name, label_ ? label_->instance : log::Hex(RandomId()), OwnPeerUrls(config_)};
-  // A restart may leave the flag out, and its default is the same for every member.
+  // A restart may leave the flag out. Its default is the same for every member, so it must not
+  // replace the URLs that identify this member.
   if (label_ &&
       FormatValue(label.peer_urls) == FindFlag("initial-advertise-peer-urls")->default_value) {
     label.peer_urls = label_->peer_urls;
   }
   const bool is_needed = !label_ || label_->name != label.name || label_->takes_any_name;
   if (!is_needed && label_->peer_urls == label.peer_urls) return absl::OkStatus();
-  // The log's first: a labelled data directory insists on it.
+  // Label the log first, because a labelled data directory is refused if its log has no label.
   absl::Status status = label.Write(config_.wal_dir);
   if (status.ok()) status = label.Write(member_dir());
   if (status.ok()) label_ = label;
-  return is_needed ? status : absl::OkStatus();  // New URLs can wait for a disk with room.
+  // If only the URLs changed, a failure such as a full disk need not stop the start.
+  return is_needed ? status : absl::OkStatus();
 }
 
 absl::Status DataDir::OpenRuntimeDir() {
@@ -152,7 +154,7 @@ absl::Status DataDir::OpenRuntimeDir() {
                : ErrnoError("cannot use " + Show(runtime));
   };
   if (open().ok()) return absl::OkStatus();
-  // Only its owner can make it private, and the member may have run as another user before.
+  // Only the directory's owner can chmod it, and the member may have run as another user before.
   RETURN_IF_ERROR(disk::RemoveTree(runtime));
   return open();
 }

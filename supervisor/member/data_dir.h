@@ -27,7 +27,7 @@ class DataDir {
   bool is_new() const { return is_new_; }
   // Adopts etcd's files, if there are any. Creates and labels whatever is missing.
   absl::Status Prepare();
-  // For the supervisor's exec. Restore stands for Inspect and Prepare.
+  // For the supervisor's exec. Call Restore instead of Inspect and Prepare.
   void Save(ReexecFiles& reexec) const;
   void Restore(const ReexecState& state);
 
@@ -36,7 +36,8 @@ class DataDir {
 
   // The private directory for the control sockets.
   int runtime_dir() const { return runtime_dir_.get(); }
-  // Daemons hold these too, so that no new member starts while an old daemon can still write.
+  // The locks on the directories. The daemons that write there hold them too, so that no new member
+  // starts while an old daemon can still write.
   std::vector<int> locks() const;
 
  private:

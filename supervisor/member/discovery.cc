@@ -31,7 +31,8 @@ constexpr size_t kReportBytesMax = 1 << 20;
 
 absl::Status Refuse(absl::string_view why) { return absl::FailedPreconditionError(why); }
 
-// The job goes on its standard input, since anyone can read a command line.
+// Starts `bulkheadctl discover`. The job may hold a password, so it goes on standard input rather
+// than on the command line, which any user can read.
 absl::StatusOr<pid_t> StartDiscoverCommand(const discovery::Job& job, const Fd& output) {
   const std::string path = subprocess::SiblingPath("bulkheadctl");
   if (access(path.c_str(), X_OK) != 0) return ErrnoError("discovery cannot run " + Quote(path));
@@ -105,7 +106,8 @@ absl::StatusOr<int> Find(const Settings& settings, LogWriter& log_writer, Member
                       log_writer, members);
 }
 
-// It is durable before any log exists, so nobody reads a torn one.
+// The record is synced before any log exists, and is read only once a log does, so a torn record is
+// never read.
 absl::Status WriteRecord(const std::filesystem::path& path, const Members& members) {
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   const Fd dir(open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC));

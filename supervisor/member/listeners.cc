@@ -45,7 +45,7 @@ absl::Status Listeners::Open(const Settings& settings) {
         group.kind != ListenerKind::kPeer && group.kind != ListenerKind::kMetrics;
     for (const Url& url : group.urls) {
       const bool both = for_clients && IsListedWithBothSchemes(url, group.urls);
-      if (both && url.is_secure()) continue;  // It shares the plain one's socket.
+      if (both && url.is_secure()) continue;  // It shares the socket of the URL without TLS.
       absl::StatusOr<Fd> socket = Listen(url, settings.socket_reuse_port);
       if (!socket.ok()) {
         return {socket.status().code(), absl::StrCat("cannot listen on ", url.text, " (",

@@ -22,10 +22,10 @@ class Listeners {
 
   // An error names the flag and the URL.
   absl::Status Open(const Settings& settings);
-  // For the supervisor's exec. Restore stands for Open.
+  // For the supervisor's exec. Call Restore instead of Open.
   void Save(ReexecFiles& reexec) const;
   void Restore(const ReexecState& state);
-  // Leaves the files of unix sockets to another supervisor.
+  // Keeps the destructor from removing those files, which the next supervisor needs.
   void KeepFiles() { socket_files_.clear(); }
 
   const std::vector<control::Listener>& all() const { return listeners_; }

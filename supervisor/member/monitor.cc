@@ -25,7 +25,7 @@ absl::StatusOr<int> JoinBoard(Daemons& daemons) {
   return status.ok() ? absl::StatusOr<int>(board) : status;
 }
 
-// Totals, of which `top` takes two and shows the difference.
+// The reply to `bulkheadctl top`. It holds totals; top shows the difference between two samples.
 std::string TopSample() {
   const metrics::Reading reading = metrics::ReadMember();
   nlohmann::json processes = nlohmann::json::array();

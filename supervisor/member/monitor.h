@@ -17,14 +17,14 @@ namespace bulkhead::supervisor {
 // `bulkheadctl top`, and the trace exporter. Nothing that fails here stops the member.
 class Monitor : public Observer {
  public:
-  // Before the first daemon starts, and after an earlier supervisor's files have been taken over.
+  // Call it after Daemons::Restore, if there was a re-exec, and before any daemon starts.
   void Open(EventLoop& loop, const Config& config, int runtime_dir, Daemons& daemons,
             OperatorServer& operators);
 
   void OnStopping() override { exporter_.reset(); }
 
  private:
-  // Keeps a counter up with a sum over the slots of one component.
+  // A metric that follows the sum of one Slot field over the slots of one component.
   struct SlotCounter {
     ipc::Component component;
     uint64_t Slot::*count;

@@ -64,7 +64,8 @@ void OperatorServer::Accept() {
   if (pending_.size() == kPendingMax) Read(pending_.begin());
   const auto pending = pending_.emplace(pending_.end());
   pending->connection = std::move(connection);
-  // A timer's callback may destroy it, and a watch's may not.
+  // Read destroys `pending`. A timer's callback may do that but a watch's may not, so the watch
+  // only makes the timer fire.
   pending->timeout.emplace(loop_, [this, pending] { Read(pending); });
   pending->timeout->StartAfter(kRequestTimeout);
   pending->watch.emplace(loop_, pending->connection.get(), [pending] {

@@ -11,7 +11,8 @@
 
 namespace bulkhead::supervisor {
 
-// An operator who waits for a reply. One without a connection, as for a signal, hears nothing.
+// An operator who is waiting for a reply. A Caller without a connection, as for SIGHUP, discards
+// the reply.
 class Caller {
  public:
   Caller() = default;
@@ -28,7 +29,7 @@ class Caller {
 // Takes bulkheadctl's requests, from the member's own user and from root.
 class OperatorServer {
  public:
-  // It may keep the caller, and reply later.
+  // A handler may keep the caller, and reply later.
   using Handler = std::function<void(const control::OperatorRequest& request, Caller caller)>;
 
   explicit OperatorServer(EventLoop& loop)
@@ -39,7 +40,8 @@ class OperatorServer {
   }
   void Serve(Fd listener);
   int listener() const { return listener_.get(); }
-  // Leaves new connections in the socket's queue, and answers those whose request has come.
+  // Stops accepting, so that new connections wait in the socket's queue, and answers the
+  // connections that have been accepted.
   void Pause();
   void Watch();
 

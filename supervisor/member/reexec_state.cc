@@ -12,6 +12,8 @@
 
 namespace bulkhead::control {
 
+// The names of these fields are their keys in the saved state, so they must not change.
+
 void Fields(supervisor::KeptProgram& value, auto&& visit) {
   CODEC_FIELD(file);
   CODEC_FIELD(copy);

@@ -12,13 +12,15 @@
 #include "shared/control/protocol.h"
 #include "supervisor/process/program.h"
 
-// What a supervisor leaves to the one that it becomes by exec. The process stays the same, and so
-// do its children, its blocked and pending signals, and the descriptors that are named here.
+// The state that a supervisor passes to the next when it replaces itself by exec (a re-exec). The
+// process stays the same, and so do its children, its blocked and pending signals, and the
+// descriptors that are named here.
 namespace bulkhead::supervisor {
 
 // Raised when a field changes its meaning. Unknown fields are skipped.
 inline constexpr uint32_t kReexecStateVersion = 1;
 
+// The saved forms of a Program, a listener and a Slot. Each int is a descriptor, or -1.
 struct KeptProgram {
   int file = -1;
   int copy = -1;
@@ -37,7 +39,7 @@ struct KeptSlot {
   control::Build build;
   uint64_t restarts = 0;
   uint64_t crashes = 0;
-  // Of its process, if it has one.
+  // The rest describe the slot's process, if it has one.
   int64_t pid = 0;
   uint64_t session = 0;
   int link = -1;
@@ -57,7 +59,7 @@ struct ReexecState {
   uint64_t restarts = 0;
 
   std::string config;    // Encoded.
-  std::string settings;  // Settings::description, of those in force.
+  std::string settings;  // Settings::description of the settings in force.
 
   int data_lock = -1;
   int wal_lock = -1;
@@ -73,7 +75,7 @@ struct ReexecState {
   std::string client_tls;
   std::string peer_tls;
 
-  // The request of which this is the last step.
+  // The operator's request whose last step is this re-exec.
   int caller = -1;
   bool is_reload = false;
   std::vector<std::string> notes;
@@ -81,10 +83,11 @@ struct ReexecState {
   std::string previous_version;
 };
 
-// An inheritance in the making. It has descriptors of its own, so what it is taken from may close.
+// A ReexecState that is being saved, with the files that must stay open across the exec. It owns
+// duplicates of their descriptors, so the originals may be closed.
 class ReexecFiles {
  public:
-  // -1 stays -1.
+  // Returns the number of a duplicate, to be stored in `state`. -1 stays -1.
   int Keep(int fd);
   KeptProgram Keep(const Program& program);
   // Writes `state` to a file in memory. Fails if that, or any Keep, did.
@@ -101,7 +104,8 @@ class ReexecFiles {
 
 absl::StatusOr<ReexecState> ReadReexecState(int file);
 
-// A descriptor of one's own. The original must stay as it is, for the predecessor to return to.
+// Duplicates a descriptor of a ReexecState. The original stays open, since the previous supervisor
+// needs it if the new one fails.
 Fd Inherit(int fd);
 std::shared_ptr<const Program> Inherit(const KeptProgram& program);
 

@@ -5,7 +5,8 @@
 namespace bulkhead::supervisor {
 namespace {
 
-// For each kind of daemon. Killing one that takes longer loses nothing but a quick next start.
+// For each component. Killing a daemon that takes longer loses no data; its next start is only
+// slower.
 constexpr Duration kStopTimeout = std::chrono::seconds(15);
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 namespace bulkhead::supervisor {
 
-// Stops a member: Raft hands over, and then the daemons go, one kind at a time.
+// Stops a member: Raft hands over leadership, and then the daemons stop, one component at a time.
 class Shutdown {
  public:
   Shutdown(EventLoop& loop, Daemons& daemons, Duration hand_over_timeout);

@@ -12,9 +12,9 @@
 
 namespace bulkhead::supervisor {
 
-// Keeps bulkhead-trace running for as long as this lasts. It holds nothing that matters, so it is
-// no daemon: all that ties it to us is the pipe of its standard error, and it ends when that
-// closes. A supervisor that replaces itself therefore replaces it too.
+// Keeps bulkhead-trace running for as long as this object lives. That process holds no state, so it
+// is not managed as a daemon. Its only tie to us is the pipe of its standard error, and it exits
+// when that closes. A re-exec of the supervisor therefore replaces it too.
 class TraceExporter {
  public:
   TraceExporter(EventLoop& loop, const Config& config, int runtime_dir, int board);

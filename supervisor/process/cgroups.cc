@@ -30,7 +30,7 @@ using priority::ReadKernelFile;
 using priority::WriteKernelFile;
 
 constexpr const char* kOwnLeaf = "supervisor";
-constexpr const char* kSystemdLeaf = ".control";  // Where it runs ExecReload= and the like.
+constexpr const char* kSystemdLeaf = ".control";  // systemd runs ExecReload= and the like in it.
 
 std::set<std::string> Leaves() {
   std::set<std::string> names = {kOwnLeaf};
@@ -44,9 +44,10 @@ bool IsOurs(const fs::path& path) {
   return stat(path.c_str(), &info) == 0 && info.st_uid == geteuid();
 }
 
-// Being able to write proves nothing: root can write everywhere, and a user can in all the groups
-// of their own systemd. Since version 251 systemd marks what it delegates. Before that, and by
-// hand, a group is delegated by giving it, but not its parent, to a user.
+// Write access proves nothing: root can write everywhere, and a user can write in every group of
+// their own systemd. Since version 251, systemd marks the groups that it delegates. In older
+// versions, and by hand, a group is delegated by making a user the owner of it but not of its
+// parent.
 bool IsDelegated(const fs::path& dir) {
   for (const char* mark : {"user.delegate", "trusted.delegate"}) {
     if (char value = 0; getxattr(dir.c_str(), mark, &value, 1) == 1 && value == '1') return true;
@@ -64,7 +65,8 @@ bool IsRunning(const std::string& process) {
   return absl::SimpleAtoi(process, &pid) && (kill(pid, 0) == 0 || errno != ESRCH);
 }
 
-// One in another PID namespace is listed as 0.
+// Whether a process is neither us nor our child. cgroup.procs lists a process of another PID
+// namespace as 0.
 bool IsForeign(const std::string& process) {
   const std::string self = absl::StrCat(getpid());
   if (process == self) return false;
@@ -73,7 +75,7 @@ bool IsForeign(const std::string& process) {
   return !absl::StrContains(status, "\nPPid:\t" + self + "\n");
 }
 
-// A delegated group may be another's, such as a container's or a CI runner's that started us.
+// The group may have been delegated to whatever started us, such as a container or a CI runner.
 absl::Status CheckUnshared(const fs::path& dir) {
   const std::set<std::string> leaves = Leaves();
   std::vector<fs::path> groups = {dir};

@@ -10,13 +10,14 @@
 
 namespace bulkhead::supervisor {
 
-// The member's own part of the cgroup v2 tree: a sub-group for each component, and one for the
-// supervisor, since a group that shares out its controllers may hold no process itself. Whoever
-// delegated the group removes it, with these.
+// The member's part of the cgroup v2 tree: a sub-group for each component, and one for the
+// supervisor, because a group that passes controllers to its children may hold no process itself.
+// We never remove the sub-groups: whoever delegated the group does.
 class Cgroups {
  public:
-  // Divides the group that we were started in, or finds that we did so before replacing ourselves.
-  // Touches nothing, and says why, unless that group was delegated and holds only this member.
+  // Makes the sub-groups in the group that we were started in, or finds those that we made before a
+  // re-exec. Fails, having changed nothing, unless that group was delegated to us and holds only
+  // this member.
   static absl::StatusOr<Cgroups> Claim();
 
   absl::Status Add(ipc::Component component, pid_t process) const;

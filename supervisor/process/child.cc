@@ -87,7 +87,7 @@ void Child::Send(const control::Message& message, const std::vector<int>& fds) c
   if (!running()) return;
   const absl::Status status = control::SendOnLink(link.get(), message, fds);
   if (status.ok()) return;
-  // If its end is closed, it is dying anyway.
+  // A daemon that has closed its end of the link is dying anyway, and needs no log line.
   if (pollfd closed{.fd = link.get()}; poll(&closed, 1, 0) == 0) {
     log::Error("killing a daemon that takes no messages", {{"daemon", name()}, {"error", status}});
   }

@@ -26,7 +26,8 @@ std::string DescribeExit(int wait_status);
 // Chooses the pause before each restart of one daemon.
 class Backoff {
  public:
-  // No pause after a run that lasted; after each short one, twice the last.
+  // Returns no pause after a long run. After each short run in a row the pause doubles, up to a
+  // limit.
   Duration After(Duration lifetime);
   // Short runs in a row.
   int failures() const { return failures_; }
@@ -60,8 +61,8 @@ struct Child {
   Fd link;
   TimePoint started_at;
 
-  // In the order in which they come true, except that only a standby connects before it is
-  // admitted.
+  // These become true in this order, except that `admitted` usually comes before `connected`. Only
+  // a standby, which is a successor waiting for its turn, connects first.
   bool connected = false;  // It has said hello, and so `build` is known.
   bool admitted = false;   // It has rings to the others, and gets its configuration.
   bool ready = false;
@@ -69,13 +70,14 @@ struct Child {
   control::Build build;
   std::string exit_reason;
 
-  // Its sockets may not have found us since an exec, so orders could be lost.
+  // Its ZeroMQ sockets may not have reconnected since the supervisor's exec, so an order could be
+  // lost.
   bool resuming = false;
-  bool owes_answer = true;  // Its hello, or a pong.
+  bool owes_answer = true;  // We are waiting for its hello, or for a pong.
   HangDetector hang_detector;
   TimePoint answered_at;  // Its last hello or pong.
-  bool hung = false;      // We have killed it for that.
-  // Of the last task that it was given, and of the last that it finished.
+  bool hung = false;      // We have killed it as hung.
+  // The tickets of the last task that it was given, and of the last that it finished.
   uint64_t ticket_given = 0;
   uint64_t ticket_done = 0;
 };

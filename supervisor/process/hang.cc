@@ -23,11 +23,11 @@ void AddThread(const std::filesystem::path& thread, bool is_main, Activity& acti
   std::getline(std::ifstream(thread / "stat"), line);
   std::istringstream fields(line.substr(line.rfind(')') + 1));
   char state = 0;
-  if (!(fields >> state)) return;  // It has just ended.
+  if (!(fields >> state)) return;  // The thread has just ended.
   activity.stopped |= state == 'T';
   activity.held |= state == 'D' || state == 't';
 
-  // What cannot be read is given the benefit of the doubt.
+  // If the file cannot be read, assume that the thread is working.
   int64_t call = -1;
   activity.occupied |= !(std::ifstream(thread / "syscall") >> call) || !IsIdleCall(call);
 
@@ -56,8 +56,8 @@ Activity ReadActivity(pid_t pid) {
 bool HangDetector::OnSilence(ipc::Component component, const Activity& activity) {
   const bool worked =
       std::exchange(ticks_, activity.main_thread_ticks) != activity.main_thread_ticks;
-  // These two may rightly spend any time on one step: a sync, or a delete of millions of keys that
-  // a restart would only begin again. Raft and a front end never block.
+  // The WAL writer and the applier may rightly spend any time on one step: a sync, or a delete of
+  // millions of keys that a restart would only begin again. Raft and a front end never block.
   const bool may_be_slow = component == ipc::Component::kWal || component == ipc::Component::kApply;
   const bool excused = activity.held || (may_be_slow && (activity.occupied || worked));
   strikes_ = excused && !activity.stopped ? 0 : strikes_ + 1;

@@ -12,15 +12,15 @@ namespace bulkhead::supervisor {
 struct Activity {
   bool stopped = false;  // By a signal.
   bool held = false;     // A thread waits for a device, or a debugger has it.
-  bool occupied =
-      false;  // A thread runs, or is in a call other than a wait for a lock or an event.
+  // A thread is running, or is in a system call other than a wait for a lock or an event.
+  bool occupied = false;
   uint64_t main_thread_ticks = 0;
 };
 
 Activity ReadActivity(pid_t pid);
 
 // Decides when a daemon whose loop has stopped answering pings is hung. It counts checks rather
-// than time, so a pause of the whole machine condemns nobody.
+// than time, so that a pause of the whole machine gets no daemon killed.
 class HangDetector {
  public:
   static constexpr int kChecksPerTimeout = 5;

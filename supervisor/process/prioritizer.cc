@@ -19,9 +19,9 @@ using ipc::Component;
 using priority::IoClass;
 using priority::IoPriority;
 
-// Raft and the WAL writer are raised, rather than the others lowered, because every request needs
-// those too: on a busy host they must do no worse than any other program. Five steps of nice and
-// these weights both mean three times the share.
+// Raft and the WAL writer are raised. Lowering the applier and the front ends instead would hurt on
+// a busy host, because every request needs them too. Five steps of nice and these weights both give
+// three times the share.
 constexpr int kFavouredNiceSteps = 5;
 constexpr int kFavouredWeight = 300;
 constexpr int kPlainWeight = 100;
@@ -37,8 +37,9 @@ int DefaultNice(Component component) {
   return IsFavoured(component) ? std::max(priority::kNiceMin, own - kFavouredNiceSteps) : own;
 }
 
-// In a member that is shielded from the OOM killer, the two that can grow are shielded less. They
-// are never offered ahead of the host's other programs.
+// If the member is shielded from the OOM killer, the applier and the front ends, whose memory can
+// grow, are shielded less. Their score never goes above 0, which would put them ahead of the host's
+// other programs.
 int DefaultOomScore(Component component) {
   const int own = priority::GetOomScoreAdj(getpid());
   if (IsFavoured(component) || own >= 0 || own == -priority::kOomScoreMax) return own;
@@ -81,7 +82,7 @@ std::string GroupFlagsGiven(PrioritySettings& settings) {
 
 void Prioritizer::Configure(const PrioritySettings& settings) {
   settings_ = settings;
-  // Once the group is divided, only a restart can undo that.
+  // Once the sub-groups exist, only a restart of the member can remove them.
   if (!cgroups_.ok()) {
     cgroups_ = settings.use_cgroups ? Cgroups::Claim()
                                     : absl::FailedPreconditionError("--use-cgroups is false");
@@ -115,7 +116,8 @@ void Prioritizer::ConfigureGroup(Component component) {
 }
 
 void Prioritizer::OnStarted(const Child& child) {
-  if (!daemons_.contains(child.pid)) Apply(child.component(), child.pid);  // It was handed over.
+  // A daemon that is not known yet was started before the supervisor's exec.
+  if (!daemons_.contains(child.pid)) Apply(child.component(), child.pid);
 }
 
 void Prioritizer::OnExit(const Child& /*child*/, pid_t pid, bool /*planned*/) {

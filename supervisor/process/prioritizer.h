@@ -13,9 +13,9 @@
 
 namespace bulkhead::supervisor {
 
-// Gives each daemon its priorities. What the flags leave out follows from the supervisor's own, so
-// `nice bulkhead` and a unit's Nice= still move the whole member. Nothing here fails: whatever the
-// kernel refuses is warned of once.
+// Gives each daemon its priorities. A priority that no flag sets is derived from the supervisor's
+// own, so `nice bulkhead` and a unit's Nice= move the whole member. Nothing here fails: each
+// setting that the kernel refuses is logged once.
 class Prioritizer : public Observer {
  public:
   explicit Prioritizer(const PrioritySettings& settings) { Configure(settings); }
@@ -32,7 +32,8 @@ class Prioritizer : public Observer {
   // Sets the sub-groups' weights and limits.
   void Configure(const PrioritySettings& settings);
   void ConfigureGroup(ipc::Component component);
-  // `given` is the value of the component's flag for `setting`, or empty if that was left out.
+  // Warns, once, if `status` is an error. `given` is the value of the component's flag for
+  // `setting`, or empty if that flag was left out.
   void Report(const absl::Status& status, ipc::Component component, const std::string& setting,
               const std::string& given);
 

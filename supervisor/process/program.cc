@@ -102,7 +102,7 @@ absl::StatusOr<std::string> OwnPath() {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* given = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   const std::string path = given == nullptr ? real : fs::absolute(given, error);
-  // Started from a descriptor, it has no name but its real one.
+  // A path under /dev/fd or /proc does not last, so use the real path for those.
   const bool lasts = !path.starts_with("/dev/fd/") && !path.starts_with("/proc/");
   return lasts && fs::equivalent(path, real, error) ? path : real.string();
 }

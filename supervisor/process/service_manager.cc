@@ -25,12 +25,12 @@ constexpr Duration kTick = std::chrono::seconds(2);
 constexpr int kPingsPerWatchdog = 4;
 constexpr Duration kExtension = std::chrono::seconds(30);
 constexpr uint64_t kProgressBytesMin = 256 << 10;  // Far more than an idle member moves in a tick.
-// systemd drops a message of over 4 KiB whole, and quoting can make four bytes of one.
+// systemd drops any message of over 4 KiB, and quoting can turn one byte into four.
 constexpr size_t kQuotedBytesMax = 200;
 
 int64_t Micros(Duration duration) { return duration / std::chrono::microseconds(1); }
 
-// A newline would begin another assignment.
+// Shortens and quotes text for a status. A bare newline would begin another assignment.
 std::string Brief(std::string_view text) { return Quote(text.substr(0, kQuotedBytesMax)); }
 
 }  // namespace
@@ -62,7 +62,7 @@ void ServiceManager::OnMemberReady() {
 }
 
 void ServiceManager::OnReloading() {
-  // A reload that ended with READY=1 would say that a member without a quorum had started.
+  // A reload ends with READY=1, which must not be sent for a member that is still starting.
   if (phase_ != Phase::kServing) return;
   phase_ = Phase::kReloading;
   Notify(
@@ -80,8 +80,9 @@ void ServiceManager::OnStopping() {
   if (std::exchange(phase_, Phase::kStopping) != Phase::kStopping) Notify("STOPPING=1\n");
 }
 
-// Replaying a log or receiving a snapshot may outlast the unit's timeout, and being killed for it
-// would only begin it again. Waiting for a quorum earns no more time.
+// Replaying a log or receiving a snapshot may outlast the unit's timeout, and a restart would only
+// begin that work again. So the timeout is extended while the daemons move data. It is not extended
+// for a member that only waits for a quorum.
 void ServiceManager::Tick() {
   const bool watched = watchdog_ > Duration{};
   timer_.StartAfter(watched ? std::min(kTick, watchdog_ / kPingsPerWatchdog) : kTick);

@@ -13,9 +13,9 @@
 
 namespace bulkhead::supervisor {
 
-// Tells systemd how the member is, and feeds its watchdog from the supervisor's loop. Without
-// NOTIFY_SOCKET it does nothing. It leaves the environment as it is, so that a supervisor which
-// replaces itself can carry on.
+// Reports the member's state to systemd, and feeds systemd's watchdog from the supervisor's loop.
+// Without NOTIFY_SOCKET it does nothing. It leaves systemd's variables set, so that it works again
+// after a re-exec.
 class ServiceManager : public Observer {
  public:
   ServiceManager(EventLoop& loop, std::string member_name);

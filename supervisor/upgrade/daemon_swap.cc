@@ -18,7 +18,7 @@ using std::chrono::seconds;
 constexpr Duration kPrepareTimeout = seconds(20);
 // For an exit, and again for the kill that follows, which a stalled disk can hold up.
 constexpr Duration kExitTimeout = seconds(15);
-// Beyond a limit that a daemon keeps itself.
+// Added to a time limit that the daemon enforces itself.
 constexpr Duration kMargin = seconds(2);
 
 std::string Text(Duration duration) { return absl::FormatDuration(absl::FromChrono(duration)); }
@@ -118,7 +118,8 @@ void DaemonSwap::Drain() {
   Enter(Stage::kDiscard, kExitTimeout);
 }
 
-// Raft's successor makes the applier flush too, so both gain from a flush ahead.
+// A new Raft process makes the applier flush, as stopping the applier does. So in both cases a
+// flush beforehand shortens the pause.
 void DaemonSwap::Prepare() {
   if (!slot_.other.running()) return Reject("it ended while starting: " + slot_.other.exit_reason);
   holding_ = true;
@@ -130,12 +131,12 @@ void DaemonSwap::Prepare() {
         config_.RequestTimeout() + kMargin);
 }
 
-// There is no way back from here: a Raft process that has handed over takes the lead no more.
+// There is no way back from here: a Raft process that has handed over never leads again.
 void DaemonSwap::Hold() {
   const bool handing_over = stage_ == Stage::kHandOver;
   const bool done = handing_over ? AllDone(Component::kRaft, Kind::kHandOver)
                                  : AllDone(Component::kApi, Kind::kHold);
-  // One that has died can finish nothing, and its successor is the quickest cure.
+  // A predecessor that has died can finish nothing, so go straight on to its successor.
   if (!done && slot_.child.running()) {
     if (!expired()) return;
     log::Warn(handing_over ? "replacing Raft without having handed over leadership"
@@ -149,7 +150,7 @@ void DaemonSwap::Stop() {
   Child& predecessor = slot_.child;
   if (!std::exchange(slot_.vacated, true)) {
     slot_.restart_timer.Cancel();
-    // At once, so that Raft does not take the time that it needs to stop for a stall.
+    // Detach it now, or Raft would mistake the time that it takes to exit for a stall.
     if (predecessor.running()) daemons_.Detach(predecessor);
     daemons_.Stop(predecessor);
   }

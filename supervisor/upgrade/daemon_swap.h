@@ -19,8 +19,8 @@ class DaemonSwap {
   // `timeout` is how long the successor may take to start, and again to become ready.
   DaemonSwap(EventLoop& loop, Daemons& daemons, const Config& config, Slot& slot,
              std::shared_ptr<const Program> program, Duration timeout);
-  // One that is unfinished kills a successor that has not proved itself, and leaves the rest to
-  // whoever stops the member.
+  // If the swap is unfinished, this kills a successor that is not ready yet. The caller must be
+  // stopping the member, and so deal with the other processes.
   ~DaemonSwap();
 
   // For each turn's end. Returns the outcome once there is one.
@@ -28,20 +28,20 @@ class DaemonSwap {
 
  private:
   enum class Stage : uint8_t {
-    kCheck,  // The successor starts, and says what it is.
+    kCheck,  // The successor starts, and reports its versions.
     // A front end:
-    kOverlap,  // Both accept.
-    kDrain,
-    // Any other, of which two must never run at once:
-    kSettle,  // Front ends finish long answers. Nothing is held yet.
-    kFlush,
-    kHandOver,
-    kHold,
-    kStop,
-    kTrial,
-    // After a rejection:
-    kDiscard,
-    kFallBack,
+    kOverlap,  // Both processes accept connections.
+    kDrain,    // The predecessor finishes its calls.
+    // Any other daemon, of which two must never run at once:
+    kSettle,    // Front ends finish long answers. Nothing is held yet.
+    kFlush,     // The applier flushes its store.
+    kHandOver,  // Raft only: it gives up leadership.
+    kHold,      // Front ends hold new requests, and finish their writes.
+    kStop,      // The predecessor exits.
+    kTrial,     // The successor is admitted, and must become ready.
+    // After a rejection, or a front end's drain:
+    kDiscard,   // The process that is not wanted exits.
+    kFallBack,  // The last good build starts again.
     kDone,
   };
 
@@ -58,7 +58,7 @@ class DaemonSwap {
   void Discard();
   void FallBack();
 
-  // Gives the stage's task to every daemon of a kind. Returns whether all have finished.
+  // Gives the stage's task to every daemon of a component. Returns whether all have finished.
   bool AllDone(ipc::Component component, control::Kind task);
   // Rejects a successor that has died, or is not ready in time. Returns whether it is ready.
   bool AwaitReady();
@@ -74,7 +74,7 @@ class DaemonSwap {
   Timer limit_;
   uint64_t ticket_ = 0;  // New for each stage.
   bool holding_ = false;
-  bool killed_ = false;  // The predecessor, which did not stop in time.
+  bool killed_ = false;  // The predecessor did not stop in time, and has been killed.
   absl::Status outcome_;
 };
 

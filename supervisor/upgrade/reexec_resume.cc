@@ -21,10 +21,11 @@
 namespace bulkhead::supervisor {
 namespace {
 
-// "<the inheritance's descriptor>,<the predecessor's program's>". Every version must read this.
+// Holds "<descriptor of the state>,<descriptor of the previous program>". Every release must be
+// able to read it, so the names of these variables cannot change.
 constexpr const char* kDescriptorsVariable = "BULKHEAD_INHERITANCE";
 constexpr const char* kRejectionVariable = "BULKHEAD_REJECTION";
-// A takeover only copies descriptors and opens the log output.
+// Resuming only duplicates descriptors and opens the log output.
 constexpr unsigned kResumeSecondsMax = 10;
 constexpr std::array kFatalSignals = {SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGALRM};
 
@@ -75,7 +76,7 @@ void OnFatalSignal(int number) {
 void ArmRollback() {
   struct sigaction action {};
   action.sa_handler = OnFatalSignal;
-  action.sa_flags = SA_NODEFER;  // The mask outlives the exec.
+  action.sa_flags = SA_NODEFER;  // Otherwise the signal would stay blocked after the exec.
   for (size_t i = 0; i < kFatalSignals.size(); ++i)
     sigaction(kFatalSignals[i], &action, &rollback->old_actions[i]);
   alarm(kResumeSecondsMax);
@@ -96,7 +97,7 @@ absl::StatusOr<Settings> SettingsOf(const ReexecState& state) {
   return RestoreSettings(state.settings, *std::move(config));
 }
 
-// The sealed copy if the file has changed.
+// Returns the descriptor of the file or, if that has changed, of the sealed copy.
 int Executable(const KeptProgram& kept) {
   const auto program = Inherit(kept);
   return program->executable() == program->file() ? kept.file : kept.copy;

@@ -16,7 +16,8 @@
 namespace bulkhead::supervisor {
 namespace {
 
-// A daemon that is stuck on its disk may lose a few log lines, but holds nothing up.
+// A daemon that is stuck on its disk may lose a few log lines, but does not delay the exec for
+// longer than this.
 constexpr Duration kParkTimeout = std::chrono::seconds(3);
 constexpr size_t kOutputBytesMax = 4 << 10;
 constexpr size_t kErrorBytesMax = 300;

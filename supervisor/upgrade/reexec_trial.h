@@ -9,13 +9,13 @@
 
 namespace bulkhead::supervisor {
 
-// Makes ready for the supervisor's own replacement: has the new program rehearse its takeover in a
-// process apart, and then has the daemons keep their log lines back.
+// Prepares for the supervisor's re-exec. It first runs the new binary in a process of its own, to
+// check that it can read the saved state. Then it has the daemons hold their log lines back.
 class ReexecTrial {
  public:
   ReexecTrial(EventLoop& loop, Daemons& daemons, const Program& next, const ReexecFiles& draft,
               Duration timeout);
-  // Unless the exec follows, the daemons need Daemons::Resume.
+  // Unless the exec follows, the caller must then call Daemons::Resume.
   ~ReexecTrial();
 
   // For each turn's end. Returns the outcome once there is one.

@@ -150,7 +150,8 @@ std::shared_ptr<ReexecFiles> Upgrader::Advance() {
     } else {
       log::Info("the supervisor is replacing itself");
       context_.operators.Pause();
-      if (reload_wanted_) (void)kill(getpid(), SIGHUP);  // It stays pending.
+      // The signal stays pending across the exec, so the next supervisor reloads.
+      if (reload_wanted_) (void)kill(getpid(), SIGHUP);
       return *reexec;
     }
   }

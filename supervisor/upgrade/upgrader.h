@@ -15,7 +15,7 @@
 namespace bulkhead::supervisor {
 
 // Carries out "restart", "upgrade" and "reload": one request at a time, and one component at a time
-// within it. A component that is rejected does not keep the others from their turn.
+// within it. If one component's new build is rejected, the other components are still replaced.
 class Upgrader {
  public:
   struct Context {
@@ -31,25 +31,26 @@ class Upgrader {
 
   explicit Upgrader(Context context);
 
-  // Each gives the slots their programs: those on disk, or those that were running.
+  // Call one of these first. Open gives each slot the program on disk; Restore gives it the program
+  // that it had before the re-exec.
   absl::Status Open();
   void Restore(const ReexecResume& resume);
 
-  // For SIGHUP. If a request is under way, it follows that one.
+  // For SIGHUP. If a request is under way, the reload follows it.
   void ReloadSoon() { reload_wanted_ = true; }
-  // For each turn's end. Returns a sealed bequest when it is time to exec.
+  // For each turn's end. Returns the sealed state when it is time to exec.
   std::shared_ptr<ReexecFiles> Advance();
   // Gives up what is under way, and refuses what comes later.
   void OnStopping();
 
-  // Of the supervisor.
+  // How often the supervisor has replaced itself.
   uint64_t restarts() const { return restarts_; }
 
  private:
   struct Job {
     Caller caller;
     bool is_reload = false;
-    bool is_restart = false;  // Of the running builds, changed or not.
+    bool is_restart = false;  // Start the running builds again, whatever is on disk.
     std::deque<Slot*> steps;  // Null for the supervisor, which is last.
     std::vector<std::string> notes;
     std::vector<std::string> errors;
@@ -73,7 +74,7 @@ class Upgrader {
   Timer resume_limit_;  // Runs while the daemons are reconnecting after an exec.
 
   std::optional<Job> job_;
-  // Of the step under way.
+  // The rest belong to the step under way.
   std::shared_ptr<const Program> next_program_;
   std::string previous_version_;
   std::optional<DaemonSwap> swap_;

@@ -35,7 +35,8 @@ Port::Port(uint16_t wanted) {
 
 Port::~Port() { close(claim_); }
 
-// An abstract socket's name is exclusive, and is freed however its process ends.
+// Claims the port by binding an abstract socket named after it. Only one process can hold such a
+// name, and the kernel frees it however that process ends.
 bool Port::Claim(uint16_t number) {
   number_ = number;
   claim_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -54,7 +55,8 @@ bool Port::IsFree() const {
   setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   const sockaddr_in address{
       .sin_family = AF_INET, .sin_port = htons(number_), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  // It does not listen: a child forked meanwhile would hold the port until it ran its program.
+  // Bind without listening. Otherwise a child that another thread forks just now would block the
+  // port until its exec.
   const bool free = bind(fd, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
   close(fd);
   return free;

@@ -62,7 +62,8 @@ Process::Process(std::vector<std::string> words, const Options& options) : outpu
   throw std::system_error(-pid_, std::generic_category(), "cannot start " + words.front());
 }
 
-// The kernel kills the child when the thread that forked it ends, so that cannot be the caller's.
+// Runs on a thread that lives as long as this object, because the kernel kills the child when the
+// thread that forked it ends. It also frees the output that is too old to keep.
 void Process::KeepChild(const std::function<pid_t()>& start, std::promise<pid_t>& started) {
   const std::future<void> released = released_.get_future();
   const pid_t pid = start();

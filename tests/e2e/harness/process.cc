@@ -66,7 +66,7 @@ std::string Process::Wait() {
 
 void Process::KillAll() {
   if (!Running()) return;
-  // Stopped, it neither starts a child nor reaps one, so the ids stay good.
+  // While it is stopped it neither starts a child nor reaps one, so its children's ids stay valid.
   kill(pid(), SIGSTOP);
   siginfo_t info{};
   waitid(P_PID, pid(), &info, WSTOPPED | WEXITED | WNOWAIT);

@@ -9,7 +9,7 @@
 // The harness throws when it cannot do what it is asked, and GoogleTest fails the test.
 namespace bulkhead::e2e {
 
-// How long anything may take, on a heavily loaded machine, before it counts as never.
+// The time limit for any wait. It is long enough for a heavily loaded machine.
 inline constexpr std::chrono::seconds kPatience{40};
 
 inline void WaitFor(const std::string& what, const std::function<bool()>& condition) {

@@ -94,8 +94,9 @@ std::vector<pid_t> Descendants() {
   return family;
 }
 
-// This process must be a subreaper, so that it has a child for as long as it has a descendant. One
-// that we may not signal, as under sudo, is waited for.
+// Stops every descendant, and returns when all have gone. This process must be a subreaper, so that
+// it has a child for as long as it has a descendant. A descendant that we may not signal, as under
+// sudo, is waited for.
 void StopDescendants(Duration grace) {
   const TimePoint deadline = Clock::now() + grace;
   for (const pid_t pid : Descendants()) kill(pid, SIGTERM);
@@ -108,9 +109,9 @@ void StopDescendants(Duration grace) {
   }
 }
 
-// The life of the guard: the process between us and the program, which can stop the program after
-// we have been killed. It does so when our end of `link` closes. A process group would not do: the
-// program could leave it, and would lose the terminal.
+// The main function of the guard, a process between us and the program. When our end of `link`
+// closes, even because we were killed, the guard stops the program and its descendants. A process
+// group would not do: the program could leave it, and would lose the terminal.
 Outcome Guard(int link, const subprocess::Invocation& invocation, Duration grace) {
   sigset_t signals;
   sigfillset(&signals);
@@ -158,7 +159,8 @@ absl::Status RunProgramUntil(std::vector<std::string> words, std::vector<std::st
   }
   const Fd link(ends[0]);
   Fd guards_link(ends[1]);
-  // Of what other threads may have locked, the guard uses only malloc, which glibc keeps usable.
+  // Other threads may hold locks at this fork. The guard needs only malloc's, which glibc keeps
+  // usable.
   const pid_t guard = fork();
   if (guard < 0) return ErrnoError("cannot run " + Quote(invocation.words[0]));
   if (guard == 0) {
