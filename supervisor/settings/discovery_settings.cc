@@ -32,8 +32,7 @@ absl::Status ResolveEndpoints(discovery::Options& options) {
 
 bool HasMember(const Config& config) {
   std::error_code ignored;
-  const std::string data_dir = config.data_dir.empty() ? config.name + ".etcd" : config.data_dir;
-  return std::filesystem::exists(data_dir + "/member", ignored);
+  return std::filesystem::exists(config.data_dir + "/member", ignored);
 }
 
 absl::Status ResolveDiscovery(Settings& settings) {

@@ -84,13 +84,16 @@ absl::Status ResolveAutoCompaction(Settings& settings, std::vector<std::string>&
   return absl::OkStatus();
 }
 
+void FillNameAndDataDir(Config& config) {
+  if (config.name.empty()) config.name = Config().name;
+  if (config.data_dir.empty()) config.data_dir = config.name + ".etcd";
+  config.data_dir = std::filesystem::absolute(config.data_dir);
+}
+
 // etcd reads 0 or nothing as "the default" in these.
 void FillDefaults(Settings& settings) {
   Config& config = settings.config;
   const Config defaults;
-  if (config.name.empty()) config.name = defaults.name;
-  if (config.data_dir.empty()) config.data_dir = config.name + ".etcd";
-  config.data_dir = std::filesystem::absolute(config.data_dir);
   const std::filesystem::path member_dir = std::filesystem::path(config.data_dir) / "member";
   config.wal_dir =
       config.wal_dir.empty() ? member_dir / "wal" : std::filesystem::absolute(config.wal_dir);
@@ -210,6 +213,7 @@ absl::Status Resolve(Settings& settings, const GivenFlags& given,
       (settings.config.name != "default" || settings.discovery.enabled())) {
     settings.config.initial_cluster.clear();
   }
+  FillNameAndDataDir(settings.config);
   RETURN_IF_ERROR(ResolveDiscovery(settings));
   RETURN_IF_ERROR(ResolveAutoCompaction(settings, warnings));
   if (settings.config.max_request_bytes > kRequestBytesLimit) {
