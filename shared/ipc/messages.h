@@ -232,6 +232,7 @@ struct StoreState {
   // neither the store nor the log's files may say so yet.
   uint64_t served_index;
   uint64_t served_term;
+  uint64_t store_format;  // The newest format of snapshot that it takes. 0 stands for 1.
 };
 
 // Raft's answer to the first StoreState. A newly started applier serves no query until it has
@@ -247,6 +248,8 @@ struct ApplyProgress {
   static constexpr Type kType = Type::kApplyProgress;
   uint64_t applied_index;
   uint64_t flushed_index;
+  // Rises with each slice of an entry that takes many, to show that the applier is not stuck.
+  uint64_t slices;
 };
 
 // Raft to the applier. Payload: a Query.
@@ -290,6 +293,7 @@ struct SnapshotOpened {
 struct SnapshotPull {
   static constexpr Type kType = Type::kSnapshotPull;
   uint64_t transfer;
+  uint64_t store_format;  // The receiver's, as in StoreState.
 };
 
 // Payload: about 1 MiB (more only for one large record) in the applier's own versioned and
