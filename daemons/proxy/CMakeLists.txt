@@ -1,5 +1,6 @@
 bulkhead_layers(
-  endpoints  # the flags, and finding the members
+  flags      # the command line
+  endpoints  # finding the members, and the addresses to listen on
   upstream   # calls to the members
   services)  # what the gRPC proxy serves
 

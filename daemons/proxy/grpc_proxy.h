@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "daemons/proxy/endpoints/options.h"
+#include "daemons/proxy/flags/options.h"
 #include "shared/discovery/srv.h"
 #include "shared/loop/event_loop.h"
 

@@ -19,7 +19,7 @@
 #include <utility>
 
 #include "daemons/proxy/endpoints/endpoints.h"
-#include "daemons/proxy/endpoints/options.h"
+#include "daemons/proxy/flags/options.h"
 #include "daemons/proxy/grpc_proxy.h"
 #include "daemons/proxy/tcp_gateway.h"
 #include "shared/base/log.h"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "daemons/proxy/endpoints/fetch.h"
-#include "daemons/proxy/endpoints/options.h"
+#include "daemons/proxy/flags/options.h"
 #include "shared/discovery/srv.h"
 #include "shared/loop/event_loop.h"
 #include "shared/net/acceptor.h"

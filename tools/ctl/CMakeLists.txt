@@ -1,9 +1,10 @@
 bulkhead_layers(
   text       # tables, Go's formats, the terminal and exit codes
-  cli        # the command tree, its parser and its help
-  client     # calls to a cluster, and printing their results
+  cli        # the command tree, its parser, its help, and the formats of --write-out
+  client     # calls to a cluster
   discovery  # what the supervisor runs to find a new member's peers
-  offline    # snapshots, and a stopped member's files
+  offline    # a stopped member's files
+  snapshot   # snapshot save, status and restore
   operate    # doctor, top and component
   commands)  # etcdctl's commands
 

@@ -5,13 +5,14 @@
 #include <string>
 
 #include "shared/base/version.h"
-#include "tools/ctl/cli/cluster_commands.h"
 #include "tools/ctl/cli/command.h"
+#include "tools/ctl/commands/commands.h"
 #include "tools/ctl/discovery/discover.h"
 #include "tools/ctl/offline/offline_commands.h"
-#include "tools/ctl/offline/snapshot.h"
 #include "tools/ctl/operate/component.h"
+#include "tools/ctl/operate/doctor.h"
 #include "tools/ctl/operate/top.h"
+#include "tools/ctl/snapshot/snapshot.h"
 
 namespace bulkhead::ctl {
 namespace {

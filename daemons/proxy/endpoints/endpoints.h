@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "daemons/proxy/endpoints/options.h"
+#include "daemons/proxy/flags/options.h"
 #include "shared/base/fd.h"
 #include "shared/base/url.h"
 #include "shared/discovery/srv.h"

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "daemons/proxy/upstream/key_space.h"
-#include "daemons/proxy/upstream/leader_guard.h"
+#include "daemons/proxy/services/key_space.h"
+#include "daemons/proxy/services/leader_guard.h"
 #include "daemons/proxy/upstream/upstream.h"
 #include "shared/watch/rules.h"
 

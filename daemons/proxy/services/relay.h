@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "daemons/proxy/services/key_space.h"
 #include "daemons/proxy/services/read_cache.h"
-#include "daemons/proxy/upstream/key_space.h"
 #include "daemons/proxy/upstream/upstream.h"
 #include "shared/net/call.h"
 

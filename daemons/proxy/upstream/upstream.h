@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "daemons/proxy/endpoints/options.h"
+#include "daemons/proxy/flags/options.h"
 #include "daemons/proxy/upstream/caller.h"
 #include "proto/etcd/header.pb.h"
 #include "shared/base/url.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "shared/api/errors.h"
-#include "tools/ctl/client/output.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/exit.h"
 

@@ -15,11 +15,11 @@
 
 #include "proto/etcd/maintenance.pb.h"
 #include "shared/base/random.h"
-#include "tools/ctl/cli/cluster_commands.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/client/parallel.h"
-#include "tools/ctl/client/requests.h"
 #include "tools/ctl/client/scrape.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
 

@@ -7,10 +7,10 @@
 
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/maintenance.pb.h"
-#include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/client/output.h"
 #include "tools/ctl/client/parallel.h"
+#include "tools/ctl/commands/commands.h"
 #include "tools/ctl/commands/membership.h"
 #include "tools/ctl/text/box_table.h"
 #include "tools/ctl/text/go_text.h"

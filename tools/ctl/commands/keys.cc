@@ -1,10 +1,12 @@
+#include "tools/ctl/commands/keys.h"
+
 #include <iostream>
 #include <memory>
 
-#include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/client/output.h"
-#include "tools/ctl/client/requests.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {

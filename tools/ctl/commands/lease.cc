@@ -5,10 +5,10 @@
 #include <memory>
 
 #include "shared/api/errors.h"
-#include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/client/output.h"
-#include "tools/ctl/client/requests.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/session.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {

@@ -12,11 +12,12 @@
 #include <thread>
 
 #include "shared/api/errors.h"
-#include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/client/requests.h"
 #include "tools/ctl/client/session.h"
 #include "tools/ctl/client/watches.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/keys.h"
 #include "tools/ctl/commands/program.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {

@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "proto/etcd/maintenance.pb.h"
-#include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/client/output.h"
+#include "tools/ctl/commands/commands.h"
 #include "tools/ctl/commands/membership.h"
 #include "tools/ctl/offline/offline_commands.h"
 #include "tools/ctl/text/go_text.h"

@@ -9,10 +9,10 @@
 #include <memory>
 
 #include "proto/etcd/cluster.pb.h"
-#include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/client/output.h"
-#include "tools/ctl/client/requests.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/box_table.h"
 #include "tools/ctl/text/go_text.h"
 

@@ -3,9 +3,9 @@
 #include <memory>
 #include <thread>
 
-#include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/client/requests.h"
 #include "tools/ctl/client/watches.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {

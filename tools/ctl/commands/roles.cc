@@ -7,8 +7,8 @@
 #include <memory>
 
 #include "proto/etcd/auth.pb.h"
-#include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/client/requests.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {

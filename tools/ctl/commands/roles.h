@@ -5,8 +5,8 @@
 #include <string>
 
 #include "tools/ctl/cli/command.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/client/output.h"
 
 namespace bulkhead::ctl {
 

@@ -5,9 +5,10 @@
 #include <map>
 #include <memory>
 
-#include "tools/ctl/cli/cluster_commands.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/client/requests.h"
+#include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/keys.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
 

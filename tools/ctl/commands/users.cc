@@ -6,7 +6,7 @@
 
 #include "proto/etcd/auth.pb.h"
 #include "shared/api/auth_errors.h"
-#include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/commands/commands.h"
 #include "tools/ctl/commands/roles.h"
 #include "tools/ctl/text/console.h"
 

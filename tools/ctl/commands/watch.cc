@@ -4,11 +4,11 @@
 #include <iostream>
 #include <memory>
 
-#include "tools/ctl/cli/cluster_commands.h"
-#include "tools/ctl/client/output.h"
-#include "tools/ctl/client/requests.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/watches.h"
+#include "tools/ctl/commands/commands.h"
 #include "tools/ctl/commands/program.h"
+#include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
 

@@ -23,7 +23,7 @@ absl::StatusOr<discovery::Members> FindMembers() {
   const absl::StatusOr<discovery::Job> job = discovery::DecodeJob(text);
   if (!job.ok()) return job.status();
   return job->options.endpoints.empty() ? discovery::FindMembersInDns(*job)
-                                        : discovery::FindMembersInRegistry(*job);
+                                        : FindMembersInRegistry(*job);
 }
 
 absl::Status Discover(const Globals& /*globals*/) {

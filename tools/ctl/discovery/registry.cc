@@ -23,12 +23,14 @@
 #include "shared/base/utf8.h"
 #include "shared/dial/credentials.h"
 #include "shared/net/resolver.h"
-#include "tools/ctl/discovery/proxy.h"
+#include "tools/ctl/discovery/http_proxy.h"
 
-namespace bulkhead::discovery {
+namespace bulkhead::ctl {
 namespace {
 
 namespace pb = etcdserverpb;
+using discovery::Job;
+using discovery::Members;
 using std::chrono::milliseconds;
 
 // A few members read a few keys, so asking again is cheap, and needs no recovery as a watch does.
@@ -60,9 +62,10 @@ absl::StatusOr<std::vector<Url>> Resolve(const Url& url) {
 }
 
 // One connection to one endpoint. A failure that waiting may cure is UNAVAILABLE.
-class Session {
+class RegistryClient {
  public:
-  explicit Session(const Options& options) : options_(options), token_(options.auth_token) {}
+  explicit RegistryClient(const discovery::Options& options)
+      : options_(options), token_(options.auth_token) {}
 
   absl::Status Open(const std::string& endpoint, const dial::Credentials& credentials) {
     const absl::StatusOr<Url> url = Url::Parse(endpoint);
@@ -162,7 +165,7 @@ class Session {
                     : absl::UnavailableError(status.error_message());
   }
 
-  const Options& options_;
+  const discovery::Options& options_;
   std::string token_;
   std::unique_ptr<pb::KV::Stub> kv_;
 };
@@ -209,12 +212,12 @@ class Registrant {
   }
 
   // Returns only with the members or a failure.
-  absl::StatusOr<Members> Run(Session& session) {
+  absl::StatusOr<Members> Run(RegistryClient& client) {
     while (true) {
-      const absl::StatusOr<size_t> size = ReadSize(session);
+      const absl::StatusOr<size_t> size = ReadSize(client);
       RETURN_IF_ERROR(size.status());
       pb::RangeResponse found;
-      RETURN_IF_ERROR(session.Get(members_request_, found));
+      RETURN_IF_ERROR(client.Get(members_request_, found));
       std::vector<const mvccpb::KeyValue*> first;
       for (const mvccpb::KeyValue& entry : found.kvs()) {
         // etcd's members pass over such an entry, and all must count alike.
@@ -229,7 +232,7 @@ class Registrant {
       if (own == first.end() || (*own)->value() != own_.value()) {
         if (own != first.end() && has_registered_)
           return Refuse("another member registered this one's peer URLs");
-        RETURN_IF_ERROR(session.Put(own_));
+        RETURN_IF_ERROR(client.Put(own_));
         has_registered_ = true;
         continue;
       }
@@ -243,11 +246,11 @@ class Registrant {
   }
 
  private:
-  absl::StatusOr<size_t> ReadSize(Session& session) const {
+  absl::StatusOr<size_t> ReadSize(RegistryClient& client) const {
     constexpr const char* kAdvice =
         "; put the number of members in /_etcd/registry/TOKEN/_config/size";
     pb::RangeResponse response;
-    RETURN_IF_ERROR(session.Get(size_request_, response));
+    RETURN_IF_ERROR(client.Get(size_request_, response));
     if (response.kvs().empty()) return Refuse("size key not found", kAdvice);
     size_t size = 0;
     if (!absl::SimpleAtoi(response.kvs(0).value(), &size) || size == 0)
@@ -272,7 +275,7 @@ class Registrant {
 }  // namespace
 
 absl::StatusOr<Members> FindMembersInRegistry(const Job& job) {
-  const Options& options = job.options;
+  const discovery::Options& options = job.options;
   dial::QuietenGrpc();
   net::UseEveryLineOfHostsFile();
   const auto credentials =
@@ -282,9 +285,9 @@ absl::StatusOr<Members> FindMembersInRegistry(const Job& job) {
   Registrant registrant(job);
   for (Duration pause = kPollPause;; pause = std::min(2 * pause, kRetryPauseMax)) {
     for (const std::string& endpoint : options.endpoints) {
-      Session session(options);
-      const absl::Status opened = session.Open(endpoint, *credentials);
-      absl::StatusOr<Members> members = opened.ok() ? registrant.Run(session) : opened;
+      RegistryClient client(options);
+      const absl::Status opened = client.Open(endpoint, *credentials);
+      absl::StatusOr<Members> members = opened.ok() ? registrant.Run(client) : opened;
       if (!absl::IsUnavailable(members.status())) return members;
       log::Warn("retry connecting to discovery service",
                 {{"endpoint", endpoint}, {"error", members.status()}});
@@ -293,4 +296,4 @@ absl::StatusOr<Members> FindMembersInRegistry(const Job& job) {
   }
 }
 
-}  // namespace bulkhead::discovery
+}  // namespace bulkhead::ctl

@@ -127,8 +127,8 @@ absl::Status HashFile(Flags flags, const std::string& format) {
   config.wal_dir = flags.WalDir();
   config.initial_cluster[config.name] =
       config.initial_advertise_peer_urls = {"http://localhost:2380"};
-  RETURN_IF_ERROR(data_dir::Restore(config, {.file = file, .skip_hash_check = true},
-                                    ProgressMeter(kSilence).Listener()));
+  RETURN_IF_ERROR(RestoreMember(config, {.file = file, .skip_hash_check = true},
+                                ProgressMeter(kSilence).Listener()));
   return HashKv(flags, format);
 }
 

@@ -11,8 +11,11 @@
 #include "shared/data_dir/staging.h"
 #include "shared/etcd_files/members.h"
 
-namespace bulkhead::data_dir {
+namespace bulkhead::ctl {
 namespace {
+
+using data_dir::Label;
+using disk::Path;
 
 bool IsWithin(const Path& path, const Path& dir) {
   return std::mismatch(dir.begin(), dir.end(), path.begin(), path.end()).first == dir.end();
@@ -38,18 +41,18 @@ class Restoration {
  public:
   explicit Restoration(const Config& config)
       : data_(config.data_dir),
-        member_(data_ / kMemberDir),
+        member_(data_ / data_dir::kMemberDir),
         log_is_apart_(!IsWithin(config.wal_dir, member_)),
-        wal_(log_is_apart_
-                 ? Path(config.wal_dir)
-                 : data_ / kRestoringDir / Path(config.wal_dir).lexically_relative(member_)),
-        staging_{data_ / kRestoringDir, wal_ / kLogStagingDir} {}
+        wal_(log_is_apart_ ? Path(config.wal_dir)
+                           : data_ / data_dir::kRestoringDir /
+                                 Path(config.wal_dir).lexically_relative(member_)),
+        staging_{data_ / data_dir::kRestoringDir, wal_ / data_dir::kLogStagingDir} {}
 
   // Takes the data directory, and removes what an earlier attempt left.
   absl::Status Begin() {
     RETURN_IF_ERROR(Create(data_));
     RETURN_IF_ERROR(disk::Lock(data_, lock_));
-    if (!disk::Exists(member_)) RemoveOldRuntimeDir(data_);
+    if (!disk::Exists(member_)) data_dir::RemoveOldRuntimeDir(data_);
     RETURN_IF_ERROR(CheckEmpty("data-dir ", data_));
     RETURN_IF_ERROR(RemoveOwnFiles());
     if (!log_is_apart_) return absl::OkStatus();
@@ -64,7 +67,7 @@ class Restoration {
                       .takes_any_name = config.initial_cluster.size() == 1};
     RETURN_IF_ERROR(staging_.Build(label, "restore", ArgumentsFor(config, options), listener));
     RETURN_IF_ERROR(staging_.InstallLog(wal_));
-    RETURN_IF_ERROR(KeepEtcdOut(staging_.member));
+    RETURN_IF_ERROR(data_dir::KeepEtcdOut(staging_.member));
     return disk::Move(staging_.member, member_);
   }
 
@@ -77,7 +80,7 @@ class Restoration {
       for (const Path& path : disk::List(wal_)) {
         if (path.extension() == ".seg") RETURN_IF_ERROR(disk::RemoveTree(path));
       }
-      RETURN_IF_ERROR(disk::RemoveTree(wal_ / kLabelFile));
+      RETURN_IF_ERROR(disk::RemoveTree(wal_ / data_dir::kLabelFile));
     }
     return staging_.Clear();
   }
@@ -109,17 +112,17 @@ class Restoration {
   const Path member_;
   const bool log_is_apart_;
   const Path wal_;  // Until the member directory is renamed.
-  const Staging staging_;
+  const data_dir::Staging staging_;
   Fd lock_;
   std::vector<Path> created_;
 };
 
 }  // namespace
 
-absl::Status Restore(const Config& config, const RestoreOptions& options,
-                     const offline::Listener& listener) {
+absl::Status RestoreMember(const Config& config, const RestoreOptions& options,
+                           const offline::Listener& listener) {
   RETURN_IF_ERROR(CheckInitialCluster(config));
-  if (IsWithin(Path(config.data_dir) / kMemberDir, config.wal_dir)) {
+  if (IsWithin(Path(config.data_dir) / data_dir::kMemberDir, config.wal_dir)) {
     return absl::InvalidArgumentError("--wal-dir must be a directory of its own");
   }
   Restoration restoration(config);
@@ -132,4 +135,4 @@ absl::Status Restore(const Config& config, const RestoreOptions& options,
   return status;
 }
 
-}  // namespace bulkhead::data_dir
+}  // namespace bulkhead::ctl

@@ -8,7 +8,7 @@
 #include "shared/config/config.h"
 #include "shared/offline/run.h"
 
-namespace bulkhead::data_dir {
+namespace bulkhead::ctl {
 
 struct RestoreOptions {
   std::string file;
@@ -24,7 +24,7 @@ struct RestoreOptions {
 //
 // After an error, nothing that it made is left. If it is killed, what is left starts no member, and
 // the next restore removes it.
-absl::Status Restore(const Config& config, const RestoreOptions& options,
-                     const offline::Listener& listener);
+absl::Status RestoreMember(const Config& config, const RestoreOptions& options,
+                           const offline::Listener& listener);
 
-}  // namespace bulkhead::data_dir
+}  // namespace bulkhead::ctl

@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "shared/base/status.h"
-#include "tools/ctl/cli/member_flags.h"
+#include "tools/ctl/operate/member_flags.h"
 
 namespace bulkhead::ctl {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "shared/api/divergence_errors.h"
 #include "shared/metrics/names.h"
-#include "tools/ctl/client/output.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/text/progress.h"
 
 namespace bulkhead::ctl {

@@ -1,3 +1,5 @@
+#include "tools/ctl/operate/doctor.h"
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
@@ -11,9 +13,8 @@
 #include <sstream>
 
 #include "shared/tls/x509.h"
-#include "tools/ctl/cli/cluster_commands.h"
+#include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/client/output.h"
 #include "tools/ctl/client/parallel.h"
 #include "tools/ctl/operate/diagnosis.h"
 #include "tools/ctl/text/box_table.h"

@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "shared/base/status.h"
-#include "tools/ctl/cli/member_flags.h"
+#include "tools/ctl/operate/member_flags.h"
 
 namespace bulkhead::ctl {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/ctl/client/output.h"
+#include "tools/ctl/cli/output.h"
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>

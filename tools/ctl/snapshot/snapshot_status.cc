@@ -6,7 +6,7 @@
 
 #include "shared/base/status.h"
 #include "shared/etcd_files/database.h"
-#include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/snapshot/snapshot.h"
 #include "tools/ctl/text/box_table.h"
 #include "tools/ctl/text/progress.h"
 

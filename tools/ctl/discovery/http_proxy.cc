@@ -1,4 +1,4 @@
-#include "tools/ctl/discovery/proxy.h"
+#include "tools/ctl/discovery/http_proxy.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -9,7 +9,7 @@
 #include <array>
 #include <cstdlib>
 
-namespace bulkhead::discovery {
+namespace bulkhead::ctl {
 namespace {
 
 std::string Variable(const std::string& name) {
@@ -69,4 +69,4 @@ std::optional<std::string> ProxyFor(const Url& endpoint) {
   return proxy.find("://") == std::string::npos ? "http://" + proxy : proxy;
 }
 
-}  // namespace bulkhead::discovery
+}  // namespace bulkhead::ctl

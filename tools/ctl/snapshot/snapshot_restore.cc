@@ -10,14 +10,14 @@
 #include "shared/base/utf8.h"
 #include "shared/data_dir/layout.h"
 #include "tools/ctl/offline/restore.h"
-#include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/snapshot/snapshot.h"
 #include "tools/ctl/text/progress.h"
 
 namespace bulkhead::ctl {
 namespace {
 
 struct Flags {
-  data_dir::RestoreOptions options;
+  RestoreOptions options;
   std::string name = "default";
   std::string data_dir;
   std::string wal_dir;
@@ -63,8 +63,8 @@ std::string Absolute(const disk::Path& path) {
 }
 
 // Either flag implies the other.
-absl::StatusOr<data_dir::RestoreOptions> OptionsOf(const Flags& flags) {
-  data_dir::RestoreOptions options = flags.options;
+absl::StatusOr<RestoreOptions> OptionsOf(const Flags& flags) {
+  RestoreOptions options = flags.options;
   if (!flags.bump_given) {
     options.bump_by_clock = flags.mark_compacted;
     // Any more could put the revision ahead of the clock's, where two restores would meet.
@@ -78,7 +78,7 @@ absl::StatusOr<data_dir::RestoreOptions> OptionsOf(const Flags& flags) {
 }
 
 absl::Status Restore(const Flags& flags) {
-  const absl::StatusOr<data_dir::RestoreOptions> options = OptionsOf(flags);
+  const absl::StatusOr<RestoreOptions> options = OptionsOf(flags);
   RETURN_IF_ERROR(options.status());
   Config config;
   config.name = flags.name;
@@ -100,7 +100,7 @@ absl::Status Restore(const Flags& flags) {
   sigaddset(&stops, SIGINT);
   sigaddset(&stops, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stops, nullptr);
-  const absl::Status status = data_dir::Restore(config, *options, ProgressMeter().Listener());
+  const absl::Status status = RestoreMember(config, *options, ProgressMeter().Listener());
   pthread_sigmask(SIG_UNBLOCK, &stops, nullptr);
   if (status.ok()) std::cerr << "restored the snapshot into " << config.data_dir << '\n';
   return status;

@@ -8,7 +8,7 @@
 #include "proto/etcd/kv.pb.h"
 #include "tools/ctl/cli/command.h"
 
-// The arguments and the answers of get, put and del, on the command line and in a transaction.
+// The arguments of get, put and del, on the command line and in a transaction.
 namespace bulkhead::ctl {
 
 // The range end that stands for no end, and the least key.
@@ -41,8 +41,5 @@ struct RequestHandlers {
 };
 
 void AddRequestCommands(Command root, const RequestHandlers& handlers);
-
-absl::Status ShowRange(const Globals& globals, const etcdserverpb::RangeResponse& response);
-absl::Status ShowTxn(const Globals& globals, const etcdserverpb::TxnResponse& response);
 
 }  // namespace bulkhead::ctl

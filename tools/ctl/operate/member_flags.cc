@@ -1,4 +1,4 @@
-#include "tools/ctl/cli/member_flags.h"
+#include "tools/ctl/operate/member_flags.h"
 
 #include <climits>
 #include <cstdlib>

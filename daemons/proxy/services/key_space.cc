@@ -1,4 +1,4 @@
-#include "daemons/proxy/upstream/key_space.h"
+#include "daemons/proxy/services/key_space.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "daemons/proxy/upstream/leader_guard.h"
+#include "daemons/proxy/services/leader_guard.h"
 
 #include "shared/api/errors.h"
 

@@ -18,6 +18,5 @@ void AddUserCommands(Command root);
 void AddRoleCommands(Command root);
 void AddMirrorCommand(Command root);
 void AddCheckCommands(Command root);
-void AddDoctorCommand(Command root);
 
 }  // namespace bulkhead::ctl

@@ -16,7 +16,7 @@
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/database.h"
 #include "tools/ctl/client/client.h"
-#include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/snapshot/snapshot.h"
 #include "tools/ctl/text/progress.h"
 
 namespace bulkhead::ctl {

@@ -1,4 +1,4 @@
-#include "daemons/proxy/endpoints/options.h"
+#include "daemons/proxy/flags/options.h"
 
 #include <absl/time/time.h>
 

@@ -1,4 +1,4 @@
-#include "tools/ctl/client/requests.h"
+#include "tools/ctl/commands/requests.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>

@@ -1,4 +1,4 @@
-#include "tools/ctl/offline/snapshot.h"
+#include "tools/ctl/snapshot/snapshot.h"
 
 namespace bulkhead::ctl {
 
