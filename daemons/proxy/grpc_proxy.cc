@@ -52,7 +52,7 @@ struct GrpcProxy::Parts {
         hub(upstream, keys),
         keep_alives(upstream),
         registry(upstream, keys),
-        scout(upstream),
+        probe(upstream),
         server(loop, {.message_bytes_max = options.MessageBytesMax(),
                       .concurrent_streams_max = options.max_concurrent_streams,
                       .ping_interval_min = options.keepalive_min_time,
@@ -72,7 +72,7 @@ struct GrpcProxy::Parts {
   WatchHub hub;
   KeepAlives keep_alives;
   Registry registry;
-  Scout scout;
+  UpstreamProbe probe;
   std::list<Route> routes;
   net::MethodTable methods;
   net::HttpService client_http;

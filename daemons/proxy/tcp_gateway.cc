@@ -30,7 +30,7 @@ constexpr int kChunksPerTurnMax = 16;
 constexpr uint32_t kEvents = EPOLLIN | EPOLLOUT | EPOLLET;
 constexpr Duration kConnectTimeout = std::chrono::seconds(3);
 constexpr Duration kLookUpPause = std::chrono::seconds(10);
-constexpr Duration kComplaintPause = std::chrono::seconds(10);
+constexpr Duration kWarningInterval = std::chrono::seconds(10);
 constexpr int kKeepAliveSeconds = 30;
 
 // Keep-alive probes free the tunnels of hosts that have vanished.
@@ -208,8 +208,8 @@ absl::Status TcpGateway::Start(const std::vector<discovery::Target>& targets) {
 void TcpGateway::Accept(Fd client) {
   if (tunnels_.size() < tunnels_max_) {
     tunnels_.emplace_front(*this, std::move(client)).Start(tunnels_.begin());
-  } else if (loop_.now() >= next_complaint_) {
-    next_complaint_ = loop_.now() + kComplaintPause;
+  } else if (loop_.now() >= next_warning_) {
+    next_warning_ = loop_.now() + kWarningInterval;
     log::Warn("closing new connections, as there are too many", {{"connections", tunnels_max_}});
   }
 }

@@ -40,7 +40,7 @@ class TcpGateway {
   EventLoop& loop_;
   const Options& options_;
   size_t tunnels_max_ = 0;
-  TimePoint next_complaint_;
+  TimePoint next_warning_;
   std::vector<Member> members_;
   std::list<Tunnel> tunnels_;
   std::optional<net::Acceptor> acceptor_;

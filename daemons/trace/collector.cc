@@ -32,13 +32,13 @@ struct Collector::Impl {
 
   grpc::TemplatedGenericStub<otlp::ExportRequest, otlp::ExportResponse> stub;
   grpc::CompletionQueue queue;
-  otlp::ExportRequest blank;
+  otlp::ExportRequest empty_request;
 };
 
 Collector::Collector(const std::string& address, const std::string& service_name,
                      const std::string& instance_id)
     : impl_(std::make_unique<Impl>(address)) {
-  auto& spans = *impl_->blank.mutable_resource_spans();
+  auto& spans = *impl_->empty_request.mutable_resource_spans();
   const auto add = [&](const char* key, const std::string& value) {
     otlp::KeyValue& attribute = *spans.mutable_resource()->add_attributes();
     attribute.set_key(key);
@@ -53,7 +53,7 @@ Collector::Collector(const std::string& address, const std::string& service_name
 Collector::~Collector() = default;
 
 absl::StatusOr<size_t> Collector::Export(std::vector<std::string> spans, Duration timeout) {
-  otlp::ExportRequest request = impl_->blank;
+  otlp::ExportRequest request = impl_->empty_request;
   for (std::string& span : spans) {
     request.mutable_resource_spans()->mutable_scope_spans()->add_spans(std::move(span));
   }

@@ -34,7 +34,7 @@ constexpr size_t kBatchSpansMax = 512;
 constexpr int kGatherMillis = 100;
 constexpr int kNiceness = 10;
 constexpr Duration kExportTimeout = std::chrono::seconds(5);
-constexpr Duration kComplaintInterval = std::chrono::seconds(30);
+constexpr Duration kWarningInterval = std::chrono::seconds(30);
 
 const metrics::Counter exported("bulkhead_trace_spans_exported_total",
                                 "Spans that the collector accepted.");
@@ -78,8 +78,8 @@ class Exporter {
     const auto rejected = collector_.Export(std::exchange(batch_, {}), kExportTimeout);
     CountDropped(rejected.value_or(count));
     exported.Add(count - rejected.value_or(count));
-    if (rejected.ok() || Clock::now() < next_complaint_) return;
-    next_complaint_ = Clock::now() + kComplaintInterval;
+    if (rejected.ok() || Clock::now() < next_warning_) return;
+    next_warning_ = Clock::now() + kWarningInterval;
     std::cerr << "the collector did not take spans: " + rejected.status().ToString() + "\n";
   }
 
@@ -87,7 +87,7 @@ class Exporter {
   control::Sockets& sockets_;
   const control::Sockets::Id socket_;
   std::vector<std::string> batch_;
-  TimePoint next_complaint_;
+  TimePoint next_warning_;
 };
 
 int Main(const std::vector<std::string>& arguments) {

@@ -83,7 +83,7 @@ absl::StatusOr<Resolver> Resolver::Open(const std::vector<std::string>& servers)
 absl::StatusOr<std::vector<SrvRecord>> Resolver::LookUpSrv(const std::string& name) {
   Answer<std::vector<SrvRecord>> answer;
   ares_search(channel_.get(), name.c_str(), ns_c_in, ns_t_srv, OnSrv, &answer);
-  Finish();
+  WaitForAnswers();
   std::sort(answer.found.begin(), answer.found.end(), [](const SrvRecord& a, const SrvRecord& b) {
     return std::tie(a.priority, a.host, a.port) < std::tie(b.priority, b.host, b.port);
   });
@@ -102,11 +102,11 @@ absl::StatusOr<std::set<std::string>> Resolver::LookUpAddresses(const std::strin
   ares_addrinfo_hints hints{};
   hints.ai_flags = ARES_AI_NOSORT;
   ares_getaddrinfo(channel_.get(), host.c_str(), nullptr, &hints, OnAddresses, &answer);
-  Finish();
+  WaitForAnswers();
   return answer.Take(host);
 }
 
-void Resolver::Finish() {
+void Resolver::WaitForAnswers() {
   for (timeval unused{}; ares_timeout(channel_.get(), nullptr, &unused) != nullptr;) {
     std::array<ares_socket_t, ARES_GETSOCK_MAXNUM> sockets{};
     const unsigned wanted = ares_getsock(channel_.get(), sockets.data(), sockets.size());

@@ -33,7 +33,7 @@ class Resolver {
 
  private:
   explicit Resolver(ares_channeldata* channel);
-  void Finish();
+  void WaitForAnswers();
 
   std::unique_ptr<ares_channeldata, void (*)(ares_channeldata*)> channel_;
 };

@@ -69,7 +69,7 @@ class Reader {
  public:
   Reader(const std::string& path, Warnings& warnings) : path_(path), warnings_(warnings) {}
 
-  absl::StatusOr<GivenFlags> Read(const std::string& text) {
+  absl::StatusOr<RawSettings> Read(const std::string& text) {
     try {
       RETURN_IF_ERROR(CheckOneDocument(text));
       const YAML::Node root = YAML::Load(text);
@@ -82,18 +82,18 @@ class Reader {
       return absl::InvalidArgumentError(absl::StrCat(
           Place(path_, line + 1), ": not valid YAML: ", Quote(error.msg), Explain(text, line)));
     }
-    for (const Given& unknown : unknown_)
-      RETURN_IF_ERROR(JudgeUnknownKey(unknown, given_, warnings_));
-    if (given_.empty())
+    for (const RawSetting& unknown : unknown_)
+      RETURN_IF_ERROR(JudgeUnknownKey(unknown, settings_, warnings_));
+    if (settings_.empty())
       warnings_.push_back(Quote(path_) + " holds no setting, so all have their defaults");
-    return given_;
+    return settings_;
   }
 
  private:
   std::string PlaceOf(const YAML::Node& node) const { return Place(path_, node.Mark().line + 1); }
 
-  static absl::Status Error(const Given& given, absl::string_view problem) {
-    return absl::InvalidArgumentError(absl::StrCat(given.Source(), ": ", problem));
+  static absl::Status Error(const RawSetting& setting, absl::string_view problem) {
+    return absl::InvalidArgumentError(absl::StrCat(setting.Source(), ": ", problem));
   }
 
   // YAML::Load drops what follows the first document, and LoadAll never ends on a stray comma.
@@ -129,28 +129,29 @@ class Reader {
       // Go's decoder ignores case.
       const std::string key = prefix + absl::AsciiStrToLower(entry.first.Scalar());
       const std::string quoted = Quote(key);
-      Given given{quoted.substr(1, quoted.size() - 2), PlaceOf(entry.first), ""};
+      RawSetting setting{quoted.substr(1, quoted.size() - 2), PlaceOf(entry.first), ""};
       const std::string dotted =
           absl::StrReplaceAll(key + ".", {{kDiscoveryClient, "discovery-config."}});
       const std::string known = dotted.substr(0, dotted.size() - 1);
       const bool is_alias = key + "." == kDiscoveryClient;
-      if (const auto [first, is_new] = places_.try_emplace(is_alias ? key : known, given.place);
+      if (const auto [first, is_new] = places_.try_emplace(is_alias ? key : known, setting.place);
           !is_new) {
         if (is_merged) continue;
         const std::string twice = "it is given twice, first at " + first->second;
-        if (IsSensitiveKey(known) || entry.second.IsMap()) return Error(given, twice);
-        warnings_.push_back(absl::StrCat(given.Source(), ": ", twice, ", and the last one counts"));
+        if (IsSensitiveKey(known) || entry.second.IsMap()) return Error(setting, twice);
+        warnings_.push_back(
+            absl::StrCat(setting.Source(), ": ", twice, ", and the last one counts"));
       }
       if (const Flag* flag = Find([&](const Flag& each) { return each.YamlKey() == known; })) {
-        RETURN_IF_ERROR(ReadValue(*flag, entry.second, given));
+        RETURN_IF_ERROR(ReadValue(*flag, entry.second, setting));
       } else if (Find([&](const Flag& each) { return each.YamlKey().starts_with(dotted); }) ==
                  nullptr) {
-        RETURN_IF_ERROR(ReadUnknown(entry.second, key, given));
+        RETURN_IF_ERROR(ReadUnknown(entry.second, key, setting));
       } else if (entry.second.IsMap()) {
         RETURN_IF_ERROR(ReadSection(entry.second, key + "."));
       } else if (!entry.second.IsNull() &&
                  (!entry.second.IsScalar() || !entry.second.Scalar().empty())) {
-        return Error(given, "expected indented keys below it");
+        return Error(setting, "expected indented keys below it");
       }
     }
     for (const YAML::Node& each : merged) {
@@ -168,64 +169,64 @@ class Reader {
   }
 
   // A misspelt section is judged by the keys in it.
-  absl::Status ReadUnknown(const YAML::Node& node, const std::string& key, Given given) {
+  absl::Status ReadUnknown(const YAML::Node& node, const std::string& key, RawSetting setting) {
     if (node.IsMap()) return ReadSection(node, key + ".");
     bool truth = true;
-    given.value = node.IsScalar() ? node.Scalar() : std::string(node.size() > 0 ? "a list" : "");
-    if (YAML::convert<bool>::decode(node, truth) && !truth) given.value = "false";
-    unknown_.push_back(std::move(given));
+    setting.value = node.IsScalar() ? node.Scalar() : std::string(node.size() > 0 ? "a list" : "");
+    if (YAML::convert<bool>::decode(node, truth) && !truth) setting.value = "false";
+    unknown_.push_back(std::move(setting));
     return absl::OkStatus();
   }
 
-  absl::Status ReadValue(const Flag& flag, const YAML::Node& node, Given& given) {
-    if (flag.is_command) return Error(given, "it cannot be set in this file");
+  absl::Status ReadValue(const Flag& flag, const YAML::Node& node, RawSetting& setting) {
+    if (flag.is_command) return Error(setting, "it cannot be set in this file");
     const bool is_list = flag.is_list || flag.support == Flag::Support::kNoEffect;
     if (node.IsMap() || (node.IsSequence() && !is_list))
-      return Error(given, flag.is_list ? "expected a value or a list"
-                                       : "expected one value; quote it if it starts with [ or {");
+      return Error(setting, flag.is_list ? "expected a value or a list"
+                                         : "expected one value; quote it if it starts with [ or {");
     std::vector<std::string> items;
     for (const YAML::Node& item : ItemsOf(node)) {
       if (item.IsNull()) continue;
-      if (!item.IsScalar()) return Error(given, "expected a list of plain values");
+      if (!item.IsScalar()) return Error(setting, "expected a list of plain values");
       if (item.Tag() != "?" && item.Tag() != "!" && !item.Tag().starts_with("tag:yaml.org"))
-        return Error(given, "a value that starts with ! needs quotes");
+        return Error(setting, "a value that starts with ! needs quotes");
       if (item.Scalar().find(kItemSeparator) != std::string::npos)
-        return Error(given, "it holds a NUL");
+        return Error(setting, "it holds a NUL");
       items.emplace_back(flag.is_secret ? item.Scalar()
                                         : absl::StripAsciiWhitespace(item.Scalar()));
-      if (const absl::Status status = CheckPasted(items.back()); !status.ok())
-        return Error(given, status.message());
+      if (const absl::Status status = CheckForPasteErrors(items.back()); !status.ok())
+        return Error(setting, status.message());
     }
     const bool keeps_commas = node.IsSequence() && flag.YamlKey().ends_with("allowed-cn");
-    given.value = absl::StrJoin(items, keeps_commas ? std::string(1, kItemSeparator) : ",");
-    given_.erase(flag.name);
-    if (given.value.empty()) return absl::OkStatus();
-    if (keeps_commas) given.value += kItemSeparator;
+    setting.value = absl::StrJoin(items, keeps_commas ? std::string(1, kItemSeparator) : ",");
+    settings_.erase(flag.name);
+    if (setting.value.empty()) return absl::OkStatus();
+    if (keeps_commas) setting.value += kItemSeparator;
     if (bool truth = false; flag.is_bool && YAML::convert<bool>::decode(node, truth))
-      given.value = FormatValue(truth);
-    if (int64_t count = 0; flag.is_duration && ParseValue(given.value, count).ok()) {
-      given.value = absl::StrCat(count, "ns");
+      setting.value = FormatValue(truth);
+    if (int64_t count = 0; flag.is_duration && ParseValue(setting.value, count).ok()) {
+      setting.value = absl::StrCat(count, "ns");
       if (count > 0 && count < 1'000'000) {
-        warnings_.push_back(absl::StrCat(given.Source(),
+        warnings_.push_back(absl::StrCat(setting.Source(),
                                          ": a bare number means nanoseconds; write ", count,
                                          "s or ", count, "ms if that is meant"));
       }
     }
-    given_[flag.name] = given;
+    settings_[flag.name] = setting;
     return absl::OkStatus();
   }
 
   const std::string& path_;
   Warnings& warnings_;
   std::map<std::string, std::string> places_;  // Of the keys so far.
-  GivenFlags given_;
-  std::vector<Given> unknown_;
+  RawSettings settings_;
+  std::vector<RawSetting> unknown_;
   size_t sections_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<GivenFlags> ReadConfigFile(const std::string& path, Warnings& warnings) {
+absl::StatusOr<RawSettings> ReadConfigFile(const std::string& path, Warnings& warnings) {
   absl::StatusOr<std::string> text = ReadTextFile(path);
   RETURN_IF_ERROR(text.status());
   // yaml-cpp notices a quote that is never closed only if no newline ends the text.

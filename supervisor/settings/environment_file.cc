@@ -20,8 +20,8 @@ class Reader {
   Reader(const std::string& path, std::string_view text, Warnings& warnings)
       : path_(path), rest_(text), warnings_(warnings) {}
 
-  absl::StatusOr<std::vector<Given>> ReadAll() {
-    std::vector<Given> variables;
+  absl::StatusOr<std::vector<RawSetting>> ReadAll() {
+    std::vector<RawSetting> variables;
     while (!rest_.empty()) {
       TakeWhile(IsBlank);
       if (Peek() == '#' || Peek() == ';') SkipLine();
@@ -76,7 +76,7 @@ class Reader {
           current_.Source() +
           ": $ is not expanded here; put the value in single quotes if that is meant");
     }
-    const absl::Status status = CheckPasted(current_.value);
+    const absl::Status status = CheckForPasteErrors(current_.value);
     return status.ok() ? status : Error(status.message());
   }
 
@@ -136,20 +136,20 @@ class Reader {
   std::string_view rest_;
   Warnings& warnings_;
   size_t line_ = 1;
-  Given current_;
+  RawSetting current_;
   bool has_reference_ = false;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<Given>> ReadEnvironmentFile(const std::string& path,
-                                                       Warnings& warnings) {
+absl::StatusOr<std::vector<RawSetting>> ReadEnvironmentFile(const std::string& path,
+                                                            Warnings& warnings) {
   const absl::StatusOr<std::string> text = ReadTextFile(path);
   RETURN_IF_ERROR(text.status());
   return Reader(path, *text, warnings).ReadAll();
 }
 
-absl::StatusOr<std::vector<std::string>> SplitWords(const Given& variable) {
+absl::StatusOr<std::vector<std::string>> SplitWords(const RawSetting& variable) {
   const std::string& text = variable.value;
   std::vector<std::string> words;
   bool in_word = false;

@@ -34,25 +34,25 @@ absl::Status Invalid(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
 }
 
-absl::Status Apply(const Flag& flag, const Given& given, Settings& settings,
+absl::Status Apply(const Flag& flag, const RawSetting& raw, Settings& settings,
                    std::vector<std::string>& warnings) {
   switch (flag.support) {
     case Flag::Support::kNoEffect:
-      warnings.push_back(absl::StrCat(given.Source(), " does nothing: ", ToAbsl(flag.help)));
+      warnings.push_back(absl::StrCat(raw.Source(), " does nothing: ", ToAbsl(flag.help)));
       return absl::OkStatus();
     case Flag::Support::kRefused:
-      if (given.value == flag.default_value) return absl::OkStatus();
-      return Invalid(given.Source(), " cannot be used: ", ToAbsl(flag.help));
+      if (raw.value == flag.default_value) return absl::OkStatus();
+      return Invalid(raw.Source(), " cannot be used: ", ToAbsl(flag.help));
     case Flag::Support::kRenamed:
       return absl::OkStatus();
     case Flag::Support::kWorks:
       break;
   }
-  const absl::Status status = flag.set(given.value, settings, warnings);
+  const absl::Status status = flag.set(raw.value, settings, warnings);
   if (status.ok()) return absl::OkStatus();
-  const std::string value = flag.is_secret ? "" : " " + Quote(given.value);
-  return absl::InvalidArgumentError(absl::StrCat(given.place, given.place.empty() ? "" : ": ",
-                                                 "invalid value", value, " for ", given.key, ": ",
+  const std::string value = flag.is_secret ? "" : " " + Quote(raw.value);
+  return absl::InvalidArgumentError(absl::StrCat(raw.place, raw.place.empty() ? "" : ": ",
+                                                 "invalid value", value, " for ", raw.key, ": ",
                                                  status.message()));
 }
 
@@ -131,7 +131,7 @@ absl::Status CheckListenHosts(const char* flag, const std::vector<Url>& urls) {
   return absl::OkStatus();
 }
 
-absl::Status Check(const Settings& settings, const GivenFlags& given) {
+absl::Status Check(const Settings& settings, const RawSettings& raw) {
   const Config& config = settings.config;
   if (!IsUtf8(config.name)) return Invalid("--name is not valid UTF-8");
   if (config.heartbeat_interval == Duration{})
@@ -170,7 +170,7 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
   RETURN_IF_ERROR(CheckListenHosts("--listen-peer-urls", settings.listen_peer_urls));
   if (config.initial_advertise_peer_urls.empty())
     return Invalid("--initial-advertise-peer-urls names no URL");
-  if (given.contains("listen-client-urls") && !given.contains("advertise-client-urls") &&
+  if (raw.contains("listen-client-urls") && !raw.contains("advertise-client-urls") &&
       settings.config_file.empty()) {
     return Invalid(
         "--advertise-client-urls is required when --listen-client-urls is set explicitly");
@@ -179,24 +179,24 @@ absl::Status Check(const Settings& settings, const GivenFlags& given) {
 }
 
 // The checks speak of flags. This adds where each one that they name was written.
-absl::Status WithSources(const absl::Status& failure, const GivenFlags& given) {
+absl::Status WithSources(const absl::Status& failure, const RawSettings& raw) {
   std::string text(failure.message());
   std::set<absl::string_view> seen;
   for (absl::string_view word : absl::StrSplit(failure.message(), absl::ByAnyChar(" ,;:=()"))) {
     if (!absl::ConsumePrefix(&word, "--") || !seen.insert(word).second) continue;
-    const auto found = given.find(ToStd(word));
-    if (found != given.end() && found->second.Source() != absl::StrCat("--", word))
+    const auto found = raw.find(ToStd(word));
+    if (found != raw.end() && found->second.Source() != absl::StrCat("--", word))
       absl::StrAppend(&text, "\n  --", word, " is set by ", found->second.Source());
   }
   return {failure.code(), text};
 }
 
-std::string Describe(const Settings& settings, const GivenFlags& given) {
+std::string Describe(const Settings& settings, const RawSettings& raw) {
   std::string text;
   for (const Flag& flag : FlagTable()) {
     if (!flag.set || flag.is_command) continue;
-    const auto found = given.find(flag.name);
-    std::string value = found == given.end() ? flag.default_value : found->second.value;
+    const auto found = raw.find(flag.name);
+    std::string value = found == raw.end() ? flag.default_value : found->second.value;
     if (flag.get) value = flag.get(settings);
     if (flag.is_secret && !value.empty()) value = "********";
     const bool is_plain =
@@ -206,7 +206,7 @@ std::string Describe(const Settings& settings, const GivenFlags& given) {
   return text;
 }
 
-absl::Status Resolve(Settings& settings, const GivenFlags& given,
+absl::Status Resolve(Settings& settings, const RawSettings& raw,
                      std::vector<std::string>& warnings) {
   // etcd cannot tell its default from a list that reads the same, and fits either to the member.
   if (FormatValue(settings.config.initial_cluster) == "default=http://localhost:2380" &&
@@ -221,7 +221,7 @@ absl::Status Resolve(Settings& settings, const GivenFlags& given,
     settings.config.max_request_bytes = kRequestBytesLimit;
   }
   FillDefaults(settings);
-  RETURN_IF_ERROR(Check(settings, given));
+  RETURN_IF_ERROR(Check(settings, raw));
   RETURN_IF_ERROR(ResolveTls(settings, warnings));
   RETURN_IF_ERROR(CheckAuth(settings.config, warnings));
   // A member that has a log never reads these flags, whatever they say.
@@ -234,13 +234,13 @@ absl::Status Resolve(Settings& settings, const GivenFlags& given,
 absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
                                       const std::vector<std::string>& environment,
                                       std::vector<std::string>& warnings) {
-  const absl::StatusOr<GivenFlags> gathered = GatherFlags(arguments, environment, warnings);
+  const absl::StatusOr<RawSettings> gathered = GatherRawSettings(arguments, environment, warnings);
   RETURN_IF_ERROR(gathered.status());
-  const GivenFlags& given = *gathered;
+  const RawSettings& raw = *gathered;
   Settings settings;
   absl::Status initial_cluster;  // Its faults matter only at a first start.
   for (const Flag& flag : FlagTable()) {
-    if (const auto found = given.find(flag.name); found != given.end()) {
+    if (const auto found = raw.find(flag.name); found != raw.end()) {
       const absl::Status status = Apply(flag, found->second, settings, warnings);
       if (flag.name == "initial-cluster") {
         initial_cluster = status;
@@ -252,15 +252,15 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
     }
   }
   if (settings.show_help || settings.show_version) return settings;
-  if (const absl::Status status = Resolve(settings, given, warnings); !status.ok())
-    return WithSources(status, given);
+  if (const absl::Status status = Resolve(settings, raw, warnings); !status.ok())
+    return WithSources(status, raw);
   if (!initial_cluster.ok()) {
     if (!HasMember(settings.config)) return initial_cluster;
     warnings.emplace_back(initial_cluster.message());
     settings.config.initial_cluster
         .clear();  // So that a member with no identity yet founds nothing.
   }
-  settings.description = Describe(settings, given);
+  settings.description = Describe(settings, raw);
   return settings;
 }
 

@@ -10,7 +10,7 @@
 namespace bulkhead::supervisor {
 namespace {
 
-using Variables = std::map<std::string, Given>;  // By their own names.
+using Variables = std::map<std::string, RawSetting>;  // By their own names.
 
 constexpr const char* kEnvironmentFile = "environment-file";
 constexpr const char* kConfigFile = "config-file";
@@ -25,19 +25,20 @@ std::string SuggestFlag(std::string_view word, Spelling spelling) {
   return Suggest(word, known);
 }
 
-std::string Overridden(const Given& loser, const Given& winner) {
+std::string Overridden(const RawSetting& loser, const RawSetting& winner) {
   return absl::StrCat(loser.Source(), " is ignored because ", winner.Source(), " is given");
 }
 
 // Adds a value that yields to any given so far.
-void AddWeaker(GivenFlags& given, const std::string& name, const Given& weaker,
+void AddWeaker(RawSettings& raw, const std::string& name, const RawSetting& weaker,
                Warnings& warnings) {
-  const auto [winner, is_new] = given.try_emplace(name, weaker);
+  const auto [winner, is_new] = raw.try_emplace(name, weaker);
   if (!is_new) warnings.push_back(Overridden(weaker, winner->second));
 }
 
-void AddArgument(GivenFlags& given, const Flag& flag, const Given& argument, Warnings& warnings) {
-  const auto [earlier, is_new] = given.try_emplace(flag.name, argument);
+void AddArgument(RawSettings& raw, const Flag& flag, const RawSetting& argument,
+                 Warnings& warnings) {
+  const auto [earlier, is_new] = raw.try_emplace(flag.name, argument);
   if (is_new || earlier->second.value == argument.value) return;
   if (flag.name == kEnvironmentFile) {
     absl::StrAppend(&earlier->second.value, ",", argument.value);
@@ -50,7 +51,7 @@ void AddArgument(GivenFlags& given, const Flag& flag, const Given& argument, War
 // Go's syntax, which CLI11 cannot be made to follow: one dash or two, "--flag=" for an empty value,
 // and a boolean that never takes the next word.
 absl::Status ReadArguments(const std::vector<std::string>& arguments, const std::string& place,
-                           GivenFlags& given, Warnings& warnings) {
+                           RawSettings& raw, Warnings& warnings) {
   const std::string where = place.empty() ? "" : place + ": ";
   for (size_t i = 0; i < arguments.size(); ++i) {
     std::string_view word = arguments[i];
@@ -63,7 +64,7 @@ absl::Status ReadArguments(const std::vector<std::string>& arguments, const std:
     const size_t equals = word.find('=');
     const std::string_view name = word.substr(0, equals);
     const Flag* flag = FindFlag(name == "h" ? "help" : name);
-    Given argument{absl::StrCat("--", ToAbsl(name)), place, "true"};
+    RawSetting argument{absl::StrCat("--", ToAbsl(name)), place, "true"};
     if (flag == nullptr) {
       return absl::InvalidArgumentError(
           absl::StrCat(where, "flag provided but not defined: ", Quote(argument.key),
@@ -76,7 +77,7 @@ absl::Status ReadArguments(const std::vector<std::string>& arguments, const std:
         return absl::InvalidArgumentError(argument.Source() + " needs a value");
       argument.value = arguments[i];
     }
-    AddArgument(given, *flag, argument, warnings);
+    AddArgument(raw, *flag, argument, warnings);
   }
   return absl::OkStatus();
 }
@@ -97,7 +98,7 @@ absl::Status ReadEnvironmentFiles(const std::string& list, Variables& variables,
     }
     RETURN_IF_ERROR(assignments.status());
     Variables in_file;
-    for (const Given& variable : *assignments) {
+    for (const RawSetting& variable : *assignments) {
       if (variable.key == FindFlag(kEnvironmentFile)->Variable())
         return absl::InvalidArgumentError(variable.Source() + ": it cannot be set in this file");
       const auto [earlier, is_new] = in_file.try_emplace(variable.key, variable);
@@ -108,36 +109,36 @@ absl::Status ReadEnvironmentFiles(const std::string& list, Variables& variables,
   return absl::OkStatus();
 }
 
-absl::Status AddDaemonArguments(const Given& variable, GivenFlags& given, Warnings& warnings) {
+absl::Status AddDaemonArguments(const RawSetting& variable, RawSettings& raw, Warnings& warnings) {
   const auto words = SplitWords(variable);
   RETURN_IF_ERROR(words.status());
-  GivenFlags extra;
+  RawSettings extra;
   RETURN_IF_ERROR(ReadArguments(*words, variable.Source(), extra, warnings));
   for (const auto& [name, argument] : extra) {
     if (FindFlag(name)->is_command && name != kConfigFile)
       return absl::InvalidArgumentError(argument.Source() + ": it cannot be set in this file");
-    AddWeaker(given, name, argument, warnings);
+    AddWeaker(raw, name, argument, warnings);
   }
   return absl::OkStatus();
 }
 
-void AddVariables(const Variables& variables, GivenFlags& given, Warnings& warnings) {
+void AddVariables(const Variables& variables, RawSettings& raw, Warnings& warnings) {
   for (const auto& [name, variable] : variables) {
     if (variable.value.empty()) continue;
     const auto flag =
         std::find_if(FlagTable().begin(), FlagTable().end(),
                      [&key = name](const Flag& each) { return each.Variable() == key; });
     if (flag != FlagTable().end()) {
-      AddWeaker(given, flag->name, variable, warnings);
+      AddWeaker(raw, flag->name, variable, warnings);
     } else {
-      warnings.push_back(Given{Quote(name), variable.place, ""}.Source() +
+      warnings.push_back(RawSetting{Quote(name), variable.place, ""}.Source() +
                          " is not a setting, and is ignored" +
                          SuggestFlag(name, [](const Flag& each) { return each.Variable(); }));
     }
   }
 }
 
-absl::Status AddEnvironment(const std::vector<std::string>& environment, GivenFlags& given,
+absl::Status AddEnvironment(const std::vector<std::string>& environment, RawSettings& raw,
                             Warnings& warnings) {
   Variables variables;
   for (const std::string& entry : environment) {
@@ -148,50 +149,50 @@ absl::Status AddEnvironment(const std::vector<std::string>& environment, GivenFl
     variables[name] = {name, "", entry.substr(equals + 1)};
   }
   if (const auto files = variables.extract(FindFlag(kEnvironmentFile)->Variable()))
-    AddVariables({{files.key(), files.mapped()}}, given, warnings);
-  if (const auto files = given.find(kEnvironmentFile); files != given.end())
+    AddVariables({{files.key(), files.mapped()}}, raw, warnings);
+  if (const auto files = raw.find(kEnvironmentFile); files != raw.end())
     RETURN_IF_ERROR(ReadEnvironmentFiles(files->second.value, variables, warnings));
   // The name is not ours alone, so it counts only beside an environment file.
   if (const auto arguments = variables.extract(kArgumentsVariable);
-      arguments && given.contains(kEnvironmentFile))
-    RETURN_IF_ERROR(AddDaemonArguments(arguments.mapped(), given, warnings));
-  AddVariables(variables, given, warnings);
+      arguments && raw.contains(kEnvironmentFile))
+    RETURN_IF_ERROR(AddDaemonArguments(arguments.mapped(), raw, warnings));
+  AddVariables(variables, raw, warnings);
   return absl::OkStatus();
 }
 
 // As in etcd, the file takes the place of every other source.
-absl::Status UseConfigFile(GivenFlags& given, Warnings& warnings) {
-  const auto path = given.find(kConfigFile);
-  if (path == given.end() || path->second.value.empty()) return absl::OkStatus();
-  absl::StatusOr<GivenFlags> in_file = ReadConfigFile(path->second.value, warnings);
+absl::Status UseConfigFile(RawSettings& raw, Warnings& warnings) {
+  const auto path = raw.find(kConfigFile);
+  if (path == raw.end() || path->second.value.empty()) return absl::OkStatus();
+  absl::StatusOr<RawSettings> in_file = ReadConfigFile(path->second.value, warnings);
   RETURN_IF_ERROR(in_file.status());
-  for (const auto& [name, other] : given) {
+  for (const auto& [name, other] : raw) {
     if (FindFlag(name)->is_command) {
       in_file->emplace(name, other);
     } else {
       warnings.push_back(Overridden(other, path->second));
     }
   }
-  given = *std::move(in_file);
+  raw = *std::move(in_file);
   return absl::OkStatus();
 }
 
-absl::Status MoveToSuccessors(GivenFlags& given, Warnings& warnings) {
+absl::Status MoveToSuccessors(RawSettings& raw, Warnings& warnings) {
   for (const Flag& flag : FlagTable()) {
     if (flag.support != Flag::Support::kRenamed) continue;
-    const auto old = given.extract(flag.name);
+    const auto old = raw.extract(flag.name);
     if (!old) continue;
-    const Given& setting = old.mapped();
+    const RawSetting& setting = old.mapped();
     warnings.push_back(absl::StrCat(setting.Source(), " is deprecated: use ", flag.help));
     if (FindFlag(flag.successor) != nullptr) {
-      AddWeaker(given, flag.successor, setting, warnings);
+      AddWeaker(raw, flag.successor, setting, warnings);
       continue;
     }
     if (bool unused = false; !ParseValue(setting.value, unused).ok())
       return absl::InvalidArgumentError(setting.Source() + ": expected true or false");
     // First in the list, so that the gate itself wins.
-    Given& gates =
-        given.try_emplace("feature-gates", Given{setting.key, setting.place, ""}).first->second;
+    RawSetting& gates =
+        raw.try_emplace("feature-gates", RawSetting{setting.key, setting.place, ""}).first->second;
     gates.value = absl::StrCat(flag.successor, "=", setting.value, ",", gates.value);
   }
   return absl::OkStatus();
@@ -199,22 +200,22 @@ absl::Status MoveToSuccessors(GivenFlags& given, Warnings& warnings) {
 
 }  // namespace
 
-absl::StatusOr<GivenFlags> GatherFlags(const std::vector<std::string>& arguments,
-                                       const std::vector<std::string>& environment,
-                                       Warnings& warnings) {
-  GivenFlags given;
-  RETURN_IF_ERROR(ReadArguments(arguments, "", given, warnings));
+absl::StatusOr<RawSettings> GatherRawSettings(const std::vector<std::string>& arguments,
+                                              const std::vector<std::string>& environment,
+                                              Warnings& warnings) {
+  RawSettings raw;
+  RETURN_IF_ERROR(ReadArguments(arguments, "", raw, warnings));
   // A broken file must not hide the help.
   for (const char* name : {"help", "version"}) {
     bool wanted = false;
-    const auto found = given.find(name);
-    if (found != given.end() && ParseValue(found->second.value, wanted).ok() && wanted)
-      return GivenFlags{*found};
+    const auto found = raw.find(name);
+    if (found != raw.end() && ParseValue(found->second.value, wanted).ok() && wanted)
+      return RawSettings{*found};
   }
-  RETURN_IF_ERROR(AddEnvironment(environment, given, warnings));
-  RETURN_IF_ERROR(UseConfigFile(given, warnings));
-  RETURN_IF_ERROR(MoveToSuccessors(given, warnings));
-  return given;
+  RETURN_IF_ERROR(AddEnvironment(environment, raw, warnings));
+  RETURN_IF_ERROR(UseConfigFile(raw, warnings));
+  RETURN_IF_ERROR(MoveToSuccessors(raw, warnings));
+  return raw;
 }
 
 }  // namespace bulkhead::supervisor

@@ -13,7 +13,7 @@
 // INVALID_ARGUMENT.
 namespace bulkhead::supervisor {
 
-struct Given {
+struct RawSetting {
   // What the user wrote, after its place if that is a file: "--name", "a.env:3: ETCD_NAME".
   std::string Source() const { return place.empty() ? key : place + ": " + key; }
 
@@ -22,21 +22,22 @@ struct Given {
   std::string value;
 };
 
-using GivenFlags = std::map<std::string, Given, std::less<>>;  // By the flag's name.
+using RawSettings = std::map<std::string, RawSetting, std::less<>>;  // By the flag's name.
 
 // Reads the command line, the variables, and the files that they name, and settles which wins.
-absl::StatusOr<GivenFlags> GatherFlags(const std::vector<std::string>& arguments,
-                                       const std::vector<std::string>& environment,
-                                       Warnings& warnings);
+absl::StatusOr<RawSettings> GatherRawSettings(const std::vector<std::string>& arguments,
+                                              const std::vector<std::string>& environment,
+                                              Warnings& warnings);
 
 // A file in etcd's YAML or JSON form.
-absl::StatusOr<GivenFlags> ReadConfigFile(const std::string& path, Warnings& warnings);
+absl::StatusOr<RawSettings> ReadConfigFile(const std::string& path, Warnings& warnings);
 
 // The assignments in a file in the form of systemd's EnvironmentFile, in order.
-absl::StatusOr<std::vector<Given>> ReadEnvironmentFile(const std::string& path, Warnings& warnings);
+absl::StatusOr<std::vector<RawSetting>> ReadEnvironmentFile(const std::string& path,
+                                                            Warnings& warnings);
 
 // Splits at spaces outside quotes, as systemd does with a variable in ExecStart.
-absl::StatusOr<std::vector<std::string>> SplitWords(const Given& variable);
+absl::StatusOr<std::vector<std::string>> SplitWords(const RawSetting& variable);
 
 // The closest of `known`, or nothing if none is close.
 std::string Closest(std::string_view word, const std::vector<std::string>& known);

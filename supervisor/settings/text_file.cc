@@ -76,7 +76,7 @@ std::string Place(const std::string& path, size_t line) {
   return absl::StrCat(absl::Utf8SafeCHexEscape(path), ":", line);
 }
 
-absl::Status CheckPasted(std::string_view value) {
+absl::Status CheckForPasteErrors(std::string_view value) {
   for (const std::string_view mark : {"\u201c", "\u201d", "\u201e", "\u2018", "\u2019"}) {
     if (value.starts_with(mark))
       return absl::InvalidArgumentError("the value is in curly quotes; use straight ones");

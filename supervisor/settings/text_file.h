@@ -16,6 +16,6 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path);
 std::string Place(const std::string& path, size_t line);
 
 // Refuses what a word processor or a web page leaves around a value, which would become part of it.
-absl::Status CheckPasted(std::string_view value);
+absl::Status CheckForPasteErrors(std::string_view value);
 
 }  // namespace bulkhead::supervisor

@@ -22,12 +22,12 @@ absl::Status Refuse(const Parts&... parts) {
 
 // Most of a side's flags begin with the first, and the rest with the second.
 std::string Prefix(Side side) { return side == Side::kPeer ? "--peer-" : "--"; }
-std::string Who(Side side) { return side == Side::kPeer ? "--peer-" : "--client-"; }
+std::string SidePrefix(Side side) { return side == Side::kPeer ? "--peer-" : "--client-"; }
 
 tls::FileFlags FlagsOf(Side side) {
   const std::string prefix = Prefix(side);
   return {prefix + "cert-file",       prefix + "key-file",        prefix + "client-cert-file",
-          prefix + "client-key-file", prefix + "trusted-ca-file", Who(side) + "crl-file"};
+          prefix + "client-key-file", prefix + "trusted-ca-file", SidePrefix(side) + "crl-file"};
 }
 
 bool HasCertificate(const TlsConfig& config) {
@@ -109,7 +109,7 @@ absl::Status CheckUrls(const Settings& settings, Side side, Warnings& warnings) 
 absl::Status CheckVerification(const Settings& settings, Side side, Warnings& warnings) {
   const TlsConfig& config = TlsOf(settings, side);
   const std::string prefix = Prefix(side);
-  const std::string who = Who(side);
+  const std::string who = SidePrefix(side);
   if (!config.allowed_cns.empty() && !config.allowed_hostnames.empty() &&
       TlsFilesOf(settings, side)) {
     return Refuse(who, "cert-allowed-cn and ", who, "cert-allowed-hostname are mutually exclusive");

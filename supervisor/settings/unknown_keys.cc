@@ -16,7 +16,7 @@ bool HasWord(std::string_view key, std::initializer_list<absl::string_view> word
 }
 
 // The key that was probably meant, or nothing.
-std::string Guess(const std::string& key) {
+std::string GuessKey(const std::string& key) {
   const std::string last = absl::StrReplaceAll(key.substr(key.rfind('.') + 1), {{"_", "-"}});
   // A key in the wrong section, or a flag's name in place of its key.
   if (const Flag* flag = FindFlag(last)) return flag->YamlKey();
@@ -30,12 +30,12 @@ std::string Guess(const std::string& key) {
   return whole.empty() ? Closest(last, {keys.begin(), keys.end()}) : whole;
 }
 
-bool IsGiven(const std::string& key, const GivenFlags& known) {
+bool IsGiven(const std::string& key, const RawSettings& known) {
   return std::ranges::any_of(
       known, [&](const auto& each) { return FindFlag(each.first)->YamlKey() == key; });
 }
 
-bool IsSafeToIgnore(const Given& unknown, const std::string& meant, const GivenFlags& known) {
+bool IsSafeToIgnore(const RawSetting& unknown, const std::string& meant, const RawSettings& known) {
   if (unknown.value.empty()) return true;
   // False is the default of every switch that adds a check.
   if (unknown.value == "false" && !HasWord(unknown.key, {"insecure", "gateway"})) return true;
@@ -64,8 +64,9 @@ bool IsSensitiveKey(std::string_view key) {
                        "ssl", "tls", "wal"});
 }
 
-absl::Status JudgeUnknownKey(const Given& unknown, const GivenFlags& known, Warnings& warnings) {
-  const std::string meant = Guess(unknown.key);
+absl::Status JudgeUnknownKey(const RawSetting& unknown, const RawSettings& known,
+                             Warnings& warnings) {
+  const std::string meant = GuessKey(unknown.key);
   const std::string hint = meant.empty() ? "" : absl::StrCat("; did you mean ", meant, "?");
   if (IsSafeToIgnore(unknown, meant, known)) {
     warnings.push_back(absl::StrCat(unknown.Source(), ": unknown key, which is ignored", hint));

@@ -16,6 +16,7 @@ bool IsSensitiveKey(std::string_view key);
 
 // `unknown.value` is empty for a key with no value, and "false" for any spelling of false. `known`
 // has the rest of the file.
-absl::Status JudgeUnknownKey(const Given& unknown, const GivenFlags& known, Warnings& warnings);
+absl::Status JudgeUnknownKey(const RawSetting& unknown, const RawSettings& known,
+                             Warnings& warnings);
 
 }  // namespace bulkhead::supervisor

@@ -25,13 +25,14 @@ void Run(std::string_view input) {
   const auto keys = supervisor::ReadConfigFile(path, warnings);
   CHECK(keys.ok() || absl::StrContains(keys.status().message(), path));
   supervisor::Settings settings;
-  for (const auto& [name, given] : keys.value_or(supervisor::GivenFlags())) {
+  for (const auto& [name, given] : keys.value_or(supervisor::RawSettings())) {
     const supervisor::Flag& flag = *supervisor::FindFlag(name);
     if (flag.set && flag.set(given.value, settings, warnings).ok() && flag.get) flag.get(settings);
   }
   const auto variables = supervisor::ReadEnvironmentFile(path, warnings);
   CHECK(variables.ok() || absl::StrContains(variables.status().message(), path));
-  for (const supervisor::Given& variable : variables.value_or(std::vector<supervisor::Given>()))
+  for (const supervisor::RawSetting& variable :
+       variables.value_or(std::vector<supervisor::RawSetting>()))
     supervisor::SplitWords(variable).IgnoreError();
 }
 

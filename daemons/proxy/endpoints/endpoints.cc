@@ -20,7 +20,7 @@ namespace {
 using discovery::Target;
 
 // Whoever can forge a DNS answer could otherwise name a host of their own.
-absl::Status Vet(const Url& url, const Options& options, discovery::Resolver& resolver) {
+absl::Status VerifyMember(const Url& url, const Options& options, discovery::Resolver& resolver) {
   if (!url.is_secure()) return absl::PermissionDeniedError("it is not https");
   const std::string domain(absl::StripSuffix(options.discovery_srv, "."));
   std::vector<std::string> names = {domain};
@@ -46,7 +46,7 @@ absl::StatusOr<std::vector<Target>> Discover(const Options& options) {
                                           options.discovery_srv);
   if (!targets.ok() || options.insecure_discovery) return targets;
   std::erase_if(*targets, [&](const Target& target) {
-    const absl::Status status = Vet(target.url, options, *resolver);
+    const absl::Status status = VerifyMember(target.url, options, *resolver);
     if (!status.ok())
       log::Warn("ignoring an SRV record", {{"endpoint", target.url.text}, {"error", status}});
     return !status.ok();

@@ -33,7 +33,7 @@ class Connection {
       for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
         setsockopt(socket_.get(), SOL_SOCKET, option, &kStepTimeout, sizeof kStepTimeout);
       if (connect(socket_.get(), address.get(), address.size) == 0)
-        return url.is_secure() ? Shake(tls, names) : absl::OkStatus();
+        return url.is_secure() ? Handshake(tls, names) : absl::OkStatus();
       status = ErrnoError("connect");
     }
     return status;
@@ -51,7 +51,7 @@ class Connection {
   }
 
  private:
-  absl::Status Shake(const dial::TlsOptions& tls, const std::vector<std::string>& names) {
+  absl::Status Handshake(const dial::TlsOptions& tls, const std::vector<std::string>& names) {
     auto client = dial::SslClient::Make(tls, names);
     RETURN_IF_ERROR(client.status());
     secure_ = *std::move(client);

@@ -18,9 +18,9 @@ namespace pb = etcdserverpb;
 constexpr Duration kReopenPause = std::chrono::milliseconds(100);
 // A member ignores a progress request while the watch is behind, so it is repeated, ever more
 // slowly. It is made even unasked: a quiet feed could not resume once its revision was compacted.
-constexpr Duration kProgressPauseMin = std::chrono::milliseconds(20);
-constexpr Duration kProgressPauseMax = std::chrono::milliseconds(500);
-constexpr Duration kIdlePause = std::chrono::seconds(15);
+constexpr Duration kProgressIntervalMin = std::chrono::milliseconds(20);
+constexpr Duration kProgressIntervalMax = std::chrono::milliseconds(500);
+constexpr Duration kIdleProgressInterval = std::chrono::seconds(15);
 
 const metrics::Gauge all_feeds("bulkhead_proxy_upstream_watches", "Watches open on members.");
 const metrics::Gauge sharing("etcd_grpc_proxy_watchers_coalescing_total",
@@ -30,13 +30,13 @@ const metrics::Counter shared_events("etcd_grpc_proxy_events_coalescing_total",
 
 }  // namespace
 
-Feed::Feed(WatchHub& hub, Caller caller, Subject subject, int64_t revision, bool is_shared)
+Feed::Feed(WatchHub& hub, Caller caller, WatchSpec spec, int64_t revision, bool is_shared)
     : hub_(hub),
-      key_(std::move(caller), std::move(subject)),
+      key_(std::move(caller), std::move(spec)),
       revision_(revision),
       epoch_(hub.upstream.epoch()),
       is_shared_(is_shared),
-      rpc_(hub.upstream, Rpc::Mobility::kMovable),
+      rpc_(hub.upstream, Rpc::OnFailover::kEnd),
       timer_(hub.upstream.loop(), [this] { OnTimer(); }) {
   if (is_shared_) hub_.shared_feeds[key_] = this;
   all_feeds.Add(1);
@@ -63,18 +63,18 @@ void Feed::Remove(Watcher& watcher) {
 }
 
 void Feed::Open() {
-  const auto& [caller, subject] = key_;
+  const auto& [caller, spec] = key_;
   pb::WatchRequest request;
   pb::WatchCreateRequest& create = *request.mutable_create_request();
-  create.set_key(subject.key);
-  create.set_range_end(subject.range_end);
+  create.set_key(spec.key);
+  create.set_range_end(spec.range_end);
   // One revision early, as a member reports no progress for a watch that starts in the future.
   create.set_start_revision(std::max(revision_, start_revision_min_));
   create.set_prev_kv(true);
   create.set_fragment(true);
   create.set_progress_notify(true);
-  if (subject.no_put) create.add_filters(pb::WatchCreateRequest::NOPUT);
-  if (subject.no_delete) create.add_filters(pb::WatchCreateRequest::NODELETE);
+  if (spec.no_put) create.add_filters(pb::WatchCreateRequest::NOPUT);
+  if (spec.no_delete) create.add_filters(pb::WatchCreateRequest::NODELETE);
   rpc_.Open(kWatchPath, caller,
             {.on_message = [this](std::string_view response) { OnResponse(response); },
              .on_end = [this](const absl::Status& status) { OnEnd(status); }});
@@ -101,7 +101,7 @@ void Feed::AskProgress(std::shared_ptr<void> ticket) {
 
 void Feed::BeginProgressRound() {
   if (round_.empty()) round_.swap(next_round_);
-  progress_pause_ = kProgressPauseMin;
+  progress_interval_ = kProgressIntervalMin;
   if (created_) OnTimer();
 }
 
@@ -112,8 +112,8 @@ void Feed::OnTimer() {
     request.mutable_progress_request();
     rpc_.Write(request.SerializeAsString());
   }
-  timer_.StartAfter(is_shared_ && round_.empty() ? kIdlePause : progress_pause_);
-  progress_pause_ = std::min(2 * progress_pause_, kProgressPauseMax);
+  timer_.StartAfter(is_shared_ && round_.empty() ? kIdleProgressInterval : progress_interval_);
+  progress_interval_ = std::min(2 * progress_interval_, kProgressIntervalMax);
 }
 
 void Feed::OnResponse(std::string_view bytes) {
@@ -164,8 +164,8 @@ void Feed::OnCanceled(const pb::WatchResponse& response) {
 void Feed::OnEvents(pb::WatchResponse& response) {
   for (mvccpb::Event& event : *response.mutable_events()) {
     if (event.kv().mod_revision() <= revision_) continue;
-    hub_.keys.Leave(*event.mutable_kv()->mutable_key());
-    if (event.has_prev_kv()) hub_.keys.Leave(*event.mutable_prev_kv()->mutable_key());
+    hub_.keys.StripPrefix(*event.mutable_kv()->mutable_key());
+    if (event.has_prev_kv()) hub_.keys.StripPrefix(*event.mutable_prev_kv()->mutable_key());
     ipc::AppendEvent(fragments_, event.kv().mod_revision(), event.type() == mvccpb::Event::DELETE,
                      {}, event.kv().SerializeAsString(), event.prev_kv().SerializeAsString());
   }
@@ -204,11 +204,11 @@ void Feed::OnProgress(const pb::WatchResponse& response) {
   revision_ = response.header().revision();
   epoch_ = hub_.upstream.epoch();
   if (response.watch_id() != watch::kNoWatcher) {
-    for (const Watcher& watcher : watchers_) watcher.stream->OnTick(watcher);
+    for (const Watcher& watcher : watchers_) watcher.stream->OnProgressNotify(watcher);
   } else {
     round_.clear();
     if (!next_round_.empty()) BeginProgressRound();
-    if (is_shared_ && round_.empty()) timer_.StartAfter(kIdlePause);
+    if (is_shared_ && round_.empty()) timer_.StartAfter(kIdleProgressInterval);
   }
   TryToShare(/*is_current=*/true);
 }

@@ -25,8 +25,8 @@ class WatchStream;
 
 // What a member is asked to watch. The proxy applies filters itself, unless the watcher also wants
 // progress notifications: a member sends those only for a watch that it has found quiet.
-struct Subject {
-  auto operator<=>(const Subject&) const = default;
+struct WatchSpec {
+  auto operator<=>(const WatchSpec&) const = default;
 
   std::string key;
   std::string range_end;
@@ -36,7 +36,7 @@ struct Subject {
 
 struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
   WatchStream* stream = nullptr;
-  Subject subject;
+  WatchSpec spec;
   int64_t id = 0;
   int64_t start_revision = 0;  // As the client gave it.
   int64_t next_revision = 0;   // It has had, or does not want, every event below this.
@@ -53,19 +53,19 @@ struct WatchHub {
   LeaderGuard leader_guard;
   // Those that take more watchers. Only a member can end a watch in step with a revocation, so
   // callers with different tokens never share one.
-  std::map<std::pair<Caller, Subject>, Feed*> shared_feeds;
+  std::map<std::pair<Caller, WatchSpec>, Feed*> shared_feeds;
   size_t watcher_weight = 0;
 };
 
 // One watch on a member, which resumes where it was if that member fails. Its watchers own it.
 //
-// A shared feed serves all of a caller's watchers of a subject that are up to date, and waits for
+// A shared feed serves all of a caller's watchers of a spec that are up to date, and waits for
 // none of them. A private feed reads the past for one watcher, at its client's pace, until it has
 // caught up with the shared one.
 class Feed : public std::enable_shared_from_this<Feed> {
  public:
   // It will deliver what follows `revision`.
-  Feed(WatchHub& hub, Caller caller, Subject subject, int64_t revision, bool is_shared);
+  Feed(WatchHub& hub, Caller caller, WatchSpec spec, int64_t revision, bool is_shared);
   ~Feed();
 
   void Add(Watcher& watcher);
@@ -99,7 +99,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   }
 
   WatchHub& hub_;
-  const std::pair<Caller, Subject> key_;
+  const std::pair<Caller, WatchSpec> key_;
   int64_t revision_;
   uint64_t epoch_;  // In which a member last told it.
   int64_t start_revision_min_ = 1;
@@ -111,7 +111,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   bool paused_ = false;
   std::string fragments_;  // The events of a response that has not ended.
   Timer timer_;
-  Duration progress_pause_{};
+  Duration progress_interval_{};
   std::vector<std::shared_ptr<void>> round_;
   std::vector<std::shared_ptr<void>> next_round_;
 };

@@ -14,13 +14,13 @@ namespace {
 
 // Unanswered renewals. Past the first a client is held back, and past the second refused.
 constexpr size_t kClientRenewalsMax = 512;
-constexpr size_t kLaneRenewalsMax = 1 << 18;
+constexpr size_t kStreamRenewalsMax = 1 << 18;
 
 }  // namespace
 
 class KeepAlives::Client : public net::CallHandler {
  public:
-  Client(std::shared_ptr<Lane> lane, net::Call& call);
+  Client(std::shared_ptr<RenewalStream> stream, net::Call& call);
   ~Client() override;
 
   void OnMessage(std::string_view message) override;
@@ -38,7 +38,7 @@ class KeepAlives::Client : public net::CallHandler {
   void Fail(const absl::Status& status) { call_.Finish(status); }
   bool is_waiting() const { return !unanswered_.empty(); }
   // Sends what is unanswered again, on a stream of its own. To renew twice does no harm.
-  void GoAlone();
+  void MoveToPrivateStream();
 
  private:
   void Advance() {
@@ -46,44 +46,44 @@ class KeepAlives::Client : public net::CallHandler {
     call_.PauseReading(unanswered_.size() >= kClientRenewalsMax || !call_.HasRoom());
   }
 
-  std::shared_ptr<Lane> lane_;
-  uint64_t seat_;
+  std::shared_ptr<RenewalStream> stream_;
+  uint64_t id_;
   net::Call& call_;
   std::deque<std::string> unanswered_;
   bool half_closed_ = false;
 };
 
 // One stream to a member, which answers in the order asked.
-class KeepAlives::Lane : public std::enable_shared_from_this<Lane> {
+class KeepAlives::RenewalStream : public std::enable_shared_from_this<RenewalStream> {
  public:
-  Lane(KeepAlives& owner, Caller caller, bool is_shared)
+  RenewalStream(KeepAlives& owner, Caller caller, bool is_shared)
       : owner_(owner),
         caller_(std::move(caller)),
         is_shared_(is_shared),
-        rpc_(owner.upstream_, Rpc::Mobility::kMovable) {}
-  ~Lane() {
+        rpc_(owner.upstream_, Rpc::OnFailover::kEnd) {}
+  ~RenewalStream() {
     if (is_shared_) owner_.shared_.erase(caller_);
   }
 
-  std::shared_ptr<Lane> NewPrivate() const {
-    return std::make_shared<Lane>(owner_, caller_, false);
+  std::shared_ptr<RenewalStream> NewPrivate() const {
+    return std::make_shared<RenewalStream>(owner_, caller_, false);
   }
 
   uint64_t Join(Client& client) {
     if (!rpc_.active()) Open();
-    clients_[++seats_] = &client;
-    return seats_;
+    clients_[++last_client_id_] = &client;
+    return last_client_id_;
   }
-  void Leave(uint64_t seat) { clients_.erase(seat); }
+  void Leave(uint64_t client_id) { clients_.erase(client_id); }
 
-  void Renew(uint64_t seat, std::string_view request) {
-    if (askers_.size() >= kLaneRenewalsMax) {
-      clients_.at(seat)->Fail(
+  void Renew(uint64_t client_id, std::string_view request) {
+    if (pending_clients_.size() >= kStreamRenewalsMax) {
+      clients_.at(client_id)->Fail(
           net::Refusal("proxy_renewals", absl::UnavailableError("bulkhead: too many requests")));
       return;
     }
     if (!rpc_.active()) Open();
-    askers_.push_back(seat);
+    pending_clients_.push_back(client_id);
     rpc_.Write(request);
   }
 
@@ -95,15 +95,15 @@ class KeepAlives::Lane : public std::enable_shared_from_this<Lane> {
   }
 
   void OnResponse(std::string_view response) {
-    if (askers_.empty()) return;
-    const auto found = clients_.find(askers_.front());
-    askers_.pop_front();
+    if (pending_clients_.empty()) return;
+    const auto found = clients_.find(pending_clients_.front());
+    pending_clients_.pop_front();
     if (found != clients_.end()) found->second->OnRenewed(response);
   }
 
   void OnEnd(absl::Status status) {
-    const std::shared_ptr<Lane> self = shared_from_this();
-    askers_.clear();
+    const std::shared_ptr<RenewalStream> self = shared_from_this();
+    pending_clients_.clear();
     if (status.ok()) status = errors::kStopped;
     const bool no_leader = status == errors::kNoLeader.status();
     // A refusal does not say whose renewal it was for. Alone, each client gets its own verdict.
@@ -111,7 +111,7 @@ class KeepAlives::Lane : public std::enable_shared_from_this<Lane> {
     for (auto next = clients_.begin(); next != clients_.end();) {
       Client& client = *(next++)->second;
       if (client.is_waiting() && unclear) {
-        client.GoAlone();
+        client.MoveToPrivateStream();
       } else if (client.is_waiting() || no_leader) {
         client.Fail(status);
       }
@@ -122,37 +122,37 @@ class KeepAlives::Lane : public std::enable_shared_from_this<Lane> {
   const Caller caller_;
   const bool is_shared_;
   std::map<uint64_t, Client*> clients_;
-  uint64_t seats_ = 0;
-  std::deque<uint64_t> askers_;
+  uint64_t last_client_id_ = 0;
+  std::deque<uint64_t> pending_clients_;
   Rpc rpc_;
 };
 
-KeepAlives::Client::Client(std::shared_ptr<Lane> lane, net::Call& call)
-    : lane_(std::move(lane)), seat_(lane_->Join(*this)), call_(call) {}
+KeepAlives::Client::Client(std::shared_ptr<RenewalStream> stream, net::Call& call)
+    : stream_(std::move(stream)), id_(stream_->Join(*this)), call_(call) {}
 
-KeepAlives::Client::~Client() { lane_->Leave(seat_); }
+KeepAlives::Client::~Client() { stream_->Leave(id_); }
 
 void KeepAlives::Client::OnMessage(std::string_view message) {
   etcdserverpb::LeaseKeepAliveRequest request;
   if (const absl::Status status = ParseRequest(message, request); !status.ok())
     return call_.Finish(status);
   request.DiscardUnknownFields();
-  lane_->Renew(seat_, unanswered_.emplace_back(request.SerializeAsString()));
+  stream_->Renew(id_, unanswered_.emplace_back(request.SerializeAsString()));
   Advance();
 }
 
-void KeepAlives::Client::GoAlone() {
-  lane_->Leave(seat_);
-  lane_ = lane_->NewPrivate();
-  seat_ = lane_->Join(*this);
-  for (const std::string& request : unanswered_) lane_->Renew(seat_, request);
+void KeepAlives::Client::MoveToPrivateStream() {
+  stream_->Leave(id_);
+  stream_ = stream_->NewPrivate();
+  id_ = stream_->Join(*this);
+  for (const std::string& request : unanswered_) stream_->Renew(id_, request);
 }
 
 std::unique_ptr<net::CallHandler> KeepAlives::NewHandler(net::Call& call) {
   auto& [caller, known] = *shared_.try_emplace(Caller::Of(call)).first;
-  std::shared_ptr<Lane> lane = known.lock();
-  if (!lane) known = lane = std::make_shared<Lane>(*this, caller, true);
-  return std::make_unique<Client>(std::move(lane), call);
+  std::shared_ptr<RenewalStream> stream = known.lock();
+  if (!stream) known = stream = std::make_shared<RenewalStream>(*this, caller, true);
+  return std::make_unique<Client>(std::move(stream), call);
 }
 
 }  // namespace bulkhead::proxy

@@ -17,11 +17,11 @@ class KeepAlives {
   std::unique_ptr<net::CallHandler> NewHandler(net::Call& call);
 
  private:
-  class Lane;
+  class RenewalStream;
   class Client;
 
   Upstream& upstream_;
-  std::map<Caller, std::weak_ptr<Lane>> shared_;
+  std::map<Caller, std::weak_ptr<RenewalStream>> shared_;
 };
 
 }  // namespace bulkhead::proxy

@@ -22,8 +22,8 @@ constexpr std::string_view kNoEnd("\0", 1);
 struct Rewriter {
   template <typename Ranged>
   requires requires(Ranged message) { message.range_end(); }
-  void operator()(Ranged& m) const { keys.Enter(*m.mutable_key(), *m.mutable_range_end()); }
-  void operator()(pb::PutRequest& m) const { keys.Enter(*m.mutable_key()); }
+  void operator()(Ranged& m) const { keys.AddPrefix(*m.mutable_key(), *m.mutable_range_end()); }
+  void operator()(pb::PutRequest& m) const { keys.AddPrefix(*m.mutable_key()); }
   void operator()(pb::TxnRequest& m) const {
     for (pb::Compare& compare : *m.mutable_compare()) (*this)(compare);
     for (auto* branch : {m.mutable_success(), m.mutable_failure()}) {
@@ -37,23 +37,23 @@ struct Rewriter {
   }
   // A name may be empty, since its keys are NAME/LEASE.
   void operator()(lock::LockRequest& m) const { m.mutable_name()->insert(0, keys.prefix()); }
-  void operator()(lock::UnlockRequest& m) const { keys.Enter(*m.mutable_key()); }
+  void operator()(lock::UnlockRequest& m) const { keys.AddPrefix(*m.mutable_key()); }
   void operator()(election::CampaignRequest& m) const {
     m.mutable_name()->insert(0, keys.prefix());
   }
   void operator()(election::LeaderRequest& m) const { m.mutable_name()->insert(0, keys.prefix()); }
   void operator()(election::ProclaimRequest& m) const {
-    if (m.has_leader()) Enter(*m.mutable_leader());
+    if (m.has_leader()) AddPrefix(*m.mutable_leader());
   }
   void operator()(election::ResignRequest& m) const {
-    if (m.has_leader()) Enter(*m.mutable_leader());
+    if (m.has_leader()) AddPrefix(*m.mutable_leader());
   }
-  void Enter(election::LeaderKey& leader) const {
+  void AddPrefix(election::LeaderKey& leader) const {
     leader.mutable_name()->insert(0, keys.prefix());
-    keys.Enter(*leader.mutable_key());
+    keys.AddPrefix(*leader.mutable_key());
   }
 
-  void operator()(mvccpb::KeyValue& kv) const { keys.Leave(*kv.mutable_key()); }
+  void operator()(mvccpb::KeyValue& kv) const { keys.StripPrefix(*kv.mutable_key()); }
   void operator()(pb::RangeResponse& m) const {
     for (mvccpb::KeyValue& kv : *m.mutable_kvs()) (*this)(kv);
   }
@@ -78,14 +78,14 @@ struct Rewriter {
     google::protobuf::RepeatedPtrField<std::string> all;
     all.Swap(m.mutable_keys());
     for (std::string& key : all) {
-      if (keys.Leave(key)) m.add_keys(std::move(key));
+      if (keys.StripPrefix(key)) m.add_keys(std::move(key));
     }
   }
-  void operator()(lock::LockResponse& m) const { keys.Leave(*m.mutable_key()); }
+  void operator()(lock::LockResponse& m) const { keys.StripPrefix(*m.mutable_key()); }
   void operator()(election::CampaignResponse& m) const {
     if (!m.has_leader()) return;
     m.mutable_leader()->mutable_name()->erase(0, keys.prefix().size());
-    keys.Leave(*m.mutable_leader()->mutable_key());
+    keys.StripPrefix(*m.mutable_leader()->mutable_key());
   }
   void operator()(election::LeaderResponse& m) const {
     if (m.has_kv()) (*this)(*m.mutable_kv());
@@ -119,20 +119,20 @@ std::string PrefixEnd(std::string prefix) {
   return prefix;
 }
 
-void KeySpace::Enter(std::string& key) const {
+void KeySpace::AddPrefix(std::string& key) const {
   if (!key.empty()) key.insert(0, prefix_);
 }
 
-void KeySpace::Enter(std::string& key, std::string& range_end) const {
-  Enter(key);
+void KeySpace::AddPrefix(std::string& key, std::string& range_end) const {
+  AddPrefix(key);
   if (range_end == kNoEnd) {
     range_end = PrefixEnd(prefix_);
   } else {
-    Enter(range_end);
+    AddPrefix(range_end);
   }
 }
 
-bool KeySpace::Leave(std::string& key) const {
+bool KeySpace::StripPrefix(std::string& key) const {
   if (key.size() <= prefix_.size() || !key.starts_with(prefix_)) return false;
   key.erase(0, prefix_.size());
   return true;

@@ -24,10 +24,10 @@ class KeySpace {
   explicit KeySpace(std::string prefix) : prefix_(std::move(prefix)) {}
 
   // An empty key stays empty, so that the member refuses it.
-  void Enter(std::string& key) const;
-  void Enter(std::string& key, std::string& range_end) const;
+  void AddPrefix(std::string& key) const;
+  void AddPrefix(std::string& key, std::string& range_end) const;
   // Returns false, and changes nothing, for a key that is outside.
-  bool Leave(std::string& key) const;
+  bool StripPrefix(std::string& key) const;
   const std::string& prefix() const { return prefix_; }
 
   // For every method but Watch. It refers to this.

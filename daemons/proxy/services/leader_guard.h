@@ -13,7 +13,7 @@ class LeaderGuard {
  public:
   explicit LeaderGuard(Upstream& upstream)
       : loop_(upstream.loop()),
-        rpc_(upstream, Rpc::Mobility::kMovable),
+        rpc_(upstream, Rpc::OnFailover::kEnd),
         timer_(loop_, [this] { Open(); }) {}
 
   void Add(net::Call& call);

@@ -36,23 +36,23 @@ class HealthPage : public net::HttpHandler {
 };
 
 // One fetch at a time serves all who are waiting.
-struct Scrapers {
+struct MetricsWaiters {
   std::set<net::HttpExchange*> waiting;
   bool fetching = false;
 };
 
 class MemberMetricsPage : public net::HttpHandler {
  public:
-  MemberMetricsPage(Upstream& upstream, const std::shared_ptr<Scrapers>& scrapers,
+  MemberMetricsPage(Upstream& upstream, const std::shared_ptr<MetricsWaiters>& waiters,
                     net::HttpExchange& exchange)
-      : scrapers_(scrapers), exchange_(exchange) {
-    scrapers->waiting.insert(&exchange);
-    if (std::exchange(scrapers->fetching, true)) return;
-    std::thread([&upstream, scrapers, url = upstream.current()] {
-      upstream.loop().Post([scrapers, url,
+      : waiters_(waiters), exchange_(exchange) {
+    waiters->waiting.insert(&exchange);
+    if (std::exchange(waiters->fetching, true)) return;
+    std::thread([&upstream, waiters, url = upstream.current()] {
+      upstream.loop().Post([waiters, url,
                             body = Fetch(url, upstream.options().dial_tls, "/metrics")] {
-        scrapers->fetching = false;
-        for (net::HttpExchange* each : std::exchange(scrapers->waiting, {})) {
+        waiters->fetching = false;
+        for (net::HttpExchange* each : std::exchange(waiters->waiting, {})) {
           if (body.ok()) {
             each->Respond(200, metrics::kExpositionType, *body);
           } else {
@@ -62,23 +62,22 @@ class MemberMetricsPage : public net::HttpHandler {
       });
     }).detach();
   }
-  ~MemberMetricsPage() override { scrapers_->waiting.erase(&exchange_); }
+  ~MemberMetricsPage() override { waiters_->waiting.erase(&exchange_); }
 
  private:
-  const std::shared_ptr<Scrapers> scrapers_;
+  const std::shared_ptr<MetricsWaiters> waiters_;
   net::HttpExchange& exchange_;
 };
 
 }  // namespace
 
 net::HttpService WithPages(Upstream& upstream, net::HttpService next) {
-  return [&upstream, next = std::move(next), scrapers = std::make_shared<Scrapers>()](
+  return [&upstream, next = std::move(next), waiters = std::make_shared<MetricsWaiters>()](
              net::HttpExchange& exchange) -> std::unique_ptr<net::HttpHandler> {
     const std::string& path = exchange.request().path;
     if (path == "/health" || path == "/proxy/health")
       return std::make_unique<HealthPage>(upstream, exchange);
-    if (path == "/metrics")
-      return std::make_unique<MemberMetricsPage>(upstream, scrapers, exchange);
+    if (path == "/metrics") return std::make_unique<MemberMetricsPage>(upstream, waiters, exchange);
     if (path == "/proxy/metrics") {
       metrics::Reading reading = metrics::ReadMember();
       net::AddUnusedCodes(reading.values);

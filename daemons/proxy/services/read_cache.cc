@@ -24,7 +24,7 @@ bool IsWorthKeeping(const pb::RangeRequest& request) {
 // If no key has been put since `revision` and there are as many, none has been deleted either.
 // Otherwise the failure branch reads them anew. The past changes only by being compacted, which
 // fails the count. A member checks the caller's right to both branches, whichever it takes.
-pb::TxnRequest Question(const pb::RangeRequest& request, int64_t revision) {
+pb::TxnRequest ValidationTxn(const pb::RangeRequest& request, int64_t revision) {
   pb::TxnRequest txn;
   *txn.add_failure()->mutable_request_range() = request;
   pb::RangeRequest& count = *txn.add_success()->mutable_request_range();
@@ -48,14 +48,14 @@ pb::TxnRequest Question(const pb::RangeRequest& request, int64_t revision) {
 }  // namespace
 
 // The readers of one request in one caller's name. Those who come during a round wait for the next.
-class ReadCache::Flight {
+class ReadCache::ReadGroup {
  public:
-  Flight(ReadCache& cache, std::pair<Caller, std::string> key, pb::RangeRequest request)
+  ReadGroup(ReadCache& cache, std::pair<Caller, std::string> key, pb::RangeRequest request)
       : cache_(cache),
         key_(std::move(key)),
         request_(std::move(request)),
-        rpc_(cache.upstream_, Rpc::Mobility::kMovable) {}
-  ~Flight() { cache_.flights_.erase(key_); }
+        rpc_(cache.upstream_, Rpc::OnFailover::kEnd) {}
+  ~ReadGroup() { cache_.groups_.erase(key_); }
 
   void Add(Reader& reader) {
     next_.push_back(reader);
@@ -68,7 +68,7 @@ class ReadCache::Flight {
     round_.swap(next_);
     std::shared_ptr<const Entry> entry = cache_.Find(key_.second);
     if (!entry) return Fetch();
-    rpc_.Ask(kTxnPath, key_.first, Question(request_, entry->revision).SerializeAsString(),
+    rpc_.Ask(kTxnPath, key_.first, ValidationTxn(request_, entry->revision).SerializeAsString(),
              [this, entry](const absl::Status& status, std::string_view response) {
                // A plain Range gets the error that the caller should see.
                if (!status.ok() || !UseAnswer(*entry, response)) Fetch();
@@ -130,7 +130,7 @@ class ReadCache::Flight {
 
 ReadCache::Reader::~Reader() {
   unlink();
-  flight->Advance();
+  group->Advance();
 }
 
 std::unique_ptr<ReadCache::Reader> ReadCache::Read(const Caller& caller, std::string_view request,
@@ -139,11 +139,11 @@ std::unique_ptr<ReadCache::Reader> ReadCache::Read(const Caller& caller, std::st
   if (!ParseMessage(request, parsed) || !IsWorthKeeping(parsed)) return nullptr;
   auto reader = std::make_unique<Reader>();
   reader->done = std::move(done);
-  auto& [key, flight] = *flights_.try_emplace({caller, std::string(request)}).first;
-  reader->flight = flight.lock();
-  if (!reader->flight)
-    flight = reader->flight = std::make_shared<Flight>(*this, key, std::move(parsed));
-  reader->flight->Add(*reader);
+  auto& [key, group] = *groups_.try_emplace({caller, std::string(request)}).first;
+  reader->group = group.lock();
+  if (!reader->group)
+    group = reader->group = std::make_shared<ReadGroup>(*this, key, std::move(parsed));
+  reader->group->Add(*reader);
   return reader;
 }
 

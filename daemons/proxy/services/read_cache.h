@@ -23,7 +23,7 @@ namespace bulkhead::proxy {
 // said that the caller may read the range and that it is unchanged. Equal callers who wait for the
 // same answer share that question, and the keys and values do not travel again.
 class ReadCache {
-  class Flight;
+  class ReadGroup;
 
  public:
   static constexpr size_t kBytesMax = 64 << 20;
@@ -34,7 +34,7 @@ class ReadCache {
                       boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
     ~Reader();
 
-    std::shared_ptr<Flight> flight;
+    std::shared_ptr<ReadGroup> group;
     Rpc::Done done;
   };
 
@@ -64,7 +64,7 @@ class ReadCache {
   Entries entries_;  // The most recently used is first.
   std::map<std::string, Entries::iterator> by_request_;
   size_t bytes_ = 0;
-  std::map<std::pair<Caller, std::string>, std::weak_ptr<Flight>> flights_;
+  std::map<std::pair<Caller, std::string>, std::weak_ptr<ReadGroup>> groups_;
 };
 
 }  // namespace bulkhead::proxy

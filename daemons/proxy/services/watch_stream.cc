@@ -18,10 +18,10 @@ using watch::kNoWatcher;
 constexpr size_t kWatchersMax = 1'000'000;
 // Private feeds on one stream.
 constexpr size_t kCatchUpsMax = 8;
-// Of a create request while it is checked: itself, its subject and the question.
+// Of a create request while it is checked: itself, its spec and the question.
 constexpr size_t kCheckCopies = 3;
 
-size_t WeightOf(const Subject& subject) { return watch::WeightOf(subject.key, subject.range_end); }
+size_t WeightOf(const WatchSpec& spec) { return watch::WeightOf(spec.key, spec.range_end); }
 
 // Whether progress at its feed's revision would be the truth, and not behind what it knows.
 bool IsCaughtUp(const Watcher& watcher) {
@@ -37,7 +37,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       call_(call),
       caller_{.token = Caller::Of(call).token},
       connection_weight_(call.account() == nullptr ? own_weight_ : call.account()->State<size_t>()),
-      check_(hub.upstream, Rpc::Mobility::kMovable),
+      check_(hub.upstream, Rpc::OnFailover::kEnd),
       check_charge_(call.account()),
       progress_timer_(std::make_shared<Timer>(hub.upstream.loop(), [this] { ReportProgress(); })) {
   if (Caller::Of(call).requires_leader) hub_.leader_guard.Add(call_);
@@ -46,8 +46,8 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
 WatchStream::~WatchStream() {
   hub_.leader_guard.Remove(call_);
   for (auto& [id, watcher] : watchers_) {
-    hub_.watcher_weight -= WeightOf(watcher.subject);
-    connection_weight_ -= WeightOf(watcher.subject);
+    hub_.watcher_weight -= WeightOf(watcher.spec);
+    connection_weight_ -= WeightOf(watcher.spec);
     Feed::Remove(watcher);
   }
 }
@@ -76,12 +76,12 @@ void WatchStream::PauseIfBusy() { call_.PauseReading(check_.active() || !call_.H
 // Every watcher is approved by a member, in its own name, before it joins a feed. The member checks
 // the right to read a branch that it does not take, so this reads nothing, and tells the revision.
 void WatchStream::Check() {
-  subject_ = {.key = std::string(watch::KeyOf(creating_)), .range_end = creating_.range_end()};
-  hub_.keys.Enter(subject_.key, subject_.range_end);
+  spec_ = {.key = std::string(watch::KeyOf(creating_)), .range_end = creating_.range_end()};
+  hub_.keys.AddPrefix(spec_.key, spec_.range_end);
   pb::TxnRequest txn;
   pb::RangeRequest& range = *txn.add_failure()->mutable_request_range();
-  range.set_key(subject_.key);
-  range.set_range_end(subject_.range_end);
+  range.set_key(spec_.key);
+  range.set_range_end(spec_.range_end);
   range.set_serializable(true);
   check_.Ask(
       kTxnPath, caller_, txn.SerializeAsString(),
@@ -104,8 +104,8 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   response.set_created(true);
   response.set_cancel_reason(
       watch::FindFault(creating_, refusal, watchers_.contains(creating_.watch_id())));
-  Subject subject = std::move(subject_);  // A refused one must not stay in memory either.
-  const size_t weight = WeightOf(subject);
+  WatchSpec spec = std::move(spec_);  // A refused one must not stay in memory either.
+  const size_t weight = WeightOf(spec);
   if (response.cancel_reason().empty() &&
       !net::WithinShare(connection_weight_, hub_.watcher_weight + weight - 1, kWatchersMax)) {
     const absl::Status status = absl::ResourceExhaustedError("bulkhead: too many watchers");
@@ -123,10 +123,10 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   watcher.Read(creating_);
   watcher.stream = this;
   watcher.id = id;
-  watcher.subject = std::move(subject);
-  watcher.subject.no_put = watcher.progress_notify && watcher.no_put;
-  watcher.subject.no_delete = watcher.progress_notify && watcher.no_delete;
-  auto shared = hub_.shared_feeds.find({caller_, watcher.subject});
+  watcher.spec = std::move(spec);
+  watcher.spec.no_put = watcher.progress_notify && watcher.no_put;
+  watcher.spec.no_delete = watcher.progress_notify && watcher.no_delete;
+  auto shared = hub_.shared_feeds.find({caller_, watcher.spec});
   // After a restore such a feed would skip the revisions that are made anew. It keeps its watchers.
   if (shared != hub_.shared_feeds.end() && shared->second->revision() > revision &&
       !shared->second->IsConfirmed()) {
@@ -142,16 +142,15 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   } else if (shared != hub_.shared_feeds.end()) {
     shared->second->Add(watcher);
   } else {
-    std::make_shared<Feed>(hub_, caller_, watcher.subject, revision, /*is_shared=*/true)
-        ->Add(watcher);
+    std::make_shared<Feed>(hub_, caller_, watcher.spec, revision, /*is_shared=*/true)->Add(watcher);
   }
 }
 
 void WatchStream::Cancel(int64_t id, const std::string& reason) {
   const auto found = watchers_.find(id);
   if (found == watchers_.end()) return;
-  hub_.watcher_weight -= WeightOf(found->second.subject);
-  connection_weight_ -= WeightOf(found->second.subject);
+  hub_.watcher_weight -= WeightOf(found->second.spec);
+  connection_weight_ -= WeightOf(found->second.spec);
   if (!found->second.feed) lagging_.remove(id);
   Detach(found->second);
   watchers_.erase(found);
@@ -182,7 +181,7 @@ void WatchStream::StartCatchUps() {
     const int64_t revision = watcher.next_revision == watcher.start_revision
                                  ? std::min(watcher.next_revision - 1, revision_)
                                  : watcher.next_revision - 1;
-    std::make_shared<Feed>(hub_, caller_, watcher.subject, revision, /*is_shared=*/false)
+    std::make_shared<Feed>(hub_, caller_, watcher.spec, revision, /*is_shared=*/false)
         ->Add(watcher);
   }
 }
@@ -206,7 +205,7 @@ void WatchStream::Offer(Watcher& watcher, std::string_view header, std::string_v
   watcher.feed->Pause(true);
 }
 
-void WatchStream::OnTick(const Watcher& watcher) {
+void WatchStream::OnProgressNotify(const Watcher& watcher) {
   if (watcher.progress_notify && IsCaughtUp(watcher) && call_.HasRoom())
     Send(watcher.feed->revision(), watcher.id);
 }

@@ -29,7 +29,7 @@ class WatchStream : public net::CallHandler {
   // `events` are those from the watcher's next revision to `last_revision`, encoded.
   void Offer(Watcher& watcher, std::string_view header, std::string_view events,
              int64_t last_revision);
-  void OnTick(const Watcher& watcher);
+  void OnProgressNotify(const Watcher& watcher);
   // Takes it off its feed, to go on from its next revision on a private one.
   void Lag(Watcher& watcher);
   // It is now on a shared feed.
@@ -61,7 +61,7 @@ class WatchStream : public net::CallHandler {
 
   // The create request that a member is checking. No other request is read meanwhile.
   etcdserverpb::WatchCreateRequest creating_;
-  Subject subject_;
+  WatchSpec spec_;
   Rpc check_;
   net::Charge check_charge_;
 

@@ -47,7 +47,7 @@ void* Rpc::State::Then(void (State::*step)(bool ok)) {
 }
 
 void Rpc::State::Start(const std::shared_ptr<grpc::Channel>& channel) {
-  if (mobility == Mobility::kMovable) upstream.movable_.insert(this);
+  if (on_failover == OnFailover::kEnd) upstream.movable_.insert(this);
   grpc::GenericStub stub(channel);
   if (done) {
     unary = stub.PrepareUnaryCall(&context, path, unsent.front(), upstream.queue_.get());
@@ -121,7 +121,7 @@ void Rpc::Ask(const std::string& path, const Caller& caller, std::string_view re
               TimePoint deadline) {
   Cancel();
   state_ = std::make_shared<State>(upstream_, path, caller, deadline);
-  state_->mobility = mobility_;
+  state_->on_failover = on_failover_;
   state_->done = std::move(done);
   state_->unsent.push_back(BufferOf(request));
   upstream_.Launch(state_);
@@ -130,7 +130,7 @@ void Rpc::Ask(const std::string& path, const Caller& caller, std::string_view re
 void Rpc::Open(const std::string& path, const Caller& caller, Stream stream, TimePoint deadline) {
   Cancel();
   state_ = std::make_shared<State>(upstream_, path, caller, deadline);
-  state_->mobility = mobility_;
+  state_->on_failover = on_failover_;
   state_->stream = std::move(stream);
   upstream_.Launch(state_);
 }

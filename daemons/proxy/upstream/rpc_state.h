@@ -33,7 +33,7 @@ struct Rpc::State : std::enable_shared_from_this<State> {
   const std::string path;
   Done done;  // Set for a unary call, and `stream` for any other.
   Stream stream;
-  Mobility mobility = Mobility::kFixed;
+  OnFailover on_failover = OnFailover::kStay;
 
   grpc::ClientContext context;
   std::unique_ptr<grpc::GenericClientAsyncResponseReader> unary;

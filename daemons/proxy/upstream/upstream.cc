@@ -19,7 +19,7 @@ using std::chrono::milliseconds;
 
 constexpr Duration kConnectionPoll = milliseconds(5);
 // How long a member that is being dialled is preferred to one that is connected.
-constexpr Duration kLoyalty = milliseconds(1000);
+constexpr Duration kFailoverDelay = milliseconds(1000);
 // After this a call is made without a connection, so that gRPC fails it with the cause.
 constexpr Duration kConnectionWaitMax = milliseconds(3000);
 // What a member may send on a stream that is not being read.
@@ -109,7 +109,7 @@ bool Upstream::IsConnected(size_t member) {
   return connected;
 }
 
-void Upstream::TurnAway() {
+void Upstream::FailOver() {
   for (size_t step = 1; step < members_.size(); ++step) {
     const size_t next = (current_ + step) % members_.size();
     if (!IsConnected(next)) continue;
@@ -143,8 +143,9 @@ void Upstream::Launch(const std::shared_ptr<Rpc::State>& state) {
 void Upstream::LaunchWaiting() {
   const Duration waited = loop_.now() - waiting_since_;
   const grpc_connectivity_state state = members_[current_].channel->GetState(true);
-  if (state == GRPC_CHANNEL_TRANSIENT_FAILURE || (state != GRPC_CHANNEL_READY && waited > kLoyalty))
-    TurnAway();
+  if (state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
+      (state != GRPC_CHANNEL_READY && waited > kFailoverDelay))
+    FailOver();
   if (!IsConnected(current_) && waited < kConnectionWaitMax) {
     std::erase_if(waiting_, [](const auto& call) { return call.expired(); });
     return waiting_timer_.StartAfter(kConnectionPoll);

@@ -47,10 +47,10 @@ class Rpc {
 
   // A movable call ends with UNAVAILABLE when the proxy turns to another member. That is for calls
   // with no deadline, which a frozen member would hold for ever.
-  enum class Mobility : uint8_t { kFixed, kMovable };
+  enum class OnFailover : uint8_t { kStay, kEnd };
 
-  explicit Rpc(Upstream& upstream, Mobility mobility = Mobility::kFixed)
-      : upstream_(upstream), mobility_(mobility) {}
+  explicit Rpc(Upstream& upstream, OnFailover on_failover = OnFailover::kStay)
+      : upstream_(upstream), on_failover_(on_failover) {}
   Rpc(const Rpc&) = delete;
   Rpc& operator=(const Rpc&) = delete;
   ~Rpc() { Cancel(); }
@@ -74,7 +74,7 @@ class Rpc {
   struct State;
 
   Upstream& upstream_;
-  const Mobility mobility_;
+  const OnFailover on_failover_;
   std::shared_ptr<State> state_;
 };
 
@@ -96,7 +96,7 @@ class Upstream {
   size_t endpoint_count() const { return members_.size(); }
   const Url& current() const { return members_[current_].url; }
   // Turns to the next member that is connected, if there is one.
-  void TurnAway();
+  void FailOver();
 
   // Changes when the connection in use does. What was learnt in another epoch may be untrue: the
   // member may be further behind, or restored from a backup with its old ids.

@@ -32,7 +32,7 @@ void CheckHealth(Upstream& upstream, Rpc& rpc, std::function<void(const absl::St
       upstream.loop().now() + kCallTimeout);
 }
 
-Scout::Scout(Upstream& upstream)
+UpstreamProbe::UpstreamProbe(Upstream& upstream)
     : upstream_(upstream),
       check_(upstream),
       check_timer_(upstream.loop(), [this] { Check(); }),
@@ -42,15 +42,15 @@ Scout::Scout(Upstream& upstream)
   if (upstream.options().sync_interval != Duration{}) sync_timer_.StartAfter({});
 }
 
-void Scout::Check() {
+void UpstreamProbe::Check() {
   if (upstream_.endpoint_count() == 1) return check_timer_.StartAfter(kCheckPause);
   CheckHealth(upstream_, check_, [this, url = upstream_.current().text](const auto& status) {
-    if (!status.ok() && upstream_.current().text == url) upstream_.TurnAway();
+    if (!status.ok() && upstream_.current().text == url) upstream_.FailOver();
     check_timer_.StartAfter(kCheckPause);
   });
 }
 
-void Scout::Sync() {
+void UpstreamProbe::Sync() {
   pb::MemberListRequest request;
   request.set_linearizable(true);
   sync_.Ask(
@@ -59,7 +59,7 @@ void Scout::Sync() {
       upstream_.loop().now() + kCallTimeout);
 }
 
-void Scout::OnMembers(const absl::Status& status, std::string_view bytes) {
+void UpstreamProbe::OnMembers(const absl::Status& status, std::string_view bytes) {
   sync_timer_.StartAfter(upstream_.options().sync_interval);
   if (!std::exchange(sync_failing_, !status.ok()) && sync_failing_)
     log::Warn("cannot sync the endpoints; retrying", {{"error", status}});

@@ -11,9 +11,9 @@ void CheckHealth(Upstream& upstream, Rpc& rpc, std::function<void(const absl::St
 
 // Turns away from a member that is connected but of no use: frozen, cut off or a learner. With
 // --endpoints-auto-sync-interval it also keeps the endpoints equal to the member list.
-class Scout {
+class UpstreamProbe {
  public:
-  explicit Scout(Upstream& upstream);
+  explicit UpstreamProbe(Upstream& upstream);
 
  private:
   void Check();

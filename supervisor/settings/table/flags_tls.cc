@@ -37,7 +37,8 @@ std::vector<Flag> SideFlags(TlsConfig Config::*side, const std::string& prefix,
 
 // One flag for both sides.
 template <typename T>
-Flag Both(std::string name, std::string default_value, T TlsConfig::*field, std::string help) {
+Flag ForBothSides(std::string name, std::string default_value, T TlsConfig::*field,
+                  std::string help) {
   Flag flag = Plain(std::move(name), std::move(default_value), Nested(&Config::client_tls, field),
                     std::move(help));
   flag.set = [field, set = std::move(flag.set)](std::string_view value, Settings& settings,
@@ -64,12 +65,14 @@ std::vector<Flag> TlsFlags() {
               .WithYamlKey("peer-transport-security.skip-client-san-verification"),
           Plain("self-signed-cert-validity", "1", &Settings::self_signed_cert_validity,
                 "Years for which a self-signed certificate is valid."),
-          Both("cipher-suites", "", &TlsConfig::cipher_suites,
-               "The TLS 1.2 cipher suites to accept, by their IANA names."),
+          ForBothSides("cipher-suites", "", &TlsConfig::cipher_suites,
+                       "The TLS 1.2 cipher suites to accept, by their IANA names."),
           OneOf({"", "TLS1.2", "TLS1.3"},
-                Both("tls-min-version", "TLS1.2", &TlsConfig::min_version, "TLS1.2 or TLS1.3.")),
-          OneOf({"", "TLS1.2", "TLS1.3"}, Both("tls-max-version", "", &TlsConfig::max_version,
-                                               "TLS1.2 or TLS1.3. Default: the newest.")),
+                ForBothSides("tls-min-version", "TLS1.2", &TlsConfig::min_version,
+                             "TLS1.2 or TLS1.3.")),
+          OneOf({"", "TLS1.2", "TLS1.3"},
+                ForBothSides("tls-max-version", "", &TlsConfig::max_version,
+                             "TLS1.2 or TLS1.3. Default: the newest.")),
       });
   return flags;
 }

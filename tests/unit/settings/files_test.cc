@@ -99,7 +99,7 @@ class Sources : public testing::Test {
   }
 
   // The ways in which either kind of file gets saved, and then `more`.
-  static Words Resaved(const std::string& clean, Cases more) {
+  static Words SavedVariants(const std::string& clean, Cases more) {
     more.insert(more.end(), {{"\n", "\r\n"},
                              {"\n", "\r"},
                              {"\n", " \t\n\n"},
@@ -124,7 +124,7 @@ TEST_F(Sources, YamlMeansTheSameHoweverItIsSaved) {
   const std::string expected = Expected();
   ASSERT_THAT(expected,
               AllOf(HasSubstr("--snapshot-count=5000\n"), HasSubstr("--pre-vote=false\n")));
-  for (const std::string& text : Resaved(
+  for (const std::string& text : SavedVariants(
            kYaml, {{"\n", " # note\n"},
                    {"name: a",
                     "---\nName: 'a'\nwal-dir:\ncors: ''\nmax-txn-ops: ~\npeer-transport-security:"},
@@ -155,12 +155,12 @@ TEST_F(Sources, YamlMeansTheSameHoweverItIsSaved) {
 TEST_F(Sources, VariablesMeanTheSameHoweverTheyAreSaved) {
   const std::string expected = Expected();
   for (const std::string& text :
-       Resaved(kVariables, {{"ETCD_", "export ETCD_"},
-                            {"ETCD_", "  ETCD_"},
-                            {"NAME=a", "NAME = \"a\"\nETCD_WAL_DIR=\"\"\n; note"},
-                            {"=5000", "='5000'"},
-                            {",", ",\\\n  "},
-                            {"=stderr,stdout", "=\"stderr,\n stdout\""}})) {
+       SavedVariants(kVariables, {{"ETCD_", "export ETCD_"},
+                                  {"ETCD_", "  ETCD_"},
+                                  {"NAME=a", "NAME = \"a\"\nETCD_WAL_DIR=\"\"\n; note"},
+                                  {"=5000", "='5000'"},
+                                  {",", ",\\\n  "},
+                                  {"=stderr,stdout", "=\"stderr,\n stdout\""}})) {
     EXPECT_EQ(Read({Variables(text)}).description, expected) << text;
     EXPECT_THAT(warnings_, IsEmpty()) << text;
   }

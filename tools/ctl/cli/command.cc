@@ -188,7 +188,7 @@ Command& Command::NotEmpty() {
   return *this;
 }
 
-Command& Command::NotesGiven(bool& given) {
+Command& Command::RecordsPresence(bool& given) {
   auto& set = node_->options.back().set;
   set = [&given, inner = set](const std::string& text) {
     given = true;

@@ -57,7 +57,7 @@ class Command {
   Command& Choices(std::vector<std::string> choices);
   Command& Secret();
   Command& NotEmpty();
-  Command& NotesGiven(bool& given);
+  Command& RecordsPresence(bool& given);
 
   // For a command that reads Invocation::words itself.
   Command& Takes(const std::string& usage, size_t least, size_t most);

@@ -57,28 +57,28 @@ void PrintBytes(const std::string& bytes, bool hex) {
 
 }  // namespace
 
-absl::Status Show(const Globals& globals, const Forms& forms) {
+absl::Status Show(const Globals& globals, const Formats& formats) {
   const std::string& format = globals.write_out;
-  if (format == "simple" && forms.simple) {
-    forms.simple();
-  } else if (format == "fields" && forms.fields) {
-    forms.fields();
-  } else if (format == "table" && forms.table) {
-    forms.table();
-  } else if (format == "json" && forms.json) {
-    std::cout << forms.json() << '\n';
-  } else if (format == "protobuf" && forms.protobuf != nullptr) {
-    std::cout << forms.protobuf->SerializeAsString();
+  if (format == "simple" && formats.simple) {
+    formats.simple();
+  } else if (format == "fields" && formats.fields) {
+    formats.fields();
+  } else if (format == "table" && formats.table) {
+    formats.table();
+  } else if (format == "json" && formats.json) {
+    std::cout << formats.json() << '\n';
+  } else if (format == "protobuf" && formats.protobuf != nullptr) {
+    std::cout << formats.protobuf->SerializeAsString();
   } else {
     return Exit(kExitBadValue, format + " not supported as output format");
   }
   return std::cout.flush() ? absl::OkStatus() : Exit(kExitOutputFailed, "cannot write the output");
 }
 
-absl::Status Show(const Globals& globals, const Message& response, Forms forms) {
-  if (!forms.json) forms.json = [&response] { return Json(response); };
-  if (forms.protobuf == nullptr) forms.protobuf = &response;
-  return Show(globals, forms);
+absl::Status Show(const Globals& globals, const Message& response, Formats formats) {
+  if (!formats.json) formats.json = [&response] { return Json(response); };
+  if (formats.protobuf == nullptr) formats.protobuf = &response;
+  return Show(globals, formats);
 }
 
 absl::Status ShowDone(const Globals& globals, const Message& response,

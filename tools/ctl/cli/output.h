@@ -17,7 +17,7 @@ namespace bulkhead::ctl {
 using google::protobuf::Message;
 
 // How one answer is printed. A format that is null is not supported for it.
-struct Forms {
+struct Formats {
   std::function<void()> simple{};
   std::function<void()> fields{};
   std::function<void()> table{};
@@ -26,9 +26,9 @@ struct Forms {
 };
 
 // Prints and flushes.
-absl::Status Show(const Globals& globals, const Forms& forms);
-// The same, with `response` itself as the JSON and the protobuf unless `forms` has others.
-absl::Status Show(const Globals& globals, const Message& response, Forms forms);
+absl::Status Show(const Globals& globals, const Formats& formats);
+// The same, with `response` itself as the JSON and the protobuf unless `formats` has others.
+absl::Status Show(const Globals& globals, const Message& response, Formats formats);
 // For an answer that is one line in the simple format, and only its header in fields.
 absl::Status ShowDone(const Globals& globals, const Message& response,
                       const etcdserverpb::ResponseHeader& header, const std::string& line);

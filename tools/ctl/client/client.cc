@@ -58,7 +58,7 @@ void Explain(const CallOptions& options, const std::string& cause) {
 
 }  // namespace
 
-absl::Status Reworded(const absl::Status& status) {
+absl::Status InEtcdctlWords(const absl::Status& status) {
   static constexpr std::array<const char*, 17> kCodes = {
       "OK",       "Canceled",       "Unknown",          "InvalidArgument",   "DeadlineExceeded",
       "NotFound", "AlreadyExists",  "PermissionDenied", "ResourceExhausted", "FailedPrecondition",
@@ -96,7 +96,7 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& given) {
   return client;
 }
 
-std::optional<size_t> Client::Pick(Duration wait) {
+std::optional<size_t> Client::PickEndpoint(Duration wait) {
   const TimePoint deadline = Clock::now() + wait;
   const size_t count = connections_.size();
   for (Duration slice{};; slice = count == 1 ? deadline - Clock::now() : kConnectSlice) {
@@ -126,7 +126,7 @@ std::string Client::WhyNotConnected() const {
 
 absl::Status Client::Connect() {
   const Duration limit = target_.flags.dial_timeout;
-  if (limit <= Duration::zero() || Pick(limit)) return absl::OkStatus();
+  if (limit <= Duration::zero() || PickEndpoint(limit)) return absl::OkStatus();
   return absl::UnavailableError(WhyNotConnected());
 }
 
@@ -162,13 +162,14 @@ absl::Status Client::SignIn(const CallOptions& options) {
 }
 
 std::unique_ptr<Stream> Client::Start(const Method& method, Duration wait) {
-  const std::optional<size_t> endpoint = Pick(wait);
+  const std::optional<size_t> endpoint = PickEndpoint(wait);
   if (!endpoint) return nullptr;
   return connections_[*endpoint].Start(method.path, {token(), method.needs_leader});
 }
 
 TimePoint Client::DeadlineFor(const Method& method, const CallOptions& options) const {
-  if (!options.timeout && method.is_patient && target_.flags.command_timeout == Duration::zero())
+  if (!options.timeout && method.has_no_timeout &&
+      target_.flags.command_timeout == Duration::zero())
     return TimePoint::max();
   return Clock::now() + options.timeout.value_or(target_.flags.CommandTimeout());
 }
@@ -192,7 +193,7 @@ absl::Status Client::Attempt(size_t endpoint, const Method& method, const Messag
     has_delivered = true;
     RETURN_IF_ERROR(options.on_message());
   }
-  const absl::Status status = Reworded(stream->status());
+  const absl::Status status = InEtcdctlWords(stream->status());
   if (target_.flags.debug) {
     std::cerr << absl::StrCat(method.path, " at ", target_.flags.endpoints[endpoint], ": ",
                               status.ok() ? "OK" : status.message(), "\n");
@@ -206,13 +207,13 @@ absl::Status Client::Call(const Method& method, const MessageLite& request, Mess
   const int64_t bytes_max =
       flags.max_request_bytes > 0 ? flags.max_request_bytes : kDefaultRequestBytesMax;
   if (std::cmp_greater(request.ByteSizeLong(), bytes_max)) {
-    return Reworded(absl::ResourceExhaustedError(
+    return InEtcdctlWords(absl::ResourceExhaustedError(
         absl::StrCat("trying to send message larger than max (", request.ByteSizeLong(), " vs. ",
                      bytes_max, ")")));
   }
   const TimePoint deadline = DeadlineFor(method, options);
   // A wait with no end says why, once.
-  TimePoint complain_at =
+  TimePoint warn_at =
       deadline == TimePoint::max() ? Clock::now() + flags.CommandTimeout() : TimePoint::max();
   std::string last_failure;
   size_t failures = 0;
@@ -221,11 +222,12 @@ absl::Status Client::Call(const Method& method, const MessageLite& request, Mess
   const auto cause = [&] { return last_failure.empty() ? WhyNotConnected() : last_failure; };
   for (TimePoint now = Clock::now(); now < deadline; now = Clock::now()) {
     if (options.cancelled && options.cancelled()) return Cancelled();
-    if (now >= complain_at) {
+    if (now >= warn_at) {
       Explain(options, "still trying: " + cause());
-      complain_at = TimePoint::max();
+      warn_at = TimePoint::max();
     }
-    const std::optional<size_t> endpoint = Pick(std::min<Duration>(deadline - now, kWakeInterval));
+    const std::optional<size_t> endpoint =
+        PickEndpoint(std::min<Duration>(deadline - now, kWakeInterval));
     if (!endpoint) continue;
     bool has_delivered = false;
     absl::Status status =

@@ -63,7 +63,7 @@ class Client {
   // For a stream that its caller keeps going. Null if no endpoint was ready within `wait`.
   std::unique_ptr<Stream> Start(const Method& method, Duration wait);
   // Prefers the next endpoint from now on.
-  void MoveOn() { ++preferred_; }
+  void PreferNextEndpoint() { ++preferred_; }
   // Whether the error, or a watch's reason for ending, may be cured by signing in again.
   bool NeedsSignIn(absl::string_view error) const;
   absl::Status SignIn(const CallOptions& options = {});
@@ -71,7 +71,7 @@ class Client {
  private:
   explicit Client(Target target) : target_(std::move(target)) {}
 
-  std::optional<size_t> Pick(Duration wait);
+  std::optional<size_t> PickEndpoint(Duration wait);
   absl::Status Attempt(size_t endpoint, const Method& method, const MessageLite& request,
                        MessageLite& response, TimePoint deadline, const CallOptions& options,
                        bool& has_delivered);
@@ -97,6 +97,6 @@ absl::StatusOr<Response> AskOnce(const auto& flags_or_target, const Method& meth
 }
 
 // A server's error in etcdctl's words.
-absl::Status Reworded(const absl::Status& status);
+absl::Status InEtcdctlWords(const absl::Status& status);
 
 }  // namespace bulkhead::ctl

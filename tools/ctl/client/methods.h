@@ -5,12 +5,12 @@ namespace bulkhead::ctl {
 // An RPC, and what the client may do about its failure.
 struct Method {
   // Unless --command-timeout is given, it has no time limit. These are etcdctl's choices.
-  constexpr Method Patient() const { return {path, is_repeatable, needs_leader, true}; }
+  constexpr Method WithoutTimeout() const { return {path, is_repeatable, needs_leader, true}; }
 
   const char* path;
   bool is_repeatable;  // Doing it twice is the same as doing it once.
   bool needs_leader;
-  bool is_patient = false;
+  bool has_no_timeout = false;
 };
 
 namespace rpc {
@@ -23,15 +23,18 @@ inline constexpr Method kRange = Read("/etcdserverpb.KV/Range");
 inline constexpr Method kRangeStream = Read("/etcdserverpb.KV/RangeStream");
 inline constexpr Method kPut = Write("/etcdserverpb.KV/Put");
 inline constexpr Method kDeleteRange = Write("/etcdserverpb.KV/DeleteRange");
-inline constexpr Method kTxn = Write("/etcdserverpb.KV/Txn").Patient();
+inline constexpr Method kTxn = Write("/etcdserverpb.KV/Txn").WithoutTimeout();
 inline constexpr Method kCompact = Write("/etcdserverpb.KV/Compact");
 inline constexpr Method kWatch = Read("/etcdserverpb.Watch/Watch");
 
 inline constexpr Method kLeaseGrant = Write("/etcdserverpb.Lease/LeaseGrant");
 inline constexpr Method kLeaseRevoke = Write("/etcdserverpb.Lease/LeaseRevoke");
-inline constexpr Method kLeaseKeepAlive = Read("/etcdserverpb.Lease/LeaseKeepAlive").Patient();
-inline constexpr Method kLeaseTimeToLive = Read("/etcdserverpb.Lease/LeaseTimeToLive").Patient();
-inline constexpr Method kLeaseLeases = LocalRead("/etcdserverpb.Lease/LeaseLeases").Patient();
+inline constexpr Method kLeaseKeepAlive =
+    Read("/etcdserverpb.Lease/LeaseKeepAlive").WithoutTimeout();
+inline constexpr Method kLeaseTimeToLive =
+    Read("/etcdserverpb.Lease/LeaseTimeToLive").WithoutTimeout();
+inline constexpr Method kLeaseLeases =
+    LocalRead("/etcdserverpb.Lease/LeaseLeases").WithoutTimeout();
 
 inline constexpr Method kMemberAdd = Write("/etcdserverpb.Cluster/MemberAdd");
 inline constexpr Method kMemberRemove = Write("/etcdserverpb.Cluster/MemberRemove");
@@ -52,22 +55,23 @@ inline constexpr Method kAuthenticate = Read("/etcdserverpb.Auth/Authenticate");
 inline constexpr Method kAuthEnable = Write("/etcdserverpb.Auth/AuthEnable");
 inline constexpr Method kAuthDisable = Write("/etcdserverpb.Auth/AuthDisable");
 inline constexpr Method kAuthStatus = Read("/etcdserverpb.Auth/AuthStatus");
-inline constexpr Method kUserAdd = Write("/etcdserverpb.Auth/UserAdd").Patient();
-inline constexpr Method kUserDelete = Write("/etcdserverpb.Auth/UserDelete").Patient();
-inline constexpr Method kUserGet = Read("/etcdserverpb.Auth/UserGet").Patient();
-inline constexpr Method kUserList = Read("/etcdserverpb.Auth/UserList").Patient();
+inline constexpr Method kUserAdd = Write("/etcdserverpb.Auth/UserAdd").WithoutTimeout();
+inline constexpr Method kUserDelete = Write("/etcdserverpb.Auth/UserDelete").WithoutTimeout();
+inline constexpr Method kUserGet = Read("/etcdserverpb.Auth/UserGet").WithoutTimeout();
+inline constexpr Method kUserList = Read("/etcdserverpb.Auth/UserList").WithoutTimeout();
 inline constexpr Method kUserChangePassword =
-    Write("/etcdserverpb.Auth/UserChangePassword").Patient();
-inline constexpr Method kUserGrantRole = Write("/etcdserverpb.Auth/UserGrantRole").Patient();
-inline constexpr Method kUserRevokeRole = Write("/etcdserverpb.Auth/UserRevokeRole").Patient();
-inline constexpr Method kRoleAdd = Write("/etcdserverpb.Auth/RoleAdd").Patient();
-inline constexpr Method kRoleDelete = Write("/etcdserverpb.Auth/RoleDelete").Patient();
-inline constexpr Method kRoleGet = Read("/etcdserverpb.Auth/RoleGet").Patient();
-inline constexpr Method kRoleList = Read("/etcdserverpb.Auth/RoleList").Patient();
+    Write("/etcdserverpb.Auth/UserChangePassword").WithoutTimeout();
+inline constexpr Method kUserGrantRole = Write("/etcdserverpb.Auth/UserGrantRole").WithoutTimeout();
+inline constexpr Method kUserRevokeRole =
+    Write("/etcdserverpb.Auth/UserRevokeRole").WithoutTimeout();
+inline constexpr Method kRoleAdd = Write("/etcdserverpb.Auth/RoleAdd").WithoutTimeout();
+inline constexpr Method kRoleDelete = Write("/etcdserverpb.Auth/RoleDelete").WithoutTimeout();
+inline constexpr Method kRoleGet = Read("/etcdserverpb.Auth/RoleGet").WithoutTimeout();
+inline constexpr Method kRoleList = Read("/etcdserverpb.Auth/RoleList").WithoutTimeout();
 inline constexpr Method kRoleGrantPermission =
-    Write("/etcdserverpb.Auth/RoleGrantPermission").Patient();
+    Write("/etcdserverpb.Auth/RoleGrantPermission").WithoutTimeout();
 inline constexpr Method kRoleRevokePermission =
-    Write("/etcdserverpb.Auth/RoleRevokePermission").Patient();
+    Write("/etcdserverpb.Auth/RoleRevokePermission").WithoutTimeout();
 
 }  // namespace rpc
 }  // namespace bulkhead::ctl

@@ -54,8 +54,9 @@ absl::Status KeepAlive(
 absl::StatusOr<std::unique_ptr<Session>> Session::Open(Client& client, int64_t ttl_seconds) {
   pb::LeaseGrantRequest request;
   request.set_ttl(ttl_seconds);
-  ASSIGN_OR_RETURN(granted, client.Ask<pb::LeaseGrantResponse>(rpc::kLeaseGrant.Patient(), request,
-                                                               {.cancelled = StopRequested}));
+  ASSIGN_OR_RETURN(granted,
+                   client.Ask<pb::LeaseGrantResponse>(rpc::kLeaseGrant.WithoutTimeout(), request,
+                                                      {.cancelled = StopRequested}));
   const Duration ttl = Seconds(granted.ttl());
   std::unique_ptr<Session> session(
       new Session(client, granted.id(), std::min(ttl / 10, kMarginMax)));

@@ -117,12 +117,12 @@ void Watches::OnStreamEnded(const absl::Status& status) {
                         (status.message() == errors::kNotForLearner.text &&
                          client_.target().flags.endpoints.size() > 1);
   if (may_pass && !(is_leaderless && Clock::now() - *leaderless_since_ > leaderless_max_)) {
-    client_.MoveOn();
+    client_.PreferNextEndpoint();
     std::this_thread::sleep_for(kWakeInterval);
     return;
   }
   leaderless_since_.reset();
-  const absl::Status reason = Reworded(status);
+  const absl::Status reason = InEtcdctlWords(status);
   while (!watches_.empty()) Fail(watches_.begin(), reason.message());
 }
 

@@ -61,7 +61,7 @@ struct Plan {
   Duration time_max = std::chrono::hours(24 * 365);
 };
 
-struct Tally {
+struct LoadResult {
   double Deviation() const {
     return writes == 0 ? 0 : std::sqrt(std::max(0.0, squares / writes - std::pow(sum / writes, 2)));
   }
@@ -116,8 +116,8 @@ class Check {
     return absl::OkStatus();
   }
 
-  Tally Write(const Plan& plan) {
-    Tally tally;
+  LoadResult Write(const Plan& plan) {
+    LoadResult result;
     std::mutex mutex;
     int64_t begun = 0;
     int64_t percent_shown = -1;
@@ -147,18 +147,18 @@ class Check {
         const double seconds = SecondsSince(sent);
         lock.lock();
         if (!response.ok()) {
-          ++tally.errors[std::string(response.status().message())];
+          ++result.errors[std::string(response.status().message())];
           continue;
         }
-        ++tally.writes;
-        tally.sum += seconds;
-        tally.squares += seconds * seconds;
-        tally.slowest = std::max(tally.slowest, seconds);
+        ++result.writes;
+        result.sum += seconds;
+        result.squares += seconds * seconds;
+        result.slowest = std::max(result.slowest, seconds);
       }
     });
-    tally.seconds = SecondsSince(start);
+    result.seconds = SecondsSince(start);
     if (shows_progress) std::cerr << '\n';
-    return tally;
+    return result;
   }
 
   absl::Status CleanUp() {
@@ -216,17 +216,18 @@ absl::Status CheckPerformance(const Globals& globals, const Flags& flags) {
   RETURN_IF_ERROR(check.Prepare(globals));
   const int64_t rate = check.load().writes_per_second;
   const Duration interval = Duration(std::chrono::seconds(1)) / rate;
-  const Tally tally = check.Write({flags.duration / interval, 256, 1024, interval, flags.duration});
+  const LoadResult result =
+      check.Write({flags.duration / interval, 256, 1024, interval, flags.duration});
   RETURN_IF_ERROR(check.CleanUp());
-  const double reached = tally.writes / tally.seconds;
-  bool passes = tally.PrintErrors();
+  const double reached = result.writes / result.seconds;
+  bool passes = result.PrintErrors();
   passes &=
       Verdict(reached > kThroughputShareMin * static_cast<double>(rate), "PASS: Throughput is ",
               "FAIL: Throughput too low: ", absl::StrFormat("%.0f writes/s", reached));
-  passes &= Verdict(tally.slowest <= kSlowestSecondsMax, "PASS: Slowest request took ",
-                    "Slowest request took too long: ", absl::StrFormat("%fs", tally.slowest));
-  passes &= Verdict(tally.Deviation() <= kDeviationSecondsMax, "PASS: Stddev is ",
-                    "Stddev too high: ", absl::StrFormat("%fs", tally.Deviation()));
+  passes &= Verdict(result.slowest <= kSlowestSecondsMax, "PASS: Slowest request took ",
+                    "Slowest request took too long: ", absl::StrFormat("%fs", result.slowest));
+  passes &= Verdict(result.Deviation() <= kDeviationSecondsMax, "PASS: Stddev is ",
+                    "Stddev too high: ", absl::StrFormat("%fs", result.Deviation()));
   return Verdict(passes, "PASS", "FAIL", "") ? absl::OkStatus() : Exit(kExitError);
 }
 
@@ -247,11 +248,11 @@ absl::Status CheckDataScale(const Globals& globals, const Flags& flags) {
             << " key-value pairs, 1024 bytes per key-value, " << check.load().clients
             << " concurrent clients].\n"
             << std::flush;
-  const Tally tally = check.Write({check.load().keys, 512, 512});
+  const LoadResult result = check.Write({check.load().keys, 512, 512});
   const absl::StatusOr<double> after = ResidentBytes(check.target(), "after");
   RETURN_IF_ERROR(check.CleanUp());
   RETURN_IF_ERROR(after.status());
-  if (!tally.PrintErrors()) return Exit(kExitError);
+  if (!result.PrintErrors()) return Exit(kExitError);
   std::cout << absl::StrFormat("PASS: Approximate system memory used : %.2f MB.\n",
                                (*after - before) / (1 << 20));
   return absl::OkStatus();

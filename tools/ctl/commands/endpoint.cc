@@ -145,7 +145,7 @@ void PrintOwnFields(const std::string& endpoint, const pb::HashKVResponse& hash)
   PrintField("HashRevision", hash.hash_revision());
 }
 
-struct Survey {
+struct EndpointQuery {
   Method method;
   const char* noun;
   const char* json_name;
@@ -155,12 +155,12 @@ struct Survey {
 // Asks every endpoint at once, and prints the answers of those that gave one.
 template <typename Response>
 absl::Status ShowEach(const Invocation& call, const Flags& flags, const MessageLite& request,
-                      const Survey& survey) {
+                      const EndpointQuery& query) {
   ASSIGN_OR_RETURN(target, Target::Resolve(call.connection));
   ASSIGN_OR_RETURN(endpoints, ChooseEndpoints(target, flags.whole_cluster));
   std::vector<absl::StatusOr<Response>> results(endpoints.size());
   InParallel(results.size(), [&](size_t i) {
-    results[i] = AskOnce<Response>(target.At(endpoints[i]), survey.method, request);
+    results[i] = AskOnce<Response>(target.At(endpoints[i]), query.method, request);
   });
   std::vector<std::pair<std::string, Response>> answers;
   Rows rows;
@@ -170,7 +170,7 @@ absl::Status ShowEach(const Invocation& call, const Flags& flags, const MessageL
       answers.emplace_back(endpoints[i], *results[i]);
       rows.push_back(ToRow(endpoints[i], *results[i]));
     } else {
-      std::cerr << "Failed to get the " << survey.noun << " of endpoint " << endpoints[i] << " ("
+      std::cerr << "Failed to get the " << query.noun << " of endpoint " << endpoints[i] << " ("
                 << results[i].status().message() << ")\n";
       exit_code = ExitCode(results[i].status());
     }
@@ -183,12 +183,12 @@ absl::Status ShowEach(const Invocation& call, const Flags& flags, const MessageL
     }
   };
   const auto item = [&](const auto& answer) {
-    return absl::StrCat("{\"Endpoint\":", JsonString(answer.first), ",\"", survey.json_name,
+    return absl::StrCat("{\"Endpoint\":", JsonString(answer.first), ",\"", query.json_name,
                         "\":", Json(answer.second), "}");
   };
-  RETURN_IF_ERROR(Show(call, {[&] { PrintRows(rows); }, fields,
-                              [&] { std::cout << BoxTable(survey.headings, rows); },
-                              [&] { return answers.empty() ? "null" : JsonList(answers, item); }}));
+  RETURN_IF_ERROR(Show(
+      call, {[&] { PrintRows(rows); }, fields, [&] { std::cout << BoxTable(query.headings, rows); },
+             [&] { return answers.empty() ? "null" : JsonList(answers, item); }}));
   return exit_code == 0 ? absl::OkStatus() : Exit(exit_code);
 }
 

@@ -14,7 +14,8 @@ namespace {
 
 namespace pb = etcdserverpb;
 
-Forms FormsOf(const Globals& globals, const pb::RangeResponse& response, bool value_only = false) {
+Formats FormatsOf(const Globals& globals, const pb::RangeResponse& response,
+                  bool value_only = false) {
   return {.simple =
               [&globals, &response, value_only] {
                 for (const auto& kv : response.kvs()) PrintKeyValue(globals, kv, value_only);
@@ -28,7 +29,7 @@ Forms FormsOf(const Globals& globals, const pb::RangeResponse& response, bool va
               }};
 }
 
-Forms FormsOf(const Globals& globals, const pb::PutResponse& response) {
+Formats FormatsOf(const Globals& globals, const pb::PutResponse& response) {
   return {.simple =
               [&] {
                 std::cout << "OK\n";
@@ -41,7 +42,7 @@ Forms FormsOf(const Globals& globals, const pb::PutResponse& response) {
               }};
 }
 
-Forms FormsOf(const Globals& globals, const pb::DeleteRangeResponse& response) {
+Formats FormatsOf(const Globals& globals, const pb::DeleteRangeResponse& response) {
   return {.simple =
               [&] {
                 std::cout << response.deleted() << '\n';
@@ -55,10 +56,10 @@ Forms FormsOf(const Globals& globals, const pb::DeleteRangeResponse& response) {
               }};
 }
 
-Forms FormsOf(const Globals& globals, const pb::ResponseOp& op) {
-  if (op.has_response_put()) return FormsOf(globals, op.response_put());
-  if (op.has_response_delete_range()) return FormsOf(globals, op.response_delete_range());
-  return FormsOf(globals, op.response_range());
+Formats FormatsOf(const Globals& globals, const pb::ResponseOp& op) {
+  if (op.has_response_put()) return FormatsOf(globals, op.response_put());
+  if (op.has_response_delete_range()) return FormatsOf(globals, op.response_delete_range());
+  return FormatsOf(globals, op.response_range());
 }
 
 absl::Status Get(const Globals& globals, const pb::RangeRequest& request, GetOptions options) {
@@ -74,7 +75,7 @@ absl::Status Get(const Globals& globals, const pb::RangeRequest& request, GetOpt
     pb::RangeStreamResponse piece;
     const auto take = [&] {
       if (globals.write_out == "simple")
-        return Show(globals, FormsOf(globals, piece.range_response(), options.value_only));
+        return Show(globals, FormatsOf(globals, piece.range_response(), options.value_only));
       response.MergeFrom(piece.range_response());
       return absl::OkStatus();
     };
@@ -82,18 +83,18 @@ absl::Status Get(const Globals& globals, const pb::RangeRequest& request, GetOpt
   } else {
     RETURN_IF_ERROR(client->Call(method, request, response));
   }
-  return Show(globals, response, FormsOf(globals, response, options.value_only));
+  return Show(globals, response, FormatsOf(globals, response, options.value_only));
 }
 
 absl::Status Put(const Globals& globals, const pb::PutRequest& request) {
   ASSIGN_OR_RETURN(response, AskOnce<pb::PutResponse>(globals.connection, rpc::kPut, request));
-  return Show(globals, response, FormsOf(globals, response));
+  return Show(globals, response, FormatsOf(globals, response));
 }
 
 absl::Status Delete(const Globals& globals, const pb::DeleteRangeRequest& request) {
   ASSIGN_OR_RETURN(
       response, AskOnce<pb::DeleteRangeResponse>(globals.connection, rpc::kDeleteRange, request));
-  return Show(globals, response, FormsOf(globals, response));
+  return Show(globals, response, FormatsOf(globals, response));
 }
 
 absl::Status Compact(const Invocation& call, bool physical) {
@@ -112,7 +113,7 @@ absl::Status Compact(const Invocation& call, bool physical) {
 }  // namespace
 
 absl::Status ShowRange(const Globals& globals, const pb::RangeResponse& response) {
-  return Show(globals, response, FormsOf(globals, response));
+  return Show(globals, response, FormatsOf(globals, response));
 }
 
 absl::Status ShowTxn(const Globals& globals, const pb::TxnResponse& response) {
@@ -120,13 +121,13 @@ absl::Status ShowTxn(const Globals& globals, const pb::TxnResponse& response) {
     std::cout << (response.succeeded() ? "SUCCESS\n" : "FAILURE\n");
     for (const pb::ResponseOp& op : response.responses()) {
       std::cout << '\n';
-      FormsOf(globals, op).simple();
+      FormatsOf(globals, op).simple();
     }
   };
   const auto fields = [&] {
     PrintFields(globals, response.header());
     PrintField("Succeeded", BoolText(response.succeeded()));
-    for (const pb::ResponseOp& op : response.responses()) FormsOf(globals, op).fields();
+    for (const pb::ResponseOp& op : response.responses()) FormatsOf(globals, op).fields();
   };
   return Show(globals, response, {.simple = simple, .fields = fields});
 }

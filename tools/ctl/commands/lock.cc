@@ -29,23 +29,24 @@ constexpr int64_t kDefaultTtlSeconds = 60;
 constexpr Duration kRetryPause = std::chrono::seconds(1);
 
 // One session's place in a queue.
-class Place {
+class QueueEntry {
  public:
-  Place(Client& client, const Session& session, const std::string& name)
+  QueueEntry(Client& client, const Session& session, const std::string& name)
       : client_(client),
         session_(session),
         prefix_(name + "/"),
         key_(absl::StrCat(prefix_, absl::Hex(session.lease()))) {}
 
   // Joins the queue and waits to be first. Returns our key as it is then.
-  absl::StatusOr<pb::RangeResponse> Win(const std::string& value) {
+  absl::StatusOr<pb::RangeResponse> Acquire(const std::string& value) {
     const CallOptions options{
         .cancelled = [this] { return StopRequested() || session_.is_lost(); }};
     pb::PutRequest put;
     put.set_key(key_);
     put.set_value(value);
     put.set_lease(session_.lease());
-    ASSIGN_OR_RETURN(joined, client_.Ask<pb::PutResponse>(rpc::kPut.Patient(), put, options));
+    ASSIGN_OR_RETURN(joined,
+                     client_.Ask<pb::PutResponse>(rpc::kPut.WithoutTimeout(), put, options));
 
     pb::RangeRequest before;
     SetPrefix(prefix_, before);
@@ -94,7 +95,7 @@ class Place {
 
   absl::StatusOr<pb::RangeResponse> Read(const pb::RangeRequest& request,
                                          const CallOptions& options) {
-    auto response = client_.Ask<pb::RangeResponse>(rpc::kRange.Patient(), request, options);
+    auto response = client_.Ask<pb::RangeResponse>(rpc::kRange.WithoutTimeout(), request, options);
     if (session_.is_lost()) return Lost();
     return response;
   }
@@ -130,13 +131,13 @@ class Place {
   const std::string key_;
 };
 
-absl::Status Compete(const Invocation& call, int64_t ttl, const std::string& value,
-                     const std::vector<std::string>& program) {
+absl::Status AcquireAndHold(const Invocation& call, int64_t ttl, const std::string& value,
+                            const std::vector<std::string>& program) {
   ASSIGN_OR_RETURN(client, Client::Open(call.connection));
   CatchStopSignals();
   ASSIGN_OR_RETURN(session, Session::Open(*client, ttl > 0 ? ttl : kDefaultTtlSeconds));
-  Place place(*client, *session, call.words[0]);
-  ASSIGN_OR_RETURN(held, place.Win(value));
+  QueueEntry place(*client, *session, call.words[0]);
+  ASSIGN_OR_RETURN(held, place.Acquire(value));
   if (program.empty()) {
     RETURN_IF_ERROR(ShowRange(call, held));
     RETURN_IF_ERROR(place.Hold(held.header().revision(), StopRequested));
@@ -155,7 +156,7 @@ class Observer {
   absl::Status Follow(const std::string& prefix) {
     pb::RangeRequest range;
     SetPrefix(prefix, range);
-    ASSIGN_OR_RETURN(all, client_.Ask<pb::RangeResponse>(rpc::kRange.Patient(), range,
+    ASSIGN_OR_RETURN(all, client_.Ask<pb::RangeResponse>(rpc::kRange.WithoutTimeout(), range,
                                                          {.cancelled = StopRequested}));
     queue_.clear();
     for (const mvccpb::KeyValue& kv : all.kvs()) queue_[kv.key()] = kv;
@@ -211,7 +212,7 @@ class Observer {
 
 absl::Status Elect(const Invocation& call, bool listens) {
   if (listens == (call.words.size() == 2)) return BadArguments("give either PROPOSAL or --listen");
-  if (!listens) return Compete(call, kDefaultTtlSeconds, call.words[1], {});
+  if (!listens) return AcquireAndHold(call, kDefaultTtlSeconds, call.words[1], {});
   ASSIGN_OR_RETURN(client, Client::Open(call.connection));
   CatchStopSignals();
   Observer observer(call, *client);
@@ -231,7 +232,7 @@ void AddLockCommands(Command root) {
           "becomes ours. If the lock is lost, it and its children are stopped, and we exit with 1.")
       .Option("--ttl", *ttl, "How many seconds the lock outlives this process if it dies.")
       .Does([ttl](const Invocation& call) {
-        return Compete(call, *ttl, "", {call.words.begin() + 1, call.words.end()});
+        return AcquireAndHold(call, *ttl, "", {call.words.begin() + 1, call.words.end()});
       });
   const auto listens = std::make_shared<bool>();
   root.Add("elect", "Stand in an election and lead until SIGINT or SIGTERM, or follow one.")

@@ -69,12 +69,13 @@ class Mirror {
     SetPrefix(flags_.prefix, range);
     range.set_limit(kPageKeys);
     while (true) {
-      ASSIGN_OR_RETURN(page, source_.Ask<pb::RangeResponse>(rpc::kRange.Patient(), range));
+      ASSIGN_OR_RETURN(page, source_.Ask<pb::RangeResponse>(rpc::kRange.WithoutTimeout(), range));
       if (range.revision() == 0) range.set_revision(page.header().revision());
       for (const mvccpb::KeyValue& kv : page.kvs()) {
         pb::PutRequest put;
         Fill(kv, put);
-        RETURN_IF_ERROR(destination_.Ask<pb::PutResponse>(rpc::kPut.Patient(), put).status());
+        RETURN_IF_ERROR(
+            destination_.Ask<pb::PutResponse>(rpc::kPut.WithoutTimeout(), put).status());
         ++copied_;
       }
       if (!page.more() || page.kvs().empty()) return range.revision();
@@ -113,19 +114,19 @@ class Mirror {
 absl::Status MakeMirror(const Invocation& call, const Flags& flags) {
   if (flags.no_dest_prefix && !flags.dest_prefix.empty())
     return BadArguments("give --dest-prefix or --no-dest-prefix, not both");
-  ConnectionFlags far = flags.destination;
-  const ConnectionFlags& near = call.connection;
-  far.is_destination = true;
-  far.endpoints = call.words;
-  far.dial_timeout = near.dial_timeout;
-  far.command_timeout = near.command_timeout;
-  far.keepalive_time = near.keepalive_time;
-  far.keepalive_timeout = near.keepalive_timeout;
-  far.max_request_bytes = near.max_request_bytes;
-  far.max_recv_bytes = near.max_recv_bytes;
-  far.debug = near.debug;
-  ASSIGN_OR_RETURN(destination, Client::Open(far));
-  ASSIGN_OR_RETURN(source, Client::Open(near));
+  ConnectionFlags dest_flags = flags.destination;
+  const ConnectionFlags& source_flags = call.connection;
+  dest_flags.is_destination = true;
+  dest_flags.endpoints = call.words;
+  dest_flags.dial_timeout = source_flags.dial_timeout;
+  dest_flags.command_timeout = source_flags.command_timeout;
+  dest_flags.keepalive_time = source_flags.keepalive_time;
+  dest_flags.keepalive_timeout = source_flags.keepalive_timeout;
+  dest_flags.max_request_bytes = source_flags.max_request_bytes;
+  dest_flags.max_recv_bytes = source_flags.max_recv_bytes;
+  dest_flags.debug = source_flags.debug;
+  ASSIGN_OR_RETURN(destination, Client::Open(dest_flags));
+  ASSIGN_OR_RETURN(source, Client::Open(source_flags));
   return Mirror(flags, *source, *destination).Run();
 }
 

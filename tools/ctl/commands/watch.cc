@@ -26,7 +26,7 @@ struct Flags {
   int64_t revision = 0;
 };
 
-struct Order {
+struct WatchJob {
   pb::WatchCreateRequest request;
   Words program;
 };
@@ -36,12 +36,12 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-absl::StatusOr<Order> ReadOrder(const Invocation& call, const Flags& flags) {
+absl::StatusOr<WatchJob> ReadWatchJob(const Invocation& call, const Flags& flags) {
   const auto end = call.words.begin() +
                    static_cast<ptrdiff_t>(call.words_before_end.value_or(call.words.size()));
   Words range(call.words.begin(), end);
-  Order order{{}, Words(end, call.words.end())};
-  if (call.words_before_end && order.program.empty()) return BadArguments("no command follows --");
+  WatchJob job{{}, Words(end, call.words.end())};
+  if (call.words_before_end && job.program.empty()) return BadArguments("no command follows --");
   if (const std::string key = Variable("ETCDCTL_WATCH_KEY"); !key.empty()) {
     if (!range.empty()) return BadArguments("give KEY or ETCDCTL_WATCH_KEY, not both");
     range = {key, Variable("ETCDCTL_WATCH_RANGE_END")};
@@ -49,13 +49,13 @@ absl::StatusOr<Order> ReadOrder(const Invocation& call, const Flags& flags) {
   }
   if (range.empty()) return BadArguments("watch needs a key");
   if (range.size() == 2 && flags.prefix) return BadArguments("RANGE_END cannot go with --prefix");
-  order.request.set_key(range[0]);
-  if (range.size() == 2) order.request.set_range_end(range[1]);
-  if (flags.prefix) SetPrefix(range[0], order.request);
-  order.request.set_start_revision(flags.revision);
-  order.request.set_prev_kv(flags.prev_kv);
-  order.request.set_progress_notify(flags.progress_notify);
-  return order;
+  job.request.set_key(range[0]);
+  if (range.size() == 2) job.request.set_range_end(range[1]);
+  if (flags.prefix) SetPrefix(range[0], job.request);
+  job.request.set_start_revision(flags.revision);
+  job.request.set_prev_kv(flags.prev_kv);
+  job.request.set_progress_notify(flags.progress_notify);
+  return job;
 }
 
 Command AddWatch(Command root, Flags& flags) {
@@ -128,9 +128,9 @@ class Watcher {
   Watcher(const Globals& globals, Client& client)
       : globals_(globals), watches_(client, globals.connection.CommandTimeout()) {}
 
-  void Add(const Order& order) {
-    watches_.Add(order.request);
-    programs_.push_back(order.program);
+  void Add(const WatchJob& job) {
+    watches_.Add(job.request);
+    programs_.push_back(job.program);
   }
 
   absl::Status Run(bool is_interactive) {
@@ -161,8 +161,8 @@ class Watcher {
     Flags flags;
     const absl::Status status = RunLine(*words, [&](Command root) {
       AddWatch(root, flags).Does([&](const Invocation& call) {
-        ASSIGN_OR_RETURN(order, ReadOrder(call, flags));
-        Add(order);
+        ASSIGN_OR_RETURN(job, ReadWatchJob(call, flags));
+        Add(job);
         return absl::OkStatus();
       });
     });
@@ -178,10 +178,10 @@ class Watcher {
 absl::Status Watch(const Invocation& call, const Flags& flags) {
   if (Variable("ETCDCTL_WATCH_KEY").empty() && !Variable("ETCDCTL_WATCH_RANGE_END").empty())
     return BadArguments("ETCDCTL_WATCH_RANGE_END needs ETCDCTL_WATCH_KEY");
-  ASSIGN_OR_RETURN(order, flags.is_interactive ? Order() : ReadOrder(call, flags));
+  ASSIGN_OR_RETURN(job, flags.is_interactive ? WatchJob() : ReadWatchJob(call, flags));
   ASSIGN_OR_RETURN(client, Client::Open(call.connection));
   Watcher watcher(call, *client);
-  if (!flags.is_interactive) watcher.Add(order);
+  if (!flags.is_interactive) watcher.Add(job);
   return watcher.Run(flags.is_interactive);
 }
 

@@ -124,10 +124,10 @@ void AddSnapshotRestore(Command snapshot) {
       .Option("--bump-revision", flags->options.bump_revision,
               "Raise the revision by this much, so that clients never see it go back. 0 keeps the "
               "revision and the history. Without this flag, it rises to one that the clock gives.")
-      .NotesGiven(flags->bump_given)
+      .RecordsPresence(flags->bump_given)
       .Option("--mark-compacted", flags->mark_compacted,
               "Compact at the raised revision, so that watchers list again.")
-      .NotesGiven(flags->mark_compacted_given)
+      .RecordsPresence(flags->mark_compacted_given)
       .Option("--initial-memory-map-size", flags->memory_map_bytes, "Does nothing.")
       .Does([flags](const Globals& /*globals*/) { return Restore(*flags); });
 }
