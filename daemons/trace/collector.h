@@ -3,11 +3,13 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "proto/otlp/trace.pb.h"
 #include "shared/base/time.h"
+#include "shared/dial/channel.h"
+#include "shared/trace/span.h"
 
 namespace bulkhead::trace {
 
@@ -16,14 +18,13 @@ class Collector {
  public:
   Collector(const std::string& address, const std::string& service_name,
             const std::string& instance_id);
-  ~Collector();
 
-  // Blocks, for a collector that is down too. Returns how many spans it rejected.
+  // Blocks for up to `timeout`, even if the collector is down. Returns how many spans it rejected.
   absl::StatusOr<size_t> Export(std::vector<std::string> spans, Duration timeout);
 
  private:
-  struct Impl;
-  std::unique_ptr<Impl> impl_;
+  const dial::Channel channel_;
+  otlp::ExportRequest empty_request_;  // Names the service, and holds no span.
 };
 
 }  // namespace bulkhead::trace

@@ -1,1 +1,1 @@
-bulkhead_library(dial DEPS tls PkgConfig::Grpc)
+bulkhead_library(dial DEPS tls PkgConfig::Grpc protobuf::libprotobuf)

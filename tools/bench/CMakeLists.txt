@@ -4,6 +4,6 @@ bulkhead_library(bench_core
 
 bulkhead_program(bulkhead-bench
   SOURCES cluster.cc engine.cc kv.cc lease.cc main.cc rpc.cc watch.cc
-  DEPS bench_core dial absl::synchronization PkgConfig::Grpc)
+  DEPS bench_core dial absl::synchronization)
 
 add_subdirectory(floor)

@@ -15,8 +15,7 @@ constexpr const char* kClearLine = "\r\x1b[K";
 
 }  // namespace
 
-Worker::Worker(Duration timeout, size_t series_count)
-    : queue_(Queue::Create(timeout)), stats_(series_count) {}
+Worker::Worker(Duration timeout, size_t series_count) : loop_(timeout), stats_(series_count) {}
 
 void Worker::CountSuccess(size_t series, TimePoint began, TimePoint now) {
   stats_[series].AddSuccess(now - origin_, now - began);
@@ -31,7 +30,7 @@ void Worker::CountFailures(size_t series, const absl::Status& error, uint64_t co
 void Worker::Run(TimePoint origin) {
   origin_ = origin;
   for (const auto& start : std::exchange(starts_, {})) start();
-  queue_->Run();
+  loop_.Run();
 }
 
 class Engine::Client {
@@ -41,9 +40,9 @@ class Engine::Client {
       : worker_(worker),
         schedule_(schedule),
         script_(std::move(script)),
-        rpc_(worker.queue().NewRpc(connection, method,
-                                   [this](const absl::Status& status) { OnAnswer(status); })),
-        timer_(worker.queue().NewTimer([this] { Send(); })) {
+        rpc_(worker.loop().NewRpc(connection, method,
+                                  [this](const absl::Status& status) { OnAnswer(status); })),
+        timer_(worker.loop().NewTimer([this] { Send(); })) {
     worker.AtStart([this] { TakeTurn(Clock::now()); });
   }
 
@@ -69,7 +68,7 @@ class Engine::Client {
       worker_.CountFailures(script_->series(), verdict);
     }
     // A server that has hung would otherwise cost a timeout for every request that is left.
-    if (status == TimedOut()) schedule_.Abandon();
+    if (rpc_.timed_out()) schedule_.Abandon();
     schedule_.Finish(now);
     TakeTurn(now);
   }
@@ -78,7 +77,7 @@ class Engine::Client {
   Schedule& schedule_;
   const std::unique_ptr<Script> script_;
   Rpc& rpc_;
-  Timer& timer_;
+  dial::Timer& timer_;
   uint64_t index_ = 0;
   TimePoint sent_;
 };

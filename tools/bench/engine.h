@@ -36,7 +36,7 @@ class Worker {
  public:
   Worker(Duration timeout, size_t series_count);
 
-  Queue& queue() { return *queue_; }
+  Loop& loop() { return loop_; }
   // Calls `start` on the worker's thread when the next phase begins.
   void AtStart(std::function<void()> start) { starts_.push_back(std::move(start)); }
 
@@ -48,7 +48,7 @@ class Worker {
 
   void Run(TimePoint origin);
 
-  const std::unique_ptr<Queue> queue_;
+  Loop loop_;
   std::vector<std::function<void()>> starts_;
   std::vector<Stats> stats_;
   TimePoint origin_;

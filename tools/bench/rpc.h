@@ -4,16 +4,15 @@
 #include <google/protobuf/message_lite.h>
 
 #include <functional>
-#include <memory>
+#include <list>
 #include <string>
+#include <vector>
 
 #include "shared/base/time.h"
+#include "shared/dial/call.h"
 
-namespace grpc {
-class ChannelCredentials;
-}
-
-// The little of gRPC's asynchronous client that we use. Only rpc.cc sees gRPC itself.
+// Requests and their answers, with timeouts that cost the server nothing: no deadline is sent.
+// Throughout, a timeout of zero means no limit.
 namespace bulkhead::bench {
 
 using Message = google::protobuf::MessageLite;
@@ -28,64 +27,82 @@ struct Credentials {
   std::string token;
 };
 
-// How an exchange fails when it outlasts its timeout.
-const absl::Status& TimedOut();
-
 // One TCP connection, shared with no other Connection.
 class Connection {
  public:
   // Starts to connect. `target` is in gRPC's syntax.
   Connection(const std::string& target, const Credentials& credentials);
-  ~Connection();
 
-  // Both block. A timeout of zero means no limit, here and below.
-  bool WaitUntilConnected(Duration timeout);
-  absl::Status Call(Method method, const Message& request, Message& response, Duration timeout);
+  // Both block.
+  bool WaitUntilConnected(Duration timeout) const;
+  absl::Status Call(Method method, const Message& request, Message& response,
+                    Duration timeout) const;
 
-  struct State;
-  State& state() { return *state_; }
+  const dial::Channel& channel() const { return channel_; }
+  dial::CallOptions call_options() const { return {.token = dial::TokenIfAny(token_)}; }
 
  private:
-  std::unique_ptr<State> state_;
+  const dial::Channel channel_;
+  const std::string token_;
 };
 
-// One exchange at a time with a method. Each is a call or, for a streaming method, the next
-// message of a stream that stays open until it fails.
+// Makes one exchange at a time with a method. An exchange is a whole call or, for a streaming
+// method, the next request and response on a stream that stays open until it fails.
 class Rpc {
  public:
   using Done = std::function<void(const absl::Status&)>;
 
-  virtual ~Rpc() = default;
+  Rpc(dial::Queue& queue, const Connection& connection, Method method, Done done);
 
-  // Both messages must last until `done` is called. On a stream, `request` may be null to only
-  // read, which has no time limit.
-  virtual void Start(const Message* request, Message& response) = 0;
-  // Makes the exchange in progress, if there is one, fail with `reason`.
-  virtual void Cancel(const absl::Status& reason) = 0;
+  // `response` must last until `done` is called. On a stream, `request` may be null to only read,
+  // which has no time limit.
+  void Start(const Message* request, Message& response);
+  // Makes the exchange in progress, if there is one, fail at once with `reason`.
+  void Cancel(const absl::Status& reason);
+  // Ages the exchange in progress, and fails it once it is older than `ticks_allowed`. Time is
+  // counted in ticks so that an exchange need not read the clock.
+  void Tick(int64_t ticks_allowed);
+
+  // Whether the latest exchange failed for that reason.
+  bool timed_out() const { return timed_out_; }
+
+ private:
+  void OpenStream();
+  void End(const absl::Status& status);
+
+  dial::Queue& queue_;
+  const Connection& connection_;
+  const std::string path_;
+  const bool is_stream_;
+  const Done done_;
+  dial::Call call_;
+  Message* response_ = nullptr;  // Set while an exchange is in progress.
+  bool is_timed_ = false;
+  bool timed_out_ = false;
+  int64_t ticks_ = 0;
 };
 
-class Timer {
+// The event loop of a set of Rpcs and timers. They all belong to one thread at a time.
+class Loop {
  public:
-  virtual ~Timer() = default;
-  virtual void Start(Duration delay) = 0;
-};
+  // `timeout` is for each exchange.
+  explicit Loop(Duration timeout);
 
-// A completion queue. It and its Rpcs and Timers belong to one thread at a time.
-class Queue {
- public:
-  // The `timeout` of its exchanges is kept on this side only, so that it costs the server nothing.
-  static std::unique_ptr<Queue> Create(Duration timeout);
-
-  virtual ~Queue() = default;
-
-  // The queue owns what these return. The connection must outlive it.
-  virtual Rpc& NewRpc(Connection& connection, Method method, Rpc::Done done) = 0;
-  virtual Timer& NewTimer(std::function<void()> fired) = 0;
+  // The loop owns what these return. The connection must outlive the loop.
+  Rpc& NewRpc(const Connection& connection, Method method, Rpc::Done done);
+  dial::Timer& NewTimer(std::function<void()> on_fire);
   // Has Run() call `tick` a few times a second.
-  virtual void OnTick(std::function<void(TimePoint)> tick) = 0;
+  void OnTick(std::function<void(TimePoint)> tick);
 
   // Calls callbacks until no exchange or timer is in progress.
-  virtual void Run() = 0;
+  void Run();
+
+ private:
+  const int64_t ticks_allowed_;
+  dial::Queue queue_;
+  std::list<Rpc> rpcs_;
+  std::list<dial::Timer> timers_;
+  std::vector<std::function<void(TimePoint)>> tick_callbacks_;
 };
 
 }  // namespace bulkhead::bench

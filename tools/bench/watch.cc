@@ -76,10 +76,10 @@ class WatchStream {
         keys_(keys),
         puts_(engine.schedule()),
         worker_(engine.WorkerOf(number)),
-        rpc_(worker_.queue().NewRpc(engine.ConnectionOf(number), kWatch,
-                                    [this](const absl::Status& status) {
-                                      is_listening_ ? OnEvents(status) : OnCreated(status);
-                                    })),
+        rpc_(worker_.loop().NewRpc(engine.ConnectionOf(number), kWatch,
+                                   [this](const absl::Status& status) {
+                                     is_listening_ ? OnEvents(status) : OnCreated(status);
+                                   })),
         first_turn_(number * options.watches_per_stream) {}
 
   void CreateInNextPhase() {
@@ -89,7 +89,7 @@ class WatchStream {
   void ListenInNextPhase() {
     is_listening_ = true;
     worker_.AtStart([this] { Read(); });
-    worker_.queue().OnTick([this](TimePoint now) { GiveUpIfStarved(now); });
+    worker_.loop().OnTick([this](TimePoint now) { GiveUpIfStarved(now); });
   }
 
   uint64_t events_due() const { return events_due_; }

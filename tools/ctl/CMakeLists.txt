@@ -10,6 +10,6 @@ bulkhead_layers(
 
 bulkhead_library(ctl
   DEPS api config control data_dir dial discovery_dns discovery_job manual net
-       subprocess proto_messages proto_stubs nlohmann_json::nlohmann_json)
+       subprocess proto_messages nlohmann_json::nlohmann_json)
 bulkhead_program(bulkheadctl SOURCES main.cc DEPS ctl)
 bulkhead_manual(bulkheadctl GENERATOR bulkheadctl MAN manual COMPLETION completion)

@@ -36,7 +36,7 @@ Feed::Feed(WatchHub& hub, Caller caller, WatchSpec spec, int64_t revision, bool 
       revision_(revision),
       epoch_(hub.upstream.epoch()),
       is_shared_(is_shared),
-      rpc_(hub.upstream, Rpc::OnFailover::kEnd),
+      rpc_(hub.upstream, OnFailover::kEnd),
       timer_(hub.upstream.loop(), [this] { OnTimer(); }) {
   if (is_shared_) hub_.shared_feeds[key_] = this;
   all_feeds.Add(1);

@@ -11,6 +11,7 @@
 
 #include "daemons/proxy/services/key_space.h"
 #include "daemons/proxy/services/leader_guard.h"
+#include "daemons/proxy/upstream/rpc.h"
 #include "daemons/proxy/upstream/upstream.h"
 #include "shared/watch/rules.h"
 

@@ -60,7 +60,7 @@ class KeepAlives::RenewalStream : public std::enable_shared_from_this<RenewalStr
       : owner_(owner),
         caller_(std::move(caller)),
         is_shared_(is_shared),
-        rpc_(owner.upstream_, Rpc::OnFailover::kEnd) {}
+        rpc_(owner.upstream_, OnFailover::kEnd) {}
   ~RenewalStream() {
     if (is_shared_) owner_.shared_.erase(caller_);
   }

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "daemons/proxy/upstream/rpc.h"
 #include "daemons/proxy/upstream/upstream.h"
 #include "shared/net/call.h"
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "daemons/proxy/upstream/rpc.h"
 #include "daemons/proxy/upstream/upstream.h"
 #include "shared/net/call.h"
 
@@ -13,7 +14,7 @@ class LeaderGuard {
  public:
   explicit LeaderGuard(Upstream& upstream)
       : loop_(upstream.loop()),
-        rpc_(upstream, Rpc::OnFailover::kEnd),
+        rpc_(upstream, OnFailover::kEnd),
         timer_(loop_, [this] { Open(); }) {}
 
   void Add(net::Call& call);

@@ -54,7 +54,7 @@ class ReadCache::ReadGroup {
       : cache_(cache),
         key_(std::move(key)),
         request_(std::move(request)),
-        rpc_(cache.upstream_, Rpc::OnFailover::kEnd) {}
+        rpc_(cache.upstream_, OnFailover::kEnd) {}
   ~ReadGroup() { cache_.groups_.erase(key_); }
 
   void Add(Reader& reader) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "daemons/proxy/upstream/rpc.h"
 #include "daemons/proxy/upstream/upstream.h"
 
 namespace etcdserverpb {

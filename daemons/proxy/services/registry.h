@@ -6,6 +6,7 @@
 #include <string>
 
 #include "daemons/proxy/services/key_space.h"
+#include "daemons/proxy/upstream/rpc.h"
 #include "daemons/proxy/upstream/upstream.h"
 #include "shared/net/call.h"
 

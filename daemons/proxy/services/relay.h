@@ -5,6 +5,7 @@
 
 #include "daemons/proxy/services/key_space.h"
 #include "daemons/proxy/services/read_cache.h"
+#include "daemons/proxy/upstream/rpc.h"
 #include "daemons/proxy/upstream/upstream.h"
 #include "shared/net/call.h"
 

@@ -37,7 +37,7 @@ WatchStream::WatchStream(WatchHub& hub, net::Call& call)
       call_(call),
       caller_{.token = Caller::Of(call).token},
       connection_weight_(call.account() == nullptr ? own_weight_ : call.account()->State<size_t>()),
-      check_(hub.upstream, Rpc::OnFailover::kEnd),
+      check_(hub.upstream, OnFailover::kEnd),
       check_charge_(call.account()),
       progress_timer_(std::make_shared<Timer>(hub.upstream.loop(), [this] { ReportProgress(); })) {
   if (Caller::Of(call).requires_leader) hub_.leader_guard.Add(call_);

@@ -1,12 +1,9 @@
 #include "daemons/proxy/upstream/upstream.h"
 
-#include <grpcpp/create_channel.h>
-
 #include <algorithm>
 #include <thread>
 #include <utility>
 
-#include "daemons/proxy/upstream/rpc_state.h"
 #include "shared/api/parse.h"
 #include "shared/base/log.h"
 #include "shared/base/wire.h"
@@ -16,6 +13,7 @@ namespace bulkhead::proxy {
 namespace {
 
 using std::chrono::milliseconds;
+using State = dial::Channel::State;
 
 constexpr Duration kConnectionPoll = milliseconds(5);
 // How long a member that is being dialled is preferred to one that is connected.
@@ -24,10 +22,6 @@ constexpr Duration kFailoverDelay = milliseconds(1000);
 constexpr Duration kConnectionWaitMax = milliseconds(3000);
 // What a member may send on a stream that is not being read.
 constexpr int kStreamWindowBytes = 512 << 10;
-
-int Millis(Duration duration) {
-  return static_cast<int>(std::clamp<int64_t>(duration / milliseconds(1), 1, INT32_MAX));
-}
 
 }  // namespace
 
@@ -43,37 +37,25 @@ Upstream::Upstream(EventLoop& loop, const Options& options, dial::Credentials cr
     : loop_(loop),
       options_(options),
       credentials_(std::move(credentials)),
-      queue_(std::make_unique<grpc::CompletionQueue>()),
+
       waiting_timer_(loop, [this] { LaunchWaiting(); }) {
   std::thread([this] {
-    void* tag = nullptr;
-    for (bool ok = false; queue_->Next(&tag, &ok);) {
-      loop_.Post([tag, ok] { (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok); });
-    }
+    while (const auto completion = queue_.Wait(TimePoint::max()))
+      loop_.Post([this, completion = *completion] { queue_.Run(completion); });
   }).detach();
 }
 
-Upstream::~Upstream() = default;
-
-std::shared_ptr<grpc::Channel> Upstream::Dial(const Url& url) const {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxSendMessageSize(options_.max_send_bytes);
-  arguments.SetMaxReceiveMessageSize(options_.max_recv_bytes);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kStreamWindowBytes);
-  if (options_.dial_keepalive_time != Duration{}) {
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, Millis(options_.dial_keepalive_time));
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Millis(options_.dial_keepalive_timeout));
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, options_.permit_without_stream);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  }
-  auto channel = grpc::CreateCustomChannel(url.GrpcTarget(), credentials_.For(url), arguments);
-  channel->GetState(/*try_to_connect=*/true);
+dial::Channel Upstream::Dial(const Url& url) const {
+  dial::Channel channel(url.GrpcTarget(),
+                        {.tls = credentials_.For(url),
+                         .send_bytes_max = options_.max_send_bytes,
+                         .receive_bytes_max = options_.max_recv_bytes,
+                         .stream_window_bytes = kStreamWindowBytes,
+                         .dns_lookup_interval_min = std::chrono::seconds(1),
+                         .keepalive_time = options_.dial_keepalive_time,
+                         .keepalive_timeout = options_.dial_keepalive_timeout,
+                         .keepalive_without_calls = options_.permit_without_stream});
+  channel.Connect();
   return channel;
 }
 
@@ -88,7 +70,7 @@ void Upstream::SetEndpoints(const std::vector<Url>& urls) {
     if (known == old.end()) log::Info("added an endpoint", {{"endpoint", url.text}});
     members_.push_back({url, known == old.end() ? Dial(url) : known->channel});
   }
-  if (current().text != used) EndMovable();
+  if (current().text != used) EndCallsForFailover();
 }
 
 void Upstream::SetCredentials(dial::Credentials credentials) {
@@ -97,14 +79,13 @@ void Upstream::SetCredentials(dial::Credentials credentials) {
   for (Member& member : members_) member.channel = Dial(member.url);
   ++epoch_;
   // Lasting streams would keep their connection to a member that may no longer be trusted.
-  if (authority_removed) EndMovable();
+  if (authority_removed) EndCallsForFailover();
 }
 
 // A channel that has lost its connection makes no other until it is asked here or given a call, and
 // a call that fails asks here too. So no loss goes unseen.
 bool Upstream::IsConnected(size_t member) {
-  const bool connected =
-      members_[member].channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
+  const bool connected = members_[member].channel.Connect() == State::kReady;
   if (!connected && member == current_) ++epoch_;
   return connected;
 }
@@ -116,46 +97,52 @@ void Upstream::FailOver() {
     log::Warn("turning to another member",
               {{"from", current().text}, {"to", members_[next].url.text}});
     current_ = next;
-    return EndMovable();
+    return EndCallsForFailover();
   }
 }
 
-void Upstream::EndMovable() {
+void Upstream::EndCallsForFailover() {
   ++epoch_;
-  for (Rpc::State* state : std::exchange(movable_, {})) {
-    loop_.Defer([state = state->shared_from_this()] {
-      if (state->over) return;
-      state->context.TryCancel();
-      state->End(absl::UnavailableError("bulkhead: the proxy has turned to another member"));
-    });
-  }
+  ending_.splice(ending_.end(), end_on_failover_);
+  // Deferred, because the calls' callbacks may call back into this class.
+  loop_.Defer([this] {
+    while (!ending_.empty()) {
+      UpstreamCall& call = ending_.front();
+      ending_.pop_front();
+      call.Abort(absl::UnavailableError("bulkhead: the proxy has turned to another member"));
+    }
+  });
 }
 
-// A call is given only to a live connection, so a dead member fails none that it never had.
-void Upstream::Launch(const std::shared_ptr<Rpc::State>& state) {
-  if (waiting_.empty() && IsConnected(current_)) return state->Start(members_[current_].channel);
-  waiting_.push_back(state);
+// A call is given only to a live connection, so that a dead member does not fail calls that another
+// member could serve.
+void Upstream::Launch(UpstreamCall& call) {
+  if (waiting_.empty() && IsConnected(current_)) return Start(call);
+  waiting_.push_back(call);
   if (waiting_timer_.running()) return;
   waiting_since_ = loop_.now();
   waiting_timer_.StartAfter({});
 }
 
+void Upstream::Start(UpstreamCall& call) {
+  if (call.on_failover() == OnFailover::kEnd) end_on_failover_.push_back(call);
+  call.Start(members_[current_].channel, queue_);
+}
+
 void Upstream::LaunchWaiting() {
   const Duration waited = loop_.now() - waiting_since_;
-  const grpc_connectivity_state state = members_[current_].channel->GetState(true);
-  if (state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
-      (state != GRPC_CHANNEL_READY && waited > kFailoverDelay))
-    FailOver();
-  if (!IsConnected(current_) && waited < kConnectionWaitMax) {
-    std::erase_if(waiting_, [](const auto& call) { return call.expired(); });
+  const State state = members_[current_].channel.Connect();
+  if (state == State::kFailed || (state != State::kReady && waited > kFailoverDelay)) FailOver();
+  if (!IsConnected(current_) && waited < kConnectionWaitMax)
     return waiting_timer_.StartAfter(kConnectionPoll);
-  }
-  for (const auto& weak : std::exchange(waiting_, {})) {
-    if (const auto call = weak.lock(); call && !call->over) call->Start(members_[current_].channel);
+  while (!waiting_.empty()) {
+    UpstreamCall& call = waiting_.front();
+    waiting_.pop_front();
+    Start(call);
   }
 }
 
-void Upstream::NoteHeader(std::string_view response) {
+void Upstream::NoteResponse(std::string_view response) {
   const etcdserverpb::ResponseHeader header = HeaderOf(response);
   if (header.revision() != 0) header_ = header;
   revision_max_ = std::max(revision_max_, header.revision());

@@ -2,80 +2,39 @@
 
 #include <absl/status/status.h>
 
+#include <boost/intrusive/list.hpp>
 #include <cstdint>
-#include <functional>
-#include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "daemons/proxy/flags/options.h"
-#include "daemons/proxy/upstream/caller.h"
 #include "proto/etcd/header.pb.h"
 #include "shared/base/url.h"
+#include "shared/dial/channel.h"
 #include "shared/dial/credentials.h"
+#include "shared/dial/queue.h"
 #include "shared/loop/event_loop.h"
 
-namespace grpc {
-class Channel;
-class CompletionQueue;
-}  // namespace grpc
-
 namespace bulkhead::proxy {
-
-inline constexpr const char* kRangePath = "/etcdserverpb.KV/Range";
-inline constexpr const char* kTxnPath = "/etcdserverpb.KV/Txn";
-inline constexpr const char* kWatchPath = "/etcdserverpb.Watch/Watch";
-inline constexpr const char* kKeepAlivePath = "/etcdserverpb.Lease/LeaseKeepAlive";
-inline constexpr const char* kMemberListPath = "/etcdserverpb.Cluster/MemberList";
 
 // Of an encoded response. Empty if it has none.
 etcdserverpb::ResponseHeader HeaderOf(std::string_view response);
 
-class Upstream;
+// What becomes of a call in progress when the proxy fails over to another member. kEnd ends the
+// call with UNAVAILABLE. That is for calls with no deadline, which a frozen member would hold for
+// ever.
+enum class OnFailover : uint8_t { kStay, kEnd };
 
-// One call to a member. It is sent once, and never again. Callbacks run on the loop, never from
-// within a method, and may destroy or restart it. Destroying it cancels the call.
-class Rpc {
+// What Upstream needs of a call. The hook puts the call on at most one of Upstream's lists.
+class UpstreamCall : public boost::intrusive::list_base_hook<
+                         boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
  public:
-  using Done = std::function<void(const absl::Status& status, std::string_view response)>;
-  struct Stream {
-    std::function<void(std::string_view)> on_message;
-    std::function<void(const absl::Status&)> on_end;
-  };
+  virtual ~UpstreamCall() = default;
 
-  // A movable call ends with UNAVAILABLE when the proxy turns to another member. That is for calls
-  // with no deadline, which a frozen member would hold for ever.
-  enum class OnFailover : uint8_t { kStay, kEnd };
-
-  explicit Rpc(Upstream& upstream, OnFailover on_failover = OnFailover::kStay)
-      : upstream_(upstream), on_failover_(on_failover) {}
-  Rpc(const Rpc&) = delete;
-  Rpc& operator=(const Rpc&) = delete;
-  ~Rpc() { Cancel(); }
-
-  // Each cancels an earlier call.
-  void Ask(const std::string& path, const Caller& caller, std::string_view request, Done done,
-           TimePoint deadline = TimePoint::max());
-  void Open(const std::string& path, const Caller& caller, Stream stream,
-            TimePoint deadline = TimePoint::max());
-  void Cancel();
-  bool active() const;
-
-  // For an open stream. Writes are queued, and the writer bounds them.
-  void Write(std::string_view message, bool is_last = false);
-  bool has_unsent() const;
-  // While paused, flow control holds the member back.
-  void PauseReading(bool paused);
-
- private:
-  friend class Upstream;
-  struct State;
-
-  Upstream& upstream_;
-  const OnFailover on_failover_;
-  std::shared_ptr<State> state_;
+  virtual OnFailover on_failover() const = 0;
+  virtual void Start(const dial::Channel& channel, dial::Queue& queue) = 0;
+  virtual void Abort(const absl::Status& reason) = 0;
 };
 
 // The connections to the members. All calls go to one member until it fails, so that a client never
@@ -84,7 +43,6 @@ class Rpc {
 class Upstream {
  public:
   Upstream(EventLoop& loop, const Options& options, dial::Credentials credentials);
-  ~Upstream();
 
   EventLoop& loop() const { return loop_; }
   const Options& options() const { return options_; }
@@ -95,8 +53,15 @@ class Upstream {
   void SetCredentials(dial::Credentials credentials);
   size_t endpoint_count() const { return members_.size(); }
   const Url& current() const { return members_[current_].url; }
-  // Turns to the next member that is connected, if there is one.
+  // Moves to the next member that is connected, if there is one.
   void FailOver();
+
+  // Starts the call, now or once a member is connected. When the call ends or is cancelled, it must
+  // unlink itself.
+  void Launch(UpstreamCall& call);
+  // A call reports that it failed, or its unary response.
+  void NoteFailure() { IsConnected(current_); }
+  void NoteResponse(std::string_view response);
 
   // Changes when the connection in use does. What was learnt in another epoch may be untrue: the
   // member may be further behind, or restored from a backup with its old ids.
@@ -108,29 +73,29 @@ class Upstream {
   int64_t revision_max() const { return revision_max_; }
 
  private:
-  friend class Rpc;
   struct Member {
     Url url;
-    std::shared_ptr<grpc::Channel> channel;
+    dial::Channel channel;
   };
+  using Calls = boost::intrusive::list<UpstreamCall, boost::intrusive::constant_time_size<false>>;
 
-  std::shared_ptr<grpc::Channel> Dial(const Url& url) const;
-  void Launch(const std::shared_ptr<Rpc::State>& state);
+  dial::Channel Dial(const Url& url) const;
+  void Start(UpstreamCall& call);
   void LaunchWaiting();
   bool IsConnected(size_t member);
-  void EndMovable();
-  void NoteHeader(std::string_view response);
+  void EndCallsForFailover();
 
   EventLoop& loop_;
   const Options& options_;
   dial::Credentials credentials_;
-  std::unique_ptr<grpc::CompletionQueue> queue_;
+  dial::Queue queue_;
   std::vector<Member> members_;
   size_t current_ = 0;
-  std::vector<std::weak_ptr<Rpc::State>> waiting_;  // For a connection.
+  Calls waiting_;  // For a connection.
   TimePoint waiting_since_;
   Timer waiting_timer_;
-  std::set<Rpc::State*> movable_;
+  Calls end_on_failover_;  // Started, with OnFailover::kEnd.
+  Calls ending_;           // To be aborted later in this turn of the loop.
   uint64_t epoch_ = 1;
   etcdserverpb::ResponseHeader header_;
   int64_t revision_max_ = 0;

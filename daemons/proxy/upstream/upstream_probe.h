@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "daemons/proxy/upstream/rpc.h"
 #include "daemons/proxy/upstream/upstream.h"
 
 namespace bulkhead::proxy {

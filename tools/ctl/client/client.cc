@@ -13,6 +13,7 @@
 #include "shared/api/auth_errors.h"
 #include "shared/api/errors.h"
 #include "shared/base/utf8.h"
+#include "tools/ctl/client/connection.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/exit.h"
 
@@ -83,7 +84,7 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& given) {
   for (const std::string& endpoint : target.flags.endpoints) {
     ASSIGN_OR_RETURN(url, target.UrlOf(endpoint));
     if (url.is_secure()) RETURN_IF_ERROR(target.LoadCredentials());
-    client->connections_.emplace_back(url, target.flags, target.credentials, target.server_name);
+    client->channels_.push_back(ChannelTo(url, target));
   }
   client->head_start_end_ = Clock::now() + std::min(kHeadStart, target.flags.CommandTimeout() / 4);
   client->token_ = target.flags.auth_jwt_token;
@@ -98,17 +99,17 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& given) {
 
 std::optional<size_t> Client::PickEndpoint(Duration wait) {
   const TimePoint deadline = Clock::now() + wait;
-  const size_t count = connections_.size();
+  const size_t count = channels_.size();
   for (Duration slice{};; slice = count == 1 ? deadline - Clock::now() : kConnectSlice) {
     const size_t first = preferred_;
     for (size_t i = 0; i < count; ++i) {
       const size_t endpoint = (first + i) % count;
-      const Connection::State state = connections_[endpoint].Connect(slice);
-      if (state == Connection::State::kReady) {
+      const dial::Channel::State state = channels_[endpoint].AwaitChange(Clock::now() + slice);
+      if (state == dial::Channel::State::kReady) {
         preferred_ = endpoint;
         return endpoint;
       }
-      if (state == Connection::State::kConnecting && Clock::now() < head_start_end_) break;
+      if (state == dial::Channel::State::kConnecting && Clock::now() < head_start_end_) break;
     }
     if (Clock::now() >= deadline) return std::nullopt;
   }
@@ -116,10 +117,10 @@ std::optional<size_t> Client::PickEndpoint(Duration wait) {
 
 std::string Client::WhyNotConnected() const {
   std::vector<std::string> causes;
-  causes.reserve(connections_.size());
-  for (size_t i = 0; i < connections_.size(); ++i) {
+  causes.reserve(channels_.size());
+  for (size_t i = 0; i < channels_.size(); ++i) {
     causes.push_back(absl::StrCat("cannot connect to ", target_.flags.endpoints[i], ": ",
-                                  connections_[i].WhyNotConnected()));
+                                  ConnectionFailure(channels_[i])));
   }
   return absl::StrJoin(causes, "; ");
 }
@@ -161,10 +162,13 @@ absl::Status Client::SignIn(const CallOptions& options) {
   return absl::OkStatus();
 }
 
-std::unique_ptr<Stream> Client::Start(const Method& method, Duration wait) {
+std::unique_ptr<BlockingStream> Client::Start(const Method& method, Duration wait) {
   const std::optional<size_t> endpoint = PickEndpoint(wait);
   if (!endpoint) return nullptr;
-  return connections_[*endpoint].Start(method.path, {token(), method.needs_leader});
+  return std::make_unique<BlockingStream>(
+      channels_[*endpoint], method.path,
+      dial::CallOptions{.token = dial::TokenIfAny(token()),
+                        .requires_leader = method.needs_leader});
 }
 
 TimePoint Client::DeadlineFor(const Method& method, const CallOptions& options) const {
@@ -177,23 +181,25 @@ TimePoint Client::DeadlineFor(const Method& method, const CallOptions& options) 
 absl::Status Client::Attempt(size_t endpoint, const Method& method, const MessageLite& request,
                              MessageLite& response, TimePoint deadline, const CallOptions& options,
                              bool& has_delivered) {
-  // With nowhere else to go, it is as well to wait in the member for a leader.
-  const auto stream = connections_[endpoint].Start(
-      method.path, {method.path == rpc::kAuthenticate.path ? "" : token(),
-                    method.needs_leader && connections_.size() > 1, deadline});
-  stream->Send(request, /*is_last=*/true);
+  const std::string own_token = method.path == rpc::kAuthenticate.path ? "" : token();
+  // With no other endpoint to try, let the member hold the call until it has a leader.
+  BlockingStream stream(channels_[endpoint], method.path,
+                        {.token = dial::TokenIfAny(own_token),
+                         .requires_leader = method.needs_leader && channels_.size() > 1,
+                         .deadline = deadline});
+  stream.Send(request, /*is_last=*/true);
   bool is_answered = false;
   while (true) {
     if (options.cancelled && options.cancelled()) return Cancelled();
-    const Stream::Event event = stream->Read(response, kWakeInterval);
-    if (event == Stream::Event::kEnded) break;
-    if (event == Stream::Event::kNothingYet) continue;
+    const BlockingStream::Event event = stream.Read(response, kWakeInterval);
+    if (event == BlockingStream::Event::kEnded) break;
+    if (event == BlockingStream::Event::kNothingYet) continue;
     is_answered = true;
     if (!options.on_message) continue;
     has_delivered = true;
     RETURN_IF_ERROR(options.on_message());
   }
-  const absl::Status status = InEtcdctlWords(stream->status());
+  const absl::Status status = InEtcdctlWords(stream.status());
   if (target_.flags.debug) {
     std::cerr << absl::StrCat(method.path, " at ", target_.flags.endpoints[endpoint], ": ",
                               status.ok() ? "OK" : status.message(), "\n");
@@ -241,14 +247,14 @@ absl::Status Client::Call(const Method& method, const MessageLite& request, Mess
     if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
         WasRefusedByMember(status))
       preferred_ = *endpoint + 1;
-    if (Is(status, errors::kNotForLearner) && ++learners >= connections_.size()) return status;
+    if (Is(status, errors::kNotForLearner) && ++learners >= channels_.size()) return status;
     if (!WasRefusedByMember(status) && !(method.is_repeatable && absl::IsUnavailable(status))) {
       if (!method.is_repeatable && method.needs_leader && LeavesFateUnknown(status))
         Explain(options, "the request may or may not have taken effect, and was not sent again");
       return status;
     }
     last_failure = absl::StrCat(flags.endpoints[*endpoint], ": ", status.message());
-    if (++failures % connections_.size() == 0)
+    if (++failures % channels_.size() == 0)
       SleepUntil(std::min(deadline, Clock::now() + kRetryPause), options.cancelled);
   }
   Explain(options, cause());

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "shared/base/status.h"
-#include "tools/ctl/client/connection.h"
+#include "shared/dial/blocking.h"
 #include "tools/ctl/client/methods.h"
 #include "tools/ctl/client/target.h"
 
@@ -22,6 +22,9 @@
   auto& name = *name##_or
 
 namespace bulkhead::ctl {
+
+using dial::BlockingStream;
+using dial::MessageLite;
 
 struct CallOptions {
   // In place of the method's or the flag's.
@@ -61,7 +64,7 @@ class Client {
   absl::Status Connect();
 
   // For a stream that its caller keeps going. Null if no endpoint was ready within `wait`.
-  std::unique_ptr<Stream> Start(const Method& method, Duration wait);
+  std::unique_ptr<BlockingStream> Start(const Method& method, Duration wait);
   // Prefers the next endpoint from now on.
   void PreferNextEndpoint() { ++preferred_; }
   // Whether the error, or a watch's reason for ending, may be cured by signing in again.
@@ -80,7 +83,7 @@ class Client {
   std::string token() const;
 
   const Target target_;
-  std::vector<Connection> connections_;
+  std::vector<dial::Channel> channels_;
   // Until then only the first endpoint is dialled, unless it fails.
   TimePoint head_start_end_;
   std::atomic<size_t> preferred_ = 0;

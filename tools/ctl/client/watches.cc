@@ -59,9 +59,9 @@ std::optional<Watches::Update> Watches::Next() {
   if (updates_.empty()) {
     if (wants_progress_ && (watches_.empty() || watches_.back().id)) SendProgressRequest();
     pb::WatchResponse response;
-    const Stream::Event event = stream_->Read(response, kWakeInterval);
-    if (event == Stream::Event::kMessage) OnResponse(std::move(response));
-    if (event == Stream::Event::kEnded) OnStreamEnded(stream_->status());
+    const BlockingStream::Event event = stream_->Read(response, kWakeInterval);
+    if (event == BlockingStream::Event::kMessage) OnResponse(std::move(response));
+    if (event == BlockingStream::Event::kEnded) OnStreamEnded(stream_->status());
   }
   if (updates_.empty()) return std::nullopt;
   Update update = std::move(updates_.front());

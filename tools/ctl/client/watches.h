@@ -51,7 +51,7 @@ class Watches {
 
   Client& client_;
   const Duration leaderless_max_;
-  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<BlockingStream> stream_;
   std::list<Watch> watches_;
   std::deque<Update> updates_;  // At most one for each watch.
   size_t added_ = 0;

@@ -6,7 +6,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
-#include <grpcpp/grpcpp.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -14,15 +13,19 @@
 #include <thread>
 #include <utility>
 
-#include "proto/etcd/auth_service.grpc.pb.h"
-#include "proto/etcd/kv_service.grpc.pb.h"
+#include "proto/etcd/auth.pb.h"
+#include "proto/etcd/kv.pb.h"
+#include "shared/api/auth_errors.h"
+#include "shared/api/errors.h"
 #include "shared/api/ids.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/base/url.h"
 #include "shared/base/utf8.h"
+#include "shared/dial/blocking.h"
 #include "shared/dial/credentials.h"
 #include "shared/net/resolver.h"
+#include "tools/ctl/client/methods.h"
 #include "tools/ctl/discovery/http_proxy.h"
 
 namespace bulkhead::ctl {
@@ -42,10 +45,6 @@ constexpr Duration kKeepaliveTimeMin = std::chrono::seconds(10);
 template <typename... Parts>
 absl::Status Refuse(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat("discovery: ", parts...));
-}
-
-int Millis(Duration duration) {
-  return static_cast<int>(std::min<int64_t>(duration / milliseconds(1), INT32_MAX));
 }
 
 // The URL with each of its host's addresses. gRPC's own resolver would spend the whole dial timeout
@@ -73,101 +72,78 @@ class RegistryClient {
     const std::optional<std::string> proxy = ProxyFor(*url);
     const absl::StatusOr<std::vector<Url>> targets = proxy ? std::vector{*url} : Resolve(*url);
     RETURN_IF_ERROR(targets.status());
-    std::shared_ptr<grpc::Channel> channel;
-    auto state = GRPC_CHANNEL_IDLE;
+    auto state = dial::Channel::State::kConnecting;
     for (const Url& target : *targets) {
-      channel = grpc::CreateCustomChannel(target.GrpcTarget(), credentials.For(*url),
-                                          ArgumentsFor(*url, proxy));
-      state = Connect(*channel);
-      if (state == GRPC_CHANNEL_READY) break;
+      channel_.emplace(target.GrpcTarget(), OptionsFor(*url, credentials, proxy));
+      state = channel_->AwaitAttempt(Clock::now() + options_.dial_timeout);
+      if (state == dial::Channel::State::kReady) break;
     }
-    if (IsPending(state)) {
+    if (state == dial::Channel::State::kConnecting) {
       return absl::UnavailableError("no connection within --discovery-dial-timeout");
     }
-    kv_ = pb::KV::NewStub(channel);
     // If the connection failed, the first call says why.
-    return options_.user.empty() ? absl::OkStatus() : LogIn(*pb::Auth::NewStub(channel));
+    return options_.user.empty() ? absl::OkStatus() : LogIn();
   }
 
   absl::Status Get(const pb::RangeRequest& request, pb::RangeResponse& response) {
-    return Translate(kv_->Range(NewContext().get(), request, &response));
+    return Classify(Call(rpc::kRange, request, response));
   }
 
   absl::Status Put(const pb::PutRequest& request) {
     pb::PutResponse response;
-    return Translate(kv_->Put(NewContext().get(), request, &response));
+    return Classify(Call(rpc::kPut, request, response));
   }
 
  private:
-  static bool IsPending(grpc_connectivity_state state) {
-    return state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING;
-  }
-
-  grpc::ChannelArguments ArgumentsFor(const Url& url,
-                                      const std::optional<std::string>& proxy) const {
-    grpc::ChannelArguments arguments;
+  dial::ChannelOptions OptionsFor(const Url& url, const dial::Credentials& credentials,
+                                  const std::optional<std::string>& proxy) const {
     // The target may be an address, but the server is still called by its name.
     const bool renamed = url.is_secure() && !options_.server_name.empty();
     const std::string name = renamed ? options_.server_name : net::Authority(url);
-    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
-    if (url.is_secure()) arguments.SetSslTargetNameOverride(name);
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    // Left alone, gRPC would follow http_proxy, even to loopback.
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, proxy ? 1 : 0);
-    if (proxy) arguments.SetString(GRPC_ARG_HTTP_PROXY, *proxy);
-    if (options_.keepalive_time != Duration{}) {
-      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
-                       Millis(std::max(options_.keepalive_time, kKeepaliveTimeMin)));
-      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
-                       std::max(Millis(options_.keepalive_timeout), 1));
-    }
-    return arguments;
+    dial::ChannelOptions options{.tls = credentials.For(url),
+                                 .server_name = url.is_secure() ? name : "",
+                                 .authority = name,
+                                 .http_proxy = proxy.value_or(""),
+                                 .keepalive_timeout = options_.keepalive_timeout};
+    if (options_.keepalive_time != Duration{})
+      options.keepalive_time = std::max(options_.keepalive_time, kKeepaliveTimeMin);
+    return options;
   }
 
-  grpc_connectivity_state Connect(grpc::Channel& channel) const {
-    const auto deadline = std::chrono::system_clock::now() + options_.dial_timeout;
-    grpc_connectivity_state state = channel.GetState(true);
-    while (IsPending(state) && channel.WaitForStateChange(state, deadline)) {
-      state = channel.GetState(true);
-    }
-    return state;
+  absl::Status Call(const Method& method, const dial::MessageLite& request,
+                    dial::MessageLite& response) const {
+    return dial::CallAndWait(
+        *channel_, method.path,
+        {.token = dial::TokenIfAny(token_), .deadline = Clock::now() + options_.request_timeout},
+        request, response);
   }
 
-  std::unique_ptr<grpc::ClientContext> NewContext() const {
-    auto context = std::make_unique<grpc::ClientContext>();
-    context->set_deadline(std::chrono::system_clock::now() + options_.request_timeout);
-    if (!token_.empty()) context->AddMetadata("token", token_);
-    return context;
-  }
-
-  absl::Status LogIn(pb::Auth::Stub& auth) {
+  absl::Status LogIn() {
     pb::AuthenticateRequest request;
     request.set_name(options_.user);
     request.set_password(options_.password);
     pb::AuthenticateResponse response;
-    const grpc::Status status = auth.Authenticate(NewContext().get(), request, &response);
-    if (status.error_message() == "etcdserver: authentication is not enabled")
-      return absl::OkStatus();
+    const absl::Status status = Call(rpc::kAuthenticate, request, response);
+    if (status.message() == errors::kAuthNotEnabled.text) return absl::OkStatus();
     token_ = response.token();
-    return Translate(status);
+    return Classify(status);
   }
 
-  absl::Status Translate(const grpc::Status& status) const {
-    if (status.ok()) return absl::OkStatus();
-    const grpc::StatusCode code = status.error_code();
+  // Turns the server's error into UNAVAILABLE, unless trying again cannot help.
+  absl::Status Classify(const absl::Status& status) const {
+    if (status.ok()) return status;
     const bool is_stale_login =
-        code == grpc::UNAUTHENTICATED ||
-        status.error_message() == "etcdserver: revision of auth store is old";
+        absl::IsUnauthenticated(status) || status.message() == errors::kAuthOldRevision.text;
     const bool is_final = is_stale_login
                               ? options_.user.empty()
-                              : code == grpc::INVALID_ARGUMENT || code == grpc::PERMISSION_DENIED;
-    return is_final ? Refuse("the service refused: ", status.error_message())
-                    : absl::UnavailableError(status.error_message());
+                              : absl::IsInvalidArgument(status) || absl::IsPermissionDenied(status);
+    return is_final ? Refuse("the service refused: ", status.message())
+                    : absl::UnavailableError(status.message());
   }
 
   const discovery::Options& options_;
   std::string token_;
-  std::unique_ptr<pb::KV::Stub> kv_;
+  std::optional<dial::Channel> channel_;
 };
 
 // Reads "name=URL,name=URL", with one name.
