@@ -1,3 +1,5 @@
+#include "supervisor/settings/config_file.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -11,7 +13,6 @@
 
 #include "shared/base/status.h"
 #include "supervisor/settings/flag_values.h"
-#include "supervisor/settings/raw_setting.h"
 #include "supervisor/settings/text_file.h"
 #include "supervisor/settings/unknown_keys.h"
 

@@ -1,10 +1,11 @@
+#include "supervisor/settings/environment_file.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
 #include <utility>
 
 #include "shared/base/status.h"
-#include "supervisor/settings/raw_setting.h"
 #include "supervisor/settings/text_file.h"
 
 namespace bulkhead::supervisor {

@@ -17,7 +17,7 @@
 #include "supervisor/settings/discovery_settings.h"
 #include "supervisor/settings/flag_table.h"
 #include "supervisor/settings/flag_values.h"
-#include "supervisor/settings/raw_setting.h"
+#include "supervisor/settings/sources.h"
 #include "supervisor/settings/tls_settings.h"
 
 namespace bulkhead::supervisor {

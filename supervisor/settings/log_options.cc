@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "supervisor/settings/flag_values.h"
-#include "supervisor/settings/raw_setting.h"
+#include "supervisor/settings/suggest.h"
 
 namespace bulkhead::supervisor {
 

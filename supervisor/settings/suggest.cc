@@ -1,11 +1,11 @@
+#include "supervisor/settings/suggest.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
-
-#include "supervisor/settings/raw_setting.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <set>
 
+#include "supervisor/settings/suggest.h"
+
 namespace bulkhead::supervisor {
 namespace {
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "supervisor/settings/flag_table.h"
 #include "supervisor/settings/raw_setting.h"
 
 // etcd ignores a YAML key that it does not know. So do we, with a warning, unless the key may be a

@@ -11,7 +11,8 @@
 #include "shared/base/check.h"
 #include "shared/base/fd.h"
 #include "supervisor/log/log_output.h"
-#include "supervisor/settings/raw_setting.h"
+#include "supervisor/settings/config_file.h"
+#include "supervisor/settings/environment_file.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace bulkhead::fuzz {

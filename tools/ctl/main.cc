@@ -6,6 +6,7 @@
 
 #include "shared/base/version.h"
 #include "tools/ctl/cli/command.h"
+#include "tools/ctl/cli/run.h"
 #include "tools/ctl/commands/commands.h"
 #include "tools/ctl/discovery/discover.h"
 #include "tools/ctl/offline/offline_commands.h"

@@ -4,7 +4,6 @@
 #include <span>
 #include <utility>
 
-#include "daemons/proxy/services/watch_stream.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/parse.h"
 #include "shared/metrics/metrics.h"
@@ -137,7 +136,7 @@ void Feed::OnEnd(const absl::Status& status) {
   Reopen(kReopenPause);
   if (!status.ok() && !absl::IsUnavailable(status) && !absl::IsCancelled(status) &&
       !absl::IsInternal(status)) {
-    for (const Watcher& watcher : watchers_) watcher.stream->Fail(status);
+    for (const Watcher& watcher : watchers_) watcher.client->Fail(status);
   }
 }
 
@@ -147,14 +146,14 @@ void Feed::OnCanceled(const pb::WatchResponse& response) {
   ForEachWatcher([&](Watcher& watcher) {
     if (compacted != 0) {
       if (std::max(watcher.next_revision, revision_ + 1) < compacted)
-        watcher.stream->OnCanceled(watcher, response);
+        watcher.client->OnCanceled(watcher, response);
     } else if (!response.cancel_reason().starts_with("rpc error:")) {
-      watcher.stream->OnCanceled(watcher, response);
+      watcher.client->OnCanceled(watcher, response);
     } else if (!response.created()) {
-      watcher.stream->Cancel(watcher.id, response.cancel_reason());  // Its right has gone.
+      watcher.client->Cancel(watcher.id, response.cancel_reason());  // Its right has gone.
     } else {
       // Its token may only have run out. On this code a client logs in again and resumes.
-      watcher.stream->Fail(absl::UnavailableError(response.cancel_reason()));
+      watcher.client->Fail(absl::UnavailableError(response.cancel_reason()));
     }
   });
   start_revision_min_ = std::max(start_revision_min_, compacted);
@@ -192,7 +191,7 @@ void Feed::OnEvents(pb::WatchResponse& response) {
     std::string own;
     if (first != events.begin()) watch::EncodeEvents(watcher, {first, events.end()}, own);
     watcher.next_revision = first->revision;
-    watcher.stream->Offer(watcher, header, first == events.begin() ? encodings.For(watcher) : own,
+    watcher.client->Offer(watcher, header, first == events.begin() ? encodings.For(watcher) : own,
                           revision_);
   });
   TryToShare(/*is_current=*/false);
@@ -204,7 +203,7 @@ void Feed::OnProgress(const pb::WatchResponse& response) {
   revision_ = response.header().revision();
   epoch_ = hub_.upstream.epoch();
   if (response.watch_id() != watch::kNoWatcher) {
-    for (const Watcher& watcher : watchers_) watcher.stream->OnProgressNotify(watcher);
+    for (const Watcher& watcher : watchers_) watcher.client->OnProgressNotify(watcher);
   } else {
     round_.clear();
     if (!next_round_.empty()) BeginProgressRound();
@@ -227,7 +226,7 @@ void Feed::TryToShare(bool is_current) {
     Remove(watcher);
     shared->second->Add(watcher);
   }
-  watcher.stream->OnCaughtUp(watcher);
+  watcher.client->OnCaughtUp(watcher);
 }
 
 }  // namespace bulkhead::proxy

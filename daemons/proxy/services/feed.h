@@ -22,7 +22,7 @@ class WatchResponse;
 namespace bulkhead::proxy {
 
 class Feed;
-class WatchStream;
+class WatchClient;
 
 // What a member is asked to watch. The proxy applies filters itself, unless the watcher also wants
 // progress notifications: a member sends those only for a watch that it has found quiet.
@@ -36,12 +36,33 @@ struct WatchSpec {
 };
 
 struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
-  WatchStream* stream = nullptr;
+  WatchClient* client = nullptr;
   WatchSpec spec;
   int64_t id = 0;
   int64_t start_revision = 0;  // As the client gave it.
   int64_t next_revision = 0;   // It has had, or does not want, every event below this.
   std::shared_ptr<Feed> feed;  // Null while it waits to catch up, and once it is cancelled.
+};
+
+// What a feed needs of the client's stream that a watcher is on.
+class WatchClient {
+ public:
+  virtual ~WatchClient() = default;
+
+  // `events` are the encoded events from the watcher's next revision to `last_revision`. The client
+  // may take the watcher off its feed.
+  virtual void Offer(Watcher& watcher, std::string_view header, std::string_view events,
+                     int64_t last_revision) = 0;
+  // The member sent its periodic progress notification.
+  virtual void OnProgressNotify(const Watcher& watcher) = 0;
+  // The watcher is now on a shared feed.
+  virtual void OnCaughtUp(const Watcher& watcher) = 0;
+  // The member cancelled the watch. The client must take the watcher off its feed.
+  virtual void OnCanceled(Watcher& watcher, const etcdserverpb::WatchResponse& cause) = 0;
+  // Destroys the watcher.
+  virtual void Cancel(int64_t id, const std::string& reason) = 0;
+  // Ends the whole stream.
+  virtual void Fail(const absl::Status& status) = 0;
 };
 
 // What all watch streams share.

@@ -60,7 +60,7 @@ void WatchStream::OnMessage(std::string_view message) {
     check_charge_.Set(kCheckCopies * message.size());
     Check();
   }
-  if (request.has_cancel_request()) Cancel(request.cancel_request().watch_id());
+  if (request.has_cancel_request()) Cancel(request.cancel_request().watch_id(), "");
   if (request.has_progress_request()) AskProgress();
   PauseIfBusy();
 }
@@ -121,7 +121,7 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   const int64_t id = watch::ChooseId(creating_.watch_id(), watchers_, next_id_);
   Watcher& watcher = watchers_[id];
   watcher.Read(creating_);
-  watcher.stream = this;
+  watcher.client = this;
   watcher.id = id;
   watcher.spec = std::move(spec);
   watcher.spec.no_put = watcher.progress_notify && watcher.no_put;

@@ -16,7 +16,7 @@ namespace bulkhead::proxy {
 
 // One client's Watch call. As in a front end, nothing is queued for a client that does not read:
 // its watchers fall back to a revision, and catch up from there when it has room again.
-class WatchStream : public net::CallHandler {
+class WatchStream final : public net::CallHandler, private WatchClient {
  public:
   WatchStream(WatchHub& hub, net::Call& call);
   ~WatchStream() override;
@@ -24,22 +24,17 @@ class WatchStream : public net::CallHandler {
   void OnMessage(std::string_view message) override;
   void OnRoom() override;
 
-  // Feeds call the rest.
-
-  // `events` are those from the watcher's next revision to `last_revision`, encoded.
-  void Offer(Watcher& watcher, std::string_view header, std::string_view events,
-             int64_t last_revision);
-  void OnProgressNotify(const Watcher& watcher);
-  // Takes it off its feed, to go on from its next revision on a private one.
-  void Lag(Watcher& watcher);
-  // It is now on a shared feed.
-  void OnCaughtUp(const Watcher& watcher);
-  void OnCanceled(Watcher& watcher, const etcdserverpb::WatchResponse& cause);
-  // Destroys the watcher.
-  void Cancel(int64_t id, const std::string& reason = {});
-  void Fail(const absl::Status& status) { call_.Finish(status); }
-
  private:
+  void Offer(Watcher& watcher, std::string_view header, std::string_view events,
+             int64_t last_revision) override;
+  void OnProgressNotify(const Watcher& watcher) override;
+  void OnCaughtUp(const Watcher& watcher) override;
+  void OnCanceled(Watcher& watcher, const etcdserverpb::WatchResponse& cause) override;
+  void Cancel(int64_t id, const std::string& reason) override;
+  void Fail(const absl::Status& status) override { call_.Finish(status); }
+
+  // Takes the watcher off its feed, to go on from its next revision on a private feed.
+  void Lag(Watcher& watcher);
   void Check();
   void OnChecked(const absl::Status& status, std::string_view answer);
   void Create(const std::string& refusal, int64_t revision);

@@ -7,7 +7,7 @@
 
 #include "shared/base/status.h"
 #include "supervisor/settings/flag_kinds.h"
-#include "supervisor/settings/raw_setting.h"
+#include "supervisor/settings/suggest.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -8,21 +8,17 @@
 #include <absl/time/time.h>
 
 #include <algorithm>
-#include <iostream>
 #include <type_traits>
 #include <utility>
 
 #include "shared/base/status.h"
 #include "shared/base/time.h"
-#include "tools/ctl/cli/command_tree.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {
 
 using Words = std::vector<std::string>;
-
-const Words kFormats = {"simple", "json", "table", "fields", "protobuf"};
 
 void Bind(Option& option, bool& value) {
   option.set = [&value](const std::string& text) { return absl::SimpleAtob(text, &value); };
@@ -79,7 +75,7 @@ void Bind(Option& option, Words& value) {
 }
 
 template <typename T>
-void AddOption(Node& node, const std::string& names, T& value, const std::string& help,
+void AddOption(CommandNode& node, const std::string& names, T& value, const std::string& help,
                bool is_required) {
   Option& option = node.options.emplace_back();
   option.is_positional = !names.starts_with('-');
@@ -97,40 +93,13 @@ void AddOption(Node& node, const std::string& names, T& value, const std::string
   node.words_max = option.is_list ? Command::kAny : node.words_max + 1;
 }
 
-void PrintSettings(const Node& root) {
-  for (const Option& option : root.options) {
-    const std::string value = option.get();
-    std::cerr << VariableOf(option) << '=' << (option.is_secret && !value.empty() ? "***" : value)
-              << '\n';
-  }
-}
-
-absl::Status RunCommandLine(Node& root, const Words& arguments, Invocation& invocation) {
-  Parsed parsed{&root};
-  if (const absl::Status status = Parse(arguments, parsed, invocation); !status.ok()) {
-    return Exit(ExitCode(status),
-                absl::StrCat(status.message(), "\nSee ", parsed.command->Path(), " --help."));
-  }
-  Node& command = *parsed.command;
-  if (parsed.wants_help || !command.action) {
-    std::cout << HelpText(command);
-    return absl::OkStatus();
-  }
-  RETURN_IF_ERROR(ReadEnvironment(command));
-  RETURN_IF_ERROR(BindWords(command, invocation.words));
-  if (invocation.connection.debug) PrintSettings(root);
-  if (std::count(kFormats.begin(), kFormats.end(), invocation.write_out) == 0)
-    return Exit(kExitBadValue, "unsupported output format");
-  return command.action(invocation);
-}
-
 }  // namespace
 
 Command Command::Add(const std::string& name, const std::string& help) {
-  for (Node& known : node_->commands) {
+  for (CommandNode& known : node_->commands) {
     if (known.name == name) return Command(known);
   }
-  Node& added = node_->commands.emplace_back();
+  CommandNode& added = node_->commands.emplace_back();
   added.name = name;
   added.help = help;
   added.section = node_->next_section;
@@ -205,38 +174,5 @@ Command& Command::Takes(const std::string& usage, size_t least, size_t most) {
 }
 
 void Command::Does(Action action) { node_->action = std::move(action); }
-
-int Run(int argc, char** argv, const AddCommandsFunction& add_commands) {
-  Invocation invocation;
-  Node tree;
-  tree.name = "bulkheadctl";
-  tree.help = "The command line for Bulkhead and etcd.";
-  Command root(tree);
-  root.Option("-w,--write-out", invocation.write_out, "simple, json, table, fields or protobuf.")
-      .Choices(kFormats)
-      .Option("--hex", invocation.hex, "Print keys, values and ids in hexadecimal.");
-  invocation.connection.AddTo(root);
-  add_commands(root);
-  AddHelpCommands(tree);
-
-  absl::Status status =
-      RunCommandLine(tree, Words(argv + std::min(argc, 1), argv + argc), invocation);
-  if (!std::cout.flush()) status.Update(Exit(kExitOutputFailed, "cannot write the output"));
-  if (!status.message().empty()) std::cerr << "Error: " << status.message() << '\n';
-  return ExitCode(status);
-}
-
-absl::Status RunLine(const Words& words, const AddCommandsFunction& add_commands) {
-  Node tree;
-  tree.name = "this";
-  add_commands(Command(tree));
-  Invocation invocation;
-  Parsed parsed{&tree};
-  RETURN_IF_ERROR(Parse(words, parsed, invocation));
-  if (parsed.wants_help || !parsed.command->action) return absl::UnknownError("not a request");
-  parsed.command->parent = nullptr;  // For the messages.
-  RETURN_IF_ERROR(BindWords(*parsed.command, invocation.words));
-  return parsed.command->action(invocation);
-}
 
 }  // namespace bulkhead::ctl

@@ -3,39 +3,22 @@
 #include <absl/status/status.h>
 
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "tools/ctl/cli/connection_flags.h"
+#include "tools/ctl/cli/command_tree.h"
+#include "tools/ctl/cli/invocation.h"
 #include "tools/ctl/text/exit.h"
 
 namespace bulkhead::ctl {
-
-struct Node;
-
-// The flags that every command takes, before or after its name, or from ETCDCTL_* variables.
-struct Globals {
-  std::string write_out = "simple";
-  bool hex = false;
-  ConnectionFlags connection;
-};
-
-struct Invocation : Globals {
-  std::vector<std::string> words;          // The arguments that are not flags.
-  std::optional<size_t> words_before_end;  // How many came before "--", if that was given.
-};
 
 // A handle to a command or a group of them. A group's flags are also those of its commands, and
 // can be given as ETCDCTL_* variables.
 class Command {
  public:
-  // An error is printed, and the program exits with its ExitCode.
-  using Action = std::function<absl::Status(const Invocation&)>;
   static constexpr size_t kAny = SIZE_MAX;
 
-  explicit Command(Node& node) : node_(&node) {}
+  explicit Command(CommandNode& node) : node_(&node) {}
 
   // Returns the one of that name if it has been added already.
   Command Add(const std::string& name, const std::string& help);
@@ -67,16 +50,7 @@ class Command {
   void Does(Action action);
 
  private:
-  Node* node_;
+  CommandNode* node_;
 };
-
-using AddCommandsFunction = std::function<void(Command root)>;
-
-// Parses the command line with the commands that `add_commands` adds, and runs the one chosen.
-int Run(int argc, char** argv, const AddCommandsFunction& add_commands);
-
-// The same for a line of input, which has no global flags. An error in parsing has no exit code.
-absl::Status RunLine(const std::vector<std::string>& words,
-                     const AddCommandsFunction& add_commands);
 
 }  // namespace bulkhead::ctl

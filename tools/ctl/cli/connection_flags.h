@@ -9,12 +9,8 @@
 
 namespace bulkhead::ctl {
 
-class Command;
-
 // etcdctl's flags for reaching a cluster.
 struct ConnectionFlags {
-  void AddTo(Command& root);
-
   Duration CommandTimeout() const {
     return command_timeout == Duration::zero() ? std::chrono::seconds(5) : command_timeout;
   }

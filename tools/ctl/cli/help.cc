@@ -1,3 +1,5 @@
+#include "tools/ctl/cli/help.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
@@ -8,7 +10,7 @@
 #include <utility>
 
 #include "shared/manual/outline.h"
-#include "tools/ctl/cli/command_tree.h"
+#include "tools/ctl/cli/command.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
@@ -45,7 +47,7 @@ std::string Columns(const std::string& title, const Rows& rows, size_t width = 0
   return out;
 }
 
-void AddFlagRows(const Node& node, Rows& rows) {
+void AddFlagRows(const CommandNode& node, Rows& rows) {
   for (const Option& flag : node.options) {
     if (flag.is_positional) continue;
     rows.emplace_back(
@@ -55,7 +57,7 @@ void AddFlagRows(const Node& node, Rows& rows) {
   }
 }
 
-manual::Outline Describe(const Node& node) {
+manual::Outline Describe(const CommandNode& node) {
   manual::Outline outline{node.name, node.usage, node.help, node.details};
   for (const Option& option : node.options) {
     if (option.is_positional) {
@@ -65,11 +67,11 @@ manual::Outline Describe(const Node& node) {
       outline.flags.push_back(static_cast<const manual::Flag&>(option));
     }
   }
-  for (const Node& command : node.commands) outline.commands.push_back(Describe(command));
+  for (const CommandNode& command : node.commands) outline.commands.push_back(Describe(command));
   return outline;
 }
 
-std::string ManPage(const Node& root) {
+std::string ManPage(const CommandNode& root) {
   manual::Outline outline = Describe(root);
   outline.usage = "COMMAND [ARGUMENTS] [FLAGS]";
   outline.help = "the command line for Bulkhead and etcd";
@@ -92,7 +94,7 @@ std::string ManPage(const Node& root) {
 
 }  // namespace
 
-std::string HelpText(const Node& command) {
+std::string HelpText(const CommandNode& command) {
   std::string text =
       absl::StrCat(command.help, "\n\nUsage:\n  ", command.Path(), command.action ? "" : " COMMAND",
                    command.usage.empty() ? "" : " ", command.usage, " [FLAGS]\n");
@@ -101,7 +103,7 @@ std::string HelpText(const Node& command) {
                     absl::StartsWith(part, " ") ? absl::StrCat(part, "\n") : Wrapped(part, 0));
   }
   size_t width = 0;
-  for (const Node& child : command.commands) width = std::max(width, child.name.size());
+  for (const CommandNode& child : command.commands) width = std::max(width, child.name.size());
   for (auto child = command.commands.begin(); child != command.commands.end();) {
     const std::string& section = child->section;
     Rows rows;
@@ -115,19 +117,19 @@ std::string HelpText(const Node& command) {
       arguments.emplace_back(absl::AsciiStrToUpper(option.name), option.help);
   }
   Rows flags;
-  for (const Node* node = &command; node->parent != nullptr; node = node->parent)
+  for (const CommandNode* node = &command; node->parent != nullptr; node = node->parent)
     AddFlagRows(*node, flags);
   return absl::StrCat(text, Columns("Arguments", arguments), Columns("Flags", flags),
                       "\n`bulkheadctl options` lists the flags that every command takes.\n");
 }
 
-void AddHelpCommands(Node& root) {
+void AddHelpCommands(CommandNode& root) {
   Command group(root);
   group.Section("Help");
   group.Add("help", "Explain a command.")
       .Takes("[COMMAND...]", 0, Command::kAny)
       .Does([&root](const Invocation& call) {
-        Node* topic = &root;
+        CommandNode* topic = &root;
         for (const std::string& word : call.words) {
           topic = topic->FindCommand(word);
           if (topic == nullptr) return Exit(kExitError, "unknown command " + Quote(word));

@@ -1,6 +1,8 @@
 // CLI11 cannot follow these rules: it reads `--password -x` as two flags, and does not take a
 // command's flags before the command.
 
+#include "tools/ctl/cli/parser.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
@@ -10,7 +12,7 @@
 #include <set>
 
 #include "shared/base/status.h"
-#include "tools/ctl/cli/command_tree.h"
+#include "tools/ctl/text/exit.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
@@ -23,8 +25,8 @@ constexpr const char* kVariablePrefix = "ETCDCTL_";
 bool IsFlag(const std::string& word) { return word.size() > 1 && word[0] == '-'; }
 
 // `spelling` is "--name" or "-n".
-Option* FindFlag(Node& command, const std::string& spelling) {
-  for (Node* node = &command; node != nullptr; node = node->parent) {
+Option* FindFlag(CommandNode& command, const std::string& spelling) {
+  for (CommandNode* node = &command; node != nullptr; node = node->parent) {
     for (Option& option : node->options) {
       if (option.is_positional) continue;
       if (spelling == "--" + option.name || spelling == std::string{'-', option.letter})
@@ -47,8 +49,8 @@ absl::Status Set(Option& option, const std::string& source, const std::string& t
 }
 
 // Removes the command's names from `arguments`.
-Node& Descend(Node& root, Words& arguments) {
-  Node* command = &root;
+CommandNode& Descend(CommandNode& root, Words& arguments) {
+  CommandNode* command = &root;
   for (size_t i = 0; i < arguments.size() && arguments[i] != "--";) {
     const std::string& word = arguments[i];
     if (IsFlag(word)) {
@@ -57,7 +59,7 @@ Node& Descend(Node& root, Words& arguments) {
       const bool stands_alone = word[1] == '-' ? word.find('=') == word.npos : word.size() == 2;
       const bool is_switch = IsHelp(word) || (flag != nullptr && flag->value_name.empty());
       i += stands_alone && !is_switch ? 2 : 1;
-    } else if (Node* child = command->FindCommand(word)) {
+    } else if (CommandNode* child = command->FindCommand(word)) {
       command = child;
       arguments.erase(arguments.begin() + static_cast<ptrdiff_t>(i));
     } else {
@@ -101,15 +103,6 @@ absl::Status ParseFlags(const Words& arguments, size_t& at, Parsed& parsed) {
 
 }  // namespace
 
-Node* Node::FindCommand(const std::string& word) {
-  std::vector<Node*> longer;
-  for (Node& command : commands) {
-    if (command.name == word) return &command;
-    if (command.may_be_shortened && command.name.starts_with(word)) longer.push_back(&command);
-  }
-  return longer.size() == 1 && !word.empty() ? longer.front() : nullptr;
-}
-
 absl::Status Parse(Words arguments, Parsed& parsed, Invocation& invocation) {
   parsed.command = &Descend(*parsed.command, arguments);
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -130,10 +123,10 @@ std::string VariableOf(const Option& option) {
   return kVariablePrefix + absl::AsciiStrToUpper(absl::StrReplaceAll(option.name, {{"-", "_"}}));
 }
 
-absl::Status ReadEnvironment(Node& command) {
+absl::Status ReadEnvironment(CommandNode& command) {
   std::set<std::string> known = {"ETCDCTL_API", "ETCDCTL_CLUSTER", "ETCDCTL_WATCH_KEY",
                                  "ETCDCTL_WATCH_RANGE_END"};
-  for (Node* group = command.parent; group != nullptr; group = group->parent) {
+  for (CommandNode* group = command.parent; group != nullptr; group = group->parent) {
     for (Option& option : group->options) {
       const std::string variable = VariableOf(option);
       known.insert(variable);
@@ -155,7 +148,7 @@ absl::Status ReadEnvironment(Node& command) {
   return absl::OkStatus();
 }
 
-absl::Status BindWords(Node& command, const Words& words) {
+absl::Status BindWords(CommandNode& command, const Words& words) {
   if (words.size() < command.words_min || words.size() > command.words_max) {
     return BadArguments(absl::StrCat(words.size() < command.words_min ? "too few" : "too many",
                                      " arguments: ", command.Path(), " takes ",

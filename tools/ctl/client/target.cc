@@ -8,8 +8,8 @@
 
 #include "shared/base/status.h"
 #include "shared/discovery/srv.h"
-#include "tools/ctl/cli/command.h"
 #include "tools/ctl/text/console.h"
+#include "tools/ctl/text/exit.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
@@ -52,45 +52,6 @@ absl::Status FindPassword(ConnectionFlags& flags) {
 }
 
 }  // namespace
-
-void ConnectionFlags::AddTo(Command& root) {
-  root.Option("--endpoints", endpoints, "Members' client URLs or addresses, with commas between.")
-      .Option("-d,--discovery-srv", discovery_srv,
-              "Take the endpoints from this domain's SRV records.")
-      .Option("--discovery-srv-name", discovery_srv_name,
-              "Look up etcd-client-NAME in place of etcd-client.")
-      .Option("--discovery-dns-servers", discovery_dns_servers,
-              "Ask these, as IP or IP:port, for the SRV records.")
-      .Option("--insecure-discovery", insecure_discovery,
-              "If false, use only the https records, and require certificates for the domain.")
-      .Option("--cacert", cacert, "The authorities that a server's certificate must come from.")
-      .NotEmpty()
-      .Option("--cert", cert, "The certificate to present.")
-      .NotEmpty()
-      .Option("--key", key, "Its private key.")
-      .NotEmpty()
-      .Option("--insecure-skip-tls-verify", insecure_skip_tls_verify,
-              "Accept any certificate from a server.")
-      .Option("--insecure-transport", insecure_transport,
-              "If false, use TLS for an endpoint with no scheme.")
-      .Option("--user", user, "NAME or NAME:PASSWORD. A missing password is asked for.")
-      .Secret()
-      .Option("--password", password, "The user's password, if --user holds only a name.")
-      .Secret()
-      .Option("--auth-jwt-token", auth_jwt_token, "A token to present instead of signing in.")
-      .Secret()
-      .Option("--dial-timeout", dial_timeout,
-              "How long to wait for a connection before signing in or saving a snapshot.")
-      .Option("--command-timeout", command_timeout,
-              "How long a request may take. By default 5s, but no limit for txn, user, role, "
-              "snapshot save and reading leases.")
-      .Option("--keepalive-time", keepalive_time,
-              "How often to ping: 10s at least, or 0 for never.")
-      .Option("--keepalive-timeout", keepalive_timeout, "How long to wait for a ping's answer.")
-      .Option("--max-request-bytes", max_request_bytes, "The largest request to send. 0 is 2 MiB.")
-      .Option("--max-recv-bytes", max_recv_bytes, "The largest answer to accept. 0 is 2 GiB.")
-      .Option("--debug", debug, "Print the settings, and each attempt, to standard error.");
-}
 
 absl::StatusOr<Target> Target::Resolve(const ConnectionFlags& given) {
   ConnectionFlags flags = given;

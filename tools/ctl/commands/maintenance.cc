@@ -108,7 +108,7 @@ absl::Status MoveLeader(const Invocation& call) {
       absl::StrCat("no leader endpoint given at [", absl::StrJoin(endpoints, " "), "]"));
 }
 
-Command::Action Downgrade(pb::DowngradeRequest::DowngradeAction action, const char* verb) {
+Action Downgrade(pb::DowngradeRequest::DowngradeAction action, const char* verb) {
   return [action, verb](const Invocation& call) {
     pb::DowngradeRequest request;
     request.set_action(action);

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "tools/ctl/cli/run.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/commands/commands.h"
 #include "tools/ctl/commands/keys.h"

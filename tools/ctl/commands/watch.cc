@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "tools/ctl/cli/output.h"
+#include "tools/ctl/cli/run.h"
 #include "tools/ctl/client/watches.h"
 #include "tools/ctl/commands/commands.h"
 #include "tools/ctl/commands/program.h"

@@ -1,11 +1,14 @@
-#include "supervisor/settings/raw_setting.h"
+#include "supervisor/settings/sources.h"
 
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 
 #include "shared/base/status.h"
+#include "supervisor/settings/config_file.h"
+#include "supervisor/settings/environment_file.h"
 #include "supervisor/settings/flag_values.h"
+#include "supervisor/settings/suggest.h"
 
 namespace bulkhead::supervisor {
 namespace {
