@@ -12,6 +12,8 @@
 #include <array>
 #include <tuple>
 
+#include "shared/base/quote.h"
+
 namespace bulkhead::discovery {
 namespace {
 
@@ -74,8 +76,8 @@ absl::StatusOr<Resolver> Resolver::Open(const std::vector<std::string>& servers)
   Resolver resolver(channel);
   const std::string list = absl::StrJoin(servers, ",");
   if (!list.empty() && ares_set_servers_ports_csv(channel, list.c_str()) != ARES_SUCCESS) {
-    return absl::InvalidArgumentError(absl::StrCat("the DNS servers \"", absl::CHexEscape(list),
-                                                   "\" are not a list of IP or IP:port"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the DNS servers ", QuoteAscii(list), " are not a list of IP or IP:port"));
   }
   return resolver;
 }

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::discovery {
@@ -63,9 +64,8 @@ absl::StatusOr<std::set<std::string>> FindOwnUrls(const Job& job, const std::vec
     }
   }
   if (urls.empty()) {
-    return Refuse("cannot find local etcd member \"", absl::Utf8SafeCHexEscape(job.name),
-                  "\" in SRV records: none of ", List(records), " is at ",
-                  absl::StrJoin(job.peer_urls, ","));
+    return Refuse("cannot find local etcd member ", Quote(job.name), " in SRV records: none of ",
+                  List(records), " is at ", absl::StrJoin(job.peer_urls, ","));
   }
   if (urls.size() > 1 && urls.size() < records.size()) {
     return Refuse("the SRV records ", absl::StrJoin(urls, ","),

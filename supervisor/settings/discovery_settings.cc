@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "shared/base/flag_text.h"
 #include "shared/config/initial_cluster.h"
 #include "supervisor/settings/flag_values.h"
 
@@ -17,9 +18,7 @@ absl::Status ResolveEndpoints(discovery::Options& options) {
                          !options.cert_file.empty() || !options.ca_file.empty() ||
                          !options.server_name.empty();
   for (std::string& endpoint : options.endpoints) {
-    if (endpoint.find("://") == std::string::npos && !endpoint.starts_with("unix:") &&
-        !endpoint.starts_with("unixs:"))
-      endpoint.insert(0, wants_tls ? "https://" : "http://");
+    endpoint = WithScheme(endpoint, wants_tls);
     std::vector<Url> urls;
     if (const absl::Status status = ParseValue(endpoint, urls); !status.ok())
       return Refuse(absl::StrCat("--discovery-endpoints: ", status.message()));

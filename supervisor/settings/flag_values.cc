@@ -1,21 +1,18 @@
 #include "supervisor/settings/flag_values.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <absl/time/time.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 
+#include "shared/base/flag_text.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
 
@@ -36,17 +33,12 @@ bool ParseWhole(std::string_view text, T& out) {
   constexpr double kExactMax = 1ULL << 53;
   std::string digits = absl::AsciiStrToLower(absl::StripAsciiWhitespace(ToAbsl(text)));
   std::erase(digits, '_');
-  absl::string_view rest = digits;
-  const bool is_negative = absl::ConsumePrefix(&rest, "-");
-  if (!is_negative) absl::ConsumePrefix(&rest, "+");
-  int base = rest.size() > 1 && rest[0] == '0' ? 8 : 10;
-  for (const auto& [prefix, its_base] : {std::pair("0x", 16), {"0o", 8}, {"0b", 2}}) {
-    if (base == 8 && absl::ConsumePrefix(&rest, prefix)) base = its_base;
+  if (ParseInteger(digits, 0, out)) return true;
+  // "-0" is allowed for an unsigned flag too.
+  if (int64_t zero = 0; ParseInteger(digits, 0, zero) && zero == 0) {
+    out = 0;
+    return true;
   }
-  const std::string number_text = absl::StrCat(is_negative && rest != "0" ? "-" : "", rest);
-  const char* end = number_text.data() + number_text.size();
-  const auto parsed = std::from_chars(number_text.data(), end, out, base);
-  if (parsed.ec == std::errc() && parsed.ptr == end && !absl::StartsWith(rest, "-")) return true;
   double number = 0;
   // Not 10.000, which may mean ten thousand.
   return (digits.find('e') != std::string::npos || digits.ends_with(".0")) &&
@@ -76,12 +68,9 @@ absl::Status ParseValue(std::string_view text, uint64_t& out) {
 }
 
 absl::Status ParseSignedDuration(std::string_view text, Duration& out) {
-  absl::Duration duration;
-  // Go takes the micro sign and the Greek letter.
-  const std::string ascii = absl::StrReplaceAll(ToAbsl(text), {{"\u00b5", "u"}, {"\u03bc", "u"}});
-  const bool parsed = absl::ParseDuration(ascii, &duration) &&
-                      absl::AbsDuration(duration) <= absl::Nanoseconds(INT64_MAX);
-  out = absl::ToChronoNanoseconds(std::min(duration, kDurationMax));
+  const std::optional<absl::Duration> duration = ParseDuration(text);
+  const bool parsed = duration && absl::AbsDuration(*duration) <= absl::Nanoseconds(INT64_MAX);
+  if (parsed) out = absl::ToChronoNanoseconds(std::min(*duration, kDurationMax));
   return Expect(parsed, "a duration such as 100ms, 5s or 1h30m");
 }
 
@@ -91,12 +80,7 @@ absl::Status ParseValue(std::string_view text, Duration& out) {
 }
 
 absl::Status ParseValue(std::string_view text, std::vector<std::string>& out) {
-  out.clear();
-  const char separator = text.find(kItemSeparator) == std::string_view::npos ? ',' : kItemSeparator;
-  for (const absl::string_view item :
-       absl::StrSplit(ToAbsl(text), separator, absl::SkipWhitespace())) {
-    out.emplace_back(absl::StripAsciiWhitespace(item));
-  }
+  out = SplitList(text, text.find(kItemSeparator) == std::string_view::npos ? ',' : kItemSeparator);
   return absl::OkStatus();
 }
 
@@ -143,7 +127,7 @@ std::string FormatValue(const std::string& value) { return value; }
 std::string FormatValue(bool value) { return value ? "true" : "false"; }
 std::string FormatValue(int64_t value) { return absl::StrCat(value); }
 std::string FormatValue(uint64_t value) { return absl::StrCat(value); }
-std::string FormatValue(Duration value) { return absl::FormatDuration(absl::FromChrono(value)); }
+std::string FormatValue(Duration value) { return FormatDuration(value); }
 std::string FormatValue(const std::vector<std::string>& value) { return absl::StrJoin(value, ","); }
 
 std::string FormatValue(const std::vector<Url>& value) {
@@ -156,10 +140,6 @@ std::string FormatValue(const std::map<std::string, std::vector<std::string>>& v
     for (const std::string& url : urls) items.push_back(absl::StrCat(name, "=", url));
   }
   return FormatValue(items);
-}
-
-std::string Quote(std::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(ToAbsl(text)), "\"");
 }
 
 }  // namespace bulkhead::supervisor

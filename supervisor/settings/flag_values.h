@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "shared/base/quote.h"
 #include "shared/base/time.h"
 #include "shared/base/url.h"
 
@@ -38,8 +39,5 @@ std::string FormatValue(Duration value);
 std::string FormatValue(const std::vector<std::string>& value);
 std::string FormatValue(const std::vector<Url>& value);
 std::string FormatValue(const std::map<std::string, std::vector<std::string>>& value);
-
-// A user's text, safe to show on one line.
-std::string Quote(std::string_view text);
 
 }  // namespace bulkhead::supervisor

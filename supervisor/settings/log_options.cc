@@ -6,7 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "supervisor/settings/flag_values.h"
+#include "shared/base/quote.h"
 #include "supervisor/settings/suggest.h"
 
 namespace bulkhead::supervisor {

@@ -13,8 +13,8 @@
 #include <cstdint>
 
 #include "shared/base/fd.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
-#include "supervisor/settings/flag_values.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -6,6 +6,7 @@
 #include "proto/etcd/auth.pb.h"
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
+#include "shared/base/flag_text.h"
 #include "shared/base/status.h"
 #include "shared/base/url.h"
 #include "shared/dial/credentials.h"
@@ -61,11 +62,8 @@ absl::StatusOr<std::unique_ptr<Connection>> Cluster::Dial(const std::string& end
 
 absl::StatusOr<std::unique_ptr<Connection>> Cluster::StartDialing(
     const std::string& endpoint) const {
-  const bool has_scheme = endpoint.find("://") != std::string::npos ||
-                          endpoint.starts_with("unix:") || endpoint.starts_with("unixs:");
   const bool has_tls_files = !options_.cacert.empty() || !options_.cert.empty();
-  const absl::StatusOr<Url> url =
-      Url::Parse(has_scheme ? endpoint : (has_tls_files ? "https://" : "http://") + endpoint);
+  const absl::StatusOr<Url> url = Url::Parse(WithScheme(endpoint, has_tls_files));
   RETURN_IF_ERROR(While("--endpoints", url.status()));
   Credentials credentials = credentials_;
   if (!url->is_secure()) credentials.tls = nullptr;

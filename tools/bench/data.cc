@@ -54,11 +54,4 @@ std::optional<TimePoint> ReadStamp(std::string_view value, uint32_t size) {
   return time;
 }
 
-std::string PrefixEnd(std::string prefix) {
-  while (prefix.ends_with('\xff')) prefix.pop_back();
-  if (prefix.empty()) return std::string(1, '\0');
-  ++prefix.back();
-  return prefix;
-}
-
 }  // namespace bulkhead::bench

@@ -31,7 +31,4 @@ void MakeStampedValue(TimePoint now, uint32_t size, std::string& value);
 // Returns nothing unless the whole value is what MakeStampedValue makes.
 std::optional<TimePoint> ReadStamp(std::string_view value, uint32_t size);
 
-// The range_end that takes in every key with this prefix.
-std::string PrefixEnd(std::string prefix);
-
 }  // namespace bulkhead::bench

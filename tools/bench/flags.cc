@@ -2,11 +2,11 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/time/time.h>
 
 #include <CLI/CLI.hpp>
 #include <cmath>
 
+#include "shared/base/flag_text.h"
 #include "shared/base/status.h"
 #include "shared/base/version.h"
 #include "tools/bench/data.h"
@@ -20,6 +20,7 @@ constexpr int64_t kThreadsMax = 256;
 constexpr int64_t kCountMax = 1'000'000'000'000;
 constexpr int64_t kBytesMax = 1 << 30;
 constexpr int64_t kWatchesMax = 100'000'000;
+constexpr Duration kDurationMax = std::chrono::hours(24 * 365);
 
 template <typename T>
 void AddNumber(CLI::App& app, const std::string& name, T& number, int64_t lowest, int64_t highest,
@@ -40,16 +41,15 @@ void AddNumber(CLI::App& app, const std::string& name, T& number, int64_t lowest
 void AddDuration(CLI::App& app, const std::string& name, Duration& duration,
                  const std::string& help) {
   const auto parse = [=, &duration](const std::string& text) {
-    absl::Duration value;
-    if (!absl::ParseDuration(text, &value) || value < absl::ZeroDuration() ||
-        value > absl::Hours(24 * 365)) {
+    const std::optional<Duration> value = ParseDurationUpTo(text, kDurationMax);
+    if (!value) {
       throw CLI::ValidationError(name, "'" + text + "' is not a duration such as 500ms or 2m");
     }
-    duration = absl::ToChronoNanoseconds(value);
+    duration = *value;
   };
   app.add_option_function<std::string>(name, parse, help)
       ->type_name("TIME")
-      ->default_str(absl::FormatDuration(absl::FromChrono(duration)));
+      ->default_str(FormatDuration(duration));
 }
 
 void AddCommonFlags(CLI::App& app, Options& options) {

@@ -9,6 +9,7 @@
 
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/maintenance.pb.h"
+#include "shared/base/prefix_end.h"
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "tools/bench/checks.h"

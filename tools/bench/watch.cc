@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "proto/etcd/watch.pb.h"
+#include "shared/base/prefix_end.h"
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "tools/bench/checks.h"

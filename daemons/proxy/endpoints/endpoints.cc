@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "daemons/proxy/endpoints/fetch.h"
+#include "shared/base/flag_text.h"
 #include "shared/base/listen.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
@@ -91,10 +92,7 @@ bool IsOwn(const Url& listen_url, const Url& endpoint) {
 }  // namespace
 
 absl::StatusOr<Url> ParseAddress(const char* flag, const std::string& text, bool secure) {
-  const bool has_scheme =
-      absl::StrContains(text, "://") || text.starts_with("unix:") || text.starts_with("unixs:");
-  const char* scheme = secure ? "https://" : "http://";
-  auto url = Url::Parse(absl::StrCat(has_scheme ? "" : scheme, absl::StripSuffix(text, "/")));
+  auto url = Url::Parse(WithScheme(ToStd(absl::StripSuffix(text, "/")), secure));
   if (url.ok()) return url;
   return absl::InvalidArgumentError(absl::StrCat(flag, ": ", url.status().message()));
 }

@@ -1,17 +1,17 @@
 #include "daemons/proxy/flags/options.h"
 
-#include <absl/time/time.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
 
+#include "shared/base/flag_text.h"
 #include "shared/tls/ciphers.h"
 
 namespace bulkhead::proxy {
 namespace {
 
 constexpr int kExitBadFlag = 1;
+constexpr Duration kDurationMax = std::chrono::hours(24 * 365 * 50);
 
 template <typename T>
 CLI::Option* Add(CLI::App& app, const char* name, T& value, const char* help) {
@@ -24,15 +24,13 @@ void AddList(CLI::App& app, const char* name, std::vector<std::string>& value, c
 
 void AddDuration(CLI::App& app, const char* name, Duration& value, const char* help) {
   const auto set = [&value, name](const std::string& text) {
-    absl::Duration parsed;
-    if (!absl::ParseDuration(text, &parsed) || parsed < absl::ZeroDuration() ||
-        parsed > absl::Hours(24 * 365 * 50))
-      throw CLI::ValidationError(name, "expected a duration such as 100ms, 5s or 1h30m");
-    value = absl::ToChronoNanoseconds(parsed);
+    const std::optional<Duration> parsed = ParseDurationUpTo(text, kDurationMax);
+    if (!parsed) throw CLI::ValidationError(name, "expected a duration such as 100ms, 5s or 1h30m");
+    value = *parsed;
   };
   app.add_option_function<std::string>(name, set, help)
       ->type_name("DURATION")
-      ->default_str(absl::FormatDuration(absl::FromChrono(value)))
+      ->default_str(FormatDuration(value))
       ->take_last();
 }
 

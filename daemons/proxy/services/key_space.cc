@@ -7,6 +7,7 @@
 #include "proto/etcd/lease.pb.h"
 #include "proto/etcd/lock.pb.h"
 #include "shared/api/request.h"
+#include "shared/base/prefix_end.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::proxy {
@@ -111,13 +112,6 @@ KeySpace::Translation Both(const KeySpace& keys) {
 }
 
 }  // namespace
-
-std::string PrefixEnd(std::string prefix) {
-  while (!prefix.empty() && prefix.back() == '\xff') prefix.pop_back();
-  if (prefix.empty()) return std::string(kNoEnd);
-  prefix.back() = static_cast<char>(static_cast<unsigned char>(prefix.back()) + 1);
-  return prefix;
-}
 
 void KeySpace::AddPrefix(std::string& key) const {
   if (!key.empty()) key.insert(0, prefix_);

@@ -9,9 +9,6 @@
 
 namespace bulkhead::proxy {
 
-// The first key after all that begin with `prefix`, as a range_end.
-std::string PrefixEnd(std::string prefix);
-
 // The keys under --namespace, which clients see without it.
 class KeySpace {
  public:

@@ -11,6 +11,7 @@
 #include "proto/etcd/lease.pb.h"
 #include "shared/api/parse.h"
 #include "shared/base/log.h"
+#include "shared/base/prefix_end.h"
 #include "shared/base/utf8.h"
 
 namespace bulkhead::proxy {

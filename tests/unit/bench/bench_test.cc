@@ -7,6 +7,7 @@
 #include <random>
 #include <set>
 
+#include "shared/base/prefix_end.h"
 #include "tests/support/support.h"
 #include "tools/bench/checks.h"
 #include "tools/bench/data.h"

@@ -4,16 +4,14 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
 #include <absl/time/time.h>
 
 #include <algorithm>
 #include <type_traits>
 #include <utility>
 
-#include "shared/base/status.h"
+#include "shared/base/flag_text.h"
 #include "shared/base/time.h"
-#include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {
@@ -45,16 +43,14 @@ void Bind(Option& option, T& value) {
 void Bind(Option& option, Duration& value) {
   option.value_name = "DURATION";
   option.set = [&value](const std::string& text) {
-    absl::Duration parsed;
-    if (!absl::ParseDuration(text, &parsed)) return false;
+    const std::optional<absl::Duration> parsed = ParseDuration(text);
+    if (!parsed) return false;
     // So that adding it to the time cannot overflow.
     const absl::Duration century = absl::Hours(24 * 36500);
-    value = absl::ToChronoNanoseconds(std::clamp(parsed, -century, century));
+    value = absl::ToChronoNanoseconds(std::clamp(*parsed, -century, century));
     return true;
   };
-  option.get = [&value] {
-    return value == Duration::zero() ? "" : absl::FormatDuration(absl::FromChrono(value));
-  };
+  option.get = [&value] { return value == Duration::zero() ? "" : FormatDuration(value); };
 }
 
 void Bind(Option& option, Words& value) {
@@ -67,8 +63,7 @@ void Bind(Option& option, Words& value) {
       value.push_back(text);
       return true;
     }
-    for (const absl::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace()))
-      value.emplace_back(absl::StripAsciiWhitespace(item));
+    for (std::string& item : SplitList(text)) value.push_back(std::move(item));
     return true;
   };
   option.get = [&value] { return absl::StrJoin(value, ","); };

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <utility>
 
+#include "shared/base/flag_text.h"
 #include "shared/base/status.h"
 #include "shared/discovery/srv.h"
 #include "tools/ctl/text/console.h"
@@ -90,8 +91,7 @@ absl::StatusOr<Url> Target::UrlOf(const std::string& endpoint) const {
   if (endpoint.starts_with("unix:") || endpoint.starts_with("unixs:")) return Url::Parse(endpoint);
   const bool secure = !flags.cacert.empty() || !flags.cert.empty() || !flags.key.empty() ||
                       flags.insecure_skip_tls_verify || !flags.insecure_transport;
-  std::string text = endpoint;
-  if (text.find("://") == std::string::npos) text = (secure ? "https://" : "http://") + text;
+  std::string text = WithScheme(endpoint, secure);
   const size_t host = text.find("://") + 3;
   if (text[host] == ':') text.insert(host, "localhost");
   return Url::Parse(text.substr(0, text.find('/', host)));

@@ -3,6 +3,7 @@
 #include <iostream>
 #include <memory>
 
+#include "shared/base/flag_text.h"
 #include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/commands/commands.h"

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "shared/api/errors.h"
+#include "shared/base/flag_text.h"
 #include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/session.h"
 #include "tools/ctl/commands/commands.h"

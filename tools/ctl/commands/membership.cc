@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "proto/etcd/cluster.pb.h"
+#include "shared/base/flag_text.h"
 #include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/commands/commands.h"

@@ -6,6 +6,7 @@
 #include <memory>
 #include <thread>
 
+#include "shared/base/flag_text.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
@@ -205,13 +206,6 @@ void AddDelete(Command root, const RequestHandlers& handlers) {
 }
 
 }  // namespace
-
-std::string PrefixEnd(std::string prefix) {
-  while (prefix.ends_with('\xff')) prefix.pop_back();
-  if (prefix.empty()) return kNoEnd;
-  prefix.back() = static_cast<char>(prefix.back() + 1);
-  return prefix;
-}
 
 absl::StatusOr<bool> IsSerializable(const std::string& consistency) {
   if (consistency == "l" || consistency == "s") return consistency == "s";

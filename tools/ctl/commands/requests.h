@@ -6,6 +6,7 @@
 #include <string>
 
 #include "proto/etcd/kv.pb.h"
+#include "shared/base/prefix_end.h"
 #include "tools/ctl/cli/command.h"
 
 // The arguments of get, put and del, on the command line and in a transaction.
@@ -13,9 +14,6 @@ namespace bulkhead::ctl {
 
 // The range end that stands for no end, and the least key.
 inline const std::string kNoEnd(1, '\0');
-
-// The first key after all that begin with `prefix`.
-std::string PrefixEnd(std::string prefix);
 
 // An empty prefix covers every key.
 void SetPrefix(const std::string& prefix, auto& request) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "shared/base/flag_text.h"
 #include "tools/ctl/cli/run.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/commands/commands.h"

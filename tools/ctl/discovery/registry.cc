@@ -1,7 +1,6 @@
 #include "tools/ctl/discovery/registry.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -19,6 +18,7 @@
 #include "shared/api/errors.h"
 #include "shared/api/ids.h"
 #include "shared/base/log.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/base/url.h"
 #include "shared/base/utf8.h"
@@ -162,8 +162,8 @@ absl::Status AddMember(const std::string& value, Members& members) {
     return Refuse("a member registered without one valid name");
   for (const auto& [other, taken] : members) {
     if (other == name)
-      return Refuse("two members registered as \"", absl::Utf8SafeCHexEscape(name),
-                    "\"; give each its own --name, and start again with a new token");
+      return Refuse("two members registered as ", Quote(name),
+                    "; give each its own --name, and start again with a new token");
     for (const std::string& url : taken) {
       if (urls.contains(url)) return Refuse("two members registered the duplicate url ", url);
     }

@@ -1,9 +1,7 @@
 #include "tools/ctl/text/go_text.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
-#include <absl/time/time.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +10,7 @@
 #include <cwctype>
 #include <utility>
 
+#include "shared/base/flag_text.h"
 #include "shared/base/utf8.h"
 
 namespace bulkhead::ctl {
@@ -58,8 +57,7 @@ Character TakeCharacter(std::string_view& text) {
   return character;
 }
 
-template <typename T>
-bool ParseDigits(std::string_view digits, int base, T& value) {
+bool ParseDigits(std::string_view digits, int base, uint32_t& value) {
   const char* end = digits.data() + digits.size();
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the end is given.
   const auto result = std::from_chars(digits.data(), end, value, base);
@@ -97,18 +95,6 @@ bool IsClosed(std::string_view text) {
     if (text[i] == text[0]) return true;
   }
   return false;
-}
-
-template <typename T>
-bool ParseAny(std::string text, int base, T& value) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
-  const size_t start = text.starts_with('-') ? 1 : 0;
-  if (base == 0 && text.size() > start + 1 && text[start] == '0') {
-    const char mark = absl::ascii_tolower(static_cast<unsigned char>(text[start + 1]));
-    base = mark == 'x' ? 16 : mark == 'b' ? 2 : 8;
-    if (base != 8 || mark == 'o') text.replace(start, 2, text.size() > start + 2 ? "0" : "");
-  }
-  return ParseDigits(text, base == 0 ? 10 : base, value);
 }
 
 }  // namespace
@@ -187,15 +173,7 @@ std::string JsonString(std::string_view text) {
 }
 
 std::string DurationText(Duration duration) {
-  return absl::StrReplaceAll(absl::FormatDuration(absl::FromChrono(duration)), {{"us", "µs"}});
-}
-
-bool ParseInteger(const std::string& text, int base, int64_t& value) {
-  return ParseAny(text, base, value);
-}
-
-bool ParseInteger(const std::string& text, int base, uint64_t& value) {
-  return ParseAny(text, base, value);
+  return absl::StrReplaceAll(FormatDuration(duration), {{"us", "µs"}});
 }
 
 }  // namespace bulkhead::ctl

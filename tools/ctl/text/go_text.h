@@ -22,8 +22,4 @@ std::optional<std::vector<std::string>> SplitWords(std::string_view line);
 std::string JsonString(std::string_view text);
 std::string DurationText(Duration duration);
 
-// Base 0 goes by the prefix: 0x, 0 or none.
-bool ParseInteger(const std::string& text, int base, int64_t& value);
-bool ParseInteger(const std::string& text, int base, uint64_t& value);
-
 }  // namespace bulkhead::ctl
