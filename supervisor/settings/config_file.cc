@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "shared/base/status.h"
+#include "shared/base/utf8.h"
 #include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/text_file.h"
 #include "supervisor/settings/unknown_keys.h"
@@ -74,6 +75,7 @@ class Reader {
     try {
       RETURN_IF_ERROR(CheckOneDocument(text));
       const YAML::Node root = YAML::Load(text);
+      RETURN_IF_ERROR(CheckQuotesClosed(text));
       if (!root.IsNull() && !root.IsMap())
         return absl::InvalidArgumentError(PlaceOf(root) +
                                           ": expected lines of the form key: value");
@@ -113,6 +115,19 @@ class Reader {
     }
     return absl::InvalidArgumentError(Quote(path_) +
                                       " is not one YAML document; look for a stray comma or ---");
+  }
+
+  // yaml-cpp misses a quote that is never closed if a newline ends the text, and takes the rest of
+  // the file for the value. So parse it again with more after that newline. In any encoding, these
+  // four bytes are neither a quote nor white space.
+  absl::Status CheckQuotesClosed(const std::string& text) const {
+    try {
+      YAML::Load(text + "####");
+    } catch (const YAML::Exception& error) {
+      if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR)
+        return absl::InvalidArgumentError(Quote(path_) + ": not valid YAML: a quote is not closed");
+    }
+    return absl::OkStatus();
   }
 
   // `is_merged` is for the mappings of YAML's "<<", whose keys yield to any others.
@@ -228,10 +243,14 @@ class Reader {
 }  // namespace
 
 absl::StatusOr<RawSettings> ReadConfigFile(const std::string& path, Warnings& warnings) {
-  absl::StatusOr<std::string> text = ReadTextFile(path);
+  absl::StatusOr<std::string> text = ReadSmallFile(path);
   RETURN_IF_ERROR(text.status());
-  // yaml-cpp notices a quote that is never closed only if no newline ends the text.
-  absl::StripTrailingAsciiWhitespace(&*text);
+  // yaml-cpp decodes UTF-16 and UTF-32 itself. Editing their bytes would corrupt them.
+  if (IsUtf8(*text) || text->find('\0') == std::string::npos) {
+    text = CleanText(path, *text);
+    RETURN_IF_ERROR(text.status());
+    absl::StripTrailingAsciiWhitespace(&*text);
+  }
   return Reader(path, warnings).Read(*text);
 }
 

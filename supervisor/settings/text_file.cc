@@ -3,25 +3,27 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdint>
 
 #include "shared/base/fd.h"
 #include "shared/base/quote.h"
 #include "shared/base/status.h"
+#include "shared/base/utf8.h"
 
 namespace bulkhead::supervisor {
 namespace {
 
 constexpr size_t kFileBytesMax = 1 << 20;
 
-absl::StatusOr<std::string> ReadBytes(const std::string& path) {
+}  // namespace
+
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string bytes;
   std::array<char, 8192> block{};
@@ -39,30 +41,10 @@ absl::StatusOr<std::string> ReadBytes(const std::string& path) {
   return absl::InvalidArgumentError(Quote(path) + " is over 1 MiB, too large to be settings");
 }
 
-bool ConvertFromUtf16(std::string& text) {
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return false;
-  std::string converted(2 * text.size(), '\0');
-  char* in = text.data();
-  char* out = converted.data();
-  size_t in_left = text.size();
-  size_t out_left = converted.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  text = converted.substr(0, converted.size() - out_left);
-  return in_left == 0;
-}
-
-}  // namespace
-
-absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
-  absl::StatusOr<std::string> bytes = ReadBytes(path);
-  RETURN_IF_ERROR(bytes.status());
-  std::string text = *std::move(bytes);
-  if ((text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) && !ConvertFromUtf16(text))
-    return absl::InvalidArgumentError(Quote(path) + " is not valid UTF-16; save it as UTF-8");
-  // Files that were joined have a mark in the middle.
-  text = absl::StrReplaceAll(text, {{"\xef\xbb\xbf", ""}, {"\r\n", "\n"}, {"\r", "\n"}});
+absl::StatusOr<std::string> CleanText(const std::string& path, const std::string& bytes) {
+  // Files that were joined have a byte-order mark in the middle.
+  std::string text =
+      absl::StrReplaceAll(bytes, {{"\xef\xbb\xbf", ""}, {"\r\n", "\n"}, {"\r", "\n"}});
   const auto control = std::find_if(
       text.begin(), text.end(), [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; });
   if (control != text.end()) {
@@ -70,6 +52,19 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
                                       ": a control character; save the file as UTF-8 text");
   }
   return text;
+}
+
+absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
+  const absl::StatusOr<std::string> bytes = ReadSmallFile(path);
+  RETURN_IF_ERROR(bytes.status());
+  size_t number = 0;
+  for (const absl::string_view line : absl::StrSplit(*bytes, '\n')) {
+    ++number;
+    if (!IsUtf8(ToStd(line)))
+      return absl::InvalidArgumentError(Place(path, number) +
+                                        ": not valid UTF-8; save the file as UTF-8");
+  }
+  return CleanText(path, *bytes);
 }
 
 std::string Place(const std::string& path, size_t line) {

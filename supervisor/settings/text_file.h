@@ -7,9 +7,13 @@
 
 namespace bulkhead::supervisor {
 
-// A small file's text as UTF-8, with "\n" between lines and no byte-order mark, however an editor
-// saved it. A file that does not exist is NOT_FOUND, and one that we may not read is
-// PERMISSION_DENIED.
+// The bytes of a file of at most 1 MiB. A file that does not exist is NOT_FOUND, and a file that we
+// may not read is PERMISSION_DENIED.
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path);
+// Ends each line with "\n", removes UTF-8 byte-order marks, and refuses control characters. `path`
+// is for the error.
+absl::StatusOr<std::string> CleanText(const std::string& path, const std::string& bytes);
+// Both of those, for a file that must be UTF-8.
 absl::StatusOr<std::string> ReadTextFile(const std::string& path);
 
 // "path:line"

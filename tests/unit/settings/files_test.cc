@@ -3,6 +3,7 @@
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <fstream>
 #include <random>
 #include <string>
@@ -55,9 +56,16 @@ ETCD_LOG_OUTPUTS=stderr,stdout
 ETCD_SOCKET_REUSE_PORT=true
 )";
 
-std::string Utf16(const std::string& ascii) {
-  std::string wide = "\xff\xfe";
-  for (const char c : ascii) wide += {c, '\0'};
+// In UTF-16 or UTF-32, with a byte-order mark.
+std::string Widened(const std::string& ascii, size_t width = 2, bool big_endian = false) {
+  std::string wide;
+  const auto add = [&](std::string unit) {
+    unit.resize(width);
+    if (big_endian) std::reverse(unit.begin(), unit.end());
+    wide += unit;
+  };
+  add("\xff\xfe");
+  for (const char c : ascii) add({c});
   return wide;
 }
 
@@ -108,7 +116,7 @@ class Sources : public testing::Test {
                              {":2380", ":2380/"},
                              {":2379", ":2379/"},
                              {"b=", "b = "}});
-    Words texts = {clean, "\xef\xbb\xbf" + clean, Utf16(clean), clean.substr(0, clean.size() - 1)};
+    Words texts = {clean, "\xef\xbb\xbf" + clean, clean.substr(0, clean.size() - 1)};
     for (const auto& [from, to] : more) {
       texts.push_back(absl::StrReplaceAll(clean, {{from, to}}));
       EXPECT_NE(texts.back(), clean) << from;
@@ -164,6 +172,30 @@ TEST_F(Sources, VariablesMeanTheSameHoweverTheyAreSaved) {
     EXPECT_EQ(Read({Variables(text)}).description, expected) << text;
     EXPECT_THAT(warnings_, IsEmpty()) << text;
   }
+}
+
+TEST_F(Sources, YamlMayBeUtf16OrUtf32) {
+  const std::string expected = Expected();
+  const std::string crlf = absl::StrReplaceAll(kYaml, {{"\n", "\r\n"}});
+  for (const size_t width : {2, 4}) {
+    for (const bool big_endian : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(width, big_endian ? " BE" : " LE"));
+      for (const std::string& text : {std::string(kYaml), crlf, crlf.substr(0, crlf.size() - 2)}) {
+        EXPECT_EQ(Read({Yaml(Widened(text, width, big_endian))}).description, expected);
+        EXPECT_THAT(warnings_, IsEmpty());
+      }
+      EXPECT_THAT(Refusal({Yaml(Widened("data-dir: \"/a\r\nwal-dir: /b\r\n", width, big_endian))}),
+                  HasSubstr("f\": not valid YAML: a quote is not closed"));
+    }
+  }
+  // What a crash can leave must not pass for an empty file in UTF-32.
+  EXPECT_THAT(Refusal({Yaml(std::string(64, '\0'))}), HasSubstr("f:1: a control character"));
+}
+
+TEST_F(Sources, VariablesMustBeUtf8) {
+  EXPECT_THAT(Refusal({Variables(Widened(kVariables))}), HasSubstr("f:1: not valid UTF-8"));
+  EXPECT_THAT(Refusal({Variables("\nETCD_NAME=caf\xe9\n")}), HasSubstr("f:2: not valid UTF-8"));
+  EXPECT_EQ(Read({Variables("ETCD_NAME=caf\u00e9\n")}).config.name, "caf\u00e9");
 }
 
 TEST_F(Sources, WhatIsPrintedCanBeGivenBack) {
