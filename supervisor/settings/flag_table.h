@@ -9,6 +9,26 @@
 
 #include "supervisor/settings/settings.h"
 
+// The table of the server's flags. To add a flag:
+//
+// 1. Add a field for its value: to Config (shared/config/config.h) if a daemon needs it, and
+// otherwise
+//    to Settings (settings.h). Give a field of Config the flag's default, since a daemon keeps that
+//    value under a supervisor from before the flag existed.
+// 2. For a field of Config, add a FIELD line to the list in shared/control/protocol.cc, which
+// carries
+//    it to the daemons.
+// 3. Add a row to table/flags_<topic>.cc, such as
+//        Plain("max-txn-ops", "128", &Config::max_txn_ops, "Operations allowed in a transaction."),
+//    flag_kinds.h has the kinds of row, with limits and choices. A check that involves several
+//    flags goes in Check, in flags.cc.
+// 4. Build settings_test and run `BULKHEAD_UPDATE_DOCS=1 build/tests/settings_test`, which rewrites
+//    the tables in docs/configuration.md. Without the variable it fails if they are out of date. It
+//    also fails if you forgot step 2, and supervisor_test fails if the two defaults differ.
+//
+// The row also gives the ETCD_* variable, the YAML key, --help, --check-config, the man page and
+// shell completion. A change of the flag takes a restart, unless live_settings.cc applies it at a
+// reload.
 namespace bulkhead::supervisor {
 
 using Warnings = std::vector<std::string>;
@@ -62,7 +82,7 @@ struct FlagTopic {
   std::vector<Flag> flags;
 };
 
-// Each is in the file flags_<topic>.cc.
+// Each is in table/flags_<topic>.cc.
 std::vector<Flag> CommandFlags();
 std::vector<Flag> MemberFlags();
 std::vector<Flag> ClusterFlags();
