@@ -154,7 +154,7 @@ absl::Status GrpcProxy::Parts::LoadListenerTls(const Url& listen_url) {
 absl::Status GrpcProxy::Parts::Serve(const char* flag, const Url& url, net::Services services) {
   if (url.is_secure() && !listener_tls)
     return absl::InvalidArgumentError(std::string(flag) + ": TLS needs --cert-file or --auto-tls");
-  // The API is never served in the clear beside a certificate, whatever the scheme.
+  // If the proxy has a certificate, the API is served only over TLS, whatever the URL's scheme.
   if (listener_tls && (url.is_secure() || services.grpc != nullptr)) services.tls = &*listener_tls;
   absl::StatusOr<Fd> listener = Listen(flag, url);
   RETURN_IF_ERROR(listener.status());
@@ -198,7 +198,8 @@ absl::Status GrpcProxy::Start(const std::vector<discovery::Target>& targets) {
   }
 
   parts.AddMethods();
-  // As on a member, JSON never borrows a certificate's name: any web page can send it.
+  // As on a member, a JSON request never acts as a certificate's user, because any web page can
+  // send one. So --lend-cert-identity turns JSON off.
   net::HttpService json;
   if (!options_.lend_cert_identity)
     json = gateway::MakeJsonService(loop_, parts.methods, options_.MessageBytesMax());

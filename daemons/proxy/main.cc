@@ -55,7 +55,7 @@ void WriteLogLine(const log::Record& record) {
   }
 }
 
-// Not exit, nor a return: threads are still using what they would destroy.
+// Uses _exit, because exit or a return would destroy objects that other threads are still using.
 void ExitOnFailure(const absl::Status& status) {
   if (status.ok()) return;
   log::Write(log::Level::kFatal, "cannot start", {{"error", status}});

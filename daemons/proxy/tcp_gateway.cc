@@ -76,7 +76,7 @@ struct Flow {
         bytes = {chunk.data(), static_cast<size_t>(size)};
       }
       const ssize_t sent = send(to, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-      // What the receiver said before it went is still to be passed on.
+      // If the receiver has gone, only this direction ends: its last bytes must still be passed on.
       ended = sent < 0 && errno != EAGAIN;
       std::string(bytes.substr(std::max<ssize_t>(sent, 0))).swap(unsent);
       if (sent < 0) return Outcome::kWaiting;
@@ -154,7 +154,8 @@ class TcpGateway::Tunnel final : private EventLoop::FdHandler {
         std::max(up_.Pump(client_.get(), server_.get()), down_.Pump(server_.get(), client_.get()));
     if (worst == Flow::Outcome::kBroken || (up_.ended && down_.ended)) return Close();
     if (worst != Flow::Outcome::kMore) return;
-    // Watching anew makes an edge, so the rest is moved after the other tunnels have had a turn.
+    // Watching the sockets again makes edge-triggered epoll report them again, so the rest is moved
+    // after the other tunnels have had a turn.
     for (const Fd* socket : {&client_, &server_})
       gateway_.loop_.Watch(socket->get(), kEvents, this);
   }
@@ -214,8 +215,9 @@ void TcpGateway::Accept(Fd client) {
   }
 }
 
-// Smooth weighted round robin among the best: those thought alive, then the lowest priority, then
-// those with any weight. So the dead are tried after all when no other is left.
+// Smooth weighted round robin among the members of the best rank. The rank prefers members thought
+// alive, then the lowest SRV priority, then a weight above zero. So a dead member is still tried
+// when no other is left.
 std::optional<size_t> TcpGateway::Pick(const std::vector<bool>& tried) {
   const auto rank = [this](const Member& member) {
     return std::tuple(member.dead_until && loop_.now() < *member.dead_until, member.target.priority,

@@ -14,8 +14,8 @@
 
 namespace bulkhead::proxy {
 
-// Joins each client's connection to a member, and reads none of it. It must last as long as the
-// process, since a thread of its own keeps the members' addresses fresh.
+// Joins each client's connection to a member, and does not interpret the bytes. It must last as
+// long as the process, since a thread of its own keeps the members' addresses fresh.
 class TcpGateway {
  public:
   TcpGateway(EventLoop& loop, const Options& options);
@@ -29,7 +29,7 @@ class TcpGateway {
     discovery::Target target;
     std::vector<SocketAddress> addresses{};
     std::optional<TimePoint> dead_until{};  // Set until a connection succeeds.
-    int64_t credit = 0;
+    int64_t credit = 0;                     // For the weighted round robin.
   };
 
   void Accept(Fd client);

@@ -1,11 +1,11 @@
 // bulkhead-trace: exports spans. It runs only with --enable-distributed-tracing.
 //
-// Takes encoded spans from the other daemons, and sends them to the collector in batches. While it
-// is slow or gone they queue a few thousand and drop the rest, so no request ever waits for it.
-// Each line on its standard error becomes a warning in the member's log, and when nobody reads
-// that any more, it sends what it has and ends.
+// Takes encoded spans from the other daemons, and sends them to the collector in batches. While
+// this process is slow or gone, the daemons queue a few thousand spans and drop the rest, so no
+// request ever waits for it. Each line on its standard error becomes a warning in the member's log.
+// When the supervisor closes that pipe, it sends the spans that it has, and exits.
 //
-// If it is killed, those spans are lost and the supervisor starts another.
+// If it is killed, the spans that it holds are lost and the supervisor starts another.
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -59,7 +59,7 @@ class Exporter {
   }
 
  private:
-  // Returns false once the supervisor has let go.
+  // Returns false once the supervisor has closed its end of our standard error.
   static bool Sleep(int fd, int millis) {
     std::array<pollfd, 2> fds = {{{.fd = STDERR_FILENO}, {.fd = fd, .events = POLLIN}}};
     poll(fds.data(), fds.size(), millis);

@@ -21,8 +21,8 @@ namespace {
 namespace experimental = grpc::experimental;
 
 // gRPC's own check would parse every authority again for each connection, could not take a list of
-// revocations from memory, and would not say why it failed. It still proves that the server holds
-// the certificate's key, and sends nothing of the call until this has passed.
+// revocations from memory, and would not say why it failed. gRPC still proves that the server holds
+// the certificate's key, and sends nothing of the call until this verifier has passed it.
 class Verifier final : public experimental::ExternalCertificateVerifier {
  public:
   explicit Verifier(std::shared_ptr<const tls::Trust> trust) : trust_(std::move(trust)) {}

@@ -19,7 +19,7 @@ class Trust;
 
 namespace bulkhead::dial {
 
-// What etcdctl's flags of these names say. Any may be empty.
+// The values of etcdctl's flags of the same names. Any path may be empty.
 struct TlsOptions {
   std::string cert;
   std::string key;
@@ -28,19 +28,19 @@ struct TlsOptions {
   std::string flag_prefix = "--";  // For messages: "--discovery-" gives --discovery-cert.
 };
 
-// What gRPC channels are made with. It never changes, is cheap to copy, and reads no file once
-// made. A server that is refused fails the call with UNAVAILABLE and a message that names the
-// cause.
+// The TLS settings for gRPC channels. They never change, are cheap to copy, and read no file once
+// made. If a server's certificate is refused, the call fails with UNAVAILABLE and a message that
+// names the cause.
 class Credentials {
  public:
   // An error names the flag and the file.
   static absl::StatusOr<Credentials> Read(const TlsOptions& options);
-  // Presents the material's client certificate, or else its other one.
+  // Presents the material's client certificate or, if it has none, its server certificate.
   static absl::StatusOr<Credentials> Make(const TlsConfig& config, const tls::Material& material,
                                           bool verify_servers);
 
-  // TLS. The server must be valid for the host of the channel's target, or of its
-  // GRPC_SSL_TARGET_NAME_OVERRIDE_ARG; on a unix socket, for localhost.
+  // TLS. The server must be valid for the host of the channel's target, or for
+  // ChannelOptions::server_name; on a unix socket, for localhost.
   const std::shared_ptr<grpc::ChannelCredentials>& secure() const { return secure_; }
   // TLS for https and unixs, and none otherwise.
   std::shared_ptr<grpc::ChannelCredentials> For(const Url& url) const;
@@ -55,7 +55,7 @@ class Credentials {
 };
 
 // gRPC writes a line to standard error for each failed handshake, which the call's status repeats.
-// This makes its lines debug lines of ours.
+// This sends gRPC's lines to our log instead, at debug level.
 void QuietenGrpc();
 
 }  // namespace bulkhead::dial

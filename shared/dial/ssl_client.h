@@ -13,18 +13,18 @@
 
 namespace bulkhead::dial {
 
-// The TLS of one connection that is not gRPC. It judges the server as Credentials do.
+// The TLS session of one connection that is not gRPC. It verifies the server as Credentials does.
 class SslClient {
  public:
   // The server must be valid for one of `hosts`, which is not empty.
   static absl::StatusOr<std::unique_ptr<SslClient>> Make(const TlsOptions& options,
                                                          std::vector<std::string> hosts);
 
-  // For the caller to give a socket.
+  // The caller attaches a socket to it, and does the I/O.
   SSL* ssl() const { return ssl_.get(); }
   // The cause of a call to OpenSSL that has just failed.
   std::string TakeError() const;
-  // Of the certificate that the server showed, trusted or not.
+  // When the server's certificate expires, whether or not it was trusted.
   std::optional<absl::Time> expiry() const { return expiry_; }
 
  private:

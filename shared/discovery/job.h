@@ -13,7 +13,7 @@
 // reports, one to a line, on its standard output. Both are JSON with a version.
 namespace bulkhead::discovery {
 
-// Has one of its parts. `members` or `error` is the last.
+// Exactly one field is set. A report with `members` or `error` is the last.
 struct Report {
   std::optional<log::Record> log{};
   Members members{};

@@ -26,9 +26,9 @@ class Resolver {
   // Each server is IP or IP:port. With none, it follows /etc/resolv.conf.
   static absl::StatusOr<Resolver> Open(const std::vector<std::string>& servers);
 
-  // By priority, then host and port.
+  // Sorted by priority, then host and port.
   absl::StatusOr<std::vector<SrvRecord>> LookUpSrv(const std::string& name);
-  // As text. /etc/hosts counts, and an address resolves to itself.
+  // IP addresses, as text. It also reads /etc/hosts, and an address resolves to itself.
   absl::StatusOr<std::set<std::string>> LookUpAddresses(const std::string& host);
 
  private:

@@ -27,7 +27,8 @@ std::string List(const std::vector<Url>& urls) {
   return absl::StrJoin(urls, ",", [](std::string* out, const Url& url) { *out += url.text; });
 }
 
-// Names are resolved only if need be: another member's may not exist yet.
+// The records that point to `own`. Host names are resolved only if none matches by name, because
+// another member's name may not exist yet.
 absl::StatusOr<std::vector<Url>> RecordsOf(const Url& own, const std::vector<Url>& records,
                                            Resolver& resolver) {
   std::vector<Url> found;

@@ -24,12 +24,13 @@ struct Target {
   uint16_t weight = 0;
 };
 
-// The same, with what each record says of its share.
+// The same as LookUpService, with each record's priority and weight.
 absl::StatusOr<std::vector<Target>> LookUpTargets(Resolver& resolver, const std::string& service,
                                                   const std::string& name,
                                                   const std::string& domain);
 
-// One member for each record. The job's own has its name, and the others have numbers.
+// One member for each record. The job's own member has its name, and the others are named by
+// numbers.
 absl::StatusOr<Members> FindMembersInDns(const Job& job);
 
 }  // namespace bulkhead::discovery

@@ -18,7 +18,7 @@ struct Flag {
   std::string section{};
 };
 
-// A command also takes the flags of those above it.
+// A program, or one of its commands. A command also takes the flags of the commands above it.
 struct Outline {
   std::string name;
   std::string usage{};  // Its arguments.

@@ -56,7 +56,7 @@ Flag Plain(std::string name, std::string default_value, Field field, std::string
   return MakeFlag(std::move(name), std::move(default_value), Finder(field), std::move(help));
 }
 
-// Each of these narrows a Plain flag.
+// Each of these wraps a Plain flag, to restrict or rewrite its values.
 Flag OneOf(std::vector<std::string> choices, Flag text);
 // Reads each of `aliases` as the word that it maps to. With `any_case`, "INFO" is "info".
 Flag WithAliases(std::map<std::string, std::string> aliases, bool any_case, Flag text);

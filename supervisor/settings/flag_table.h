@@ -72,7 +72,7 @@ struct Flag {
   bool is_list = false;      // May be a YAML sequence.
   bool is_duration = false;  // A bare number in YAML means nanoseconds.
   bool is_secret = false;
-  bool is_command = false;  // Says what to do or what to read, so it is no setting of the member.
+  bool is_command = false;  // Like --help or --config-file: not a setting of the member.
   bool is_listed = true;    // In --help and in suggestions.
   std::string successor{};  // A flag or a feature gate.
 };

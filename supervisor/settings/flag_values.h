@@ -14,7 +14,8 @@
 // The text of a flag's value, in etcd's syntax, to its type. An error says what was expected.
 namespace bulkhead::supervisor {
 
-// Parts a list in place of the comma if it occurs, so that an item from YAML can hold a comma.
+// If a list holds this character, it separates the items instead of the comma. That lets an item
+// from YAML hold a comma.
 inline constexpr char kItemSeparator = '\0';
 
 absl::Status ParseValue(std::string_view text, std::string& out);
@@ -22,7 +23,8 @@ absl::Status ParseValue(std::string_view text, bool& out);
 absl::Status ParseValue(std::string_view text, int64_t& out);
 absl::Status ParseValue(std::string_view text, uint64_t& out);
 absl::Status ParseValue(std::string_view text, Duration& out);
-// Either reads more than 50 years as that, and only this one takes a negative duration.
+// The same, but it also takes a negative duration. Both lower a duration above 50 years to 50
+// years.
 absl::Status ParseSignedDuration(std::string_view text, Duration& out);
 absl::Status ParseValue(std::string_view text, std::vector<std::string>& out);
 absl::Status ParseValue(std::string_view text, std::vector<Url>& out);

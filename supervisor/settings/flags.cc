@@ -90,7 +90,7 @@ void FillNameAndDataDir(Config& config) {
   config.data_dir = std::filesystem::absolute(config.data_dir);
 }
 
-// etcd reads 0 or nothing as "the default" in these.
+// For these flags, etcd reads 0 or an empty value as the default.
 void FillDefaults(Settings& settings) {
   Config& config = settings.config;
   const Config defaults;
@@ -178,7 +178,7 @@ absl::Status Check(const Settings& settings, const RawSettings& raw) {
   return absl::OkStatus();
 }
 
-// The checks speak of flags. This adds where each one that they name was written.
+// A check's error names flags. For each that was set by a variable or a file, this adds where.
 absl::Status WithSources(const absl::Status& failure, const RawSettings& raw) {
   std::string text(failure.message());
   std::set<absl::string_view> seen;
@@ -208,7 +208,8 @@ std::string Describe(const Settings& settings, const RawSettings& raw) {
 
 absl::Status Resolve(Settings& settings, const RawSettings& raw,
                      std::vector<std::string>& warnings) {
-  // etcd cannot tell its default from a list that reads the same, and fits either to the member.
+  // etcd treats an --initial-cluster that equals its default as not given, and derives it from
+  // --name.
   if (FormatValue(settings.config.initial_cluster) == "default=http://localhost:2380" &&
       (settings.config.name != "default" || settings.discovery.enabled())) {
     settings.config.initial_cluster.clear();
@@ -257,8 +258,8 @@ absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& arguments,
   if (!initial_cluster.ok()) {
     if (!HasMember(settings.config)) return initial_cluster;
     warnings.emplace_back(initial_cluster.message());
-    settings.config.initial_cluster
-        .clear();  // So that a member with no identity yet founds nothing.
+    // Otherwise a member that has no identity yet would found a cluster from a half-read list.
+    settings.config.initial_cluster.clear();
   }
   settings.description = Describe(settings, raw);
   return settings;

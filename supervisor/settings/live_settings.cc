@@ -22,7 +22,7 @@ std::map<std::string, std::string> Parse(const std::string& description) {
 }
 
 bool IsLive(const std::string& name) {
-  if (name == "--use-cgroups") return false;  // A divided group stays so.
+  if (name == "--use-cgroups") return false;  // A split cgroup cannot be merged.
   return name == "--log-level" || name == "--upgrade-timeout" ||
          std::ranges::any_of(PriorityFlags(),
                              [&](const Flag& flag) { return "--" + flag.name == name; });
@@ -34,7 +34,7 @@ SettingChanges ApplyLiveSettings(const Settings& fresh, Settings& running) {
   SettingChanges changes;
   std::map<std::string, std::string> values = Parse(running.description);
   for (const auto& [name, value] : Parse(fresh.description)) {
-    // A flag that the first supervisor did not know has had its default.
+    // A flag that is newer than the supervisor that started the member has had its default.
     const Flag* flag = FindFlag(name.substr(2));
     std::string& old = values.try_emplace(name, flag ? flag->default_value : value).first->second;
     if (old == value) continue;

@@ -10,15 +10,16 @@
 // The settings of a member that is running.
 namespace bulkhead::supervisor {
 
-// Gives `running` those of `fresh` that can change without a restart. Returns the flags that
-// differ.
+// The flags whose values differ, as "--name".
 struct SettingChanges {
   std::vector<std::string> applied;
   std::vector<std::string> need_restart;
 };
+// Copies to `running` the settings of `fresh` that can change without a restart.
 SettingChanges ApplyLiveSettings(const Settings& fresh, Settings& running);
 
-// From a Settings::description, which lacks the secrets: only the daemons' `config` needs those.
+// Rebuilds the settings from a Settings::description. That lacks the secrets, but only the daemons
+// need them, and `config` has them.
 absl::StatusOr<Settings> RestoreSettings(const std::string& description, Config config);
 
 }  // namespace bulkhead::supervisor

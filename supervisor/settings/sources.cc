@@ -32,7 +32,7 @@ std::string Overridden(const RawSetting& loser, const RawSetting& winner) {
   return absl::StrCat(loser.Source(), " is ignored because ", winner.Source(), " is given");
 }
 
-// Adds a value that yields to any given so far.
+// Adds a value, unless a source that takes precedence has already set the flag.
 void AddWeaker(RawSettings& raw, const std::string& name, const RawSetting& weaker,
                Warnings& warnings) {
   const auto [winner, is_new] = raw.try_emplace(name, weaker);
@@ -155,7 +155,7 @@ absl::Status AddEnvironment(const std::vector<std::string>& environment, RawSett
     AddVariables({{files.key(), files.mapped()}}, raw, warnings);
   if (const auto files = raw.find(kEnvironmentFile); files != raw.end())
     RETURN_IF_ERROR(ReadEnvironmentFiles(files->second.value, variables, warnings));
-  // The name is not ours alone, so it counts only beside an environment file.
+  // Other programs use this variable too, so it counts only if an environment file is given.
   if (const auto arguments = variables.extract(kArgumentsVariable);
       arguments && raw.contains(kEnvironmentFile))
     RETURN_IF_ERROR(AddDaemonArguments(arguments.mapped(), raw, warnings));

@@ -20,7 +20,8 @@ absl::Status Refuse(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
 }
 
-// Most of a side's flags begin with the first, and the rest with the second.
+// Most of a side's flags begin with Prefix. The flags for revocation and allowed names begin with
+// SidePrefix.
 std::string Prefix(Side side) { return side == Side::kPeer ? "--peer-" : "--"; }
 std::string SidePrefix(Side side) { return side == Side::kPeer ? "--peer-" : "--client-"; }
 

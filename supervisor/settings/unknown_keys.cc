@@ -58,7 +58,7 @@ bool IsSafeToIgnore(const RawSetting& unknown, const std::string& meant, const R
 bool IsSensitiveKey(std::string_view key) {
   return key == "name" || key == "host-whitelist" || key == "enable-grpc-gateway" ||
          key.starts_with("initial-cluster") ||
-         // Keys come in lower case, which hides the words of one in camel case.
+         // Keys come in lower case, which hides the word breaks of a key in camel case.
          key.find("cert") != std::string_view::npos ||
          key.find("trusted") != std::string_view::npos ||
          HasWord(key, {"allowed", "allowlist", "auth", "bcrypt", "ca", "cipher", "cors", "crl",

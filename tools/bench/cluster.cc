@@ -95,7 +95,8 @@ absl::Status Cluster::LogIn() {
   return absl::OkStatus();
 }
 
-// An endpoint that we were given is better than an advertised one, which we may not reach.
+// Prefers an endpoint from --endpoints, since the leader's advertised URL may be unreachable from
+// here.
 absl::StatusOr<std::string> Cluster::FindLeader() const {
   const Duration timeout = options_.request_timeout;
   etcdserverpb::StatusResponse status;

@@ -16,7 +16,7 @@
 
 namespace bulkhead::bench {
 
-// What one client asks, and what it makes of the answers.
+// Builds one client's requests, and checks the answers.
 class Script {
  public:
   virtual ~Script() = default;
@@ -26,7 +26,7 @@ class Script {
   virtual Message& response() = 0;
   // Judges the response to the latest request.
   virtual absl::Status Check() = 0;
-  // Where the latest request is counted.
+  // The index of the series in the report that counts the latest request.
   virtual size_t series() const { return 0; }
 };
 
@@ -66,7 +66,7 @@ class Engine {
   Worker& WorkerOf(size_t number) { return *workers_[number % options_.conns % workers_.size()]; }
 
   // Adds --clients clients to the next phase. They share the --total requests of schedule(), and
-  // each sends its next when its last is answered. One that times out abandons the schedule.
+  // each sends a request when its previous request is answered. A timeout abandons the schedule.
   void AddClients(Method method, const std::function<std::unique_ptr<Script>(size_t)>& new_script);
   const Schedule& schedule() const { return schedule_; }
 

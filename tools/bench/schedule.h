@@ -42,7 +42,7 @@ class Schedule {
   uint64_t finished_ = 0;
   bool abandoned_ = false;
   TimePoint last_finish_;
-  // Turns are spaced evenly from this one.
+  // The turn from which later turns are spaced evenly.
   Turn origin_;
 };
 

@@ -20,7 +20,8 @@ namespace {
 
 using discovery::Target;
 
-// Whoever can forge a DNS answer could otherwise name a host of their own.
+// Checks that a discovered member has a certificate for the domain. Otherwise whoever can forge a
+// DNS answer could name a host of their own.
 absl::Status VerifyMember(const Url& url, const Options& options, discovery::Resolver& resolver) {
   if (!url.is_secure()) return absl::PermissionDeniedError("it is not https");
   const std::string domain(absl::StripSuffix(options.discovery_srv, "."));
@@ -70,7 +71,7 @@ std::vector<std::string> HostsOf(const Url& url) {
   return hosts;
 }
 
-// With a name in place of an IP address, its first address.
+// Replaces a host name, other than localhost, with its first IP address.
 Url Numeric(Url url) {
   if (url.host.empty() || url.host == "localhost") return url;
   if (const auto hosts = HostsOf(url); !hosts.empty()) url.host = hosts.front();

@@ -15,7 +15,7 @@ namespace bulkhead::proxy {
 // Takes host:port as well as a URL. An error names `flag`.
 absl::StatusOr<Url> ParseAddress(const char* flag, const std::string& text, bool secure);
 absl::StatusOr<Fd> Listen(const char* flag, const Url& url);
-// Fails if to dial `endpoint` would be to dial ourselves. It may wait for the network.
+// Fails if `endpoint` is the proxy's own address. It may wait for the network.
 absl::Status RefuseLoop(const Url& listen_url, const Url& endpoint);
 
 // From --discovery-srv, or else --endpoints. Never empty. It waits for the network.

@@ -45,7 +45,7 @@ class Connection {
                             : write(socket_.get(), bytes.data(), bytes.size()));
   }
 
-  // 0 at the end, and less on an error.
+  // Returns 0 at the end of the stream, and a negative number on an error.
   ssize_t Read(char* buffer, int size) {
     return secure_ ? SSL_read(secure_->ssl(), buffer, size) : read(socket_.get(), buffer, size);
   }

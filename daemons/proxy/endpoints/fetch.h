@@ -9,7 +9,7 @@
 #include "shared/base/url.h"
 #include "shared/dial/credentials.h"
 
-// The proxy's few connections that are not gRPC. Each function waits, for some seconds at most.
+// The proxy's few connections that are not gRPC. Each function blocks, for some seconds at most.
 namespace bulkhead::proxy {
 
 struct SocketAddress {

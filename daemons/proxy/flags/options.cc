@@ -174,7 +174,8 @@ void MoveStartForward(CLI::App& root, std::vector<std::string>& arguments) {
   }
 }
 
-// In the reverse order that CLI11 wants. It would give "--flag=" the next argument as its value.
+// The arguments in the reverse order that CLI11 wants. "--flag=" becomes the flag and an empty
+// word, or CLI11 would take the next argument for its value.
 std::vector<std::string> Arguments(CLI::App& root, int argc, char** argv) {
   std::vector<std::string> arguments;
   for (int i = 1; i < argc; ++i) {

@@ -17,7 +17,7 @@ struct Options {
   bool DialsTls() const {
     return !dial_tls.cert.empty() || !dial_tls.cacert.empty() || dial_tls.insecure_skip_tls_verify;
   }
-  // Of a client's message, and of a watch fragment. The margin is a member's.
+  // The limit on a client's message, and on a watch fragment. A member adds the same margin.
   size_t MessageBytesMax() const { return static_cast<size_t>(max_send_bytes) + (512 << 10); }
 
   bool is_gateway = false;

@@ -15,8 +15,9 @@ namespace {
 namespace pb = etcdserverpb;
 
 constexpr Duration kReopenPause = std::chrono::milliseconds(100);
-// A member ignores a progress request while the watch is behind, so it is repeated, ever more
-// slowly. It is made even unasked: a quiet feed could not resume once its revision was compacted.
+// A member ignores a progress request while the watch is behind, so the request is repeated at
+// growing intervals. An idle feed sends one too, even if no client asked: otherwise its revision
+// would fall behind compaction, and it could not resume.
 constexpr Duration kProgressIntervalMin = std::chrono::milliseconds(20);
 constexpr Duration kProgressIntervalMax = std::chrono::milliseconds(500);
 constexpr Duration kIdleProgressInterval = std::chrono::seconds(15);
@@ -143,6 +144,7 @@ void Feed::OnEnd(const absl::Status& status) {
 void Feed::OnCanceled(const pb::WatchResponse& response) {
   const int64_t compacted = response.compact_revision();
   Reopen(compacted > start_revision_min_ ? Duration{} : kReopenPause);
+  // A watch response has no status code: the member's reason is all that tells these cases apart.
   ForEachWatcher([&](Watcher& watcher) {
     if (compacted != 0) {
       if (std::max(watcher.next_revision, revision_ + 1) < compacted)
@@ -150,9 +152,9 @@ void Feed::OnCanceled(const pb::WatchResponse& response) {
     } else if (!response.cancel_reason().starts_with("rpc error:")) {
       watcher.client->OnCanceled(watcher, response);
     } else if (!response.created()) {
-      watcher.client->Cancel(watcher.id, response.cancel_reason());  // Its right has gone.
+      watcher.client->Cancel(watcher.id, response.cancel_reason());  // Permission revoked.
     } else {
-      // Its token may only have run out. On this code a client logs in again and resumes.
+      // The token may only have expired. After UNAVAILABLE a client logs in again and resumes.
       watcher.client->Fail(absl::UnavailableError(response.cancel_reason()));
     }
   });
@@ -198,7 +200,7 @@ void Feed::OnEvents(pb::WatchResponse& response) {
 }
 
 void Feed::OnProgress(const pb::WatchResponse& response) {
-  // A member that we have just turned to may be behind the last one.
+  // After a failover, the new member may be behind the previous member.
   if (response.header().revision() < revision_ || !fragments_.empty()) return;
   revision_ = response.header().revision();
   epoch_ = hub_.upstream.epoch();

@@ -40,7 +40,7 @@ struct Watcher : boost::intrusive::list_base_hook<>, watch::Options {
   WatchSpec spec;
   int64_t id = 0;
   int64_t start_revision = 0;  // As the client gave it.
-  int64_t next_revision = 0;   // It has had, or does not want, every event below this.
+  int64_t next_revision = 0;   // The client has had, or does not want, every earlier event.
   std::shared_ptr<Feed> feed;  // Null while it waits to catch up, and once it is cancelled.
 };
 
@@ -73,17 +73,18 @@ struct WatchHub {
   Upstream& upstream;
   const KeySpace& keys;
   LeaderGuard leader_guard;
-  // Those that take more watchers. Only a member can end a watch in step with a revocation, so
-  // callers with different tokens never share one.
+  // The feeds that new watchers may join. Only a member can end a watch at the revision where a
+  // permission is revoked, so callers with different tokens never share one.
   std::map<std::pair<Caller, WatchSpec>, Feed*> shared_feeds;
   size_t watcher_weight = 0;
 };
 
-// One watch on a member, which resumes where it was if that member fails. Its watchers own it.
+// A feed is one watch on a member. If that member fails, it resumes on another from the same
+// revision. Its watchers own it.
 //
-// A shared feed serves all of a caller's watchers of a spec that are up to date, and waits for
-// none of them. A private feed reads the past for one watcher, at its client's pace, until it has
-// caught up with the shared one.
+// A shared feed serves all of a caller's up-to-date watchers with the same WatchSpec, and never
+// waits for a slow client. A private feed reads the past for one watcher, at its client's pace,
+// until it has caught up with the shared feed.
 class Feed : public std::enable_shared_from_this<Feed> {
  public:
   // It will deliver what follows `revision`.
@@ -97,10 +98,10 @@ class Feed : public std::enable_shared_from_this<Feed> {
   bool is_shared() const { return is_shared_; }
   // Every event up to this has been delivered.
   int64_t revision() const { return revision_; }
-  // Whether the member in use is known to have come that far.
+  // Whether the member in use is known to have reached revision().
   bool IsConfirmed() const { return epoch_ == hub_.upstream.epoch(); }
   void Pause(bool paused);
-  // Holds `ticket` until the member has been asked, and has said, how far the watch has come.
+  // Sends the member a progress request, and holds `ticket` until the answer comes.
   void AskProgress(std::shared_ptr<void> ticket);
 
  private:
@@ -123,7 +124,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   WatchHub& hub_;
   const std::pair<Caller, WatchSpec> key_;
   int64_t revision_;
-  uint64_t epoch_;  // In which a member last told it.
+  uint64_t epoch_;  // The Upstream::epoch in which a member last confirmed revision_.
   int64_t start_revision_min_ = 1;
   bool is_shared_;
   boost::intrusive::list<Watcher> watchers_;
@@ -134,6 +135,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   std::string fragments_;  // The events of a response that has not ended.
   Timer timer_;
   Duration progress_interval_{};
+  // Tickets that wait for the progress request in flight, and tickets that came after it was sent.
   std::vector<std::shared_ptr<void>> round_;
   std::vector<std::shared_ptr<void>> next_round_;
 };

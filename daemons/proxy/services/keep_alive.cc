@@ -12,7 +12,8 @@
 namespace bulkhead::proxy {
 namespace {
 
-// Unanswered renewals. Past the first a client is held back, and past the second refused.
+// Limits on unanswered renewals. A client at its limit is no longer read. A renewal beyond a
+// stream's limit is refused.
 constexpr size_t kClientRenewalsMax = 512;
 constexpr size_t kStreamRenewalsMax = 1 << 18;
 
@@ -37,7 +38,7 @@ class KeepAlives::Client : public net::CallHandler {
   }
   void Fail(const absl::Status& status) { call_.Finish(status); }
   bool is_waiting() const { return !unanswered_.empty(); }
-  // Sends what is unanswered again, on a stream of its own. To renew twice does no harm.
+  // Resends the unanswered renewals on a stream of this client's own. Renewing twice does no harm.
   void MoveToPrivateStream();
 
  private:
@@ -53,7 +54,7 @@ class KeepAlives::Client : public net::CallHandler {
   bool half_closed_ = false;
 };
 
-// One stream to a member, which answers in the order asked.
+// One stream to a member, which answers renewals in the order in which they were sent.
 class KeepAlives::RenewalStream : public std::enable_shared_from_this<RenewalStream> {
  public:
   RenewalStream(KeepAlives& owner, Caller caller, bool is_shared)
@@ -106,7 +107,8 @@ class KeepAlives::RenewalStream : public std::enable_shared_from_this<RenewalStr
     pending_clients_.clear();
     if (status.ok()) status = errors::kStopped;
     const bool no_leader = status == errors::kNoLeader.status();
-    // A refusal does not say whose renewal it was for. Alone, each client gets its own verdict.
+    // A refusal does not say whose renewal it was for. On a private stream, each client gets its
+    // own answer.
     const bool unclear = is_shared_ && !absl::IsUnavailable(status);
     for (auto next = clients_.begin(); next != clients_.end();) {
       Client& client = *(next++)->second;

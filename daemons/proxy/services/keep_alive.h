@@ -9,8 +9,9 @@
 
 namespace bulkhead::proxy {
 
-// Serves LeaseKeepAlive. A member judges renewals by their stream's token, so there is one stream
-// to it for all equal callers. Every renewal is the member's own answer to that very request.
+// Serves LeaseKeepAlive. A member checks renewals against their stream's token, so only clients
+// with the same Caller share a stream to it. Nothing is cached: each renewal gets the member's own
+// answer.
 class KeepAlives {
  public:
   explicit KeepAlives(Upstream& upstream) : upstream_(upstream) {}

@@ -6,9 +6,9 @@ namespace bulkhead::proxy {
 namespace {
 
 constexpr Duration kRetryPause = std::chrono::milliseconds(500);
-// Longer than a call waits for a connection.
+// A stream that lasted this long was connected: no call waits as long for a connection.
 constexpr Duration kSteadyAfter = std::chrono::seconds(5);
-// In a row. A proxy that can reach no member has no leader either.
+// After this many failures in a row, the proxy can reach no member, and so has no leader either.
 constexpr int kFailuresMax = 3;
 
 }  // namespace

@@ -8,8 +8,9 @@
 
 namespace bulkhead::proxy {
 
-// Ends the streams that require a leader when a member would. For them all it keeps one such stream
-// open, with no watcher on it.
+// A member that loses its leader ends the streams that require one. Feeds are shared, so they
+// cannot require a leader. This keeps one empty stream open that does, and when the member ends it,
+// ends the clients' streams too.
 class LeaderGuard {
  public:
   explicit LeaderGuard(Upstream& upstream)

@@ -35,7 +35,7 @@ class HealthPage : public net::HttpHandler {
   Rpc rpc_;
 };
 
-// One fetch at a time serves all who are waiting.
+// One fetch of the member's metrics runs at a time, and answers every request that is waiting.
 struct MetricsWaiters {
   std::set<net::HttpExchange*> waiting;
   bool fetching = false;

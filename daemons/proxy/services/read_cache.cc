@@ -15,15 +15,16 @@ const metrics::Counter hits("etcd_grpc_proxy_cache_hits_total", "Reads answered 
 const metrics::Counter misses("etcd_grpc_proxy_cache_misses_total",
                               "Serializable reads whose answer had to be fetched.");
 
-// For a page or a count of the present, a member would do more to confirm it than to read it.
+// A page or a count at the current revision costs a member more to validate than to read again.
 bool IsWorthKeeping(const pb::RangeRequest& request) {
   return request.serializable() && (request.revision() > 0 || request.range_end().empty() ||
                                     (request.limit() <= 0 && !request.count_only()));
 }
 
-// If no key has been put since `revision` and there are as many, none has been deleted either.
-// Otherwise the failure branch reads them anew. The past changes only by being compacted, which
-// fails the count. A member checks the caller's right to both branches, whichever it takes.
+// The compare holds if no key in the range has been put since `revision`. If the count of keys is
+// also the same, then no key has been deleted either. If the compare fails, the failure branch
+// reads the range again. A past revision changes only by being compacted, which makes the count
+// fail. A member checks the caller's permission for both branches, whichever it takes.
 pb::TxnRequest ValidationTxn(const pb::RangeRequest& request, int64_t revision) {
   pb::TxnRequest txn;
   *txn.add_failure()->mutable_request_range() = request;
@@ -47,7 +48,8 @@ pb::TxnRequest ValidationTxn(const pb::RangeRequest& request, int64_t revision) 
 
 }  // namespace
 
-// The readers of one request in one caller's name. Those who come during a round wait for the next.
+// The readers with the same request and Caller. A round is one validation or fetch. Readers that
+// arrive during a round wait for the next, since the member may already have answered.
 class ReadCache::ReadGroup {
  public:
   ReadGroup(ReadCache& cache, std::pair<Caller, std::string> key, pb::RangeRequest request)
@@ -62,7 +64,7 @@ class ReadCache::ReadGroup {
     Advance();
   }
 
-  // Also gives up a round that nobody is waiting for.
+  // Begins the next round, unless a reader still waits for the current round.
   void Advance() {
     if (!round_.empty() || next_.empty()) return;
     round_.swap(next_);

@@ -19,10 +19,11 @@ namespace bulkhead::proxy {
 
 // Keeps the answers to serializable Ranges.
 //
-// Nothing tells a proxy of a revoked permission, a dead token or a write that took another way. So
-// a kept answer is given only once a member, asked in the caller's name after the caller came, has
-// said that the caller may read the range and that it is unchanged. Equal callers who wait for the
-// same answer share that question, and the keys and values do not travel again.
+// Nothing tells a proxy of a revoked permission, an expired token or a write that bypassed it. So
+// before a cached answer is used, a member must confirm that the caller may read the range and that
+// the range is unchanged. That validation is a small Txn, sent in the caller's name after the read
+// arrived. Identical reads by the same Caller share a validation, and the keys and values do not
+// travel again.
 class ReadCache {
   class ReadGroup;
 
@@ -41,7 +42,7 @@ class ReadCache {
 
   explicit ReadCache(Upstream& upstream) : upstream_(upstream) {}
 
-  // Null if the request is not of a kind that is kept. `done` must not destroy any reader.
+  // Null if the request is not of a kind that is cached. `done` must not destroy any reader.
   std::unique_ptr<Reader> Read(const Caller& caller, std::string_view request, Rpc::Done done);
 
  private:

@@ -13,7 +13,7 @@ namespace {
 
 namespace pb = etcdserverpb;
 
-// Of all the requests that members have yet to answer.
+// The limit on the total size of the requests that members have yet to answer.
 constexpr size_t kRequestBytesMax = 512 << 20;
 size_t all_request_bytes = 0;
 
@@ -70,14 +70,16 @@ class Relay : public net::CallHandler {
     call_.Finish(status);
   }
 
-  // A member that has caught up and is still behind was restored, and its answer stands.
+  // Whether the answer is older than one already given. If it still is after AwaitMember, the
+  // cluster was restored from a backup, and the answer is accepted.
   bool IsBehind(std::string_view response) const {
     return route_.ordered && awaited_epoch_ != upstream_.epoch() &&
            HeaderOf(response).revision() < revision_min_ &&
            (route_.path == kRangePath || HasOnlyRanges(request_));
   }
 
-  // Asks again after a linearizable read, of something that every user may read.
+  // Makes the member catch up, with a linearizable read that every user may make, and then asks
+  // again.
   void AwaitMember() {
     awaited_epoch_ = upstream_.epoch();
     pb::MemberListRequest barrier;

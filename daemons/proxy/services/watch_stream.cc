@@ -16,14 +16,15 @@ namespace pb = etcdserverpb;
 using watch::kNoWatcher;
 
 constexpr size_t kWatchersMax = 1'000'000;
-// Private feeds on one stream.
+// The limit on private feeds for one stream.
 constexpr size_t kCatchUpsMax = 8;
-// Of a create request while it is checked: itself, its spec and the question.
+// Copies of a create request's keys during its check: in the request, the WatchSpec and the Txn.
 constexpr size_t kCheckCopies = 3;
 
 size_t WeightOf(const WatchSpec& spec) { return watch::WeightOf(spec.key, spec.range_end); }
 
-// Whether progress at its feed's revision would be the truth, and not behind what it knows.
+// Whether the watcher may be sent its feed's revision as progress: it has had every event up to
+// that revision, and has not been told of a later revision.
 bool IsCaughtUp(const Watcher& watcher) {
   return watcher.feed && watcher.feed->is_shared() &&
          watcher.next_revision - 1 <= watcher.feed->revision() &&
@@ -73,8 +74,9 @@ void WatchStream::OnRoom() {
 
 void WatchStream::PauseIfBusy() { call_.PauseReading(check_.active() || !call_.HasRoom()); }
 
-// Every watcher is approved by a member, in its own name, before it joins a feed. The member checks
-// the right to read a branch that it does not take, so this reads nothing, and tells the revision.
+// Before a watcher joins a feed, a member checks that its caller may read the range. A member
+// checks permissions even for the branch of a Txn that it does not take, so this Txn reads nothing.
+// Its answer also gives the current revision.
 void WatchStream::Check() {
   spec_ = {.key = std::string(watch::KeyOf(creating_)), .range_end = creating_.range_end()};
   hub_.keys.AddPrefix(spec_.key, spec_.range_end);
@@ -104,7 +106,7 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   response.set_created(true);
   response.set_cancel_reason(
       watch::FindFault(creating_, refusal, watchers_.contains(creating_.watch_id())));
-  WatchSpec spec = std::move(spec_);  // A refused one must not stay in memory either.
+  WatchSpec spec = std::move(spec_);  // Frees its keys even if the watch is refused.
   const size_t weight = WeightOf(spec);
   if (response.cancel_reason().empty() &&
       !net::WithinShare(connection_weight_, hub_.watcher_weight + weight - 1, kWatchersMax)) {
@@ -127,7 +129,8 @@ void WatchStream::Create(const std::string& refusal, int64_t revision) {
   watcher.spec.no_put = watcher.progress_notify && watcher.no_put;
   watcher.spec.no_delete = watcher.progress_notify && watcher.no_delete;
   auto shared = hub_.shared_feeds.find({caller_, watcher.spec});
-  // After a restore such a feed would skip the revisions that are made anew. It keeps its watchers.
+  // A feed that is ahead of the member may date from before a restore, and would skip the revisions
+  // that the cluster then reuses. It keeps its watchers, but takes no more.
   if (shared != hub_.shared_feeds.end() && shared->second->revision() > revision &&
       !shared->second->IsConfirmed()) {
     hub_.shared_feeds.erase(std::exchange(shared, hub_.shared_feeds.end()));
@@ -200,7 +203,7 @@ void WatchStream::Offer(Watcher& watcher, std::string_view header, std::string_v
     watch::WriteResponse(call_, header, watcher.id, {}, events);
   }
   if (is_shared || call_.HasRoom()) return;
-  // One that never catches up must not keep the others from their turn.
+  // A watcher that never catches up must not keep the other lagging watchers from their turn.
   if (!lagging_.empty()) return Lag(watcher);
   watcher.feed->Pause(true);
 }
@@ -215,7 +218,7 @@ void WatchStream::OnCaughtUp(const Watcher& watcher) {
   StartCatchUps();
 }
 
-// Its id stays taken until the client cancels it.
+// The watcher's id stays taken until the client cancels it.
 void WatchStream::OnCanceled(Watcher& watcher, const pb::WatchResponse& cause) {
   Detach(watcher);
   pb::WatchResponse response;
@@ -248,7 +251,8 @@ void WatchStream::ReportProgress() {
     if (common >= revision_) {
       Send(common, kNoWatcher);
     } else {
-      // A busy feed has run ahead, so no one revision is true for all without setting one back.
+      // A busy feed has run ahead, so a common revision would go backwards for the client. Report
+      // each watcher's own.
       for (const auto& [id, watcher] : watchers_) {
         if (id != kNoWatcher) Send(watcher.feed->revision(), id);
       }

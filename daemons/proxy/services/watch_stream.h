@@ -61,7 +61,7 @@ class WatchStream final : public net::CallHandler, private WatchClient {
   net::Charge check_charge_;
 
   std::list<int64_t> lagging_;     // Waiting for a private feed.
-  std::set<int64_t> catching_up_;  // Those that have one.
+  std::set<int64_t> catching_up_;  // Reading from a private feed.
 
   std::weak_ptr<void> progress_ticket_;
   bool progress_again_ = false;

@@ -8,7 +8,7 @@
 namespace bulkhead::proxy {
 namespace {
 
-// More could make a member close the connection, which every caller shares.
+// A longer token could make a member close the connection, which every caller shares.
 constexpr size_t kTokenBytesMax = 7 << 10;
 
 }  // namespace
@@ -18,7 +18,8 @@ Caller Caller::Of(const net::Call& call) {
   std::optional<std::string_view> token = call.Metadata("token");
   if (!token) token = call.Metadata("authorization");
   if (!token) return caller;
-  // gRPC aborts on metadata that is not printable. No such token is valid, and neither is this one.
+  // gRPC aborts on metadata that is not printable. Such a token cannot be valid, so send another
+  // invalid token in its place.
   const bool sendable = token->size() <= kTokenBytesMax &&
                         std::ranges::all_of(*token, [](char c) { return absl::ascii_isprint(c); });
   caller.token = sendable ? *token : "malformed";

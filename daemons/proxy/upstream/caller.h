@@ -8,7 +8,8 @@
 
 namespace bulkhead::proxy {
 
-// In whose name a call to a member is made. A member treats equal callers alike.
+// The identity in which a call to a member is made. A member treats equal Callers alike, so they
+// may share a call.
 struct Caller {
   static Caller Of(const net::Call& call);
   // The proxy itself, which is the user that its certificate names.

@@ -82,8 +82,8 @@ void Upstream::SetCredentials(dial::Credentials credentials) {
   if (authority_removed) EndCallsForFailover();
 }
 
-// A channel that has lost its connection makes no other until it is asked here or given a call, and
-// a call that fails asks here too. So no loss goes unseen.
+// Also starts a new epoch if the connection in use is lost. No loss is missed: a channel does not
+// reconnect until it is polled here or given a call, and every failed call polls it here.
 bool Upstream::IsConnected(size_t member) {
   const bool connected = members_[member].channel.Connect() == State::kReady;
   if (!connected && member == current_) ++epoch_;

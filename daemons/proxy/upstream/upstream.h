@@ -18,7 +18,7 @@
 
 namespace bulkhead::proxy {
 
-// Of an encoded response. Empty if it has none.
+// The header of an encoded response. Empty if it has none.
 etcdserverpb::ResponseHeader HeaderOf(std::string_view response);
 
 // What becomes of a call in progress when the proxy fails over to another member. kEnd ends the
@@ -47,7 +47,7 @@ class Upstream {
   EventLoop& loop() const { return loop_; }
   const Options& options() const { return options_; }
 
-  // Not empty. Calls that are open on a dropped endpoint go on, unless they are movable.
+  // `urls` is not empty. A call that is open on a dropped endpoint follows its OnFailover.
   void SetEndpoints(const std::vector<Url>& urls);
   // For new calls.
   void SetCredentials(dial::Credentials credentials);
@@ -67,9 +67,9 @@ class Upstream {
   // member may be further behind, or restored from a backup with its old ids.
   uint64_t epoch() const { return epoch_; }
 
-  // Of a recent response.
+  // The header of a recent response.
   const etcdserverpb::ResponseHeader& header() const { return header_; }
-  // Of all unary responses.
+  // The highest revision in any unary response.
   int64_t revision_max() const { return revision_max_; }
 
  private:

@@ -69,7 +69,8 @@ void UpstreamProbe::OnMembers(const absl::Status& status, std::string_view bytes
   for (const pb::Member& member : list.members()) {
     for (const std::string& text : member.clienturls()) {
       const absl::StatusOr<Url> url = Url::Parse(text);
-      // A socket is on the member's host. Tokens that went by TLS never go in the clear.
+      // A unix socket is on the member's host, not ours. If we use TLS now, tokens must not start
+      // to travel in the clear.
       if (url.ok() && !member.islearner() && !url->is_unix() &&
           (url->is_secure() || !upstream_.current().is_secure()))
         urls.push_back(*url);

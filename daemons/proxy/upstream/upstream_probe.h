@@ -7,10 +7,11 @@
 
 namespace bulkhead::proxy {
 
-// Whether the member in use can serve a linearizable read. Being refused one counts.
+// Whether the member in use can serve a linearizable read. A refusal for lack of permission counts
+// as success.
 void CheckHealth(Upstream& upstream, Rpc& rpc, std::function<void(const absl::Status&)> done);
 
-// Turns away from a member that is connected but of no use: frozen, cut off or a learner. With
+// Fails over from a member that is connected but of no use: frozen, cut off or a learner. With
 // --endpoints-auto-sync-interval it also keeps the endpoints equal to the member list.
 class UpstreamProbe {
  public:

@@ -20,7 +20,7 @@ class Command {
 
   explicit Command(CommandNode& node) : node_(&node) {}
 
-  // Returns the one of that name if it has been added already.
+  // Adds a subcommand, or returns the existing subcommand of that name.
   Command Add(const std::string& name, const std::string& help);
   // The heading in the help for the commands added from now on. Only etcdctl's commands may be
   // shortened to a prefix, so that ours never make a script's abbreviation ambiguous.
@@ -33,7 +33,7 @@ class Command {
   // Duration or std::vector<std::string>, which a flag splits at commas.
   template <typename T>
   Command& Option(const std::string& names, T& value, const std::string& help);
-  // The same, for one that must be given.
+  // The same, for an option that must be given.
   template <typename T>
   Command& Required(const std::string& names, T& value, const std::string& help);
   // These four concern the option added last. Choices are for completion, and are not enforced.
@@ -44,7 +44,7 @@ class Command {
 
   // For a command that reads Invocation::words itself.
   Command& Takes(const std::string& usage, size_t least, size_t most);
-  // As some of etcdctl's commands do.
+  // Accepts and ignores extra arguments, as some of etcdctl's commands do.
   Command& IgnoresWords() { return Takes("", 0, kAny); }
 
   void Does(Action action);

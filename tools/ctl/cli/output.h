@@ -50,7 +50,7 @@ void PrintRows(const Rows& rows);
 void PrintKeyValue(const Globals& globals, const mvccpb::KeyValue& kv, bool value_only = false);
 
 inline const char* BoolText(bool value) { return value ? "true" : "false"; }
-// Of a member or a cluster.
+// The id of a member or a cluster, in hexadecimal.
 std::string IdText(uint64_t id);
 std::string LeaseText(int64_t id);
 

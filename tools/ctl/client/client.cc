@@ -25,7 +25,7 @@ using std::chrono::milliseconds;
 
 constexpr Duration kHeadStart = milliseconds(500);
 constexpr Duration kConnectSlice = milliseconds(10);
-// After each round of the endpoints.
+// The pause after every endpoint has failed once.
 constexpr Duration kRetryPause = milliseconds(100);
 // Hashing a password is slow on purpose.
 constexpr Duration kSignInTimeout = std::chrono::seconds(30);
@@ -36,7 +36,7 @@ bool Is(const absl::Status& status, const errors::Error& error) {
   return status.message() == error.text;
 }
 
-// A member answers so before it has proposed anything.
+// A member gives these errors before it proposes anything, so the request is safe to send again.
 bool WasRefusedByMember(const absl::Status& status) {
   return Is(status, errors::kNoLeader) || Is(status, errors::kNotForLearner);
 }
@@ -137,7 +137,7 @@ std::string Client::token() const {
 }
 
 bool Client::NeedsSignIn(absl::string_view error) const {
-  // The last is the answer to having no token, once authentication has been turned on.
+  // kUserEmpty is the answer to a call without a token, if authentication was enabled meanwhile.
   return !target_.flags.user.empty() && (absl::EndsWith(error, errors::kInvalidAuthToken.text) ||
                                          absl::EndsWith(error, errors::kAuthOldRevision.text) ||
                                          absl::EndsWith(error, errors::kUserEmpty.text));
@@ -218,7 +218,7 @@ absl::Status Client::Call(const Method& method, const MessageLite& request, Mess
                      bytes_max, ")")));
   }
   const TimePoint deadline = DeadlineFor(method, options);
-  // A wait with no end says why, once.
+  // A call with no deadline prints one warning of why it is still waiting.
   TimePoint warn_at =
       deadline == TimePoint::max() ? Clock::now() + flags.CommandTimeout() : TimePoint::max();
   std::string last_failure;

@@ -27,13 +27,13 @@ using dial::BlockingStream;
 using dial::MessageLite;
 
 struct CallOptions {
-  // In place of the method's or the flag's.
+  // Overrides --command-timeout and Method::has_no_timeout.
   std::optional<Duration> timeout{};
-  // Asked now and then. Once it is true, the call fails with CANCELLED.
+  // Polled during the call. Once it returns true, the call fails with CANCELLED.
   std::function<bool()> cancelled{};
   // Takes each message of a streamed answer. After the first, the call is not repeated.
   std::function<absl::Status()> on_message{};
-  // Takes what would be a warning: why the call failed, beyond what its status says.
+  // If set, receives the detailed cause of a failure, which is otherwise printed as a warning.
   std::string* cause = nullptr;
 };
 
@@ -63,7 +63,8 @@ class Client {
   // Waits up to --dial-timeout for any endpoint. The error says what is wrong with each.
   absl::Status Connect();
 
-  // For a stream that its caller keeps going. Null if no endpoint was ready within `wait`.
+  // Opens a stream, which the caller must reopen if it fails. Null if no endpoint was ready within
+  // `wait`.
   std::unique_ptr<BlockingStream> Start(const Method& method, Duration wait);
   // Prefers the next endpoint from now on.
   void PreferNextEndpoint() { ++preferred_; }

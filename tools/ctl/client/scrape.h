@@ -31,7 +31,7 @@ struct Scrape {
 
   absl::Status status;
   std::map<std::string, std::vector<Sample>> metrics;
-  // Of the certificate that the server showed, even if it was then refused.
+  // When the server's certificate expires, even if that certificate was refused.
   std::optional<absl::Time> certificate_expiry;
 };
 

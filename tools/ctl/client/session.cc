@@ -33,7 +33,7 @@ absl::Status KeepAlive(
   bool was_renewed = false;
   std::string cause;
   for (TimePoint sent = Clock::now(); sent < expiry; sent = Clock::now()) {
-    // A member that hangs leaves time to ask another.
+    // Limit each try, so that if a member hangs there is time left to ask another.
     const Duration limit = std::min<Duration>(expiry - sent, was_renewed ? ttl / 3 : ttl);
     const auto response = client.Ask<pb::LeaseKeepAliveResponse>(
         rpc::kLeaseKeepAlive, request, {.timeout = limit, .cancelled = cancelled, .cause = &cause});

@@ -12,7 +12,7 @@
 
 namespace bulkhead::ctl {
 
-// What the connection flags come to: a cluster's endpoints, and who we are to it.
+// The connection flags once resolved: a cluster's endpoints, and our credentials.
 struct Target {
   // Looks up --discovery-srv, reads the TLS files, and asks for a password that was not given.
   static absl::StatusOr<Target> Resolve(const ConnectionFlags& flags);
@@ -27,7 +27,7 @@ struct Target {
   ConnectionFlags flags;
   // Absent unless TLS is known to be needed: reading the system's authorities takes 50 ms.
   std::optional<dial::Credentials> credentials;
-  std::string server_name;  // That certificates must be for, if not each endpoint's host.
+  std::string server_name;  // The name that certificates must have, if not the endpoint's host.
 };
 
 }  // namespace bulkhead::ctl

@@ -129,7 +129,7 @@ void Watches::OnStreamEnded(const absl::Status& status) {
 bool Watches::SignInAgain(absl::string_view error) {
   if (!client_.NeedsSignIn(error) || sign_ins_ >= kSignInsMax) return false;
   const absl::Status status = client_.SignIn({.cancelled = StopRequested});
-  // A cluster that is away for long has not refused us.
+  // A timeout is not a refusal, so it does not count as an attempt.
   if (absl::IsDeadlineExceeded(status)) return true;
   ++sign_ins_;
   return status.ok();

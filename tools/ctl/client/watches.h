@@ -12,13 +12,13 @@
 
 namespace bulkhead::ctl {
 
-// Watches on one stream, which outlive the connection: each goes on at another endpoint from the
-// revision after the last that it delivered. For one thread.
+// A set of watches on one stream. If the connection fails, each watch resumes at another endpoint,
+// after the last revision that it delivered. For one thread.
 class Watches {
  public:
   struct Update {
     size_t watch;  // Counted from 0 in the order of Add.
-    // Events, progress, or the watch's end. One that was refused or failed has no cluster id.
+    // Events, progress, or the watch's end. If it was refused or failed, there is no cluster id.
     etcdserverpb::WatchResponse response;
   };
 
@@ -28,7 +28,7 @@ class Watches {
 
   void Add(const etcdserverpb::WatchCreateRequest& request);
   void RequestProgress();
-  // Nothing, if there was nothing for about kWakeInterval.
+  // Waits for about kWakeInterval, and returns nothing if no update came.
   std::optional<Update> Next();
 
   // Why a watch ended.

@@ -62,8 +62,9 @@ class QueueEntry {
     return ReadOwnKey(options);
   }
 
-  // Waits until the place is lost, which is an error, or until `done`. A renewal would notice a
-  // revoked lease only seconds after the next in the queue has, so this watches our key.
+  // Waits until the place is lost, which is an error, or until `done`. It watches our key, because
+  // a renewal would notice a revoked lease only seconds after the next client in the queue has
+  // taken over.
   absl::Status Hold(int64_t revision, const std::function<bool()>& done) {
     const CallOptions options{.cancelled = [&] { return done() || session_.is_lost(); }};
     while (!options.cancelled()) {

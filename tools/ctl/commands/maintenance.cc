@@ -56,7 +56,7 @@ struct DefragFlags {
   std::string data_dir;
 };
 
-// One at a time, since etcd serves nothing meanwhile.
+// One member at a time, since an etcd member serves nothing while it defragments.
 absl::Status Defragment(const Globals& globals, const DefragFlags& flags) {
   if (!flags.data_dir.empty()) {
     return flags.whole_cluster ? BadArguments("give --cluster or --data-dir, not both")

@@ -36,7 +36,7 @@ using discovery::Job;
 using discovery::Members;
 using std::chrono::milliseconds;
 
-// A few members read a few keys, so asking again is cheap, and needs no recovery as a watch does.
+// Polling is cheap, since a few members read a few keys, and unlike a watch it needs no recovery.
 constexpr Duration kPollPause = milliseconds(250);
 constexpr Duration kRetryPauseMax = std::chrono::seconds(8);
 // Servers close a connection that pings more often than every 5 s.
@@ -196,7 +196,7 @@ class Registrant {
       RETURN_IF_ERROR(client.Get(members_request_, found));
       std::vector<const mvccpb::KeyValue*> first;
       for (const mvccpb::KeyValue& entry : found.kvs()) {
-        // etcd's members pass over such an entry, and all must count alike.
+        // etcd's members skip an entry without "=", and every member must count the same entries.
         if (entry.value().find('=') != std::string::npos && first.size() < *size)
           first.push_back(&entry);
       }

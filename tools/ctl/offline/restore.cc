@@ -96,7 +96,8 @@ class Restoration {
     return disk::MakeDir(dir);
   }
 
-  // A fresh file system counts as empty, and so does the way to the other directory.
+  // A fresh file system counts as empty, and so does a directory that only leads to the log's
+  // directory.
   absl::Status CheckEmpty(const char* flag, const Path& dir) const {
     for (const Path& path : disk::List(dir)) {
       if (path.filename() == "lost+found" || path == staging_.member || IsWithin(wal_, path)) {
@@ -111,7 +112,7 @@ class Restoration {
   const Path data_;
   const Path member_;
   const bool log_is_apart_;
-  const Path wal_;  // Until the member directory is renamed.
+  const Path wal_;  // Where the log is until the member directory is renamed.
   const data_dir::Staging staging_;
   Fd lock_;
   std::vector<Path> created_;

@@ -54,7 +54,8 @@ class Diagnosis {
   }
 
  private:
-  // A check adds what is wrong, and returns what to say if nothing is: empty if it cannot tell.
+  // A check adds a finding for each problem. It returns the text to show if there is no problem, or
+  // an empty string if it cannot tell.
   void Check(const char* name, std::string (Diagnosis::*check)()) {
     check_ = name;
     const size_t before = findings_.size();

@@ -24,7 +24,8 @@ struct Probe {
 
 struct Examination {
   absl::StatusOr<etcdserverpb::MemberListResponse> members;
-  // At most one that answered for each member. The leader's status was read before the others'.
+  // Each member has at most one probe that answered. The leader's status was read before the
+  // others'.
   std::vector<Probe> probes;
   std::optional<absl::Time> own_certificate_expiry;
   absl::Time now;

@@ -110,7 +110,8 @@ Examination Examine(const Target& target) {
   }
   if (seen.members.ok()) ProbeMembers(target, *seen.members, seen.probes);
   KeepOneAnswerEach(seen.probes);
-  // Asked after the leader, a member of a busy cluster does not seem to lag when it does not.
+  // Ask the followers again, after the leader. Otherwise, in a busy cluster, a follower that
+  // answered first would seem to lag.
   InParallel(seen.probes.size(), [&](size_t i) {
     Probe& probe = seen.probes[i];
     if (probe.status.ok() && probe.status->leader() != probe.status->header().member_id())

@@ -33,7 +33,7 @@ Json Compare(const Json& before, const Json& after) {
   const double seconds = std::max(Rise(before, after, "clock_seconds"), 1e-3);
   Json processes = Json::array();
   for (const Json& process : after.at("processes")) {
-    Json earlier = Json::object();  // One that is new has used all its CPU since.
+    Json earlier = Json::object();  // A new process used all its CPU time since then.
     for (const Json& each : before.at("processes")) {
       if (each.at("pid") == process.at("pid")) earlier = each;
     }

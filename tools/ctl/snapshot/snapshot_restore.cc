@@ -62,12 +62,13 @@ std::string Absolute(const disk::Path& path) {
   return result.has_filename() ? result : result.parent_path();
 }
 
-// Either flag implies the other.
+// --bump-revision and --mark-compacted each imply the other.
 absl::StatusOr<RestoreOptions> OptionsOf(const Flags& flags) {
   RestoreOptions options = flags.options;
   if (!flags.bump_given) {
     options.bump_by_clock = flags.mark_compacted;
-    // Any more could put the revision ahead of the clock's, where two restores would meet.
+    // A larger bump could pass the revision that the clock gives, and then two restores could end
+    // up with the same revision.
     options.bump_revision = flags.mark_compacted ? 1 : 0;
   }
   if (flags.mark_compacted_given && flags.mark_compacted != (options.bump_revision > 0)) {

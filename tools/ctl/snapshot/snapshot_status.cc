@@ -15,7 +15,7 @@ namespace {
 
 using etcd_files::SnapshotStatus;
 
-// Scripts read this command's output, and often its standard error with it.
+// A quick run shows no progress, because scripts often read standard error with the output.
 constexpr Duration kSilence = std::chrono::seconds(2);
 
 struct Flags {

@@ -12,7 +12,7 @@
 // Standard input and signals.
 namespace bulkhead::ctl {
 
-// How often a long wait looks up to see whether it should end.
+// How often a long wait checks whether it should end.
 inline constexpr Duration kWakeInterval = std::chrono::milliseconds(100);
 
 // Without its newline. OUT_OF_RANGE at the end of the input, where a line with no newline counts

@@ -11,7 +11,7 @@
 // Text as Go reads and writes it, which is how scripts written for etcdctl expect it.
 namespace bulkhead::ctl {
 
-// In double quotes, with escapes for whatever is not printable UTF-8.
+// Go's %q: in double quotes, with escapes for whatever is not printable UTF-8.
 std::string Quote(std::string_view bytes);
 // Takes a string in double quotes or backquotes off the front of `text`.
 std::optional<std::string> TakeQuoted(std::string_view& text);
