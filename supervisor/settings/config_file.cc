@@ -250,6 +250,10 @@ absl::StatusOr<RawSettings> ReadConfigFile(const std::string& path, Warnings& wa
     text = CleanText(path, *text);
     RETURN_IF_ERROR(text.status());
     absl::StripTrailingAsciiWhitespace(&*text);
+  } else if (text->find('\n') == std::string::npos && text->find('\r') != std::string::npos) {
+    // yaml-cpp would read it as one line, and a comment at its start would hide every setting.
+    return absl::InvalidArgumentError(Quote(path) +
+                                      " has only CR between its lines; save it as UTF-8");
   }
   return Reader(path, warnings).Read(*text);
 }

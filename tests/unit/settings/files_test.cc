@@ -188,6 +188,7 @@ TEST_F(Sources, YamlMayBeUtf16OrUtf32) {
                   HasSubstr("f\": not valid YAML: a quote is not closed"));
     }
   }
+  EXPECT_THAT(Refusal({Yaml(Widened("# note\rname: a\r"))}), HasSubstr("only CR"));
   // What a crash can leave must not pass for an empty file in UTF-32.
   EXPECT_THAT(Refusal({Yaml(std::string(64, '\0'))}), HasSubstr("f:1: a control character"));
 }
