@@ -132,7 +132,7 @@ void AddHelpCommands(CommandNode& root) {
         CommandNode* topic = &root;
         for (const std::string& word : call.words) {
           topic = topic->FindCommand(word);
-          if (topic == nullptr) return Exit(kExitError, "unknown command " + Quote(word));
+          if (topic == nullptr) return Exit(kExitError, "unknown command " + GoQuote(word));
         }
         std::cout << HelpText(*topic);
         return absl::OkStatus();

@@ -144,11 +144,11 @@ void PrintFields(const Globals& globals, const etcdserverpb::ResponseHeader& hea
 }
 
 void PrintFields(const Globals& globals, const mvccpb::KeyValue& kv, const std::string& prefix) {
-  PrintField(prefix + "Key", Quote(kv.key()));
+  PrintField(prefix + "Key", GoQuote(kv.key()));
   PrintField(prefix + "CreateRevision", kv.create_revision());
   PrintField(prefix + "ModRevision", kv.mod_revision());
   PrintField(prefix + "Version", kv.version());
-  PrintField(prefix + "Value", Quote(kv.value()));
+  PrintField(prefix + "Value", GoQuote(kv.value()));
   PrintLeaseField(globals, prefix + "Lease", kv.lease());
 }
 

@@ -45,7 +45,7 @@ absl::Status Set(Option& option, const std::string& source, const std::string& t
   const std::string type = option.value_name.empty()         ? "true or false"
                            : option.value_name == "DURATION" ? "a duration, such as 5s"
                                                              : "a whole number in range";
-  return absl::InvalidArgumentError(absl::StrCat(source, ": ", Quote(text), " is not ", type));
+  return absl::InvalidArgumentError(absl::StrCat(source, ": ", GoQuote(text), " is not ", type));
 }
 
 // Removes the command's names from `arguments`.
@@ -108,7 +108,7 @@ absl::Status Parse(Words arguments, Parsed& parsed, Invocation& invocation) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (invocation.words_before_end || !IsFlag(arguments[i])) {
       if (!parsed.command->action)
-        return absl::InvalidArgumentError("unknown command " + Quote(arguments[i]));
+        return absl::InvalidArgumentError("unknown command " + GoQuote(arguments[i]));
       invocation.words.push_back(arguments[i]);
     } else if (arguments[i] == "--") {
       invocation.words_before_end = invocation.words.size();

@@ -95,7 +95,7 @@ absl::StatusOr<std::string> Get(const Target& target, const std::string& endpoin
     return absl::UnavailableError(secure ? "TLS: " + secure->TakeError() : "no HTTP answer");
   const std::string status_line = reply.substr(0, reply.find('\r'));
   if (status_line.find(" 200") == std::string::npos)
-    return absl::UnavailableError("the answer was " + Quote(status_line));
+    return absl::UnavailableError("the answer was " + GoQuote(status_line));
   return reply.substr(body + 4);
 }
 

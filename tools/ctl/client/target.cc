@@ -27,7 +27,7 @@ absl::Status Discover(ConnectionFlags& flags) {
     if (url.is_secure() || flags.insecure_discovery) {
       flags.endpoints.push_back(url.text);
     } else {
-      std::cerr << "ignoring discovered insecure endpoint " << Quote(url.text) << '\n';
+      std::cerr << "ignoring discovered insecure endpoint " << GoQuote(url.text) << '\n';
     }
   }
   return absl::OkStatus();

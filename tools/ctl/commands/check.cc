@@ -178,11 +178,11 @@ class Check {
     }
     if (!flags_.defragment) return absl::OkStatus();
     for (const std::string& endpoint : target().flags.endpoints) {
-      std::cout << "Defragmenting " << Quote(endpoint) << '\n';
+      std::cout << "Defragmenting " << GoQuote(endpoint) << '\n';
       RETURN_IF_ERROR(AskOnce<pb::DefragmentResponse>(target().At(endpoint), rpc::kDefragment,
                                                       pb::DefragmentRequest(), options)
                           .status());
-      std::cout << "Defragmented " << Quote(endpoint) << '\n';
+      std::cout << "Defragmented " << GoQuote(endpoint) << '\n';
     }
     return absl::OkStatus();
   }
@@ -195,7 +195,7 @@ class Check {
     ASSIGN_OR_RETURN(found, client.Ask<pb::RangeResponse>(rpc::kRange, range));
     if (found.kvs().empty()) return absl::OkStatus();
     return Exit(kExitInvalidInput,
-                absl::StrCat("prefix ", Quote(flags_.prefix),
+                absl::StrCat("prefix ", GoQuote(flags_.prefix),
                              " has keys. Delete them, or choose another --prefix"));
   }
 

@@ -79,7 +79,7 @@ absl::Status ShowHealth(const Invocation& call, const Flags& flags) {
   };
   const auto fields = [&] {
     for (const auto& [endpoint, took, error] : all) {
-      PrintField("Endpoint", Quote(endpoint));
+      PrintField("Endpoint", GoQuote(endpoint));
       PrintField("Health", BoolText(error.empty()));
       PrintField("Took", took);
       PrintField("Error", error);
@@ -124,8 +124,8 @@ Row ToRow(const std::string& endpoint, const pb::HashKVResponse& hash) {
 }
 
 void PrintOwnFields(const std::string& endpoint, const pb::StatusResponse& status) {
-  PrintField("Version", Quote(status.version()));
-  PrintField("StorageVersion", Quote(status.storageversion()));
+  PrintField("Version", GoQuote(status.version()));
+  PrintField("StorageVersion", GoQuote(status.storageversion()));
   PrintField("DBSize", status.dbsize());
   PrintField("DBSizeInUse", status.dbsizeinuse());
   PrintField("DBSizeQuota", status.dbsizequota());
@@ -134,13 +134,13 @@ void PrintOwnFields(const std::string& endpoint, const pb::StatusResponse& statu
   PrintField("RaftIndex", status.raftindex());
   PrintField("RaftAppliedIndex", status.raftappliedindex());
   PrintField("Errors", "[" + absl::StrJoin(status.errors(), " ") + "]");
-  PrintField("Endpoint", Quote(endpoint));
-  PrintField("DowngradeTargetVersion", Quote(status.downgradeinfo().targetversion()));
+  PrintField("Endpoint", GoQuote(endpoint));
+  PrintField("DowngradeTargetVersion", GoQuote(status.downgradeinfo().targetversion()));
   PrintField("DowngradeEnabled", BoolText(status.downgradeinfo().enabled()));
 }
 
 void PrintOwnFields(const std::string& endpoint, const pb::HashKVResponse& hash) {
-  PrintField("Endpoint", Quote(endpoint));
+  PrintField("Endpoint", GoQuote(endpoint));
   PrintField("Hash", hash.hash());
   PrintField("HashRevision", hash.hash_revision());
 }

@@ -101,7 +101,7 @@ absl::Status Delete(const Globals& globals, const pb::DeleteRangeRequest& reques
 absl::Status Compact(const Invocation& call, bool physical) {
   int64_t revision = 0;
   if (!ParseInteger(call.words[0], 10, revision))
-    return Exit(kExitError, Quote(call.words[0]) + " is not a revision");
+    return Exit(kExitError, GoQuote(call.words[0]) + " is not a revision");
   pb::CompactionRequest request;
   request.set_revision(revision);
   request.set_physical(physical);

@@ -47,7 +47,7 @@ absl::Status Failed(const char* verb, const absl::Status& status) {
 absl::Status Grant(const Invocation& call) {
   int64_t ttl = 0;
   if (!ParseInteger(call.words[0], 10, ttl))
-    return BadArguments(Quote(call.words[0]) + " is not a number of seconds");
+    return BadArguments(GoQuote(call.words[0]) + " is not a number of seconds");
   pb::LeaseGrantRequest request;
   request.set_ttl(ttl);
   ASSIGN_OR_RETURN(client, Client::Open(call.connection));
@@ -95,7 +95,7 @@ absl::Status TimeToLive(const Invocation& call, bool with_keys) {
                    [&] {
                      PrintIdAndTtl(call, lease);
                      PrintField("GrantedTTL", lease.grantedttl());
-                     for (const std::string& key : lease.keys()) PrintField("Key", Quote(key));
+                     for (const std::string& key : lease.keys()) PrintField("Key", GoQuote(key));
                    });
 }
 

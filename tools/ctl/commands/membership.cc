@@ -63,9 +63,9 @@ absl::Status Add(const Invocation& call, const Flags& flags) {
   }
   return ShowChange(call, response, added.id(),
                     added.islearner() ? "added as learner to" : "added to",
-                    absl::StrCat("\nETCD_NAME=", Quote(name),
-                                 "\nETCD_INITIAL_CLUSTER=", Quote(absl::StrJoin(cluster, ",")),
-                                 "\nETCD_INITIAL_ADVERTISE_PEER_URLS=", Quote(flags.peer_urls),
+                    absl::StrCat("\nETCD_NAME=", GoQuote(name),
+                                 "\nETCD_INITIAL_CLUSTER=", GoQuote(absl::StrJoin(cluster, ",")),
+                                 "\nETCD_INITIAL_ADVERTISE_PEER_URLS=", GoQuote(flags.peer_urls),
                                  "\nETCD_INITIAL_CLUSTER_STATE=\"existing\"\n"));
 }
 
@@ -101,9 +101,9 @@ absl::Status List(const Invocation& call, const Flags& flags) {
     PrintFields(call, list.header());
     for (const pb::Member& member : list.members()) {
       PrintIdField(call, "ID", member.id());
-      PrintField("Name", Quote(member.name()));
-      for (const std::string& url : member.peerurls()) PrintField("PeerURL", Quote(url));
-      for (const std::string& url : member.clienturls()) PrintField("ClientURL", Quote(url));
+      PrintField("Name", GoQuote(member.name()));
+      for (const std::string& url : member.peerurls()) PrintField("PeerURL", GoQuote(url));
+      for (const std::string& url : member.clienturls()) PrintField("ClientURL", GoQuote(url));
       PrintField("IsLearner", BoolText(member.islearner()));
       std::cout << '\n';
     }
@@ -120,7 +120,7 @@ absl::Status List(const Invocation& call, const Flags& flags) {
 
 absl::StatusOr<uint64_t> ParseMemberId(const std::string& text) {
   if (uint64_t id = 0; ParseInteger(text, 16, id)) return id;
-  return BadArguments(Quote(text) + " is not a member id, which is hexadecimal");
+  return BadArguments(GoQuote(text) + " is not a member id, which is hexadecimal");
 }
 
 absl::StatusOr<std::vector<std::string>> ChooseEndpoints(const Target& target, bool whole_cluster) {

@@ -64,7 +64,7 @@ int Spawn(const subprocess::Invocation& invocation, pid_t& pid) {
 
 absl::Status ToStatus(const Outcome& outcome, const std::string& program) {
   errno = outcome.spawn_error;
-  if (outcome.spawn_error != 0) return ErrnoError("cannot run " + Quote(program));
+  if (outcome.spawn_error != 0) return ErrnoError("cannot run " + GoQuote(program));
   const int status = outcome.wait_status;
   if (WIFSIGNALED(status)) return Exit(kExitKilled, absl::StrCat("signal ", WTERMSIG(status)));
   const int code = WEXITSTATUS(status);
@@ -155,14 +155,14 @@ absl::Status RunProgramUntil(std::vector<std::string> words, std::vector<std::st
   std::array<int, 2> ends{};
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return ErrnoError("cannot run " + Quote(invocation.words[0]));
+    return ErrnoError("cannot run " + GoQuote(invocation.words[0]));
   }
   const Fd link(ends[0]);
   Fd guards_link(ends[1]);
   // Other threads may hold locks at this fork. The guard needs only malloc's, which glibc keeps
   // usable.
   const pid_t guard = fork();
-  if (guard < 0) return ErrnoError("cannot run " + Quote(invocation.words[0]));
+  if (guard < 0) return ErrnoError("cannot run " + GoQuote(invocation.words[0]));
   if (guard == 0) {
     dup2(guards_link.get(), STDIN_FILENO);
     closefrom(STDERR_FILENO + 1);

@@ -130,7 +130,7 @@ struct DeleteFlags {
     RETURN_IF_ERROR(range.Apply(words, request));
     request.set_prev_kv(prev_kv);
     if (words.size() > 1 && !is_meant) {
-      Warn(absl::StrCat("deleting every key from ", Quote(words[0]), " up to ", Quote(words[1]),
+      Warn(absl::StrCat("deleting every key from ", GoQuote(words[0]), " up to ", GoQuote(words[1]),
                         " in 2 seconds, unless interrupted. With --range there is no wait."));
       std::this_thread::sleep_for(kRangeDeleteDelay);
     }
@@ -214,7 +214,7 @@ absl::StatusOr<bool> IsSerializable(const std::string& consistency) {
 
 absl::StatusOr<int64_t> ParseLeaseId(const std::string& text) {
   if (int64_t id = 0; ParseInteger(text, 16, id)) return id;
-  return BadArguments(Quote(text) + " is not a lease id, which is hexadecimal");
+  return BadArguments(GoQuote(text) + " is not a lease id, which is hexadecimal");
 }
 
 void AddRequestCommands(Command root, const RequestHandlers& handlers) {

@@ -64,7 +64,7 @@ absl::Status List(const Globals& globals) {
   const auto fields = [&] {
     PrintFields(globals, list.header());
     std::cout << "\"Roles\" :";
-    for (const std::string& role : list.roles()) std::cout << ' ' << Quote(role);
+    for (const std::string& role : list.roles()) std::cout << ' ' << GoQuote(role);
     std::cout << '\n';
   };
   return Show(globals, list, {.simple = simple, .fields = fields});
@@ -116,8 +116,8 @@ absl::Status ShowRole(const Globals& globals, Client& client, const std::string&
     PrintFields(globals, response.header());
     for (const Permission& each : response.perm()) {
       PrintField("PermType", " " + Permission::Type_Name(each.permtype()));
-      PrintField("Key", Quote(each.key()));
-      PrintField("RangeEnd", Quote(each.range_end()));
+      PrintField("Key", GoQuote(each.key()));
+      PrintField("RangeEnd", GoQuote(each.range_end()));
     }
   };
   return Show(globals, response, {.simple = simple, .fields = fields});

@@ -115,11 +115,12 @@ absl::Status RunForEach(const pb::WatchResponse& response, const Words& program)
   for (const mvccpb::Event& event : response.events()) {
     const absl::Status status = RunProgram(
         program, {absl::StrCat("ETCD_WATCH_REVISION=", response.header().revision()),
-                  "ETCD_WATCH_EVENT_TYPE=" + Quote(mvccpb::Event::EventType_Name(event.type())),
-                  "ETCD_WATCH_KEY=" + Quote(event.kv().key()),
-                  "ETCD_WATCH_VALUE=" + Quote(event.kv().value())});
+                  "ETCD_WATCH_EVENT_TYPE=" + GoQuote(mvccpb::Event::EventType_Name(event.type())),
+                  "ETCD_WATCH_KEY=" + GoQuote(event.kv().key()),
+                  "ETCD_WATCH_VALUE=" + GoQuote(event.kv().value())});
     if (!status.ok())
-      return Exit(kExitError, absl::StrCat("command ", Quote(program[0]), ": ", status.message()));
+      return Exit(kExitError,
+                  absl::StrCat("command ", GoQuote(program[0]), ": ", status.message()));
   }
   return absl::OkStatus();
 }

@@ -99,7 +99,7 @@ bool IsClosed(std::string_view text) {
 
 }  // namespace
 
-std::string Quote(std::string_view bytes) {
+std::string GoQuote(std::string_view bytes) {
   std::string out = "\"";
   while (!bytes.empty()) {
     const Character next = TakeCharacter(bytes);

@@ -12,7 +12,7 @@
 namespace bulkhead::ctl {
 
 // Go's %q: in double quotes, with escapes for whatever is not printable UTF-8.
-std::string Quote(std::string_view bytes);
+std::string GoQuote(std::string_view bytes);
 // Takes a string in double quotes or backquotes off the front of `text`.
 std::optional<std::string> TakeQuoted(std::string_view& text);
 // Splits a line of input at spaces. A word in double quotes has escapes, and one in single quotes
