@@ -1,6 +1,5 @@
 #include "shared/auth/token_scheme.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <absl/time/time.h>
@@ -11,6 +10,7 @@
 #include <memory>
 #include <system_error>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::auth {
@@ -19,8 +19,6 @@ namespace {
 using Options = std::map<std::string, std::string>;
 
 constexpr size_t kKeyBytesMax = 1 << 20;
-
-std::string Quoted(const std::string& text) { return '"' + absl::CHexEscape(text) + '"'; }
 
 std::string Take(Options& options, const std::string& name) {
   const auto option = options.extract(name);
@@ -32,7 +30,7 @@ absl::StatusOr<std::string> TakeFile(Options& options, const std::string& name) 
   if (path.empty()) return std::string();
   const auto fail = [&](const std::string& why) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot read ", name, " ", Quoted(path), ": ", why));
+        absl::StrCat("cannot read ", name, " ", QuoteAscii(path), ": ", why));
   };
   const auto close = [](std::FILE* file) { (void)std::fclose(file); };
   const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
@@ -50,7 +48,7 @@ absl::Status TakeJwtOptions(Options& options, TokenScheme& scheme) {
     if (!absl::ParseDuration(text, &ttl) || ttl <= absl::ZeroDuration() ||
         ttl == absl::InfiniteDuration()) {
       return absl::InvalidArgumentError("ttl must be a positive duration such as 10m, not " +
-                                        Quoted(text));
+                                        QuoteAscii(text));
     }
     scheme.jwt_ttl = absl::ToChronoNanoseconds(ttl);
   }
@@ -73,9 +71,9 @@ absl::StatusOr<TokenScheme> TokenScheme::Load(std::string_view flag) {
   for (size_t i = 1; i < items.size(); ++i) {
     const std::vector<std::string> pair = absl::StrSplit(items[i], '=');
     if (pair.size() != 2)
-      return absl::InvalidArgumentError("option " + Quoted(items[i]) + " is not name=value");
+      return absl::InvalidArgumentError("option " + QuoteAscii(items[i]) + " is not name=value");
     if (!options.emplace(pair[0], pair[1]).second)
-      return absl::InvalidArgumentError("option " + Quoted(pair[0]) + " is given twice");
+      return absl::InvalidArgumentError("option " + QuoteAscii(pair[0]) + " is given twice");
   }
   const std::string kind = items.empty() ? "" : items.front();
   TokenScheme scheme;
@@ -84,7 +82,7 @@ absl::StatusOr<TokenScheme> TokenScheme::Load(std::string_view flag) {
     RETURN_IF_ERROR(TakeJwtOptions(options, scheme));
   } else if (!scheme.simple && !kind.empty()) {
     return absl::InvalidArgumentError("the kind of token must be simple or jwt, not " +
-                                      Quoted(kind));
+                                      QuoteAscii(kind));
   }
   for (const auto& [name, value] : options) scheme.ignored.push_back(name);
   return scheme;

@@ -1,12 +1,12 @@
 #include "shared/base/url.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <charconv>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
 
@@ -63,7 +63,7 @@ absl::StatusOr<Url> Url::Parse(std::string_view text) {
   Url url;
   if (const char* problem = ParseInto(text, url)) {
     return absl::InvalidArgumentError(
-        absl::StrCat("invalid URL \"", absl::CHexEscape(ToAbsl(text)), "\": ", problem));
+        absl::StrCat("invalid URL ", QuoteAscii(text), ": ", problem));
   }
   return url;
 }

@@ -1,6 +1,5 @@
 #include "shared/config/initial_cluster.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -12,6 +11,7 @@
 #include <array>
 #include <set>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/base/url.h"
 
@@ -77,7 +77,7 @@ absl::StatusOr<bool> AreSameUrls(const std::vector<std::string>& a,
 }
 
 absl::Status CheckInitialCluster(const Config& config) {
-  const std::string name = absl::StrCat("\"", absl::Utf8SafeCHexEscape(config.name), "\"");
+  const std::string name = Quote(config.name);
   const auto self = config.initial_cluster.find(config.name);
   if (self == config.initial_cluster.end()) {
     return absl::FailedPreconditionError(

@@ -1,6 +1,5 @@
 #include "shared/disk/paths.h"
 
-#include <absl/strings/escaping.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -12,6 +11,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::disk {
@@ -25,7 +25,7 @@ constexpr auto kLockPause = std::chrono::milliseconds(10);
 
 }  // namespace
 
-std::string Show(const Path& path) { return '"' + absl::Utf8SafeCHexEscape(path.string()) + '"'; }
+std::string Show(const Path& path) { return Quote(path.string()); }
 
 bool Exists(const Path& path) {
   std::error_code ignored;

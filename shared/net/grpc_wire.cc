@@ -1,7 +1,6 @@
 #include "shared/net/grpc_wire.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
@@ -12,6 +11,7 @@
 #include <charconv>
 
 #include "shared/base/check.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/net/refusals.h"
 
@@ -108,9 +108,7 @@ absl::StatusOr<std::string> Gunzip(std::string_view compressed, size_t bytes_max
   return plain;
 }
 
-std::string Quote(std::string_view text) {
-  return absl::StrCat("\"", absl::CHexEscape(ToAbsl(text.substr(0, kQuotedBytesMax))), "\"");
-}
+std::string Quote(std::string_view text) { return QuoteAscii(text.substr(0, kQuotedBytesMax)); }
 
 absl::Status MessageTooLarge(size_t size, size_t bytes_max) {
   return Refusal("message",

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "shared/base/fd.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "supervisor/log/log_output.h"
-#include "supervisor/settings/flag_values.h"
 
 namespace bulkhead::supervisor {
 namespace {

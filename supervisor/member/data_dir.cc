@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "shared/base/log.h"
+#include "shared/base/quote.h"
 #include "shared/base/random.h"
 #include "shared/base/status.h"
 #include "shared/disk/lock_files.h"

@@ -14,6 +14,7 @@
 #include <filesystem>
 
 #include "shared/base/fd.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/discovery/job.h"
 #include "shared/subprocess/subprocess.h"

@@ -16,10 +16,10 @@
 #include <vector>
 
 #include "shared/base/fd.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/control/protocol.h"
 #include "shared/priority/kernel.h"
-#include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/priority_settings.h"
 
 namespace bulkhead::supervisor {

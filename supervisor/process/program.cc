@@ -14,9 +14,9 @@
 #include <cstring>
 #include <filesystem>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/control/protocol.h"
-#include "supervisor/settings/flag_values.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -14,9 +14,9 @@
 #include <string_view>
 #include <utility>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/priority/kernel.h"
-#include "supervisor/settings/flag_values.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
 #include "supervisor/settings/flag_values.h"

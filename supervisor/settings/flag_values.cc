@@ -13,6 +13,7 @@
 #include <set>
 
 #include "shared/base/flag_text.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
 

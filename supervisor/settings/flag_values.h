@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "shared/base/quote.h"
 #include "shared/base/time.h"
 #include "shared/base/url.h"
 

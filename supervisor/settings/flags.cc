@@ -12,6 +12,7 @@
 #include <set>
 
 #include "shared/base/check.h"
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
 #include "supervisor/settings/discovery_settings.h"

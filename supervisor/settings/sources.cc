@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "supervisor/settings/config_file.h"
 #include "supervisor/settings/environment_file.h"

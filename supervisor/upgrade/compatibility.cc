@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "supervisor/settings/flag_values.h"
+#include "shared/base/quote.h"
 
 namespace bulkhead::supervisor {
 

@@ -7,9 +7,9 @@
 #include <array>
 #include <csignal>
 
+#include "shared/base/quote.h"
 #include "shared/subprocess/subprocess.h"
 #include "supervisor/process/environment.h"
-#include "supervisor/settings/flag_values.h"
 #include "supervisor/upgrade/compatibility.h"
 #include "supervisor/upgrade/reexec_resume.h"
 

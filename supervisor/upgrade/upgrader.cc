@@ -9,10 +9,10 @@
 #include <array>
 #include <csignal>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/base/version.h"
 #include "shared/subprocess/subprocess.h"
-#include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/flags.h"
 #include "supervisor/settings/live_settings.h"
 

@@ -4,6 +4,7 @@
 
 #include "shared/auth/password.h"
 #include "shared/auth/token_scheme.h"
+#include "shared/base/quote.h"
 #include "supervisor/settings/flag_kinds.h"
 #include "supervisor/settings/flag_values.h"
 

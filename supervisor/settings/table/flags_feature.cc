@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 
+#include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "supervisor/settings/flag_kinds.h"
 #include "supervisor/settings/suggest.h"

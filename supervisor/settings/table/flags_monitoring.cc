@@ -1,3 +1,4 @@
+#include "shared/base/quote.h"
 #include "supervisor/settings/flag_kinds.h"
 
 namespace bulkhead::supervisor {
