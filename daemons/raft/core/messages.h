@@ -96,6 +96,7 @@ struct Health {
   bool needs_snapshot = false;  // Its store is older than its log's first entry.
   bool diverged = false;        // Its data differs from the majority's.
   bool cut_off = false;         // It cannot exchange entries with a quorum.
+  bool lagging = false;         // Its applier is well behind the commit index.
 };
 
 struct AppendRequest {

@@ -14,19 +14,23 @@ void ApplierLink::OnStore(const StoreSummary& store) {
     replay_unsent_ = true;
     replay_to_ = log_.commit();
     sent_ = applied_ = {};
+    slices_ = 0;
     waiting_since_.reset();
     waited_ = {};
   }
+  store_format_ = store.format;
   sent_ = std::max(sent_, store.applied.index);
-  OnProgress({Raw(store.applied.index), Raw(store.applied.index)});
+  OnProgress({Raw(store.applied.index), Raw(store.applied.index), slices_});
 }
 
 void ApplierLink::OnProgress(const ipc::ApplyProgress& progress) {
   if (!ready_) return;
   flushed_ = std::max(flushed_, Index{progress.flushed_index});
   log_.SetFlushed(flushed_);
-  if (Index{progress.applied_index} <= applied_) return;
-  applied_ = Index{progress.applied_index};
+  // A long entry is no stall while its slices go on: every member has the same work to do.
+  const bool sliced = std::exchange(slices_, progress.slices) < progress.slices;
+  if (Index{progress.applied_index} <= applied_ && !sliced) return;
+  applied_ = std::max(applied_, Index{progress.applied_index});
   waiting_since_.reset();
   last_wait_ = std::exchange(waited_, {});
   last_wait_ended_ = context_.now();

@@ -28,6 +28,7 @@ class ApplierLink {
   ipc::Port* port() const { return ready_ ? context_.ports.applier : nullptr; }
   Index sent() const { return sent_; }
   Index flushed() const { return flushed_; }
+  uint64_t store_format() const { return store_format_; }
   // The store is older than the log's first entry, so only a snapshot can help it.
   bool needs_snapshot() const { return ready_ && sent_ < log_.snapshot_index(); }
   // Replaying after a restart does not count: clients wait for that rather than fail.
@@ -49,6 +50,8 @@ class ApplierLink {
   Index sent_{};
   Index applied_{};
   Index flushed_{};
+  uint64_t store_format_ = 0;
+  uint64_t slices_ = 0;
   std::optional<TimePoint> waiting_since_;
   // Progress arrives quietly, so only time during which it was seen not to move counts.
   Duration waited_{};

@@ -24,14 +24,16 @@ void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
 absl::StatusOr<StoreSummary> StoreSummary::Parse(const ipc::Message& message) {
   const auto state = message.As<ipc::StoreState>();
   const EntryId served{Index{state.served_index}, Term{state.served_term}};
-  if (state.applied_index == 0) return StoreSummary{.served = served};
+  if (state.applied_index == 0) return StoreSummary{.served = served, .format = state.store_format};
   std::optional<Membership> membership = Membership::Parse(message.payload);
   if (!membership || state.applied_term == 0) {
     return absl::DataLossError(absl::StrCat(
         "the store is damaged: it has no term or no members at index ", state.applied_index));
   }
-  return StoreSummary{
-      {Index{state.applied_index}, Term{state.applied_term}}, *std::move(membership), served};
+  return StoreSummary{{Index{state.applied_index}, Term{state.applied_term}},
+                      *std::move(membership),
+                      served,
+                      state.store_format};
 }
 
 absl::StatusOr<Log::Contents> ReadLogState(const ipcpb::LogState& state) {

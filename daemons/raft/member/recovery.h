@@ -17,6 +17,7 @@ struct StoreSummary {
   Membership membership;
   // An entry that an earlier applier applied, and that is therefore committed.
   EntryId served{};
+  uint64_t format = 0;  // As ipc::StoreState::store_format.
 };
 
 // Fails if the state contradicts itself.

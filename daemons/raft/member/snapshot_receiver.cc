@@ -84,7 +84,10 @@ void SnapshotReceiver::Refuse(MemberId sender, uint64_t transfer) const {
 }
 
 void SnapshotReceiver::ReportStaged() const {
-  context_.network.Send(transfer_->sender, SnapshotResponse{transfer_->id, transfer_->staged});
+  context_.network.Send(transfer_->sender,
+                        SnapshotResponse{.transfer = transfer_->id,
+                                         .staged = transfer_->staged,
+                                         .store_format = applier_.store_format()});
 }
 
 void SnapshotReceiver::Abort() {

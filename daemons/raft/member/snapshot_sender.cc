@@ -47,6 +47,7 @@ void SnapshotSender::On(MemberId from, const SnapshotResponse& response) {
   if (response.done) return End(found, nullptr);
   Transfer& transfer = found->second;
   transfer.accepted = true;
+  transfer.store_format = response.store_format;
   transfer.staged = std::clamp(response.staged, transfer.staged, transfer.sent);
   transfer.moved = context_.now();
 }
@@ -73,7 +74,7 @@ void SnapshotSender::Send() {
       End(each, "it made no progress");
     } else if (transfer.accepted && !transfer.last_sent) {
       for (; transfer.pulled < transfer.staged + kSnapshotWindow; ++transfer.pulled) {
-        applier->Send(ipc::SnapshotPull{transfer.id});
+        applier->Send(ipc::SnapshotPull{transfer.id, transfer.store_format});
       }
     }
   }

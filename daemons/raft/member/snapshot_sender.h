@@ -39,6 +39,7 @@ class SnapshotSender {
     Index index{};  // The log's snapshot index, until the view is open.
     bool accepted = false;
     bool last_sent = false;
+    uint64_t store_format = 0;  // The receiver's, once it has accepted.
     uint64_t pulled = 0;
     uint64_t sent = 0;
     uint64_t staged = 0;

@@ -70,6 +70,7 @@ struct SnapshotResponse {
   uint64_t staged = 0;  // So many chunks are on the receiver's disk.
   bool done = false;    // The receiver needs no more.
   bool refused = false;
+  uint64_t store_format = 0;  // The receiver's, as in ipc::StoreState. Release 0.1.0 sends 0.
 };
 
 // ---- The rest ----

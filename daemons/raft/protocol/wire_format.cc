@@ -169,6 +169,7 @@ void Map(auto& map, HeartbeatResponse& message) {
   map(Flag::kNeedsSnapshot, message.health.needs_snapshot);
   map(Flag::kDiverged, message.health.diverged);
   map(Flag::kCutOff, message.health.cut_off);
+  map(Flag::kLagging, message.health.lagging);
 }
 
 void Map(auto& map, CommitNotice& message) {
@@ -231,6 +232,7 @@ void Map(auto& map, SnapshotResponse& message) {
   map(&W::sequence, message.staged);
   map(Flag::kLast, message.done);
   map(Flag::kRejected, message.refused);
+  map(&W::hint, message.store_format);
 }
 
 void Map(auto& map, ApplierNote& message) {

@@ -59,6 +59,7 @@ enum class Flag : uint64_t {
   kStalled = 1 << 10,
   kWantsPadding = 1 << 11,
   kUnwatched = 1 << 12,
+  kLagging = 1 << 13,
 };
 
 // A peerpb.Message whose data is borrowed. PeerMeter uses `session` and `sequence` of heartbeats

@@ -40,7 +40,7 @@ class SnapshotReceiverTest : public testing::Test {
 };
 
 TEST_F(SnapshotReceiverTest, RepeatsALostAcceptanceButStillGivesUpOnASilentSender) {
-  applier_.OnStore({.applied = {1_index, 1_term}});
+  applier_.OnStore({.applied = {1_index, 1_term}, .format = 2});
   core_.Step(kLeader, CommitNotice{2_term});
   receiver_.On(kLeader,
                SnapshotBegin{.term = 2_term, .transfer = 7, .last_entry = {9_index, 2_term}});
@@ -51,6 +51,7 @@ TEST_F(SnapshotReceiverTest, RepeatsALostAcceptanceButStillGivesUpOnASilentSende
   ASSERT_EQ(world_.sent.size(), 1);
   const auto repeated = std::get<SnapshotResponse>(world_.sent[0]);
   EXPECT_EQ(repeated.transfer, 7);
+  EXPECT_EQ(repeated.store_format, 2);
   EXPECT_FALSE(repeated.done);
   EXPECT_FALSE(repeated.refused);
 
