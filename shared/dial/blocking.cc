@@ -13,9 +13,8 @@ absl::Status CallAndWait(const Channel& channel, const std::string& path,
   call.PrepareUnary(options, [&](const absl::Status& status, Response& received) {
     result = status.ok() ? received.ParseInto(response) : status;
   });
-  call.Write(request);
-  call.Start(channel, path, queue);
-  while (call.active()) queue.RunOne(TimePoint::max());
+  call.Start(channel, path, queue, request);
+  queue.RunUntilIdle(TimePoint::max());
   return result;
 }
 

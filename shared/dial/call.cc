@@ -31,16 +31,25 @@ class Call::State final : public std::enable_shared_from_this<State>, private Re
   bool has_unsent() const { return !unsent_.empty(); }
 
   void Start(const std::shared_ptr<grpc::Channel>& channel, const std::string& path, Queue& queue) {
+    if (done_) {
+      CHECK(unsent_.size() == 1);
+      return StartUnary(channel, path, queue, unsent_.front());
+    }
     CHECK(queue_ == nullptr);
     queue_ = &queue;
-    grpc::GenericStub stub(channel);
-    if (!done_) {
-      stream_ = stub.PrepareCall(&context_, path, queue.queue_.get());
-      return stream_->StartCall(Then(outbound_, &State::OnStarted));
-    }
-    CHECK(unsent_.size() == 1);
+    stream_ = grpc::GenericStub(channel).PrepareCall(&context_, path, queue.queue_.get());
+    stream_->StartCall(Then(outbound_, &State::OnStarted));
+  }
+
+  template <typename Request>
+  void StartUnary(const std::shared_ptr<grpc::Channel>& channel, const std::string& path,
+                  Queue& queue, const Request& request) {
+    CHECK(done_ != nullptr);
+    CHECK(queue_ == nullptr);
+    queue_ = &queue;
+    grpc::TemplatedGenericStub<Request, grpc::ByteBuffer> stub(channel);
     // The reader lives in the call's arena, which the context owns.
-    const auto reader = stub.PrepareUnaryCall(&context_, path, unsent_.front(), queue.queue_.get());
+    const auto reader = stub.PrepareUnaryCall(&context_, path, request, queue.queue_.get());
     reader->StartCall();
     reader->Finish(&received_, &status_, Then(inbound_, &State::OnFinished));
   }
@@ -138,7 +147,7 @@ class Call::State final : public std::enable_shared_from_this<State>, private Re
 
   void ReleaseResponse() {
     received_.Clear();
-    flattened_ = grpc::Slice();
+    if (flattened_.size() > 0) flattened_ = grpc::Slice();
   }
 
   std::string_view Bytes() override {
@@ -191,6 +200,12 @@ void Call::PrepareStream(const CallOptions& options, OnMessage on_message, OnEnd
 void Call::Start(const Channel& channel, const std::string& path, Queue& queue) {
   CHECK(active());
   state_->Start(channel.channel_, path, queue);
+}
+
+void Call::Start(const Channel& channel, const std::string& path, Queue& queue,
+                 const MessageLite& request) {
+  CHECK(active());
+  state_->StartUnary(channel.channel_, path, queue, request);
 }
 
 bool Call::active() const { return state_ != nullptr && !state_->is_over(); }

@@ -63,11 +63,14 @@ class Call {
   ~Call() { Cancel(); }
 
   // Each cancels any earlier call, and sends nothing until Start. A unary call needs exactly one
-  // Write before Start.
+  // request: either a Write before Start, or the Start that takes a message.
   void PrepareUnary(const CallOptions& options, Done done);
   void PrepareStream(const CallOptions& options, OnMessage on_message, OnEnd on_end);
   // `path` is "/package.Service/Method".
   void Start(const Channel& channel, const std::string& path, Queue& queue);
+  // For a unary call. It is cheaper than Write, since the request goes straight into gRPC's buffer.
+  void Start(const Channel& channel, const std::string& path, Queue& queue,
+             const MessageLite& request);
 
   // True from Prepare until the call ends or is cancelled. The methods below do nothing otherwise.
   bool active() const;

@@ -8,6 +8,16 @@
 #include "shared/dial/grpc_time.h"
 
 namespace bulkhead::dial {
+namespace {
+
+std::optional<Queue::Completion> Next(grpc::CompletionQueue& queue, gpr_timespec deadline) {
+  void* tag = nullptr;
+  bool ok = false;
+  if (queue.AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return std::nullopt;
+  return Queue::Completion{static_cast<Operation*>(tag), ok};
+}
+
+}  // namespace
 
 Queue::Queue() : queue_(std::make_unique<grpc::CompletionQueue>()) {}
 
@@ -24,12 +34,15 @@ bool Queue::RunOne(TimePoint deadline) {
   return completion.has_value();
 }
 
+void Queue::RunUntilIdle(TimePoint deadline) {
+  const gpr_timespec grpc_deadline = ToGrpcTime(deadline);
+  while (!is_idle() && Clock::now() < deadline) {
+    if (const std::optional<Completion> completion = Next(*queue_, grpc_deadline)) Run(*completion);
+  }
+}
+
 std::optional<Queue::Completion> Queue::Wait(TimePoint deadline) {
-  void* tag = nullptr;
-  bool ok = false;
-  if (queue_->AsyncNext(&tag, &ok, ToGrpcTime(deadline)) != grpc::CompletionQueue::GOT_EVENT)
-    return std::nullopt;
-  return Completion{static_cast<Operation*>(tag), ok};
+  return Next(*queue_, ToGrpcTime(deadline));
 }
 
 void Queue::Run(Completion completion) {

@@ -22,7 +22,7 @@ class Operation {
   virtual void OnComplete(bool ok) = 0;
 };
 
-// gRPC's completion queue. The callbacks of its calls and timers run only within Run or RunOne.
+// gRPC's completion queue. The callbacks of its calls and timers run only within its Run methods.
 // The queue, its calls and its timers belong to one thread at a time; only Wait is thread-safe.
 class Queue {
  public:
@@ -37,6 +37,8 @@ class Queue {
 
   // Waits for an operation to complete, and runs its callbacks. False if `deadline` came first.
   bool RunOne(TimePoint deadline);
+  // Does that until the queue is idle or `deadline` passes.
+  void RunUntilIdle(TimePoint deadline);
   // The two halves of RunOne, for an event loop that leaves the waiting to another thread.
   std::optional<Completion> Wait(TimePoint deadline);
   void Run(Completion completion);

@@ -69,8 +69,7 @@ void Rpc::Start(const Message* request, Message& response) {
                      [this](const absl::Status& status, dial::Response& received) {
                        End(status.ok() ? received.ParseInto(*response_) : status);
                      });
-  call_.Write(*request);
-  call_.Start(connection_.channel(), path_, queue_);
+  call_.Start(connection_.channel(), path_, queue_, *request);
 }
 
 void Rpc::OpenStream() {
@@ -122,7 +121,7 @@ void Loop::OnTick(std::function<void(TimePoint)> tick) {
 void Loop::Run() {
   while (!queue_.is_idle()) {
     const TimePoint next_tick = Clock::now() + kTickInterval;
-    while (!queue_.is_idle() && Clock::now() < next_tick) queue_.RunOne(next_tick);
+    queue_.RunUntilIdle(next_tick);
     for (Rpc& rpc : rpcs_) rpc.Tick(ticks_allowed_);
     for (const auto& tick : tick_callbacks_) tick(next_tick);
   }
