@@ -15,8 +15,11 @@ struct LaneTraits {
 };
 
 // A thread's name decides its priority: see shared/priority/threads.cc.
-constexpr std::array<LaneTraits, kLaneCount> kLanes = {
-    {{"apply-flush", 1}, {"apply-snapshot", 1}, {"apply-scan", 2}, {"apply-reclaim", 1}}};
+constexpr std::array<LaneTraits, kLaneCount> kLanes = {{{"apply-flush", 1},
+                                                        {"apply-snapshot", 1},
+                                                        {"apply-read", 2},
+                                                        {"apply-scan", 2},
+                                                        {"apply-reclaim", 1}}};
 
 }  // namespace
 

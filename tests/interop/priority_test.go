@@ -48,12 +48,12 @@ func requireEveryThread(t *testing.T, m *harness.Member, component string, proce
 
 // startBackgroundThreads makes the applier scan, so that it has both our background threads and RocksDB's.
 func startBackgroundThreads(t *testing.T, m *harness.Member) {
-	for i := range 4 {
+	for i := range 8 {
 		put(t, m.Client(), fmt.Sprint("big/", i), strings.Repeat("x", 1<<20))
 	}
 	get(t, m.Client(), "big/", clientv3.WithPrefix())
 	names := slices.Collect(maps.Values(threadNamesOf(pidsOfComponent(t, m, "apply")[0])))
-	require.Subset(t, names, []string{"apply-scan", "rocksdb:low"})
+	require.Subset(t, names, []string{"apply-read", "apply-scan", "rocksdb:low"})
 }
 
 func priorityWarningsOf(m *harness.Member) (flags []string) {

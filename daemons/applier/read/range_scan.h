@@ -103,6 +103,7 @@ class RangeScan {
   const absl::Status& status() const { return status_; }
   int64_t count() const { return count_; }
   bool more() const { return more_; }
+  size_t sort_bytes() const { return sort_bytes_; }
 
  private:
   class PrefetchJob;

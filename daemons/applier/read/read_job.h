@@ -35,6 +35,11 @@ class ReadJob {
 
   // Returns nothing if the budget ran out before there was something to send.
   virtual std::optional<Output> Step(const View& view, Budget& budget) = 0;
+  // Called on the applier's thread after each step but the last, for what only that thread may do.
+  virtual void AfterStep() {}
+  // About how much memory the job holds between steps. The default allows for one part of a
+  // response.
+  virtual size_t HeldBytes() const { return 1 << 20; }
   // After the last output: a job that prefetches what the client is likely to read next, or null.
   // That job sends nothing, and gets one step.
   virtual std::unique_ptr<ReadJob> NewPrefetchJob() { return nullptr; }

@@ -55,6 +55,12 @@ class ResponseJob : public ReadJob {
                   .last = last};
   }
 
+  size_t HeldBytes() const override {
+    size_t bytes = part_.size() + (keeping_ ? records_size_ : 0);
+    for (const Response::Gap& gap : gaps_) bytes += gap.scan ? gap.scan->sort_bytes() : 0;
+    return bytes;
+  }
+
   std::unique_ptr<ReadJob> NewPrefetchJob() override {
     const bool one_range = status_.ok() && gaps_.size() == 1 && gaps_[0].scan != nullptr;
     return one_range ? gaps_[0].scan->NewPrefetchJob() : nullptr;
@@ -189,6 +195,8 @@ class RangeStreamJob : public ReadJob {
     keys_ = 0;
     return output;
   }
+
+  size_t HeldBytes() const override { return records_.size() + scan_->sort_bytes(); }
 
  private:
   static constexpr uint32_t kRangeResponseField = 1;

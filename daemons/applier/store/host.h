@@ -15,10 +15,11 @@ namespace bulkhead::applier {
 enum class Lane : uint8_t {
   kFlush,
   kSnapshot,
+  kRead,     // The first few steps of each read, for which a client waits.
   kScan,     // Low priority, in short steps.
   kReclaim,  // Low priority, and may take minutes.
 };
-inline constexpr size_t kLaneCount = 4;
+inline constexpr size_t kLaneCount = 5;
 
 // The applier's clock, timer, threads and exit. Tests and the simulator supply their own.
 //

@@ -18,7 +18,8 @@ class Budget {
  public:
   // For the applier's own thread: a fraction of a millisecond.
   static Budget Inline() { return {192 << 10, true}; }
-  static Budget Background() { return {4 << 20, false}; }
+  // A millisecond or two.
+  static Budget Background() { return {2 << 20, false}; }
   static Budget Unlimited() { return {std::numeric_limits<int64_t>::max(), false}; }
 
   void SpendOnRow(size_t bytes) { left_ -= kRowCost + static_cast<int64_t>(bytes); }
@@ -26,14 +27,17 @@ class Budget {
   void Exhaust() { left_ = 0; }
   bool exhausted() const { return left_ <= 0; }
   bool is_inline() const { return is_inline_; }
+  // In bytes, with the fixed costs.
+  int64_t spent() const { return granted_ - left_; }
 
  private:
   // Fixed costs, as the number of bytes that would take as long to read.
   static constexpr int64_t kRowCost = 256;
   static constexpr size_t kLookupCost = 2048;
 
-  Budget(int64_t left, bool is_inline) : left_(left), is_inline_(is_inline) {}
+  Budget(int64_t left, bool is_inline) : granted_(left), left_(left), is_inline_(is_inline) {}
 
+  int64_t granted_;
   int64_t left_;
   bool is_inline_;
 };

@@ -37,7 +37,7 @@ struct Rig {
     const auto view = store.Pin();
     while (true) {
       Budget budget = Budget::Background();
-      budget.SpendOnRow((4 << 20) - 300);
+      budget.SpendOnRow((2 << 20) - 300);
       if (const std::optional<KvHash> result = hasher.Step(*view, budget)) return result->hash;
     }
   }
