@@ -1,13 +1,48 @@
 #include "daemons/applier/auth/access.h"
 
+#include <algorithm>
+
 #include "shared/api/auth_errors.h"
 #include "shared/api/parse.h"
 #include "shared/auth/caller.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::applier {
+namespace {
 
 namespace pb = etcdserverpb;
+
+// Whether every key of the lease is in `allowed`. It seeks to the start of each gap between the
+// ranges, and skips the gaps that come before the key that it finds.
+bool CoversLease(const View& view, const RangeSet& allowed, int64_t lease) {
+  const std::string prefix = MetaKey(MetaTag::kLeaseKey, lease);
+  const KeyRange all = KeyRange::WithPrefix(prefix);
+  TableCursor rows(view.database(), Table::kMeta, all,
+                   {.snapshot = view.snapshot(), .limit_skips = true});
+  const auto has_row = [&view](const KeyRange& gap) {
+    return !gap.empty() &&
+           TableCursor(view.database(), Table::kMeta, gap, {.snapshot = view.snapshot()}).First();
+  };
+  const auto end = allowed.ranges().end();
+  std::string gap_begin = prefix;
+  for (auto range = allowed.ranges().begin();; ++range) {
+    if (!rows.interrupted() && rows.SeekAtOrAfter(gap_begin)) {
+      const std::string_view key = rows.key().substr(prefix.size());
+      range = std::partition_point(
+          range, end, [key](const KeyRange& each) { return !each.end.empty() && each.end <= key; });
+      if (range == end || !range->Contains(key)) return false;
+    } else if (!rows.interrupted()) {
+      return true;
+    } else if (has_row({gap_begin, range == end ? all.end : prefix + range->begin})) {
+      // The lease has many deleted rows. A cursor that ends with the gap avoids those beyond it.
+      return false;
+    }
+    if (range == end || range->end.empty()) return true;
+    gap_begin = prefix + range->end;
+  }
+}
+
+}  // namespace
 
 absl::Status Access::Identify(std::string_view header, std::string_view caller) {
   rights_ = nullptr;
@@ -42,11 +77,15 @@ absl::Status Access::CheckRoot() const {
   return rights_ == nullptr ? errors::kUserNotFound : errors::kPermissionDenied;
 }
 
-absl::Status Access::CheckKeys(Use use, std::string_view key, std::string_view range_end) const {
-  if (caller_.is_member()) return absl::OkStatus();
+absl::Status Access::CheckRights() const {
   if (caller_.auth_revision() == 0) return errors::kUserEmpty;
   if (caller_.auth_revision() < auth_.revision()) return errors::kAuthOldRevision;
-  if (rights_ == nullptr) return errors::kPermissionDenied;
+  return rights_ == nullptr ? errors::kPermissionDenied.status() : absl::OkStatus();
+}
+
+absl::Status Access::CheckKeys(Use use, std::string_view key, std::string_view range_end) const {
+  if (caller_.is_member()) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckRights());
   const RangeSet& allowed = use == Use::kRead ? rights_->read : rights_->write;
   return is_root() || allowed.Covers(key, range_end) ? absl::OkStatus()
                                                      : errors::kPermissionDenied.status();
@@ -55,12 +94,21 @@ absl::Status Access::CheckKeys(Use use, std::string_view key, std::string_view r
 absl::Status Access::CheckLeaseKeys(Use use, int64_t lease) {
   if (lease == 0 || is_root() || (use == Use::kWrite && writable_leases_.contains(lease)))
     return absl::OkStatus();
-  absl::Status status;
-  store_.ForEachLeaseKey(lease, [&](std::string_view key) {
-    if (status.ok()) status = CheckKeys(use, key);
-  });
-  if (status.ok() && use == Use::kWrite) writable_leases_.insert(lease);
-  return status;
+  // A lease without keys passes even for a caller who has no rights.
+  if (const absl::Status status = CheckRights(); !status.ok()) {
+    return CoversLease(store_.Read(), {}, lease) ? absl::OkStatus() : status;
+  }
+  if (!CoversLease(store_.Read(), use == Use::kRead ? rights_->read : rights_->write, lease)) {
+    return errors::kPermissionDenied;
+  }
+  if (use == Use::kWrite) writable_leases_.insert(lease);
+  return absl::OkStatus();
+}
+
+std::optional<Access::Permit> Access::ReadPermit() const {
+  if (is_root()) return std::nullopt;
+  if (const absl::Status status = CheckRights(); !status.ok()) return Permit{{}, status};
+  return Permit{rights_->read, errors::kPermissionDenied};
 }
 
 absl::Status Access::CheckReadRevision() const {

@@ -4,6 +4,7 @@
 #include <absl/status/status.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,6 +24,12 @@ class Access {
  public:
   enum class Use : uint8_t { kRead, kWrite };
 
+  // The keys that a caller may use, and the error for any other key.
+  struct Permit {
+    RangeSet keys;
+    absl::Status refusal;
+  };
+
   Access(AuthStore& auth, Store& store) : auth_(auth), store_(store) {}
 
   // Begins a request, given its encoded RequestHeader and logpb.Caller. Either may be empty. Fails
@@ -38,7 +45,10 @@ class Access {
   absl::Status CheckIdentity() const;
   absl::Status CheckRoot() const;
   absl::Status CheckKeys(Use use, std::string_view key, std::string_view range_end = {}) const;
+  // Costs at most one seek for each range that the caller may use, however many keys there are.
   absl::Status CheckLeaseKeys(Use use, int64_t lease);
+  // For a check that continues in the background. Empty if the caller may read every key.
+  std::optional<Permit> ReadPermit() const;
   // A read with a JWT is allowed only if the JWT carries the current auth revision.
   absl::Status CheckReadRevision() const;
 
@@ -57,6 +67,8 @@ class Access {
 
  private:
   bool is_root() const { return caller_.is_member() || (rights_ != nullptr && rights_->is_root); }
+  // Fails if the caller may use no key at all.
+  absl::Status CheckRights() const;
   absl::Status CheckRootIfClient() const { return from_client_ ? CheckRoot() : absl::OkStatus(); }
 
   AuthStore& auth_;

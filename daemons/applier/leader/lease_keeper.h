@@ -1,9 +1,12 @@
 #pragma once
 
+#include <absl/container/btree_map.h>
 #include <absl/container/btree_set.h>
-#include <absl/container/flat_hash_map.h>
 
+#include <deque>
+#include <functional>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -21,14 +24,24 @@ namespace bulkhead::applier {
 // Before it expires a lease, the keeper proposes a barrier, an entry with no effect, and waits
 // until that is applied. Renewals come from Raft in the same queue as entries. So however long the
 // applier was stalled or behind, the renewals that were waiting are served before the expiry.
+//
+// There may be millions of leases, so whatever concerns all of them is done a slice in each turn. A
+// new leader gives every lease a deadline counted from one moment, so the deadline is the same
+// whether a slice or a call comes to the lease first.
 class LeaseKeeper {
  public:
+  // How many leases or calls each kind of work handles in one turn.
+  static constexpr size_t kSlice = 1024;
+
   struct Call {
-    enum class Kind : uint8_t { kKeepAlive, kTimeToLive, kTimeToLiveWithKeys };
+    enum class Kind : uint8_t { kKeepAlive, kTimeToLive };
 
     ipc::RoutedQuery from{};
     Kind kind{};
     int64_t id = 0;
+    // If set, and the lease exists, this is given the response, to add the lease's keys and send
+    // it.
+    std::function<void(std::string response)> add_keys{};
   };
 
   // `session` must differ from that of every earlier applier.
@@ -46,8 +59,10 @@ class LeaseKeeper {
   // Answers the call, holds it for later, or drops it. The front end repeats a dropped call.
   void OnCall(const Call& call);
 
-  // Soonest deadline first, or by id where there are no deadlines.
-  std::vector<int64_t> List() const;
+  // TimePoint::min() for an unknown lease, and for every lease unless the keeper is active.
+  TimePoint DeadlineOf(int64_t id) const;
+  // How many deadlines are in memory, including those of past terms that are yet to be freed.
+  size_t deadline_count() const;
 
   // Call it at the end of each turn. Returns when to call again.
   TimePoint Tick(TimePoint now);
@@ -60,6 +75,11 @@ class LeaseKeeper {
     // or the next leader would cut the lease short.
     bool checkpointed = false;
     TimePoint clear_again_at = TimePoint::min();
+  };
+
+  struct Tables {
+    absl::btree_map<int64_t, Tracked> by_id;
+    absl::btree_set<std::pair<TimePoint, int64_t>> by_deadline;
   };
 
   struct Barrier {
@@ -75,17 +95,22 @@ class LeaseKeeper {
 
   void UpdateActive();
   void Deactivate();
-  void Track(int64_t id, const Lease& lease, TimePoint start);
+  void FreeSlice();
+  void TrackSlice();
+  // Gives the lease a deadline counted from `start`, unless it has a deadline already.
+  Tracked& Track(int64_t id, const Lease& lease, TimePoint start);
   void SetDeadline(int64_t id, Tracked& tracked, TimePoint deadline);
 
   // These return false if the call must wait.
   bool Serve(const Call& call);
   bool Renew(int64_t id, std::string& response);
-  void Describe(const Call& call, std::string& response);
+  void Describe(int64_t id, std::string& response);
+  void RetryHeldSlice();
 
   TimePoint TickBarrier(TimePoint now);
-  void Expire(TimePoint cutoff);
-  void TakeCheckpoints(TimePoint now);
+  void ExpireSlice();
+  TimePoint TickCheckpoints(TimePoint now);
+  void CheckpointSlice(TimePoint now);
   void ProposeCheckpoints();
 
   Host& host_;
@@ -103,13 +128,25 @@ class LeaseKeeper {
   uint64_t last_token_;
   std::optional<Barrier> barrier_;
 
-  absl::flat_hash_map<int64_t, Tracked> tracked_;
-  absl::btree_set<std::pair<TimePoint, int64_t>> deadlines_;
-  TimePoint next_checkpoint_ = TimePoint::max();
+  Tables tables_;
+  std::deque<Tables> retired_;  // Of past terms.
+  // The leases that this leader inherited count from here. Those from `untracked_from_` on may not
+  // be in the tables yet.
+  TimePoint inherited_start_;
+  std::optional<int64_t> untracked_from_;
+
+  // The last barrier permits this many more entries, for the leases that were due at the cutoff.
+  int expiry_entries_left_ = 0;
+  TimePoint expiry_cutoff_;
+
+  TimePoint next_checkpoint_ = TimePoint::max();  // When the next pass over the leases begins.
+  std::optional<int64_t> checkpoint_from_;        // Where the current pass has got to.
+  // A pass waits for each of its entries to be applied, but no longer than this.
+  TimePoint checkpoint_resumes_at_ = TimePoint::min();
   std::vector<std::pair<int64_t, int64_t>> checkpoints_;  // Ids and remaining TTLs to propose.
 
-  std::vector<Call> held_;
-  bool retry_held_ = false;
+  std::deque<Call> held_;
+  size_t held_to_retry_ = 0;  // From the front.
   std::string response_;
 };
 

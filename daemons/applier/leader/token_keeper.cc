@@ -13,6 +13,8 @@ constexpr Duration kSweepPause = std::chrono::seconds(1);
 // Time for the report of a last-moment use to reach the leader.
 constexpr Duration kGrace = std::chrono::seconds(1);
 constexpr int kUntrustedPerNote = 8192;
+// Reported uses beyond this are noted at once.
+constexpr size_t kReportedMax = 4 * Tokens::kTokensMax;
 
 }  // namespace
 
@@ -29,22 +31,27 @@ void TokenKeeper::OnUsed(uint64_t index, bool report) {
   if (!tokens_.all().contains(index)) return;
   Use& use = uses_[index];
   use.at = host_.Now();
-  if (!report || raft_.leading() || use.unreported) return;
+  if (!report || raft_.leading() || use.report == report_number_) return;
   if (static_cast<size_t>(report_.indexes_size()) >= Tokens::kTokensMax) return;
-  use.unreported = true;
+  use.report = report_number_;
   report_.add_indexes(index);
 }
 
 logpb::TokenList TokenKeeper::TakeReport() {
-  for (const uint64_t index : report_.indexes()) {
-    if (const auto found = uses_.find(index); found != uses_.end())
-      found->second.unreported = false;
-  }
+  ++report_number_;
   return std::exchange(report_, {});
 }
 
 void TokenKeeper::OnReport(const logpb::TokenList& report) {
-  for (const uint64_t index : report.indexes()) OnUsed(index, /*report=*/false);
+  reported_.insert(reported_.end(), report.indexes().begin(), report.indexes().end());
+  if (reported_.size() > kReportedMax) NoteReported(reported_.size() - kReportedMax);
+}
+
+void TokenKeeper::NoteReported(size_t count) {
+  for (; count > 0 && !reported_.empty(); --count) {
+    OnUsed(reported_.back(), /*report=*/false);
+    reported_.pop_back();
+  }
 }
 
 bool TokenKeeper::IsOverdue(uint64_t index) const {
@@ -59,9 +66,21 @@ TimePoint TokenKeeper::Tick(TimePoint now, bool leading) {
   // This member may lack tokens that the leader holds, so each leader is told even if it has none.
   if (untrusted_up_to() != 0 && raft_.role.leader != 0 && reported_term_ != raft_.role.term)
     ReportUntrusted();
-  if (uses_.empty() && tokens_.all().empty()) return TimePoint::max();
-  if (now >= next_sweep_) Sweep(now);
-  return next_sweep_;
+  const TimePoint next_turn = now + Duration(1);
+  // The sweep waits, since it could expire a token whose use is among these.
+  NoteReported(kSlice);
+  if (!reported_.empty()) return next_turn;
+  if (uses_.empty() && tokens_.all().empty()) {
+    sweep_from_.reset();
+    return TimePoint::max();
+  }
+  if (!sweep_from_ && now >= next_sweep_) {
+    if (HoldsUntrusted() && raft_.role.leader != 0) ReportUntrusted();
+    next_sweep_ = now + kSweepPause;
+    sweep_from_ = 0;
+  }
+  if (sweep_from_) SweepSlice(now);
+  return sweep_from_ ? next_turn : std::max(next_turn, next_sweep_);
 }
 
 bool TokenKeeper::HoldsUntrusted() const {
@@ -83,10 +102,18 @@ void TokenKeeper::ReportUntrusted() {
 
 void TokenKeeper::OnNote(const notepb::Note& note) {
   if (!note.has_untrusted_tokens() || !raft_.leading()) return;
+  const notepb::UntrustedTokens& untrusted = note.untrusted_tokens();
   logpb::TokenList ended;
-  *ended.mutable_indexes() = note.untrusted_tokens().indexes();
+  *ended.mutable_indexes() = untrusted.indexes();
+  size_t seen = 0;
   for (const auto& [index, token] : tokens_.all()) {
-    if (index > note.untrusted_tokens().last_index()) break;
+    if (index > untrusted.last_index()) break;
+    if (++seen > kSlice) {
+      // A sweep ends the rest.
+      if (untrusted.last_index() > distrusted_up_to_) next_sweep_ = TimePoint::min();
+      distrusted_up_to_ = std::max(distrusted_up_to_, untrusted.last_index());
+      break;
+    }
     ended.add_indexes(index);
   }
   Expire(ended);
@@ -97,17 +124,28 @@ void TokenKeeper::Expire(const logpb::TokenList& tokens) const {
     raft_.Propose(etcdserverpb::InternalRaftRequest::kTokenExpiryFieldNumber, tokens);
 }
 
-void TokenKeeper::Sweep(TimePoint now) {
-  next_sweep_ = now + kSweepPause;
-  if (HoldsUntrusted() && raft_.role.leader != 0) ReportUntrusted();
-  absl::erase_if(uses_, [this](const auto& use) { return !tokens_.all().contains(use.first); });
+// Walks the tokens and their uses side by side, since either may have an index that the other
+// lacks.
+void TokenKeeper::SweepSlice(TimePoint now) {
+  const auto end = tokens_.all().end();
+  auto token = tokens_.all().lower_bound(*sweep_from_);
+  auto use = uses_.lower_bound(*sweep_from_);
   logpb::TokenList expired;
-  for (const auto& [index, token] : tokens_.all()) {
+  for (size_t seen = 0; seen < kSlice && (token != end || use != uses_.end()); ++seen) {
+    if (token == end || (use != uses_.end() && use->first < token->first)) {
+      sweep_from_ = use->first + 1;
+      use = uses_.erase(use);
+      continue;
+    }
+    const uint64_t index = (token++)->first;
+    sweep_from_ = index + 1;
     // Uses before we started, or reported to an earlier leader, are unknown: count from then.
-    const TimePoint used = uses_.try_emplace(index, Use{.at = now}).first->second.at;
-    const TimePoint since = std::max(used, leading_since_);
-    if (since < now && now - since - kGrace > ttl_) expired.add_indexes(index);
+    use = uses_.try_emplace(use, index, Use{.at = now});
+    const TimePoint since = std::max((use++)->second.at, leading_since_);
+    const bool is_idle = since < now && now - since - kGrace > ttl_;
+    if (is_idle || (index <= distrusted_up_to_ && raft_.leading())) expired.add_indexes(index);
   }
+  if (token == end && use == uses_.end()) sweep_from_.reset();
   Expire(expired);
 }
 

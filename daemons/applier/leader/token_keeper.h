@@ -1,8 +1,10 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/container/btree_map.h>
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "daemons/applier/auth/tokens.h"
 #include "daemons/applier/link/raft_link.h"
@@ -20,6 +22,9 @@ namespace bulkhead::applier {
 // It also revokes "untrusted" tokens: see Progress::untrusted_logins_up_to.
 class TokenKeeper {
  public:
+  // How many tokens each kind of work handles in one turn.
+  static constexpr size_t kSlice = 1024;
+
   TokenKeeper(Host& host, const Config& config, const Store& store, const Tokens& tokens,
               const RaftLink& raft);
 
@@ -40,10 +45,11 @@ class TokenKeeper {
  private:
   struct Use {
     TimePoint at;
-    bool unreported = false;
+    uint64_t report = 0;  // The number of the last report that names it.
   };
 
-  void Sweep(TimePoint now);
+  void NoteReported(size_t count);
+  void SweepSlice(TimePoint now);
   void Expire(const logpb::TokenList& tokens) const;
   uint64_t untrusted_up_to() const { return store_.progress().untrusted_logins_up_to; }
   bool HoldsUntrusted() const;
@@ -54,8 +60,12 @@ class TokenKeeper {
   const Store& store_;
   const Tokens& tokens_;
   const RaftLink& raft_;
-  absl::flat_hash_map<uint64_t, Use> uses_;
+  absl::btree_map<uint64_t, Use> uses_;
   logpb::TokenList report_;
+  uint64_t report_number_ = 1;
+  std::vector<uint64_t> reported_;      // By other members, and not yet noted in `uses_`.
+  std::optional<uint64_t> sweep_from_;  // Where the current pass over the tokens has got to.
+  uint64_t distrusted_up_to_ = 0;       // The highest that any member has told this leader.
   TimePoint leading_since_ = TimePoint::max();
   TimePoint next_sweep_ = TimePoint::min();
   uint64_t reported_term_ = 0;  // The term whose leader was last told of untrusted tokens.

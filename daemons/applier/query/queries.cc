@@ -32,21 +32,6 @@ bool IsReadOnly(const pb::TxnRequest& request) {
          std::all_of(request.failure().begin(), request.failure().end(), reads);
 }
 
-absl::StatusOr<LeaseKeeper::Call> ParseCall(const ipc::RoutedQuery& from, std::string_view query) {
-  using Kind = LeaseKeeper::Call::Kind;
-  const Decoder::Field field = Decoder(query).NextField();
-  if (field.number == Query::kLeaseKeepAliveFieldNumber) {
-    pb::LeaseKeepAliveRequest request;
-    if (!ParseMessage(field.bytes, request)) return Malformed();
-    return LeaseKeeper::Call{from, Kind::kKeepAlive, request.id()};
-  }
-  if (field.number != Query::kLeaseTimeToLiveFieldNumber) return UnknownKind(field.number);
-  pb::LeaseTimeToLiveRequest request;
-  if (!ParseMessage(field.bytes, request)) return Malformed();
-  return LeaseKeeper::Call{from, request.keys() ? Kind::kTimeToLiveWithKeys : Kind::kTimeToLive,
-                           request.id()};
-}
-
 }  // namespace
 
 void Queries::Answer(const Requester& requester, std::string_view query) {
@@ -76,9 +61,29 @@ absl::Status Queries::ServeLeaderCall(const ipc::RoutedQuery& from, std::string_
     parts_.raft.Send(ipc::RoutedResult{from.session, from.request, from.caller, 0}, {response});
     return absl::OkStatus();
   }
-  const absl::StatusOr<LeaseKeeper::Call> call = ParseCall(from, query);
-  if (call.ok()) parts_.lease_keeper.OnCall(*call);
-  return call.status();
+  return ServeLeaseCall(from, query);
+}
+
+absl::Status Queries::ServeLeaseCall(const ipc::RoutedQuery& from, std::string_view query) {
+  using Kind = LeaseKeeper::Call::Kind;
+  const Decoder::Field field = Decoder(query).NextField();
+  if (field.number == Query::kLeaseKeepAliveFieldNumber) {
+    pb::LeaseKeepAliveRequest request;
+    if (!ParseMessage(field.bytes, request)) return Malformed();
+    parts_.lease_keeper.OnCall({from, Kind::kKeepAlive, request.id()});
+    return absl::OkStatus();
+  }
+  if (field.number != Query::kLeaseTimeToLiveFieldNumber) return UnknownKind(field.number);
+  pb::LeaseTimeToLiveRequest request;
+  if (!ParseMessage(field.bytes, request)) return Malformed();
+  LeaseKeeper::Call call{from, Kind::kTimeToLive, request.id()};
+  if (request.keys()) {
+    call.add_keys = [this, from, id = call.id](std::string response) {
+      parts_.reads.StartLeaderCall(parts_.raft, from, NewLeaseKeysJob(id, std::move(response)));
+    };
+  }
+  parts_.lease_keeper.OnCall(call);
+  return absl::OkStatus();
 }
 
 template <typename Request>
@@ -116,8 +121,7 @@ absl::Status Queries::Dispatch(const Requester& requester, std::string_view quer
       parts_.reads.StartQuery(requester, NewBackupJob(progress()));
       return absl::OkStatus();
     case Query::kLeaseLeasesFieldNumber:
-      ListLeases(requester);
-      return absl::OkStatus();
+      return ListLeases(requester);
     case Query::kStatusFieldNumber:
       Status(requester);
       return absl::OkStatus();
@@ -200,13 +204,13 @@ absl::Status Queries::Defragment(const Requester& requester) {
                                                : errors::kTooManyRequests.status();
 }
 
-void Queries::ListLeases(const Requester& requester) {
-  for (const int64_t id : parts_.lease_keeper.List()) {
-    const size_t lease = response_.Open(pb::LeaseLeasesResponse::kLeasesFieldNumber);
-    wire::AppendNumber(response_.bytes(), pb::LeaseStatus::kIDFieldNumber, id);
-    response_.Close(lease);
-  }
-  Respond(requester);
+absl::Status Queries::ListLeases(const Requester& requester) {
+  StateMachine& state = parts_.state;
+  auto job = lease_lister_.NewJob(
+      MakeHeader(), state.auth().enabled() ? state.access().ReadPermit() : std::nullopt);
+  RETURN_IF_ERROR(job.status());
+  parts_.reads.StartQuery(requester, *std::move(job));
+  return absl::OkStatus();
 }
 
 void Queries::Status(const Requester& requester) {

@@ -6,6 +6,7 @@
 #include "daemons/applier/leader/lease_keeper.h"
 #include "daemons/applier/link/front_ends.h"
 #include "daemons/applier/link/raft_link.h"
+#include "daemons/applier/query/lease_reads.h"
 #include "daemons/applier/query/query_guard.h"
 #include "daemons/applier/query/read_scheduler.h"
 #include "daemons/applier/state/state_machine.h"
@@ -28,7 +29,10 @@ class Queries {
     TokenKeeper& token_keeper;
   };
 
-  explicit Queries(const Parts& parts) : parts_(parts), guard_(parts.state, parts.token_keeper) {}
+  explicit Queries(const Parts& parts)
+      : parts_(parts),
+        guard_(parts.state, parts.token_keeper),
+        lease_lister_(parts.state.leases(), parts.lease_keeper) {}
 
   void Answer(const Requester& requester, std::string_view query);
   void AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
@@ -36,6 +40,7 @@ class Queries {
  private:
   // Either returns an error for the caller, or arranges for the answer to be sent.
   absl::Status ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
+  absl::Status ServeLeaseCall(const ipc::RoutedQuery& from, std::string_view query);
   absl::Status Dispatch(const Requester& requester, std::string_view query);
   // Parses `body` into `request` and gives it to Serve.
   template <typename Request>
@@ -48,7 +53,7 @@ class Queries {
   absl::Status Serve(const Requester& requester, const etcdserverpb::HashKVRequest& request);
   absl::Status RangeStream(const Requester& requester, std::string_view body);
   absl::Status Defragment(const Requester& requester);
-  void ListLeases(const Requester& requester);
+  absl::Status ListLeases(const Requester& requester);
   void Status(const Requester& requester);
 
   // Sends `response_`.
@@ -58,6 +63,7 @@ class Queries {
 
   const Parts parts_;
   QueryGuard guard_;
+  LeaseLister lease_lister_;
   Response response_;
   etcdserverpb::RangeRequest range_;
   etcdserverpb::TxnRequest txn_;

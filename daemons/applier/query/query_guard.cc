@@ -40,14 +40,6 @@ absl::Status CheckTimeToLive(Access& access, std::string_view body) {
   return request.keys() ? access.CheckLeaseKeys(Use::kRead, request.id()) : absl::OkStatus();
 }
 
-absl::Status CheckLeaseList(Access& access, const Leases& leases) {
-  RETURN_IF_ERROR(access.CheckIdentity());
-  for (const auto& [id, lease] : leases.all()) {
-    RETURN_IF_ERROR(access.CheckLeaseKeys(Use::kRead, id));
-  }
-  return absl::OkStatus();
-}
-
 absl::Status CheckAsked(const Access& access, std::string_view body) {
   ipcpb::Authorize request;
   if (!ParseMessage(body, request)) return Malformed();
@@ -110,7 +102,7 @@ absl::Status QueryGuard::CheckKind(uint64_t kind, std::string_view body) {
     case Query::kLeaseTimeToLiveFieldNumber:
       return CheckTimeToLive(access, body);
     case Query::kLeaseLeasesFieldNumber:
-      return CheckLeaseList(access, state_.leases());
+      return access.CheckIdentity();  // The job that lists the leases checks their keys.
     case Query::kAuthorizeFieldNumber:
       return CheckAsked(access, body);
     default:

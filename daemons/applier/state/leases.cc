@@ -7,25 +7,51 @@
 #include "shared/api/errors.h"
 
 namespace bulkhead::applier {
+namespace {
+
+uint64_t HashOf(int64_t id) { return HashNumbers(0, {static_cast<uint64_t>(id)}); }
+
+}  // namespace
+
+Lease* LeaseTable::Find(int64_t id) {
+  const auto found = map_.find(id);
+  return found == map_.end() ? nullptr : &found->second;
+}
+
+bool LeaseTable::insert(int64_t id, const Lease& lease) {
+  const size_t size = map_.size();
+  map_.try_emplace(map_.end(), id, lease);  // Ids mostly come in ascending order.
+  if (map_.size() == size) return false;
+  hash_ += HashOf(id);
+  return true;
+}
+
+size_t LeaseTable::erase(int64_t id) {
+  const size_t erased = map_.erase(id);
+  if (erased != 0) hash_ -= HashOf(id);
+  return erased;
+}
 
 void Leases::Load() {
-  leases_.clear();
+  leases_ = {};
   store_.ForEachMeta(MetaKey(MetaTag::kLease), [&](std::string_view key, std::string_view value) {
-    Decoder id(key);
-    return leases_[static_cast<int64_t>(id.BigEndian())].Decode(value) && id.ok();
+    Decoder decoder(key);
+    const auto id = static_cast<int64_t>(decoder.BigEndian());
+    Lease lease;
+    return decoder.ok() && lease.Decode(value) && leases_.insert(id, lease);
   });
 }
 
 const Lease* Leases::Find(int64_t id) const {
-  const auto found = leases_.find(id);
-  return found == leases_.end() ? nullptr : &found->second;
+  const auto found = all().find(id);
+  return found == all().end() ? nullptr : &found->second;
 }
 
 absl::Status Leases::Grant(int64_t id, int64_t ttl, uint64_t index) {
   if (id == 0) return errors::kLeaseNotFound;
   if (ttl > kLeaseTtlMax) return errors::kLeaseTtlTooLarge;
   const Lease lease{.ttl = ttl, .grant_index = index};
-  if (!leases_.try_emplace(id, lease).second) return errors::kLeaseExists;
+  if (!leases_.insert(id, lease)) return errors::kLeaseExists;
   store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());
   store_.AddLogicalBytes(kLeaseBytes);
   store_.ChangeDigest().Fold({static_cast<uint64_t>(id), static_cast<uint64_t>(ttl)});
@@ -47,19 +73,13 @@ absl::Status Leases::Revoke(int64_t id) {
 }
 
 void Leases::Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index) {
-  const auto found = leases_.find(id);
-  if (found == leases_.end()) return;
-  Lease& lease = found->second;
+  Lease* const found = leases_.Find(id);
+  if (found == nullptr) return;
+  Lease& lease = *found;
   if (applied_index != 0 && lease.grant_index > applied_index) return;
   lease.remaining_ttl = std::max<int64_t>(std::min(remaining_ttl, lease.ttl), 0);
   store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());
   updates_.push_back({Update::Kind::kCheckpointed, id, lease});
-}
-
-uint64_t Leases::Hash() const {
-  uint64_t sum = 0;  // The map has no order.
-  for (const auto& [id, lease] : leases_) sum += HashNumbers(0, {static_cast<uint64_t>(id)});
-  return sum;
 }
 
 }  // namespace bulkhead::applier

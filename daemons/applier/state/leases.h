@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/container/btree_map.h>
 #include <absl/status/status.h>
 
 #include <vector>
@@ -8,6 +8,26 @@
 #include "daemons/applier/store/store.h"
 
 namespace bulkhead::applier {
+
+// Leases by id, with a running hash of the ids. It is a tree, because a hash table of millions
+// would pause to grow, and could not be walked a slice at a time.
+class LeaseTable {
+ public:
+  using Map = absl::btree_map<int64_t, Lease>;
+
+  const Map& map() const { return map_; }
+  uint64_t hash() const { return hash_; }
+  bool contains(int64_t id) const { return map_.contains(id); }
+  Lease* Find(int64_t id);
+
+  // Returns false if the id is taken.
+  bool insert(int64_t id, const Lease& lease);
+  size_t erase(int64_t id);
+
+ private:
+  Map map_;
+  uint64_t hash_ = 0;
+};
 
 // The leases that exist: replicated state, which knows no clock. All of them are also in memory.
 class Leases {
@@ -27,7 +47,7 @@ class Leases {
 
   // Lasts until the next change.
   const Lease* Find(int64_t id) const;
-  const absl::flat_hash_map<int64_t, Lease>& all() const { return leases_; }
+  const LeaseTable::Map& all() const { return leases_.map(); }
 
   // In order, since the last BeginEntry.
   const std::vector<Update>& updates() const { return updates_; }
@@ -40,12 +60,12 @@ class Leases {
   // was meant. An `applied_index` of 0 turns this check off.
   void Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index);
   // Hashes only the ids, because each etcd member raises a TTL to its own minimum.
-  uint64_t Hash() const;
+  uint64_t Hash() const { return leases_.hash(); }
 
  private:
   Store& store_;
   std::vector<Update> updates_;
-  absl::flat_hash_map<int64_t, Lease> leases_;
+  LeaseTable leases_;
 };
 
 }  // namespace bulkhead::applier
