@@ -45,6 +45,7 @@ void ApplierProcess::OnReceiving(const ipc::Message& message) {
   if (message.type == Type::kInstallAbort) simulator().Count("snapshot abandoned");
   if (message.type == Type::kEntry) {
     checker_.OnApplied(message.As<ipc::Entry>(), message.payload, term_);
+    if (files_.entry_time > Duration::zero()) StayBusyFor(files_.entry_time);
   }
 }
 

@@ -23,6 +23,7 @@ struct StoreFiles {
   Index flushed = 0;  // As appliers have reported.
   uint64_t snapshots_installed = 0;
   Duration work_time = std::chrono::milliseconds(2);  // At most, for each piece of background work.
+  Duration entry_time{};  // For each entry, on the applier's own thread.
 };
 
 // The real applier on a store in memory. The checker sees each entry that it is given, and its

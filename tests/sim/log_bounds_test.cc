@@ -55,14 +55,15 @@ TEST_F(LogBoundsTest, WhatIsKeptForCatchUpIsBoundedAcrossRestarts) {
 }
 
 TEST_F(LogBoundsTest, WritesAreShedWhileTooManyBytesWaitForTheApplier) {
-  Found(1);
-  leader().Pause(ipc::Component::kApply, true);
+  Found(3);
+  Machine& machine = Follower();  // A leader would hold writes long before this bound.
+  machine.Pause(ipc::Component::kApply, true);
   constexpr uint64_t kMax = raft::kUnappliedBytesMax / kEntryBytes;
-  EXPECT_THAT(ProposeUntilShed(leader(), 2 * kMax),
+  EXPECT_THAT(ProposeUntilShed(machine, 2 * kMax),
               testing::AllOf(testing::Ge(kMax - kSlack), testing::Le(kMax + kSlack)));
-  leader().Pause(ipc::Component::kApply, false);
+  machine.Pause(ipc::Component::kApply, false);
   cluster().RunFor(5s);
-  EXPECT_TRUE(Write(leader()));
+  EXPECT_EQ(AnswerTo(machine, machine.Propose()), absl::OkStatus());
 }
 
 }  // namespace

@@ -149,8 +149,16 @@ void Process::WakeAt(TimePoint when) {
   });
 }
 
+void Process::StayBusyFor(Duration duration) {
+  busy_ = true;
+  simulator_.After(duration, [this] {
+    busy_ = false;
+    Turn();
+  });
+}
+
 void Process::Turn() {
-  if (alive_ && !paused_) TakeTurn();
+  if (alive_ && !paused_ && !busy_) TakeTurn();
 }
 
 void Process::Receive() {
@@ -168,7 +176,7 @@ void Process::Receive() {
 
 void Process::Drain(End& end) {
   End& source = *end.other;
-  while (!end.paused && source.published > 0) {
+  while (!end.paused && !busy_ && source.published > 0) {
     const End::Frame frame = source.Take();
     if (source.backlog_bytes > 0) source.owner.Wake();
     OnReceiving(frame.View());

@@ -44,6 +44,9 @@ class Process {
   // In place of any later request. An earlier one stands, and causes a needless turn.
   void WakeAt(TimePoint when);
 
+  // The message being received takes this long, and no other is received meanwhile.
+  void StayBusyFor(Duration duration);
+
   // A turn is Receive, the endpoint's OnTurnEnd, and Publish.
   virtual void TakeTurn() = 0;
   void Receive();
@@ -69,6 +72,7 @@ class Process {
   const ipc::Peer self_;
   bool alive_ = true;
   bool paused_ = false;
+  bool busy_ = false;
   bool turn_scheduled_ = false;
   TimePoint alarm_ = TimePoint::max();
   std::vector<std::function<void()>> posted_;

@@ -32,7 +32,7 @@ void ElectionTimer::Restart(bool awaits_votes) {
 void ElectionTimer::Yield() { due_ = std::max(due_, now_ + options_.heartbeat_interval / 2); }
 
 bool ElectionTimer::DelayIfUnhealthy(const Health& health) {
-  if (health == Health{} || delayed_) return false;
+  if (!health.IsPoorLeader() || delayed_) return false;
   delayed_ = true;
   due_ = now_ + (health.diverged ? kDivergedDelay : 1) * options_.election_timeout;
   return true;

@@ -86,10 +86,11 @@ struct Acknowledgement {
   Index matched{};  // At least `synced`. The entries between are still on their way to disk.
 };
 
-// What makes a member a poor leader.
+// What a member reports about itself, by which a leader chooses a successor and paces writes.
 struct Health {
-  bool operator==(const Health&) const = default;
   bool DeclinesToLead() const { return leaving || diverged || cut_off; }
+  // Lag does not count. Under heavy load every member lags, and elections must still be prompt.
+  bool IsPoorLeader() const { return DeclinesToLead() || slow || needs_snapshot; }
 
   bool slow = false;            // Its disk or its applier.
   bool leaving = false;         // It is about to stop.
@@ -97,6 +98,7 @@ struct Health {
   bool diverged = false;        // Its data differs from the majority's.
   bool cut_off = false;         // It cannot exchange entries with a quorum.
   bool lagging = false;         // Its applier is well behind the commit index.
+  Index applied{};              // 0 while its applier replays the log, and from release 0.1.0.
 };
 
 struct AppendRequest {

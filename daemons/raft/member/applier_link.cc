@@ -3,9 +3,18 @@
 #include <utility>
 
 namespace bulkhead::raft {
+namespace {
+
+// Commits this close together share one time, as do all past the bound. Both overstate the lag.
+constexpr Duration kCommitTimeResolution = std::chrono::milliseconds(10);
+constexpr size_t kCommitTimesMax = 8192;
+
+}  // namespace
 
 void ApplierLink::OnDetach() {
   ready_ = false;
+  commits_.clear();
+  slicing_since_.reset();
   flushed_ = {};  // The next applier may find less than this one reported.
 }
 
@@ -29,30 +38,62 @@ void ApplierLink::OnProgress(const ipc::ApplyProgress& progress) {
   log_.SetFlushed(flushed_);
   // A long entry is no stall while its slices go on: every member has the same work to do.
   const bool sliced = std::exchange(slices_, progress.slices) < progress.slices;
-  if (Index{progress.applied_index} <= applied_ && !sliced) return;
-  applied_ = std::max(applied_, Index{progress.applied_index});
+  if (Index{progress.applied_index} > applied_) {
+    applied_ = Index{progress.applied_index};
+    slicing_since_.reset();
+    while (!commits_.empty() && commits_.front().last <= applied_) commits_.pop_front();
+  } else if (!sliced) {
+    return;
+  } else if (!slicing_since_) {
+    slicing_since_ = context_.now();
+  }
   waiting_since_.reset();
   last_wait_ = std::exchange(waited_, {});
   last_wait_ended_ = context_.now();
 }
 
-void ApplierLink::Send() {
+void ApplierLink::Advance() {
   const Index commit = log_.commit();
   if (applied_ < commit) {
     if (!waiting_since_) waiting_since_ = context_.now();
     waited_ = context_.now() - *waiting_since_;
+    TimeCommit(commit);
   }
-  ipc::Port* const to = port();
-  if (to == nullptr) return;
-  if (std::exchange(replay_unsent_, false)) to->Send(ipc::ReplayTo{Raw(replay_to_)});
-  Entry entry;
-  while (sent_ < commit && !needs_snapshot() && to->HasRoom()) {
-    std::string_view bytes = log_.Read(sent_ + 1, commit).bytes;
-    if (bytes.empty()) return;
-    while (TakeEntry(bytes, entry)) {
-      to->Send(ipc::Entry{Raw(++sent_), Raw(entry.term), entry.kind, Raw(commit)}, {entry.payload});
+  if (port() != nullptr && std::exchange(replay_unsent_, false)) {
+    port()->Send(ipc::ReplayTo{Raw(replay_to_)});
+  }
+}
+
+TimePoint ApplierLink::NextDeadline() const {
+  if (commits_.empty()) return TimePoint::max();
+  const TimePoint due = commits_.back().time + context_.config.heartbeat_interval / 2;
+  return due > context_.now() ? due : TimePoint::max();
+}
+
+void ApplierLink::TimeCommit(Index commit) {
+  if (replaying() || needs_snapshot()) return commits_.clear();
+  if (!commits_.empty()) {
+    Commit& newest = commits_.back();
+    if (newest.last == commit || context_.now() - newest.time < kCommitTimeResolution ||
+        commits_.size() >= kCommitTimesMax) {
+      newest.last = commit;
+      return;
     }
   }
+  commits_.push_back({commit, context_.now()});
+}
+
+bool ApplierLink::SendEntries(Index last) {
+  const Index commit = log_.commit();
+  last = std::min(last, commit);
+  ipc::Port* const to = port();
+  if (sent_ >= last || to == nullptr || needs_snapshot() || !to->HasRoom()) return false;
+  std::string_view bytes = log_.Read(sent_ + 1, last).bytes;
+  if (bytes.empty()) return false;  // They are being fetched from disk.
+  for (Entry entry; TakeEntry(bytes, entry);) {
+    to->Send(ipc::Entry{Raw(++sent_), Raw(entry.term), entry.kind, Raw(commit)}, {entry.payload});
+  }
+  return true;
 }
 
 Wait ApplierLink::wait() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
 #include "daemons/raft/member/context.h"
@@ -11,6 +12,11 @@ namespace bulkhead::raft {
 inline constexpr uint64_t kUnappliedMax = 5000;
 inline constexpr uint64_t kUnappliedBytesMax = 256 << 20;  // Likewise.
 
+// An applier is lagging once a committed entry has waited for it this long.
+inline constexpr Duration kLagMax = std::chrono::milliseconds(250);
+// In stall timeouts: lagging for this long earns a warning, and a leader hands over if it can.
+inline constexpr int kLagPatience = 3;
+
 // Feeds committed entries to the applier, and follows its progress.
 class ApplierLink {
  public:
@@ -21,8 +27,13 @@ class ApplierLink {
   void OnStore(const StoreSummary& store);
   void OnProgress(const ipc::ApplyProgress& progress);
 
-  // Sends as much as the ring takes. The rest waits in the log.
-  void Send();
+  // Call it in each turn, once the commit index is final and before anything is sent.
+  void Advance();
+  // Progress arrives quietly. A turn at this time lets the next heartbeat response report it.
+  TimePoint NextDeadline() const;
+  // Sends one run of committed entries, none of them after `last`, if the ring has room. Returns
+  // whether it sent any.
+  bool SendEntries(Index last);
 
   // Null until the attached applier has reported its store.
   ipc::Port* port() const { return ready_ ? context_.ports.applier : nullptr; }
@@ -39,8 +50,27 @@ class ApplierLink {
   }
   Wait wait() const;
 
+  // 0 while replaying.
+  Index applied() const { return replaying() ? Index{0} : applied_; }
+  // How long ago the oldest unapplied entry was committed. Zero while replaying.
+  Duration lag() const {
+    return commits_.empty() ? Duration::zero() : context_.now() - commits_.front().time;
+  }
+  bool lagging() const { return lag() > kLagMax; }
+  // Whether the applier has spent long on the slices of its present entry.
+  bool in_long_entry() const {
+    return slicing_since_ && context_.now() - *slicing_since_ > kLagMax;
+  }
+
  private:
+  // The entries up to `last` that follow the previous Commit were committed at about `time`.
+  struct Commit {
+    Index last{};
+    TimePoint time;
+  };
+
   bool replaying() const { return !ready_ || applied_ < replay_to_; }
+  void TimeCommit(Index commit);
 
   const Context& context_;
   Log& log_;
@@ -52,6 +82,8 @@ class ApplierLink {
   Index flushed_{};
   uint64_t store_format_ = 0;
   uint64_t slices_ = 0;
+  std::optional<TimePoint> slicing_since_;  // The first slice of the present entry.
+  std::deque<Commit> commits_;              // Of the unapplied entries.
   std::optional<TimePoint> waiting_since_;
   // Progress arrives quietly, so only time during which it was seen not to move counts.
   Duration waited_{};

@@ -33,11 +33,11 @@ void HandOver::Leave() {
   leave_by_ = context_.now() + context_.config.election_timeout;
 }
 
-void HandOver::Advance(const Wait& disk, const Wait& applier) {
+void HandOver::Advance(const Wait& disk) {
   AnswerMoves();
   if (leave_by_) return AdvanceLeaving();
   Leader* const leader = context_.core.leader();
-  if (leader == nullptr || leader->transferee() != kNoMember) return;
+  if (leader == nullptr || leader->transferee() != kNoMember) return lagging_alone_since_.reset();
   if (context_.core.health().diverged) {
     return HandOverBecause(*leader, "its data differs from the majority's");
   }
@@ -46,11 +46,14 @@ void HandOver::Advance(const Wait& disk, const Wait& applier) {
   }
   if (context_.now() < next_attempt_) return;
   const Duration timeout = context_.config.disk_stall_timeout;
+  const Wait applier = applier_.wait();
   if (disk.Stalled(timeout) || context_.log.full()) {
     HandOverIfStalled(*leader, "disk", disk.index, /*own_disk_moves=*/false);
   } else if (applier.Stalled(timeout)) {
     HandOverIfStalled(*leader, "applier", applier.index,
                       !disk.Slow(timeout) && context_.log.synced() >= applier.index);
+  } else {
+    HandOverIfLagging(*leader);
   }
 }
 
@@ -114,6 +117,28 @@ void HandOver::HandOverIfStalled(Leader& leader, const char* stalled, Index held
   next_attempt_ = context_.now() + kRetryInterval * context_.config.election_timeout;
 }
 
+// The others must keep up all the while, so that members that are equally slow do not take turns.
+void HandOver::HandOverIfLagging(Leader& leader) {
+  const auto keeps_up = [&](MemberId id) {
+    if (!IsFit(leader, id, /*slow_will_do=*/false)) return false;
+    const Health& health = leader.followers().at(id).health;
+    return !health.lagging && health.applied > applier_.applied();
+  };
+  if (!applier_.lagging() || applier_.in_long_entry() ||
+      !context_.log.membership().HasQuorum(keeps_up)) {
+    return lagging_alone_since_.reset();
+  }
+  const TimePoint now = context_.now();
+  if (!lagging_alone_since_) lagging_alone_since_ = now;
+  if (now - *lagging_alone_since_ < kLagPatience * context_.config.disk_stall_timeout) return;
+  const MemberId successor = MostUpToDate(leader, keeps_up);
+  log::Warn(
+      "handing over leadership because the applier lags",
+      {{"lag-ms", applier_.lag() / std::chrono::milliseconds(1)}, {"member-id", Hex(successor)}});
+  leader.TransferTo(successor);
+  next_attempt_ = now + kRetryInterval * context_.config.election_timeout;
+}
+
 bool HandOver::IsFit(const Leader& leader, MemberId id, bool slow_will_do) const {
   if (id == context_.self()) return false;
   const Progress& progress = leader.followers().at(id);
@@ -125,13 +150,18 @@ bool HandOver::IsFit(const Leader& leader, MemberId id, bool slow_will_do) const
 }
 
 MemberId HandOver::Successor(const Leader& leader, bool slow_will_do) const {
+  return MostUpToDate(leader, [&](MemberId id) { return IsFit(leader, id, slow_will_do); });
+}
+
+MemberId HandOver::MostUpToDate(const Leader& leader,
+                                const std::function<bool(MemberId)>& eligible) const {
   const auto rank = [&](MemberId id) {
     const Progress& progress = leader.followers().at(id);
     return std::pair(progress.match, progress.last_heard);
   };
   MemberId best{};
   for (const MemberId id : context_.log.membership().voters()) {
-    if (IsFit(leader, id, slow_will_do) && (best == kNoMember || rank(id) > rank(best))) best = id;
+    if (eligible(id) && (best == kNoMember || rank(id) > rank(best))) best = id;
   }
   return best;
 }

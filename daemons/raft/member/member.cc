@@ -48,12 +48,12 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
       peers_(context_, identity_),
       instances_(context_, identity_, wal_, peers_),
       lanes_(context_, peers_),
-      proposals_(context_, start.seed),
+      proposals_(context_, applier_, start.seed),
       reads_(context_, applier_),
       snapshot_sender_(context_, applier_, start.seed),
       snapshot_receiver_(context_, applier_),
       retention_(context_, applier_, snapshot_sender_),
-      hand_over_(context_) {
+      hand_over_(context_, applier_) {
   core_.AdoptSnapshot(start.store.applied, start.store.membership);
   // The log's own commit index may lag, and without a quorum nothing else would raise it.
   core_.LearnCommit(start.store.served);
@@ -301,7 +301,7 @@ void Member::OnTurnEnd() {
   lanes_.Advance();
   core_.SetHealth(CurrentHealth());
   core_.Advance();
-  hand_over_.Advance(wal_.wait(), applier_.wait());
+  hand_over_.Advance(wal_.wait());
   proposals_.Advance();
   reads_.ProbeSilentApplier();
   snapshot_receiver_.Advance();
@@ -312,17 +312,17 @@ void Member::OnTurnEnd() {
   MemberMeter::TimeHeartbeats(context_);
   core_.Send();
   snapshot_sender_.Send();
-  applier_.Send();
-  reads_.Send();
+  applier_.Advance();
+  reads_.SendWithEntries();
   wal_.Send();
-  meter_.Update(context_, role_, wal_.wait());
+  meter_.Update(context_, role_, wal_.wait(), applier_.lag(), proposals_.throttled());
   retention_.EvictSent();
 }
 
 // The timeouts of the parts not named here need be no finer than a heartbeat or an election.
 TimePoint Member::NextDeadline() const {
   return std::min({core_.NextDeadline(), hand_over_.NextDeadline(), proposals_.NextDeadline(),
-                   lanes_.NextDeadline(), retire_due_});
+                   lanes_.NextDeadline(), applier_.NextDeadline(), retire_due_});
 }
 
 ipc::Role Member::CurrentRole() const {
@@ -355,7 +355,9 @@ Health Member::CurrentHealth() const {
           .leaving = hand_over_.leaving(),
           .needs_snapshot = applier_.needs_snapshot(),
           .diverged = diverged_,
-          .cut_off = lanes_.cut_off()};
+          .cut_off = lanes_.cut_off(),
+          .lagging = applier_.lagging(),
+          .applied = applier_.needs_snapshot() ? Index{0} : applier_.applied()};
 }
 
 absl::Status Member::CheckWritable() const {
@@ -373,6 +375,7 @@ absl::Status Member::CheckWritable() const {
 void Member::RunPeriodicTasks() {
   periodic_tasks_due_ = core_.now() + context_.config.heartbeat_interval / 2;
   WarnOfStalls();
+  WarnOfLag();
   TrackCommit();
   retention_.TruncatePrefix();
   if (SaveSizes(log_.sizes(), identity_)) wal_.IdentityChanged();
@@ -403,6 +406,18 @@ void Member::WarnOfStalls() {
               {{"stalled", name}, {"waited-ms", wait.current / std::chrono::milliseconds(1)}});
     next_stall_warning_ = core_.now() + kStallWarningInterval;
   }
+}
+
+void Member::WarnOfLag() {
+  if (!applier_.lagging()) return lag_warning_due_.reset();
+  if (!lag_warning_due_) {
+    lag_warning_due_ = core_.now() + kLagPatience * context_.config.disk_stall_timeout;
+  }
+  if (core_.now() < *lag_warning_due_ || core_.now() < next_stall_warning_) return;
+  log::Warn("this member's applier lags behind the log",
+            {{"lag-ms", applier_.lag() / std::chrono::milliseconds(1)},
+             {"unapplied-entries", log_.commit() - applier_.applied()}});
+  lag_warning_due_ = core_.now() + kStallWarningInterval;
 }
 
 void Member::TrackCommit() {

@@ -82,6 +82,7 @@ class Member : private Outbox {
   // What need not be looked at in every turn.
   void RunPeriodicTasks();
   void WarnOfStalls();
+  void WarnOfLag();
   void TrackCommit();
 
   void CheckStoreCanBeRepaired();
@@ -109,6 +110,7 @@ class Member : private Outbox {
   bool diverged_ = false;
   TimePoint periodic_tasks_due_;
   TimePoint next_stall_warning_;
+  std::optional<TimePoint> lag_warning_due_;  // While the applier lags.
   Index commit_seen_{};
   std::optional<TimePoint> commit_stuck_since_;  // While entries wait behind `commit_seen_`.
   std::optional<TimePoint> needs_snapshot_since_;

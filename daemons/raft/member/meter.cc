@@ -25,6 +25,10 @@ const Counter leader_changes("etcd_server_leader_changes_seen_total", "New leade
 const StateGauge committed(names::kCommitted, "The index of the last entry committed.");
 const StateGauge term("bulkhead_raft_term", "The current term.");
 const Gauge disk_wait(names::kDiskWait, "How long Raft has been waiting for a sync of the log.");
+const Gauge apply_lag("bulkhead_apply_lag_seconds",
+                      "How long ago the oldest unapplied entry was committed.");
+const Gauge writes_throttled("bulkhead_writes_throttled",
+                             "Whether this leader is pacing writes because an applier lagged.");
 const Family<StateGauge> server_id("etcd_server_id", "This member's id.", {"server_id"});
 const Family<StateGauge> known_peers("etcd_network_known_peers", "The cluster's members.",
                                      {"Local", "Remote"});
@@ -56,7 +60,8 @@ const TransferMetrics receipts("etcd_network_snapshot_receive", "From");
 
 }  // namespace
 
-void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wait& disk) {
+void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wait& disk,
+                         Duration lag, bool throttled) {
   if (!metrics::TimingEnabled()) return;  // A simulation has many members, and no reader.
   if (role.leader != 0 && (MemberId{role.leader} != leader_ || Term{role.term} != term_)) {
     leader_ = MemberId{role.leader};
@@ -70,6 +75,8 @@ void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wa
   committed.Set(Raw(context.log.commit()));
   term.Set(role.term);
   disk_wait.Set(metrics::Seconds(disk.current));
+  apply_lag.Set(metrics::Seconds(lag));
+  writes_throttled.Set(throttled);
   if (std::exchange(led_, leads) != leads) follower_match.Clear();
   if (context.now() >= peers_due_) UpdatePeers(context);
 }

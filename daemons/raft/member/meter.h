@@ -14,7 +14,8 @@ namespace bulkhead::raft {
 // Copies a member's state to the gauges.
 class MemberMeter {
  public:
-  void Update(const Context& context, const ipc::Role& role, const Wait& disk);
+  void Update(const Context& context, const ipc::Role& role, const Wait& disk, Duration lag,
+              bool throttled);
   // Call it just before the core sends.
   static void TimeHeartbeats(const Context& context);
 

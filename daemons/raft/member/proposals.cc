@@ -9,15 +9,19 @@
 #include "shared/base/log.h"
 
 namespace bulkhead::raft {
+namespace {
 
 using std::chrono::microseconds;
+
+// An applier that has caught up does not wake Raft, so a throttled leader looks this often.
+constexpr Duration kThrottlePollInterval = std::chrono::milliseconds(5);
+
+}  // namespace
 
 void Proposals::EnterTerm() {
   if (term_ == context_.core.term()) return;
   term_ = context_.core.term();
-  held_.clear();
-  changes_.clear();
-  held_bytes_ = 0;
+  writes_ = own_ = changes_ = {};
   batch_due_.reset();
   last_forward_.clear();
 }
@@ -27,16 +31,16 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
   EnterTerm();
   if (term != term_) return;
   patience_us = std::min<uint64_t>(patience_us, context_.config.batch_delay_max / microseconds(1));
-  const bool batched = kind == EntryKind::kNormal && JoinsBatch(microseconds(patience_us));
-  std::deque<Held>& queue = QueueFor(kind);
-  if (!batched && queue.empty() && Dispatch(requester, kind, payload, patience_us)) return;
-  if (queue.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
-      held_bytes_ >= kHeldBytesMax) {
+  Queue& queue = kind != EntryKind::kNormal ? changes_ : requester.session == 0 ? own_ : writes_;
+  const bool batched = &queue == &writes_ && JoinsBatch(microseconds(patience_us));
+  if (!batched && queue.held.empty() && Dispatch(requester, kind, payload, patience_us)) return;
+  if (queue.held.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
+      queue.bytes >= kHeldBytesMax) {
     return context_.Refuse(requester, errors::kTooManyRequests);
   }
-  queue.push_back(
+  queue.held.push_back(
       {requester, context_.now() + context_.config.RequestTimeout(), std::string(payload)});
-  held_bytes_ += payload.size();
+  queue.bytes += payload.size();
 }
 
 // When any proposal of a batch is due, the whole batch goes at the end of the turn.
@@ -45,7 +49,7 @@ bool Proposals::JoinsBatch(Duration patience) {
   const TimePoint due = last_batch_ + patience;
   if (due <= context_.now()) {
     batch_due_.reset();
-  } else if (held_.empty() || batch_due_) {
+  } else if (writes_.held.empty() || batch_due_) {
     batch_due_ = std::min(due, batch_due_.value_or(due));
   }
   return batch_due_.has_value();
@@ -67,19 +71,38 @@ void Proposals::On(MemberId from, const ForwardedProposal& forwarded) {
 
 void Proposals::Advance() {
   EnterTerm();
-  if (batch_due_ && (context_.now() >= *batch_due_ || held_bytes_ >= kBatchBytesMax)) {
+  throttle_.Advance();
+  if (throttle_.on()) RefuseOverdue();
+  if (batch_due_ && (context_.now() >= *batch_due_ || writes_.bytes >= kBatchBytesMax)) {
     batch_due_.reset();
   }
-  if (!batch_due_) Release(EntryKind::kNormal);
-  Release(EntryKind::kMembership);
+  Release(own_, EntryKind::kNormal);
+  if (!batch_due_) Release(writes_, EntryKind::kNormal);
+  Release(changes_, EntryKind::kMembership);
   if (std::exchange(appended_, false)) last_batch_ = context_.now();
 }
 
-void Proposals::Release(EntryKind kind) {
-  for (std::deque<Held>& queue = QueueFor(kind); !queue.empty(); queue.pop_front()) {
-    const Held& held = queue.front();
+TimePoint Proposals::NextDeadline() const {
+  if (batch_due_) return *batch_due_;
+  return throttle_.on() && !writes_.held.empty() ? context_.now() + kThrottlePollInterval
+                                                 : TimePoint::max();
+}
+
+void Proposals::Release(Queue& queue, EntryKind kind) {
+  for (; !queue.held.empty(); queue.held.pop_front()) {
+    const Held& held = queue.held.front();
     if (context_.now() < held.expires && !Dispatch(held.requester, kind, held.payload, 0)) return;
-    held_bytes_ -= held.payload.size();
+    queue.bytes -= held.payload.size();
+  }
+}
+
+// A write that is about to time out would be applied too late for its client. A refusal saves that
+// work, and tells the client that the write had no effect.
+void Proposals::RefuseOverdue() {
+  const TimePoint soon = context_.now() + context_.config.election_timeout;
+  for (; !writes_.held.empty() && writes_.held.front().expires <= soon; writes_.held.pop_front()) {
+    context_.Refuse(writes_.held.front().requester, errors::kTooManyRequests);
+    writes_.bytes -= writes_.held.front().payload.size();
   }
 }
 
@@ -104,6 +127,7 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
                                  : !leader->CanChangeMembership()) {
     return false;
   }
+  if (kind == EntryKind::kNormal && requester.session != 0 && !throttle_.Admit()) return false;
   const Log& log = context_.log;
   if (!log.HasRoom() || log.last() - log.commit() >= kUncommittedMax ||
       log.sizes().Between(log.commit(), log.last()) >= kUncommittedBytesMax) {

@@ -6,10 +6,11 @@
 #include <string>
 
 #include "daemons/raft/member/context.h"
+#include "daemons/raft/member/throttle.h"
 
 namespace bulkhead::raft {
 
-// Past any of these, a proposal is refused with "too many requests".
+// Past any of these, a proposal is refused with "too many requests". Each queue is bounded apart.
 inline constexpr size_t kHeldProposalsMax = 65536;
 inline constexpr size_t kHeldBytesMax = 64 << 20;
 inline constexpr size_t kHeldChangesMax = 64;
@@ -24,12 +25,13 @@ inline constexpr size_t kBatchBytesMax = 256 << 10;
 // A proposal that cannot go on yet is held: while no leader is known or reachable, while leadership
 // is being handed over, or behind another change of membership. It is dropped when the term ends,
 // which tells its proposer to try again, or after the request timeout. A leader also holds
-// proposals that allow it (ipc::Propose::patience_us), so that they share one append and one sync.
+// proposals that allow it (ipc::Propose::patience_us), so that they share one append and one sync,
+// and clients' proposals that the throttle does not admit yet.
 class Proposals {
  public:
   // `incarnation` is different for each run of this process.
-  Proposals(const Context& context, uint64_t incarnation)
-      : context_(context), incarnation_(incarnation) {}
+  Proposals(const Context& context, const ApplierLink& applier, uint64_t incarnation)
+      : context_(context), incarnation_(incarnation), throttle_(context, applier) {}
 
   // The payload of a change of membership is an Admin. The applier's proposals are not forwarded.
   void Propose(const Requester& requester, Term term, EntryKind kind, std::string_view payload,
@@ -37,7 +39,8 @@ class Proposals {
   void On(MemberId from, const ForwardedProposal& forwarded);
   // Lets held proposals go on if they can.
   void Advance();
-  TimePoint NextDeadline() const { return batch_due_.value_or(TimePoint::max()); }
+  TimePoint NextDeadline() const;
+  bool throttled() const { return throttle_.on(); }
 
  private:
   struct Held {
@@ -46,27 +49,31 @@ class Proposals {
     std::string payload;
   };
 
+  struct Queue {
+    std::deque<Held> held;
+    size_t bytes = 0;
+  };
+
   void EnterTerm();
   // Returns false if the proposal must wait.
   bool Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
                 uint64_t patience_us);
   bool JoinsBatch(Duration patience);
   void AppendChange(Leader& leader, const Requester& requester, std::string_view payload);
-  void Release(EntryKind kind);
-  std::deque<Held>& QueueFor(EntryKind kind) {
-    return kind == EntryKind::kNormal ? held_ : changes_;
-  }
+  void Release(Queue& queue, EntryKind kind);
+  void RefuseOverdue();
 
   const Context& context_;
   const uint64_t incarnation_;
   uint64_t forwards_ = 0;
   Term term_{};
-  std::deque<Held> held_;
-  std::deque<Held> changes_;
-  size_t held_bytes_ = 0;
+  Throttle throttle_;
+  Queue writes_;  // Of clients.
+  Queue own_;     // Of this member's applier, such as the expiry of leases.
+  Queue changes_;
   bool appended_ = false;  // In this turn.
   TimePoint last_batch_;
-  std::optional<TimePoint> batch_due_;  // Set while `held_` waits only for its batch to grow.
+  std::optional<TimePoint> batch_due_;  // Set while `writes_` waits only for its batch to grow.
   std::map<std::pair<MemberId, uint64_t>, uint64_t> last_forward_;  // By member and incarnation.
 };
 

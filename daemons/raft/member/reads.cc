@@ -1,5 +1,8 @@
 #include "daemons/raft/member/reads.h"
 
+#include <algorithm>
+
+#include "daemons/raft/protocol/wire_format.h"
 #include "shared/api/errors.h"
 
 namespace bulkhead::raft {
@@ -33,7 +36,27 @@ void Reads::Hold(Queue& queue, const Requester& requester, Term call_term, std::
 
 void Reads::OnRoutedResult(const ipc::RoutedResult& result, std::string_view payload) {
   call_unanswered_since_.reset();
-  context_.Answer({MemberId{result.caller}, result.session, result.request}, result.code, payload);
+  const Requester requester{MemberId{result.caller}, result.session, result.request};
+  const absl::Status status = CheckWayBack(requester, payload.size());
+  if (!status.ok()) return context_.Refuse(requester, status);
+  context_.Answer(requester, result.code, payload);
+}
+
+// Large answers must not pile up ahead of entries and renewals, which share their way.
+absl::Status Reads::CheckWayBack(const Requester& requester, size_t answer_bytes) const {
+  if (answer_bytes <= kSmallAnswerBytesMax) return absl::OkStatus();
+  bool congested = false;
+  if (requester.member == context_.self()) {
+    const auto front_end = context_.ports.front_ends.find(requester.session);
+    congested = front_end != context_.ports.front_ends.end() &&
+                front_end->second->Backlog() > kAnswerBacklogBytesMax;
+  } else if (answer_bytes > kForwardedResultBytesMax) {
+    return absl::ResourceExhaustedError(
+        "bulkhead: the answer is too large to pass between members; ask the leader");
+  } else {
+    congested = !context_.network.HasRoom(requester.member);
+  }
+  return congested ? errors::kTooManyRequests.status() : absl::OkStatus();
 }
 
 void Reads::ProbeSilentApplier() {
@@ -49,30 +72,49 @@ void Reads::ProbeSilentApplier() {
   }
 }
 
-void Reads::Send() {
-  Send(urgent_, kUrgentBacklogBytesMax);
-  Send(ordinary_, 0);
+void Reads::SendWithEntries() {
+  Grant(urgent_);
+  Grant(ordinary_);
+  for (;;) {
+    Send(urgent_, kUrgentBacklogBytesMax, SIZE_MAX);
+    run_bytes_ += Send(ordinary_, 0, kReadRunBytesMax - std::min(run_bytes_, kReadRunBytesMax));
+    const bool run_ended = run_bytes_ >= kReadRunBytesMax;
+    const Index last =
+        run_ended ? urgent_.needed() : std::min(urgent_.needed(), ordinary_.needed());
+    if (!applier_.SendEntries(last)) {
+      // Entries keep their turn while the ring is full, and lose it if there are none to send.
+      const bool ring_full = applier_.port() != nullptr && !applier_.port()->HasRoom();
+      if (!run_ended || ring_full) return;
+    }
+    run_bytes_ = 0;
+  }
 }
 
-void Reads::Send(Queue& queue, size_t backlog_max) {
+void Reads::Grant(Queue& queue) const {
   const ReadGrant& grant = context_.core.read_grant();
   for (; queue.granted < queue.reads.size() && queue.reads[queue.granted].ticket <= grant.id;
        ++queue.granted) {
     queue.reads[queue.granted].index = grant.index;
   }
+}
+
+size_t Reads::Send(Queue& queue, size_t backlog_max, size_t bytes_max) {
   ipc::Port* const applier = applier_.port();
+  size_t bytes = 0;
   for (; !queue.reads.empty(); queue.reads.pop_front()) {
     const Read& read = queue.reads.front();
     if (context_.now() < read.expires) {
-      if (queue.granted == 0 || applier == nullptr || read.index > applier_.sent() ||
-          applier->Backlog() > backlog_max) {
-        return;
+      if (queue.needed() > applier_.sent() || applier == nullptr ||
+          applier->Backlog() > backlog_max || bytes >= bytes_max) {
+        break;
       }
       Route(read, *applier);
+      bytes += sizeof(ipc::RoutedQuery) + read.query.size();
     }
     queue.bytes -= read.query.size();
     if (queue.granted > 0) --queue.granted;
   }
+  return bytes;
 }
 
 void Reads::Route(const Read& read, ipc::Port& applier) {

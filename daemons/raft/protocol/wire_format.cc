@@ -170,6 +170,7 @@ void Map(auto& map, HeartbeatResponse& message) {
   map(Flag::kDiverged, message.health.diverged);
   map(Flag::kCutOff, message.health.cut_off);
   map(Flag::kLagging, message.health.lagging);
+  map(&W::commit, message.health.applied);
 }
 
 void Map(auto& map, CommitNotice& message) {

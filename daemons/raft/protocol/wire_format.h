@@ -13,6 +13,12 @@ namespace bulkhead::raft {
 // Raised when a peer message changes its meaning. Unknown kinds, fields and flags are ignored.
 inline constexpr uint32_t kPeerProtocolVersion = 1;
 
+// Every member takes a batch of this size, and may close the connection on a larger one. It is far
+// above our own largest entry, since peers may allow larger requests than we do.
+inline constexpr size_t kPeerBatchBytesMax = 128 << 20;
+// Leaves room for the other messages of its batch.
+inline constexpr size_t kForwardedResultBytesMax = kPeerBatchBytesMax - (8 << 20);
+
 enum class Kind : uint64_t {
   kUnknown = 0,
   kPreVoteRequest = 1,

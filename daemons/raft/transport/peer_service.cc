@@ -15,11 +15,9 @@ namespace {
 constexpr Duration kWarningInterval = std::chrono::seconds(5);
 
 net::ServerOptions OptionsFor(const Config& config) {
-  // Far above our own largest entry, since peers may allow larger requests than we do.
-  constexpr size_t kMessageBytesMin = 128 << 20;
   const Duration patience =
       std::max<Duration>(std::chrono::seconds(5), 5 * config.election_timeout);
-  return {.message_bytes_max = std::max<size_t>(kMessageBytesMin, 4 * config.MessageBytesMax()),
+  return {.message_bytes_max = std::max<size_t>(kPeerBatchBytesMax, 4 * config.MessageBytesMax()),
           .concurrent_streams_max = 16,
           .stream_window_bytes = 8 << 20,
           .keepalive_interval = 2 * patience,

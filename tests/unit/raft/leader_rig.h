@@ -18,7 +18,7 @@ class LeaderRig : public testing::Test {
   LeaderRig() {
     for (int turn = 0; turn < 4; ++turn) Turn();
     applier_.OnStore({.applied = log_.last_entry()});
-    applier_.Send();
+    applier_.Advance();
     port_.sent.clear();
   }
 
@@ -27,7 +27,7 @@ class LeaderRig : public testing::Test {
     log_.OnSynced(syncs_);
     core_.Advance();
     core_.Send();
-    applier_.Send();
+    applier_.Advance();
   }
 
   void Wait(Duration duration) {

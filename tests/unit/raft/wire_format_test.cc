@@ -39,6 +39,7 @@ TEST(WireFormatTest, EachMessageKeepsItsReleasedFields) {
       {health({.diverged = true}), {Kind{8}, 2, 3, 0, 0, 6, 7, 0, 0, 256}},
       {health({.cut_off = true}), {Kind{8}, 2, 3, 0, 0, 6, 7, 0, 0, 512}},
       {health({.lagging = true}), {Kind{8}, 2, 3, 0, 0, 6, 7, 0, 0, 8192}},
+      {health({.applied = 5_index}), {Kind{8}, 2, 3, 0, 5, 6, 7}},
       {CommitNotice{term, commit}, {Kind{9}, 2, 0, 0, 5}},
       {TimeoutNow{term, commit}, {Kind{10}, 2, 0, 0, 5}},
       {ReadIndexRequest{term, 7}, {Kind{11}, 2, 0, 0, 0, 0, 7}},

@@ -1,0 +1,103 @@
+#include "daemons/raft/member/throttle.h"
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+namespace bulkhead::raft {
+namespace {
+
+constexpr Duration kLagTarget = kLagMax / 2;
+// The throttle goes off only once it has been idle this long, so nothing is left to rush in.
+constexpr Duration kIdleTime = std::chrono::seconds(1);
+constexpr Duration kSampleResolution = std::chrono::milliseconds(1);
+
+}  // namespace
+
+void Throttle::Advance() {
+  const Leader* const leader = context_.core.leader();
+  const bool followers_lag = leader != nullptr && !QuorumKeepsUp(*leader);
+  if (followers_lag || (leader != nullptr && applier_.lagging())) {
+    on_ = true;
+    by_followers_ |= followers_lag;
+    last_needed_ = context_.now();
+  }
+  if (!on_) return;
+  if (leader == nullptr || context_.now() - last_needed_ >= kIdleTime) {
+    on_ = by_followers_ = false;
+    samples_.clear();
+    timed_entry_ = {};
+    commit_time_ = {};
+    return;
+  }
+  MeasureCommitTime();
+  Record(NeededApplied(*leader));
+}
+
+bool Throttle::AdmitWhileOn() {
+  const Log& log = context_.log;
+  const Index began = samples_.front().applied;
+  const Index applied = samples_.back().applied;
+  if (log.last() <= applied + (applied - began) &&
+      log.sizes().Between(applied, log.last()) <=
+          log.sizes().Between(began, applied) + LogSizes::kSpanBytes) {
+    return true;
+  }
+  last_needed_ = context_.now();
+  return false;
+}
+
+// The leader counts as keeping up here, because its own lag is judged apart.
+bool Throttle::QuorumKeepsUp(const Leader& leader) const {
+  return context_.log.membership().HasQuorum([&](MemberId id) {
+    if (id == context_.self()) return true;
+    const Progress& progress = leader.followers().at(id);
+    return leader.IsAlive(progress) && !progress.health.lagging;
+  });
+}
+
+Index Throttle::NeededApplied(const Leader& leader) const {
+  const Index commit = context_.log.commit();
+  // An applier that replays, or does not report, holds nobody up.
+  const auto or_commit = [&](Index applied) {
+    return applied == Index{0} ? commit : std::min(applied, commit);
+  };
+  const Index own = or_commit(applier_.applied());
+  if (!by_followers_) return own;
+  std::vector<Index> voters = {own};
+  for (const auto& [id, progress] : leader.followers()) {
+    if (context_.log.membership().IsVoter(id) && leader.IsAlive(progress)) {
+      voters.push_back(or_commit(progress.health.applied));
+    }
+  }
+  std::sort(voters.begin(), voters.end(), std::greater<>());
+  return std::min(own, voters[std::min(context_.log.membership().quorum(), voters.size()) - 1]);
+}
+
+void Throttle::MeasureCommitTime() {
+  const Log& log = context_.log;
+  if (timed_entry_ > log.commit()) return;
+  if (timed_entry_ != Index{0}) {
+    commit_time_ = std::min(context_.now() - timed_since_, context_.config.RequestTimeout());
+  }
+  timed_entry_ = log.last() > log.commit() ? log.last() : Index{0};
+  timed_since_ = context_.now();
+}
+
+void Throttle::Record(Index applied) {
+  const TimePoint now = context_.now();
+  // Progress goes back when a slower member becomes needed.
+  if (!samples_.empty() && applied < samples_.back().applied) samples_.clear();
+  if (samples_.size() > 1 && now - samples_.back().time < kSampleResolution) {
+    samples_.back().applied = applied;
+  } else if (samples_.empty() || applied > samples_.back().applied) {
+    samples_.push_back({now, applied});
+  }
+  // The span also covers the time to commit an entry and to hear of followers' progress. Otherwise
+  // a slow disk or network would leave the appliers idle, and the pace would fall without end.
+  const Duration span = kLagTarget + commit_time_ +
+                        (by_followers_ ? context_.config.heartbeat_interval : Duration::zero());
+  while (samples_.size() > 1 && now - samples_[1].time > span) samples_.pop_front();
+}
+
+}  // namespace bulkhead::raft
