@@ -62,7 +62,7 @@ class Process : public ipc::Endpoint, private Host {
   // Runs apart from the loop, so only the step that it returns may touch this object.
   absl::StatusOr<tls::Install> PrepareTls(const TlsConfig& config, const tls::Material& material) {
     const auto client =
-        tls::ClientContext::Make(config, material, /*verify_servers=*/!config.auto_tls);
+        TlsClientContext::Make(config, material, /*verify_servers=*/!config.auto_tls);
     RETURN_IF_ERROR(client.status());
     absl::StatusOr<tls::ServerContext::Prepared> server = tls::ServerContext::Prepared();
     if (!material.cert.empty()) {

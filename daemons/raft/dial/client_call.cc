@@ -13,7 +13,7 @@
 #include "shared/net/http.h"
 #include "shared/net/http2_headers.h"
 
-namespace bulkhead::net {
+namespace bulkhead::raft {
 namespace {
 
 constexpr size_t kFrameHeaderBytes = 9;
@@ -87,8 +87,9 @@ struct ClientCall::Callbacks {
       const bool is_last = (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
       if (is_last || call.http_status_ != "200") call.End(call.Verdict());
     } else if (type == NGHTTP2_GOAWAY && frame->goaway.last_stream_id < call.stream_id_) {
-      call.End(Unavailable("the server turned the connection away: ",
-                           Quote(View(frame->goaway.opaque_data, frame->goaway.opaque_data_len))));
+      call.End(
+          Unavailable("the server turned the connection away: ",
+                      net::Quote(View(frame->goaway.opaque_data, frame->goaway.opaque_data_len))));
     }
     return 0;
   }
@@ -116,7 +117,7 @@ struct ClientCall::Callbacks {
   }
 };
 
-ClientCall::ClientCall(EventLoop& loop, Resolver& resolver, const Url& url,
+ClientCall::ClientCall(EventLoop& loop, net::Resolver& resolver, const Url& url,
                        const CallOptions& options, std::string_view method, std::string first)
     : loop_(loop),
       answer_timeout_(options.connect.timeout),
@@ -125,17 +126,17 @@ ClientCall::ClientCall(EventLoop& loop, Resolver& resolver, const Url& url,
       socket_(loop, resolver, url, options.connect, options.tls, options.keepalive_timeout, *this),
       session_(Callbacks::NewSession(this)),
       message_(std::move(first)),
-      unframed_bytes_(kMessagePrefixBytes + message_.size()) {
+      unframed_bytes_(net::kMessagePrefixBytes + message_.size()) {
   const nghttp2_settings_entry no_push{NGHTTP2_SETTINGS_ENABLE_PUSH, 0};
   CHECK(nghttp2_submit_settings(session_, NGHTTP2_FLAG_NONE, &no_push, 1) == 0);
-  const std::string authority = Authority(url);
+  const std::string authority = net::Authority(url);
   const std::array headers = {
-      MakeHeader(":method", "POST", 0),
-      MakeHeader(":scheme", options.tls == nullptr ? "http" : "https", 0),
-      MakeHeader(":path", method, 0),
-      MakeHeader(":authority", authority, 0),
-      MakeHeader("content-type", "application/grpc", 0),
-      MakeHeader("te", "trailers", 0),
+      net::MakeHeader(":method", "POST", 0),
+      net::MakeHeader(":scheme", options.tls == nullptr ? "http" : "https", 0),
+      net::MakeHeader(":path", method, 0),
+      net::MakeHeader(":authority", authority, 0),
+      net::MakeHeader("content-type", "application/grpc", 0),
+      net::MakeHeader("te", "trailers", 0),
   };
   const nghttp2_data_provider body{.read_callback = Callbacks::MeasureData};
   stream_id_ =
@@ -153,7 +154,7 @@ absl::Status ClientCall::Problem() const {
 
 void ClientCall::Write(std::string& message) {
   message_.swap(message);
-  unframed_bytes_ = kMessagePrefixBytes + message_.size();
+  unframed_bytes_ = net::kMessagePrefixBytes + message_.size();
   nghttp2_session_resume_data(session_, stream_id_);
   OnWritable();
 }
@@ -178,15 +179,15 @@ void ClientCall::OnWritable() {
 
 // Adds the next bytes of the prefix and the message to the frames.
 void ClientCall::AppendData(size_t size) {
-  size_t offset = kMessagePrefixBytes + message_.size() - unframed_bytes_;
+  size_t offset = net::kMessagePrefixBytes + message_.size() - unframed_bytes_;
   unframed_bytes_ -= size;
-  if (offset < kMessagePrefixBytes) {
-    const size_t count = std::min(size, kMessagePrefixBytes - offset);
-    frames_->append(MessagePrefix(message_.size()).data() + offset, count);
+  if (offset < net::kMessagePrefixBytes) {
+    const size_t count = std::min(size, net::kMessagePrefixBytes - offset);
+    frames_->append(net::MessagePrefix(message_.size()).data() + offset, count);
     size -= count;
-    offset = kMessagePrefixBytes;
+    offset = net::kMessagePrefixBytes;
   }
-  frames_->append(message_, offset - kMessagePrefixBytes, size);
+  frames_->append(message_, offset - net::kMessagePrefixBytes, size);
   if (unframed_bytes_ > 0) return;
   message_.clear();
   if (message_.capacity() > kKeptBytesMax) message_.shrink_to_fit();
@@ -218,23 +219,23 @@ void ClientCall::OnHeader(std::string_view name, std::string_view value) {
 void ClientCall::OnData(std::string_view bytes) {
   if (answer_ || ended()) return;
   partial_answer_.append(bytes);
-  if (partial_answer_.size() < kMessagePrefixBytes) return;
-  const size_t size = MessageSize(partial_answer_);
+  if (partial_answer_.size() < net::kMessagePrefixBytes) return;
+  const size_t size = net::MessageSize(partial_answer_);
   if (partial_answer_.front() != 0 || size > kAnswerBytesMax) {
     return End(Unavailable("the server's answer is too large, compressed or not gRPC"));
   }
-  if (partial_answer_.size() < kMessagePrefixBytes + size) return;
-  answer_ = std::exchange(partial_answer_, {}).substr(kMessagePrefixBytes, size);
+  if (partial_answer_.size() < net::kMessagePrefixBytes + size) return;
+  answer_ = std::exchange(partial_answer_, {}).substr(net::kMessagePrefixBytes, size);
 }
 
-// What the response's headers say of a call that is over.
+// The error that a finished call's headers and trailers amount to.
 absl::Status ClientCall::Verdict() const {
   int code = 0;
   if (!absl::SimpleAtoi(grpc_status_, &code)) {
     return Unavailable("the server answers with HTTP status ", http_status_, ", and not in gRPC");
   }
   if (code == 0) return Unavailable("the server ended the call");
-  return {static_cast<absl::StatusCode>(code), PercentDecode(grpc_message_)};
+  return {static_cast<absl::StatusCode>(code), net::PercentDecode(grpc_message_)};
 }
 
 void ClientCall::OnTimer() {
@@ -250,7 +251,7 @@ void ClientCall::End(const absl::Status& status) {
   status_ = status;
   socket_.Close();
   timer_.Cancel();
-  loop_.StayAwake();  // The owner may have looked already in this turn.
+  loop_.StayAwake();  // The owner may already have polled in this turn.
 }
 
-}  // namespace bulkhead::net
+}  // namespace bulkhead::raft

@@ -11,37 +11,37 @@
 
 struct nghttp2_session;
 
-namespace bulkhead::net {
+namespace bulkhead::raft {
 
 struct CallOptions {
-  // Its timeout also bounds the wait between connecting and the answer.
+  // `connect.timeout` also bounds the wait for the answer, once connected.
   ConnectOptions connect;
-  // With this, the call speaks TLS. It is copied.
-  const tls::ClientContext* tls = nullptr;
+  // If set, the call uses TLS. The context is copied.
+  const TlsClientContext* tls = nullptr;
   // After the answer, a server silent for the interval is pinged. The call ends if that ping, or
   // any write, goes unacknowledged for the timeout.
   Duration keepalive_interval{};
   Duration keepalive_timeout{};
 };
 
-// One gRPC call on a connection of its own, which writes messages and expects one in return. It
-// calls nobody back: every change is followed by the end of a turn, where its owner can look.
-// Destroying it closes the connection.
+// One gRPC call on a connection of its own, which sends many messages and expects one answer.
+// There are no callbacks: the owner polls the call at the end of each turn of the event loop, and
+// every change causes a turn. Destroying the call closes the connection.
 class ClientCall : private ClientSocket::Handler {
  public:
   // Connects, and sends `first`.
-  ClientCall(EventLoop& loop, Resolver& resolver, const Url& url, const CallOptions& options,
+  ClientCall(EventLoop& loop, net::Resolver& resolver, const Url& url, const CallOptions& options,
              std::string_view method, std::string first);
   ~ClientCall() override;
 
   // The server's first message.
   const std::optional<std::string>& answer() const { return answer_; }
   bool ended() const { return !status_.ok(); }
-  // Why it ended, or else why it has no answer yet. Never OK.
+  // Why the call ended, or else why it has no answer yet. Never OK.
   absl::Status Problem() const;
-  bool IsTrustedBy(const tls::ClientContext& context) const { return socket_.IsTrustedBy(context); }
+  bool IsTrustedBy(const TlsClientContext& context) const { return socket_.IsTrustedBy(context); }
 
-  // Whether the last message has left.
+  // Whether the socket has taken all of the previous message.
   bool writable() const { return !ended() && unframed_bytes_ == 0 && socket_.writable(); }
   // Requires writable(). Takes the message, and leaves an empty buffer to be used again.
   void Write(std::string& message);
@@ -69,8 +69,8 @@ class ClientCall : private ClientSocket::Handler {
   nghttp2_session* session_ = nullptr;
   int32_t stream_id_ = 0;
   std::string message_;
-  size_t unframed_bytes_ = 0;      // Of the message and its prefix.
-  std::string* frames_ = nullptr;  // While nghttp2 writes.
+  size_t unframed_bytes_ = 0;      // Of `message_` and its gRPC prefix, not yet in a frame.
+  std::string* frames_ = nullptr;  // Where nghttp2's output goes, during OnWritable.
   std::string partial_answer_;
   std::optional<std::string> answer_;
   std::string http_status_;
@@ -82,4 +82,4 @@ class ClientCall : private ClientSocket::Handler {
   Timer timer_{loop_, [this] { OnTimer(); }};
 };
 
-}  // namespace bulkhead::net
+}  // namespace bulkhead::raft

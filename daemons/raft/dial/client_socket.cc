@@ -15,12 +15,12 @@
 
 #include "daemons/raft/dial/tls_client.h"
 
-namespace bulkhead::net {
+namespace bulkhead::raft {
 namespace {
 
 constexpr size_t kReadBytes = 16 << 10;
-// Far more than a caller writes at once. Only a server that provokes TLS's own answers, and reads
-// none, gets here.
+// Far more than a caller writes at once. It is reached only if a server keeps making TLS reply, as
+// to key updates, and reads none of the replies.
 constexpr size_t kUnsentBytesMax = 4 << 20;
 
 std::string CertifiedHost(const Url& url) {
@@ -38,14 +38,13 @@ absl::Status Lost(int error) {
 
 }  // namespace
 
-ClientSocket::ClientSocket(EventLoop& loop, Resolver& resolver, const Url& url,
-                           const ConnectOptions& options, const tls::ClientContext* tls,
+ClientSocket::ClientSocket(EventLoop& loop, net::Resolver& resolver, const Url& url,
+                           const ConnectOptions& options, const TlsClientContext* tls,
                            Duration write_timeout, Handler& handler)
     : loop_(loop),
       handler_(handler),
       write_timeout_(write_timeout),
-      tls_(tls == nullptr ? nullptr
-                          : std::make_unique<tls::ClientStream>(*tls, CertifiedHost(url))),
+      tls_(tls == nullptr ? nullptr : std::make_unique<TlsClientStream>(*tls, CertifiedHost(url))),
       connector_(loop, resolver, url, options,
                  [this](absl::StatusOr<Fd> socket) { OnConnected(std::move(socket)); }) {}
 
@@ -62,7 +61,7 @@ absl::Status ClientSocket::Problem() const {
   return absl::UnavailableError("connected, but the server does not finish the TLS handshake");
 }
 
-bool ClientSocket::IsTrustedBy(const tls::ClientContext& context) const {
+bool ClientSocket::IsTrustedBy(const TlsClientContext& context) const {
   return tls_ == nullptr || (tls_->open() && tls_->Recheck(context).ok());
 }
 
@@ -70,7 +69,7 @@ void ClientSocket::OnConnected(absl::StatusOr<Fd> socket) {
   if (closed_) return;
   if (!socket.ok()) return Break(socket.status());
   socket_ = *std::move(socket);
-  // Both fail on a unix socket, which needs neither.
+  // Both options fail on a unix socket, which needs neither.
   const int on = 1;
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   const int millis =
@@ -149,4 +148,4 @@ void ClientSocket::Close() {
   socket_.Reset();
 }
 
-}  // namespace bulkhead::net
+}  // namespace bulkhead::raft

@@ -10,17 +10,15 @@
 #include "daemons/raft/dial/connector.h"
 #include "shared/net/byte_queue.h"
 
-namespace bulkhead::tls {
-struct ClientContext;
-class ClientStream;
-}  // namespace bulkhead::tls
+namespace bulkhead::raft {
 
-namespace bulkhead::net {
+struct TlsClientContext;
+class TlsClientStream;
 
-// The bytes of one connection that we make, in the clear or under TLS.
+// An outgoing connection as a stream of bytes, with or without TLS.
 class ClientSocket : private EventLoop::FdHandler {
  public:
-  // No method may destroy the socket.
+  // A handler must not destroy the socket from within these calls.
   class Handler {
    public:
     virtual ~Handler() = default;
@@ -28,26 +26,27 @@ class ClientSocket : private EventLoop::FdHandler {
     virtual void OnBytes(std::string_view bytes) = 0;
     // writable() may have become true.
     virtual void OnWritable() = 0;
-    // The last call. It may come from within Write.
+    // No call follows this one. It may come from within Write.
     virtual void OnBroken(const absl::Status& status) = 0;
   };
 
   // Speaks TLS if given `tls`. The kernel drops a connection whose bytes go unacknowledged for
   // `write_timeout`.
-  ClientSocket(EventLoop& loop, Resolver& resolver, const Url& url, const ConnectOptions& options,
-               const tls::ClientContext* tls, Duration write_timeout, Handler& handler);
+  ClientSocket(EventLoop& loop, net::Resolver& resolver, const Url& url,
+               const ConnectOptions& options, const TlsClientContext* tls, Duration write_timeout,
+               Handler& handler);
   ~ClientSocket() override;
 
-  // It is connected, past any handshake, and has no output waiting.
+  // Whether the socket is connected, past any handshake, and has no output waiting.
   bool writable() const;
-  // What it has been waiting for, as an error. OK once the handshake is over.
+  // Why the connection is not established yet. OK once any handshake is over.
   absl::Status Problem() const;
-  // Whether newer TLS files accept the server. They never do during a handshake.
-  bool IsTrustedBy(const tls::ClientContext& context) const;
+  // Whether reloaded TLS files still accept the server. False during a handshake.
+  bool IsTrustedBy(const TlsClientContext& context) const;
 
-  // Requires writable(). What the socket does not take waits.
+  // Requires writable(). Bytes that the kernel does not take at once are queued.
   void Write(std::string_view bytes);
-  // The handler hears nothing more.
+  // The handler gets no further calls.
   void Close();
 
  private:
@@ -62,12 +61,12 @@ class ClientSocket : private EventLoop::FdHandler {
   EventLoop& loop_;
   Handler& handler_;
   const Duration write_timeout_;
-  std::unique_ptr<tls::ClientStream> tls_;
+  std::unique_ptr<TlsClientStream> tls_;
   Connector connector_;
   Fd socket_;
   bool closed_ = false;
   int write_error_ = 0;
-  ByteQueue unsent_;
+  net::ByteQueue unsent_;
 };
 
-}  // namespace bulkhead::net
+}  // namespace bulkhead::raft

@@ -13,10 +13,11 @@
 
 #include "shared/net/http.h"
 
-namespace bulkhead::net {
+namespace bulkhead::raft {
 namespace {
 
-// The least that RFC 8305 recommends. A slower address still wins if no other works.
+// The delay before the next address is tried: the least that RFC 8305 recommends. Earlier attempts
+// go on meanwhile.
 constexpr Duration kHeadStart = std::chrono::milliseconds(100);
 constexpr int kSocketType = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
 
@@ -58,8 +59,8 @@ class Connector::Attempt : private EventLoop::FdHandler {
   Timer timer_{owner_.loop_, [this] { owner_.OnAttemptEnded(*this, ETIMEDOUT); }};
 };
 
-Connector::Connector(EventLoop& loop, Resolver& resolver, Url url, const ConnectOptions& options,
-                     Callback done)
+Connector::Connector(EventLoop& loop, net::Resolver& resolver, Url url,
+                     const ConnectOptions& options, Callback done)
     : loop_(loop),
       resolver_(resolver),
       url_(std::move(url)),
@@ -72,11 +73,11 @@ Connector::~Connector() = default;
 
 void Connector::Begin() {
   if (url_.is_unix()) return ConnectToPath();
-  on_resolved_ = std::make_shared<Resolver::Callback>(
-      [this](const Resolved& resolved) { OnResolved(resolved); });
+  on_resolved_ = std::make_shared<net::Resolver::Callback>(
+      [this](const net::Resolved& resolved) { OnResolved(resolved); });
   look_up_timer_.StartAfter(options_.timeout);
   // A URL writes the "%" before an IPv6 zone as "%25".
-  const std::string host = url_.host.empty() ? "localhost" : PercentDecode(url_.host);
+  const std::string host = url_.host.empty() ? "localhost" : net::PercentDecode(url_.host);
   if (const auto known = resolver_.Resolve(host, on_resolved_)) OnResolved(*known);
 }
 
@@ -97,15 +98,15 @@ void Connector::ConnectToPath() {
   Finish(Problem());
 }
 
-// A newer answer may follow the first, and its addresses join the race.
-void Connector::OnResolved(const Resolved& resolved) {
+// May be called twice, with a cached answer and then a fresh one, whose addresses join the race.
+void Connector::OnResolved(const net::Resolved& resolved) {
   look_up_timer_.Cancel();
   if (!resolved.ok()) {
     if (known_.empty()) Finish(absl::UnavailableError(resolved.status().message()));
     return;
   }
   for (size_t i = 0; i < resolved->size(); ++i) {
-    const IpAddress& address = (*resolved)[(options_.first_address + i) % resolved->size()];
+    const net::IpAddress& address = (*resolved)[(options_.first_address + i) % resolved->size()];
     if (known_.insert(address.Text()).second) untried_.push_back(address);
   }
   if (!next_timer_.running()) TryNext();
@@ -113,7 +114,7 @@ void Connector::OnResolved(const Resolved& resolved) {
 
 void Connector::TryNext() {
   while (!untried_.empty()) {
-    const IpAddress address = untried_.front();
+    const net::IpAddress address = untried_.front();
     untried_.pop_front();
     absl::StatusOr<Fd> socket = Open(address);
     if (socket.ok()) {
@@ -125,7 +126,7 @@ void Connector::TryNext() {
   if (attempts_.empty()) Finish(Problem());
 }
 
-absl::StatusOr<Fd> Connector::Open(const IpAddress& address) const {
+absl::StatusOr<Fd> Connector::Open(const net::IpAddress& address) const {
   Fd socket(::socket(address.family(), kSocketType, 0));
   if (!socket.valid()) return absl::UnavailableError(Cause(errno));
   if (options_.source && options_.source->family() == address.family()) {
@@ -138,7 +139,7 @@ absl::StatusOr<Fd> Connector::Open(const IpAddress& address) const {
           absl::StrCat("cannot connect from ", options_.source->Text(), ": ", cause));
     }
   }
-  const IpAddress target = address.WithPort(url_.port);
+  const net::IpAddress target = address.WithPort(url_.port);
   if (connect(socket.get(), target.get(), target.size) != 0 && errno != EINPROGRESS) {
     return absl::UnavailableError(Cause(errno));
   }
@@ -170,4 +171,4 @@ void Connector::Finish(absl::StatusOr<Fd> result) {
   done_(std::move(result));
 }
 
-}  // namespace bulkhead::net
+}  // namespace bulkhead::raft

@@ -15,15 +15,15 @@
 #include "shared/loop/event_loop.h"
 #include "shared/net/resolver.h"
 
-namespace bulkhead::net {
+namespace bulkhead::raft {
 
 struct ConnectOptions {
-  // For the name's look-up, and for each of its addresses.
+  // Applies to looking up the host, and again to connecting to each address.
   Duration timeout{};
-  // The source of connections to addresses of its family.
-  std::optional<IpAddress> source;
-  // Which address to begin with, modulo their number. A caller counts its failures here, so that it
-  // gets past an address that accepts connections and is of no use.
+  // The local address to bind, when connecting to an address of the same family.
+  std::optional<net::IpAddress> source;
+  // Which address to begin with, modulo their number. A caller passes its count of failures, so
+  // that it moves on from an address that accepts connections but does not serve them.
   size_t first_address = 0;
 };
 
@@ -34,7 +34,7 @@ class Connector {
   using Callback = std::function<void(absl::StatusOr<Fd>)>;
 
   // Calls `done` once, in a later turn. `done` must not destroy the connector.
-  Connector(EventLoop& loop, Resolver& resolver, Url url, const ConnectOptions& options,
+  Connector(EventLoop& loop, net::Resolver& resolver, Url url, const ConnectOptions& options,
             Callback done);
   ~Connector();
 
@@ -46,19 +46,19 @@ class Connector {
 
   void Begin();
   void ConnectToPath();
-  void OnResolved(const Resolved& resolved);
+  void OnResolved(const net::Resolved& resolved);
   void TryNext();
-  absl::StatusOr<Fd> Open(const IpAddress& address) const;
+  absl::StatusOr<Fd> Open(const net::IpAddress& address) const;
   void OnAttemptEnded(Attempt& attempt, int error);
   void Finish(absl::StatusOr<Fd> result);
 
   EventLoop& loop_;
-  Resolver& resolver_;
+  net::Resolver& resolver_;
   const Url url_;
   const ConnectOptions options_;
   const Callback done_;
-  std::shared_ptr<Resolver::Callback> on_resolved_;
-  std::list<IpAddress> untried_;
+  std::shared_ptr<net::Resolver::Callback> on_resolved_;
+  std::list<net::IpAddress> untried_;
   std::list<Attempt> attempts_;
   std::set<std::string> known_;     // Addresses, tried or not.
   std::set<std::string> failures_;  // Sorted, so that the same causes give the same text.
@@ -67,4 +67,4 @@ class Connector {
   Timer next_timer_{loop_, [this] { TryNext(); }};
 };
 
-}  // namespace bulkhead::net
+}  // namespace bulkhead::raft

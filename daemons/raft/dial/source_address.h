@@ -7,8 +7,9 @@
 
 namespace bulkhead::raft {
 
-// Where peer links come from under the feature gate SetMemberLocalAddr: the first advertised peer
-// URL whose host is an IP address, other than a loopback or unspecified one. Logs what it finds.
+// The local address for connections to peers, under the feature gate SetMemberLocalAddr. It is the
+// first IP address among the advertised peer URLs that is neither loopback nor unspecified. Logs
+// the result.
 std::optional<net::IpAddress> SourceAddress(const Config& config);
 
 }  // namespace bulkhead::raft

@@ -13,14 +13,14 @@
 #include "shared/tls/protocol.h"
 #include "shared/tls/trust.h"
 
-namespace bulkhead::tls {
+namespace bulkhead::raft {
 namespace {
 
 constexpr std::array<unsigned char, 3> kHttp2Protocol = {2, 'h', '2'};
 
 std::string TakeCause() {
   const int reason = ERR_GET_REASON(ERR_peek_error());
-  const std::string text = TakeError();
+  const std::string text = tls::TakeError();
   switch (reason) {
     case SSL_R_WRONG_VERSION_NUMBER:
       return "the server does not speak TLS";
@@ -46,25 +46,26 @@ std::string TakeCause() {
 
 }  // namespace
 
-absl::StatusOr<ClientContext> ClientContext::Make(const TlsConfig& config, const Material& material,
-                                                  bool verify_servers) {
-  auto trust = Trust::Make(config, material);
+absl::StatusOr<TlsClientContext> TlsClientContext::Make(const TlsConfig& config,
+                                                        const tls::Material& material,
+                                                        bool verify_servers) {
+  auto trust = tls::Trust::Make(config, material);
   RETURN_IF_ERROR(trust.status());
   const std::shared_ptr<SSL_CTX> ssl(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   CHECK(ssl != nullptr);
-  RETURN_IF_ERROR(SetProtocol(ssl.get(), config));
+  RETURN_IF_ERROR(tls::SetProtocol(ssl.get(), config));
   if (!material.client_cert.empty()) {
-    RETURN_IF_ERROR(SetIdentity(ssl.get(), material.client_cert, material.client_key));
+    RETURN_IF_ERROR(tls::SetIdentity(ssl.get(), material.client_cert, material.client_key));
   } else if (!material.cert.empty()) {
-    RETURN_IF_ERROR(SetIdentity(ssl.get(), material.cert, material.key));
+    RETURN_IF_ERROR(tls::SetIdentity(ssl.get(), material.cert, material.key));
   }
   CHECK(SSL_CTX_set_alpn_protos(ssl.get(), kHttp2Protocol.data(), kHttp2Protocol.size()) == 0);
   SSL_CTX_set_verify(ssl.get(), SSL_VERIFY_PEER, nullptr);
-  SSL_CTX_set_cert_verify_callback(ssl.get(), ClientStream::VerifyServer, nullptr);
-  return ClientContext{ssl, *std::move(trust), verify_servers};
+  SSL_CTX_set_cert_verify_callback(ssl.get(), TlsClientStream::VerifyServer, nullptr);
+  return TlsClientContext{ssl, *std::move(trust), verify_servers};
 }
 
-ClientStream::ClientStream(ClientContext context, std::string host)
+TlsClientStream::TlsClientStream(TlsClientContext context, std::string host)
     : context_(std::move(context)), host_(std::move(host)), ssl_(SSL_new(context_.ssl.get())) {
   CHECK(ssl_ != nullptr);
   buffers_.Attach(ssl_);
@@ -72,31 +73,33 @@ ClientStream::ClientStream(ClientContext context, std::string host)
   SSL_set_connect_state(ssl_);
   // RFC 6066 allows neither an address nor a final dot in the server's name.
   const std::string name = host_.substr(0, host_.find_last_not_of('.') + 1);
-  if (!IsAddress(name)) SSL_set_tlsext_host_name(ssl_, name.c_str());
+  if (!tls::IsAddress(name)) SSL_set_tlsext_host_name(ssl_, name.c_str());
 }
 
-ClientStream::~ClientStream() { SSL_free(ssl_); }
+TlsClientStream::~TlsClientStream() { SSL_free(ssl_); }
 
-int ClientStream::VerifyServer(X509_STORE_CTX* presented, void* /*argument*/) {
+int TlsClientStream::VerifyServer(X509_STORE_CTX* presented, void* /*argument*/) {
   const auto* ssl = static_cast<const SSL*>(
       X509_STORE_CTX_get_ex_data(presented, SSL_get_ex_data_X509_STORE_CTX_idx()));
-  ClientStream& stream = *static_cast<ClientStream*>(SSL_get_app_data(ssl));
-  const ClientContext& context = stream.context_;
-  const Chain chain = ChainOf(nullptr, X509_STORE_CTX_get0_untrusted(presented));
+  TlsClientStream& stream = *static_cast<TlsClientStream*>(SSL_get_app_data(ssl));
+  const TlsClientContext& context = stream.context_;
+  const tls::Chain chain = tls::ChainOf(nullptr, X509_STORE_CTX_get0_untrusted(presented));
   int error = X509_V_ERR_CERT_REVOKED;
-  stream.verdict_ = context.verifies_servers ? context.trust->Verify(chain, Role::kServer, &error)
-                                             : context.trust->CheckRevocation(chain);
+  stream.verdict_ = context.verifies_servers
+                        ? context.trust->Verify(chain, tls::Role::kServer, &error)
+                        : context.trust->CheckRevocation(chain);
   if (stream.verdict_.ok() && context.verifies_servers &&
-      !IsValidFor(chain.front(), stream.host_)) {
+      !tls::IsValidFor(chain.front(), stream.host_)) {
     error = X509_V_ERR_HOSTNAME_MISMATCH;
     stream.verdict_ = absl::UnauthenticatedError(
-        absl::StrCat(Describe(chain.front()), " is not valid for ", stream.host_));
+        absl::StrCat(tls::Describe(chain.front()), " is not valid for ", stream.host_));
   }
   X509_STORE_CTX_set_error(presented, stream.verdict_.ok() ? X509_V_OK : error);
   return stream.verdict_.ok() ? 1 : 0;
 }
 
-absl::Status ClientStream::Decrypt(std::string_view input, std::string& plain, std::string& out) {
+absl::Status TlsClientStream::Decrypt(std::string_view input, std::string& plain,
+                                      std::string& out) {
   buffers_.input = input;
   buffers_.out = &out;
   ERR_clear_error();
@@ -111,7 +114,7 @@ absl::Status ClientStream::Decrypt(std::string_view input, std::string& plain, s
   return Outcome(0);
 }
 
-absl::Status ClientStream::Encrypt(std::string_view plain, std::string& out) {
+absl::Status TlsClientStream::Encrypt(std::string_view plain, std::string& out) {
   CHECK(open_);
   buffers_.out = &out;
   size_t count = 0;
@@ -119,7 +122,7 @@ absl::Status ClientStream::Encrypt(std::string_view plain, std::string& out) {
   return absl::UnavailableError(TakeCause());
 }
 
-absl::Status ClientStream::Outcome(int result) {
+absl::Status TlsClientStream::Outcome(int result) {
   const int error = SSL_get_error(ssl_, result);
   if (error == SSL_ERROR_WANT_READ) return absl::OkStatus();
   if (error == SSL_ERROR_ZERO_RETURN) {
@@ -130,10 +133,10 @@ absl::Status ClientStream::Outcome(int result) {
                                               : absl::StrCat("the server's ", verdict_.message()));
 }
 
-absl::Status ClientStream::Recheck(const ClientContext& context) const {
-  const Chain chain = ChainOf(nullptr, SSL_get_peer_cert_chain(ssl_));
-  return context.verifies_servers ? context.trust->VerifyAgain(chain, Role::kServer)
+absl::Status TlsClientStream::Recheck(const TlsClientContext& context) const {
+  const tls::Chain chain = tls::ChainOf(nullptr, SSL_get_peer_cert_chain(ssl_));
+  return context.verifies_servers ? context.trust->VerifyAgain(chain, tls::Role::kServer)
                                   : context.trust->CheckRevocation(chain);
 }
 
-}  // namespace bulkhead::tls
+}  // namespace bulkhead::raft

@@ -43,7 +43,7 @@ constexpr Duration kNewErrorWarningInterval = std::chrono::seconds(2);
 // One lane to one peer.
 struct Link {
   size_t url = 0;  // Modulo their number. It grows with each failure.
-  std::unique_ptr<net::ClientCall> call;
+  std::unique_ptr<ClientCall> call;
   bool up = false;
   TimePoint redial_due;
   std::deque<std::string> batches;
@@ -63,7 +63,7 @@ struct Peer {
 
 struct DescribeCall {
   std::string url;
-  absl::StatusOr<std::unique_ptr<net::ClientCall>> call;
+  absl::StatusOr<std::unique_ptr<ClientCall>> call;
   TimePoint expires;
 };
 
@@ -92,9 +92,8 @@ class Dialer::Impl {
   friend class Dialer;
 
   // `round` counts the earlier tries of this URL.
-  absl::StatusOr<std::unique_ptr<net::ClientCall>> Call(const std::string& url, size_t round,
-                                                        Lane lane, const char* method,
-                                                        std::string first);
+  absl::StatusOr<std::unique_ptr<ClientCall>> Call(const std::string& url, size_t round, Lane lane,
+                                                   const char* method, std::string first);
   void Write(Link& link);
   void UpdateLink(Node& node, MemberId id, Peer& peer, Lane lane);
   void OnLinkChanged(Node& node, MemberId id, Peer& peer, Lane lane);
@@ -107,7 +106,7 @@ class Dialer::Impl {
   const Duration dead_after_;
   const std::optional<net::IpAddress> source_;
   net::Resolver resolver_;
-  std::optional<tls::ClientContext> tls_;
+  std::optional<TlsClientContext> tls_;
   peerpb::Hello hello_;
   std::map<MemberId, Peer> peers_;
   std::vector<DescribeCall> describe_calls_;
@@ -136,10 +135,9 @@ void Dialer::Impl::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {
   }
 }
 
-absl::StatusOr<std::unique_ptr<net::ClientCall>> Dialer::Impl::Call(const std::string& url,
-                                                                    size_t round, Lane lane,
-                                                                    const char* method,
-                                                                    std::string first) {
+absl::StatusOr<std::unique_ptr<ClientCall>> Dialer::Impl::Call(const std::string& url, size_t round,
+                                                               Lane lane, const char* method,
+                                                               std::string first) {
   const absl::StatusOr<Url> parsed = Url::Parse(url);
   RETURN_IF_ERROR(parsed.status());
   if (parsed->is_secure() && !tls_) {
@@ -147,13 +145,12 @@ absl::StatusOr<std::unique_ptr<net::ClientCall>> Dialer::Impl::Call(const std::s
         "dialling a peer over TLS needs --peer-trusted-ca-file, --peer-cert-file or "
         "--peer-auto-tls");
   }
-  const net::CallOptions options{
+  const CallOptions options{
       .connect = {.timeout = dead_after_, .source = source_, .first_address = round},
       .tls = parsed->is_secure() ? &*tls_ : nullptr,
       .keepalive_interval = kPingSpacing * dead_after_,
       .keepalive_timeout = (lane == Lane::kBulk ? kBulkPatience : 1) * dead_after_};
-  return std::make_unique<net::ClientCall>(loop_, resolver_, *parsed, options, method,
-                                           std::move(first));
+  return std::make_unique<ClientCall>(loop_, resolver_, *parsed, options, method, std::move(first));
 }
 
 void Dialer::Impl::Write(Link& link) {
@@ -254,7 +251,7 @@ bool Dialer::Impl::FinishDescribe(Node& node, DescribeCall& describe) {
   absl::StatusOr<peerpb::Description> answer;
   if (!describe.call.ok()) {
     answer = describe.call.status();
-  } else if (const net::ClientCall& call = **describe.call; call.answer()) {
+  } else if (const ClientCall& call = **describe.call; call.answer()) {
     if (!answer.emplace().ParseFromString(*call.answer())) {
       answer = absl::DataLossError("a malformed answer");
     }
@@ -337,7 +334,7 @@ void Dialer::Describe(const std::string& url, Duration timeout) {
        impl_->loop_.now() + timeout});
 }
 
-void Dialer::UseTls(tls::ClientContext context) {
+void Dialer::UseTls(TlsClientContext context) {
   for (auto& [id, peer] : impl_->peers_) {
     for (Link& link : peer.links) {
       if (link.call != nullptr && !link.call->IsTrustedBy(context)) link.call.reset();

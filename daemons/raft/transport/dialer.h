@@ -25,7 +25,7 @@ class Dialer : public Network {
   void Describe(const std::string& url, Duration timeout) override;
 
   // For the connections made from now on. Those open to a peer that it distrusts are dropped.
-  void UseTls(tls::ClientContext context);
+  void UseTls(TlsClientContext context);
 
   // At the end of each turn: writes what was sent, once for each link, and reports to `node`. If it
   // has anything to report, the loop takes another turn.

@@ -9,7 +9,7 @@
 
 #include <array>
 
-namespace bulkhead::net {
+namespace bulkhead::raft {
 namespace {
 
 using namespace std::chrono_literals;
@@ -67,7 +67,7 @@ class ClientCallTest : public testing::Test {
   }
 
   EventLoop loop_;
-  Resolver resolver_{loop_};
+  net::Resolver resolver_{loop_};
   std::optional<ClientCall> call_;
   Fd server_;
 };
@@ -107,4 +107,4 @@ TEST_F(ClientCallTest, SaysWhatIsWrongWithAServer) {
 }
 
 }  // namespace
-}  // namespace bulkhead::net
+}  // namespace bulkhead::raft
