@@ -183,6 +183,7 @@ class FaultRun {
     machine.disk.sync_time = simulator_.Pick<Duration>({200us, 2ms, 50ms});
     machine.disk.lateness = simulator_.Pick({0.0, 0.0, 0.03});
     machine.store.work_time = simulator_.Pick<Duration>({1ms, 20ms, 200ms});
+    machine.store.entry_time = simulator_.Pick<Duration>({0ms, 0ms, 0ms, 2ms, 20ms});
     machine.rings = simulator_.Pick<RingShape>({{}, {}, {.bytes = 200}, {200, 1 << 18}});
     machine.SetSubscriberAway(simulator_.Chance(0.2));
     return machine;

@@ -74,7 +74,7 @@ TEST_F(SlowApplierTest, HeldWritesDrainWithoutABurst) {
   Found(3);
   SlowDownAll();
   const uint64_t last = Overload(leader(), 4s);
-  EXPECT_TRUE(Await([&] { return leader().ResultOf(last) || Owed(leader()) > 250ms; }));
+  EXPECT_TRUE(Await([&] { return leader().ResultOf(last) || Owed(leader()) >= 500ms; }));
   EXPECT_EQ(leader().ResultOf(last), absl::OkStatus());
 
   // Then the throttle goes off, and a burst is committed at once.
@@ -128,15 +128,14 @@ TEST_F(SlowApplierTest, ASlowFollowerSlowsOthersOnlyOnceItIsNeeded) {
 }
 
 TEST_F(SlowApplierTest, AReplayingApplierHoldsNoWrites) {
-  Found(1);
+  Found(3);
   leader().Kill(Component::kApply);
-  Overload(leader(), 2s);
+  Overload(Follower(), 2s);
   leader().store.entry_time = kEntryTime;
   leader().Start(Component::kApply);
   cluster().RunFor(1s);
-  const Index before = Raw(leader().raft()->log()->commit());
-  Overload(leader(), 1s);
-  EXPECT_GE(Raw(leader().raft()->log()->commit()) - before, 195);
+  EXPECT_TRUE(Applied(Overload(Follower(), 1s), 20ms));
+  EXPECT_GT(Owed(leader()), 2s);
 }
 
 TEST_F(SlowApplierTest, ALeaderThatLagsAloneHandsOver) {

@@ -7,7 +7,8 @@
 namespace bulkhead::raft {
 namespace {
 
-constexpr Duration kLagTarget = kLagMax / 2;
+constexpr Duration kLagTarget = std::chrono::milliseconds(100);
+static_assert(kLagTarget < kLagMax);
 // The throttle goes off only once it has been idle this long, so nothing is left to rush in.
 constexpr Duration kIdleTime = std::chrono::seconds(1);
 constexpr Duration kSampleResolution = std::chrono::milliseconds(1);
@@ -78,7 +79,9 @@ void Throttle::MeasureCommitTime() {
   const Log& log = context_.log;
   if (timed_entry_ > log.commit()) return;
   if (timed_entry_ != Index{0}) {
-    commit_time_ = std::min(context_.now() - timed_since_, context_.config.RequestTimeout());
+    // It rises at once and falls slowly, so that one quick commit does not lower the pace.
+    const Duration took = std::min(context_.now() - timed_since_, context_.config.RequestTimeout());
+    commit_time_ = std::max(took, (3 * commit_time_ + took) / 4);
   }
   timed_entry_ = log.last() > log.commit() ? log.last() : Index{0};
   timed_since_ = context_.now();
@@ -95,8 +98,12 @@ void Throttle::Record(Index applied) {
   }
   // The span also covers the time to commit an entry and to hear of followers' progress. Otherwise
   // a slow disk or network would leave the appliers idle, and the pace would fall without end.
-  const Duration span = kLagTarget + commit_time_ +
-                        (by_followers_ ? context_.config.heartbeat_interval : Duration::zero());
+  Duration span = kLagTarget + commit_time_;
+  if (by_followers_) {
+    // A commit takes at least a round trip, and so does the followers' report of applying it.
+    const Duration round_trip = std::min(commit_time_, context_.config.election_timeout / 2);
+    span += round_trip + context_.config.heartbeat_interval;
+  }
   while (samples_.size() > 1 && now - samples_[1].time > span) samples_.pop_front();
 }
 

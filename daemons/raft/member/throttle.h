@@ -45,7 +45,7 @@ class Throttle {
   std::deque<Sample> samples_;
   Index timed_entry_{};  // An uncommitted entry, or 0.
   TimePoint timed_since_;
-  Duration commit_time_{};  // How long the last timed entry took to commit.
+  Duration commit_time_{};  // How long entries have lately taken to commit.
 };
 
 }  // namespace bulkhead::raft
