@@ -126,7 +126,7 @@ workload_idle-watchers() {
   cost "${puts[@]}"
   without=$COST_US
   rm -f "$work/watching"
-  start_background watchers "${programs[go]}" bystanders --endpoints "$ENDPOINTS" --conns 10 \
+  start_background watchers "${programs[go]}" idle-watchers --endpoints "$ENDPOINTS" --conns 10 \
     --total "$count" --ready-file "$work/watching"
   await watchers test -e "$work/watching"
   settle

@@ -25,7 +25,7 @@ import (
 
 const (
 	usage = "usage: load range KEY [FLAGS] | load put|watch|steady|fill|scan|list|first-read|leases|defrag|status [FLAGS] |\n" +
-		"  load seed-objects|kubernetes|grow|sample|overwrite|first-pages|pages|versions|bystanders|add-learner|promote-learner [FLAGS]"
+		"  load seed-objects|kubernetes|grow|sample|overwrite|first-pages|pages|versions|idle-watchers|add-learner|promote-learner [FLAGS]"
 	// A run ends once nothing has been answered for this long.
 	stallTimeout = 30 * time.Second
 )
@@ -35,7 +35,7 @@ var commands = map[string]func(options, []*clientv3.Client) (report, error){
 	"watch": watch, "list": list, "first-read": firstRead, "leases": leases,
 	"seed-objects": seedObjects, "kubernetes": kubernetes, "grow": grow, "sample": sample, "overwrite": overwrite,
 	"first-pages": firstPages, "pages": pages, "versions": versions,
-	"bystanders": bystanders, "add-learner": addLearner, "promote-learner": promoteLearner,
+	"idle-watchers": idleWatchers, "add-learner": addLearner, "promote-learner": promoteLearner,
 }
 
 type options struct {

@@ -13,16 +13,16 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// bystanderKey lies between two of the keys that the put command writes.
-func bystanderKey(index int) string { return fmt.Sprintf("%08x/", index) }
+// idleWatcherKey lies between two of the keys that the put command writes.
+func idleWatcherKey(index int) string { return fmt.Sprintf("%08x/", index) }
 
-// createBystanders watches keys and prefixes in turn. It does not wait for each, as the client's own Watch would.
-func createBystanders(stream etcdserverpb.Watch_WatchClient, first, count int) error {
+// createIdleWatchers watches keys and prefixes in turn. It does not wait for each, as the client's own Watch would.
+func createIdleWatchers(stream etcdserverpb.Watch_WatchClient, first, count int) error {
 	go func() {
 		for index := first; index < first+count; index++ {
-			create := &etcdserverpb.WatchCreateRequest{Key: []byte(bystanderKey(index))}
+			create := &etcdserverpb.WatchCreateRequest{Key: []byte(idleWatcherKey(index))}
 			if index%2 == 1 {
-				create.RangeEnd = []byte(clientv3.GetPrefixRangeEnd(bystanderKey(index)))
+				create.RangeEnd = []byte(clientv3.GetPrefixRangeEnd(idleWatcherKey(index)))
 			}
 			if stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: create}}) != nil {
 				return // Recv says why.
@@ -41,9 +41,9 @@ func createBystanders(stream etcdserverpb.Watch_WatchClient, first, count int) e
 	return nil
 }
 
-// bystanders holds --total watchers that no put concerns, until SIGTERM. It then puts to the first and the last
+// idleWatchers holds --total watchers that no put concerns, until SIGTERM. It then puts to the first and the last
 // key of each connection's stream, and those events must be the first that the stream gets.
-func bystanders(o options, conns []*clientv3.Client) (report, error) {
+func idleWatchers(o options, conns []*clientv3.Client) (report, error) {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM)
 	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
@@ -52,7 +52,7 @@ func bystanders(o options, conns []*clientv3.Client) (report, error) {
 	r, err := timed(o.command, len(conns), func(_ context.Context, i int) (_ []time.Duration, err error) {
 		began := time.Now()
 		if streams[i], err = etcdserverpb.NewWatchClient(conns[i].ActiveConnection()).Watch(ctx); err == nil {
-			err = createBystanders(streams[i], i*each, each)
+			err = createIdleWatchers(streams[i], i*each, each)
 		}
 		return []time.Duration{time.Since(began)}, err
 	})
@@ -64,7 +64,7 @@ func bystanders(o options, conns []*clientv3.Client) (report, error) {
 	}
 	<-stop
 	for i, stream := range streams {
-		for _, key := range []string{bystanderKey(i * each), bystanderKey((i+1)*each - 1)} {
+		for _, key := range []string{idleWatcherKey(i * each), idleWatcherKey((i+1)*each - 1)} {
 			if _, err := conns[i].Put(ctx, key, ""); err != nil {
 				return r, err
 			}
