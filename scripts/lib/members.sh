@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Starts, watches and stops local members of Bulkhead or etcd. Source it after common.sh.
+# Starts, watches and stops local members, for scripts/run and the tests in shell.
+# Source it after common.sh.
 
 MEMBER_NAMES=()
 MEMBER_PIDS=()
@@ -77,13 +78,12 @@ free_ports() {
 
 # start_cluster PROGRAM SIZE DIR
 # Starts a new cluster with default flags on free ports, waits for it, and sets ENDPOINTS.
-# With SCHEME=https, the caller gives the TLS settings in ETCD_ variables.
 start_cluster() {
   local program=$1 size=$2 dir=$3 port i clients=() peers=()
   port=$(free_ports $((2 * size)))
   for ((i = 0; i < size; i++)); do
-    clients+=("${SCHEME:-http}://127.0.0.1:$((port + 2 * i))")
-    peers+=("m$i=${SCHEME:-http}://127.0.0.1:$((port + 2 * i + 1))")
+    clients+=("http://127.0.0.1:$((port + 2 * i))")
+    peers+=("m$i=http://127.0.0.1:$((port + 2 * i + 1))")
   done
   mkdir -p "$dir"
   for ((i = 0; i < size; i++)); do

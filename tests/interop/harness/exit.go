@@ -9,6 +9,9 @@ import (
 	"testing"
 )
 
+// interruptedStatus is the exit status that a shell gives after Ctrl-C.
+const interruptedStatus = 130
+
 var pending struct {
 	sync.Mutex
 	actions []*func()
@@ -16,14 +19,17 @@ var pending struct {
 
 var watchSignals = sync.OnceFunc(func() {
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // As it is under nohup.
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	go func() {
 		<-signals
 		pending.Lock()
 		for _, action := range slices.Backward(pending.actions) {
 			(*action)()
 		}
-		os.Exit(1)
+		os.Exit(interruptedStatus)
 	}()
 })
 

@@ -1,4 +1,4 @@
-// Package harness runs real servers on loopback for a test and removes them afterwards. It relies only on
+// Package harness runs real servers on loopback for a test or a benchmark, and removes them afterwards. It relies only on
 // what etcd and Bulkhead have in common, so any test can be checked by putting etcd in Bulkhead's place.
 package harness
 
@@ -68,8 +68,11 @@ func Context(t testing.TB) context.Context {
 }
 
 // Poll calls try until it succeeds or Patience runs out, and returns its last error. Each call has a deadline.
-func Poll(try func(ctx context.Context) error) error {
-	deadline := time.Now().Add(Patience)
+func Poll(try func(ctx context.Context) error) error { return PollFor(Patience, try) }
+
+// PollFor is Poll for a condition that may take longer than Patience.
+func PollFor(limit time.Duration, try func(ctx context.Context) error) error {
+	deadline := time.Now().Add(limit)
 	for {
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		err := try(ctx)
@@ -103,10 +106,14 @@ func Seed(t testing.TB) uint64 {
 	return seed
 }
 
+// TempParent is where TempDir makes its folders, and so where members keep their data. Empty means the system's
+// temporary folder. Set it before anything starts.
+var TempParent string
+
 // TempDir is removed after the test. Unlike t.TempDir, its path is short enough to hold Unix sockets.
 func TempDir(t testing.TB) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "interop")
+	dir, err := os.MkdirTemp(TempParent, "interop")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -19,6 +19,9 @@ import (
 	"google.golang.org/grpc/backoff"
 )
 
+// ReadyMessage is what a server logs once it serves clients.
+const ReadyMessage = "ready to serve client requests"
+
 // Member is one server and its data directory, across restarts. Its fields may be changed while it is down.
 type Member struct {
 	*Process // The latest run.
@@ -64,7 +67,13 @@ func (m *Member) Launch() {
 // WaitReady waits until the server says that it serves clients.
 func (m *Member) WaitReady() {
 	m.t.Helper()
-	m.WaitForLog("ready to serve client requests")
+	m.WaitReadyWithin(Patience)
+}
+
+// WaitReadyWithin is WaitReady for a member that has much data to load or fetch.
+func (m *Member) WaitReadyWithin(limit time.Duration) {
+	m.t.Helper()
+	m.waitForLog(ReadyMessage, limit)
 	m.expected = m.Pids()
 }
 
@@ -100,7 +109,7 @@ func (m *Member) KillFirst() {
 	m.ExpectExit()
 	pids := m.Pids()
 	m.cmd.Process.Kill()
-	if err := waitGone(pids); err != nil {
+	if err := WaitGone(pids); err != nil {
 		signalAll(slices.DeleteFunc(pids, func(pid int) bool { return !alive(pid) }), syscall.SIGKILL)
 		m.t.Fatalf("a child outlived %s: %v", m.Name, err)
 	}
@@ -136,7 +145,7 @@ func (m *Member) Stop() {
 	if !state.Success() && state.Sys().(syscall.WaitStatus).Signal() != syscall.SIGTERM {
 		m.t.Fatalf("%s answered SIGTERM with %v", m.Name, state)
 	}
-	if err := waitGone(pids); err != nil {
+	if err := WaitGone(pids); err != nil {
 		m.t.Fatalf("%s stopped, but %v", m.Name, err)
 	}
 }

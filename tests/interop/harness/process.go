@@ -37,6 +37,7 @@ func Environ() []string {
 }
 
 // Spawn starts cmd. It is killed when the test ends, and the end of its output is shown if the test failed.
+// If cmd has a Stdout already, only its standard error is logged.
 func Spawn(t testing.TB, name string, cmd *exec.Cmd) *Process {
 	t.Helper()
 	log, err := os.Create(filepath.Join(TempDir(t), "log"))
@@ -44,7 +45,10 @@ func Spawn(t testing.TB, name string, cmd *exec.Cmd) *Process {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stderr = log
+	if cmd.Stdout == nil {
+		cmd.Stdout = log
+	}
 	if cmd.Env == nil {
 		cmd.Env = Environ()
 	}
@@ -91,7 +95,12 @@ func (p *Process) LogTail() string {
 // WaitForLog waits until the process has printed text.
 func (p *Process) WaitForLog(text string) {
 	p.t.Helper()
-	Eventually(p.t, p.name, func(context.Context) error {
+	p.waitForLog(text, Patience)
+}
+
+func (p *Process) waitForLog(text string, limit time.Duration) {
+	p.t.Helper()
+	err := PollFor(limit, func(context.Context) error {
 		running := p.Running()
 		if strings.Contains(p.Log(), text) {
 			return nil
@@ -101,7 +110,13 @@ func (p *Process) WaitForLog(text string) {
 		}
 		return fmt.Errorf("it has not logged %q", text)
 	})
+	if err != nil {
+		p.t.Fatalf("gave up waiting for %s: %v", p.name, err)
+	}
 }
+
+// Exited is closed once the program has ended.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
 
 // Running reports whether the program itself, as opposed to its descendants, is still there.
 func (p *Process) Running() bool {
@@ -140,10 +155,13 @@ func (p *Process) Kill() {
 	}
 }
 
+// Signal sends a signal to the program alone, if it is still running.
+func (p *Process) Signal(signal os.Signal) { p.cmd.Process.Signal(signal) }
+
 // Terminate sends SIGTERM to the program alone and waits for it to end.
 func (p *Process) Terminate() *os.ProcessState {
 	p.t.Helper()
-	p.cmd.Process.Signal(syscall.SIGTERM)
+	p.Signal(syscall.SIGTERM)
 	return p.Wait()
 }
 
@@ -159,7 +177,7 @@ func KillTree(root int) {
 	syscall.Kill(root, syscall.SIGSTOP)
 	pids := processTree(root)
 	signalAll(pids, syscall.SIGKILL)
-	waitGone(pids)
+	WaitGone(pids)
 }
 
 func signalAll(pids []int, signal syscall.Signal) {
@@ -168,7 +186,8 @@ func signalAll(pids []int, signal syscall.Signal) {
 	}
 }
 
-func waitGone(pids []int) error {
+// WaitGone waits until the processes have ended and released what they held.
+func WaitGone(pids []int) error {
 	return Poll(func(context.Context) error {
 		if i := slices.IndexFunc(pids, alive); i >= 0 {
 			return fmt.Errorf("process %d is still running", pids[i])

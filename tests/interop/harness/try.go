@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -23,6 +24,15 @@ func Try(t testing.TB, body func(t testing.TB)) error {
 	}
 	return nil
 }
+
+// Standalone is Try for a program that is not a test.
+func Standalone(body func(t testing.TB)) error { return Try(noTest{}, body) }
+
+// noTest has the methods of testing.TB that the harness uses and attempt does not override. The others panic.
+type noTest struct{ testing.TB }
+
+func (noTest) Helper()                  {}
+func (noTest) Context() context.Context { return context.Background() }
 
 // attempt overrides the methods of testing.TB that the harness uses.
 type attempt struct {

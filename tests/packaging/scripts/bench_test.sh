@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# bulkhead-bench and scripts/bench, against real members. Usage: bench_test.sh NAME
+# bulkhead-bench against real members. Usage: bench_test.sh NAME
+# scripts/bench needs Go, so its tests are in tests/interop/bench_test.go.
 # shellcheck source=tests/packaging/scripts/harness.sh
 source "$(dirname "$0")/harness.sh"
 
@@ -87,84 +88,6 @@ test_gives_up_on_a_member_that_hangs() {
   expect_text "$WORK/out" '1  DEADLINE_EXCEEDED: no answer in time'
   expect_text "$WORK/out" 'the event never came'
   expect_text "$WORK/out" 'gave up with [0-9]+ requests unsent'
-}
-
-test_script_measures_every_workload() {
-  mkdir "$WORK/data"
-  expect_status 0 "$ROOT/scripts/bench" --only bulkhead --pairs 1 --scale 0.01 --dir "$WORK/data" \
-    put get latency watch watchers # The others need Go, so tests/interop runs them.
-  local figure
-  for figure in 'CPU a put' "a member's memory" 'CPU a read' 'put, median' 'idle CPU a member' \
-    'CPU a delivered event' 'memory a watch'; do
-    expect_text "$WORK/out" "\| $figure \| C\+\+ \| [0-9.]*[1-9]"
-  done
-  expect_equal "$(ls -A "$WORK/data")" ''
-}
-
-test_script_saturates_a_member_and_the_floor() {
-  expect_status 0 "$ROOT/scripts/bench" --only bulkhead --pairs 1 --scale 0.01 --dir "$WORK" saturation
-  local name
-  for name in 'serializable Range' 'linearizable Range' Put 'Put, two front ends' 'an empty handler'; do
-    expect_text "$WORK/out" "\| $name: requests a second \| h2load \| [1-9]"
-  done
-}
-
-# figures WORKLOAD CLIENT FIGURE TARGET SERVER VALUE...
-figures() {
-  jq -nc --arg workload "$1" --arg client "$2" --arg figure "$3" --arg target "$4" --arg server "$5" '
-    {servers: ["old"], machine: "m", pairs: 3, scale: 1, date: "d"} as $setting
-    | $ARGS.positional | to_entries[]
-    | {$workload, $client, unit: "us", $figure, $target, $server, pair: .key, value, $setting}' \
-    --jsonargs "${@:6}"
-}
-
-test_table_takes_the_median_of_the_pairs_ratios() {
-  {
-    figures w cpp z 0.25 bulkhead 10 60 20
-    figures w cpp z 0.25 etcd 50 400 40
-    figures w cpp a 0.7 bulkhead 1 2
-    figures w cpp a 0.7 etcd 1 1
-    figures w cpp b - bulkhead 12345.6
-    figures w cpp c '=0' bulkhead 0 1 0
-    figures w cpp d '>0' bulkhead 2
-    figures w go z 0.25 bulkhead 1
-    figures w go z 0.25 etcd 4000
-  } >"$WORK/figures"
-  expect_status 0 "$ROOT/scripts/bench" --no-run --figures "$WORK/figures" --chart "$WORK/chart"
-  expect_equal "$(grep '^| w' "$WORK/out")" '| w | z | C++ | 20 us | 50 us | 0.2 | 0.25 | yes |
-| w | a | C++ | 1.5 us | 1 us | 1.5 | 0.7 | **no** |
-| w | b | C++ | 12346 us |  |  |  |  |
-| w | c | C++ | 0 us |  |  | =0 | **no** |
-| w | d | C++ | 2 us |  |  | >0 | yes |
-| w | z | Go | 1 us | 4000 us | 0.00025 | 0.25 | yes |'
-  expect_text "$WORK/chart" '2 of 3 ratios meet their targets'
-  expect_equal "$(sed -n 's/.*"strong \(end\|met\|missed\)">\(.*\)<.*/\2/p' "$WORK/chart" | xargs)" \
-    '0.2 met 0.00025 met 1.5 missed'
-}
-
-test_script_merges_figures_and_keeps_them_through_a_failure() {
-  {
-    figures get cpp stale - bulkhead 1
-    figures get go kept - bulkhead 2
-    figures watch cpp kept - bulkhead 3
-  } >"$WORK/figures"
-  # A load generator that cannot watch.
-  mkdir "$WORK/bin"
-  ln -s "$BIN_DIR/bulkhead" "$WORK/bin"
-  # shellcheck disable=SC2016  # For the new script to expand.
-  printf '#!/bin/sh\n[ "$1" != watch ] && exec "%s" "$@"\n' "$BIN_DIR/bulkhead-bench" \
-    >"$WORK/bin/bulkhead-bench"
-  chmod +x "$WORK/bin/bulkhead-bench"
-  BULKHEAD_BIN=$WORK/bin expect_status 1 "$ROOT/scripts/bench" --only bulkhead --pairs 1 \
-    --scale 0.01 --dir "$WORK" --figures "$WORK/figures" get watch
-  expect_text "$WORK/out" '\| get \| CPU a read \| C\+\+ \| [0-9]'
-  expect_text "$WORK/out" 'Servers: old, for: get \(go\), watch \(cpp\)'
-  expect_equal "$(jq -r .figure "$WORK/figures" | paste -sd ,)" \
-    'CPU a read,reads a second,p50,p99,kept,kept'
-
-  echo 'not figures' >"$WORK/other"
-  expect_status 1 "$ROOT/scripts/bench" --figures "$WORK/other" get
-  expect_text "$WORK/err" 'is not a file that this script wrote'
 }
 
 "test_$1"

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"strings"
 	"sync"
 	"time"
 
@@ -177,23 +176,4 @@ func defrag(o options, conns []*clientv3.Client) (report, error) {
 		}
 		return []time.Duration{took}, nil
 	})
-}
-
-// status reports the leader's position in --endpoints, from 0, the highest term, and the largest store.
-func status(o options, _ []*clientv3.Client) (report, error) {
-	r := newReport(o.command, summarise(nil, nil, time.Second))
-	r.Facts = map[string]int{"leader": -1}
-	for i, endpoint := range strings.Split(o.endpoints, ",") {
-		client, answer, err := dial(endpoint)
-		if err != nil {
-			return r, err
-		}
-		client.Close()
-		if answer.Leader == answer.Header.MemberId {
-			r.Facts["leader"] = i
-		}
-		r.Facts["term"] = max(r.Facts["term"], int(answer.RaftTerm))
-		r.Facts["store_bytes"] = max(r.Facts["store_bytes"], int(answer.DbSize))
-	}
-	return r, nil
 }

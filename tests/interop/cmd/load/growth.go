@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -141,38 +140,4 @@ func versions(o options, conns []*clientv3.Client) (report, error) {
 		}
 		return took, err
 	}), o.total)), nil
-}
-
-// whileNotReady repeats a change of members that the cluster may refuse for a moment.
-func whileNotReady(o options, change func(context.Context) error) (report, error) {
-	return timed(o.command, 1, func(ctx context.Context, _ int) ([]time.Duration, error) {
-		for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
-			if err := change(ctx); !errors.Is(err, rpctypes.ErrUnhealthy) && !errors.Is(err, rpctypes.ErrMemberLearnerNotReady) {
-				return []time.Duration{time.Since(began)}, err
-			}
-		}
-	})
-}
-
-func addLearner(o options, conns []*clientv3.Client) (report, error) {
-	return whileNotReady(o, func(ctx context.Context) error {
-		_, err := conns[0].MemberAddAsLearner(ctx, []string{o.peerURL})
-		return err
-	})
-}
-
-func promoteLearner(o options, conns []*clientv3.Client) (report, error) {
-	return whileNotReady(o, func(ctx context.Context) error {
-		list, err := conns[0].MemberList(ctx)
-		if err != nil {
-			return err
-		}
-		for _, member := range list.Members {
-			if member.IsLearner {
-				_, err = conns[0].MemberPromote(ctx, member.ID)
-				return err
-			}
-		}
-		return errors.New("there is no learner")
-	})
 }

@@ -1,6 +1,7 @@
-// Command load is bulkhead-bench's put, range and watch, written on etcd's official Go client, which
-// batches and pings differently from gRPC C++. It has the flags that scripts/bench uses, and prints
-// the same JSON. Its other commands are the parts of that script's other workloads.
+// Command load makes the requests of scripts/bench, through etcd's official Go client, and checks the answers.
+//
+// Its put, range and watch take bulkhead-bench's flags, since the Go client batches and pings differently from
+// gRPC C++. Its other commands are the steps of the other workloads. All print bulkhead-bench's JSON.
 package main
 
 import (
@@ -10,8 +11,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,20 +26,34 @@ import (
 	"go.uber.org/zap"
 )
 
-const (
-	usage = "usage: load range KEY [FLAGS] | load put|watch|steady|fill|scan|list|first-read|leases|defrag|status [FLAGS] |\n" +
-		"  load seed-objects|kubernetes|grow|sample|overwrite|first-pages|pages|versions|idle-watchers|add-learner|promote-learner [FLAGS]"
-	// A run ends once nothing has been answered for this long.
-	stallTimeout = 30 * time.Second
-)
+// A run ends once nothing has been answered for this long.
+const stallTimeout = 30 * time.Second
 
 var commands = map[string]func(options, []*clientv3.Client) (report, error){
-	"put": crowd, "range": crowd, "steady": steady, "fill": fill, "scan": scan, "defrag": defrag, "status": status,
-	"watch": watch, "list": list, "first-read": firstRead, "leases": leases,
-	"seed-objects": seedObjects, "kubernetes": kubernetes, "grow": grow, "sample": sample, "overwrite": overwrite,
-	"first-pages": firstPages, "pages": pages, "versions": versions,
-	"idle-watchers": idleWatchers, "add-learner": addLearner, "promote-learner": promoteLearner,
+	"put":           crowd,
+	"range":         crowd,
+	"steady":        steady,
+	"fill":          fill,
+	"scan":          scan,
+	"defrag":        defrag,
+	"watch":         watch,
+	"watch-members": watchMembers,
+	"idle-watchers": idleWatchers,
+	"list":          list,
+	"first-read":    firstRead,
+	"leases":        leases,
+	"seed-objects":  seedObjects,
+	"kubernetes":    kubernetes,
+	"grow":          grow,
+	"sample":        sample,
+	"overwrite":     overwrite,
+	"first-pages":   firstPages,
+	"pages":         pages,
+	"versions":      versions,
 }
+
+var usage = "usage: load COMMAND [FLAG...], or load range KEY [FLAG...]\ncommands: " +
+	strings.Join(slices.Sorted(maps.Keys(commands)), " ")
 
 type options struct {
 	haste                                                 uint
@@ -51,12 +68,12 @@ type options struct {
 
 	holdFile                               string
 	streams, watchesPerStream, watchedKeys int
+	rate                                   int
 	prefix                                 bool
 
 	duration          time.Duration
 	firstPage         int
 	revision, version int64
-	peerURL           string
 }
 
 func parseOptions(args []string) (options, error) {
@@ -80,7 +97,7 @@ func parseOptions(args []string) (options, error) {
 	flags.BoolVar(&o.sequentialKeys, "sequential-keys", false, "take keys in order, not at random")
 	flags.BoolVar(&o.targetLeader, "target-leader", false, "connect to the leader only")
 	flags.StringVar(&o.consistency, "consistency", "l", "l for linearizable, s for serializable")
-	flags.StringVar(&o.readyFile, "ready-file", "", "steady, first-read: a file to make once measuring has begun")
+	flags.StringVar(&o.readyFile, "ready-file", "", "steady, first-read, idle-watchers: a file to make once measuring has begun")
 	flags.IntVar(&o.warmUp, "warm-up", 20, "steady: puts before measuring begins")
 	flags.DurationVar(&o.retryAfter, "retry-after", stallTimeout, "steady: time from one attempt at a put to the next")
 	flags.IntVar(&o.passes, "passes", 1, "fill, scan: how many times each key is written")
@@ -101,7 +118,7 @@ func parseOptions(args []string) (options, error) {
 	flags.Int64Var(&o.revision, "revision", 0, "pages, versions: the revision to read at; 0 for the newest")
 	flags.StringVar(&o.key, "key", o.key, "versions: the key to read")
 	flags.Int64Var(&o.version, "version", 1, "versions: the version that the key must have")
-	flags.StringVar(&o.peerURL, "peer-url", "", "add-learner: the new member's peer URL")
+	flags.IntVar(&o.rate, "rate", 500, "watch-members: puts a second")
 	output := flags.String("output", "json", "form of the report; only json")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -114,7 +131,7 @@ func parseOptions(args []string) (options, error) {
 	case o.consistency != "l" && o.consistency != "s":
 		return o, errors.New("--consistency must be l or s")
 	case min(o.conns, o.clients, o.total, o.keySize, o.keySpaceSize, o.passes, o.scans) < 1 ||
-		min(o.ttl, o.streams, o.watchesPerStream, o.watchedKeys) < 1 ||
+		min(o.ttl, o.streams, o.watchesPerStream, o.watchedKeys, o.rate) < 1 ||
 		min(o.valSize, o.warmUp, o.pageSize, o.singles) < 0 || min(o.retryAfter, o.duration) <= 0:
 		return o, errors.New("counts and sizes must be positive")
 	case len(strconv.FormatInt(int64(o.keySpaceSize-1), 16)) > o.keySize:

@@ -13,13 +13,13 @@ import (
 )
 
 // How often to try a member that is starting. The client's own pause begins at a second.
-const knockPause = 5 * time.Millisecond
+const redialPause = 5 * time.Millisecond
 
 // firstRead waits for a member to come up and answer a linearizable read of the last key that fill wrote. It
 // reports when that was, in microseconds since the epoch.
 func firstRead(o options, _ []*clientv3.Client) (report, error) {
 	eagerly := grpc.WithConnectParams(grpc.ConnectParams{
-		Backoff:           backoff.Config{BaseDelay: knockPause, Multiplier: 1, MaxDelay: knockPause},
+		Backoff:           backoff.Config{BaseDelay: redialPause, Multiplier: 1, MaxDelay: redialPause},
 		MinConnectTimeout: patience,
 	})
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{o.endpoints}, Logger: zap.NewNop(),
@@ -32,7 +32,7 @@ func firstRead(o options, _ []*clientv3.Client) (report, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	for ; ; time.Sleep(knockPause) {
+	for ; ; time.Sleep(redialPause) {
 		answer, err := client.Get(ctx, o.bulkKey(o.total-1))
 		switch {
 		case err != nil && ctx.Err() != nil:

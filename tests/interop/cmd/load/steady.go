@@ -23,8 +23,8 @@ const (
 // writer is a lone client. Every attempt has a key of its own, so its fate can be looked up afterwards.
 type writer struct {
 	options
-	client       *clientv3.Client
-	prefix       string // Of this run alone.
+	conns        []*clientv3.Client // Attempts take them in turn.
+	prefix       string             // Of this run alone.
 	attempts     int
 	acknowledged map[string]written
 	revision     int64
@@ -42,7 +42,7 @@ func (w *writer) put(value string) error {
 		w.attempts++
 		key, next := fmt.Sprintf("%s%08x", w.prefix, w.attempts), time.Now().Add(w.retryAfter)
 		ctx, cancel := context.WithDeadline(context.Background(), next)
-		response, err := w.client.Put(ctx, key, value)
+		response, err := w.conns[w.attempts%len(w.conns)].Put(ctx, key, value)
 		cancel()
 		switch {
 		case err == nil && response.Header.GetRevision() <= w.revision:
@@ -63,7 +63,7 @@ func (w *writer) put(value string) error {
 func (w *writer) verify() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	stored, err := w.client.Get(ctx, w.prefix, clientv3.WithPrefix())
+	stored, err := w.conns[0].Get(ctx, w.prefix, clientv3.WithPrefix())
 	if err != nil {
 		return fmt.Errorf("reading the puts back: %w", err)
 	}
@@ -88,7 +88,7 @@ func (w *writer) verify() error {
 func steady(o options, conns []*clientv3.Client) (report, error) {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM)
-	w := &writer{options: o, client: conns[0], acknowledged: map[string]written{}, retried: map[string]int{}}
+	w := &writer{options: o, conns: conns, acknowledged: map[string]written{}, retried: map[string]int{}}
 	w.prefix = fmt.Sprintf("%s%d/", steadyPrefix, os.Getpid())
 	random, buffer := newRandomBytes(), make([]byte, o.valSize)
 	put := func() error {

@@ -1,0 +1,115 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// The published files, in docs/. The figures file is the source of the others.
+const (
+	publishedFigures = "performance.jsonl"
+	publishedChart   = "performance.svg"
+	publishedTable   = "performance-full.md"
+	publishedSummary = "performance.md" // Only the part between summaryStart and summaryEnd is generated.
+
+	summaryStart = "<!-- scripts/bench --publish writes from here -->\n"
+	summaryEnd   = "<!-- to here -->\n"
+)
+
+const fullTableIntroduction = `# All performance figures
+
+` + "`scripts/bench --publish`" + ` writes this page from [performance.jsonl](performance.jsonl); do not edit it.
+[performance.md](performance.md) has the main figures and explains the losses, and [benchmarking.md](benchmarking.md)
+has each workload's method. A ratio is Bulkhead's figure over etcd's. A target that is a plain number is the highest
+acceptable ratio, and a target with <, > or = is for Bulkhead's own figure in every run.
+
+`
+
+// headlines are the rows of the short table. All are under etcd's Go client, and in all of them less is better.
+var headlines = []struct{ workload, figure, label string }{
+	{"put", "CPU a put", "Server CPU a put, under 1,000 clients"},
+	{"put", "a member's memory", "A member's memory after those puts"},
+	{"get", "CPU a read", "Server CPU a linearizable read, under 1,000 clients"},
+	{"latency", "put, median", "A lone client's put, median"},
+	{"latency", "linearizable get, median", "A lone client's linearizable read, median"},
+	{"kubernetes", "CPU an operation", "Server CPU a request in a Kubernetes mix"},
+	{"kubernetes", "p99", "A request in that mix, p99"},
+	{"kubernetes", "a put until its event, p50", "A put until its event in that mix, median"},
+	{"kubernetes-busy", "CPU an operation", "Server CPU a request at four times that rate"},
+	{"watch-members", "a put until every member's event, p50", "A put until a watcher on every member has it, median"},
+	{"watch-members", "a put until every member's event, p99", "The same, p99"},
+	{"watch", "CPU a delivered event", "Server CPU an event, with 1,000 watchers of one prefix"},
+	{"watch", "p99", "A put until its event at those watchers, p99"},
+	{"watchers", "memory a watch", "Memory a watch, with 500,000"},
+	{"list", "time", "A paged list of 300,000 keys"},
+	{"restart", "time to the first linearizable read", "Restart with a million keys"},
+	{"restart", "memory once loaded", "A member's memory with a million keys"},
+	{"leases", "how late the last key goes", "Delay in expiring 20,000 leases"},
+	{"scan", "the leader's extra memory", "The leader's extra memory under 200 MB ranges"},
+	{"scan", "time for all scans", "Time for twelve such ranges"},
+	{"defrag", "longest write stall", "Pause in writes during compaction and defragmentation"},
+	{"failover", "longest gap", "Pause in writes when the leader's processes are killed"},
+	{"frozen-leader", "longest gap", "Pause in writes when the leader's machine freezes, which takes an election timeout"},
+	{"dead-disk", "longest gap", "Pause in writes when the leader's disk hangs"},
+	{"upgrade", "longest write pause", "Pause in writes during an upgrade (for etcd, a rolling restart)"},
+	{"backup", "time to save", "Saving a 2 GB snapshot"},
+	{"backup", "time to restore", "Restoring that snapshot"},
+}
+
+// Publish merges figures into those published in the folder docs, and writes the pages and the chart again.
+func Publish(docs string, latest []Figure, rank func(workload string) int) error {
+	if !AtFullScale(latest) {
+		return errors.New("only runs at --scale 1 are published")
+	}
+	old, err := Read(filepath.Join(docs, publishedFigures))
+	if err != nil {
+		return err
+	}
+	page, err := os.ReadFile(filepath.Join(docs, publishedSummary))
+	if err != nil {
+		return err
+	}
+	head, rest, _ := strings.Cut(string(page), summaryStart)
+	_, tail, found := strings.Cut(rest, summaryEnd)
+	if !found {
+		return fmt.Errorf("%s lacks the lines %q and %q", publishedSummary, summaryStart, summaryEnd)
+	}
+	figures := Merge(old, latest, rank)
+	return errors.Join(
+		Write(filepath.Join(docs, publishedFigures), figures),
+		replaceFile(filepath.Join(docs, publishedChart), Chart(figures)),
+		replaceFile(filepath.Join(docs, publishedTable), fullTableIntroduction+table(figures, true)+"\n"+settings(figures)),
+		replaceFile(filepath.Join(docs, publishedSummary), head+summaryStart+"\n"+summary(figures)+"\n"+summaryEnd+tail))
+}
+
+// summary is the table of headlines. It marks the ratios above 1, where Bulkhead loses.
+func summary(figures []Figure) string {
+	text := tableLine("Figure", "Workload", "Bulkhead", "etcd", "Ratio", "Runs", "Commit") + "|---|---|--:|--:|--:|--:|---|\n"
+	rows := rowsOf(figures)
+	var shown []Figure
+	for _, h := range headlines {
+		workload := "`" + h.workload + "`"
+		i := slices.IndexFunc(rows, func(r row) bool { return r.Workload == h.workload && r.Name == h.figure && r.Client == "go" })
+		if i < 0 {
+			text += tableLine(h.label, workload, "not measured", "", "", "", "")
+			continue
+		}
+		r := rows[i]
+		if math.IsNaN(r.ratio) && r.etcd > 0 { // Its target is not a ratio.
+			r.ratio = r.bulkhead / r.etcd
+		}
+		ratio := show(r.ratio, "")
+		if r.ratio > 1 {
+			ratio = "**" + ratio + "**"
+		}
+		text += tableLine(h.label, workload, show(r.bulkhead, r.Unit), show(r.etcd, r.Unit), ratio,
+			fmt.Sprint(r.Setting.Pairs), r.Setting.commit())
+		shown = append(shown, r.Figure)
+	}
+	return text + "\n" + machineLines(shown)
+}
