@@ -21,9 +21,10 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
     libssl-dev libwslay-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev zlib1g-dev
     libcpp-jwt-dev libcrypt-dev libisal-dev libsystemd-dev libyaml-cpp-dev prometheus-cpp-dev
   )
-  BENCH_PACKAGES=(curl iproute2 jq nghttp2-client openssl perl procps strace time)
+  BENCH_PACKAGES=(nghttp2-client strace time)
   PACKAGING_PACKAGES=(dpkg-dev file)
-  TEST_PACKAGES=(etcd-client libgmock-dev libgtest-dev systemd "${BENCH_PACKAGES[@]}" "${PACKAGING_PACKAGES[@]}")
+  TEST_PACKAGES=(etcd-client iproute2 jq libgmock-dev libgtest-dev openssl procps systemd
+    "${PACKAGING_PACKAGES[@]}")
   FUZZ_PACKAGES=(clang-22 libclang-rt-22-dev libgmock-dev libgtest-dev)
   LINT_PACKAGES=(clang-format-14 clang-tidy-22 clang-tools-22 git jq shellcheck)
 }
