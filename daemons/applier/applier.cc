@@ -10,6 +10,7 @@
 #include "daemons/applier/leader/token_keeper.h"
 #include "daemons/applier/leader/version_poll.h"
 #include "daemons/applier/link/front_ends.h"
+#include "daemons/applier/link/inbox.h"
 #include "daemons/applier/link/raft_reporter.h"
 #include "daemons/applier/query/entry_results.h"
 #include "daemons/applier/query/queries.h"
@@ -30,7 +31,7 @@ namespace {
 constexpr size_t kEventRunBytes = 256 << 10;
 
 // Owns the applier's parts, routes each message to one of them, and fixes the order in which they
-// run after each entry (OnEntry) and at the end of each turn (OnTurnEnd).
+// run after each entry (ContinueEntry) and at the end of each turn (OnTurnEnd).
 class ApplierImpl final : public Applier {
  public:
   ApplierImpl(Host& host, Config config, uint64_t session, const Options& options)
@@ -57,6 +58,8 @@ class ApplierImpl final : public Applier {
         sender_(host, store_, raft_),
         receiver_(host, directory_, raft_,
                   [this](const SnapshotReceiver::Staged& staged) { Install(staged); }),
+        slice_bytes_(options.slice_bytes),
+        turn_budget_(Budget::ForEntries(slice_bytes_)),
         on_serving_(options.on_serving) {}
 
   absl::Status OpenStore() {
@@ -87,6 +90,7 @@ class ApplierImpl final : public Applier {
       front_ends_.Detach(peer.session);
     } else if (peer.component == ipc::Component::kRaft) {
       raft_.port = nullptr;
+      inbox_.Clear();  // The next Raft sends the entries again.
       raft_.role.leader = 0;
       if (raft_.role.member_id != 0) lease_keeper_.OnRole();
       sender_.CloseAll();
@@ -95,14 +99,16 @@ class ApplierImpl final : public Applier {
   }
 
   void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override {
-    if (peer.component == ipc::Component::kRaft) OnRaftMessage(message);
+    if (peer.component == ipc::Component::kRaft) ReceiveFromRaft(message);
     if (peer.component == ipc::Component::kApi) OnFrontEndMessage(peer.session, message);
   }
 
   void OnTurnEnd() override {
+    WorkThroughInbox();
     store_.Commit();
     const TimePoint now = host_.Now();
-    const TimePoint checks_due = TickChecks(now);
+    // The checks change the running digest, which is for the suspended entry alone to do.
+    const TimePoint checks_due = store_.suspended() ? now : TickChecks(now);
     front_ends_.SendStatus(/*with_size=*/true);
     front_ends_.SendEvents();
     ServeHeld();
@@ -110,11 +116,12 @@ class ApplierImpl final : public Applier {
     compactor_.OnTurnEnd();
     SplitFullBucket(host_, store_);
     reads_.OnTurnEnd();
-    reporter_.ReportProgress(applied_index(), flusher_.flushed_index());
+    reporter_.ReportProgress(applied_index(), flusher_.flushed_index(), slices_);
     meter::NoteProgress(store_.progress());
     const TimePoint wake_at = std::min(
         {flusher_.Tick(now), lease_keeper_.Tick(now), TickAutoCompaction(now), checks_due});
-    host_.WakeAt(wake_at);
+    host_.WakeAt(inbox_.empty() ? wake_at : now);
+    turn_budget_ = Budget::ForEntries(slice_bytes_);
   }
 
   void FlushAhead(std::function<void()> done) override { flusher_.FlushSoon(std::move(done)); }
@@ -177,10 +184,57 @@ class ApplierImpl final : public Applier {
     return raft_.role.member_id != 0 && replay_to_ && applied_index() >= *replay_to_;
   }
 
+  // Raft's messages are handled in order, and for only one slice of each turn, so that entries
+  // cannot keep the front ends' queries, events and results waiting.
+  void ReceiveFromRaft(const ipc::Message& message) {
+    if (inbox_.empty() && !store_.suspended() && !turn_budget_.exhausted()) {
+      return OnRaftMessage(message);
+    }
+    if (RenewsEarly(message)) return;
+    if (message.type == ipc::Type::kEntry) NoteCommit(message.As<ipc::Entry>().commit);
+    inbox_.Push(message, EffectOf(message));
+    if (inbox_.full()) raft_.port->PauseReceiving(true);
+  }
+
+  void WorkThroughInbox() {
+    if (store_.suspended() && !turn_budget_.exhausted()) {
+      front_ends_.SendEvents();
+      ContinueEntry(entry_payload_);
+    }
+    const bool was_full = inbox_.full();
+    while (!inbox_.empty() && !store_.suspended() && !turn_budget_.exhausted()) {
+      OnRaftMessage(inbox_.Pop().View());
+    }
+    if (was_full && !inbox_.full()) raft_.port->PauseReceiving(false);
+  }
+
+  Inbox::Effect EffectOf(const ipc::Message& message) {
+    // A waiting entry may be the one that enables auth.
+    const bool checks_permissions = state_.auth().enabled() || inbox_.AffectsEveryLease();
+    return Inbox::EffectOf(message, checks_permissions);
+  }
+
+  // A client gives a lease up if its renewal is not answered in time, so a renewal does not wait
+  // for entries that cannot change its answer.
+  bool RenewsEarly(const ipc::Message& message) {
+    if (message.type != ipc::Type::kRoutedQuery) return false;
+    const auto routed = message.As<ipc::RoutedQuery>();
+    if (routed.caller == 0) return false;
+    const std::optional<int64_t> lease = Queries::RenewedLease(message.payload);
+    if (!lease || inbox_.Affects(*lease)) return false;
+    if (store_.suspended() &&
+        (entry_effect_.on_every_lease || std::ranges::count(entry_effect_.leases, *lease) > 0)) {
+      return false;
+    }
+    return queries_.AnswerRenewalEarly(routed, message.payload);
+  }
+
+  void NoteCommit(uint64_t commit) { raft_.role.commit = std::max(raft_.role.commit, commit); }
+
   void OnRaftMessage(const ipc::Message& message) {
     switch (message.type) {
       case ipc::Type::kEntry:
-        return OnEntry(message.As<ipc::Entry>(), message.payload);
+        return OnEntry(message);
       case ipc::Type::kRoutedQuery:
         return OnRoutedQuery(message.As<ipc::RoutedQuery>(), message.payload);
       case ipc::Type::kRole:
@@ -194,7 +248,7 @@ class ApplierImpl final : public Applier {
         return sender_.Open(message.As<ipc::SnapshotOpen>().transfer,
                             state_.cluster().membership().SerializeAsString());
       case ipc::Type::kSnapshotPull:
-        return sender_.Pull(message.As<ipc::SnapshotPull>().transfer);
+        return sender_.Pull(message.As<ipc::SnapshotPull>());
       case ipc::Type::kSnapshotClose:
         return sender_.Close(message.As<ipc::SnapshotClose>().transfer);
       case ipc::Type::kInstallBegin:
@@ -240,25 +294,41 @@ class ApplierImpl final : public Applier {
     lease_keeper_.OnRole();
   }
 
-  void OnEntry(const ipc::Entry& entry, std::string_view payload) {
-    raft_.role.commit = std::max(raft_.role.commit, entry.commit);
+  void OnEntry(const ipc::Message& message) {
+    const auto entry = message.As<ipc::Entry>();
+    NoteCommit(entry.commit);
     if (entry.index <= applied_index()) return;
     if (entry.index != applied_index() + 1) {
       host_.Fail(absl::InternalError("Raft sent entry " + std::to_string(entry.index) + " after " +
                                      std::to_string(applied_index())));
     }
-    const metrics::Stopwatch stopwatch;
-    const int64_t provisional_revision = store_.progress().provisional_revision;
-    const auto outcome = state_.Apply(entry, payload, raft_.role.member_id, response_);
-    if (!outcome.ok()) host_.Fail(outcome.status());
-    if (entry.kind == ipc::EntryKind::kNormal) {
-      meter::CountApply(payload, outcome->status.ok(), stopwatch.Elapsed());
+    entry_stopwatch_ = {};
+    entry_kind_ = entry.kind;
+    const absl::Status status =
+        state_.Begin(entry, message.payload, raft_.role.member_id, response_);
+    if (!status.ok()) host_.Fail(status);
+    turn_budget_.SpendOnLookup(message.payload.size());
+    ContinueEntry(message.payload);
+    if (!store_.suspended()) return;
+    entry_payload_ = message.payload;
+    entry_effect_ = EffectOf(message);
+  }
+
+  // An entry has a whole slice of its own, so that a short one is never suspended.
+  void ContinueEntry(std::string_view payload) {
+    Budget budget = Budget::ForEntries(slice_bytes_);
+    const std::optional<StateMachine::Outcome> outcome = state_.Continue(budget);
+    turn_budget_.Spend(budget.spent());
+    if (!outcome) {
+      ++slices_;
+      return turn_budget_.Exhaust();
+    }
+    if (entry_kind_ == ipc::EntryKind::kNormal) {
+      meter::CountApply(payload, outcome->status.ok(), entry_stopwatch_.Elapsed());
     }
     flusher_.OnApplied(payload.size());
     digest_.OnApplied();
     digest_check_.OnApplied();
-    // Release 0.1.0, were the member put back to it, would replay this entry without the bump.
-    if (provisional_revision != store_.progress().provisional_revision) flusher_.FlushNow();
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);
     if (outcome->used_token != 0) token_keeper_.OnUsed(outcome->used_token, /*report=*/false);
@@ -375,7 +445,18 @@ class ApplierImpl final : public Applier {
   SnapshotSender sender_;
   SnapshotReceiver receiver_;
 
+  const int64_t slice_bytes_;
+  Budget turn_budget_;  // What is left of this turn's slice.
+  uint64_t slices_ = 0;
+  Inbox inbox_;
+
+  // The entry that is being applied. Its payload and effect are kept only if it is suspended.
+  ipc::EntryKind entry_kind_{};
+  metrics::Stopwatch entry_stopwatch_;
   Response response_;
+  std::string entry_payload_;
+  Inbox::Effect entry_effect_;
+
   std::optional<uint64_t> replay_to_;
   std::function<void()> on_serving_;
 };

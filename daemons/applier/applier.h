@@ -19,6 +19,8 @@ struct Options {
   // Memory for all sorted ranges together. A range that would exceed it fails.
   size_t sort_bytes_max = 128 << 20;
   int64_t bucket_keys = kBucketKeys;
+  // How much work entries get in one turn, as a Budget: about 400 puts, or two milliseconds.
+  int64_t slice_bytes = 1 << 20;
   // Shared with this member's earlier and later appliers, if it is set.
   ServedMark* served = nullptr;
   // Called once, if it is set, when the applier has replayed the log and answers queries.

@@ -1,6 +1,6 @@
 bulkhead_layers(
   core        # the Raft protocol, with no I/O
-    protocol    # every message between members, and its encoding
+  protocol    # every message between members, and its encoding
   member      # what ties the core to the other daemons and to peers, also with no I/O
   dial        # a gRPC client on Raft's own loop
   transport)  # the peer port, and the connections to peers

@@ -12,12 +12,10 @@
 // The table of the server's flags. To add a flag:
 //
 // 1. Add a field for its value: to Config (shared/config/config.h) if a daemon needs it, and
-// otherwise
-//    to Settings (settings.h). Give a field of Config the flag's default, since a daemon keeps that
-//    value under a supervisor from before the flag existed.
+//    otherwise to Settings (settings.h). Give a field of Config the flag's default, since a daemon
+//    keeps that value under a supervisor from before the flag existed.
 // 2. For a field of Config, add a FIELD line to the list in shared/control/protocol.cc, which
-// carries
-//    it to the daemons.
+//    carries it to the daemons.
 // 3. Add a row to table/flags_<topic>.cc, such as
 //        Plain("max-txn-ops", "128", &Config::max_txn_ops, "Operations allowed in a transaction."),
 //    flag_kinds.h has the kinds of row, with limits and choices. A check that involves several

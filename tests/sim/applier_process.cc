@@ -16,9 +16,11 @@ ApplierProcess::ApplierProcess(Simulator& simulator, Checker& checker, const Con
       files_(files),
       memory_(std::move(memory)) {
   files_.env.simulator = &simulator;
-  applier_ = applier::Applier::Open(
-                 *this, config, self().session,
-                 {.database = {.env = &files_.env}, .bucket_keys = 2, .served = &memory_->mark})
+  applier_ = applier::Applier::Open(*this, config, self().session,
+                                    {.database = {.env = &files_.env},
+                                     .bucket_keys = 2,
+                                     .slice_bytes = simulator.Pick<int64_t>({1, 8 << 10, 1 << 20}),
+                                     .served = &memory_->mark})
                  .value();
   checker_.Expect(applied() >= files_.flushed, "a store keeps all that was flushed", applied());
 }
@@ -36,7 +38,9 @@ void ApplierProcess::TakeTurn() {
   Receive();
   applier_->OnTurnEnd();
   memory_->served = std::max(memory_->served, applied());
-  checker_.OnStore(files_.env.Summary());
+  const StoreSummary summary = files_.env.Summary();
+  summary.holds_half_an_entry ? simulator().Count("entry applied in slices")
+                              : checker_.OnStore(summary);
   Publish();
 }
 
@@ -73,6 +77,11 @@ void ApplierProcess::OnSending(const ipc::Message& message) {
 void ApplierProcess::OnKilled() {
   for (std::deque<Task>& lane : lanes_) lane.clear();
   applier_.reset();
+}
+
+// A slice takes time, so that faults and requests can come between slices.
+void ApplierProcess::WakeAt(TimePoint when) {
+  Process::WakeAt(when > Now() ? when : Now() + simulator().UpTo(std::chrono::milliseconds(1)));
 }
 
 void ApplierProcess::Run(applier::Lane lane, std::function<void()> work,

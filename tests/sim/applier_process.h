@@ -50,7 +50,7 @@ class ApplierProcess : public Process, private applier::Host {
   void OnKilled() override;
 
   TimePoint Now() override { return simulator().now(); }
-  void WakeAt(TimePoint when) override { Process::WakeAt(when); }
+  void WakeAt(TimePoint when) override;
   void Run(applier::Lane lane, std::function<void()> work, std::function<void()> done) override;
   void OnFailure(const absl::Status& reason) override;
 

@@ -16,6 +16,7 @@ namespace {
 constexpr std::array kRequired = {"cluster lost power",
                                   "compaction",
                                   "connection reset",
+                                  "entry applied in slices",
                                   "connection stalled at a large message",
                                   "crash during a write",
                                   "crash during recovery",

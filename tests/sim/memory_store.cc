@@ -101,7 +101,15 @@ class WriteBatch {
 };
 
 bulkhead::sim::StoreSummary Env::Summary() const {
-  return folders.at(bulkhead::sim::kStoreFolder)->summary;
+  bulkhead::sim::Tables& tables = *folders.at(bulkhead::sim::kStoreFolder);
+  bulkhead::sim::StoreSummary summary = tables.summary;
+  std::string next_revision;
+  AppendPosition(next_revision, bulkhead::applier::Position::After(summary.progress.revision));
+  const auto& changes = tables[bulkhead::applier::Table::kChanges];
+  summary.holds_half_an_entry = std::any_of(
+      changes.lower_bound(next_revision), changes.end(),
+      [&](const auto& row) { return tables.ValueAt(row.second, UINT64_MAX) != nullptr; });
+  return summary;
 }
 
 }  // namespace rocksdb
@@ -160,6 +168,8 @@ absl::Status Database::Flush() {
 }
 
 absl::Status Database::Reclaim() { return Flush(); }
+
+absl::Status Database::ReclaimValues() { return absl::OkStatus(); }
 
 void Database::AbandonReclaim() { reclaim_abandoned_ = true; }
 

@@ -17,8 +17,9 @@ struct Tables;
 // Enough to tell whether two stores are equal.
 struct StoreSummary {
   applier::Progress progress;
-  uint64_t present_hash = 0;  // Of keys, leases and members.
-  uint64_t history_hash = 0;  // Which also depends on how far the purge has got.
+  uint64_t present_hash = 0;         // Of keys, leases and members.
+  uint64_t history_hash = 0;         // Which also depends on how far the purge has got.
+  bool holds_half_an_entry = false;  // Then the hashes are of no state that members share.
 };
 
 }  // namespace bulkhead::sim

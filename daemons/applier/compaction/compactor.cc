@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemons/applier/compaction/compaction_hash.h"
+#include "daemons/applier/store/change_writer.h"
 #include "daemons/applier/store/meter.h"
 #include "shared/base/log.h"
 
@@ -14,19 +14,26 @@ constexpr size_t kWaitersMax = 4096;
 // The applier's thread writes each step's deletions, so these keep a step to about a millisecond.
 constexpr size_t kPurgeStepChanges = 512;
 constexpr size_t kPurgeStepBytes = 256 << 10;
+// A purge must get through twice as many changes as are written meanwhile, or it might never end.
+constexpr uint64_t kPurgePace = 2;
+// With this many changes written and not paid for, the applier's own thread takes the purge over.
+constexpr uint64_t kPurgeDebtMax = 2 * kPurgeStepChanges;
+// Enough to pay for a turn full of puts.
+constexpr int kOwnStepsPerTurn = 3;
 
 }  // namespace
 
-// Collects the next rows to delete, on a low-priority thread. The applier's thread writes the
-// deletions, because a low-priority writer could be preempted while the applier waits behind it in
-// RocksDB.
+// Collects the next rows to delete, on any thread. The applier's thread writes the deletions,
+// because a low-priority writer could be preempted while the applier waits behind it in RocksDB.
 struct Compactor::PurgeStep {
-  PurgeStep(std::shared_ptr<const View> pinned, const PurgeProgress& start)
-      : view(std::move(pinned)), deletions(view->database()), progress(start) {}
+  PurgeStep(std::shared_ptr<const View> pinned, const PurgeProgress& from, int64_t target)
+      : view(std::move(pinned)), deletions(view->database()), start(from), progress(from) {
+    progress.target = target;
+  }
 
   void Run() {
     ChangeCursor cursor(*view, progress.next, progress.target);
-    for (size_t seen = 0; cursor.Next(); ++seen) {
+    for (; cursor.Next(); ++seen) {
       progress.next = cursor.position();
       if (seen == kPurgeStepChanges || deletions.bytes() > kPurgeStepBytes) return;
       Purge(cursor.position(), cursor.change());
@@ -37,38 +44,39 @@ struct Compactor::PurgeStep {
 
   void Purge(Position position, const Change& change) {
     if (change.replaced.revision != 0 && position.revision > progress.finished) {
-      key.clear();
-      AppendOlderKey(key, change.key, position);
-      deletions.Delete(Table::kOlder, key);
-      DeleteChange(change.replaced, change.replaced_bytes);
+      writer.PurgeReplaced(deletions, position, change);
+      Count(change.replaced_bytes);
     }
     if (change.is_delete && position.revision < progress.target) {
-      DeleteChange(position, kChangeBytes + change.key.size());
+      writer.DeleteChange(deletions, position, /*is_large=*/false);
+      Count(kChangeBytes + change.key.size());
     }
   }
 
-  void DeleteChange(Position position, uint64_t bytes) {
-    key.clear();
-    AppendPosition(key, position);
-    deletions.Delete(Table::kChanges, key);
+  void Count(uint64_t bytes) {
     bytes_freed += bytes;
-    meter::rows_purged.Add();
+    ++rows;
   }
 
   std::shared_ptr<const View> view;
   Batch deletions;
+  ChangeWriter writer;
+  const PurgeProgress start;
   PurgeProgress progress;
+  size_t seen = 0;
+  uint64_t rows = 0;
   uint64_t bytes_freed = 0;
-  std::string key;
 };
 
 // The hash reads a view pinned before the purge, so hashing and purging need not wait for each
 // other.
 struct Compactor::Hashing {
-  Hashing(Store& store, int64_t previous) : view(store.Pin()), hasher(store.progress(), previous) {}
+  Hashing(Store& store, int64_t previous)
+      : view(store.Pin()),
+        hasher(store.progress().compact_revision, previous, /*for_compaction=*/true) {}
 
   std::shared_ptr<const View> view;
-  CompactionHasher hasher;
+  KvHasher hasher;
   std::optional<KvHash> result;
 };
 
@@ -82,32 +90,65 @@ void Compactor::OnLoaded() { hashes_.clear(); }
 
 void Compactor::OnTurnEnd() {
   if (!waiters_.empty()) WakeWaiters();
-  const Progress& progress = store_.progress();
-  if (!purging_ && progress.purge.finished < progress.compact_revision) StartPurgeStep();
+  if (!store_.suspended()) Purge();
   if (!hashing_) StartHashStep();
 }
 
-void Compactor::StartPurgeStep() {
-  PurgeProgress start = store_.progress().purge;
-  if (start.target == start.finished) pass_stopwatch_ = {};
-  if (start.target == start.finished) start.target = store_.progress().compact_revision;
-  const auto step = std::make_shared<PurgeStep>(store_.Pin(), start);
-  purging_ = true;
+// A low-priority thread does the reading for as long as it keeps pace. When it does not, writers
+// pay for the purge by waiting for it.
+void Compactor::Purge() {
+  const auto is_due = [this] {
+    return store_.progress().purge.finished < store_.progress().compact_revision;
+  };
+  for (int steps = 0; steps < kOwnStepsPerTurn && is_due() &&
+                      store_.changes_written() - paid_up_to_ > kPurgeDebtMax;
+       ++steps) {
+    const std::shared_ptr<PurgeStep> step = NewPurgeStep();
+    step->Run();
+    FinishPurgeStep(*step);
+  }
+  if (!is_due()) {
+    paid_up_to_ = store_.changes_written();
+  } else if (!std::exchange(purging_, true)) {
+    const std::shared_ptr<PurgeStep> step = NewPurgeStep();
+    host_.Run(
+        Lane::kScan, [step] { step->Run(); },
+        [this, step] {
+          purging_ = false;
+          const bool is_next = &step->view->database() == store_.database().get() &&
+                               step->start == store_.progress().purge;
+          if (is_next && !store_.suspended()) FinishPurgeStep(*step);
+        });
+  }
+}
+
+std::shared_ptr<Compactor::PurgeStep> Compactor::NewPurgeStep() {
+  const Progress& progress = store_.progress();
+  const bool begins_pass = progress.purge.target == progress.purge.finished;
+  if (begins_pass) pass_stopwatch_ = {};
+  return std::make_shared<PurgeStep>(
+      store_.Pin(), progress.purge,
+      begins_pass ? progress.compact_revision : progress.purge.target);
+}
+
+void Compactor::FinishPurgeStep(PurgeStep& step) {
+  const metrics::Stopwatch pause;
+  store_.CommitPurge(step.deletions, step.progress, step.bytes_freed);
+  meter::CountPurgeStep(pause.Elapsed());
+  meter::rows_purged.Add(step.rows);
+  paid_up_to_ = std::min(paid_up_to_ + (step.seen + 1) / kPurgePace, store_.changes_written());
+  if (step.progress.finished != step.progress.target) return;
+  meter::CountCompaction(pass_stopwatch_.Elapsed());
+  log::Info("finished scheduled compaction",
+            {{"compact-revision", step.progress.finished},
+             {"current-db-size-bytes", store_.progress().logical_bytes}});
+  if (std::exchange(reclaiming_values_, true)) return;
   host_.Run(
-      Lane::kScan, [step] { step->Run(); },
-      [this, step] {
-        purging_ = false;
-        if (&step->view->database() != store_.database().get()) return;
-        const metrics::Stopwatch pause;
-        store_.CommitPurge(step->deletions, step->progress, step->bytes_freed);
-        meter::CountPurgeStep(pause.Elapsed());
-        if (step->progress.finished == step->progress.target) {
-          meter::CountCompaction(pass_stopwatch_.Elapsed());
-          log::Info("finished scheduled compaction",
-                    {{"compact-revision", step->progress.finished},
-                     {"current-db-size-bytes", store_.progress().logical_bytes}});
-        }
-      });
+      Lane::kReclaim,
+      [&host = host_, database = store_.database()] {
+        if (const absl::Status status = database->ReclaimValues(); !status.ok()) host.Fail(status);
+      },
+      [this] { reclaiming_values_ = false; });
 }
 
 void Compactor::StartHashStep() {

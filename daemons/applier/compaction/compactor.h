@@ -60,7 +60,9 @@ class Compactor {
 
   bool Add(Waiter waiter);
   bool IsOver(const Waiter& waiter) const;
-  void StartPurgeStep();
+  void Purge();
+  std::shared_ptr<PurgeStep> NewPurgeStep();
+  void FinishPurgeStep(PurgeStep& step);
   void StartHashStep();
   void WakeWaiters();
   void StartReclaim(std::vector<Callback> callbacks);
@@ -69,7 +71,10 @@ class Compactor {
   Store& store_;
   std::deque<KeptHash> hashes_;
   std::vector<Waiter> waiters_;
-  bool purging_ = false;
+  bool purging_ = false;  // A step is running in the background.
+  // The purge has kept pace with the changes up to this Store::changes_written.
+  uint64_t paid_up_to_ = 0;
+  bool reclaiming_values_ = false;
   metrics::Stopwatch pass_stopwatch_;
   bool hashing_ = false;
   bool reclaiming_ = false;

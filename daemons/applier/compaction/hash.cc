@@ -16,6 +16,14 @@ constexpr uint32_t kHashField = 2;
 constexpr uint32_t kCompactRevisionField = 3;
 constexpr uint32_t kHashRevisionField = 4;
 
+// Covers the value through the record's CRC.
+uint64_t Fingerprint(const Record& record) {
+  const auto bits = [](int64_t number) { return static_cast<uint64_t>(number); };
+  return HashNumbers(HashBytes(0, record.key),
+                     {bits(record.create_revision), bits(record.mod_revision), record.sub,
+                      bits(record.version), bits(record.lease), record.value_size, record.crc});
+}
+
 class HashKvJob : public ReadJob {
  public:
   HashKvJob(const Header& header, int64_t revision, int64_t compact_revision)
@@ -86,48 +94,83 @@ void KvHash::AppendTo(std::string& out) const {
 
 uint32_t EmptyKvHash() { return ExtendCrc32c(0, kBucketName); }
 
-void BeginEtcdRow(std::string& row, Position position, const Change& change) {
-  row.clear();
-  etcd_files::RevisionKey{position.revision, position.sub, change.is_delete}.AppendTo(row);
-  if (change.is_delete) AppendDeletedKeyValue(row, change.key, 0);
-}
-
-KvHasher::KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction)
-    : revision_(revision), compact_revision_(compact_revision), without_replaced_(EmptyKvHash()) {
-  // While compacting, etcd counts a key deleted in that very revision as existing. So some key
-  // always exists, and `with_replaced_` is not needed.
-  if (!for_compaction) with_replaced_ = without_replaced_;
-}
+// While compacting, etcd counts a key deleted in that very revision as existing, so some key always
+// does.
+KvHasher::KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction,
+                   size_t replaced_max)
+    : revision_(revision),
+      compact_revision_(compact_revision),
+      replacements_(compact_revision, revision, replaced_max),
+      some_key_exists_(for_compaction) {}
 
 std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
+  if (!ReadIndex(view, budget) || !replacements_.Prepare(view, budget)) return std::nullopt;
+  some_key_exists_ |= replacements_.saw_bump();
   ChangeCursor cursor(view, next_, revision_);
   Finder finder(view);
+  ValueReader values(view);
   while (cursor.Next()) {
     if (budget.exhausted()) return std::nullopt;
-    Add(finder, cursor.position(), cursor.change());
-    budget.SpendOnLookup(cursor.change().key.size() + finder.TakeBytesRead());
+    const Change& change = cursor.change();
+    Add(finder, values, cursor.position(), change);
+    budget.SpendOnRow(change.key.size() + change.record.value.size());
+    if (const size_t bytes = finder.TakeBytesRead()) budget.SpendOnLookup(bytes);
+    values.Charge(budget);
     next_ = cursor.position().Next();
   }
-  return KvHash{with_replaced_.value_or(without_replaced_), compact_revision_, revision_};
+  const auto damage = static_cast<uint32_t>(imbalance_ == 0 ? 0 : imbalance_ | 1);
+  return KvHash{crc_ ^ damage, compact_revision_, revision_};
 }
 
-void KvHasher::Add(Finder& finder, Position position, const Change& change) {
-  const bool compacted = position.revision <= compact_revision_;
-  bool replaced = false;
-  BeginEtcdRow(row_, position, change);
-  if (change.is_delete) {
-    if (compacted) return;
-  } else if (change.is_bump()) {
-    with_replaced_.reset();
-  } else {
-    const Record& record = finder.FindPut(change.key, position);
-    if (finder.replaced_in() <= compact_revision_) return;  // Not yet purged.
-    record.AppendKeyValue(row_);
-    replaced = finder.replaced_in() <= revision_;
-    if (!replaced) with_replaced_.reset();
+bool KvHasher::ReadIndex(const View& view, Budget& budget) {
+  while (index_table_ != Table::kChanges) {
+    TableCursor rows(view.database(), index_table_, {.begin = next_index_row_},
+                     {.snapshot = view.snapshot(), .fill_cache = false});
+    for (rows.First(); rows.valid(); rows.Next()) {
+      if (budget.exhausted()) {
+        next_index_row_ = rows.key();
+        return false;
+      }
+      budget.SpendOnRow(rows.key().size() + rows.value().size());
+      AddIndexRow(view, rows.key(), rows.value());
+    }
+    next_index_row_.clear();
+    index_table_ = index_table_ == Table::kLatest ? Table::kOlder : Table::kChanges;
   }
-  if (with_replaced_) with_replaced_ = ExtendCrc32c(*with_replaced_, row_);
-  if (!compacted || !replaced) without_replaced_ = ExtendCrc32c(without_replaced_, row_);
+  return true;
+}
+
+void KvHasher::AddIndexRow(const View& view, std::string_view row_key, std::string_view row) {
+  std::string_view key = row_key;
+  Position replaced_at{Finder::kNever, 0};
+  if (index_table_ == Table::kOlder) {
+    view.database().Verify(DecodeOlderKey(row_key, row_, replaced_at), index_table_);
+    key = row_;
+  }
+  Record record;
+  view.database().Verify(record.Decode(key, row), index_table_);
+  if (record.mod_revision > revision_) return;
+  some_key_exists_ |= replaced_at.revision > revision_;
+  if (!record.value.empty()) record.crc = record.ComputeCrc();  // It has a copy of its own.
+  imbalance_ += Fingerprint(record);
+}
+
+void KvHasher::Add(Finder& finder, ValueReader& values, Position position, const Change& change) {
+  if (change.is_delete && position.revision <= compact_revision_) return;
+  if (change.is_put()) imbalance_ -= Fingerprint(change.record);
+  if (change.is_put() && IsLeftOut(finder, position, change)) return;
+  row_.clear();
+  etcd_files::RevisionKey{position.revision, position.sub, change.is_delete}.AppendTo(row_);
+  if (change.is_delete) AppendDeletedKeyValue(row_, change.key, 0);
+  if (change.is_put()) values.Load(change.record).AppendKeyValue(row_);
+  crc_ = ExtendCrc32c(crc_, row_);
+}
+
+bool KvHasher::IsLeftOut(Finder& finder, Position position, const Change& change) {
+  if (position.revision > compact_revision_) return false;
+  const int64_t replaced_in = replacements_.ReplacedIn(finder, change.key, position);
+  // The first of these is compacted, but not yet purged.
+  return replaced_in <= compact_revision_ || (some_key_exists_ && replaced_in <= revision_);
 }
 
 std::unique_ptr<ReadJob> NewHashKvJob(const Header& header, int64_t revision,

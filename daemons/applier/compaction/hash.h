@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "daemons/applier/compaction/replacements.h"
 #include "daemons/applier/read/read_job.h"
 #include "daemons/applier/read/response.h"
 
@@ -20,32 +21,41 @@ struct KvHash {
 
 // The hash of an empty history: etcd begins with the name of its bucket.
 uint32_t EmptyKvHash();
-// Sets `row` to etcd's key and value for a change. For a put, the caller must append the
-// mvccpb.KeyValue.
-void BeginEtcdRow(std::string& row, Position position, const Change& change);
 
 // Computes etcd's hash of the history up to a revision, by rebuilding in order the rows that etcd's
 // "key" bucket would hold.
+//
+// Clients read through the index by key, which etcd does not store and so does not hash. The hasher
+// checks the index against the history, and any difference between the two changes the result.
 class KvHasher {
  public:
   // `compact_revision` is the last compaction before the hash. `for_compaction` selects the variant
   // that etcd computes while it compacts to `revision`.
-  KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction);
+  KvHasher(int64_t revision, int64_t compact_revision, bool for_compaction,
+           size_t replaced_max = Replacements::kListedMax);
 
   // Returns nothing if the budget ran out first.
   std::optional<KvHash> Step(const View& view, Budget& budget);
 
  private:
-  void Add(Finder& finder, Position position, const Change& change);
+  bool ReadIndex(const View& view, Budget& budget);
+  void AddIndexRow(const View& view, std::string_view row_key, std::string_view row);
+  void Add(Finder& finder, ValueReader& values, Position position, const Change& change);
+  // Returns whether the hash leaves the put out.
+  bool IsLeftOut(Finder& finder, Position position, const Change& change);
 
   const int64_t revision_;
   const int64_t compact_revision_;
-  Position next_;
-  std::string row_;
+  Replacements replacements_;
   // etcd leaves out records that survived the last compaction and have since been replaced, but
-  // only if some key exists at `revision`. So we keep both CRCs until we meet such a key.
-  uint32_t without_replaced_;
-  std::optional<uint32_t> with_replaced_;
+  // only if some key exists at `revision`.
+  bool some_key_exists_;
+  Table index_table_ = Table::kLatest;  // Being read, until it is kChanges.
+  std::string next_index_row_;
+  uint64_t imbalance_ = 0;  // A sum over the index's records, less the same over the history's.
+  Position next_;
+  uint32_t crc_ = EmptyKvHash();
+  std::string row_;
 };
 
 std::unique_ptr<ReadJob> NewHashKvJob(const Header& header, int64_t revision,

@@ -15,6 +15,8 @@ uint64_t Known(uint64_t hash) { return hash == 0 ? 1 : hash; }
 BackgroundHash::Step HashKeysStep(uint64_t hash) {
   return [hash, unread = KeyRange()](const View& view,
                                      Budget& budget) mutable -> std::optional<uint64_t> {
+    ValueReader values(view);
+    std::string body;
     TableCursor rows(view.database(), Table::kLatest, unread,
                      {.snapshot = view.snapshot(), .fill_cache = false});
     for (rows.First(); rows.valid(); rows.Next()) {
@@ -24,8 +26,11 @@ BackgroundHash::Step HashKeysStep(uint64_t hash) {
       }
       Record record;
       view.database().Verify(record.Decode(rows.key(), rows.value()), Table::kLatest);
-      hash = HashBytes(HashBytes(hash, record.key), record.body);
-      budget.SpendOnRow(record.KeyValueSize());
+      body.clear();
+      values.Load(record).AppendBody(body);
+      hash = HashBytes(HashBytes(hash, record.key), body);
+      budget.SpendOnRow(record.key.size() + rows.value().size());
+      values.Charge(budget);
     }
     return hash;
   };

@@ -7,17 +7,18 @@ namespace bulkhead::applier {
 
 void RaftReporter::SendStoreState(const Progress& progress, const ServedMark& served,
                                   uint64_t transfer) {
-  sent_.progress = {progress.applied_index, progress.applied_index};
+  sent_.progress = {progress.applied_index, progress.applied_index, sent_.progress.slices};
   raft_.Send(ipc::StoreState{progress.applied_index, progress.applied_term, transfer, served.index,
-                             served.term},
+                             served.term, kFormatVersion},
              {cluster_.membership().SerializeAsString()});
 }
 
-void RaftReporter::ReportProgress(uint64_t applied_index, uint64_t flushed_index) {
+void RaftReporter::ReportProgress(uint64_t applied_index, uint64_t flushed_index, uint64_t slices) {
   const bool flushed = flushed_index != sent_.progress.flushed_index;
-  if (applied_index == sent_.progress.applied_index && !flushed) return;
+  if (applied_index == sent_.progress.applied_index && slices == sent_.progress.slices && !flushed)
+    return;
   if (raft_.port == nullptr) return;
-  sent_.progress = {applied_index, flushed_index};
+  sent_.progress = {applied_index, flushed_index, slices};
   // Wake Raft only if it can act: by cutting the log, or by sending more entries.
   if (flushed || applied_index < raft_.role.commit) {
     raft_.port->Send(sent_.progress);

@@ -25,7 +25,7 @@ class RaftReporter {
 
   // `applied_index` must have left the store's batch, so that Raft sees a stall if RocksDB holds
   // up a write.
-  void ReportProgress(uint64_t applied_index, uint64_t flushed_index);
+  void ReportProgress(uint64_t applied_index, uint64_t flushed_index, uint64_t slices);
   void ReportMembers();
   void ReportDowngraded(bool downgraded);
   void ReportWatched(bool watched);

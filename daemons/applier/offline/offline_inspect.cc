@@ -63,54 +63,64 @@ struct StoppedStore {
   Store& store = state.store();
 };
 
-void VerifyChangeOf(const Database& database, const Record& record) {
-  std::string key;
-  std::string value;
-  Change change;
-  AppendPosition(key, record.position());
-  database.Verify(database.Get(Table::kChanges, key, nullptr, value) && change.Decode(value) &&
-                      !change.is_delete && change.key == record.key &&
-                      change.checksum == record.Checksum(),
-                  Table::kChanges);
+// A row of the index must describe a put of the history.
+void VerifyIndexRow(const View& view, const Record& record, Table table) {
+  ValueReader history(view);
+  const Record& put = history.Load(history.ReadPut(record.position()));
+  view.database().Verify(put.ComputeCrc() == put.crc,
+                         put.is_large() ? Table::kValues : Table::kChanges);
+  Record whole = record;
+  if (!whole.has_value()) whole.value = put.value;
+  view.database().Verify(whole.has_value() && whole.ComputeCrc() == put.crc && whole.crc == put.crc,
+                         table);
 }
 
-// Each live key must have its change, and its lease must know it.
-uint64_t VerifyLatest(StoppedStore& stopped, offline::Job& job) {
-  const Database& database = *stopped.store.database();
-  uint64_t keys = 0;
+// Half an entry may follow the store's revision. That is sound, and its rows are checked too.
+uint64_t VerifyLatest(Store& store, offline::Job& job) {
+  const View view = store.Read();
+  const Database& database = view.database();
   std::string key;
   std::string value;
+  uint64_t checked = 0;
   TableCursor rows(database, Table::kLatest, {}, {.fill_cache = false});
   for (rows.First(); rows.valid(); rows.Next()) {
     Record record;
-    database.Verify(
-        record.Decode(rows.key(), rows.value()) && record.mod_revision <= stopped.store.revision(),
-        Table::kLatest);
-    VerifyChangeOf(database, record);
+    database.Verify(record.Decode(rows.key(), rows.value()), Table::kLatest);
+    VerifyIndexRow(view, record, Table::kLatest);
     if (record.lease != 0) {
       key = MetaKey(MetaTag::kLeaseKey, record.lease).append(record.key);
       database.Verify(database.Get(Table::kMeta, key, nullptr, value), Table::kMeta);
     }
-    job.Report("checking keys", ++keys, stopped.store.progress().keys);
+    job.Report("checking keys", ++checked, store.progress().keys);
   }
-  database.Verify(keys == stopped.store.progress().keys, Table::kLatest);
+  uint64_t keys = 0;
+  KeyCursor cursor(view, {}, store.now(), /*descending=*/false, Budget::Unlimited());
+  while (cursor.Next()) keys += cursor.record() != nullptr ? 1 : 0;
+  database.Verify(keys == store.progress().keys, Table::kLatest);
   return keys;
 }
 
-void VerifyOlder(const Database& database) {
+void VerifyOlder(const View& view) {
   std::string key;
-  TableCursor rows(database, Table::kOlder, {}, {.fill_cache = false});
+  TableCursor rows(view.database(), Table::kOlder, {}, {.fill_cache = false});
   for (rows.First(); rows.valid(); rows.Next()) {
     Position replaced_at;
     Record record;
-    database.Verify(DecodeOlderKey(rows.key(), key, replaced_at) &&
-                        record.Decode(key, rows.value()) && record.position() < replaced_at,
-                    Table::kOlder);
-    VerifyChangeOf(database, record);
+    view.database().Verify(DecodeOlderKey(rows.key(), key, replaced_at) &&
+                               record.Decode(key, rows.value()) && record.position() < replaced_at,
+                           Table::kOlder);
+    VerifyIndexRow(view, record, Table::kOlder);
   }
 }
 
-// This also finds the record of every change.
+// Each put of the history must be in the index.
+void VerifyChanges(const View& view, int64_t revision) {
+  Finder finder(view);
+  for (ChangeCursor cursor(view, {}, revision); cursor.Next();) {
+    if (cursor.change().is_put()) finder.ReplacedIn(cursor.change().key, cursor.position());
+  }
+}
+
 KvHash Hash(Store& store, int64_t revision) {
   KvHasher hasher(revision, store.progress().compact_revision, /*for_compaction=*/false);
   Budget budget = Budget::Unlimited();
@@ -155,7 +165,7 @@ void PrintMeta(StoppedStore& stopped) {
 }
 
 void PrintHistory(const View& view, int64_t revision, const KeyRange& keys, bool with_values) {
-  Finder finder(view);
+  ValueReader values(view);
   for (ChangeCursor cursor(view, {}, revision); cursor.Next();) {
     const Change& change = cursor.change();
     if (change.is_bump() || !keys.Contains(change.key)) continue;
@@ -163,7 +173,7 @@ void PrintHistory(const View& view, int64_t revision, const KeyRange& keys, bool
       std::cout << "delete: key: " << Quote(change.key)
                 << " mod_revision: " << cursor.position().revision << '\n';
     } else {
-      PrintRecord("put", finder.FindPut(change.key, cursor.position()), with_values);
+      PrintRecord("put", values.Load(change.record), with_values);
     }
   }
 }
@@ -173,9 +183,9 @@ void PrintHistory(const View& view, int64_t revision, const KeyRange& keys, bool
 absl::Status VerifyCommand(offline::Job& job) {
   StoppedStore stopped(job, DatabaseOptions::Access::kReadOnly);
   const Progress& progress = stopped.store.progress();
-  offline::Tell("keys", VerifyLatest(stopped, job));
-  VerifyOlder(*stopped.store.database());
-  Hash(stopped.store, progress.revision);
+  offline::Tell("keys", VerifyLatest(stopped.store, job));
+  VerifyOlder(stopped.store.Read());
+  VerifyChanges(stopped.store.Read(), progress.revision);
   offline::Tell("applied-index", progress.applied_index);
   offline::Tell("revision", progress.revision);
   offline::Tell("compact-revision", progress.compact_revision);
@@ -217,8 +227,12 @@ absl::Status DumpCommand(offline::Job& job) {
     PrintHistory(view, stopped.store.revision(), keys, job.Has("values"));
     return absl::OkStatus();
   }
-  KeyCursor cursor(view, keys, view.head(), /*descending=*/false, Budget::Unlimited());
-  while (cursor.Next()) PrintRecord("key", *cursor.record(), job.Has("values"));
+  ValueReader values(view);
+  KeyCursor cursor(view, keys, stopped.store.now(), /*descending=*/false, Budget::Unlimited());
+  while (cursor.Next()) {
+    if (cursor.record() != nullptr)
+      PrintRecord("key", values.Load(*cursor.record()), job.Has("values"));
+  }
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemons/applier/compaction/hash.h"
+#include "daemons/applier/query/read_only_txn.h"
 #include "daemons/applier/read/history.h"
 #include "daemons/applier/store/coding.h"
 #include "daemons/applier/store/meter.h"
@@ -26,12 +27,6 @@ absl::Status UnknownKind(uint64_t kind) {
                                   std::to_string(kind));
 }
 
-bool IsReadOnly(const pb::TxnRequest& request) {
-  const auto reads = [](const pb::RequestOp& op) { return op.has_request_range(); };
-  return std::all_of(request.success().begin(), request.success().end(), reads) &&
-         std::all_of(request.failure().begin(), request.failure().end(), reads);
-}
-
 }  // namespace
 
 void Queries::Answer(const Requester& requester, std::string_view query) {
@@ -48,6 +43,19 @@ void Queries::AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view qu
   const auto code = static_cast<uint64_t>(status.code());
   parts_.raft.Send(ipc::RoutedResult{from.session, from.request, from.caller, code},
                    {ToStd(status.message())});
+}
+
+std::optional<int64_t> Queries::RenewedLease(std::string_view query) {
+  const Decoder::Field field = Decoder(query).NextField();
+  pb::LeaseKeepAliveRequest request;
+  if (field.number != Query::kLeaseKeepAliveFieldNumber || !ParseMessage(field.bytes, request))
+    return std::nullopt;
+  return request.id();
+}
+
+bool Queries::AnswerRenewalEarly(const ipc::RoutedQuery& from, std::string_view query) {
+  // A refusal might not outlast the entries that wait, so only a success may go ahead of them.
+  return parts_.lease_keeper.active() && ServeLeaderCall(from, query).ok();
 }
 
 absl::Status Queries::ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
@@ -150,7 +158,19 @@ absl::Status Queries::Serve(const Requester& requester, const pb::RangeRequest& 
 
 absl::Status Queries::Serve(const Requester& requester, const pb::TxnRequest& request) {
   if (!IsReadOnly(request)) return absl::InternalError("bulkhead: a query tried to write");
-  RETURN_IF_ERROR(parts_.state.kv().Txn(request, &response_));
+  meter::transactions.Add();
+  Store& store = parts_.state.store();
+  Kv& kv = parts_.state.kv();
+  Budget budget = Budget::Inline();
+  Compares compares(request, store, budget);
+  if (!compares.result()) compares.Step(store.Read(), budget);
+  const std::optional<bool> succeeded = compares.result();
+  if (!succeeded) {
+    parts_.reads.StartQuery(
+        requester, NewReadOnlyTxnJob(request, std::move(compares), store, kv, MakeHeader()));
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(AnswerBranch(request, *succeeded, store, kv, response_));
   Respond(requester);
   return absl::OkStatus();
 }

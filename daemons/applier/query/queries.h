@@ -36,6 +36,11 @@ class Queries {
 
   void Answer(const Requester& requester, std::string_view query);
   void AnswerLeaderCall(const ipc::RoutedQuery& from, std::string_view query);
+  // Nothing unless the leader call is a renewal.
+  static std::optional<int64_t> RenewedLease(std::string_view query);
+  // For a renewal that none of the entries before it can affect. Returns false if it must wait for
+  // them all the same.
+  bool AnswerRenewalEarly(const ipc::RoutedQuery& from, std::string_view query);
 
  private:
   // Either returns an error for the caller, or arranges for the answer to be sent.

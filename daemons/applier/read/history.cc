@@ -28,6 +28,7 @@ class HistoryJob : public ReadJob {
     if (next_.revision < compact_revision_) return Finish(next_.revision);
     ChangeCursor cursor(view, next_, revision_);
     Finder finder(view);
+    ValueReader values(view);
     while (cursor.Next()) {
       const Position position = cursor.position();
       const bool full = page_.size() >= kPageBytes || changes_ >= kPageChanges;
@@ -40,8 +41,10 @@ class HistoryJob : public ReadJob {
       if (budget.exhausted()) return std::nullopt;
       budget.SpendOnRow(cursor.change().key.size());
       if (range_.Contains(cursor.change().key) && !cursor.change().is_bump()) {
-        AddEvent(finder, position, cursor.change());
-        budget.SpendOnLookup(finder.TakeBytesRead());
+        AddEvent(finder, values, position, cursor.change());
+        budget.SpendOnRow(kv_.size());
+        if (const size_t bytes = finder.TakeBytesRead()) budget.SpendOnLookup(bytes);
+        values.Charge(budget);
       }
       ++changes_;
       next_ = position.Next();
@@ -50,21 +53,28 @@ class HistoryJob : public ReadJob {
   }
 
  private:
-  void AddEvent(Finder& finder, Position position, const Change& change) {
+  void AddEvent(Finder& finder, ValueReader& values, Position position, const Change& change) {
     kv_.clear();
     prev_kv_.clear();
     bool creates = false;
     if (change.is_delete) {
       AppendDeletedKeyValue(kv_, change.key, position.revision);
     } else {
-      const Record& record = finder.FindPut(change.key, position);
-      if (finder.replaced_in() <= compact_revision_) return;  // Compacted, but not yet purged.
-      record.AppendKeyValue(kv_);
+      const Record& record = change.record;
+      if (position.revision == compact_revision_ &&
+          finder.ReplacedIn(change.key, position) == compact_revision_) {
+        return;  // Compacted, but not yet purged.
+      }
+      values.Load(record).AppendKeyValue(kv_);
       creates = record.create_revision == record.mod_revision;
     }
     if (with_prev_kv_ && !creates && position.revision > compact_revision_) {
-      const Record* previous = finder.Find(change.key, {position.revision, 0});
-      if (previous != nullptr) previous->AppendKeyValue(prev_kv_);
+      // A prev_kv is from the revision before, even if the key changed twice in this revision.
+      const bool is_at_hand =
+          change.replaced.revision != 0 && change.replaced.revision < position.revision;
+      const Record* previous = is_at_hand ? &values.ReadPut(change.replaced)
+                                          : finder.Find(change.key, {position.revision, 0});
+      if (previous != nullptr) values.Load(*previous).AppendKeyValue(prev_kv_);
     }
     ipc::AppendEvent(page_, position.revision, change.is_delete, change.key, kv_, prev_kv_);
   }

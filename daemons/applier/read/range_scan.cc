@@ -61,10 +61,10 @@ bool RangeOptions::Passes(const Record& record) const {
          (max_create == 0 || record.create_revision <= max_create);
 }
 
-Record RangeOptions::Present(const Record& record, std::string& buffer) const {
+Record RangeOptions::Present(const Record& record) const {
   // etcd answers keys_only from an index that has no leases, unless it must read the values to sort
   // them. So the lease is shown only in that case.
-  return keys_only ? record.WithoutValue(sort_by == SortBy::kValue, buffer) : record;
+  return keys_only ? record.KeyOnly(sort_by == SortBy::kValue) : record;
 }
 
 RangeScan::RangeScan(ScanCaches& caches, KeyRange range, Position at, const RangeOptions& options)
@@ -98,9 +98,12 @@ class RangeScan::PrefetchJob : public ReadJob {
     const std::lock_guard lock(page_->mutex);
     if (page_->taken) return std::nullopt;
     std::string& rows = page_->rows;
+    std::string stored;
     scan_.Step(view, budget, [&](const Record& record) {
-      if (rows.size() + record.key.size() + record.stored.size() > kPrefetchBytesMax) return false;
-      for (const std::string_view bytes : {record.key, record.stored}) {
+      if (rows.size() + record.KeyValueSize() > kPrefetchBytesMax) return false;
+      stored.clear();
+      record.Encode(stored, /*with_value=*/true);
+      for (const std::string_view bytes : {record.key, std::string_view(stored)}) {
         wire::AppendVarint(rows, bytes.size());
         rows.append(bytes);
       }
@@ -122,7 +125,7 @@ PagePrefetch::Key RangeScan::PageFrom(std::string begin) const {
   return {std::move(begin), range_.end, at_.revision, options_.limit, options_.keys_only};
 }
 
-bool RangeScan::OfferPrefetched(Budget& budget, Sink sink) {
+bool RangeScan::OfferPrefetched(ValueReader& values, Budget& budget, Sink sink) {
   const std::optional<std::string> rows =
       caches_.prefetch().Take(PageFrom(range_.begin), /*may_wait=*/!budget.is_inline());
   if (!rows) {
@@ -135,7 +138,7 @@ bool RangeScan::OfferPrefetched(Budget& budget, Sink sink) {
   for (Decoder decoder(*rows); !decoder.empty();) {
     const std::string_view key = decoder.Sized();
     CHECK(record.Decode(key, decoder.Sized()));
-    if (!Offer(record, sink)) return false;
+    if (!Offer(record, values, sink)) return false;
     unread_.begin.assign(key).push_back('\0');
   }
   if (taken_ == std::min(options_.limit, count_)) {
@@ -160,23 +163,25 @@ bool RangeScan::Step(const View& view, Budget& budget, Sink sink) {
       walked_ = options_.count_only;
     }
   }
-  if (may_be_prefetched_ && !OfferPrefetched(budget, sink)) return false;
+  ValueReader values(view);
+  if (may_be_prefetched_ && !OfferPrefetched(values, budget, sink)) return false;
   if (!walked_) {
-    if (!Walk(view, budget, sink)) return false;
+    if (!Walk(view, values, budget, sink)) return false;
     FinishWalk();
   }
-  return !status_.ok() || YieldSorted(view, budget, sink);
+  return !status_.ok() || YieldSorted(view, values, budget, sink);
 }
 
 void RangeScan::Rewind() {
   items_yielded_ = 0;
+  skips_values_ = false;
   if (sorts() || taken_ == 0) return;
   unread_ = range_;
   walked_ = false;
   taken_ = 0;
 }
 
-bool RangeScan::Walk(const View& view, Budget& budget, Sink sink) {
+bool RangeScan::Walk(const View& view, ValueReader& values, Budget& budget, Sink sink) {
   const bool descending = options_.descending && !sorts();
   KeyCursor cursor(view, unread_, at_, descending, budget);
   while (cursor.Next()) {
@@ -184,7 +189,8 @@ bool RangeScan::Walk(const View& view, Budget& budget, Sink sink) {
     const Record* record = cursor.record();
     budget.SpendOnRow(cursor.TakeBytesRead());
     if (record != nullptr) {
-      if (!Offer(*record, sink)) return false;
+      if (!Offer(*record, values, sink)) return false;
+      values.Charge(budget);
       if (!count_known_) ++count_;
       const bool nothing_to_learn = count_known_ && more_ && taken_ == options_.limit && !sorts();
       if (nothing_to_learn || !status_.ok()) return true;
@@ -199,12 +205,13 @@ bool RangeScan::Walk(const View& view, Budget& budget, Sink sink) {
   return !cursor.interrupted();
 }
 
-bool RangeScan::Offer(const Record& record, Sink sink) {
+bool RangeScan::Offer(const Record& record, ValueReader& values, Sink sink) {
   if (options_.count_only || !options_.Passes(record)) return true;
   const bool full = options_.limit > 0 && taken_ == options_.limit;
   if (sorts()) {
-    if (!more_ || !options_.sorts_first_keys) Collect(record);
-  } else if (!full && !sink(options_.Present(record, buffer_))) {
+    if (!more_ || !options_.sorts_first_keys)
+      Collect(options_.sort_by == RangeOptions::SortBy::kValue ? values.Load(record) : record);
+  } else if (!full && !Yield(record, values, sink)) {
     return false;
   }
   if (full) {
@@ -213,6 +220,11 @@ bool RangeScan::Offer(const Record& record, Sink sink) {
     last_key_ = record.key;
   }
   return true;
+}
+
+bool RangeScan::Yield(const Record& record, ValueReader& values, Sink sink) const {
+  const Record shown = options_.Present(record);
+  return sink(skips_values_ ? shown : values.Load(shown));
 }
 
 void RangeScan::FinishWalk() {
@@ -257,14 +269,15 @@ bool RangeScan::Before(const SortItem& a, const SortItem& b) const {
   return std::is_lt(order) != options_.descending;
 }
 
-bool RangeScan::YieldSorted(const View& view, Budget& budget, Sink sink) {
+bool RangeScan::YieldSorted(const View& view, ValueReader& values, Budget& budget, Sink sink) {
   Finder finder(view);
   for (; items_yielded_ < items_.size(); ++items_yielded_) {
     if (budget.exhausted()) return false;
     const Record* record = finder.Find(items_[items_yielded_].key, at_);
     view.database().Verify(record != nullptr, Table::kLatest);
     budget.SpendOnLookup(record->key.size() + finder.TakeBytesRead());
-    if (!sink(options_.Present(*record, buffer_))) return false;
+    if (!Yield(*record, values, sink)) return false;
+    values.Charge(budget);
   }
   return true;
 }

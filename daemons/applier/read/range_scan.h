@@ -61,8 +61,8 @@ struct RangeOptions {
 
   bool has_filters() const { return (min_mod | max_mod | min_create | max_create) != 0; }
   bool Passes(const Record& record) const;
-  // The record as the answer shows it, perhaps pointing into `buffer`.
-  Record Present(const Record& record, std::string& buffer) const;
+  // The record as the answer shows it.
+  Record Present(const Record& record) const;
 
   int64_t limit = 0;
   SortBy sort_by = SortBy::kKey;
@@ -94,6 +94,8 @@ class RangeScan {
   void UseKeyCounts(const KeyCountIndex& key_counts, Position now);
   // Returns true once it has finished, or failed.
   bool Step(const View& view, Budget& budget, Sink sink);
+  // From now until Rewind, records may lack their values. Their sizes are still right.
+  void SkipValues() { skips_values_ = true; }
   // After it has finished: yields the same records again, without counting or sorting again.
   void Rewind();
   // After it has finished: a job that prefetches the next page, or null. Only a slow page that is
@@ -121,13 +123,14 @@ class RangeScan {
   bool IsPage() const;
   PagePrefetch::Key PageFrom(std::string begin) const;
   // Offers the prefetched records to `sink`. Returns false to pause.
-  bool OfferPrefetched(Budget& budget, Sink sink);
-  bool Walk(const View& view, Budget& budget, Sink sink);
-  bool Offer(const Record& record, Sink sink);
+  bool OfferPrefetched(ValueReader& values, Budget& budget, Sink sink);
+  bool Walk(const View& view, ValueReader& values, Budget& budget, Sink sink);
+  bool Offer(const Record& record, ValueReader& values, Sink sink);
+  bool Yield(const Record& record, ValueReader& values, Sink sink) const;
   void FinishWalk();
   void Collect(const Record& record);
   bool Before(const SortItem& a, const SortItem& b) const;
-  bool YieldSorted(const View& view, Budget& budget, Sink sink);
+  bool YieldSorted(const View& view, ValueReader& values, Budget& budget, Sink sink);
 
   ScanCaches& caches_;
   const KeyRange range_;
@@ -146,7 +149,7 @@ class RangeScan {
   bool more_ = false;
   std::string last_key_;  // Of a full page.
   absl::Status status_;
-  std::string buffer_;
+  bool skips_values_ = false;
 
   std::vector<SortItem> items_;  // While walking, a heap with the last in order on top.
   size_t items_yielded_ = 0;

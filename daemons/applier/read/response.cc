@@ -15,7 +15,7 @@ constexpr uint32_t kMoreField = 3;
 constexpr uint32_t kCountField = 4;
 
 // A response up to this size is read once and sent whole. A larger one is read twice, first for its
-// size, and sent in parts of about this size.
+// size, which needs no large value, and sent in parts of about this size.
 constexpr size_t kPartBytes = 1 << 20;
 // gRPC's bound, as etcd sets it.
 constexpr uint64_t kResponseBytesMax = std::numeric_limits<int32_t>::max();
@@ -84,7 +84,7 @@ class ResponseJob : public ReadJob {
         filling.records_size += size;
         records_size_ += size;
         if (keeping_ && records_size_ > kPartBytes) StopKeeping();
-        if (keeping_) record.AppendField(filling.records, gap.field);
+        keeping_ ? record.AppendField(filling.records, gap.field) : gap.scan->SkipValues();
         return true;
       };
       if (budget.exhausted() || !gap.scan->Step(view, budget, measure)) return false;

@@ -33,6 +33,9 @@ size_t LeaseTable::erase(int64_t id) {
 }
 
 void Leases::Load() {
+  revoking_.clear();
+  emptied_ = 0;
+  next_key_.clear();
   leases_ = {};
   store_.ForEachMeta(MetaKey(MetaTag::kLease), [&](std::string_view key, std::string_view value) {
     Decoder decoder(key);
@@ -60,16 +63,30 @@ absl::Status Leases::Grant(int64_t id, int64_t ttl, uint64_t index) {
   return absl::OkStatus();
 }
 
-absl::Status Leases::Revoke(int64_t id) {
-  if (leases_.erase(id) == 0) return errors::kLeaseNotFound;
-  store_.ForEachLeaseKey(id, [&](std::string_view key) { store_.Delete(key); });
-  store_.FinishRevision();
-  store_.DeleteMeta(MetaKey(MetaTag::kLease, id));
-  store_.AddLogicalBytes(-static_cast<int64_t>(kLeaseBytes));
-  store_.ChangeDigest().Fold({static_cast<uint64_t>(id)});
-  meter::leases_revoked.Add();
-  updates_.push_back({Update::Kind::kRevoked, id, {}});
-  return absl::OkStatus();
+void Leases::BeginRevoking(int64_t id) {
+  store_.BeginLongEntry();
+  if (std::ranges::count(revoking_, id) == 0) revoking_.push_back(id);
+}
+
+// The leases themselves go last, so that readers see them for as long as the entry is suspended.
+bool Leases::Revoke(Budget& budget) {
+  for (; emptied_ < revoking_.size(); ++emptied_) {
+    const int64_t id = revoking_[emptied_];
+    if (budget.exhausted() || !store_.DeleteLeaseKeys(id, next_key_, budget)) return false;
+    next_key_.clear();
+    store_.FinishRevision();
+    store_.ChangeDigest().Fold({static_cast<uint64_t>(id)});
+  }
+  for (const int64_t id : revoking_) {
+    leases_.erase(id);
+    store_.DeleteMeta(MetaKey(MetaTag::kLease, id));
+    store_.AddLogicalBytes(-static_cast<int64_t>(kLeaseBytes));
+    meter::leases_revoked.Add();
+    updates_.push_back({Update::Kind::kRevoked, id, {}});
+  }
+  revoking_.clear();
+  emptied_ = 0;
+  return true;
 }
 
 void Leases::Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index) {

@@ -54,8 +54,12 @@ class Leases {
   void BeginEntry() { updates_.clear(); }
 
   absl::Status Grant(int64_t id, int64_t ttl, uint64_t index);
-  // Deletes its keys, in a revision of their own.
-  absl::Status Revoke(int64_t id);
+  // Adds a lease that exists to those that the current entry revokes. The entry becomes a long one.
+  void BeginRevoking(int64_t id);
+  // Deletes the keys of each, in a revision of their own, and then the leases. Returns false if the
+  // budget ran out first.
+  bool Revoke(Budget& budget);
+
   // Ignored for a lease granted after `applied_index`, which has reused the id of the lease that
   // was meant. An `applied_index` of 0 turns this check off.
   void Checkpoint(int64_t id, int64_t remaining_ttl, uint64_t applied_index);
@@ -65,6 +69,9 @@ class Leases {
  private:
   Store& store_;
   std::vector<Update> updates_;
+  std::vector<int64_t> revoking_;
+  size_t emptied_ = 0;    // So many of those have lost their keys.
+  std::string next_key_;  // Of the next.
   LeaseTable leases_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "daemons/applier/auth/auth_entries.h"
 #include "daemons/applier/store/coding.h"
+#include "daemons/applier/store/meter.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/api/errors.h"
@@ -40,12 +41,12 @@ void StateMachine::Load(std::shared_ptr<Database> database) {
   version_.Load();
 }
 
-absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entry,
-                                                          std::string_view payload,
-                                                          uint64_t member_id, Response& response) {
+absl::Status StateMachine::Begin(const ipc::Entry& entry, std::string_view payload,
+                                 uint64_t member_id, Response& response) {
   response.Clear();
   leases_.BeginEntry();
-  Context context{entry.index, member_id, response, {}};
+  entry_ = entry;
+  Context& context = context_.emplace(Context{entry.index, member_id, response, {}});
   absl::Status understood;
   if (entry.kind == ipc::EntryKind::kNormal) {
     understood = ApplyNormal(payload, context);
@@ -58,8 +59,19 @@ absl::StatusOr<StateMachine::Outcome> StateMachine::Apply(const ipc::Entry& entr
     return absl::Status(understood.code(), "cannot apply log entry " + std::to_string(entry.index) +
                                                ": " + std::string(understood.message()));
   }
-  FoldEntry(entry.index, context);
-  store_.FinishEntry(entry.index, entry.term);
+  return absl::OkStatus();
+}
+
+std::optional<StateMachine::Outcome> StateMachine::Continue(Budget& budget) {
+  Context& context = *context_;
+  if (store_.suspended()) store_.Resume();
+  if (context.runs_transaction ? !transaction_.Step(budget) : !leases_.Revoke(budget)) {
+    store_.Suspend();
+    return std::nullopt;
+  }
+  if (context.runs_transaction) context.outcome.status = transaction_.status();
+  FoldEntry(entry_.index, context);
+  store_.FinishEntry(entry_.index, entry_.term);
   // Members may hold different hashes of one password, so a stale hash may change only the client's
   // result, not the replicated state. On this error the front end discards the token's secret, so
   // the token can never be used.
@@ -162,7 +174,8 @@ absl::Status StateMachine::ApplyPartlyCheckedTxn(std::string_view body, Context&
   absl::Status& status = context.outcome.status;
   if (auth_.enabled()) status = access_.Check(checked);
   if (status.ok()) status = CheckAlarms(HasOp(checked, pb::RequestOp::kRequestPut));
-  if (status.ok()) status = kv_.Txn(txn_, /*response=*/nullptr);
+  context.runs_transaction = status.ok();
+  if (status.ok()) transaction_.Begin(txn_, /*response=*/nullptr);
   return absl::OkStatus();
 }
 
@@ -232,13 +245,17 @@ absl::Status StateMachine::Execute(const pb::PutRequest& request, Context& conte
 
 absl::Status StateMachine::Execute(const pb::DeleteRangeRequest& request, Context& context) {
   RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
-  kv_.DeleteRange(request, context.wanted_response());
+  transaction_.Begin(request, context.wanted_response());
+  context.runs_transaction = true;
   return absl::OkStatus();
 }
 
 absl::Status StateMachine::Execute(const pb::TxnRequest& request, Context& context) {
   RETURN_IF_ERROR(CheckAlarms(HasOp(request, pb::RequestOp::kRequestPut)));
-  return kv_.Txn(request, context.wanted_response());
+  meter::transactions.Add();
+  transaction_.Begin(request, context.wanted_response());
+  context.runs_transaction = true;
+  return absl::OkStatus();
 }
 
 absl::Status StateMachine::Execute(const pb::CompactionRequest& request, Context& context) {
@@ -262,7 +279,9 @@ absl::Status StateMachine::Execute(const pb::LeaseGrantRequest& request, Context
 
 absl::Status StateMachine::Execute(const pb::LeaseRevokeRequest& request, Context& /*context*/) {
   RETURN_IF_ERROR(CheckAlarms(/*needs_space=*/false));
-  return leases_.Revoke(request.id());
+  if (leases_.Find(request.id()) == nullptr) return errors::kLeaseNotFound;
+  leases_.BeginRevoking(request.id());
+  return absl::OkStatus();
 }
 
 absl::Status StateMachine::Execute(const pb::LeaseCheckpointRequest& request,
@@ -278,7 +297,7 @@ absl::Status StateMachine::Execute(const logpb::LeaseExpiry& request, Context& /
   for (const logpb::LeaseExpiry::Lease& expired : request.leases()) {
     const Lease* lease = leases_.Find(expired.id());
     if (lease != nullptr && lease->grant_index == expired.grant_index()) {
-      RETURN_IF_ERROR(leases_.Revoke(expired.id()));
+      leases_.BeginRevoking(expired.id());
     }
   }
   return absl::OkStatus();

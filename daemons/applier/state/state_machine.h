@@ -11,6 +11,7 @@
 #include "daemons/applier/state/cluster_version.h"
 #include "daemons/applier/state/kv.h"
 #include "daemons/applier/state/leases.h"
+#include "daemons/applier/state/transaction.h"
 #include "daemons/applier/store/store.h"
 #include "proto/bulkhead/log.pb.h"
 #include "proto/etcd/lease.pb.h"
@@ -50,10 +51,15 @@ class StateMachine {
   // Rebuilds everything from `database`.
   void Load(std::shared_ptr<Database> database);
 
-  // Builds a response only if the entry came from `member_id`. Fails, having changed nothing, only
-  // if the entry cannot be understood; no later one may then be applied.
-  absl::StatusOr<Outcome> Apply(const ipc::Entry& entry, std::string_view payload,
-                                uint64_t member_id, Response& response);
+  // Starts to apply an entry. Builds a response only if the entry came from `member_id`. Fails,
+  // having changed nothing, only if the entry cannot be understood; no later one may then be
+  // applied.
+  absl::Status Begin(const ipc::Entry& entry, std::string_view payload, uint64_t member_id,
+                     Response& response);
+  // Call it after Begin, until it returns an outcome. If the budget runs out first, the store is
+  // suspended, and all the state reads as it did before the entry. Where an entry is suspended has
+  // no effect on what it does.
+  std::optional<Outcome> Continue(Budget& budget);
 
   // For RunningDigest::start_hash.
   uint64_t HashAllButKeys() const;
@@ -76,6 +82,7 @@ class StateMachine {
     Response& response;
     Outcome outcome;
     Dialect dialect;
+    bool runs_transaction = false;
     bool starts_digest = false;
     // The entry is a login whose password was checked against a hash that the user no longer has.
     // It still takes effect, but its client gets an error.
@@ -114,6 +121,9 @@ class StateMachine {
   AuthStore auth_{store_};
   Access access_{auth_, store_};
   ClusterVersion version_{store_};
+  Transaction transaction_{store_, kv_};
+  ipc::Entry entry_{};
+  std::optional<Context> context_;
 
   // Reused, so that the common entries allocate little or nothing.
   logpb::Origin origin_;

@@ -13,7 +13,7 @@ struct SplitStep {
                    TableCursor::Options{.fill_cache = false});
   }
 
-  // Finds the key at which to split. Large values exhaust the budget early, so their buckets hold
+  // Finds the key at which to split. Long keys exhaust the budget early, so their buckets hold
   // fewer keys.
   void Run() {
     Budget budget = Budget::Background();
@@ -43,6 +43,7 @@ struct SplitStep {
 }  // namespace
 
 void SplitFullBucket(Host& host, Store& store) {
+  if (store.suspended()) return;
   std::optional<KeyRange> range = store.key_counts().BeginSplit();
   if (!range) return;
   const auto step = std::make_shared<SplitStep>(store.CommittedDatabase(), *std::move(range),

@@ -11,9 +11,11 @@
 #include <rocksdb/utilities/table_properties_collectors.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <utility>
 
+#include "daemons/applier/store/format1.h"
 #include "daemons/applier/store/remove_directory.h"
 #include "daemons/applier/store/rewrite_files.h"
 #include "shared/base/check.h"
@@ -24,11 +26,13 @@ namespace bulkhead::applier {
 namespace {
 
 constexpr std::array<const char*, kTableCount> kTableNames = {"default", "latest", "older",
-                                                              "changes"};
+                                                              "changes", "values"};
 constexpr uint64_t kSkipsMax = 4096;
 // A batch that grew past this gives its memory back.
 constexpr size_t kBatchBytesKept = 4 << 20;
-constexpr uint64_t kBlobBytesMin = 1024;
+// Smaller values are quicker to read from blocks, and cheap enough to move when files are merged.
+constexpr uint64_t kBlobBytesMin = 8 << 10;
+constexpr uint64_t kBlobGarbageBytesKept = 64 << 20;
 constexpr uint64_t kSmallFileBytes = 256 << 10;
 constexpr size_t kSmallFilesMerged = 16;
 
@@ -126,11 +130,11 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
   options.max_bytes_for_level_base = 64 << 20;
   options.target_file_size_base = 32 << 20;
   // Locks and queues leave runs of deleted rows that every scan would cross. Compact them early.
-  // A few deletions in `older` may stand for a great many bytes.
+  // A few deletions in `values` may stand for a great many bytes.
   options.table_properties_collector_factories.push_back(
       rocksdb::NewCompactOnDeletionCollectorFactory(
           /*sliding_window_size=*/1024,
-          /*deletion_trigger=*/512, /*deletion_ratio=*/table == Table::kOlder ? 0.25 : 0));
+          /*deletion_trigger=*/512, /*deletion_ratio=*/table == Table::kValues ? 0.25 : 0));
   format.block_cache = cache;
   // Partition indexes and filters. Whole, they would stay in memory and grow with the store.
   // Partitions share the block cache, and opening a file reads only their top level.
@@ -152,19 +156,24 @@ rocksdb::ColumnFamilyOptions MakeTableOptions(Table table, const DatabaseOptions
     options.optimize_filters_for_hits = true;
     options.memtable_whole_key_filtering = true;
     options.memtable_prefix_bloom_size_ratio = 0.01;
-  } else if (table == Table::kOlder) {
-    // Large records go into blob files, which merges do not rewrite. A blob file holds the records
-    // that were replaced between two flushes, so a purge frees the whole file at once.
+  } else if (table == Table::kValues) {
+    // A purge's deletions make each new file span the whole table, so lookups need filters.
+    format.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+    format.block_size = 8 << 10;
+    // Merges do not rewrite blob files. RocksDB removes one once all its values are deleted, and
+    // ReclaimValues deals with those that a few long-lived values hold on to.
     options.enable_blob_files = true;
     options.min_blob_size = kBlobBytesMin;
     options.blob_compression_type = rocksdb::kLZ4Compression;
     options.blob_cache = cache;
-  } else {
+  } else if (table != Table::kOlder) {
     format.block_size = 16 << 10;
   }
-  // Compress all levels of `changes` alike, so that RocksDB can move its files down without
-  // rewriting them.
-  if (table == Table::kChanges) options.compression_per_level = {rocksdb::kLZ4Compression};
+  // These two are written in order. With all levels compressed alike, RocksDB can move their files
+  // down without rewriting them.
+  if (table == Table::kChanges || table == Table::kValues) {
+    options.compression_per_level = {rocksdb::kLZ4Compression};
+  }
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(format));
   return options;
 }
@@ -236,7 +245,7 @@ std::string FindDamagedFile(rocksdb::Env& env, const std::string& path) {
 
 DatabaseOptions DatabaseOptions::Within(size_t bytes) {
   // Larger memtables would only make a restart replay more. A seventh is for merging files.
-  const size_t memtable_bytes = std::min<size_t>(bytes / 4, 64 << 20);
+  const size_t memtable_bytes = std::min<size_t>(bytes / 4, 16 << 20);
   return {.memtable_bytes = memtable_bytes, .cache_bytes = bytes - bytes / 7 - 2 * memtable_bytes};
 }
 
@@ -252,8 +261,10 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
                                                          const std::string& path, bool create) {
   const auto cache = rocksdb::NewLRUCache(options.cache_bytes, /*num_shard_bits=*/2);
   std::vector<rocksdb::ColumnFamilyDescriptor> tables;
-  tables.reserve(kTableCount);
-  for (size_t i = 0; i < kTableCount; ++i) {
+  const size_t table_count =
+      options.format == format1::kVersion ? format1::kTableCount : kTableCount;
+  tables.reserve(table_count);
+  for (size_t i = 0; i < table_count; ++i) {
     tables.emplace_back(kTableNames[i], MakeTableOptions(static_cast<Table>(i), options, cache));
   }
   std::vector<rocksdb::ColumnFamilyHandle*> handles;
@@ -273,12 +284,14 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
   priority::LowerBackgroundThreads();  // Opening started RocksDB's.
   std::shared_ptr<Database> database(new Database(host, path));
   database->db_.reset(db);
-  std::copy(handles.begin(), handles.end(), database->handles_.begin());
+  database->handles_ = handles;
   const bool writable = options.access == DatabaseOptions::Access::kWritable;
+  database->writable_ = writable;
   // Pause deletions, or a merge could remove a blob file after it is listed and before it is
   // checked.
   if (writable) RETURN_IF_ERROR(ToStatus(db->DisableFileDeletions(), path));
-  RETURN_IF_ERROR(CheckBlobFiles(*db, database->handle(Table::kOlder), path));
+  for (rocksdb::ColumnFamilyHandle* handle : handles)
+    RETURN_IF_ERROR(CheckBlobFiles(*db, handle, path));
   if (writable) RETURN_IF_ERROR(ToStatus(db->EnableFileDeletions(), path));
   return database;
 }
@@ -311,7 +324,7 @@ absl::Status Database::Write(Batch& batch) {
 absl::Status Database::Flush() {
   rocksdb::FlushOptions options;
   options.allow_write_stall = true;  // Otherwise it would wait for compactions first.
-  const rocksdb::Status status = db_->Flush(options, {handles_.begin(), handles_.end()});
+  const rocksdb::Status status = db_->Flush(options, handles_);
   if (reclaim_abandoned_) return absl::OkStatus();
   RETURN_IF_ERROR(ToStatus(status, path_));
   for (rocksdb::ColumnFamilyHandle* handle : handles_) MergeSmallFiles(*db_, handle);
@@ -326,6 +339,17 @@ absl::Status Database::Reclaim() {
     RETURN_IF_ERROR(ToStatus(status, path_));
   }
   return absl::OkStatus();
+}
+
+// It rewrites no more live bytes than it frees, so it at most doubles what is written.
+absl::Status Database::ReclaimValues() {
+  rocksdb::ColumnFamilyMetaData files;
+  db_->GetColumnFamilyMetaData(handle(Table::kValues), &files);
+  uint64_t garbage = 0;
+  for (const rocksdb::BlobMetaData& file : files.blob_files) garbage += file.garbage_blob_bytes;
+  if (garbage < std::max(kBlobGarbageBytesKept, files.blob_file_size / 2)) return absl::OkStatus();
+  const rocksdb::Status status = RewriteFiles(*db_, handle(Table::kValues));
+  return reclaim_abandoned_ ? absl::OkStatus() : ToStatus(status, path_);
 }
 
 void Database::AbandonReclaim() {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "daemons/applier/store/format.h"
 #include "daemons/applier/store/host.h"
@@ -33,6 +33,7 @@ struct DatabaseOptions {
   // Twice this may be in use while a flush is under way.
   size_t memtable_bytes = 12 << 20;
   size_t cache_bytes = 16 << 20;
+  uint32_t format = kFormatVersion;   // Format 1 has fewer tables, and can only be read.
   Access access = Access::kWritable;  // kReadOnly makes, changes and removes no file.
 };
 
@@ -41,7 +42,7 @@ absl::Status ToStatus(const rocksdb::Status& status, const std::string& path);
 
 class Batch;
 
-// The four tables in one directory. Nothing is durable until it is flushed, and a crash or a close
+// The tables in one directory. Nothing is durable until it is flushed, and a crash or a close
 // keeps some prefix of the batches written. Any thread may use it. A failed read ends the applier,
 // since going on would serve a wrong answer.
 class Database {
@@ -52,6 +53,8 @@ class Database {
   Database& operator=(const Database&) = delete;
   ~Database();
 
+  bool writable() const { return writable_; }
+
   // A null snapshot reads what has been written so far.
   bool Get(Table table, std::string_view key, const rocksdb::Snapshot* snapshot,
            std::string& value) const;
@@ -60,6 +63,8 @@ class Database {
   absl::Status Flush();
   // Rewrites the files without what has been deleted. Reads and writes go on meanwhile.
   absl::Status Reclaim();
+  // The same for the files of large values alone, and only if they are mostly garbage.
+  absl::Status ReclaimValues();
   // For shutting down: makes every Reclaim or Flush, running or future, return soon without
   // finishing. Only reads may follow.
   void AbandonReclaim();
@@ -92,7 +97,8 @@ class Database {
   Host& host_;
   std::string path_;
   std::unique_ptr<rocksdb::DB> db_;
-  std::array<rocksdb::ColumnFamilyHandle*, kTableCount> handles_{};
+  std::vector<rocksdb::ColumnFamilyHandle*> handles_;
+  bool writable_ = true;
   std::atomic<bool> remove_on_close_ = false;
   std::atomic<bool> reclaim_abandoned_ = false;
 };

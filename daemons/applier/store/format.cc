@@ -8,10 +8,9 @@
 namespace bulkhead::applier {
 namespace {
 
-// The first field of an encoded Change.
-constexpr uint64_t kBump = 0;
-constexpr uint64_t kDeletion = 1;
-constexpr uint64_t kPut = 2;
+// The bits of an encoded Change's first field.
+constexpr uint64_t kIsDelete = 1;
+constexpr uint64_t kReplacedIsLarge = 2;
 
 // mvccpb.KeyValue.
 constexpr uint32_t kKeyField = 1;
@@ -32,6 +31,23 @@ void AppendVarints(std::string& out, std::initializer_list<uint64_t> values) {
 }
 
 uint64_t Unsigned(int64_t value) { return static_cast<uint64_t>(value); }
+
+size_t NumberSize(int64_t value) { return value == 0 ? 0 : 1 + wire::VarintSize(Unsigned(value)); }
+
+size_t BodySize(const Record& record) {
+  return NumberSize(record.create_revision) + NumberSize(record.mod_revision) +
+         NumberSize(record.version) + NumberSize(record.lease) +
+         (record.value_size == 0 ? 0 : wire::BytesSize(kValueField, record.value_size));
+}
+
+// The part of an mvccpb.KeyValue between the key and the bytes of the value.
+void AppendUpToValue(const Record& record, std::string& out) {
+  CHECK(record.has_value());
+  wire::AppendNumber(out, kCreateRevisionField, record.create_revision);
+  wire::AppendNumber(out, kModRevisionField, record.mod_revision);
+  wire::AppendNumber(out, kVersionField, record.version);
+  if (record.value_size != 0) wire::AppendPrefix(out, kValueField, record.value_size);
+}
 
 }  // namespace
 
@@ -61,51 +77,44 @@ std::optional<Position> DecodePosition(std::string_view bytes) {
                   static_cast<uint32_t>(decoder.BigEndian(sizeof(uint32_t)))};
 }
 
-void Record::Encode(std::string& out) const {
-  wire::AppendVarint(out, sub);
-  wire::AppendNumber(out, kCreateRevisionField, create_revision);
-  wire::AppendNumber(out, kModRevisionField, mod_revision);
-  wire::AppendNumber(out, kVersionField, version);
-  if (!value.empty()) wire::AppendBytes(out, kValueField, value);
-  wire::AppendNumber(out, kLeaseField, lease);
+void Record::Seal() {
+  value_size = static_cast<uint32_t>(value.size());
+  crc = ComputeCrc();
+}
+
+void Record::Encode(std::string& out, bool with_value) const {
+  AppendVarints(out,
+                {Unsigned(mod_revision), sub, Unsigned(mod_revision) - Unsigned(create_revision),
+                 Unsigned(version), Unsigned(lease), value_size});
+  AppendBigEndian(out, crc, sizeof crc);
+  if (!with_value) return;
+  CHECK(has_value());
+  out.append(value);
 }
 
 bool Record::Decode(std::string_view its_key, std::string_view bytes) {
   Decoder decoder(bytes);
-  *this = {.key = its_key, .sub = static_cast<uint32_t>(decoder.Varint()), .stored = bytes};
-  body = decoder.rest();
-  while (!decoder.empty()) {
-    const Decoder::Field field = decoder.NextField();
-    switch (field.number) {
-      case kCreateRevisionField:
-        create_revision = field.integer;
-        break;
-      case kModRevisionField:
-        mod_revision = field.integer;
-        break;
-      case kVersionField:
-        version = field.integer;
-        break;
-      case kValueField:
-        value = field.bytes;
-        break;
-      case kLeaseField:
-        lease = field.integer;
-        break;
-      default:
-        return false;
-    }
-  }
-  return decoder.ok() && mod_revision > 0;
+  key = its_key;
+  mod_revision = decoder.Signed();
+  sub = static_cast<uint32_t>(decoder.Varint());
+  create_revision = static_cast<int64_t>(Unsigned(mod_revision) - decoder.Varint());
+  version = decoder.Signed();
+  lease = decoder.Signed();
+  value_size = static_cast<uint32_t>(decoder.Varint());
+  crc = static_cast<uint32_t>(decoder.BigEndian(sizeof crc));
+  value = decoder.rest();
+  return decoder.ok() && mod_revision > 0 && (value.empty() || has_value());
 }
 
-uint64_t Record::LogicalBytes() const { return kChangeBytes + key.size() + body.size(); }
+uint64_t Record::LogicalBytes() const { return kChangeBytes + key.size() + BodySize(*this); }
 
-size_t Record::KeyValueSize() const { return wire::BytesSize(kKeyField, key.size()) + body.size(); }
+size_t Record::KeyValueSize() const {
+  return wire::BytesSize(kKeyField, key.size()) + BodySize(*this);
+}
 
 void Record::AppendKeyValue(std::string& out) const {
   wire::AppendBytes(out, kKeyField, key);
-  out.append(body);
+  AppendBody(out);
 }
 
 void Record::AppendField(std::string& out, uint32_t field) const {
@@ -113,23 +122,29 @@ void Record::AppendField(std::string& out, uint32_t field) const {
   AppendKeyValue(out);
 }
 
-RecordChecksum Record::Checksum() const {
-  std::string prefix;
-  wire::AppendPrefix(prefix, kKeyField, key.size());
-  uint32_t crc = 0;
-  for (const std::string_view part : {std::string_view(prefix), key, body}) {
-    crc = etcd_files::ExtendCrc32c(crc, part);
-  }
-  return {static_cast<uint32_t>(KeyValueSize()), crc};
+void Record::AppendBody(std::string& out) const {
+  AppendUpToValue(*this, out);
+  out.append(value);
+  wire::AppendNumber(out, kLeaseField, lease);
 }
 
-Record Record::WithoutValue(bool keep_lease, std::string& buffer) const {
+uint32_t Record::ComputeCrc() const {
+  thread_local std::string bytes;
+  bytes.clear();
+  wire::AppendBytes(bytes, kKeyField, key);
+  AppendUpToValue(*this, bytes);
+  uint32_t result = etcd_files::ExtendCrc32c(etcd_files::ExtendCrc32c(0, bytes), value);
+  if (lease == 0) return result;
+  bytes.clear();
+  wire::AppendNumber(bytes, kLeaseField, lease);
+  return etcd_files::ExtendCrc32c(result, bytes);
+}
+
+Record Record::KeyOnly(bool keep_lease) const {
   Record result = *this;
   result.value = {};
+  result.value_size = 0;
   if (!keep_lease) result.lease = 0;
-  buffer.clear();
-  result.Encode(buffer);
-  CHECK(result.Decode(key, buffer));
   return result;
 }
 
@@ -139,28 +154,25 @@ void AppendDeletedKeyValue(std::string& out, std::string_view key, int64_t revis
 }
 
 void Change::Encode(std::string& out) const {
-  const uint64_t kind = is_delete ? kDeletion : checksum.size != 0 ? kPut : kBump;
-  AppendVarints(out, {kind, Unsigned(replaced.revision), replaced.sub, replaced_bytes});
-  if (kind == kPut) {
-    wire::AppendVarint(out, checksum.size);
-    AppendBigEndian(out, checksum.crc, sizeof checksum.crc);
-  }
+  AppendVarints(out, {(is_delete ? kIsDelete : 0) | (replaced_is_large ? kReplacedIsLarge : 0),
+                      Unsigned(replaced.revision), replaced.sub, replaced_bytes, key.size()});
   out.append(key);
+  if (is_put()) record.Encode(out, /*with_value=*/!record.is_large());
 }
 
 bool Change::Decode(std::string_view bytes) {
   Decoder decoder(bytes);
-  const uint64_t kind = decoder.Varint();
-  is_delete = kind == kDeletion;
+  const uint64_t flags = decoder.Varint();
+  is_delete = (flags & kIsDelete) != 0;
+  replaced_is_large = (flags & kReplacedIsLarge) != 0;
   replaced = {decoder.Signed(), static_cast<uint32_t>(decoder.Varint())};
   replaced_bytes = decoder.Varint();
-  checksum = {};
-  if (kind == kPut) {
-    checksum = {static_cast<uint32_t>(decoder.Varint()),
-                static_cast<uint32_t>(decoder.BigEndian(sizeof(RecordChecksum::crc)))};
-  }
-  key = decoder.rest();
-  return decoder.ok() && kind <= kPut && (kind != kBump || key.empty());
+  key = decoder.Sized();
+  if (!decoder.ok() || flags > (kIsDelete | kReplacedIsLarge)) return false;
+  if (is_put())
+    return record.Decode(key, decoder.rest()) && record.has_value() != record.is_large();
+  record = {};
+  return decoder.empty();
 }
 
 void AppendOlderPrefix(std::string& out, std::string_view key) {

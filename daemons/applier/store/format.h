@@ -13,20 +13,30 @@
 namespace bulkhead::applier {
 
 // Raised when an older release could misread a store or a snapshot.
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
+// Every record is written once, in revision order: in kChanges, with its value in kValues if that
+// is large. kLatest and kOlder are the index by key.
 enum class Table : uint8_t {
   // See MetaTag.
   kMeta,
-  // Key -> its current Record. Deleted keys have no row, so a list is a plain scan.
+  // Key -> its current Record, with a copy of the value if that is small. Deleted keys have no row,
+  // so a list is a plain scan.
   kLatest,
-  // Escaped key, Position of the change that replaced or deleted the record -> that Record. Rows
-  // never change, so compaction cannot race a write.
+  // Escaped key, Position of the change that replaced or deleted the record -> that Record, without
+  // its value. Rows never change, so compaction cannot race a write.
   kOlder,
-  // Position -> Change, for each record in the two tables above and each deletion.
+  // Position -> Change.
   kChanges,
+  // Position of a put -> its value, if that is large.
+  kValues,
 };
-inline constexpr size_t kTableCount = 4;
+inline constexpr size_t kTableCount = 5;
+
+// A larger value is "large". Looking a value up costs about as much as scanning past several small
+// ones, so small values stay where lists find them, and large values stay out of the way of counts,
+// deletions and scans of the history.
+inline constexpr size_t kSmallValueBytesMax = 512;
 
 // The first byte of a key in Table::kMeta. Ids are big-endian.
 enum class MetaTag : char {
@@ -61,34 +71,30 @@ struct Position {
 void AppendPosition(std::string& out, Position position);
 std::optional<Position> DecodePosition(std::string_view bytes);
 
-// The size and CRC-32C of a record's mvccpb.KeyValue. With these, etcd's hash of the history can be
-// computed without reading the record.
-struct RecordChecksum {
-  bool operator==(const RecordChecksum&) const = default;
-
-  uint32_t size = 0;
-  uint32_t crc = 0;
-};
-
-// One version of a key, pointing into bytes that it does not own. It is stored as its `sub` and
-// then its mvccpb.KeyValue less the key, so that answering with it is a copy.
+// One version of a key, pointing into bytes that it does not own. It may lack its value, which a
+// ValueReader then supplies.
 struct Record {
-  // Appends the stored form of all the fields but `key`, `stored` and `body`.
-  void Encode(std::string& out) const;
+  // Sets `value_size` and `crc` from the other fields.
+  void Seal();
+  // The stored form leaves out the key.
+  void Encode(std::string& out, bool with_value) const;
   [[nodiscard]] bool Decode(std::string_view its_key, std::string_view bytes);
 
   Position position() const { return {mod_revision, sub}; }
+  bool has_value() const { return value.size() == value_size; }
+  bool is_large() const { return value_size > kSmallValueBytesMax; }
   uint64_t LogicalBytes() const;
-
-  // The mvccpb.KeyValue.
   size_t KeyValueSize() const;
-  void AppendKeyValue(std::string& out) const;
-  // Appends the mvccpb.KeyValue as a field of another message.
-  void AppendField(std::string& out, uint32_t field) const;
-  RecordChecksum Checksum() const;
 
-  // This record with no value, and with or without its lease. It points into `buffer`.
-  Record WithoutValue(bool keep_lease, std::string& buffer) const;
+  // These need the value. They give the mvccpb.KeyValue: whole, as a field of another message, less
+  // its key, and as its CRC-32C.
+  void AppendKeyValue(std::string& out) const;
+  void AppendField(std::string& out, uint32_t field) const;
+  void AppendBody(std::string& out) const;
+  uint32_t ComputeCrc() const;
+
+  // As a range of keys only shows it: with an empty value, and with or without its lease.
+  Record KeyOnly(bool keep_lease) const;
 
   std::string_view key;
   int64_t create_revision = 0;
@@ -97,8 +103,8 @@ struct Record {
   int64_t version = 0;
   std::string_view value;
   int64_t lease = 0;
-  std::string_view stored;
-  std::string_view body;  // `stored` without the sub.
+  uint32_t value_size = 0;
+  uint32_t crc = 0;  // As computed when it was written.
 };
 
 // Appends the mvccpb.KeyValue of a deletion. A revision of 0 is left out.
@@ -121,7 +127,9 @@ struct Change {
   // there was none. With these, a purge need not read the record.
   Position replaced;
   uint64_t replaced_bytes = 0;
-  RecordChecksum checksum;  // Of the record that a put wrote. Otherwise zero.
+  bool replaced_is_large =
+      false;      // It may be set for a small value, but never clear for a large one.
+  Record record;  // What a put wrote. It lacks its value if that is large.
 };
 
 // What the quota counts, beyond keys and values.
@@ -150,12 +158,14 @@ struct Lease {
 // How far this member has got in purging, which deletes the rows that a compaction made unreadable.
 // Each pass purges up to one compaction revision.
 struct PurgeProgress {
+  bool operator==(const PurgeProgress&) const = default;
+
   int64_t finished = -1;  // The compaction revision of the last whole pass.
   int64_t target = -1;    // That of the current pass; `finished` if none runs.
   Position next;
 };
 
-// Written in every batch, so that it always describes the data beside it.
+// Written in every batch that ends between entries, so that it always describes the data beside it.
 struct Progress {
   void Encode(std::string& out) const;
   [[nodiscard]] bool Decode(std::string_view bytes);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/container/btree_set.h>
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
@@ -10,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "daemons/applier/store/change_writer.h"
 #include "daemons/applier/store/database.h"
 #include "daemons/applier/store/format.h"
 #include "daemons/applier/store/key_count_index.h"
@@ -31,8 +31,12 @@ struct EventRun {
 // The writing side of the multi-version store, for the applier's thread only.
 //
 // Writes gather in one batch, and Commit hands the batch to RocksDB. That is not yet durable: see
-// Flusher. Find sees uncommitted writes; views and scans do not. A batch holds whole entries only,
-// so nothing may commit between an entry's first write and FinishEntry.
+// Flusher. Find sees uncommitted writes; views and scans do not.
+//
+// Most entries lie within one batch. A "long" entry may take many, and may be suspended between
+// them so that the thread can serve others. While it is suspended, every method that reads shows
+// the state before the entry, and none that writes may be called. The entry's last batch holds its
+// Progress, and without that batch Load takes the entry back.
 class Store {
  public:
   explicit Store(Host& host, int64_t bucket_keys = kBucketKeys);
@@ -42,31 +46,36 @@ class Store {
 
   const std::shared_ptr<Database>& database() const { return database_; }
   const Progress& progress() const { return progress_; }
-  // The counts include uncommitted writes.
+  // The counts include uncommitted writes, even those of a suspended entry.
   KeyCountIndex& key_counts() { return key_counts_; }
   // Includes a revision that is being made.
   int64_t revision() const { return progress_.revision; }
   // A read at this position sees all that has been written so far.
   Position now() const { return revision_open_ ? head_ : Position::After(revision()); }
+  // Of puts and deletions, since the store was made.
+  uint64_t changes_written() const { return changes_written_; }
 
-  // The key's newest record, or null. It lasts until the next call to the store.
+  // The key's newest record, which lacks its value if that is large, or null. It lasts until the
+  // next call to the store other than WithValue.
   const Record* Find(std::string_view key);
+  // For what Find has just returned. It lasts as long.
+  const Record& WithValue(const Record& found);
 
   // The first change after FinishRevision begins a new revision. `previous` is what Find has just
-  // returned for the key, and `value` may point into it.
+  // returned for the key, and `value` may be its value.
   void Put(std::string_view key, std::string_view value, int64_t lease, const Record* previous);
   bool Delete(std::string_view key);
-  // Returns how many keys it deleted. It scans: see PrepareScan.
-  int64_t DeleteRange(const KeyRange& range);
+  // These two need a long entry. Each deletes keys in order, and returns false if the budget ran
+  // out first, leaving in its second argument where to go on. DeleteRange adds to `deleted`.
+  bool DeleteRange(int64_t& deleted, KeyRange& unread, Budget& budget);
+  bool DeleteLeaseKeys(int64_t lease, std::string& next_key, Budget& budget);
   void FinishRevision() { revision_open_ = false; }
 
-  // Visits in order the keys that a lease had before the current entry. It scans: see PrepareScan.
+  // Visits a lease's keys in order. It commits first, as Read does.
   void ForEachLeaseKey(int64_t lease, absl::FunctionRef<void(std::string_view)> visit);
-  // A scan reads the database, so earlier entries must leave the batch first, and that is possible
-  // only until the current entry's first write. Each scan takes this step itself. An entry that may
-  // write and only then scan must take it beforehand, or the scan fails a CHECK.
-  void PrepareScan();
 
+  // Load cannot take these back, so a long entry may call them only once it will neither scan nor
+  // be suspended again.
   void PutMeta(std::string_view key, std::string_view value);
   void DeleteMeta(std::string_view key);
   // Visits the committed rows under `prefix`, without it. `visit` says whether a row made sense.
@@ -82,55 +91,77 @@ class Store {
   void SettleRestoredRevision(int64_t clock_revision);
   // The running digest, for changing. It is saved with the next batch. The store itself folds in
   // the changes of keys.
-  RunningDigest& ChangeDigest() {
-    dirty_ = true;
-    return progress_.digest;
-  }
+  RunningDigest& ChangeDigest();
   void FinishEntry(uint64_t index, uint64_t term);
+
+  // Makes the current entry a long one. The first call must precede the entry's first write.
+  void BeginLongEntry();
+  void Suspend();
+  // Requires that the events have been cleared.
+  void Resume();
+  bool suspended() const { return long_entry_ && long_entry_->suspended; }
 
   void Commit();
   // Commits, and then writes one step of purging.
   void CommitPurge(Batch& deletions, const PurgeProgress& purge, uint64_t bytes_freed);
 
-  // These commit first, so call them between entries or before the first write of one.
+  // These commit first, so call them between entries, while an entry is suspended, or before an
+  // entry's first write.
   const std::shared_ptr<Database>& CommittedDatabase();
   View Read();
   std::shared_ptr<const View> Pin();
 
   // Events are built only while a front end has watchers. Whoever sends them calls ClearEvents,
-  // between entries.
-  void WantEvents(bool wanted) { events_wanted_ = wanted; }
+  // between entries or while an entry is suspended.
+  void WantEvents(bool wanted);
   const EventRun& events() const { return events_; }
   void ClearEvents();
 
  private:
+  // Suspend and Resume swap the fields from `progress` on with the store's own.
+  struct LongEntry {
+    std::shared_ptr<const View> before;  // Pinned just before the entry's first batch is written.
+    bool suspended = false;
+    bool missed_events = false;  // The first watcher came when it had begun.
+    Progress progress;
+    bool revision_open = false;
+    EventRun events;
+  };
+
   void Remove(const Record& previous);
   // What a put and a deletion share. `record` is null for a deletion.
-  void RecordChange(Position position, const Record* record, const Record* previous);
+  void RecordChange(Position position, std::string_view key, const Record* record,
+                    const Record* previous);
   Position NextPosition();
-  void MoveLease(std::string_view key, int64_t from, int64_t to);
-  void AddEvent(int64_t revision, const Record* record, const Record* previous);
-  // Notes a row of Table::kLatest in `uncommitted_`, and returns the arena's copy of the key.
-  std::string_view Remember(std::string_view key, std::string_view stored);
+  void AddEvent(int64_t revision, std::string_view key, const Record* record,
+                const Record* previous);
+  // Copies a row of Table::kLatest to `uncommitted_`.
+  void Remember(std::string_view key, const Record* record);
+  // Writes the long entry's changes so far, with no Progress.
+  void WritePartOfEntry();
+  void SwapWithLongEntry();
+  void FinishLongEntry();
+  void WriteWithProgress(Batch& batch);
   void Write(Batch& batch);
   void ForgetUncommitted();
+  const rocksdb::Snapshot* ReadersSnapshot() const;
 
   Host& host_;
   std::shared_ptr<Database> database_;
   std::optional<Batch> batch_;
+  ChangeWriter writer_;
   Progress progress_;
   KeyCountIndex key_counts_;
   Position head_;
+  uint64_t changes_written_ = 0;
   bool revision_open_ = false;
   bool in_entry_ = false;  // The current entry has written.
-  bool batch_has_finished_entries_ = false;
+  bool entry_wrote_meta_ = false;
   bool dirty_ = false;
+  std::optional<LongEntry> long_entry_;
 
-  // The batch's rows of Table::kLatest; an empty value is a deletion.
-  absl::flat_hash_map<absl::string_view, std::string_view> uncommitted_;
-  // The keys that the batch has put. They are sorted only when a range is deleted.
-  std::vector<std::string_view> unsorted_puts_;
-  absl::btree_set<std::string_view, std::less<>> sorted_puts_;
+  // The batch's rows of Table::kLatest, each with its value. A deletion has no record.
+  absl::flat_hash_map<absl::string_view, const Record*> uncommitted_;
   std::vector<char> arena_block_;
   std::pmr::monotonic_buffer_resource arena_;
 
@@ -142,9 +173,11 @@ class Store {
   // twice. Empty bytes mean that the key does not exist.
   std::optional<std::string> fetched_key_;
   std::string found_bytes_;
-  std::string record_bytes_;
-  std::string key_bytes_;
-  std::string value_bytes_;
+  Record with_value_;
+  std::optional<Position> large_value_position_;
+  std::string large_value_;
+  std::string buffer_;
+  std::string second_buffer_;
 };
 
 }  // namespace bulkhead::applier

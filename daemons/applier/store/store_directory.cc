@@ -1,12 +1,16 @@
 #include "daemons/applier/store/store_directory.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
 #include <rocksdb/env.h>
 
 #include <algorithm>
 #include <vector>
 
+#include "daemons/applier/store/converter.h"
+#include "daemons/applier/store/format1.h"
 #include "daemons/applier/store/remove_directory.h"
+#include "shared/base/log.h"
 
 namespace bulkhead::applier {
 namespace {
@@ -17,6 +21,8 @@ constexpr std::string_view kStagedPrefix = "staged-";
 // database.
 constexpr const char* kFormatFile = "/FORMAT";
 constexpr std::string_view kFormatPrefix = "bulkhead store ";
+constexpr uint64_t kSpareBytesToConvert = 64 << 20;
+constexpr Duration kReportInterval = std::chrono::seconds(2);
 
 // The number after `prefix`, or 0.
 uint64_t NumberAfter(std::string_view prefix, std::string_view text) {
@@ -26,7 +32,7 @@ uint64_t NumberAfter(std::string_view prefix, std::string_view text) {
   return found ? number : 0;
 }
 
-absl::Status CheckFormat(rocksdb::Env& env, const std::string& path) {
+absl::StatusOr<uint64_t> ReadFormat(rocksdb::Env& env, const std::string& path) {
   const std::string file = path + kFormatFile;
   std::string text;
   if (!env.FileExists(file).IsNotFound()) {
@@ -40,7 +46,22 @@ absl::Status CheckFormat(rocksdb::Env& env, const std::string& path) {
         ", and this release reads only up to " + std::to_string(kFormatVersion) +
         ": run the newer release that wrote it");
   }
-  return absl::OkStatus();
+  return version;
+}
+
+// A converted store holds small values twice, and merging its files takes room for a while too.
+absl::Status CheckRoomToConvert(rocksdb::Env& env, const std::string& path) {
+  std::vector<rocksdb::Env::FileAttributes> files;
+  RETURN_IF_ERROR(ToStatus(env.GetChildrenFileAttributes(path, &files), path));
+  uint64_t needed = kSpareBytesToConvert;
+  for (const rocksdb::Env::FileAttributes& file : files) needed += 2 * file.size_bytes;
+  uint64_t free = 0;
+  RETURN_IF_ERROR(ToStatus(env.GetFreeSpace(path, &free), path));
+  if (free >= needed) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("converting the store in ", path, " to format ", kFormatVersion, " needs ",
+                   needed >> 20, " MiB of free disk space, and there are ", free >> 20,
+                   " MiB. Nothing has changed: make room, or run release 0.1.0 again"));
 }
 
 }  // namespace
@@ -67,7 +88,9 @@ absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Open() {
   if (generation_ == 0) return Create();
   // The last process may have died between renaming this store and syncing the name.
   RETURN_IF_ERROR(Sync(path_));
-  auto database = OpenGeneration(generation_);
+  const absl::StatusOr<uint64_t> format = ReadFormat(env_, PathOf(kStorePrefix, generation_));
+  RETURN_IF_ERROR(format.status());
+  auto database = *format == format1::kVersion ? Convert() : OpenGeneration(generation_);
   if (!database.ok()) return database;
   for (const std::string& name : names) {
     const uint64_t generation = NumberAfter(kStorePrefix, name);
@@ -80,6 +103,33 @@ absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Create() {
   const uint64_t generation = NextGeneration();
   RETURN_IF_ERROR(Stage(generation).status());
   return Activate(generation);
+}
+
+// The old store is only read, and goes once the new one is durable.
+absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Convert() {
+  const std::string path = PathOf(kStorePrefix, generation_);
+  RETURN_IF_ERROR(CheckRoomToConvert(env_, path));
+  log::Info("converting the store",
+            {{"from-format", format1::kVersion}, {"to-format", kFormatVersion}});
+  DatabaseOptions old_options = options_;
+  old_options.format = format1::kVersion;
+  old_options.access = DatabaseOptions::Access::kReadOnly;
+  const uint64_t generation = NextGeneration();
+  {
+    const auto from = Database::Open(host_, old_options, path, /*create=*/false);
+    RETURN_IF_ERROR(from.status());
+    const auto to = Stage(generation);
+    RETURN_IF_ERROR(to.status());
+    TimePoint report_due = host_.Now() + kReportInterval;
+    RETURN_IF_ERROR(ConvertFromFormat1(**from, **to, [&](int percent) {
+      if (host_.Now() < report_due) return;
+      report_due = host_.Now() + kReportInterval;
+      log::Info("still converting the store", {{"percent", percent}});
+    }));
+  }
+  auto database = Activate(generation);
+  if (database.ok()) log::Info("converted the store");
+  return database;
 }
 
 absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Stage(uint64_t generation) const {
@@ -110,7 +160,13 @@ std::string StoreDirectory::PathOf(std::string_view prefix, uint64_t generation)
 absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::OpenGeneration(
     uint64_t generation) const {
   const std::string path = PathOf(kStorePrefix, generation);
-  RETURN_IF_ERROR(CheckFormat(env_, path));
+  const absl::StatusOr<uint64_t> format = ReadFormat(env_, path);
+  RETURN_IF_ERROR(format.status());
+  if (*format != kFormatVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the store in ", path, " has format ", *format, ", which must be converted before this ",
+        "release can read it: start the member once, or run `bulkheadctl defrag --data-dir`"));
+  }
   return Database::Open(host_, options_, path, /*create=*/false);
 }
 

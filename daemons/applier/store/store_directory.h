@@ -13,7 +13,8 @@ class StoreDirectory {
  public:
   StoreDirectory(Host& host, const DatabaseOptions& options, std::string path);
 
-  // Opens the store, or makes an empty one, and removes what a crash left beside it.
+  // Opens the store, or makes an empty one, and removes what a crash left beside it. A store of
+  // format 1 is first converted, like any other new store.
   absl::StatusOr<std::shared_ptr<Database>> Open();
 
   // A number above that of every store so far.
@@ -31,6 +32,7 @@ class StoreDirectory {
   std::string PathOf(std::string_view prefix, uint64_t generation) const;
   absl::StatusOr<std::shared_ptr<Database>> OpenGeneration(uint64_t generation) const;
   absl::StatusOr<std::shared_ptr<Database>> Create();
+  absl::StatusOr<std::shared_ptr<Database>> Convert();
   absl::Status Sync(const std::string& directory) const;
 
   Host& host_;

@@ -10,25 +10,75 @@ KeyRange OlderRange(const KeyRange& keys) {
   return rows;
 }
 
-// RocksDB has read all of a row that a cursor is on, even from a blob file.
+// A large value this many revisions or fewer after the last is probably the next in its table.
+constexpr int64_t kNeighbourRevisions = 4;
+
 size_t RowBytes(const TableCursor& rows) {
   return rows.valid() ? rows.key().size() + rows.value().size() : 0;
 }
 
-// Moves `older` to the first version of `key` that was replaced at or after `at`, and returns the
-// position at which it was. Only that version can have been the key's at `at`.
-std::optional<Position> SeekOlder(TableCursor& older, std::string_view key, Position at,
-                                  std::string& target) {
-  target.clear();
-  AppendOlderPrefix(target, key);
-  const size_t prefix_size = target.size();
-  AppendPosition(target, at);
-  if (!older.SeekAtOrAfter(target)) return std::nullopt;
-  if (!older.key().starts_with(std::string_view(target).substr(0, prefix_size))) return {};
-  return DecodePosition(older.key().substr(prefix_size));
+}  // namespace
+
+const Record& ValueReader::Load(const Record& record) {
+  if (record.has_value()) return record;
+  const Position position = record.position();
+  record_ = record;
+  record_.value = record.is_large() ? ReadLarge(position) : ReadPut(position).value;
+  view_.database().Verify(record_.has_value(),
+                          record.is_large() ? Table::kValues : Table::kChanges);
+  bytes_read_ += record_.value_size;
+  return record_;
 }
 
-}  // namespace
+const Record& ValueReader::ReadPut(Position position) {
+  key_.clear();
+  AppendPosition(key_, position);
+  ++lookups_;
+  const bool found = view_.database().Get(Table::kChanges, key_, view_.snapshot(), row_);
+  view_.database().Verify(found && change_.Decode(row_) && change_.is_put(), Table::kChanges);
+  return change_.record;
+}
+
+std::string_view ValueReader::ReadLarge(Position position) {
+  const Database& database = view_.database();
+  key_.clear();
+  AppendPosition(key_, position);
+  const Position last = std::exchange(last_, position);
+  const bool is_neighbour =
+      last < position && position.revision - last.revision <= kNeighbourRevisions;
+  const bool may_step = std::exchange(cursor_is_at_last_, is_neighbour);
+  if (!is_neighbour) {
+    ++lookups_;
+    database.Verify(database.Get(Table::kValues, key_, view_.snapshot(), value_), Table::kValues);
+    return value_;
+  }
+  if (!cursor_) {
+    cursor_.emplace(database, Table::kValues, KeyRange{},
+                    TableCursor::Options{.snapshot = view_.snapshot(),
+                                         .fill_cache = view_.snapshot() == nullptr});
+  }
+  if (!(may_step && cursor_->Next() && cursor_->key() == key_)) {
+    ++lookups_;
+    database.Verify(cursor_->SeekAtOrAfter(key_) && cursor_->key() == key_, Table::kValues);
+  }
+  return cursor_->value();
+}
+
+void ValueReader::Charge(Budget& budget) {
+  for (; lookups_ > 0; --lookups_) budget.SpendOnLookup(0);
+  if (bytes_read_ > 0) budget.SpendOnRow(std::exchange(bytes_read_, 0));
+}
+
+std::optional<Position> SeekOlder(TableCursor& older, std::string_view key, Position at,
+                                  std::string& scratch) {
+  scratch.clear();
+  AppendOlderPrefix(scratch, key);
+  const size_t prefix_size = scratch.size();
+  AppendPosition(scratch, at);
+  if (!older.SeekAtOrAfter(scratch)) return std::nullopt;
+  if (!older.key().starts_with(std::string_view(scratch).substr(0, prefix_size))) return {};
+  return DecodePosition(older.key().substr(prefix_size));
+}
 
 const Record* Finder::Find(std::string_view key, Position at) {
   const Database& database = view_.database();
@@ -51,10 +101,10 @@ const Record* Finder::Find(std::string_view key, Position at) {
   return record_.position() < at ? &record_ : nullptr;
 }
 
-const Record& Finder::FindPut(std::string_view key, Position position) {
+int64_t Finder::ReplacedIn(std::string_view key, Position position) {
   const bool found = Find(key, position.Next()) != nullptr && record_.position() == position;
   view_.database().Verify(found, Table::kOlder);
-  return record_;
+  return replaced_in_;
 }
 
 KeyCursor::KeyCursor(const View& view, const KeyRange& range, Position at, bool descending,

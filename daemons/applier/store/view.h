@@ -22,6 +22,13 @@ class Budget {
   static Budget Background() { return {2 << 20, false}; }
   static Budget Unlimited() { return {std::numeric_limits<int64_t>::max(), false}; }
 
+  // For applying entries, which must get past any run of deleted rows.
+  static Budget ForEntries(int64_t bytes) { return {bytes, false}; }
+
+  bool Covers(size_t lookups) const {
+    return static_cast<int64_t>(lookups * (kLookupCost + kRowCost)) < left_;
+  }
+  void Spend(int64_t bytes) { left_ -= bytes; }
   void SpendOnRow(size_t bytes) { left_ -= kRowCost + static_cast<int64_t>(bytes); }
   void SpendOnLookup(size_t bytes) { SpendOnRow(bytes + kLookupCost); }
   void Exhaust() { left_ = 0; }
@@ -51,10 +58,16 @@ class View {
       : database_(std::move(database)),
         snapshot_(pinned ? database_->TakeSnapshot() : nullptr),
         head_(head) {}
+  // Shows what the pinned view `other` shows.
+  explicit View(std::shared_ptr<const View> other)
+      : database_(other->database_),
+        snapshot_(other->snapshot_),
+        head_(other->head_),
+        owner_(std::move(other)) {}
   View(const View&) = delete;
   View& operator=(const View&) = delete;
   ~View() {
-    if (snapshot_ != nullptr) database_->ReleaseSnapshot(snapshot_);
+    if (snapshot_ != nullptr && owner_ == nullptr) database_->ReleaseSnapshot(snapshot_);
   }
 
   const Database& database() const { return *database_; }
@@ -66,9 +79,44 @@ class View {
   std::shared_ptr<Database> database_;
   const rocksdb::Snapshot* snapshot_;
   Position head_;
+  std::shared_ptr<const View> owner_;  // Of the snapshot, if it is borrowed.
 };
 
-// Looks up single keys.
+// Supplies the values that records lack. Values at neighbouring positions are read with a cursor,
+// and others are looked up. A result lasts until the next call.
+class ValueReader {
+ public:
+  explicit ValueReader(const View& view) : view_(view) {}
+
+  // The same record with its value.
+  const Record& Load(const Record& record);
+  // The record that the put at `position` wrote, which lacks its value if that is large.
+  const Record& ReadPut(Position position);
+  // Charges the budget for the reading since the last call.
+  void Charge(Budget& budget);
+
+ private:
+  std::string_view ReadLarge(Position position);
+
+  const View& view_;
+  std::optional<TableCursor> cursor_;
+  Position last_;  // Of the last large value.
+  bool cursor_is_at_last_ = false;
+  std::string key_;
+  std::string row_;
+  std::string value_;
+  Change change_;
+  Record record_;
+  size_t lookups_ = 0;
+  size_t bytes_read_ = 0;
+};
+
+// Moves a cursor on Table::kOlder to the first version of `key` that was replaced at or after `at`,
+// and returns the position at which it was. Only that version can have been the key's at `at`.
+std::optional<Position> SeekOlder(TableCursor& older, std::string_view key, Position at,
+                                  std::string& scratch);
+
+// Looks up single keys in the index. Its records may lack their values.
 class Finder {
  public:
   static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
@@ -77,11 +125,10 @@ class Finder {
 
   // Null if the key did not exist at `at`. The record lasts until the next call.
   const Record* Find(std::string_view key, Position at);
-  // The record that the put at `position` wrote, which must not have been purged.
-  const Record& FindPut(std::string_view key, Position position);
-  // The revision that replaced or deleted the record last found, or kNever.
-  int64_t replaced_in() const { return replaced_in_; }
-  // The bytes read since the last call. Finding a small record may mean reading large neighbours.
+  // The revision that replaced or deleted what the put at `position` wrote, or kNever. The record
+  // must not have been purged.
+  int64_t ReplacedIn(std::string_view key, Position position);
+  // The bytes read since the last call.
   size_t TakeBytesRead() { return std::exchange(bytes_read_, 0); }
 
  private:
@@ -93,7 +140,7 @@ class Finder {
   size_t bytes_read_ = 0;
 };
 
-// Walks the keys of a range as they were at one position.
+// Walks the keys of a range as they were at one position. Its records may lack their values.
 class KeyCursor {
  public:
   KeyCursor(const View& view, const KeyRange& range, Position at, bool descending,

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "daemons/applier/compaction/replacements.h"
 #include "daemons/applier/etcd/bolt_writer.h"
 #include "daemons/applier/store/coding.h"
 #include "proto/etcd/lease_record.pb.h"
@@ -88,7 +89,13 @@ Rows AlarmRows(const View& view) {
 // Writes the whole store once, in steps. Equal views give equal pages.
 class Pass {
  public:
-  Pass(const Progress& progress, std::string& out) : progress_(progress), out_(out), writer_(out) {}
+  // A pass that only `measures` writes zeros in place of large values, which it need not read.
+  Pass(const Progress& progress, std::string& out, bool measures)
+      : progress_(progress),
+        out_(out),
+        writer_(out),
+        measures_(measures),
+        replacements_(progress.compact_revision, progress.compact_revision) {}
 
   // Stops when the budget is spent or `out` holds a blob. Returns the layout once it has finished.
   std::optional<BoltWriter::Layout> Step(const View& view, Budget& budget) {
@@ -147,8 +154,10 @@ class Pass {
 
   // Leaves out what has been compacted but not yet purged.
   bool WriteHistory(const View& view, Budget& budget) {
+    if (!replacements_.Prepare(view, budget)) return false;
     ChangeCursor cursor(view, next_change_, progress_.revision);
     Finder finder(view);
+    ValueReader values(view);
     std::string key;
     std::string value;
     while (cursor.Next()) {
@@ -161,13 +170,17 @@ class Pass {
         kept = position.revision >= progress_.compact_revision;
         AppendDeletedKeyValue(value, change.key, 0);
       } else if (!change.is_bump()) {
-        finder.FindPut(change.key, position).AppendKeyValue(value);
-        kept = finder.replaced_in() > progress_.compact_revision;
+        kept = position.revision > progress_.compact_revision ||
+               replacements_.ReplacedIn(finder, change.key, position) > progress_.compact_revision;
+        if (kept && measures_) value.resize(change.record.KeyValueSize());
+        if (kept && !measures_) values.Load(change.record).AppendKeyValue(value);
       }
       key.clear();
       etcd::RevisionKey{position.revision, position.sub, change.is_delete}.AppendTo(key);
       if (kept) writer_.Add(key, value);
-      budget.SpendOnLookup(change.key.size() + finder.TakeBytesRead());
+      budget.SpendOnRow(change.key.size() + value.size());
+      if (const size_t bytes = finder.TakeBytesRead()) budget.SpendOnLookup(bytes);
+      values.Charge(budget);
       next_change_ = position.Next();
     }
     return true;
@@ -214,6 +227,8 @@ class Pass {
   const Progress& progress_;
   const std::string& out_;
   BoltWriter writer_;
+  const bool measures_;
+  Replacements replacements_;
   size_t list_ = 0;
   std::string next_name_;
   Position next_change_;
@@ -222,7 +237,7 @@ class Pass {
 class BackupJob : public ReadJob {
  public:
   explicit BackupJob(const Progress& progress) : progress_(progress) {
-    pass_.emplace(progress_, pages_);
+    pass_.emplace(progress_, pages_, /*measures=*/true);
   }
 
   std::optional<Output> Step(const View& view, Budget& budget) override {
@@ -258,7 +273,7 @@ class BackupJob : public ReadJob {
     version_ = StorageVersion(view);
     remaining_ = layout_->file_bytes();
     pages_ = BoltWriter::Head(*layout_);
-    pass_.emplace(progress_, pages_);
+    pass_.emplace(progress_, pages_, /*measures=*/false);
     return true;
   }
 

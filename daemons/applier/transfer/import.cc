@@ -6,13 +6,13 @@
 #include <optional>
 #include <string>
 
+#include "daemons/applier/store/change_writer.h"
 #include "proto/etcd/auth_types.pb.h"
 #include "proto/etcd/lease_record.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "proto/etcd/membership.pb.h"
 #include "proto/etcd/mvcc.pb.h"
 #include "shared/api/parse.h"
-#include "shared/base/check.h"
 #include "shared/etcd_files/schema.h"
 
 namespace bulkhead::applier {
@@ -103,63 +103,34 @@ class Importer {
     if (!ParseMessage(value, kv_) || kv_.key().empty()) return false;
     if (!at->is_delete && kv_.mod_revision() != position.revision) return false;
 
-    Change change{.key = kv_.key(), .is_delete = at->is_delete};
-    MoveToOlder(position, change);
-    std::string& stored = unwritten_[kv_.key()];
-    stored.clear();
-    if (change.is_delete) {
-      batch_.Delete(Table::kLatest, change.key);
-      progress_.logical_bytes += kChangeBytes + change.key.size();
-    } else {
-      Record record{.create_revision = kv_.create_revision(),
-                    .mod_revision = position.revision,
-                    .sub = position.sub,
-                    .version = kv_.version(),
-                    .value = kv_.value(),
-                    .lease = kv_.lease()};
-      record.Encode(stored);
-      CHECK(record.Decode(change.key, stored));
-      batch_.Put(Table::kLatest, change.key, stored);
-      change.checksum = record.Checksum();
-      progress_.logical_bytes += record.LogicalBytes();
-      ++progress_.keys;
-      // Write this row even if the lease is gone: the store expects it for every key that names a
-      // lease.
-      if (record.lease != 0) batch_.Put(Table::kMeta, LeaseKey(record), {});
-    }
-    PutChange(position, change);
+    Record record{.key = kv_.key(),
+                  .create_revision = kv_.create_revision(),
+                  .mod_revision = position.revision,
+                  .sub = position.sub,
+                  .version = kv_.version(),
+                  .value = kv_.value(),
+                  .lease = kv_.lease()};
+    record.Seal();
+    const Record* previous = FindLatest(record.key);
+    writer_.Write(batch_, position, record.key, at->is_delete ? nullptr : &record, previous);
+    progress_.keys += (at->is_delete ? 0 : 1) - (previous != nullptr ? 1 : 0);
+    progress_.logical_bytes +=
+        at->is_delete ? kChangeBytes + record.key.size() : record.LogicalBytes();
+    std::string& row = unwritten_[kv_.key()];
+    row.clear();
+    if (!at->is_delete) record.Encode(row, /*with_value=*/false);
     return true;
   }
 
-  // Moves the key's current record, if it has one, to Table::kOlder.
-  void MoveToOlder(Position position, Change& change) {
-    if (const auto row = unwritten_.find(ToAbsl(change.key)); row != unwritten_.end()) {
-      previous_.swap(row->second);
-    } else if (!database_.Get(Table::kLatest, change.key, nullptr, previous_)) {
-      return;
+  const Record* FindLatest(Bytes key) {
+    if (const auto row = unwritten_.find(ToAbsl(key)); row != unwritten_.end()) {
+      found_bytes_.swap(row->second);
+    } else if (!database_.Get(Table::kLatest, key, nullptr, found_bytes_)) {
+      return nullptr;
     }
-    if (previous_.empty()) return;
-    Record record;
-    database_.Verify(record.Decode(change.key, previous_), Table::kLatest);
-    --progress_.keys;
-    change.replaced = record.position();
-    change.replaced_bytes = record.LogicalBytes();
-    std::string key;
-    AppendOlderKey(key, change.key, position);
-    batch_.Put(Table::kOlder, key, record.stored);
-    if (record.lease != 0) batch_.Delete(Table::kMeta, LeaseKey(record));
-  }
-
-  static std::string LeaseKey(const Record& record) {
-    return MetaKey(MetaTag::kLeaseKey, record.lease).append(record.key);
-  }
-
-  void PutChange(Position position, const Change& change) {
-    std::string key;
-    std::string value;
-    AppendPosition(key, position);
-    change.Encode(value);
-    batch_.Put(Table::kChanges, key, value);
+    if (found_bytes_.empty()) return nullptr;
+    database_.Verify(found_.Decode(key, found_bytes_), Table::kLatest);
+    return &found_;
   }
 
   template <typename Message, MetaTag kTag>
@@ -217,7 +188,7 @@ class Importer {
       progress_.compact_revision = progress_.revision;
       bump_ = Position{progress_.revision, 0};
     }
-    if (bump_) PutChange(*bump_, {});
+    if (bump_) writer_.PutChange(batch_, *bump_, {});
     std::string value;
     progress_.Encode(value);
     batch_.Put(Table::kMeta, MetaKey(MetaTag::kProgress), value);
@@ -236,7 +207,9 @@ class Importer {
   Position last_;
   std::optional<Position> bump_;  // Only the last is kept, since a bump also compacts.
   mvccpb::KeyValue kv_;
-  std::string previous_;
+  ChangeWriter writer_;
+  Record found_;
+  std::string found_bytes_;
 };
 
 }  // namespace

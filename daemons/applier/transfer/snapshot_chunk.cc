@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "daemons/applier/store/coding.h"
+#include "daemons/applier/store/format1.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::applier {
@@ -19,17 +20,21 @@ void AppendSized(std::string& out, std::string_view bytes) {
   out.append(bytes);
 }
 
+size_t TableCountOf(uint64_t format) {
+  return format == format1::kVersion ? format1::kTableCount : kTableCount;
+}
+
 }  // namespace
 
-std::string ChunkWriter::Next() {
+std::string ChunkWriter::Next(uint32_t format) {
   std::string chunk(kMagic);
-  AppendBigEndian(chunk, kFormatVersion, sizeof kFormatVersion);
+  AppendBigEndian(chunk, format, sizeof format);
   AppendBigEndian(chunk, index_);
   AppendBigEndian(chunk, number_++);
   const size_t last_flag = chunk.size();
   chunk.push_back(0);
-  for (; !finished() && AppendRows(chunk); ++table_) next_key_.clear();
-  if (finished()) {
+  for (; table_ < TableCountOf(format) && AppendRows(chunk, format); ++table_) next_key_.clear();
+  if (table_ == TableCountOf(format)) {
     chunk[last_flag] = 1;
     view_.reset();
   }
@@ -37,7 +42,8 @@ std::string ChunkWriter::Next() {
   return chunk;
 }
 
-bool ChunkWriter::AppendRows(std::string& chunk) {
+bool ChunkWriter::AppendRows(std::string& chunk, uint32_t format) {
+  ValueReader values(*view_);
   TableCursor rows(view_->database(), static_cast<Table>(table_), {.begin = next_key_},
                    {.snapshot = view_->snapshot(), .fill_cache = false});
   for (rows.First(); rows.valid(); rows.Next()) {
@@ -47,21 +53,43 @@ bool ChunkWriter::AppendRows(std::string& chunk) {
     }
     chunk.push_back(static_cast<char>(table_));
     AppendSized(chunk, rows.key());
-    AppendSized(chunk, rows.value());
+    AppendSized(chunk, format == format1::kVersion ? InFormat1(values, rows.key(), rows.value())
+                                                   : rows.value());
   }
   return true;
 }
 
-absl::Status ReadChunk(std::string_view chunk, uint64_t index, uint64_t number, bool last,
-                       Batch& batch) {
+std::string_view ChunkWriter::InFormat1(ValueReader& values, std::string_view key,
+                                        std::string_view row) {
+  const auto table = static_cast<Table>(table_);
+  if (table == Table::kMeta) return row;
+  row_.clear();
+  if (table == Table::kChanges) {
+    Change change;
+    view_->database().Verify(change.Decode(row), table);
+    format1::EncodeChange(change, row_);
+    return row_;
+  }
+  Position replaced_at;
+  view_->database().Verify(table == Table::kLatest || DecodeOlderKey(key, key_, replaced_at),
+                           table);
+  Record record;
+  view_->database().Verify(record.Decode(table == Table::kLatest ? key : key_, row), table);
+  format1::EncodeRecord(values.Load(record), row_);
+  return row_;
+}
+
+absl::StatusOr<uint32_t> ReadChunk(std::string_view chunk, uint64_t index, uint64_t number,
+                                   bool last, Batch& batch) {
   const std::string name = "snapshot chunk " + std::to_string(number);
   const size_t body_size = chunk.size() - std::min(chunk.size(), kChecksumSize);
   Decoder body(chunk.substr(0, body_size));
   if (body.Bytes(kMagic.size()) != kMagic)
     return absl::DataLossError(name + " is not a snapshot's");
-  if (const uint64_t version = body.BigEndian(sizeof kFormatVersion); version != kFormatVersion) {
+  const auto version = static_cast<uint32_t>(body.BigEndian(sizeof kFormatVersion));
+  if (version < format1::kVersion || version > kFormatVersion) {
     return absl::FailedPreconditionError(name + " has format " + std::to_string(version) +
-                                         ", and this release reads " +
+                                         ", and this release reads up to " +
                                          std::to_string(kFormatVersion));
   }
   if (Decoder(chunk.substr(body_size)).BigEndian() != Checksum(chunk.substr(0, body_size))) {
@@ -74,10 +102,11 @@ absl::Status ReadChunk(std::string_view chunk, uint64_t index, uint64_t number, 
     const uint64_t table = body.BigEndian(1);
     const std::string_view key = body.Sized();
     const std::string_view value = body.Sized();
-    if (!body.ok() || table >= kTableCount) return absl::DataLossError(name + " is malformed");
+    if (!body.ok() || table >= TableCountOf(version))
+      return absl::DataLossError(name + " is malformed");
     batch.Put(static_cast<Table>(table), key, value);
   }
-  return absl::OkStatus();
+  return version;
 }
 
 }  // namespace bulkhead::applier

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <string>
 #include <string_view>
@@ -14,7 +14,8 @@
 //   rows: table (1), key and value (each after its length, a varint),
 //   XXH3 of all the above (8).
 //
-// Fixed-size integers are big-endian.
+// Fixed-size integers are big-endian. The rows are those of the format that the chunk names, which
+// is 1 to and from a member of release 0.1.0.
 namespace bulkhead::applier {
 
 class ChunkWriter {
@@ -22,24 +23,27 @@ class ChunkWriter {
   ChunkWriter(std::shared_ptr<const View> view, uint64_t index)
       : view_(std::move(view)), index_(index) {}
 
-  bool finished() const { return table_ == kTableCount; }
-  // Lets go of the view with the last chunk.
-  std::string Next();
+  bool finished() const { return view_ == nullptr; }
+  // `format` must be the same for every chunk. Lets go of the view with the last.
+  std::string Next(uint32_t format);
 
  private:
   // Returns false if the chunk is full first.
-  bool AppendRows(std::string& chunk);
+  bool AppendRows(std::string& chunk, uint32_t format);
+  std::string_view InFormat1(ValueReader& values, std::string_view key, std::string_view row);
 
   std::shared_ptr<const View> view_;
   const uint64_t index_;
   uint64_t number_ = 0;
   size_t table_ = 0;
   std::string next_key_;
+  std::string key_;
+  std::string row_;
 };
 
-// Adds a chunk's rows to `batch`. Fails if the chunk is damaged, or its header does not match
-// `index`, `number` and `last`.
-absl::Status ReadChunk(std::string_view chunk, uint64_t index, uint64_t number, bool last,
-                       Batch& batch);
+// Adds a chunk's rows to `batch`, and returns their format. Fails if the chunk is damaged, or its
+// header does not match `index`, `number` and `last`.
+absl::StatusOr<uint32_t> ReadChunk(std::string_view chunk, uint64_t index, uint64_t number,
+                                   bool last, Batch& batch);
 
 }  // namespace bulkhead::applier

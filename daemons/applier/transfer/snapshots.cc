@@ -1,7 +1,10 @@
 #include "daemons/applier/transfer/snapshots.h"
 
+#include <algorithm>
 #include <deque>
 
+#include "daemons/applier/store/converter.h"
+#include "daemons/applier/store/format1.h"
 #include "daemons/applier/transfer/snapshot_chunk.h"
 #include "shared/base/log.h"
 
@@ -17,6 +20,7 @@ constexpr size_t kWaitingChunksMax = 64;
 struct SnapshotSender::Transfer {
   ChunkWriter writer;
   std::string chunk;
+  uint32_t format = 0;  // Set by the first pull.
   size_t pulls = 0;
   bool running = false;
 };
@@ -29,13 +33,17 @@ void SnapshotSender::Open(uint64_t id, std::string_view membership) {
   raft_.Send(ipc::SnapshotOpened{id, progress.applied_index, progress.applied_term}, {membership});
 }
 
-void SnapshotSender::Pull(uint64_t id) {
+void SnapshotSender::Pull(const ipc::SnapshotPull& pull) {
+  const uint64_t id = pull.transfer;
   // A copy of a store that is known to be wrong could outvote the right one.
   if (store_.progress().digest.diverged_at != 0) transfers_.erase(id);
   const auto found = transfers_.find(id);
   if (found == transfers_.end()) {
     raft_.Send(ipc::SnapshotChunk{.transfer = id, .last = 0, .failed = 1});
     return;
+  }
+  if (uint32_t& format = found->second->format; format == 0) {
+    format = std::clamp<uint64_t>(pull.store_format, format1::kVersion, kFormatVersion);
   }
   ++found->second->pulls;
   SendNextChunk(id, found->second);
@@ -46,7 +54,7 @@ void SnapshotSender::SendNextChunk(uint64_t id, const std::shared_ptr<Transfer>&
   transfer->running = true;
   --transfer->pulls;
   host_.Run(
-      Lane::kSnapshot, [transfer] { transfer->chunk = transfer->writer.Next(); },
+      Lane::kSnapshot, [transfer] { transfer->chunk = transfer->writer.Next(transfer->format); },
       [this, id, transfer] {
         const auto found = transfers_.find(id);
         if (found == transfers_.end() || found->second != transfer) return;
@@ -70,12 +78,26 @@ struct SnapshotReceiver::Install {
       database = *std::move(created);
     }
     Batch batch(*database);
-    RETURN_IF_ERROR(ReadChunk(current.bytes, staged.index, chunks, current.last, batch));
+    const absl::StatusOr<uint32_t> format =
+        ReadChunk(current.bytes, staged.index, chunks, current.last, batch);
+    RETURN_IF_ERROR(format.status());
     RETURN_IF_ERROR(database->Write(batch));
     if (!current.last) return absl::OkStatus();
+    if (*format == format1::kVersion) return Convert(directory);
     RETURN_IF_ERROR(database->Flush());
     database.reset();
     return absl::OkStatus();
+  }
+
+  absl::Status Convert(const StoreDirectory& directory) {
+    std::shared_ptr<Database> received = std::exchange(database, nullptr);
+    const uint64_t received_generation = std::exchange(staged.generation, spare_generation);
+    const auto converted = directory.Stage(staged.generation);
+    absl::Status result = converted.status();
+    if (result.ok()) result = ConvertFromFormat1(*received, **converted, [](int /*percent*/) {});
+    received.reset();
+    directory.Discard(received_generation);
+    return result;
   }
 
   Staged staged;
@@ -84,6 +106,7 @@ struct SnapshotReceiver::Install {
   bool overflowed = false;
 
   // While `running`, these belong to the background.
+  uint64_t spare_generation = 0;  // For the result of converting.
   Chunk current;
   uint64_t chunks = 0;
   std::shared_ptr<Database> database;
@@ -94,6 +117,7 @@ void SnapshotReceiver::Begin(const ipc::InstallBegin& begin) {
   AbortAny();
   install_ = std::make_shared<Install>();
   install_->staged = {begin.transfer, begin.index, directory_.NextGeneration()};
+  install_->spare_generation = directory_.NextGeneration();
 }
 
 void SnapshotReceiver::OnChunk(const ipc::InstallChunk& chunk, std::string_view bytes) {

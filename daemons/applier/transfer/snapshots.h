@@ -22,7 +22,7 @@ class SnapshotSender {
   void Open(uint64_t id, std::string_view membership);
   // Sends Raft the next chunk, or a failure if the transfer is not open. That includes a transfer
   // which Open refused because too many were under way.
-  void Pull(uint64_t id);
+  void Pull(const ipc::SnapshotPull& pull);
   void Close(uint64_t id) { transfers_.erase(id); }
   void CloseAll() { transfers_.clear(); }
 

@@ -61,6 +61,7 @@ TEST_F(ApplierTest, TxnOfVeryManyRangeDeletesFindsItsOwnPuts) {
     range.set_range_end(std::to_string(kKeys + i + 1));
   }
   Submit(request, kOtherId);
+  Turn();
   EXPECT_EQ(Count(), kKeys / 2);
 }
 

@@ -1,7 +1,6 @@
 // Compaction, purging, defragmentation and the hashes of the history.
 
 #include <filesystem>
-#include <random>
 #include <thread>
 
 #include "tests/unit/applier/applier_fixture.h"
@@ -85,7 +84,9 @@ TEST_F(CompactionTest, PhysicalCompactionIsAnsweredOncePurged) {
 
 TEST_F(CompactionTest, DefragmentWaitsForThePurgeAndReturnsTheSpace) {
   Start();
-  Fill(400, 10'000);
+  Fill(1, 1);
+  for (int i = 1; i < 400; ++i) Put(NumberedKey(i), RandomBytes(10'100));
+  Turn();
   Stop();
   Start();
   EXPECT_GT(BytesOnDisk(), 4'000'000);
@@ -100,11 +101,10 @@ TEST_F(CompactionTest, DefragmentWaitsForThePurgeAndReturnsTheSpace) {
 
 TEST_F(CompactionTest, TheSpaceOfAFewLargeRecordsReturnsByItselfOnAnIdleMember) {
   constexpr int kVersions = 48;
-  std::mt19937_64 random(test::Seeds(1).front());
-  std::string value(1 << 20, '\0');
-  for (char& byte : value) byte = static_cast<char>(random());
+  const std::string value = RandomBytes(1 << 20);
   Start();
   for (int i = 0; i < kVersions; ++i) Put("a", value);
+  Turn();
   Stop();
   Start();
   EXPECT_GT(BytesOnDisk(), kVersions * value.size());

@@ -52,7 +52,7 @@ TEST(DatabaseTest, SmallFilesThatOverlapNothingAreMerged) {
   }
 }
 
-TEST(DatabaseTest, FilesOfLargeOldRecordsGoByThemselvesOnceTheirRowsAreDeleted) {
+TEST(DatabaseTest, FilesOfLargeValuesGoByThemselvesOnceTheirRowsAreDeleted) {
   constexpr int kRows = 2000;
   const test::TempDir dir;
   FakeHost host;
@@ -61,8 +61,8 @@ TEST(DatabaseTest, FilesOfLargeOldRecordsGoByThemselvesOnceTheirRowsAreDeleted) 
     Batch batch(*database);
     for (int i = 0; i < kRows; ++i) {
       const std::string key = std::to_string(i) + "/" + std::to_string(slice);
-      deletes ? batch.Delete(Table::kOlder, key)
-              : batch.Put(Table::kOlder, key, std::string(2000, 'v'));
+      deletes ? batch.Delete(Table::kValues, key)
+              : batch.Put(Table::kValues, key, std::string(10'000, 'v'));
     }
     ASSERT_OK(database->Write(batch));
     ASSERT_OK(database->Flush());
@@ -76,8 +76,42 @@ TEST(DatabaseTest, FilesOfLargeOldRecordsGoByThemselvesOnceTheirRowsAreDeleted) 
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   std::string value;
-  EXPECT_TRUE(database->Get(Table::kOlder, "7/2", nullptr, value));
-  EXPECT_EQ(value, std::string(2000, 'v'));
+  EXPECT_TRUE(database->Get(Table::kValues, "7/2", nullptr, value));
+  EXPECT_EQ(value, std::string(10'000, 'v'));
+}
+
+TEST(DatabaseTest, FilesThatAFewValuesHoldOnToAreRewrittenOnceMostlyGarbage) {
+  constexpr int kRows = 1000;
+  const test::TempDir dir;
+  FakeHost host;
+  const auto database = Database::Open(host, {}, dir.path(), /*create=*/true).value();
+  const std::string value = RandomBytes(100'000);
+  for (const bool deletes : {false, true}) {
+    for (int i = 0; i < kRows; ++i) {
+      Batch batch(*database);
+      if (!deletes) batch.Put(Table::kValues, std::to_string(i), value);
+      if (deletes && i % 50 != 0) batch.Delete(Table::kValues, std::to_string(i));
+      ASSERT_OK(database->Write(batch));
+    }
+    ASSERT_OK(database->Flush());
+  }
+  const auto blob_bytes = [&] {
+    std::error_code gone;
+    uint64_t sum = 0;
+    for (const auto& file : std::filesystem::directory_iterator(dir.path())) {
+      const uint64_t size = file.file_size(gone);
+      if (!gone && file.path().extension() == ".blob") sum += size;
+    }
+    return sum;
+  };
+  const TimePoint deadline = Clock::now() + std::chrono::seconds(60);
+  while (blob_bytes() > kRows / 10 * value.size()) {
+    ASSERT_LT(Clock::now(), deadline) << blob_bytes();
+    ASSERT_OK(database->ReclaimValues());
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  std::string kept;
+  EXPECT_TRUE(database->Get(Table::kValues, "50", nullptr, kept) && kept == value);
 }
 
 // RocksDB 9 and later would write format 6, which 7.8 takes for damage.
@@ -159,7 +193,7 @@ TEST(DatabaseTest, ReclaimBesideWritesKeepsEveryRowAndFreesTheRest) {
   const auto write = [&](int row, bool deletes) {
     std::ranges::generate(large, [&] { return static_cast<char>(random()); });
     Batch batch(*database);
-    for (const Table table : {Table::kLatest, Table::kOlder}) {
+    for (const Table table : {Table::kLatest, Table::kValues}) {
       const std::string key = std::to_string(row * 7919 % kRows);
       deletes ? batch.Delete(table, key) : batch.Put(table, key, key + large);
     }
@@ -175,7 +209,7 @@ TEST(DatabaseTest, ReclaimBesideWritesKeepsEveryRowAndFreesTheRest) {
     if (row % 4 != 0) write(row, /*deletes=*/true);
   }
   ASSERT_OK(database->Reclaim());
-  for (const Table table : {Table::kLatest, Table::kOlder}) {
+  for (const Table table : {Table::kLatest, Table::kValues}) {
     int rows = 0;
     TableCursor cursor(*database, table, {}, {});
     for (cursor.First(); cursor.valid(); cursor.Next()) ++rows;

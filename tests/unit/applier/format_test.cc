@@ -6,6 +6,8 @@
 
 #include <string_view>
 
+#include "daemons/applier/store/format1.h"
+
 namespace bulkhead::applier {
 namespace {
 
@@ -17,17 +19,48 @@ TEST(FormatTest, ChangesKeepTheirReleasedBytes) {
   const auto bump = "\0\0\0\0"sv;
   for (const std::string_view bytes : {put, deletion, bump}) {
     Change change;
-    ASSERT_TRUE(change.Decode(bytes));
+    ASSERT_TRUE(format1::DecodeChange(bytes, change));
     EXPECT_EQ(change.is_put(), bytes == put);
     EXPECT_EQ(change.is_bump(), bytes == bump);
-    EXPECT_EQ(change.checksum.crc, bytes == put ? 0xdeadbeef : 0);
+    EXPECT_EQ(change.record.crc, bytes == put ? 0xdeadbeef : 0);
     std::string encoded;
-    change.Encode(encoded);
+    change.record.key = change.key;
+    change.record.mod_revision = change.record.version = 1;  // So that its size is 7.
+    format1::EncodeChange(change, encoded);
     EXPECT_EQ(encoded, bytes);
   }
 }
 
-TEST(FormatTest, APutWithoutAChecksumIsMalformed) { EXPECT_FALSE(Change().Decode("\0\0\0\0k"sv)); }
+TEST(FormatTest, APutWithoutAChecksumIsMalformed) {
+  Change change;
+  EXPECT_FALSE(format1::DecodeChange("\0\0\0\0k"sv, change));
+}
+
+TEST(FormatTest, Format2KeepsItsBytes) {
+  const std::string large(kSmallValueBytesMax + 1, 'v');
+  Change change{.key = "k", .replaced = {5, 1}, .replaced_bytes = 48, .replaced_is_large = true};
+  change.record = {.key = "k",
+                   .create_revision = 4,
+                   .mod_revision = 6,
+                   .sub = 2,
+                   .version = 3,
+                   .value = "v",
+                   .lease = 7,
+                   .value_size = 1,
+                   .crc = 0xdeadbeef};
+  const auto encode = [&] {
+    std::string row;
+    change.Encode(row);
+    EXPECT_TRUE(Change().Decode(row));
+    return row;
+  };
+  EXPECT_EQ(encode(), "\2\5\1\x30\1k\6\2\2\3\7\1\xde\xad\xbe\xefv"sv);
+  change.record.value = large;
+  change.record.value_size = large.size();
+  EXPECT_EQ(encode(), "\2\5\1\x30\1k\6\2\2\3\7\x81\4\xde\xad\xbe\xef"sv);
+  change.is_delete = true;
+  EXPECT_EQ(encode(), "\3\5\1\x30\1k"sv);
+}
 
 TEST(FormatTest, ProgressIsEitherTheReleasedRowOrAWholeOne) {
   constexpr size_t kReleasedFields = 11;

@@ -1,5 +1,8 @@
 #include "tests/unit/applier/member.h"
 
+#include <algorithm>
+#include <random>
+
 #include "shared/base/status.h"
 #include "shared/ipc/events.h"
 
@@ -84,7 +87,7 @@ uint64_t Member::Submit(logpb::MembershipChange change) {
 
 uint64_t Member::Ask(const ipcpb::Query& query) {
   // Both ways in must give the same answers.
-  if (next_request % 2 == 0) {
+  if (next_request % 2 == 0 && !linearizable) {
     Deliver(kApi, ipc::LocalQuery{next_request}, query.SerializeAsString());
   } else {
     Deliver(kRaft, ipc::RoutedQuery{kApi.session, next_request, 0, 0}, query.SerializeAsString());
@@ -93,6 +96,20 @@ uint64_t Member::Ask(const ipcpb::Query& query) {
 }
 
 void Member::Turn() {
+  do {
+    OneTurn();
+  } while (host.wake_at <= host.now);
+}
+
+Answer Member::ReadAtOnce(const std::string& query) {
+  const uint64_t request = next_request++;
+  Deliver(kApi, ipc::LocalQuery{request}, FromText<ipcpb::Query>(query).SerializeAsString());
+  for (const auto& result : Take<ipc::Result>(api)) File(result.header, result.payload);
+  CHECK(answers[request].done);
+  return answers[request];
+}
+
+void Member::OneTurn() {
   applier->OnTurnEnd();
   for (const auto& result : Take<ipc::Result>(api)) File(result.header, result.payload);
 }
@@ -211,6 +228,13 @@ int64_t Member::Count() {
 
 pb::HashKVResponse Member::HashKv(int64_t revision) {
   return Read("hash_kv { revision: " + std::to_string(revision) + " }").As<pb::HashKVResponse>();
+}
+
+std::string RandomBytes(size_t size) {
+  std::mt19937_64 random(size);
+  std::string bytes(size, 0);
+  std::ranges::generate(bytes, [&] { return static_cast<char>(random()); });
+  return bytes;
 }
 
 std::vector<std::string> DescribeEvents(std::string_view events) {

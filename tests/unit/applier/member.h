@@ -116,7 +116,11 @@ class Member {
   uint64_t Ask(const std::string& query) { return Ask(FromText<ipcpb::Query>(query)); }
 
   // Ends the turn, and files the Results under `answers`.
+  void OneTurn();
+  // Takes turns until no entry is left to apply.
   void Turn();
+  // For a read that is short enough to need no turn.
+  Answer ReadAtOnce(const std::string& query);
   // Runs the oldest background task, and a turn. Returns false if there is none.
   bool RunTask();
   void Settle();
@@ -148,6 +152,7 @@ class Member {
   uint64_t term = 1;
   uint64_t leader = kOtherId;
   uint64_t next_request = 1;
+  bool linearizable = false;  // Queries come through Raft, behind the entries.
   std::map<uint64_t, Answer> answers;
 
  private:
@@ -178,6 +183,9 @@ std::vector<Received<T>> Take(test::FakePort& port) {
   port.sent = std::move(others);
   return taken;
 }
+
+// Bytes that do not compress.
+std::string RandomBytes(size_t size);
 
 // Each event as text, with its prev_kv.
 std::vector<std::string> DescribeEvents(std::string_view events);

@@ -24,6 +24,8 @@ class Comparison {
     member_.config.snapshot_count = 40;
     member_.options.database.memtable_bytes = 1 << 20;
     member_.options.bucket_keys = std::array<int64_t, 4>{1, 2, 4, kBucketKeys}[seed % 4];
+    if (seed % 3 == 0) member_.options.slice_bytes = seed % 2 == 0 ? 1 : 8 << 10;
+    member_.linearizable = large_values || seed % 3 == 0;  // Entries may outlast a turn.
     Start();
   }
 
@@ -70,7 +72,8 @@ class Comparison {
   std::string RangeEnd() { return OneIn(3) ? "" : OneIn(2) ? kZero : Key(); }
 
   std::string Value() {
-    std::string value(large_values_ && OneIn(2) ? Below(150'000) : Below(3), "\0xy"[Below(3)]);
+    const int64_t small = OneIn(8) ? int64_t{kSmallValueBytesMax} + Below(2) : Below(3);
+    std::string value(large_values_ && OneIn(2) ? Below(150'000) : small, "\0xy"[Below(3)]);
     return value;
   }
 

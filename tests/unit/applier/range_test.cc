@@ -185,20 +185,25 @@ TEST_F(RangeTest, SortIsBoundedUnlessItHasALimitOrIsByKey) {
   EXPECT_EQ(Read(sorted + "}").As<pb::RangeResponse>().kvs(999).key(), NumberedKey(0));
 }
 
-TEST_F(RangeTest, ReadingPastLargeRecordsOfOtherRevisionsLeavesTheAppliersThread) {
+TEST_F(RangeTest, LargeValuesCostNothingUnlessTheyAreAskedFor) {
   Start();
   Put("other", "v");
   Fill(40, 100'000);
+  Turn();
   const auto count_at = [&](int64_t revision) {
-    const uint64_t id =
-        Ask(R"(range { key: "k" range_end: "l" revision: )" + std::to_string(revision) + " }");
-    Turn();
-    EXPECT_FALSE(answers[id].done);
-    return Await(id).As<pb::RangeResponse>().count();
+    return ReadAtOnce(R"(range { key: "k" range_end: "l" revision: )" + std::to_string(revision) +
+                      " }")
+        .As<pb::RangeResponse>()
+        .count();
   };
   EXPECT_EQ(count_at(2), 0);
+  for (const std::string only : {"keys_only", "count_only"}) {
+    const Answer answer = ReadAtOnce(R"(range { key: "k" range_end: "l" )" + only + ": true }");
+    EXPECT_EQ(answer.As<pb::RangeResponse>().count(), 40);
+  }
   Write(R"(delete_range { key: "k" range_end: "l" })");
   Put("other", "v");
+  Turn();
   EXPECT_EQ(count_at(43), 0);
 }
 

@@ -139,6 +139,7 @@ TEST_F(ApplierRecoveryTest, CrashNeitherSkipsNorRepeatsAnEntry) {
       Put("y", "");
       Submit(txn, kOtherId);
     }
+    Turn();
     const uint32_t hash = HashKv().hash();
     Crash();
     Start();
@@ -243,10 +244,10 @@ TEST_F(ApplierRecoveryTest, RefusesANewerFormatAndMissingFiles) {
   Put("a", "");
   Stop();
   const std::string store = directory.path() + "/db-1";
-  std::ofstream(store + "/FORMAT") << "bulkhead store 2\n";
+  std::ofstream(store + "/FORMAT") << "bulkhead store 3\n";
   EXPECT_TRUE(absl::IsFailedPrecondition(Open()));
-  EXPECT_TRUE(Mentions(Open(), "format 2"));
-  std::ofstream(store + "/FORMAT") << "bulkhead store 1\n";
+  EXPECT_TRUE(Mentions(Open(), "format 3"));
+  std::ofstream(store + "/FORMAT") << "bulkhead store 2\n";
   fs::remove(store + "/CURRENT");
   EXPECT_TRUE(absl::IsDataLoss(Open()));
   EXPECT_TRUE(Mentions(Open(), "CURRENT"));
@@ -254,13 +255,13 @@ TEST_F(ApplierRecoveryTest, RefusesANewerFormatAndMissingFiles) {
 
 TEST_F(ApplierRecoveryTest, DamagedFileIsNamedAndNeverServed) {
   Start();
-  Put("a", std::string(100'000, 'v'));
+  Put("a", RandomBytes(5000));
   Stop();
   fs::path damaged;
   for (const auto& file : fs::directory_iterator(directory.path() + "/db-1")) {
-    if (file.path().extension() == ".sst" && file.file_size() > 100'000) damaged = file.path();
+    if (file.path().extension() == ".sst" && file.file_size() > 5000) damaged = file.path();
   }
-  std::fstream(damaged, std::ios::in | std::ios::out).seekp(50'000).put('w');
+  std::fstream(damaged, std::ios::in | std::ios::out).seekp(2500).write("damage", 6);
   Start();
   const absl::Status reason = FailureOf([&] { Read(R"(range { key: "a" })"); });
   EXPECT_TRUE(absl::IsDataLoss(reason));
@@ -309,12 +310,12 @@ class ApplierSnapshotTest : public ApplierRecoveryTest {
     Turn();
   }
 
-  Snapshot TakeSnapshot() {
+  Snapshot TakeSnapshot(uint64_t format = kFormatVersion) {
     source_.Deliver(kRaft, ipc::SnapshotOpen{1});
     Snapshot snapshot{.hash = source_.HashKv().hash()};
     snapshot.opened = Take<ipc::SnapshotOpened>(source_.raft).at(0).header;
     source_.Put("after the snapshot", "");
-    for (int i = 0; i < 10; ++i) source_.Deliver(kRaft, ipc::SnapshotPull{1});
+    for (int i = 0; i < 10; ++i) source_.Deliver(kRaft, ipc::SnapshotPull{1, format});
     source_.Settle();
     const auto chunks = Take<ipc::SnapshotChunk>(source_.raft);
     for (const auto& chunk : chunks) {
@@ -386,6 +387,26 @@ TEST_F(ApplierSnapshotTest, InstallRebuildsEverythingAndSparesOldReaders) {
   EXPECT_EQ(Count(), 0);
 }
 
+// Release 0.1.0 names no format when it receives, and sends format 1.
+TEST_F(ApplierSnapshotTest, ASnapshotInFormat1IsConvertedWithItsPurgeHalfDone) {
+  source_.Put("1", "small");
+  source_.Put("1", "small again");
+  source_.Write(R"(delete_range { key: "2" range_end: "3" })");
+  const Snapshot snapshot = TakeSnapshot(/*format=*/0);
+  EXPECT_EQ(snapshot.chunks[0].substr(4, 4), std::string("\0\0\0\1", 4));
+  Send(snapshot, 5);
+  ExpectInstalled(snapshot, 5);
+  EXPECT_EQ(Folders(), Texts{"db-3"});
+  DeliverEntry(log.size());
+  for (Member* member : {&source_, static_cast<Member*>(this)}) {
+    member->Write("lease_revoke { ID: 7 }");
+    member->Write("compaction { revision: 906 physical: true }");
+  }
+  EXPECT_EQ(Count(), 2);
+  EXPECT_EQ(HashKv().hash(), source_.HashKv().hash());
+  EXPECT_EQ(Status().dbsize(), source_.Status().dbsize());
+}
+
 TEST_F(ApplierSnapshotTest, CrashAtAnyStepLeavesTheOldStoreOrTheNew) {
   const Snapshot snapshot = TakeSnapshot();
   Stop();
@@ -421,20 +442,20 @@ TEST_F(ApplierSnapshotTest, LaterSnapshotReplacesAnUnfinishedOneAndAStaleOneIsIg
   EXPECT_OK(Await(defragment).status);
   Send(first, 7);
   ExpectInstalled(second, 7);
-  EXPECT_EQ(Folders(), Texts{"db-3"});
+  EXPECT_EQ(Folders(), Texts{"db-4"});
 
   Send(second, 8, 1);
   Settle();
   Deliver(kRaft, ipc::InstallAbort{8});
   Settle();
-  EXPECT_EQ(Folders(), Texts{"db-3"});
+  EXPECT_EQ(Folders(), Texts{"db-4"});
 }
 
 TEST_F(ApplierSnapshotTest, DamagedSnapshotIsRefusedAndHarmsNothing) {
   const Snapshot sound = TakeSnapshot();
   const std::vector<std::function<void(Snapshot&)>> damages = {
       [](Snapshot& snapshot) { snapshot.chunks[1][5000] ^= 1; },
-      [](Snapshot& snapshot) { snapshot.chunks[0][7] = 2; },  // The version.
+      [](Snapshot& snapshot) { snapshot.chunks[0][7] = kFormatVersion + 1; },  // The version.
       [](Snapshot& snapshot) { snapshot.chunks[1].resize(3); },
       [](Snapshot& snapshot) { snapshot.chunks.erase(snapshot.chunks.begin() + 1); },
       [](Snapshot& snapshot) { snapshot.chunks.pop_back(); },

@@ -1,6 +1,6 @@
-// The hash that is joined from checksums, against the one that reads every record.
+// etcd's hash of the history, however it is worked out, and what it notices.
 
-#include "daemons/applier/compaction/compaction_hash.h"
+#include "daemons/applier/compaction/hash.h"
 
 #include <gtest/gtest.h>
 
@@ -32,23 +32,21 @@ struct Rig {
   }
 
   // In steps of one row.
-  template <typename Hasher>
-  uint32_t Run(Hasher& hasher) {
+  uint32_t Run(KvHasher& hasher) {
     const auto view = store.Pin();
     while (true) {
-      Budget budget = Budget::Background();
-      budget.SpendOnRow((2 << 20) - 300);
+      Budget budget = Budget::ForEntries(300);
       if (const std::optional<KvHash> result = hasher.Step(*view, budget)) return result->hash;
     }
   }
 
-  // Returns the hash, which both ways must agree on.
-  uint32_t Hash(bool expect_lookups, size_t replaced_max = CompactionHasher::kReplacedMax) {
-    CompactionHasher joining(store.progress(), previous, replaced_max);
-    KvHasher reading(store.progress().compact_revision, previous, /*for_compaction=*/true);
-    const uint32_t hash = Run(joining);
-    EXPECT_EQ(hash, Run(reading));
-    EXPECT_EQ(joining.looks_up(), expect_lookups);
+  // Returns the hash, which must be the same whether replaced records are listed or looked up.
+  uint32_t Hash() {
+    const int64_t revision = store.progress().compact_revision;
+    KvHasher listing(revision, previous, /*for_compaction=*/true);
+    KvHasher looking_up(revision, previous, /*for_compaction=*/true, /*replaced_max=*/0);
+    const uint32_t hash = Run(listing);
+    EXPECT_EQ(hash, Run(looking_up));
     return hash;
   }
 
@@ -58,7 +56,7 @@ struct Rig {
   int64_t previous = -1;
 };
 
-TEST(CompactionHash, NeedsNoLookupsHoweverFarPurgingHasGot) {
+TEST(CompactionHash, IsTheSameEitherWayHoweverFarPurgingHasGot) {
   for (const uint64_t seed : test::Seeds(3)) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
@@ -74,7 +72,7 @@ TEST(CompactionHash, NeedsNoLookupsHoweverFarPurgingHasGot) {
       }
       const int64_t oldest = std::max<int64_t>(rig.store.progress().compact_revision, 0) + 1;
       rig.Compact(std::uniform_int_distribution(oldest, rig.store.revision())(random));
-      rig.Hash(/*expect_lookups=*/false);
+      rig.Hash();
       for (uint64_t steps = random() % 3; steps > 0; --steps) {
         compactor.OnTurnEnd();
         for (const FakeHost::Task& task : std::exchange(rig.host.tasks, {})) {
@@ -90,18 +88,18 @@ TEST(CompactionHash, CoversTheFirstRevisionsAndWhereARestoreRaisedThem) {
   Rig rig;
   for (const int64_t revision : {0, 1}) {
     rig.Compact(revision);
-    EXPECT_EQ(rig.Hash(/*expect_lookups=*/false), EmptyKvHash());
+    EXPECT_EQ(rig.Hash(), EmptyKvHash());
   }
   rig.Put("a", "value");
   rig.Finish();
   rig.Compact(2);
-  const uint32_t without_bump = rig.Hash(/*expect_lookups=*/false);
+  const uint32_t without_bump = rig.Hash();
   std::string key;
   std::string row;
   AppendPosition(key, {2, 1});
   Change{}.Encode(row);
   rig.Overwrite(Table::kChanges, key, row);
-  EXPECT_NE(rig.Hash(/*expect_lookups=*/false), without_bump);
+  EXPECT_NE(rig.Hash(), without_bump);
 }
 
 class CompactionHashTest : public testing::Test, protected Rig {
@@ -113,7 +111,7 @@ class CompactionHashTest : public testing::Test, protected Rig {
       Finish();
     }
     Compact(4);
-    sound_ = Hash(/*expect_lookups=*/false);
+    sound_ = Hash();
   }
 
   void Alter(Table table, const std::string& key) {
@@ -123,20 +121,12 @@ class CompactionHashTest : public testing::Test, protected Rig {
     Overwrite(table, key, row);
   }
 
-  void SetChecksum(RecordChecksum checksum) {
-    std::string key;
-    std::string row;
-    AppendPosition(key, {4, 0});
-    Change{.key = "b", .checksum = checksum}.Encode(row);
-    Overwrite(Table::kChanges, key, row);
-  }
-
   uint32_t sound_ = 0;
 };
 
 TEST_F(CompactionHashTest, ShowsACurrentRecordThatWasAltered) {
   Alter(Table::kLatest, "b");
-  EXPECT_NE(Hash(/*expect_lookups=*/true), sound_);
+  EXPECT_NE(Hash(), sound_);
 }
 
 TEST_F(CompactionHashTest, ShowsAnOlderRecordThatWasAltered) {
@@ -144,16 +134,32 @@ TEST_F(CompactionHashTest, ShowsAnOlderRecordThatWasAltered) {
   AppendOlderPrefix(key, "a");
   AppendPosition(key, {5, 0});
   Alter(Table::kOlder, key);
-  EXPECT_NE(Hash(/*expect_lookups=*/true), sound_);
+  EXPECT_NE(Hash(), sound_);
 }
 
-TEST_F(CompactionHashTest, IsTheSameWithAChecksumThatIsWrong) {
-  SetChecksum(RecordChecksum{1, 1});
-  EXPECT_EQ(Hash(/*expect_lookups=*/true), sound_);
+TEST_F(CompactionHashTest, ShowsAValueOfTheHistoryThatWasAltered) {
+  std::string key;
+  AppendPosition(key, {3, 0});
+  Alter(Table::kChanges, key);
+  EXPECT_NE(Hash(), sound_);
 }
 
-TEST_F(CompactionHashTest, IsTheSameWhenTooManyRecordsGoToList) {
-  EXPECT_EQ(Hash(/*expect_lookups=*/true, /*replaced_max=*/0), sound_);
+TEST_F(CompactionHashTest, ShowsALargeValueThatWasAltered) {
+  Put("large", std::string(kSmallValueBytesMax + 1, 'v'));
+  Finish();
+  Compact(6);
+  const uint32_t sound = Hash();
+  std::string key;
+  AppendPosition(key, {6, 0});
+  Alter(Table::kValues, key);
+  EXPECT_NE(Hash(), sound);
+}
+
+TEST_F(CompactionHashTest, ShowsAKeyThatTheIndexHasLost) {
+  Batch batch(*store.CommittedDatabase());
+  batch.Delete(Table::kLatest, "b");
+  ASSERT_OK(store.database()->Write(batch));
+  EXPECT_NE(Hash(), sound_);
 }
 
 }  // namespace
