@@ -29,5 +29,5 @@ function(bulkhead_check_layers)
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     DEPENDS ${script} ${out}/input.cmake ${sources}
     COMMENT "Checking the direction of includes")
-  add_custom_target(check_layers DEPENDS ${out}/checked)
+  add_custom_target(check_layers ALL DEPENDS ${out}/checked)
 endfunction()
