@@ -9,14 +9,18 @@
 // successor replays those entries from the log before it answers anything, and gives every lease
 // its full time again.
 
+#include <unistd.h>
+
 #include "daemons/applier/applier.h"
 #include "daemons/applier/heap_trimmer.h"
+#include "daemons/applier/memory_budget.h"
 #include "daemons/applier/offline/offline.h"
 #include "daemons/applier/process_host.h"
 #include "daemons/applier/store/format.h"
 #include "shared/control/daemon.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/metrics/board.h"
+#include "shared/priority/kernel.h"
 
 #ifdef ROCKSDB_CRC  // See CMakeLists.txt.
 uint32_t ExtendRocksDbCrc(uint32_t crc, const char* bytes, size_t size) asm("__wrap_" ROCKSDB_CRC);
@@ -39,7 +43,8 @@ int main(int argc, char** argv) {
     if (absl::IsDataLoss(reason) || absl::IsFailedPrecondition(reason)) daemon.FailMember(reason);
     daemon.Restart(reason);
   });
-  const uint64_t budget = daemon.config().store_memory_bytes;
+  const uint64_t budget = bulkhead::applier::StoreMemoryBudget(
+      daemon.config().store_memory_bytes, bulkhead::priority::CgroupDirOf(getpid()));
   bulkhead::applier::HeapTrimmer trimmer(host, budget);
   daemon.loop().AtTurnEnd([&] { trimmer.Tick(daemon.loop().now()); });
   static_assert(sizeof(ServedMark) <= bulkhead::metrics::kLastingBytes);

@@ -51,7 +51,7 @@ struct Config {
   bool unsafe_no_fsync = false;
 
   int64_t quota_backend_bytes = int64_t{2} << 30;  // Negative for no quota.
-  uint64_t store_memory_bytes = 40 << 20;
+  uint64_t store_memory_bytes = 0;                 // 0 lets the applier choose.
   // At most one of these two is above zero.
   Duration auto_compaction_period{};
   int64_t auto_compaction_revisions = 0;

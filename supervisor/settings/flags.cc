@@ -146,8 +146,10 @@ absl::Status Check(const Settings& settings, const RawSettings& raw) {
     return Invalid("--disk-stall-timeout must be above 0");
   if (config.batch_delay_max > milliseconds(20))
     return Invalid("--batch-delay-max must be at most 20ms");
-  if (config.store_memory_bytes < (16 << 20) || config.store_memory_bytes > (uint64_t{1} << 40))
-    return Invalid("--store-memory-bytes must be from 16777216 (16 MiB) to 1099511627776 (1 TiB)");
+  const uint64_t store_memory = config.store_memory_bytes;
+  if (store_memory != 0 && (store_memory < (16 << 20) || store_memory > (uint64_t{1} << 40)))
+    return Invalid(
+        "--store-memory-bytes must be 0, or from 16777216 (16 MiB) to 1099511627776 (1 TiB)");
   if (settings.daemon_hang_timeout != Duration{} &&
       settings.daemon_hang_timeout < milliseconds(100)) {
     return Invalid("--daemon-hang-timeout must be 0, or at least 100ms");

@@ -16,8 +16,9 @@ std::vector<Flag> MemberFlags() {
             "Do not sync the log. A power cut then loses acknowledged writes."),
       Plain("quota-backend-bytes", "0", &Config::quota_backend_bytes,
             "Raise NOSPACE at this size. 0 means 2 GiB; a negative number, never."),
-      Plain("store-memory-bytes", "41943040", &Config::store_memory_bytes,
-            "Memory for the store's write buffers and cache."),
+      Plain("store-memory-bytes", "0", &Config::store_memory_bytes,
+            "Memory for the store's write buffers and cache. 0 is 256 MiB, or less under a memory "
+            "limit."),
       OneOf({"not-yet", "write-only", "write-only-skip-check", "write-only-drop-data", "gone"},
             Plain("v2-deprecation", "write-only", &Config::v2_deprecation,
                   "write-only-drop-data adopts an etcd without its keys of the v2 API.")),
