@@ -70,6 +70,15 @@ func TestBenchWatchAndStoreWorkloads(t *testing.T) {
 		`watch-members \| a put until every member's event, p99`, `leases \| how late the last key goes`)
 }
 
+func TestBenchNeighbourAndStoreGroups(t *testing.T) {
+	t.Parallel()
+	requireBenchRows(t, []string{"neighbour-*", "store-*"},
+		`neighbour-txns \| longest wait: get`, `neighbour-writes \| longest wait: event`, `neighbour-ranges \| elections`,
+		`neighbour-compares \| renewed leases lost`, `neighbour-sorts \| longest wait: page`,
+		`store-reads \| 100 keys in the past: CPU`, `store-rewritten \| a list: median`,
+		`store-history \| one watcher replays all`, `store-bulk \| DeleteRange`, `store-churn \| time a put, after 30 s`)
+}
+
 func TestBenchUnderTheCppClient(t *testing.T) {
 	t.Parallel()
 	dir := harness.TempDir(t)

@@ -36,6 +36,7 @@ Usage: scripts/bench [FLAG...] [WORKLOAD...]
 
 Workloads that run by default: %s.
 Only by name, since they are long: %s.
+A pattern such as 'neighbour-*' or 'store-*' names a group.
 
 docs/benchmarking.md explains the method.
 `
@@ -94,8 +95,8 @@ func ParseOptions(root string, args []string) (Options, error) {
 				value = args[i]
 			}
 			err = o.set(flag, value)
-		case workload.Index(arg) >= 0:
-			o.workloads = append(o.workloads, workload.All[workload.Index(arg)])
+		case len(workload.Matching(arg)) > 0:
+			o.workloads = append(o.workloads, workload.Matching(arg)...)
 		default:
 			names := append(workloadNames(isDefault), workloadNames(isLong)...)
 			err = fmt.Errorf("no workload '%s'; there are: %s", arg, strings.Join(names, " "))

@@ -29,7 +29,7 @@ func (t *trial) recordOutage(target string, fault func(leader *harness.Member)) 
 
 // failover kills the leader's processes, so the kernel closes their connections and the followers know at once.
 func failover(t *trial) {
-	t.recordOutage("0.3", func(leader *harness.Member) {
+	t.recordOutage("0.1", func(leader *harness.Member) {
 		leader.Kill()
 		t.cluster.Forget(leader)
 	})
@@ -42,7 +42,7 @@ func frozenLeader(t *trial) {
 
 func deadDisk(t *trial) {
 	var delay syncDelay
-	t.recordOutage("0.2", func(leader *harness.Member) { delay = t.delaySyncs("1000s", leader) })
+	t.recordOutage("0.05", func(leader *harness.Member) { delay = t.delaySyncs("1000s", leader) })
 	delay.end()
 }
 

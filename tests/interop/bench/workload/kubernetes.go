@@ -26,28 +26,33 @@ func (t *trial) startKubernetesCluster() (objects args) {
 	return objects
 }
 
-func (t *trial) recordMix(length time.Duration, flags ...any) (r result) {
+// mixTargets are the targets of a mix: for its CPU, and for the time that an event or a list takes.
+type mixTargets struct{ cpu, latency string }
+
+var cpuTargetOnly = mixTargets{cpu: "0.33", latency: report.NoTarget}
+
+func (t *trial) recordMix(targets mixTargets, length time.Duration, flags ...any) (r result) {
 	cpu := t.measureCPU(func() { r = t.load("kubernetes", "--duration", length, args(flags)) })
 	var operations int
 	for _, kind := range []string{"small", "list", "grant", "compact"} {
 		operations += r.Series[kind].Succeeded
 	}
-	t.record("CPU an operation", "us", "0.33", cpu.usPer(operations))
+	t.record("CPU an operation", "us", targets.cpu, cpu.usPer(operations))
 	t.recordPercentiles(r, "small")
-	t.record("a put until its event, p50", "ms", report.NoTarget, r.ms("delivery", "p50"))
-	t.record("a put until its event, p99", "ms", report.NoTarget, r.ms("delivery", "p99"))
-	t.record("a list, median", "ms", report.NoTarget, r.ms("list", "p50"))
+	t.record("a put until its event, p50", "ms", targets.latency, r.ms("delivery", "p50"))
+	t.record("a put until its event, p99", "ms", targets.latency, r.ms("delivery", "p99"))
+	t.record("a list, median", "ms", targets.latency, r.ms("list", "p50"))
 	t.note("%d operations and %.0f watch events; %v", operations, r.fact("watch_events"), cpu)
 	return r
 }
 
 func kubernetes(t *trial) {
-	t.recordMix(t.scaledSeconds(30), t.startKubernetesCluster())
+	t.recordMix(mixTargets{cpu: "0.45", latency: "0.7"}, t.scaledSeconds(30), t.startKubernetesCluster())
 	t.record("a member's memory", "MB", report.NoTarget, t.memoryMB())
 }
 
 func kubernetesBusy(t *trial) {
-	t.recordMix(t.scaledSeconds(30), t.startKubernetesCluster(), "--haste", 4)
+	t.recordMix(cpuTargetOnly, t.scaledSeconds(30), t.startKubernetesCluster(), "--haste", 4)
 }
 
 func soak(t *trial) {
@@ -59,7 +64,7 @@ func soak(t *trial) {
 		return err
 	}
 	stopSampling := t.sampleEvery(t.scaledSeconds(3), sample)
-	r := t.recordMix(t.scaledSeconds(1800), objects)
+	r := t.recordMix(cpuTargetOnly, t.scaledSeconds(1800), objects)
 	stopSampling()
 	for len(memory) < 3 { // Only the shortest runs have fewer.
 		t.check(sample())

@@ -137,11 +137,7 @@ func (j *job) result() result {
 // stop ends a load generator that runs until SIGTERM.
 func (j *job) stop() result {
 	j.Signal(syscall.SIGTERM)
-	r := j.result()
-	for _, note := range r.Notes {
-		j.t.note("%s", note)
-	}
-	return r
+	return j.result().printNotes()
 }
 
 // A result is a load generator's JSON report. Asking for a part that it lacks ends the trial.
@@ -167,6 +163,13 @@ func lookUp[V any](t *trial, values map[string]V, name string) V {
 		t.Fatalf("the load generator's report has no %q", name)
 	}
 	return value
+}
+
+func (r result) printNotes() result {
+	for _, note := range r.Notes {
+		r.t.note("%s", note)
+	}
+	return r
 }
 
 func (r result) series(name string) series { return lookUp(r.t, r.Series, name) }

@@ -105,7 +105,7 @@ func backup(t *trial) {
 		"--data-dir", restored.DataDir, "--initial-advertise-peer-urls", restored.PeerURL,
 		"--initial-cluster", restored.Name+"="+restored.PeerURL)
 	t.record("the restoring tool's peak memory", "MB", "<300", peakMB)
-	t.record("time to restore", "s", report.NoTarget, seconds)
+	t.record("time to restore", "s", "1", seconds)
 	restored.Launch()
 	restored.WaitReadyWithin(10 * time.Minute)
 	t.load("scan", data, "--page-size", 5000)

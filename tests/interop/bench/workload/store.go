@@ -14,11 +14,12 @@ func (t *trial) bulkData(bytes int) args {
 	return args{"--val-size", valueBytes, "--total", t.scaled(bytes / valueBytes)}
 }
 
-// fillStore writes the data, and returns once every member has it and the disk is quiet.
-func (t *trial) fillStore(data ...any) {
-	t.load("fill", args(data), "--conns", len(t.cluster.Members), "--clients", 6)
+// fillStore writes the data, and returns its revision once every member has it and the disk is quiet.
+func (t *trial) fillStore(data ...any) (revision int64) {
+	r := t.load("fill", args(data), "--conns", len(t.cluster.Members), "--clients", 6)
 	t.syncDisk() // Or the next step's syncs would pay for the filling.
 	time.Sleep(time.Second)
+	return int64(r.fact("revision"))
 }
 
 // crashAndRestart kills the only member and starts it again. It returns the milliseconds from that start until a

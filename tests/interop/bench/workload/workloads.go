@@ -5,7 +5,10 @@
 // it returns. trial.go, load.go and meter.go have its tools, and each other file a family of workloads.
 package workload
 
-import "slices"
+import (
+	"path"
+	"slices"
+)
 
 // All lists the workloads in the order of the reports.
 var All = []Workload{
@@ -18,6 +21,16 @@ var All = []Workload{
 	{Name: "list", run: list, Client: Go},
 	{Name: "restart", run: restart, Client: Go},
 	{Name: "leases", run: leases, Client: Go},
+	{Name: "neighbour-txns", run: neighbourTxns, Client: Go},
+	{Name: "neighbour-writes", run: neighbourWrites, Client: Go},
+	{Name: "neighbour-ranges", run: neighbourRanges, Client: Go},
+	{Name: "neighbour-compares", run: neighbourCompares, Client: Go},
+	{Name: "neighbour-sorts", run: neighbourSorts, Client: Go},
+	{Name: "store-reads", run: storeReads, Client: Go},
+	{Name: "store-rewritten", run: storeRewritten, Client: Go},
+	{Name: "store-history", run: storeHistory, Client: Go},
+	{Name: "store-bulk", run: storeBulk, Client: Go},
+	{Name: "store-churn", run: storeChurn, Client: Go},
 	{Name: "scan", run: scan, Client: Go},
 	{Name: "defrag", run: defrag, Client: Go},
 	{Name: "dead-disk", run: deadDisk, Client: Go},
@@ -50,6 +63,14 @@ const (
 	Go     = "go"     // cmd/load, on etcd's official client
 	H2load = "h2load" // nghttp2's
 )
+
+// Matching returns the workloads that a name, or a pattern such as "store-*", stands for.
+func Matching(pattern string) []Workload {
+	return slices.DeleteFunc(slices.Clone(All), func(w Workload) bool {
+		matches, _ := path.Match(pattern, w.Name) // A malformed pattern matches nothing.
+		return !matches
+	})
+}
 
 // Index is a workload's position in All, or -1.
 func Index(name string) int {

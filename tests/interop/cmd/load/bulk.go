@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	bulkPrefix = "bulk/"
 	// Both are within the servers' default limits on a transaction.
 	txnPutsMax  = 128
 	txnBytesMax = 512 << 10
@@ -27,15 +26,15 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// bulkKey has --key-size bytes, or 13 if that is more.
+// bulkKey has --key-size bytes, or --key-prefix and 8 digits if that is more.
 func (o *options) bulkKey(index int) string {
 	return string(o.appendBulkKey(nil, index))
 }
 
 // appendBulkKey allocates nothing of its own, since checking a list is part of its time.
 func (o *options) appendBulkKey(key []byte, index int) []byte {
-	key = append(key, bulkPrefix...)
-	for digit := max(8, o.keySize-len(bulkPrefix)) - 1; digit >= 0; digit-- {
+	key = append(key, o.keyPrefix...)
+	for digit := max(8, o.keySize-len(o.keyPrefix)) - 1; digit >= 0; digit-- {
 		key = append(key, "0123456789abcdef"[index>>(4*digit)&15])
 	}
 	return key
@@ -89,7 +88,7 @@ func fillKeys(o options, conns []*clientv3.Client, begin, end, batch int) (repor
 }
 
 // fill writes --total keys --passes times, in large transactions but for the last --singles, and waits until each
-// connection's member has them all.
+// connection's member has them all. It reports the revision that it reached.
 func fill(o options, conns []*clientv3.Client) (report, error) {
 	if o.valSize < crc32.Size || o.valSize > txnBytesMax {
 		return report{}, fmt.Errorf("fill needs a --val-size from %d to %d", crc32.Size, txnBytesMax)
@@ -103,11 +102,16 @@ func fill(o options, conns []*clientv3.Client) (report, error) {
 	if err != nil {
 		return r, err
 	}
-	_, err = timed(o.command, len(conns), func(ctx context.Context, number int) ([]time.Duration, error) {
-		_, err := conns[number].Get(ctx, o.bulkKey(0))
-		return nil, err
-	})
-	return r, err
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	for _, client := range conns {
+		answer, err := client.Get(ctx, o.bulkKey(0))
+		if err != nil {
+			return r, err
+		}
+		r.Facts = map[string]int{"revision": int(answer.Header.Revision)}
+	}
+	return r, nil
 }
 
 // scan has each client read and check all that fill wrote with the same flags. It times each Range.
@@ -117,7 +121,7 @@ func scan(o options, conns []*clientv3.Client) (report, error) {
 			for next := 0; next < o.total; {
 				began := time.Now()
 				page, err := conns[number%len(conns)].Get(ctx, o.bulkKey(next),
-					clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)), clientv3.WithLimit(int64(o.pageSize)))
+					clientv3.WithRange(clientv3.GetPrefixRangeEnd(o.keyPrefix)), clientv3.WithLimit(int64(o.pageSize)))
 				if err != nil {
 					return nil, err
 				}
@@ -150,9 +154,14 @@ func checkPage(o options, first int, page *clientv3.GetResponse) error {
 }
 
 func isAsFilled(o options, index int, kv *mvccpb.KeyValue) bool {
+	return isVersion(&o, index, o.passes, kv)
+}
+
+// isVersion says whether kv is what fill wrote to a key in one of its passes.
+func isVersion(o *options, index, version int, kv *mvccpb.KeyValue) bool {
 	var key [64]byte
-	return bytes.Equal(kv.Key, o.appendBulkKey(key[:0], index)) && kv.Version == int64(o.passes) && len(kv.Value) == max(o.valSize, crc32.Size) &&
-		binary.LittleEndian.Uint32(kv.Value) == seal(index, o.passes, kv.Value)
+	return bytes.Equal(kv.Key, o.appendBulkKey(key[:0], index)) && kv.Version == int64(version) && len(kv.Value) == max(o.valSize, crc32.Size) &&
+		binary.LittleEndian.Uint32(kv.Value) == seal(index, version, kv.Value)
 }
 
 // defrag compacts all history, waits until it is removed, then defragments the first member.

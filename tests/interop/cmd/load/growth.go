@@ -30,6 +30,15 @@ func firstValue(random *rand.ChaCha8, index int, buffer []byte) string {
 	return string(buffer)
 }
 
+// firstPuts writes a firstValue to each key from first up to end.
+func (o *options) firstPuts(first, end int) []clientv3.Op {
+	random, buffer, puts := newRandomBytes(), make([]byte, max(o.valSize, crc32.Size)), make([]clientv3.Op, 0, end-first)
+	for index := first; index < end; index++ {
+		puts = append(puts, clientv3.OpPut(o.bulkKey(index), firstValue(random, index, buffer)))
+	}
+	return puts
+}
+
 // grow is one pass of fill over --key-space-size keys, with no limit on its time. Unless --sequential-keys, its
 // transactions come in a random order, so that every file of a sorted store overlaps the others.
 func grow(o options, conns []*clientv3.Client) (report, error) {
@@ -42,10 +51,7 @@ func grow(o options, conns []*clientv3.Client) (report, error) {
 		if !o.sequentialKeys {
 			i = order[i]
 		}
-		random, buffer, puts := newRandomBytes(), make([]byte, o.valSize), make([]clientv3.Op, 0, batch)
-		for index := i * batch; index < min((i+1)*batch, o.keySpaceSize); index++ {
-			puts = append(puts, clientv3.OpPut(o.bulkKey(index), firstValue(random, index, buffer)))
-		}
+		puts := o.firstPuts(i*batch, min((i+1)*batch, o.keySpaceSize))
 		began := time.Now()
 		_, err := client.Txn(ctx).Then(puts...).Commit()
 		return time.Since(began), err
@@ -55,13 +61,9 @@ func grow(o options, conns []*clientv3.Client) (report, error) {
 // sample reads random keys of those that grow wrote.
 func sample(o options, conns []*clientv3.Client) (report, error) {
 	return newReport(o.command, drive(eachClient(o, conns, func(ctx context.Context, client *clientv3.Client, _ int) (time.Duration, error) {
-		index, began := rand.IntN(o.keySpaceSize), time.Now()
-		answer, err := client.Get(ctx, o.bulkKey(index))
-		took := time.Since(began)
-		if err == nil && (len(answer.Kvs) != 1 || !isAsFilled(o, index, answer.Kvs[0])) {
-			err = errors.New("wrong answer: a key is not as it was written")
-		}
-		return took, err
+		began := time.Now()
+		err := window{options: o, client: client, first: rand.IntN(o.keySpaceSize)}.readFirstKey(ctx)
+		return time.Since(began), err
 	}), o.total)), nil
 }
 

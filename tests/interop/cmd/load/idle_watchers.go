@@ -16,14 +16,25 @@ import (
 // idleWatcherKey lies between two of the keys that the put command writes.
 func idleWatcherKey(index int) string { return fmt.Sprintf("%08x/", index) }
 
-// createIdleWatchers watches keys and prefixes in turn. It does not wait for each, as the client's own Watch would.
+func prefixWatcher(prefix string) *etcdserverpb.WatchCreateRequest {
+	return &etcdserverpb.WatchCreateRequest{Key: []byte(prefix), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(prefix))}
+}
+
+// createIdleWatchers watches keys and prefixes in turn.
 func createIdleWatchers(stream etcdserverpb.Watch_WatchClient, first, count int) error {
+	return createWatchers(stream, count, func(i int) *etcdserverpb.WatchCreateRequest {
+		if (first+i)%2 == 1 {
+			return prefixWatcher(idleWatcherKey(first + i))
+		}
+		return &etcdserverpb.WatchCreateRequest{Key: []byte(idleWatcherKey(first + i))}
+	})
+}
+
+// createWatchers does not wait for each watcher before it asks for the next, as the client's own Watch would.
+func createWatchers(stream etcdserverpb.Watch_WatchClient, count int, request func(int) *etcdserverpb.WatchCreateRequest) error {
 	go func() {
-		for index := first; index < first+count; index++ {
-			create := &etcdserverpb.WatchCreateRequest{Key: []byte(idleWatcherKey(index))}
-			if index%2 == 1 {
-				create.RangeEnd = []byte(clientv3.GetPrefixRangeEnd(idleWatcherKey(index)))
-			}
+		for i := range count {
+			create := request(i)
 			if stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: create}}) != nil {
 				return // Recv says why.
 			}

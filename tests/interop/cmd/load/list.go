@@ -25,12 +25,12 @@ func disturb(ctx context.Context, o options, client *clientv3.Client, turn int) 
 // is given 0. As in Kubernetes, a page begins just after the last key of the one before.
 func readPages(ctx context.Context, o options, client *clientv3.Client, first, end int, revision *int64) (times []time.Duration, err error) {
 	for next := first; next < end; {
-		from := bulkPrefix
+		from := o.keyPrefix
 		if next > 0 {
 			from = o.bulkKey(next-1) + "\x00"
 		}
 		began := time.Now()
-		page, err := client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(bulkPrefix)),
+		page, err := client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(o.keyPrefix)),
 			clientv3.WithLimit(int64(o.pageSize)), clientv3.WithRev(*revision))
 		if err != nil {
 			return nil, err

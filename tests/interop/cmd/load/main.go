@@ -29,7 +29,9 @@ import (
 // A run ends once nothing has been answered for this long.
 const stallTimeout = 30 * time.Second
 
-var commands = map[string]func(options, []*clientv3.Client) (report, error){
+type command func(options, []*clientv3.Client) (report, error)
+
+var commands = map[string]command{
 	"put":           crowd,
 	"range":         crowd,
 	"steady":        steady,
@@ -50,6 +52,13 @@ var commands = map[string]func(options, []*clientv3.Client) (report, error){
 	"first-pages":   firstPages,
 	"pages":         pages,
 	"versions":      versions,
+	"quiet":         quiet,
+	"repeat":        repeat,
+	"replay":        replay,
+	"churn":         churn,
+	"hash-kv":       once(hashKV),
+	"snapshot":      once(snapshot),
+	"delete-all":    once(deleteAll),
 }
 
 var usage = "usage: load COMMAND [FLAG...], or load range KEY [FLAG...]\ncommands: " +
@@ -74,6 +83,9 @@ type options struct {
 	duration          time.Duration
 	firstPage         int
 	revision, version int64
+
+	keyPrefix, request string
+	span, idleWatchers int
 }
 
 func parseOptions(args []string) (options, error) {
@@ -97,28 +109,32 @@ func parseOptions(args []string) (options, error) {
 	flags.BoolVar(&o.sequentialKeys, "sequential-keys", false, "take keys in order, not at random")
 	flags.BoolVar(&o.targetLeader, "target-leader", false, "connect to the leader only")
 	flags.StringVar(&o.consistency, "consistency", "l", "l for linearizable, s for serializable")
-	flags.StringVar(&o.readyFile, "ready-file", "", "steady, first-read, idle-watchers: a file to make once measuring has begun")
+	flags.StringVar(&o.readyFile, "ready-file", "", "steady, quiet, first-read, idle-watchers: a file to make once measuring has begun")
 	flags.IntVar(&o.warmUp, "warm-up", 20, "steady: puts before measuring begins")
 	flags.DurationVar(&o.retryAfter, "retry-after", stallTimeout, "steady: time from one attempt at a put to the next")
 	flags.IntVar(&o.passes, "passes", 1, "fill, scan: how many times each key is written")
 	flags.IntVar(&o.scans, "scans", 1, "scan: how many times each client reads every key")
 	flags.IntVar(&o.pageSize, "page-size", 0, "scan, list: keys in one Range; 0 for all")
 	flags.IntVar(&o.singles, "singles", 0, "fill: how many of the last keys get a transaction each")
-	flags.IntVar(&o.ttl, "ttl", 8, "leases: seconds that a lease lasts")
+	flags.IntVar(&o.ttl, "ttl", 8, "leases, quiet: seconds that a lease lasts")
 	flags.IntVar(&o.total, "put-total", o.total, "watch: number of puts")
 	flags.IntVar(&o.streams, "streams", 10, "watch: streams, spread over the connections")
 	flags.IntVar(&o.watchesPerStream, "watch-per-stream", 100, "watch: watches on each stream")
 	flags.IntVar(&o.watchedKeys, "watched-key-total", 1, "watch: keys, which watches and puts take in turn")
-	flags.BoolVar(&o.prefix, "prefix", false, "watch: watch each key as a prefix, and put new keys under it")
+	flags.BoolVar(&o.prefix, "prefix", false, "watch: watch each key as a prefix, and put new keys under it; replay: watch all keys")
 	flags.StringVar(&o.holdFile, "hold-file", "", "watch: a file to make once the watches exist; the puts wait until it is removed")
 	flags.Func("certs", "a folder with ca.crt, client.crt and client.key, for https endpoints", loadCertificates)
-	flags.DurationVar(&o.duration, "duration", 30*time.Second, "kubernetes: how long to run")
+	flags.DurationVar(&o.duration, "duration", 30*time.Second, "kubernetes, repeat, churn: how long to run")
 	flags.UintVar(&o.haste, "haste", 1, "kubernetes: how many times the usual rate of small requests")
 	flags.IntVar(&o.firstPage, "first-page", 0, "pages: where to begin, from 0")
-	flags.Int64Var(&o.revision, "revision", 0, "pages, versions: the revision to read at; 0 for the newest")
+	flags.Int64Var(&o.revision, "revision", 0, "pages, versions, repeat, hash-kv: the revision to read at; 0 for the newest")
 	flags.StringVar(&o.key, "key", o.key, "versions: the key to read")
 	flags.Int64Var(&o.version, "version", 1, "versions: the version that the key must have")
 	flags.IntVar(&o.rate, "rate", 500, "watch-members: puts a second")
+	flags.StringVar(&o.keyPrefix, "key-prefix", "bulk/", "fill, and the commands that read its keys: what the keys begin with")
+	flags.StringVar(&o.request, "request", "values", "repeat: one of "+strings.Join(slices.Sorted(maps.Keys(windowRequests)), ", "))
+	flags.IntVar(&o.span, "span", 100, "repeat, churn: keys that one request covers")
+	flags.IntVar(&o.idleWatchers, "idle-watchers", 0, "quiet: range watchers that no put concerns")
 	output := flags.String("output", "json", "form of the report; only json")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -131,8 +147,8 @@ func parseOptions(args []string) (options, error) {
 	case o.consistency != "l" && o.consistency != "s":
 		return o, errors.New("--consistency must be l or s")
 	case min(o.conns, o.clients, o.total, o.keySize, o.keySpaceSize, o.passes, o.scans) < 1 ||
-		min(o.ttl, o.streams, o.watchesPerStream, o.watchedKeys, o.rate) < 1 ||
-		min(o.valSize, o.warmUp, o.pageSize, o.singles) < 0 || min(o.retryAfter, o.duration) <= 0:
+		min(o.ttl, o.streams, o.watchesPerStream, o.watchedKeys, o.rate, o.span) < 1 ||
+		min(o.valSize, o.warmUp, o.pageSize, o.singles, o.idleWatchers) < 0 || min(o.retryAfter, o.duration) <= 0:
 		return o, errors.New("counts and sizes must be positive")
 	case len(strconv.FormatInt(int64(o.keySpaceSize-1), 16)) > o.keySize:
 		return o, errors.New("--key-size is too small for --key-space-size")
@@ -150,13 +166,18 @@ func dial(endpoint string) (*clientv3.Client, *clientv3.StatusResponse, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), stallTimeout)
 	defer cancel()
-	// The client's own Status would open a second connection, and leave this one cold.
-	status, err := clientv3.RetryMaintenanceClient(client, client.ActiveConnection()).
-		Status(ctx, &etcdserverpb.StatusRequest{})
+	status, err := statusOf(ctx, client)
 	if err != nil {
 		return nil, nil, fmt.Errorf("connecting to %s: %w", endpoint, err)
 	}
-	return client, (*clientv3.StatusResponse)(status), nil
+	return client, status, nil
+}
+
+// statusOf uses the client's connection. The client's own Status would open a second one, and leave the first cold.
+func statusOf(ctx context.Context, client *clientv3.Client) (*clientv3.StatusResponse, error) {
+	status, err := clientv3.RetryMaintenanceClient(client, client.ActiveConnection()).
+		Status(ctx, &etcdserverpb.StatusRequest{})
+	return (*clientv3.StatusResponse)(status), err
 }
 
 func findLeader(endpoints []string) (string, error) {

@@ -121,8 +121,6 @@ func steady(o options, conns []*clientv3.Client) (report, error) {
 	r := newReport("put", successes(latencies, elapsed))
 	r.Command, r.Series["gap"] = o.command, successes(gaps, elapsed)
 	r.Facts = map[string]int{"puts_before_stop": len(gaps) - 1}
-	for text, count := range w.retried {
-		r.Notes = append(r.Notes, fmt.Sprintf("%d x retried after: %s", count, text))
-	}
+	r.Notes = retryNotes(w.retried)
 	return r, w.verify()
 }
