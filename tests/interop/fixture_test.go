@@ -54,10 +54,17 @@ func TestFixturesOfEveryReleaseOpen(t *testing.T) {
 	require.FileExists(t, own, "a new release needs its fixture; run this test with -write-fixture")
 
 	for _, file := range must(filepath.Glob(harness.FromRoot(fixtureDir + "/data-*.tar.gz")))(t) {
-		m := lone(t, harness.ServerBinary())
-		require.NoError(t, os.MkdirAll(m.DataDir, 0o700))
-		tryTool("tar", "-C", m.DataDir, "--no-same-owner", "-xzf", file).ok(t)
-		require.Contains(t, offline(m, "verify").ok(t), "revision 7, compacted 3, keys 4\n")
+		unpack := func() *harness.Member {
+			m := lone(t, harness.ServerBinary())
+			require.NoError(t, os.MkdirAll(m.DataDir, 0o700))
+			tryTool("tar", "-C", m.DataDir, "--no-same-owner", "-xzf", file).ok(t)
+			return m
+		}
+		stopped := unpack()
+		offline(stopped, "defrag").ok(t) // Which converts a store of an earlier format.
+		require.Contains(t, offline(stopped, "verify").ok(t), "revision 7, compacted 3, keys 4\n")
+
+		m := unpack()
 		m.Launch()
 		root := signedIn(t, m, "root", rootPassword)
 

@@ -5,6 +5,7 @@ package interop
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,6 +30,16 @@ const (
 	noLeaderText  = "etcdserver: no leader"
 	longTTL       = 600 // Seconds: longer than any test.
 )
+
+var long = flag.Bool("long", false, "give the Conversion and Heavy tests more data and more rounds")
+
+// sized chooses by -long.
+func sized(usual, whenLong int) int {
+	if *long {
+		return whenLong
+	}
+	return usual
+}
 
 // must unwraps the result of a call that has to succeed: must(call())(t).
 func must[T any](value T, err error) func(testing.TB) T {

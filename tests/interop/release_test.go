@@ -2,8 +2,12 @@ package interop
 
 import (
 	"context"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -15,6 +19,7 @@ import (
 const (
 	differsText      = "this member's data differs from the majority's"
 	digestsAgreeText = "this member's data matches the majority's"
+	installedText    = "installed a snapshot"
 )
 
 // requireDigestsAgree waits until each member has compared its whole state with the others'.
@@ -29,44 +34,178 @@ func requireDigestsAgree(t *testing.T, c *harness.Cluster) {
 	}
 }
 
+func releasedCtl() string {
+	return filepath.Join(filepath.Dir(harness.ReleasedBinary()), "bulkheadctl")
+}
+
+func makeLeader(t *testing.T, c *harness.Cluster, m *harness.Member) {
+	t.Helper()
+	harness.Eventually(t, m.Name+" to lead", func(ctx context.Context) error {
+		return errorOf(pb.NewMaintenanceClient(c.Leader().Conn()).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: m.ID()}))
+	})
+}
+
+// fallBehind writes until a leader with patientFlags and a shortLog has cut what a member that is down needs next. It
+// keeps those entries until the member has been silent for an election timeout.
+func fallBehind(load *harness.Load) {
+	for start := time.Now(); time.Since(start) < 5*time.Second; {
+		load.Advance(50)
+	}
+	load.Advance(100)
+}
+
 func TestReleaseUpgradesOneMemberAtATimeAndBack(t *testing.T) {
 	ctx := begin(t)
-	flags := []string{"--snapshot-count=50", "--snapshot-catchup-entries=20"}
-	c := harness.New(t, harness.Config{Size: 3, Binary: harness.ReleasedBinary(), Flags: flags}).Start()
+	older, newer := harness.ReleasedBinary(), harness.ServerBinary()
+	c := harness.New(t, harness.Config{Size: 3, Binary: older, Flags: slices.Concat(shortLog, patientFlags)}).Start()
 	writeHistory(ctx, t, c.Client())
 	load := harness.StartLoad(t, c.Client())
-	roll := func(binary string) {
-		for _, m := range c.Members {
-			m.Stop()
-			load.Advance(150) // It will need a snapshot, from either release.
-			m.Binary = binary
-			m.Start()
-			// So that each release leads the other.
-			harness.Eventually(t, m.Name+" to lead", func(ctx context.Context) error {
-				return errorOf(pb.NewMaintenanceClient(c.Leader().Conn()).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: m.ID()}))
-			})
-			load.Advance(50)
+	// restart brings m back as binary, by a snapshot from leader.
+	restart := func(m *harness.Member, binary string, leader *harness.Member) {
+		makeLeader(t, c, leader)
+		m.Stop()
+		if m.Binary == newer && binary == older {
+			require.NoError(t, os.RemoveAll(storeDir(m))) // The way back.
+		} else {
+			fallBehind(load)
 		}
+		m.Binary = binary
+		m.Start()
+		m.WaitForLog(installedText)
+		require.Equal(t, leader, c.Leader())
+		load.Advance(50)
 	}
-	roll(harness.ServerBinary())
+	first, second, third := c.Members[0], c.Members[1], c.Members[2]
+	restart(first, newer, second)
+	restart(second, older, first)
+	restart(second, newer, first)
+	restart(third, newer, first)
 	requireDigestsAgree(t, c)
-	roll(harness.ReleasedBinary())
-	roll(harness.ServerBinary())
+
+	restart(first, older, second)
+	restart(second, older, first)
+	restart(third, older, first)
+	load.Verify(c)
+	requireSameState(t, c)
+
+	for _, m := range c.Members { // Now each keeps the store that it has converted.
+		m.Stop()
+		m.Binary = newer
+		m.Start()
+	}
 	requireDigestsAgree(t, c)
 	load.Verify(c)
 	requireSameState(t, c)
 }
 
+func TestReleaseRefusesAConvertedStoreAndRebuildsItFromAWholeLog(t *testing.T) {
+	ctx := begin(t)
+	m := lone(t, harness.ReleasedBinary())
+	m.Start()
+	writeHistory(ctx, t, m.Client())
+	m.Stop()
+	m.Binary = harness.ServerBinary()
+	m.Start()
+	put(t, m.Client(), "upgraded", "v")
+	want := inventory(ctx, t, m)
+	m.Stop()
+
+	before := fileDigests(t, storeDir(m))
+	m.Binary = harness.ReleasedBinary()
+	requireRefusesToStart(t, m, "says that the store has format 2")
+	require.Equal(t, before, fileDigests(t, storeDir(m)))
+
+	require.NoError(t, os.RemoveAll(storeDir(m)))
+	m.Start()
+	require.Equal(t, want, inventory(ctx, t, m))
+}
+
+func TestReleaseRestoresALaterSnapshot(t *testing.T) {
+	ctx := begin(t)
+	m := lone(t, harness.ServerBinary())
+	m.Start()
+	writeHistory(ctx, t, m.Client())
+	enableAuth(ctx, t, m)
+	file := saveSnapshot(t, harness.CtlBinary(), m, "--user=root:"+rootPassword)
+	c := harness.New(t, harness.Config{Size: 3, Binary: harness.ReleasedBinary()})
+	for _, each := range c.Members {
+		tryTool(releasedCtl(), restoreArgs(file, each, c.Members...)...).ok(t)
+		each.Launch()
+	}
+	want := inventory(ctx, t, m)
+	for _, each := range c.Members {
+		each.WaitReady()
+		require.Equal(t, want, inventory(ctx, t, each))
+	}
+}
+
 func TestReleaseKeepsTheRevisionOfALaterRestore(t *testing.T) {
 	t.Parallel()
-	m := harness.Single(t)
-	put(t, m.Client(), "k", "saved")
-	m = startRestored(t, harness.CtlBinary(), saveSnapshot(t, harness.CtlBinary(), m), harness.ServerBinary())
-	revision := put(t, m.Client(), "k", "restored")
+	source := harness.Single(t)
+	put(t, source.Client(), "k", "saved")
+	file := saveSnapshot(t, harness.CtlBinary(), source)
+	c := harness.New(t, harness.Config{Size: 3})
+	for _, m := range c.Members {
+		tryTool(harness.CtlBinary(), restoreArgs(file, m, c.Members...)...).ok(t)
+	}
+	revision := putEventually(t, c.Start().Client(), "k", "restored")
+	m := c.Follower()
 	m.Kill()
+	require.NoError(t, os.RemoveAll(storeDir(m)))
 	m.Binary = harness.ReleasedBinary()
 	m.Start()
 	require.Equal(t, revision, get(t, m.Client(), "k").Kvs[0].ModRevision)
+	c.Converge()
+}
+
+// The Debian package reloads, so members do run like this until they are restarted.
+func TestReleaseKeepsItsApplierThroughAReload(t *testing.T) {
+	t.Parallel()
+	installAll := func(m *installed, server string) {
+		for _, component := range upgradeOrder {
+			m.install(component, filepath.Join(filepath.Dir(server), programOf(component)))
+		}
+	}
+	c, members := startInstalled(t, harness.Config{Size: 3, Flags: slices.Concat(shortLog, patientFlags), Partitionable: true},
+		func(m *installed) { installAll(m, harness.ReleasedBinary()) })
+	reload := func(m *installed, server string) {
+		applier := m.process("apply").Pid
+		installAll(m, server)
+		require.Regexp(t, `apply stays at .*: its store format is \d and the running one's is \d, so it needs a restart of the member`,
+			m.fails("reload"))
+		require.Equal(t, applier, m.process("apply").Pid)
+		m.succeeds("component", "restart", "wal")
+	}
+	strict := startStrictLoad(t, members...)
+	for _, m := range members {
+		reload(m, harness.ServerBinary())
+		strict.advance()
+	}
+	strict.finish()
+
+	// Nothing is converted yet, so a reload also leads back.
+	m := members[0]
+	installAll(m, harness.ReleasedBinary())
+	m.succeeds("reload")
+	reload(m, harness.ServerBinary())
+
+	// An old applier behind a new Raft must be sent format 1.
+	leader := members[1]
+	leader.Stop()
+	require.Equal(t, []string{"member"}, namesIn(t, leader.DataDir))
+	leader.Start()
+	leader.ExpectExit()
+	leader.WaitForLog(convertedText)
+	makeLeader(t, c, leader.Member)
+	load := harness.StartLoad(t, leader.Client())
+	c.Isolate(m.Member)
+	fallBehind(load)
+	c.Heal()
+	m.WaitForLog(installedText)
+	load.Verify(c)
+
+	reload(leader, harness.ReleasedBinary())
+	putEventually(t, leader.Client(), "k", "v")
 }
 
 func TestReleaseThatAdoptedSaltedPasswordsIsSafeOnceUpgraded(t *testing.T) {

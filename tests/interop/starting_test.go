@@ -177,31 +177,6 @@ func TestStartingLeavesNothingThatStopsARestore(t *testing.T) {
 	}
 }
 
-func TestStartingByTheReleaseThenReloadingKeepsControl(t *testing.T) {
-	t.Parallel()
-	installAll := func(m *installed, server string) {
-		for _, component := range upgradeOrder {
-			m.install(component, filepath.Join(filepath.Dir(server), programOf(component)))
-		}
-	}
-	_, members := startInstalled(t, harness.Config{Size: 1, Flags: patientFlags}, func(m *installed) { installAll(m, harness.ReleasedBinary()) })
-	m := members[0]
-	reloadAs := func(servers ...string) {
-		for _, server := range servers {
-			installAll(m, server)
-			m.succeeds("reload")
-			m.succeeds("component", "restart", "wal")
-			putEventually(t, m.Client(), "k", server)
-		}
-	}
-	reloadAs(harness.ServerBinary(), harness.ReleasedBinary(), harness.ServerBinary())
-	m.Stop()
-	require.Equal(t, []string{"member"}, namesIn(t, m.DataDir))
-	m.Start()
-	m.ExpectExit()
-	reloadAs(harness.ReleasedBinary(), harness.ServerBinary())
-}
-
 // Kubernetes gives a volume's files to the pod's group, and may run the pod under any user.
 func TestStartingAsAnotherUserOfTheGroup(t *testing.T) {
 	if os.Geteuid() != 0 {

@@ -80,8 +80,8 @@ func (c *Cluster) NewMember() *Member {
 		DataDir:       filepath.Join(TempDir(c.t), "data"),
 		ClientURL:     URL(c.t),
 		Flags:         slices.Clone(c.config.Flags),
+		Env:           slices.Clone(c.config.Env),
 		t:             c.t,
-		env:           c.config.Env,
 		peerListenURL: URL(c.t),
 	}
 	m.PeerURL = m.peerListenURL

@@ -32,10 +32,10 @@ type Member struct {
 	ClientURL string
 	PeerURL   string   // As advertised.
 	Flags     []string // In the form --name=value; each replaces the harness's own flag of that name.
+	Env       []string // Added to the environment.
 	Certs     Certs
 
 	t             testing.TB
-	env           []string
 	peerListenURL string
 	initial       []string // The --initial-cluster* flags.
 	client        *clientv3.Client
@@ -59,7 +59,7 @@ func (m *Member) Launch() {
 		return slices.ContainsFunc(m.Flags, func(given string) bool { return strings.HasPrefix(given, name+"=") })
 	})
 	cmd := exec.Command(m.Binary, append(own, m.Flags...)...)
-	cmd.Dir, cmd.Env = TempDir(m.t), append(Environ(), m.env...)
+	cmd.Dir, cmd.Env = TempDir(m.t), append(Environ(), m.Env...)
 	m.Process = Spawn(m.t, m.Name, cmd)
 	m.t.Cleanup(m.checkNoCrash)
 }

@@ -10,3 +10,6 @@ target_compile_options(faulty_disk PRIVATE -O0)
 set_source_files_properties(faulty_disk.cc PROPERTIES
   COMPILE_DEFINITIONS BULKHEAD_PRELOAD="${PROJECT_BINARY_DIR}/tests/libdisk_faults.so")
 add_dependencies(faulty_disk disk_faults)
+
+bulkhead_program(cut_power SOURCES cut_power.cc DEPS faulty_disk)
+set_target_properties(cut_power PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
