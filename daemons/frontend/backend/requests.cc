@@ -17,6 +17,10 @@ constexpr std::array<Route, 2> kLoggedRoutes = {Route::kPropose, Route::kMembers
 // Ordinary requests are held while a ring is full. Urgent requests are sent until this much is
 // queued for the ring.
 constexpr size_t kUrgentBacklogBytesMax = 8 << 20;
+constexpr size_t kLightBytesMax = 4 << 10;
+// What a queue of held requests sends before the next has its turn. Each sends at least one
+// request.
+constexpr size_t kShareBytes = 64 << 10;
 
 absl::Status ShedError(Route route) { return route == Route::kPropose ? ShedWrite() : Shed(); }
 
@@ -91,7 +95,8 @@ absl::Status RequestTable::Begin(Request& request) {
   requests_.emplace(request.id_, &request);
   SetDeadline(request);
   if (verdict == Admission::Verdict::kWait) return absl::OkStatus();
-  const bool is_next = request.urgent() || held(request.route_).empty();
+  const bool is_next =
+      request.urgent() || (held(request.route_).empty() && held_light(request.route_).empty());
   if (is_next && CanSend(request)) {
     Send(request);
   } else {
@@ -101,7 +106,10 @@ absl::Status RequestTable::Begin(Request& request) {
 }
 
 void RequestTable::Hold(Request& request) {
-  held(request.route_).push_back(request);
+  const ConnectionLoad* const load = request.load();
+  const bool is_light =
+      load != nullptr && load->open.requests == 1 && load->open.bytes <= kLightBytesMax;
+  (is_light ? held_light(request.route_) : held(request.route_)).push_back(request);
   loop_.StayAwake();
 }
 
@@ -246,13 +254,26 @@ void RequestTable::SendAgain(Route route) {
   held(route).splice(held(route).begin(), sent(route));
 }
 
+bool RequestTable::SendShare(Queue& queue) {
+  size_t bytes = 0;
+  while (bytes < kShareBytes && !queue.empty() && CanSend(queue.front())) {
+    Request& request = queue.front();
+    queue.pop_front();
+    bytes += sizeof(ipc::Propose) + request.envelope_.size();
+    Send(request);
+  }
+  return bytes != 0;
+}
+
+// The queues share a ring, so one that always went first could keep it full for ever.
 void RequestTable::OnTurnEnd() {
-  for (Queue& queue : held_) {
-    while (!queue.empty() && CanSend(queue.front())) {
-      Request& request = queue.front();
-      queue.pop_front();
-      Send(request);
-    }
+  for (size_t index = next_held_, idle = 0; idle < held_.size();) {
+    Queue& queue = held_[index];
+    index = (index + 1) % held_.size();
+    ++idle;
+    if (queue.empty() || !SendShare(queue)) continue;
+    next_held_ = index;
+    idle = 0;
   }
   loop_.Nap(pacer_.DelayAt(loop_.now()));
 }

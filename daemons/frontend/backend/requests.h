@@ -140,6 +140,7 @@ class RequestTable {
   using Queue = List<&Request::queue_hook_>;
 
   Queue& held(Route route) { return held_[static_cast<size_t>(route)]; }
+  Queue& held_light(Route route) { return held_[kRouteCount + static_cast<size_t>(route)]; }
   Queue& sent(Route route) { return sent_[static_cast<size_t>(route)]; }
 
   absl::Status Begin(Request& request);
@@ -153,6 +154,8 @@ class RequestTable {
   static void Tell(Request& request, const Reply& reply);
   bool CanSend(const Request& request) const;
   void Hold(Request& request);
+  // Sends a queue's share for one turn. Returns whether it sent anything.
+  bool SendShare(Queue& queue);
   void Send(Request& request);
   void Renumber(Request& request);
   void SendAgain(Route route);
@@ -172,8 +175,10 @@ class RequestTable {
   Admission admission_;
   Pacer pacer_;
   absl::flat_hash_map<uint64_t, Request*> requests_;
-  // Admitted, and waiting for CanSend.
-  std::array<Queue, kRouteCount> held_;
+  // Admitted, and waiting for CanSend. Each route has a second queue, for light requests: those
+  // that are small and are all that their connection has open. The queues take turns.
+  std::array<Queue, 2 * kRouteCount> held_;
+  size_t next_held_ = 0;                 // The queue after the one that sent last.
   std::array<Queue, kRouteCount> sent_;  // Sent, and may be sent again.
   // Requests that have had part of their answer.
   Queue answering_;

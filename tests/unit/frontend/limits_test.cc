@@ -88,6 +88,31 @@ TEST_F(Sharing, UrgentRequestsPassAFullRing) {
   EXPECT_EQ(raft.sent[0].View().As<ipc::LinearRead>().urgent, 1);
 }
 
+// A ring that each large request fills.
+class SmallRing : public test::FakePort {
+ public:
+  size_t Backlog() const override {
+    return std::ranges::count_if(sent, [](const Sent& each) { return each.payload.size() > 1000; });
+  }
+};
+
+TEST_F(Sharing, AQuietClientDoesNotWaitBehindLargeWritesNorTheyBehindIt) {
+  SmallRing ring;
+  links.raft = &ring;
+  net::Account reader(ledger_, false);
+  Start(flooder_, 10, Route::kPropose, Urgency::kOrdinary, 1 << 20);
+  Start(other_, 1);
+  Start(reader, 2, Route::kLinearRead);
+  std::vector<size_t> sizes;
+  for (int turns = 0; turns < 3; ++turns) {
+    for (const auto& sent : std::exchange(ring.sent, {}))
+      sizes.push_back(sent.payload.size() >> 20);
+    Turn();
+  }
+  EXPECT_THAT(sizes, testing::ElementsAre(1, 1, 0, 0, 0, 1));
+  requests_.clear();
+}
+
 // No turn passes here, and so no time.
 TEST_F(Sharing, AbandoningRequestsIsNoWayAroundTheShare) {
   for (int i = 0; i < 20'000; ++i) {
