@@ -18,7 +18,7 @@ Core::Core(EventLoop& loop, const Config& config, uint64_t session, auth::TokenS
       requests(loop, config, member, links, session),
       callers(loop, config, member, requests, std::move(tokens)),
       context{loop, config, member, requests, callers},
-      hub(loop, config, member, links),
+      hub(loop, config, member, links, requests),
       waiters{std::max<size_t>(config.max_watchers / kWatchersPerWaiter, kWaitersMin)},
       key_cleaner(loop, member, links, requests, waiters.max),
       methods(context),

@@ -24,11 +24,13 @@ void AppendEvent(std::string& out, int64_t revision, bool is_delete, std::string
 // Takes the first event off `events`. Returns nothing at the end, or if the bytes are malformed.
 std::optional<Event> TakeEvent(std::string_view& events);
 
-// Opens the answer to a History query. The matching events of the whole revisions
-// [first_revision, next_revision) follow, and there may be none. If first_revision is below
-// compact_revision, it has been compacted and nothing follows.
+// Opens the answer to a History query. The matching events follow, and there may be none. If the
+// query's first_revision is below compact_revision, it has been compacted and nothing follows.
 struct HistoryPage {
+  // Where the next page begins. A page ends inside a revision, with `next_change` above 0, only if
+  // it also began in that revision.
   int64_t next_revision;
+  uint64_t next_change;
   int64_t current_revision;
   int64_t compact_revision;
 };

@@ -431,6 +431,8 @@ struct WatchSync {
   static constexpr Type kType = Type::kWatchSync;
   uint64_t token;
   uint64_t wants_events;
+  // The front end has no gap left to read, and is at this revision. 0 while it has one.
+  int64_t caught_up_to;
 };
 
 // The store is at `revision`, and any later Events are above it. The applier may skip Events when a

@@ -3,26 +3,30 @@
 #include <algorithm>
 #include <utility>
 
+#include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/errors.h"
 
 namespace bulkhead::applier {
 namespace {
 
-// Bounds on a port's backlog. Past the first, queries wait and events are skipped. Past the second,
-// the results of entries are skipped.
+// Bounds on a front end's backlog. Past the first, long reads pause. Past the second, which the
+// steps that are then running do not reach, all queries wait. Past the third, the results of
+// entries are skipped.
 constexpr size_t kCongestedBytes = 4 << 20;
+constexpr size_t kServingBytesMax = 24 << 20;
 constexpr size_t kBacklogBytesMax = 64 << 20;
+// Past this backlog of events, more are skipped until it has gone.
+constexpr size_t kEventBacklogBytesMax = 4 << 20;
 
 constexpr size_t kHeldBytesMax = 16 << 20;
 
 size_t HeldBytes(const FrontEnds::Held& held) { return sizeof held + held.query.size(); }
 
-bool IsCongested(const ipc::Port& port) { return port.Backlog() > kCongestedBytes; }
-
 }  // namespace
 
 void FrontEnds::Attach(uint64_t session, ipc::Port& port) {
-  sessions_[session] = {.port = &port, .epoch = first_epoch_};
+  sessions_.insert_or_assign(session,
+                             Session{.port = &port, .outbox = Outbox(port), .epoch = first_epoch_});
   SendStatus(/*with_size=*/false);
 }
 
@@ -35,14 +39,14 @@ void FrontEnds::Detach(uint64_t session) {
 bool FrontEnds::AdmitResult(uint64_t session) {
   const auto found = sessions_.find(session);
   if (found == sessions_.end()) return false;
-  if (found->second.port->Backlog() <= kBacklogBytesMax) return true;
+  if (found->second.outbox.backlog() <= kBacklogBytesMax) return true;
   ++found->second.epoch;
   return false;
 }
 
 bool FrontEnds::congested(uint64_t session) const {
   const auto found = sessions_.find(session);
-  return found != sessions_.end() && IsCongested(*found->second.port);
+  return found != sessions_.end() && found->second.outbox.backlog() > kCongestedBytes;
 }
 
 void FrontEnds::Open() {
@@ -64,7 +68,7 @@ bool FrontEnds::IsReady(const Session& session) const {
   const bool knows_auth =
       session.last_status && session.last_status->auth != ipc::StoreStatus::Auth::kUnknown;
   return knows_auth && HasCaughtUp(session) && !session.rights.is_due() &&
-         !IsCongested(*session.port);
+         session.outbox.backlog() <= kServingBytesMax;
 }
 
 bool FrontEnds::CanServe(uint64_t session) const {
@@ -86,6 +90,7 @@ void FrontEnds::Hold(uint64_t session, Held held) {
 
 void FrontEnds::Release(absl::FunctionRef<void(uint64_t, const Held&)> serve) {
   for (auto& [id, session] : sessions_) {
+    session.outbox.Pump();
     SendRights(session);
     if (IsReady(session)) waiter_keys_.HandOver(*session.port);
     while (!session.held.empty() && IsReady(session)) {
@@ -97,28 +102,28 @@ void FrontEnds::Release(absl::FunctionRef<void(uint64_t, const Held&)> serve) {
 }
 
 void FrontEnds::Respond(const Requester& requester, const Header& header, std::string_view body) {
-  header_bytes_.clear();
-  header.AppendTo(header_bytes_);
-  SendResult(requester, {.kind = ipc::Result::kResponse}, header_bytes_, body);
-}
-
-void FrontEnds::Send(const Requester& requester, const Output& output) {
-  SendResult(requester, {.kind = output.kind, .code = output.code, .size = output.size},
-             output.bytes, {});
-}
-
-void FrontEnds::SendResult(const Requester& requester, ipc::Result result, std::string_view first,
-                           std::string_view second) {
   const auto found = sessions_.find(requester.session);
   if (found == sessions_.end()) return;
-  result.request = requester.request;
-  result.revision = store_.revision();
-  found->second.port->Send(result, {first, second});
+  header_bytes_.clear();
+  header.AppendTo(header_bytes_);
+  found->second.outbox.SendResult(
+      {.request = requester.request, .kind = ipc::Result::kResponse, .revision = store_.revision()},
+      header_bytes_, body);
+}
+
+void FrontEnds::Send(const Requester& requester, Output output) {
+  const auto found = sessions_.find(requester.session);
+  if (found == sessions_.end()) return;
+  found->second.outbox.SendResult(
+      {requester.request, output.kind, output.code, output.size, store_.revision()},
+      std::move(output.bytes));
 }
 
 void FrontEnds::OnStateChanged(const Conditions& conditions) {
   conditions_ = conditions;
   served_.Raise(store_.progress().applied_index, store_.progress().applied_term);
+  if (const int64_t compacted = store_.progress().compact_revision; compacted != compact_revision_)
+    KeepGaps(std::exchange(compact_revision_, compacted));
   if (auth_.enabled() == auth_enabled_ && auth_.revision() == auth_revision_) return;
   SendEvents();  // These are from before the change.
   const bool is_gap = auth_.revision() - auth_revision_ > 1;
@@ -128,6 +133,21 @@ void FrontEnds::OnStateChanged(const Conditions& conditions) {
     session.rights.OnAuthChanged(is_gap);
     SendRights(session);
   }
+}
+
+void FrontEnds::KeepGaps(int64_t previous_compact_revision) {
+  SendEvents();  // This may open a gap.
+  for (auto& [id, session] : sessions_) {
+    if (session.gap.is_open())
+      session.gap.Keep({store_.Pin(), store_.revision(), previous_compact_revision});
+  }
+}
+
+HistorySource FrontEnds::FindHistory(uint64_t session, const ipcpb::History& request) {
+  const HistorySource* const kept =
+      request.is_gap() ? sessions_.at(session).gap.Seek(request.first_revision()) : nullptr;
+  if (kept != nullptr) return *kept;
+  return {.revision = store_.revision(), .compact_revision = store_.progress().compact_revision};
 }
 
 void FrontEnds::SendStatus(bool with_size) {
@@ -156,6 +176,10 @@ void FrontEnds::SendStatus(bool with_size) {
         last_status->newest_token != status.newest_token ||
         last_status->diverged != status.diverged;
     if (urgent && session.port->Backlog() <= kBacklogBytesMax) {
+      // A front end takes a new term or epoch to mean that no more results will come from before.
+      if (last_status &&
+          (last_status->applied_term != status.applied_term || last_status->epoch != status.epoch))
+        session.outbox.Flush();
       session.port->Send(status);
       session.last_status = status;
     } else if (!urgent && with_size && last_status->db_size != status.db_size &&
@@ -171,14 +195,17 @@ void FrontEnds::SendEvents() {
   for (auto& [id, session] : sessions_) {
     if (!session.wants_events) continue;
     SendRights(session);
+    const size_t event_backlog = session.outbox.event_backlog();
+    const bool is_stuck = session.port->Backlog() > kBacklogBytesMax;
     if (!events.empty()) {
-      if (events.skipped || IsCongested(*session.port)) session.needs_mark = true;
-      if (!session.needs_mark) {
-        session.port->Send(ipc::Events{events.first_revision, events.last_revision},
-                           {events.bytes});
+      session.needs_mark |= events.skipped || is_stuck || event_backlog > kEventBacklogBytesMax;
+      if (session.needs_mark) {
+        session.gap.Extend(events.last_revision);
+      } else {
+        session.outbox.SendEvents({events.first_revision, events.last_revision}, events.bytes);
       }
     }
-    if (session.needs_mark && session.port->HasRoom()) SendMark(session, 0);
+    if (session.needs_mark && event_backlog == 0 && !is_stuck) SendMark(session, 0);
   }
   store_.ClearEvents();
 }
@@ -186,8 +213,8 @@ void FrontEnds::SendEvents() {
 void FrontEnds::OnWatchSync(uint64_t session, const ipc::WatchSync& sync) {
   SendEvents();
   Session& found = sessions_.at(session);
-  // The front end applies a mark that has a token to one watcher only, so skipped events need a
-  // mark of their own.
+  found.gap.OnCaughtUp(sync.caught_up_to);
+  // Only a mark with token 0 makes the front end report when it has caught up.
   if (found.needs_mark) SendMark(found, 0);
   found.wants_events = sync.wants_events != 0;
   SendMark(found, sync.token);
@@ -203,8 +230,8 @@ void FrontEnds::OnFollowRights(uint64_t session, const ipc::FollowRights& follow
   SendRights(found->second);
 }
 
-// It is safe to delay these for a session with so large a backlog: it is congested, so it gets no
-// events or answers either.
+// It is safe to delay these for a session with so large a backlog: it gets no events or answers
+// either.
 void FrontEnds::SendRights(Session& session) {
   if (session.rights.is_due() && HasCaughtUp(session) &&
       session.port->Backlog() <= kBacklogBytesMax) {
@@ -225,6 +252,8 @@ void FrontEnds::OnStoreReplaced() {
   for (auto& [id, session] : sessions_) {
     ++session.epoch;
     session.needs_mark = session.wants_events;
+    session.gap.DropViews();
+    if (session.wants_events) session.gap.Extend(store_.revision());
   }
 }
 

@@ -8,7 +8,9 @@
 #include <string>
 
 #include "daemons/applier/auth/auth_store.h"
+#include "daemons/applier/link/event_gap.h"
 #include "daemons/applier/link/followed_rights.h"
+#include "daemons/applier/link/outbox.h"
 #include "daemons/applier/link/served_mark.h"
 #include "daemons/applier/link/waiter_keys.h"
 #include "daemons/applier/read/read_job.h"
@@ -29,10 +31,11 @@ struct Requester {
 
 // Everything that is sent to the front ends, and their requests that cannot be served yet.
 //
-// A slow front end never holds up the applier. Once its backlog is large, its queries are held and
-// its events skipped. Once the backlog is much larger, the results of its entries are skipped too.
-// It learns of skipped events from an ipc::WatchMark, and of skipped results from a new epoch in
-// its ipc::StoreStatus. Messages for a session that has ended are dropped.
+// A slow front end never holds up the applier. Once its backlog is large, its queries are held.
+// Once the backlog is much larger, the results of its entries are skipped. Its events are skipped
+// only for a backlog of events. It learns of skipped events from an ipc::WatchMark, and of skipped
+// results from a new epoch in its ipc::StoreStatus. Messages for a session that has ended are
+// dropped.
 class FrontEnds {
  public:
   // A query or a WatchSync that waits until its session can be served.
@@ -68,6 +71,7 @@ class FrontEnds {
   // changes. No other result may be skipped: a front end waits without limit for a local query, and
   // for the rest of an answer that has begun.
   bool AdmitResult(uint64_t session);
+  // Whether long reads for this session should pause.
   bool congested(uint64_t session) const;
 
   // No query is served before Open, nor before the store has reached the revision in the session's
@@ -80,7 +84,7 @@ class FrontEnds {
   void Release(absl::FunctionRef<void(uint64_t session, const Held&)> serve);
 
   void Respond(const Requester& requester, const Header& header, std::string_view body);
-  void Send(const Requester& requester, const Output& output);
+  void Send(const Requester& requester, Output output);
   void SendError(const Requester& requester, const absl::Status& status) {
     Send(requester, Output::Error(status));
   }
@@ -99,6 +103,8 @@ class FrontEnds {
   // skipped gets a WatchMark instead, and reads them as history.
   void SendEvents();
   void OnWatchSync(uint64_t session, const ipc::WatchSync& sync);
+  // Where to read a session's History query from.
+  HistorySource FindHistory(uint64_t session, const ipcpb::History& request);
   void OnFollowRights(uint64_t session, const ipc::FollowRights& follow, std::string_view user);
 
   // A snapshot has replaced the store, so the front ends have missed results and events.
@@ -107,6 +113,7 @@ class FrontEnds {
  private:
   struct Session {
     ipc::Port* port = nullptr;
+    Outbox outbox;
     std::optional<int64_t> revision_seen;
     std::deque<Held> held;
     size_t held_bytes = 0;
@@ -114,13 +121,13 @@ class FrontEnds {
     std::optional<ipc::StoreStatus> last_status;
     bool wants_events = false;
     bool needs_mark = false;
+    EventGap gap;
     FollowedRights rights;
   };
 
   bool HasCaughtUp(const Session& session) const;
   bool IsReady(const Session& session) const;
-  void SendResult(const Requester& requester, ipc::Result result, std::string_view first,
-                  std::string_view second);
+  void KeepGaps(int64_t previous_compact_revision);
   void SendMark(Session& session, uint64_t token);
   void SendRights(Session& session);
 
@@ -133,6 +140,7 @@ class FrontEnds {
   WaiterKeys waiter_keys_;
   bool open_ = false;
   Conditions conditions_;
+  int64_t compact_revision_ = 0;
   bool auth_enabled_ = false;
   uint64_t auth_revision_ = 0;
   bool status_withheld_ = false;

@@ -178,9 +178,8 @@ absl::Status Queries::Serve(const Requester& requester, const pb::TxnRequest& re
 absl::Status Queries::Serve(const Requester& requester, const ipcpb::History& request) {
   // The page may run to the current revision, and must not overtake the live events before it.
   parts_.front_ends.SendEvents();
-  parts_.reads.StartQuery(requester,
-                          NewHistoryJob(KeyRange::Of(request.key(), request.range_end()),
-                                        request.first_revision(), request.prev_kv(), progress()));
+  parts_.reads.StartQuery(
+      requester, NewHistoryJob(request, parts_.front_ends.FindHistory(requester.session, request)));
   return absl::OkStatus();
 }
 

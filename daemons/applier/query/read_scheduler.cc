@@ -38,14 +38,14 @@ void ReadScheduler::StartRefusable(Reader reader) {
     return Send(reader, Output::Error(errors::kTooManyRequests));
   }
   if (!output && reader.raft == nullptr) Send(reader, {.kind = ipc::Result::kUnderWay});
-  Continue(std::move(reader), output);
+  Continue(std::move(reader), std::move(output));
 }
 
 void ReadScheduler::StartResult(const Requester& requester, std::unique_ptr<ReadJob> job) {
   Reader reader{.requester = requester, .job = std::move(job)};
-  const std::optional<Output> output = StepInline(reader);
+  std::optional<Output> output = StepInline(reader);
   if (!(output && output->last)) Send(reader, {.kind = ipc::Result::kApplied});
-  Continue(std::move(reader), output);
+  Continue(std::move(reader), std::move(output));
 }
 
 std::optional<Output> ReadScheduler::StepInline(Reader& reader) {
@@ -65,16 +65,18 @@ void ReadScheduler::Account(Reader& reader, const Budget& budget,
   reader.held_bytes = std::min(reader.job->HeldBytes(), static_cast<size_t>(reader.service));
 }
 
-void ReadScheduler::Continue(Reader started, const std::optional<Output>& output) {
-  if (output) Send(started, *output);
-  if (output && output->last) return StartPrefetch(*started.job, nullptr);
+void ReadScheduler::Continue(Reader started, std::optional<Output> output) {
+  const bool has_output = output.has_value();
+  const bool is_last = has_output && output->last;
+  if (has_output) Send(started, *std::move(output));
+  if (is_last) return StartPrefetch(*started.job, nullptr);
   Cancel(started.requester);
   const auto reader = std::make_shared<Reader>(std::move(started));
   // Nothing has been written since the first step, so this view is the one that it saw.
   reader->view = store_.Pin();
   reader->arrival = ++arrivals_;
   readers_[reader->requester] = reader;
-  if (output) {
+  if (has_output) {
     reader->state = Reader::State::kAwaitingCredit;
   } else {
     reader->timer = meter::QueryTimer::Defer();
@@ -82,8 +84,8 @@ void ReadScheduler::Continue(Reader started, const std::optional<Output>& output
   }
 }
 
-void ReadScheduler::Send(const Reader& reader, const Output& output) {
-  if (reader.raft == nullptr) return front_ends_.Send(reader.requester, output);
+void ReadScheduler::Send(const Reader& reader, Output output) {
+  if (reader.raft == nullptr) return front_ends_.Send(reader.requester, std::move(output));
   reader.raft->Send(ipc::RoutedResult{reader.requester.session, reader.requester.request,
                                       reader.caller, output.code},
                     {output.bytes});
@@ -195,22 +197,22 @@ void ReadScheduler::Run(const std::shared_ptr<Reader>& reader, LaneState& lane) 
       lane.lane, [reader, step] { step->output = reader->job->Step(*reader->view, step->budget); },
       [this, reader, step, &lane] {
         --lane.running;
-        OnStepDone(*reader, step->budget, step->output);
+        OnStepDone(*reader, step->budget, std::move(step->output));
         StartSteps();
       });
 }
 
-void ReadScheduler::OnStepDone(Reader& reader, const Budget& budget,
-                               const std::optional<Output>& output) {
+void ReadScheduler::OnStepDone(Reader& reader, const Budget& budget, std::optional<Output> output) {
   reader.state = Reader::State::kReady;
   Account(reader, budget, output);
   if (reader.cancelled) return Retire(reader);
   if (!output) return;
   if (auto timer = std::exchange(reader.timer, {})) timer->End(output->kind != ipc::Result::kError);
-  Send(reader, *output);
+  const bool is_last = output->last;
+  Send(reader, *std::move(output));
   reader.state = Reader::State::kAwaitingCredit;
   std::erase(working_, &reader);
-  if (!output->last) return;
+  if (!is_last) return;
   readers_.erase(reader.requester);
   StartPrefetch(*reader.job, reader.view);
   Retire(reader);

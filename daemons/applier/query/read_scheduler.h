@@ -72,8 +72,8 @@ class ReadScheduler {
   // Does nothing once this turn has spent enough on such steps.
   std::optional<Output> StepInline(Reader& reader);
   static void Account(Reader& reader, const Budget& budget, const std::optional<Output>& output);
-  void Continue(Reader started, const std::optional<Output>& output);
-  void Send(const Reader& reader, const Output& output);
+  void Continue(Reader started, std::optional<Output> output);
+  void Send(const Reader& reader, Output output);
   bool IsCongested(const Reader& reader) const;
 
   void AddWorking(Reader& reader);
@@ -82,7 +82,7 @@ class ReadScheduler {
   Reader* Choose(const LaneState& lane) const;
   bool MayGrow(const Reader& reader, size_t total_bytes) const;
   void Run(const std::shared_ptr<Reader>& reader, LaneState& lane);
-  void OnStepDone(Reader& reader, const Budget& budget, const std::optional<Output>& output);
+  void OnStepDone(Reader& reader, const Budget& budget, std::optional<Output> output);
   // Disposes of a reader that is not running.
   void Retire(Reader& reader);
   // `view` is the one that `finished` read, or null for the store as it is.

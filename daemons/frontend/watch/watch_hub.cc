@@ -9,14 +9,17 @@
 namespace bulkhead::frontend {
 
 WatchHub::WatchHub(EventLoop& loop, const Config& config, const MemberState& member,
-                   const Links& links)
+                   const Links& links, RequestTable& requests)
     : loop_(loop),
       config_(config),
       member_(member),
       links_(links),
       pool_{config.max_watchers},
       hold_timer_(loop, [this] { ReleaseHeld(); }),
-      catch_up_timer_(loop, [this] { StartCatchUps(); }) {}
+      // A page of history must not overtake the held events.
+      catch_ups_(loop, requests, index_, recent_, [this] { ReleaseHeld(); }),
+      gap_reader_(loop, requests, index_, streams_,
+                  [this](int64_t last, std::string_view events) { OnGapRead(last, events); }) {}
 
 std::string_view WatchHub::EncodedHeader(int64_t revision) {
   if (revision != header_revision_ || member_.role().term != header_term_) {
@@ -36,8 +39,6 @@ void WatchHub::Join(WatchSink& stream) { streams_.insert(&stream); }
 void WatchHub::Leave(WatchSink& stream) {
   streams_.erase(&stream);
   awaiting_sync_.erase(&stream);
-  if (const auto queued = queued_.extract(&stream)) catch_up_queue_.erase(queued.mapped());
-  EndCatchUp(stream);
   if (streams_.empty()) ScheduleSync();  // To turn the events off.
 }
 
@@ -52,8 +53,10 @@ void WatchHub::ScheduleSync() {
   ++sync_token_;
   loop_.Defer([this] {
     sync_scheduled_ = false;
-    if (ipc::Port* applier = links_.applier)
-      applier->Send(ipc::WatchSync{sync_token_, streams_.empty() ? 0U : 1U});
+    if (links_.applier == nullptr) return;
+    links_.applier->Send(ipc::WatchSync{.token = sync_token_,
+                                        .wants_events = streams_.empty() ? 0U : 1U,
+                                        .caught_up_to = gap_reader_.active() ? 0 : announced_});
   });
 }
 
@@ -69,33 +72,56 @@ void WatchHub::OnNewApplier() {
 
 void WatchHub::OnMark(const ipc::WatchMark& mark) {
   ReleaseHeld();
-  SkipTo(mark.revision);
-  compact_revision_ = mark.compact_revision;
-  for (WatchSink* stream : std::exchange(awaiting_sync_, {})) {
-    if (!stream->OnSynced(mark.token)) awaiting_sync_.insert(stream);
+  catch_ups_.OnCompactRevision(mark.compact_revision);
+  announced_ = std::max(announced_, mark.revision);
+  if (mark.token == 0) {
+    applier_keeps_gap_ = true;
+  } else {
+    marks_.push_back(mark);
   }
-  if (streams_.empty()) {
-    recent_.clear();
-    recent_bytes_ = 0;
-  }
-}
-
-// The applier did not send us the revisions up to `revision`, so every watcher must read them as
-// history.
-void WatchHub::SkipTo(int64_t revision) {
-  if (revision <= revision_) return;
-  for (WatchSink* stream : streams_) stream->MissEvents(revision_ + 1, revision);
-  revision_ = revision;
-  recent_.clear();
-  recent_bytes_ = 0;
+  CloseGap();
+  if (streams_.empty()) recent_.Clear();
 }
 
 void WatchHub::OnEvents(const ipc::Events& range, std::string_view events) {
-  if (Hold(range, events)) return;
+  const bool follows_gap = gap_reader_.active() || range.first_revision > announced_ + 1;
+  announced_ = std::max(announced_, range.last_revision);
+  if (!follows_gap && Hold(range, events)) return;
   ReleaseHeld();
-  if (range.last_revision <= revision_ || Hold(range, events)) return;
-  SkipTo(range.first_revision - 1);
-  Publish({{revision_ + 1, range.last_revision}, std::string(events)}, /*as_one=*/false);
+  if (follows_gap) {
+    after_gap_.Append({range, std::string(events)});
+    CloseGap();
+  } else if (!Hold(range, events)) {
+    Publish({range, std::string(events)}, /*as_one=*/false);
+  }
+}
+
+void WatchHub::CloseGap() {
+  while (!gap_reader_.active()) {
+    while (!after_gap_.empty() && after_gap_.first_revision() <= revision_ + 1)
+      Publish(after_gap_.TakeFirst(), /*as_one=*/false);
+    while (!marks_.empty() && marks_.front().revision <= revision_) {
+      const uint64_t token = marks_.front().token;
+      marks_.pop_front();
+      for (WatchSink* stream : std::exchange(awaiting_sync_, {})) {
+        if (!stream->OnSynced(token)) awaiting_sync_.insert(stream);
+      }
+    }
+    if (revision_ >= announced_) {
+      if (std::exchange(applier_keeps_gap_, false)) ScheduleSync();
+      return;
+    }
+    if (gap_reader_.Read(revision_ + 1)) return;
+    revision_ = announced_;  // No watcher is live.
+    recent_.Clear();
+  }
+}
+
+void WatchHub::OnGapRead(int64_t last_revision, std::string_view events) {
+  recent_.Clear();  // These events are only those of live watchers, so it cannot take them.
+  Distribute(events, last_revision, /*as_one=*/false);
+  announced_ = std::max(announced_, revision_);
+  CloseGap();
 }
 
 bool WatchHub::Hold(const ipc::Events& range, std::string_view events) {
@@ -105,7 +131,7 @@ bool WatchHub::Hold(const ipc::Events& range, std::string_view events) {
       (held_ ? held_->events.size() : 0) + events.size() > kHeldBytesMax) {
     return false;
   }
-  if (!held_) held_ = Batch{.range = range};
+  if (!held_) held_ = EventBatch{.range = range};
   held_->range.last_revision = range.last_revision;
   held_->events.append(events);
   return true;
@@ -113,15 +139,21 @@ bool WatchHub::Hold(const ipc::Events& range, std::string_view events) {
 
 void WatchHub::ReleaseHeld() {
   if (!held_) return;
-  held_->events.shrink_to_fit();  // `recent_bytes_` counts its size, not its capacity.
+  held_->events.shrink_to_fit();  // `recent_` counts its size, not its capacity.
   Publish(*std::exchange(held_, std::nullopt), /*as_one=*/true);
 }
 
-void WatchHub::Publish(Batch batch, bool as_one) {
+void WatchHub::Publish(EventBatch batch, bool as_one) {
+  if (batch.range.last_revision <= revision_) return;
+  batch.range.first_revision = revision_ + 1;
+  Distribute(batch.events, batch.range.last_revision, as_one);
+  recent_.Append(std::move(batch));
+}
+
+void WatchHub::Distribute(std::string_view events, int64_t last_revision, bool as_one) {
   size_t crowd = 0;
   int64_t gathering = 0;
-  std::string_view rest = batch.events;
-  while (const std::optional<ipc::Event> event = ipc::TakeEvent(rest)) {
+  while (const std::optional<ipc::Event> event = ipc::TakeEvent(events)) {
     if (event->revision <= revision_) continue;
     if (!as_one && std::exchange(gathering, event->revision) != event->revision)
       crowd = std::max(crowd, Deliver());
@@ -130,13 +162,7 @@ void WatchHub::Publish(Batch batch, bool as_one) {
   crowd = std::max(crowd, Deliver());
   if (crowd >= kCrowdMin && config_.batch_delay_max > Duration::zero())
     hold_timer_.StartAfter(std::min(kHoldPerWatcher * static_cast<int64_t>(crowd), kHoldMax));
-
-  revision_ = batch.range.last_revision;
-  recent_bytes_ += sizeof(Batch) + batch.events.size();
-  recent_.push_back(std::move(batch));
-  for (; recent_bytes_ > kRecentBytesMax; recent_.pop_front()) {
-    recent_bytes_ -= sizeof(Batch) + recent_.front().events.size();
-  }
+  revision_ = last_revision;
 }
 
 void WatchHub::Match(const ipc::Event& event) {
@@ -174,53 +200,6 @@ size_t WatchHub::Deliver() {
     if (touched.events.capacity() > kReusedEventsMax) touched.events.shrink_to_fit();
   }
   return offers;
-}
-
-int64_t WatchHub::ReadRecent(const WatchGroup& group, int64_t first_revision, size_t bytes_max,
-                             std::vector<ipc::Event>& events) const {
-  if (first_revision > revision_) return first_revision;
-  // A compaction may since have removed these revisions or their prev_kv, so the store must answer.
-  if (first_revision <= compact_revision_) return 0;
-  if (recent_.empty() || first_revision < recent_.front().range.first_revision) return 0;
-  size_t bytes = 0;
-  const auto is_before = [&](const Batch& batch) {
-    return batch.range.last_revision < first_revision;
-  };
-  for (auto batch = std::partition_point(recent_.begin(), recent_.end(), is_before);
-       batch != recent_.end(); ++batch) {
-    std::string_view rest = batch->events;
-    while (const std::optional<ipc::Event> event = ipc::TakeEvent(rest)) {
-      if (event->revision < std::max(first_revision, batch->range.first_revision) ||
-          !group.Contains(event->key))
-        continue;
-      if (bytes >= bytes_max && event->revision != events.back().revision) return event->revision;
-      events.push_back(*event);
-      bytes += event->with_prev_kv.size();
-    }
-  }
-  return revision_ + 1;
-}
-
-void WatchHub::RequestCatchUp(WatchSink& stream) {
-  if (catching_up_.contains(&stream) || queued_.contains(&stream)) return;
-  queued_.emplace(&stream, catch_up_queue_.insert(catch_up_queue_.end(), &stream));
-  if (!catch_up_timer_.running()) catch_up_timer_.StartAfter({});
-}
-
-void WatchHub::EndCatchUp(WatchSink& stream) {
-  if (catching_up_.erase(&stream) != 0 && !catch_up_queue_.empty()) catch_up_timer_.StartAfter({});
-}
-
-void WatchHub::StartCatchUps() {
-  // A few each turn, so that catching up never starves the live watchers and the other calls.
-  for (size_t i = 0;
-       i < kCatchUpsMax && !catch_up_queue_.empty() && catching_up_.size() < kCatchUpsMax; ++i) {
-    WatchSink* stream = catch_up_queue_.front();
-    catch_up_queue_.pop_front();
-    queued_.erase(stream);
-    catching_up_.insert(stream);
-    stream->CatchUp();
-  }
 }
 
 }  // namespace bulkhead::frontend

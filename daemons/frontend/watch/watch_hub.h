@@ -1,10 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
-
 #include <deque>
-#include <list>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +9,9 @@
 #include "daemons/frontend/backend/admission.h"
 #include "daemons/frontend/backend/links.h"
 #include "daemons/frontend/backend/member_state.h"
+#include "daemons/frontend/watch/catch_ups.h"
+#include "daemons/frontend/watch/event_log.h"
+#include "daemons/frontend/watch/gap_reader.h"
 #include "daemons/frontend/watch/watch_index.h"
 #include "daemons/frontend/watch/watch_rights.h"
 #include "shared/ipc/events.h"
@@ -23,11 +22,6 @@ namespace bulkhead::frontend {
 // events that match it.
 class WatchHub {
  public:
-  // Recent events are kept for two reasons: a watcher that is slightly behind needs no History
-  // query, and a watcher that has read history can close the gap that opened meanwhile.
-  static constexpr size_t kRecentBytesMax = 8 << 20;
-  // Streams that may be catching up at once. The others wait their turn.
-  static constexpr size_t kCatchUpsMax = 16;
   // A response costs far more than an event in it. So once events have gone to this many watchers
   // (a "crowd"), later events are held briefly, and then reach each watcher in one response.
   static constexpr size_t kCrowdMin = 200;
@@ -38,16 +32,17 @@ class WatchHub {
   static constexpr int64_t kHeldRevisionsMax = 16;
   static constexpr size_t kHeldBytesMax = 64 << 10;
 
-  WatchHub(EventLoop& loop, const Config& config, const MemberState& member, const Links& links);
+  WatchHub(EventLoop& loop, const Config& config, const MemberState& member, const Links& links,
+           RequestTable& requests);
 
   // What the streams share of --max-watchers.
   Pool& pool() { return pool_; }
   WatchIndex& index() { return index_; }
   WatchRights& rights() { return rights_; }
+  GapReader& gap_reader() { return gap_reader_; }
+  CatchUps& catch_ups() { return catch_ups_; }
   // Live watchers have had every event up to this.
   int64_t revision() const { return revision_; }
-  // As of the last sync.
-  int64_t compact_revision() const { return compact_revision_; }
   // The `header` field of a WatchResponse. Valid until the next call.
   std::string_view EncodedHeader(int64_t revision);
 
@@ -63,14 +58,6 @@ class WatchHub {
   // Delivers the events that are being held, if there are any.
   void ReleaseHeld();
 
-  // Calls the stream's CatchUp when its turn comes, which lasts until EndCatchUp.
-  void RequestCatchUp(WatchSink& stream);
-  void EndCatchUp(WatchSink& stream);
-  // Appends the recent events of `group` from `first_revision` on, in whole revisions and about
-  // `bytes_max` at most. Returns the revision to go on from, or 0 if `first_revision` is too old.
-  int64_t ReadRecent(const WatchGroup& group, int64_t first_revision, size_t bytes_max,
-                     std::vector<ipc::Event>& events) const;
-
   // What the applier sends. See ipc/messages.h.
   void OnNewApplier();
   void OnMark(const ipc::WatchMark& mark);
@@ -78,10 +65,6 @@ class WatchHub {
   void OnReadRights(const ipc::ReadRights& header, std::string_view rights);
 
  private:
-  struct Batch {
-    ipc::Events range;
-    std::string events;
-  };
   // A group, and those events of the current revision or batch that match it.
   struct Touched {
     WatchGroup* group = nullptr;
@@ -89,15 +72,19 @@ class WatchHub {
   };
 
   void ScheduleSync();
-  void SkipTo(int64_t revision);
+  // Delivers the events and marks that waited behind a gap, as far as it has been read, and starts
+  // reading the rest.
+  void CloseGap();
+  void OnGapRead(int64_t last_revision, std::string_view events);
   bool Hold(const ipc::Events& range, std::string_view events);
-  // Delivers the batch and adds it to `recent_`. Each watcher gets one response for each revision,
-  // or with `as_one` a single response.
-  void Publish(Batch batch, bool as_one);
+  // Delivers the batch and adds it to `recent_`.
+  void Publish(EventBatch batch, bool as_one);
+  // Delivers the events after revision_, and moves that to `last_revision`. Each watcher gets one
+  // response for each revision, or with `as_one` a single response.
+  void Distribute(std::string_view events, int64_t last_revision, bool as_one);
   void Match(const ipc::Event& event);
   // Sends the events that Match has gathered. Returns how many watchers were offered some.
   size_t Deliver();
-  void StartCatchUps();
 
   EventLoop& loop_;
   const Config& config_;
@@ -109,22 +96,26 @@ class WatchHub {
   WatchSinks streams_;
   uint64_t streams_opened_ = 0;
   int64_t revision_ = 0;
-  int64_t compact_revision_ = 0;
 
   uint64_t sync_token_ = 0;
   bool sync_scheduled_ = false;
   WatchSinks awaiting_sync_;
 
-  std::optional<Batch> held_;  // Follows on from revision_.
+  std::optional<EventBatch> held_;  // Follows on from revision_.
   Timer hold_timer_;
 
-  std::deque<Batch> recent_;  // Consecutive, and ending at revision_.
-  size_t recent_bytes_ = 0;
+  // Ends at revision_. With it, a watcher that is slightly behind needs no History query, and a
+  // watcher that has read history can make up what was written meanwhile.
+  EventLog recent_;
+  CatchUps catch_ups_;
 
-  std::list<WatchSink*> catch_up_queue_;
-  absl::flat_hash_map<WatchSink*, std::list<WatchSink*>::iterator> queued_;
-  absl::flat_hash_set<WatchSink*> catching_up_;
-  Timer catch_up_timer_;
+  // The newest revision that the applier has announced. Beyond revision_ and `held_` there is a
+  // gap, and what comes after the gap waits here. Events that do not fit become part of the gap.
+  int64_t announced_ = 0;
+  EventLog after_gap_;
+  std::deque<ipc::WatchMark> marks_;
+  bool applier_keeps_gap_ = false;  // It does until a WatchSync says that the gap is closed.
+  GapReader gap_reader_;
 
   // Reused from one revision to the next.
   std::vector<WatchGroup*> matches_;

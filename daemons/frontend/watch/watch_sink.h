@@ -1,5 +1,8 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
 #include <cstdint>
 #include <set>
 #include <string_view>
@@ -25,10 +28,21 @@ class WatchSink {
   // Gives a live watcher its encoded events of these revisions.
   virtual void Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
                      std::string_view events) = 0;
-  // The hub never got these revisions, so watchers must read them as history.
-  virtual void MissEvents(int64_t first_revision, int64_t last_revision) = 0;
-  // Gives one lagging watcher one page of events, and then calls WatchHub::EndCatchUp.
-  virtual void CatchUp() = 0;
+  // `visit` may call Lag.
+  virtual void ForEachLiveWatcher(absl::FunctionRef<void(Watcher&)> visit) = 0;
+  // Makes a live watcher catch up from `next_revision`.
+  virtual void Lag(Watcher& watcher, int64_t next_revision) = 0;
+
+  // CatchUps hands each watcher that it was given back through one of the next three.
+  // The watcher's encoded events below `next_revision`, of which there may be none.
+  virtual void Advance(Watcher& watcher, std::string_view events, int64_t next_revision,
+                       int64_t current_revision) = 0;
+  // The watcher has made no progress.
+  virtual void Requeue(Watcher& watcher) = 0;
+  virtual void CancelAsCompacted(Watcher& watcher, int64_t compact_revision) = 0;
+
+  virtual bool HasRoom() = 0;
+  virtual void Fail(const absl::Status& status) = 0;
   // Cancels the watchers that reach outside `readable`.
   virtual void CancelForbidden(const RangeSet& readable) = 0;
   // Ends the stream, so that its client resumes and has its credentials checked again.

@@ -1,6 +1,5 @@
 #include "daemons/frontend/watch/watch_stream.h"
 
-#include <cstring>
 #include <optional>
 
 #include "daemons/frontend/request/callers.h"
@@ -26,7 +25,6 @@ using watch::WeightOf;
 // The most bytes of requests that may wait for a sync. Beyond that, flow control holds the client
 // back.
 constexpr size_t kWaitingBytesMax = 64 << 10;
-constexpr size_t kRecentPageBytes = 512 << 10;
 
 // Jitter keeps streams that were opened together from ticking together.
 Duration ProgressPause(const Config& config) {
@@ -53,14 +51,13 @@ WatchStream::WatchStream(const CallContext& context, WatchHub& hub, net::Call& c
       share_(hub.pool(), call.account(), &ConnectionState::watchers),
       check_(
           context.requests, [this](const Reply& reply) { OnChecked(reply); }, call.account()),
-      history_(context.requests, [this](const Reply& reply) { OnHistory(reply); }),
       progress_timer_(context.loop, [this] { OnProgressTick(); }) {
   hub_.Join(*this);
   hub_.rights().Join(user_, *this);
 }
 
 WatchStream::~WatchStream() {
-  for (auto& [id, watcher] : watchers_) hub_.index().Remove(*watcher);
+  for (auto& [id, watcher] : watchers_) Detach(*watcher);
   hub_.rights().Leave(user_, *this);
   hub_.Leave(*this);
 }
@@ -80,7 +77,7 @@ void WatchStream::OnMessage(std::string_view message) {
 
 void WatchStream::OnRoom() {
   PauseIfBusy();
-  if (!lagging_.empty()) hub_.RequestCatchUp(*this);
+  Unpark();
 }
 
 void WatchStream::PauseIfBusy() {
@@ -100,7 +97,7 @@ bool WatchStream::OnSynced(uint64_t token) {
     waiting_bytes_ -= waiting_.front().bytes;
   }
   kept_.Set(waiting_bytes_).IgnoreError();
-  meter_.Update(watchers_.size(), lagging_.size());
+  meter_.Update(watchers_.size(), lagging_);
   PauseIfBusy();
   return waiting_.empty();
 }
@@ -150,7 +147,7 @@ void WatchStream::CancelForbidden(const RangeSet& readable) {
   if (forbidden.empty()) return;
   const std::string reason = DescribeDenial();
   for (const int64_t id : forbidden) Cancel(id, reason);
-  meter_.Update(watchers_.size(), lagging_.size());
+  meter_.Update(watchers_.size(), lagging_);
 }
 
 void WatchStream::DemandLogin() {
@@ -186,7 +183,13 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, std::string refu
   hub_.index().Add(watcher, key, end);
   Send(hub_.revision(), id, response.SerializeAsString());
 
-  if (watcher.next_revision <= hub_.revision()) Lag(watcher, watcher.next_revision);
+  if (watcher.next_revision <= hub_.revision()) {
+    watcher.state = State::kLagging;
+    ++lagging_;
+    Requeue(watcher);
+  } else {
+    hub_.gap_reader().OnLive(watcher);
+  }
   if (watcher.starts_ahead) maybe_not_caught_up_.insert(id);
   if (watcher.progress_notify && !progress_timer_.running())
     progress_timer_.StartAfter(ProgressPause(context_.config));
@@ -197,18 +200,23 @@ void WatchStream::Cancel(int64_t id, const std::string& reason) {
   if (found == watchers_.end()) return;
   Watcher& watcher = *found->second;
   share_.Return(WeightOf(watcher.group->key(), watcher.group->range_end()));
-  hub_.index().Remove(watcher);
+  Detach(watcher);
   watchers_.erase(found);
-  lagging_.erase(id);
   maybe_not_caught_up_.erase(id);
-  if (history_.active() && catching_up_id_ == id) {
-    history_.Abandon();
-    EndCatchUp();
-  }
+  Unpark();
   pb::WatchResponse response;
   response.set_canceled(true);
   response.set_cancel_reason(reason);
   Send(hub_.revision(), id, response.SerializeAsString());
+}
+
+void WatchStream::Detach(Watcher& watcher) {
+  if (watcher.state == State::kLive) hub_.gap_reader().OnNotLive();
+  if (watcher.state == State::kLagging) {
+    --lagging_;
+    if (parked_.erase(watcher.id) == 0) hub_.catch_ups().Remove(watcher);
+  }
+  hub_.index().Remove(watcher);
 }
 
 // Whether progress may be reported at the hub's revision: the watcher has had every event up to it,
@@ -219,7 +227,7 @@ bool WatchStream::IsCaughtUp(const Watcher& watcher) const {
 }
 
 void WatchStream::ReportProgress() {
-  if (watchers_.empty() || !lagging_.empty()) return;
+  if (watchers_.empty() || lagging_ != 0) return;
   for (; !maybe_not_caught_up_.empty(); maybe_not_caught_up_.erase(maybe_not_caught_up_.begin())) {
     if (!IsCaughtUp(*watchers_.at(*maybe_not_caught_up_.begin()))) return;
   }
@@ -247,96 +255,59 @@ void WatchStream::Offer(Watcher& watcher, int64_t first_revision, int64_t last_r
   }
 }
 
-void WatchStream::MissEvents(int64_t first_revision, int64_t last_revision) {
-  for (const auto& [id, owned] : watchers_) {
-    Watcher& watcher = *owned;
-    if (watcher.state == State::kLive && watcher.next_revision <= last_revision) {
-      Lag(watcher, std::max(watcher.next_revision, first_revision));
-    }
+void WatchStream::ForEachLiveWatcher(absl::FunctionRef<void(Watcher&)> visit) {
+  for (const auto& [id, watcher] : watchers_) {
+    if (watcher->state == State::kLive) visit(*watcher);
   }
 }
 
 void WatchStream::Lag(Watcher& watcher, int64_t next_revision) {
+  hub_.gap_reader().OnNotLive();
   watcher.state = State::kLagging;
   watcher.starts_ahead = false;
   watcher.next_revision = next_revision;
-  lagging_.insert(watcher.id);
-  meter_.Update(watchers_.size(), lagging_.size());
-  if (call_.HasRoom()) hub_.RequestCatchUp(*this);
+  meter_.Update(watchers_.size(), ++lagging_);
+  Requeue(watcher);
 }
 
-void WatchStream::CatchUp() {
-  if (lagging_.empty() || !call_.HasRoom()) return EndCatchUp();
-  const auto next = lagging_.upper_bound(catching_up_id_);
-  catching_up_id_ = next == lagging_.end() ? *lagging_.begin() : *next;
-  Watcher& watcher = *watchers_.at(catching_up_id_);
-
-  std::vector<ipc::Event> events;
-  if (const int64_t next_revision =
-          hub_.ReadRecent(*watcher.group, watcher.next_revision, kRecentPageBytes, events)) {
-    Advance(watcher, events, next_revision, hub_.revision());
-    return EndCatchUp();
-  }
-  ipcpb::History history;
-  history.set_key(std::string(watcher.group->key()));
-  history.set_range_end(std::string(watcher.group->range_end()));
-  history.set_first_revision(watcher.next_revision);
-  history.set_prev_kv(watcher.prev_kv);
-  const absl::Status status = history_.Start(Route::kLocalQuery, ipcpb::Query::kHistoryFieldNumber,
-                                             history.SerializeAsString());
-  if (!status.ok()) OnHistory({.status = status});
+void WatchStream::Requeue(Watcher& watcher) {
+  parked_.insert(watcher.id);
+  Unpark();
 }
 
-void WatchStream::OnHistory(const Reply& reply) {
-  if (!reply.status.ok()) {
-    hub_.EndCatchUp(*this);
-    if (absl::IsResourceExhausted(reply.status)) return call_.Finish(reply.status);
-    // On this code, clients open a new stream and resume where they were.
-    return call_.Finish(absl::UnavailableError(reply.status.message()));
+// At most a cohort at a time: they all come back whenever the client runs out of room.
+void WatchStream::Unpark() {
+  while (!parked_.empty() && lagging_ - parked_.size() < CatchUps::kCohortMax && call_.HasRoom()) {
+    auto next = parked_.upper_bound(unparked_last_);
+    if (next == parked_.end()) next = parked_.begin();
+    unparked_last_ = *next;
+    parked_.erase(next);
+    hub_.catch_ups().Add(*watchers_.at(unparked_last_));
   }
-  hub_.ReleaseHeld();  // Otherwise the page would overtake the held events.
-  ipc::HistoryPage page{};
-  CHECK(reply.is_last && reply.bytes.size() >= sizeof page);
-  std::memcpy(&page, reply.bytes.data(), sizeof page);
-  Watcher& watcher = *watchers_.at(catching_up_id_);
-  if (watcher.next_revision < page.compact_revision) {
-    CancelAsCompacted(watcher, page.compact_revision);
-  } else {
-    std::vector<ipc::Event> events;
-    std::string_view rest = reply.bytes.substr(sizeof page);
-    while (const auto event = ipc::TakeEvent(rest)) events.push_back(*event);
-    Advance(watcher, events, page.next_revision, page.current_revision);
-  }
-  EndCatchUp();
 }
 
-void WatchStream::Advance(Watcher& watcher, std::span<const ipc::Event> events,
-                          int64_t next_revision, int64_t current_revision) {
-  std::string encoded;
-  watch::EncodeEvents(watcher, events, encoded);
-  if (!encoded.empty()) SendEvents(watcher, current_revision, encoded);
-  watcher.next_revision = std::max(watcher.next_revision, next_revision);
-  if (watcher.next_revision > hub_.revision()) {
-    watcher.state = State::kLive;
-    lagging_.erase(watcher.id);
-    if (!IsCaughtUp(watcher)) maybe_not_caught_up_.insert(watcher.id);
-  }
+void WatchStream::Advance(Watcher& watcher, std::string_view events, int64_t next_revision,
+                          int64_t current_revision) {
+  if (!events.empty()) SendEvents(watcher, current_revision, events);
+  watcher.next_revision = next_revision;
+  if (next_revision <= hub_.revision()) return Requeue(watcher);
+  EndLag(watcher, State::kLive);
+  hub_.gap_reader().OnLive(watcher);
 }
 
 void WatchStream::CancelAsCompacted(Watcher& watcher, int64_t compact_revision) {
-  watcher.state = State::kCompacted;
-  maybe_not_caught_up_.insert(watcher.id);
-  lagging_.erase(watcher.id);
   pb::WatchResponse response;
   response.set_canceled(true);
   response.set_compact_revision(compact_revision);
   Send(0, watcher.id, response.SerializeAsString());
+  EndLag(watcher, State::kCompacted);
 }
 
-void WatchStream::EndCatchUp() {
-  meter_.Update(watchers_.size(), lagging_.size());
-  hub_.EndCatchUp(*this);
-  if (!lagging_.empty() && call_.HasRoom()) hub_.RequestCatchUp(*this);
+void WatchStream::EndLag(Watcher& watcher, State state) {
+  watcher.state = state;
+  if (!IsCaughtUp(watcher)) maybe_not_caught_up_.insert(watcher.id);
+  meter_.Update(watchers_.size(), --lagging_);
+  Unpark();
 }
 
 void WatchStream::SendEvents(Watcher& watcher, int64_t revision, std::string_view events) {

@@ -5,7 +5,6 @@
 
 #include <list>
 #include <memory>
-#include <span>
 
 #include "daemons/frontend/request/call_context.h"
 #include "daemons/frontend/request/methods.h"
@@ -13,7 +12,6 @@
 #include "daemons/frontend/watch/watch_index.h"
 #include "daemons/frontend/watch/watch_meter.h"
 #include "shared/base/range_set.h"
-#include "shared/ipc/events.h"
 #include "shared/net/call.h"
 
 namespace etcdserverpb {
@@ -36,8 +34,14 @@ class WatchStream final : public net::CallHandler, public WatchSink {
   bool OnSynced(uint64_t token) override;
   void Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
              std::string_view events) override;
-  void MissEvents(int64_t first_revision, int64_t last_revision) override;
-  void CatchUp() override;
+  void ForEachLiveWatcher(absl::FunctionRef<void(Watcher&)> visit) override;
+  void Lag(Watcher& watcher, int64_t next_revision) override;
+  void Advance(Watcher& watcher, std::string_view events, int64_t next_revision,
+               int64_t current_revision) override;
+  void Requeue(Watcher& watcher) override;
+  void CancelAsCompacted(Watcher& watcher, int64_t compact_revision) override;
+  bool HasRoom() override { return call_.HasRoom(); }
+  void Fail(const absl::Status& status) override { call_.Finish(status); }
   void CancelForbidden(const RangeSet& readable) override;
   void DemandLogin() override;
 
@@ -56,12 +60,11 @@ class WatchStream final : public net::CallHandler, public WatchSink {
   bool IsCaughtUp(const Watcher& watcher) const;
   void PauseIfBusy();
 
-  void Lag(Watcher& watcher, int64_t next_revision);
-  void OnHistory(const Reply& reply);
-  void Advance(Watcher& watcher, std::span<const ipc::Event> events, int64_t next_revision,
-               int64_t current_revision);
-  void CancelAsCompacted(Watcher& watcher, int64_t compact_revision);
-  void EndCatchUp();
+  // Takes a watcher out of the hub, before it is destroyed.
+  void Detach(Watcher& watcher);
+  void EndLag(Watcher& watcher, Watcher::State state);
+  // Gives parked watchers to the hub's CatchUps, if the client has room.
+  void Unpark();
 
   void SendEvents(Watcher& watcher, int64_t revision, std::string_view events);
   void Send(int64_t revision, int64_t id, std::string_view rest = {}, std::string_view events = {});
@@ -78,12 +81,13 @@ class WatchStream final : public net::CallHandler, public WatchSink {
   RequestCharge kept_{call_.account()};
   uint64_t synced_token_ = 0;
   Request check_;
-  absl::btree_set<int64_t> lagging_;
+  size_t lagging_ = 0;
+  // The lagging watchers that the hub's CatchUps does not have. They take turns, by id.
+  absl::btree_set<int64_t> parked_;
+  int64_t unparked_last_ = 0;
   // Watchers that are not lagging but may still fail IsCaughtUp. A progress request checks only
   // these, rather than every watcher.
   absl::btree_set<int64_t> maybe_not_caught_up_;
-  int64_t catching_up_id_ = 0;  // The watcher served last, and the one that `history_` is for.
-  Request history_;
   Timer progress_timer_;
   WatchMeter meter_;
 };

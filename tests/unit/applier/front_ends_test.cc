@@ -1,5 +1,7 @@
 // What a front end is sent: events, history, marks and statuses, also when it is slow.
 
+#include <absl/strings/str_cat.h>
+
 #include <cstring>
 
 #include "shared/ipc/events.h"
@@ -8,23 +10,95 @@
 namespace bulkhead::applier {
 namespace {
 
-using FrontEndsTest = ApplierTest;
+class FrontEndsTest : public ApplierTest {
+ protected:
+  // Where the next page begins, and how many events this page has.
+  std::string ReadHistory(const std::string& fields) {
+    const std::string bytes = Read("history { " + fields + " }").bytes;
+    std::memcpy(&page_, bytes.data(), sizeof page_);
+    return absl::StrCat(page_.next_revision, ".", page_.next_change, " ",
+                        DescribeEvents(bytes.substr(sizeof page_)).size());
+  }
 
-TEST_F(FrontEndsTest, HistoryPagesAreBoundedAndKeepRevisionsWhole) {
+  // Makes the applier skip the events that follow, until the backlog is cleared.
+  void FallBehind() {
+    api.backlog = 8 << 20;
+    for (int i = 0; i < 5; ++i) {
+      Put("large" + std::to_string(i), std::string(1 << 20, 'v'));
+      Turn();
+    }
+    api.sent.clear();
+  }
+
+  ipc::HistoryPage page_{};
+};
+
+TEST_F(FrontEndsTest, HistoryPagesAreBoundedAndSplitOnlyALargeRevision) {
   Start();
   Fill(300, 10'000);
   Write("delete_range { " + kAll + " }");
-  const auto read = [&](const std::string& fields) {
-    const std::string bytes = Read("history { " + fields + " }").bytes;
-    ipc::HistoryPage page{};
-    std::memcpy(&page, bytes.data(), sizeof page);
-    return std::pair(page.next_revision, DescribeEvents(bytes.substr(sizeof page)).size());
-  };
-  EXPECT_EQ(read(kAll + " first_revision: 1"), std::pair(107L, 105UL));
-  EXPECT_EQ(read(kAll + " first_revision: 302 prev_kv: true"), std::pair(303L, 300UL));
-  EXPECT_EQ(read(kAll + " first_revision: 900"), std::pair(900L, 0UL));
+  const std::string with_prev_kv = "ranges {} prev_kv_ranges {} ";
+  EXPECT_EQ(ReadHistory("ranges {} first_revision: 1"), "107.0 105");
+  EXPECT_EQ(ReadHistory("ranges {} first_revision: 2 last_revision: 11"), "12.0 10");
+  EXPECT_EQ(ReadHistory("ranges {} first_revision: 302"), "303.0 300");
+  EXPECT_EQ(ReadHistory(with_prev_kv + "first_revision: 300"), "302.0 2");
+  EXPECT_EQ(ReadHistory(with_prev_kv + "first_revision: 302"), "302.209 209");
+  EXPECT_EQ(ReadHistory(with_prev_kv + "first_revision: 302 first_change: 209"), "303.0 91");
+  EXPECT_EQ(ReadHistory("ranges {} first_revision: 900"), "900.0 0");
   Fill(17'000, 0);
-  EXPECT_EQ(read(R"(key: "other" first_revision: 303)"), std::pair(303L + 16384, 0UL));
+  EXPECT_EQ(ReadHistory(R"(ranges { begin: "other" end: "others" } first_revision: 303)"),
+            absl::StrCat(303 + 16384, ".0 0"));
+}
+
+TEST_F(FrontEndsTest, LargeResultsNeitherSkipEventsNorQueueAheadOfThem) {
+  Start();
+  Put("large", std::string(1 << 20, 'v'));
+  Deliver(kApi, ipc::WatchSync{1, 1});
+  api.backlog = 1 << 20;
+  std::vector<uint64_t> reads;
+  for (int i = 0; i < 10; ++i) reads.push_back(Ask(R"(range { key: "large" })"));
+  api.backlog = 8 << 20;
+  Put("a", "1");
+  const uint64_t small = Ask(R"(range { key: "a" })");
+  Turn();
+  EXPECT_EQ(Take<ipc::Events>(api).size(), 1);
+  EXPECT_TRUE(answers[small].done);
+  EXPECT_FALSE(answers[reads[1]].done);
+  api.backlog = 0;
+  for (const uint64_t read : reads) EXPECT_EQ(Await(read).As<pb::RangeResponse>().count(), 1);
+}
+
+TEST_F(FrontEndsTest, StatusOfANewTermFollowsLargeResultsToo) {
+  Start();
+  Put("a", std::string(100'000, 'v'));
+  api.backlog = 1 << 20;
+  api.sent.clear();
+  Submit(FromText<pb::InternalRaftRequest>(R"(put { key: "a" prev_kv: true })"));
+  SetRole(2, kOtherId);
+  Append("");
+  ASSERT_EQ(api.sent.size(), 2);
+  EXPECT_EQ(api.sent[0].type, ipc::Type::kResult);
+}
+
+TEST_F(FrontEndsTest, AGapOutlivesCompactionsUntilItHasBeenRead) {
+  Start();
+  Deliver(kApi, ipc::WatchSync{1, 1});
+  FallBehind();
+  for (const char* const revision : {"8", "10"}) {
+    Put("a", "1");
+    Write(R"(delete_range { key: "a" })");
+    EXPECT_OK(Write(absl::StrCat("compaction { physical: true revision: ", revision, "}")).status);
+  }
+  api.backlog = 0;
+  Settle();
+  const std::string query = R"(ranges { begin: "a" end: "b" } first_revision: )";
+  EXPECT_EQ(ReadHistory(query + "7"), "7.0 0");
+  EXPECT_EQ(page_.compact_revision, 10);
+  EXPECT_EQ(ReadHistory(query + "7 is_gap: true"), "9.0 2");
+  EXPECT_EQ(ReadHistory(query + "9 is_gap: true"), "11.0 2");
+  EXPECT_EQ(page_.compact_revision, 8);
+  Deliver(kApi, ipc::WatchSync{.token = 2, .wants_events = 1, .caught_up_to = 10});
+  EXPECT_EQ(ReadHistory(query + "9 is_gap: true"), "9.0 0");
 }
 
 TEST_F(FrontEndsTest, MarkFollowsEarlierEventsAndEventsStopWhenUnwanted) {
@@ -47,8 +121,8 @@ TEST_F(FrontEndsTest, SlowFrontEndLosesEventsAndThenResultsButIsTold) {
   Start();
   Deliver(kApi, ipc::WatchSync{1, 1});
   const uint64_t epoch = Take<ipc::StoreStatus>(api).back().header.epoch;
-  api.sent.clear();
-  api.backlog = 8 << 20;
+  FallBehind();
+  api.backlog = 32 << 20;
   EXPECT_OK(Write(R"(put { key: "a" })").status);
   const uint64_t query = Ask(R"(range { key: "a" })");
   api.backlog = 100 << 20;
@@ -63,7 +137,7 @@ TEST_F(FrontEndsTest, SlowFrontEndLosesEventsAndThenResultsButIsTold) {
   const auto marks = Take<ipc::WatchMark>(api);
   ASSERT_EQ(marks.size(), 1);
   EXPECT_EQ(marks[0].header.token, 0);
-  EXPECT_EQ(marks[0].header.revision, 3);
+  EXPECT_EQ(marks[0].header.revision, 8);
 }
 
 TEST_F(FrontEndsTest, FrontEndIsWokenWhenSpaceIsFreedButNotWhenItIsUsed) {

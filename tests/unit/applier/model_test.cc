@@ -283,14 +283,19 @@ class Comparison {
   void History() {
     ipcpb::Query query;
     ipcpb::History& request = *query.mutable_history();
-    request.set_key(OneIn(2) ? kZero : Key());
-    request.set_range_end(RangeEnd());
-    request.set_prev_kv(OneIn(2));
+    const std::string key = OneIn(2) ? kZero : Key();
+    const std::string range_end = RangeEnd();
+    const bool prev_kv = OneIn(2);
+    const KeyRange range = KeyRange::Of(key, range_end);
+    request.add_ranges()->set_begin(range.begin);
+    request.mutable_ranges(0)->set_end(range.end);
+    if (prev_kv) *request.mutable_prev_kv_ranges() = request.ranges();
     const int64_t first = std::max<int64_t>(Revision(), 1);
     std::vector<std::string> events;
     ipc::HistoryPage page{.next_revision = first};
     do {
       request.set_first_revision(page.next_revision);
+      request.set_first_change(static_cast<uint32_t>(page.next_change));
       const std::string bytes = member_.Await(member_.Ask(query)).bytes;
       std::memcpy(&page, bytes.data(), sizeof page);
       ASSERT_EQ(page.current_revision, model_.revision());
@@ -303,8 +308,7 @@ class Comparison {
         return;
       }
     } while (page.next_revision <= page.current_revision);
-    ASSERT_EQ(events, model_.Events(request.key(), request.range_end(), first, request.prev_kv()))
-        << query.ShortDebugString();
+    ASSERT_EQ(events, model_.Events(key, range_end, first, prev_kv)) << query.ShortDebugString();
   }
 
   void Disturb() {
