@@ -17,8 +17,9 @@ namespace pb = etcdserverpb;
 bool CoversLease(const View& view, const RangeSet& allowed, int64_t lease) {
   const std::string prefix = MetaKey(MetaTag::kLeaseKey, lease);
   const KeyRange all = KeyRange::WithPrefix(prefix);
-  TableCursor rows(view.database(), Table::kMeta, all,
-                   {.snapshot = view.snapshot(), .limit_skips = true});
+  TableCursor rows(
+      view.database(), Table::kMeta, all,
+      {.snapshot = view.snapshot(), .deleted_runs = TableCursor::Options::DeletedRuns::kStop});
   const auto has_row = [&view](const KeyRange& gap) {
     return !gap.empty() &&
            TableCursor(view.database(), Table::kMeta, gap, {.snapshot = view.snapshot()}).First();

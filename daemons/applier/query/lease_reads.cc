@@ -36,16 +36,14 @@ class MetaScan {
     TableCursor rows(view.database(), Table::kMeta, unread_,
                      {.snapshot = view.snapshot(),
                       .fill_cache = budget.is_inline(),
-                      .limit_skips = budget.is_inline()});
+                      .deleted_runs = TableCursor::Options::DeletedRuns::kReport});
     for (rows.First(); rows.valid(); rows.Next()) {
       if (budget.exhausted()) return false;
-      budget.SpendOnRow(rows.key().size());
-      visit(rows.key().substr(prefix_size_));
+      budget.SpendOnRow(rows.on_deleted_row() ? Budget::kDeletedRunCost : rows.key().size());
+      if (!rows.on_deleted_row()) visit(rows.key().substr(prefix_size_));
       unread_.begin.assign(rows.key()).push_back('\0');
     }
-    if (rows.interrupted()) budget.Exhaust();
-    finished_ = !rows.interrupted();
-    return finished_;
+    return finished_ = true;
   }
 
  private:

@@ -32,6 +32,10 @@ class ReadOnlyTxnJob : public ReadJob {
     return branch.status.ok() ? branch.job->Step(view, budget) : Output::Error(branch.status);
   }
 
+  size_t HeldBytes() const override {
+    return branches_[0].job->HeldBytes() + branches_[1].job->HeldBytes();
+  }
+
  private:
   struct Branch {
     absl::Status status;

@@ -169,7 +169,7 @@ bool RangeScan::Step(const View& view, Budget& budget, Sink sink) {
     if (!Walk(view, values, budget, sink)) return false;
     FinishWalk();
   }
-  return !status_.ok() || YieldSorted(view, values, budget, sink);
+  return !status_.ok() || (Sort(budget) && YieldSorted(view, values, budget, sink));
 }
 
 void RangeScan::Rewind() {
@@ -233,8 +233,17 @@ void RangeScan::FinishWalk() {
   if (more_ && IsPage()) {
     caches_.RememberCount({last_key_ + '\0', range_.end}, at_.revision, count_ - taken_);
   }
-  std::sort_heap(items_.begin(), items_.end(),
-                 [this](const SortItem& a, const SortItem& b) { return Before(a, b); });
+  unsorted_ = items_.size();
+}
+
+bool RangeScan::Sort(Budget& budget) {
+  const auto before = [this](const SortItem& a, const SortItem& b) { return Before(a, b); };
+  for (; unsorted_ > 1; --unsorted_) {
+    if (budget.exhausted()) return false;
+    std::pop_heap(items_.begin(), items_.begin() + static_cast<ptrdiff_t>(unsorted_), before);
+    budget.SpendOnRow(items_[unsorted_ - 1].Bytes());
+  }
+  return true;
 }
 
 void RangeScan::Collect(const Record& record) {

@@ -129,6 +129,7 @@ class RangeScan {
   bool Yield(const Record& record, ValueReader& values, Sink sink) const;
   void FinishWalk();
   void Collect(const Record& record);
+  bool Sort(Budget& budget);
   bool Before(const SortItem& a, const SortItem& b) const;
   bool YieldSorted(const View& view, ValueReader& values, Budget& budget, Sink sink);
 
@@ -152,6 +153,7 @@ class RangeScan {
   bool skips_values_ = false;
 
   std::vector<SortItem> items_;  // While walking, a heap with the last in order on top.
+  size_t unsorted_ = 0;          // After the walk, so many at the front are still a heap.
   size_t items_yielded_ = 0;
   size_t sort_bytes_ = 0;
 };

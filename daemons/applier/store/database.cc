@@ -27,7 +27,7 @@ namespace {
 
 constexpr std::array<const char*, kTableCount> kTableNames = {"default", "latest", "older",
                                                               "changes", "values"};
-constexpr uint64_t kSkipsMax = 4096;
+
 // A batch that grew past this gives its memory back.
 constexpr size_t kBatchBytesKept = 4 << 20;
 // Smaller values are quicker to read from blocks, and cheap enough to move when files are merged.
@@ -401,19 +401,26 @@ struct TableCursor::Impl {
   rocksdb::Slice lower_bound;
   rocksdb::Slice upper_bound;
   std::unique_ptr<rocksdb::Iterator> iterator;
+  Table table{};
+  Options options;
+  std::string
+      passed;  // With kReport, the last row that was shown, if the cursor has moved on by Next.
 };
 
 TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
                          const Options& options)
     : database_(database), impl_(std::make_unique<Impl>()) {
   impl_->range = std::move(range);
+  impl_->table = table;
+  impl_->options = options;
   impl_->lower_bound = impl_->range.begin;
   impl_->upper_bound = impl_->range.end;
   rocksdb::ReadOptions read;
   read.snapshot = options.snapshot;
   read.fill_cache = options.fill_cache;
   read.ignore_range_deletions = true;
-  read.max_skippable_internal_keys = options.limit_skips ? kSkipsMax : 0;
+  read.max_skippable_internal_keys =
+      options.deleted_runs == Options::DeletedRuns::kCross ? 0 : kDeletedRunRows;
   read.iterate_lower_bound = &impl_->lower_bound;
   if (!impl_->range.end.empty()) read.iterate_upper_bound = &impl_->upper_bound;
   impl_->iterator.reset(database.db_->NewIterator(read, database.handle(table)));
@@ -429,6 +436,7 @@ bool TableCursor::Last() {
 }
 
 bool TableCursor::SeekAtOrAfter(std::string_view key) {
+  impl_->passed.clear();
   impl_->iterator->Seek(key);
   return Moved();
 }
@@ -439,7 +447,12 @@ bool TableCursor::SeekAtOrBefore(std::string_view key) {
 }
 
 bool TableCursor::Next() {
-  impl_->iterator->Next();
+  if (on_deleted_row_) {
+    impl_->iterator->Seek(impl_->passed + '\0');
+  } else {
+    if (impl_->options.deleted_runs == Options::DeletedRuns::kReport) impl_->passed = key();
+    impl_->iterator->Next();
+  }
   return Moved();
 }
 
@@ -448,20 +461,44 @@ bool TableCursor::Previous() {
   return Moved();
 }
 
-std::string_view TableCursor::key() const { return impl_->iterator->key().ToStringView(); }
+std::string_view TableCursor::key() const {
+  return on_deleted_row_ ? std::string_view(impl_->passed) : impl_->iterator->key().ToStringView();
+}
 
-std::string_view TableCursor::value() const { return impl_->iterator->value().ToStringView(); }
+std::string_view TableCursor::value() const {
+  return on_deleted_row_ ? std::string_view() : impl_->iterator->value().ToStringView();
+}
 
 bool TableCursor::Moved() {
+  on_deleted_row_ = false;
   valid_ = impl_->iterator->Valid();
   if (valid_) return true;
   const rocksdb::Status status = impl_->iterator->status();
   if (status.IsIncomplete()) {
+    if (impl_->options.deleted_runs == Options::DeletedRuns::kReport) return ReportDeletedRun();
     interrupted_ = true;
   } else if (!status.ok()) {
     database_.host_.Fail(ToStatus(status, database_.path_));
   }
   return false;
+}
+
+// RocksDB says at which key it gave up. It has passed every key before that, but that key itself
+// may be one that we have shown already, one that is deleted, or one whose older version we must
+// show.
+bool TableCursor::ReportDeletedRun() {
+  std::string stopped_at;
+  CHECK(impl_->iterator->GetProperty("rocksdb.iterator.internal-key", &stopped_at).ok());
+  std::string value;
+  if (stopped_at == impl_->passed) {
+    impl_->iterator->Seek(stopped_at + '\0');
+  } else if (database_.Get(impl_->table, stopped_at, impl_->options.snapshot, value)) {
+    impl_->iterator->Seek(stopped_at);
+  } else {
+    impl_->passed = std::move(stopped_at);
+    return valid_ = on_deleted_row_ = true;
+  }
+  return Moved();
 }
 
 }  // namespace bulkhead::applier

@@ -40,6 +40,9 @@ struct DatabaseOptions {
 // DataLoss for damage and Unavailable for anything else, naming `path`.
 absl::Status ToStatus(const rocksdb::Status& status, const std::string& path);
 
+// So many deleted rows in a row are a long run.
+inline constexpr size_t kDeletedRunRows = 4096;
+
 class Batch;
 
 // The tables in one directory. Nothing is durable until it is flushed, and a crash or a close
@@ -128,8 +131,12 @@ class TableCursor {
   struct Options {
     const rocksdb::Snapshot* snapshot = nullptr;
     bool fill_cache = true;
-    // Stop, with interrupted() true, rather than step over a long run of deleted rows.
-    bool limit_skips = false;
+    // What to do about a long run of deleted rows, which takes a while to step over.
+    enum class DeletedRuns : uint8_t {
+      kCross,
+      kStop,    // With interrupted() true.
+      kReport,  // Stop now and then at a deleted row. For moving forwards over a View only.
+    } deleted_runs = DeletedRuns::kCross;
   };
 
   TableCursor(const Database& database, Table table, KeyRange range, const Options& options);
@@ -145,6 +152,8 @@ class TableCursor {
 
   bool valid() const { return valid_; }
   bool interrupted() const { return interrupted_; }
+  // With kReport: the row is deleted and has no value, and kDeletedRunRows came before it.
+  bool on_deleted_row() const { return on_deleted_row_; }
   std::string_view key() const;
   std::string_view value() const;
 
@@ -152,11 +161,13 @@ class TableCursor {
   struct Impl;
 
   bool Moved();
+  bool ReportDeletedRun();
 
   const Database& database_;
   std::unique_ptr<Impl> impl_;
   bool valid_ = false;
   bool interrupted_ = false;
+  bool on_deleted_row_ = false;
 };
 
 }  // namespace bulkhead::applier

@@ -107,35 +107,43 @@ bool Store::DeleteRange(int64_t& deleted, KeyRange& unread, Budget& budget) {
   if (unread.empty()) return true;
   if (!uncommitted_.empty())
     WritePartOfEntry();  // So that the cursor sees the entry's own changes.
-  TableCursor rows(*database_, Table::kLatest, unread, {.fill_cache = false});
-  budget.SpendOnLookup(0);
-  for (rows.First(); rows.valid();) {
-    database_->Verify(found_.Decode(rows.key(), rows.value()), Table::kLatest);
-    const size_t event_bytes = events_.bytes.size();
-    Remove(found_);
-    ++deleted;
-    budget.SpendOnLookup(found_.key.size() + (events_.bytes.size() - event_bytes));
-    if (rows.Next() && budget.exhausted()) {
-      unread.begin = rows.key();
-      return false;
-    }
-  }
-  return true;
+  return DeleteEach(Table::kLatest, unread, budget,
+                    [&](std::string_view key, std::string_view row) {
+                      database_->Verify(found_.Decode(key, row), Table::kLatest);
+                      Remove(found_);
+                      ++deleted;
+                    });
 }
 
 bool Store::DeleteLeaseKeys(int64_t lease, std::string& next_key, Budget& budget) {
-  KeyRange range = KeyRange::WithPrefix(MetaKey(MetaTag::kLeaseKey, lease));
-  const size_t prefix_size = range.begin.size();
-  range.begin += next_key;
-  TableCursor rows(*database_, Table::kMeta, std::move(range), {});
+  KeyRange unread = KeyRange::WithPrefix(MetaKey(MetaTag::kLeaseKey, lease));
+  const size_t prefix_size = unread.begin.size();
+  unread.begin += next_key;
+  const bool finished =
+      DeleteEach(Table::kMeta, unread, budget, [&](std::string_view key, std::string_view) {
+        Delete(key.substr(prefix_size));
+        budget.SpendOnLookup(0);
+      });
+  next_key = unread.begin.substr(prefix_size);
+  return finished;
+}
+
+bool Store::DeleteEach(Table table, KeyRange& unread, Budget& budget,
+                       absl::FunctionRef<void(std::string_view, std::string_view)> remove) {
+  TableCursor rows(
+      *database_, table, unread,
+      {.fill_cache = false, .deleted_runs = TableCursor::Options::DeletedRuns::kReport});
   budget.SpendOnLookup(0);
   for (rows.First(); rows.valid();) {
-    const size_t event_bytes = events_.bytes.size();
-    Delete(rows.key().substr(prefix_size));
-    budget.SpendOnLookup(rows.key().size());
-    budget.SpendOnLookup(events_.bytes.size() - event_bytes);
+    if (rows.on_deleted_row()) {
+      budget.Spend(Budget::kDeletedRunCost);
+    } else {
+      const size_t event_bytes = events_.bytes.size();
+      remove(rows.key(), rows.value());
+      budget.SpendOnLookup(rows.key().size() + (events_.bytes.size() - event_bytes));
+    }
     if (rows.Next() && budget.exhausted()) {
-      next_key = rows.key().substr(prefix_size);
+      unread.begin = rows.key();
       return false;
     }
   }

@@ -128,6 +128,9 @@ class Store {
     EventRun events;
   };
 
+  // Calls `remove` for each row of `unread`, as far as the budget goes.
+  bool DeleteEach(Table table, KeyRange& unread, Budget& budget,
+                  absl::FunctionRef<void(std::string_view, std::string_view)> remove);
   void Remove(const Record& previous);
   // What a put and a deletion share. `record` is null for a deletion.
   void RecordChange(Position position, std::string_view key, const Record* record,

@@ -112,10 +112,14 @@ KeyCursor::KeyCursor(const View& view, const KeyRange& range, Position at, bool 
     : database_(view.database()), at_(at), descending_(descending) {
   if (range.empty()) return;
   // A long scan must not push the keys in use out of the cache.
-  const TableCursor::Options options{.snapshot = view.snapshot(),
-                                     .fill_cache = view.snapshot() == nullptr,
-                                     .limit_skips = budget.is_inline()};
-  latest_.emplace(database_, Table::kLatest, range, options);
+  using DeletedRuns = TableCursor::Options::DeletedRuns;
+  const TableCursor::Options options{
+      .snapshot = view.snapshot(),
+      .fill_cache = view.snapshot() == nullptr,
+      .deleted_runs = budget.is_inline() ? DeletedRuns::kStop : DeletedRuns::kCross};
+  TableCursor::Options latest_options = options;
+  if (!descending) latest_options.deleted_runs = DeletedRuns::kReport;
+  latest_.emplace(database_, Table::kLatest, range, latest_options);
   descending_ ? latest_->Last() : latest_->First();
   if (at >= view.head()) return;
   older_.emplace(database_, Table::kOlder, OlderRange(range), options);
@@ -139,7 +143,9 @@ bool KeyCursor::Next() {
     on_older_ = descending_ ? order <= 0 : order >= 0;
   }
   exists_ = false;
-  if (on_latest_) {
+  if (on_latest_ && latest_->on_deleted_row()) {
+    bytes_read_ += Budget::kDeletedRunCost;
+  } else if (on_latest_) {
     bytes_read_ += RowBytes(*latest_);
     database_.Verify(record_.Decode(latest_->key(), latest_->value()), Table::kLatest);
     exists_ = record_.position() < at_;

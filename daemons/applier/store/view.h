@@ -16,6 +16,9 @@ namespace bulkhead::applier {
 // How much work one step of a long read may do before it gives up its thread.
 class Budget {
  public:
+  // Of stepping over kDeletedRunRows, in bytes as below.
+  static constexpr size_t kDeletedRunCost = 128 * kDeletedRunRows;
+
   // For the applier's own thread: a fraction of a millisecond.
   static Budget Inline() { return {192 << 10, true}; }
   // A millisecond or two.
@@ -149,7 +152,7 @@ class KeyCursor {
   // Moves to the next key. To keep each call short, it also stops at keys that did not exist at the
   // position, for which record() is null. Returns false at the end, or if interrupted.
   bool Next();
-  // With an inline budget, it stops at a long run of deleted rows.
+  // With an inline budget, it may stop at a long run of deleted rows.
   bool interrupted() const;
 
   std::string_view key() const { return on_latest_ ? latest_->key() : older_key_; }

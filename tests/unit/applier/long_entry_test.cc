@@ -170,6 +170,33 @@ TEST_F(LongEntryTest, AFullInboxLeavesMessagesInTheRing) {
   EXPECT_FALSE(raft.paused);
 }
 
+TEST(DeletedRunTest, EachSliceCrossesOnlyPartOfALongRunOfDeletedRows) {
+  constexpr size_t kRuns = 20;
+  Member member;
+  member.Start();
+  for (size_t i = 0; i < kRuns * kDeletedRunRows; ++i)
+    member.Put(std::to_string(1'000'000 + i), "");
+  member.Turn();
+  // A read that began before these keys were deleted keeps their rows, and must still see each.
+  const uint64_t earlier = member.Ask(R"(range { key: "1" range_end: "2" keys_only: true })");
+  member.Submit(
+      FromText<pb::InternalRaftRequest>(R"(delete_range { key: "1000001" range_end: "2" })"));
+  member.Put("1050000", "");
+  member.Put("1999999", "");
+  member.Turn();
+  for (const char* entry :
+       {R"(txn { compare { key: "1" range_end: "2" target: VERSION version: 1 } })",
+        R"(delete_range { key: "1" range_end: "2" })"}) {
+    member.Submit(FromText<pb::InternalRaftRequest>(entry));
+    size_t slices = 0;
+    for (member.OneTurn(); member.host.wake_at <= member.host.now; member.OneTurn()) ++slices;
+    EXPECT_GE(slices, kRuns / 4) << entry;
+  }
+  EXPECT_TRUE(member.answers[member.next_request - 2].As<pb::TxnResponse>().succeeded());
+  EXPECT_EQ(member.answers[member.next_request - 1].As<pb::DeleteRangeResponse>().deleted(), 3);
+  EXPECT_EQ(member.Await(earlier).As<pb::RangeResponse>().kvs_size(), kRuns * kDeletedRunRows);
+}
+
 TEST(ReadOnlyTxnTest, ComparesOverManyKeysLeaveTheAppliersThread) {
   Member member;
   member.Start();
