@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "daemons/applier/store/format1.h"
+#include "daemons/applier/store/long_keys.h"
 #include "daemons/applier/store/remove_directory.h"
 #include "daemons/applier/store/rewrite_files.h"
 #include "shared/base/check.h"
@@ -287,6 +288,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
   database->handles_ = handles;
   const bool writable = options.access == DatabaseOptions::Access::kWritable;
   database->writable_ = writable;
+  database->format_ = options.format;
   // Pause deletions, or a merge could remove a blob file after it is listed and before it is
   // checked.
   if (writable) RETURN_IF_ERROR(ToStatus(db->DisableFileDeletions(), path));
@@ -305,8 +307,44 @@ Database::~Database() {
   if (remove_on_close_) RemoveDirectory(*env, path_);
 }
 
+bool Database::IsLong(std::string_view key) const {
+  return long_keys::IsLong(key) && format_ != format1::kVersion;
+}
+
+long_keys::Place Database::Locate(Table table, std::string_view key,
+                                  const rocksdb::Snapshot* snapshot) const {
+  long_keys::Place place;
+  const rocksdb::Status status = long_keys::Locate(*db_, handle(table), snapshot, key, place);
+  if (!status.ok()) host_.Fail(ToStatus(status, path_));
+  return place;
+}
+
+// The rows are in order, so a new row's neighbour before it may be the one that was added last.
+void Database::AddLongRows(Batch& batch) const {
+  std::pair<Table, std::string> last;
+  for (const auto& [row, value] : batch.long_rows_) {
+    const auto& [table, key] = row;
+    long_keys::Place place = Locate(table, key, nullptr);
+    if (!value) {
+      if (place.found) CHECK(batch.batch_->Delete(handle(table), *place.found).ok());
+      continue;
+    }
+    if (!place.found) {
+      if (last.first == table) place.before = std::max(place.before, last.second);
+      place.found = long_keys::NewStoredKey(place.before, place.after);
+      last = {table, *place.found};
+    }
+    CHECK(batch.batch_->Put(handle(table), *place.found, long_keys::StoredValue(key, *value)).ok());
+  }
+}
+
 bool Database::Get(Table table, std::string_view key, const rocksdb::Snapshot* snapshot,
                    std::string& value) const {
+  if (IsLong(key)) {
+    long_keys::Place place = Locate(table, key, snapshot);
+    if (place.found) value = std::move(place.value);
+    return place.found.has_value();
+  }
   rocksdb::ReadOptions options;
   options.snapshot = snapshot;
   options.ignore_range_deletions = true;  // We write none.
@@ -316,6 +354,7 @@ bool Database::Get(Table table, std::string_view key, const rocksdb::Snapshot* s
 }
 
 absl::Status Database::Write(Batch& batch) {
+  AddLongRows(batch);
   rocksdb::WriteOptions options;
   options.disableWAL = true;
   return ToStatus(db_->Write(options, batch.batch_.get()), path_);
@@ -379,14 +418,24 @@ Batch::Batch(const Database& database)
 Batch::~Batch() = default;
 
 void Batch::Put(Table table, std::string_view key, std::string_view value) {
+  if (database_.IsLong(key)) {
+    long_rows_[{table, std::string(key)}] = value;
+    long_bytes_ += key.size() + value.size();
+    return;
+  }
   CHECK(batch_->Put(database_.handle(table), key, value).ok());
 }
 
 void Batch::Delete(Table table, std::string_view key) {
+  if (database_.IsLong(key)) {
+    long_rows_[{table, std::string(key)}].reset();
+    long_bytes_ += key.size();
+    return;
+  }
   CHECK(batch_->Delete(database_.handle(table), key).ok());
 }
 
-size_t Batch::bytes() const { return batch_->GetDataSize(); }
+size_t Batch::bytes() const { return batch_->GetDataSize() + long_bytes_; }
 
 void Batch::Clear() {
   if (bytes() > kBatchBytesKept) {
@@ -394,17 +443,22 @@ void Batch::Clear() {
   } else {
     batch_->Clear();
   }
+  long_rows_.clear();
+  long_bytes_ = 0;
 }
 
 struct TableCursor::Impl {
-  KeyRange range;
+  KeyRange range;  // Of stored keys.
   rocksdb::Slice lower_bound;
   rocksdb::Slice upper_bound;
   std::unique_ptr<rocksdb::Iterator> iterator;
   Table table{};
   Options options;
-  std::string
-      passed;  // With kReport, the last row that was shown, if the cursor has moved on by Next.
+  std::string passed;  // With kReport, the stored key from which Next moved on.
+  // The current row, which points into the iterator, `passed` or `long_key`.
+  std::string_view key;
+  std::string_view value;
+  std::string long_key;
 };
 
 TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
@@ -413,6 +467,10 @@ TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
   impl_->range = std::move(range);
   impl_->table = table;
   impl_->options = options;
+  for (std::string* bound : {&impl_->range.begin, &impl_->range.end}) {
+    if (database.IsLong(*bound))
+      *bound = database.Locate(table, *bound, options.snapshot).AtOrAfter();
+  }
   impl_->lower_bound = impl_->range.begin;
   impl_->upper_bound = impl_->range.end;
   rocksdb::ReadOptions read;
@@ -428,7 +486,11 @@ TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
 
 TableCursor::~TableCursor() = default;
 
-bool TableCursor::First() { return SeekAtOrAfter(impl_->range.begin); }
+bool TableCursor::First() {
+  impl_->passed.clear();
+  impl_->iterator->Seek(impl_->lower_bound);
+  return Moved();
+}
 
 bool TableCursor::Last() {
   impl_->iterator->SeekToLast();
@@ -437,12 +499,21 @@ bool TableCursor::Last() {
 
 bool TableCursor::SeekAtOrAfter(std::string_view key) {
   impl_->passed.clear();
-  impl_->iterator->Seek(key);
+  if (database_.IsLong(key)) {
+    impl_->iterator->Seek(database_.Locate(impl_->table, key, impl_->options.snapshot).AtOrAfter());
+  } else {
+    impl_->iterator->Seek(key);
+  }
   return Moved();
 }
 
 bool TableCursor::SeekAtOrBefore(std::string_view key) {
-  impl_->iterator->SeekForPrev(key);
+  if (database_.IsLong(key)) {
+    impl_->iterator->SeekForPrev(
+        database_.Locate(impl_->table, key, impl_->options.snapshot).AtOrBefore());
+  } else {
+    impl_->iterator->SeekForPrev(key);
+  }
   return Moved();
 }
 
@@ -450,7 +521,8 @@ bool TableCursor::Next() {
   if (on_deleted_row_) {
     impl_->iterator->Seek(impl_->passed + '\0');
   } else {
-    if (impl_->options.deleted_runs == Options::DeletedRuns::kReport) impl_->passed = key();
+    if (impl_->options.deleted_runs == Options::DeletedRuns::kReport)
+      impl_->passed = impl_->iterator->key().ToStringView();
     impl_->iterator->Next();
   }
   return Moved();
@@ -461,18 +533,22 @@ bool TableCursor::Previous() {
   return Moved();
 }
 
-std::string_view TableCursor::key() const {
-  return on_deleted_row_ ? std::string_view(impl_->passed) : impl_->iterator->key().ToStringView();
-}
+std::string_view TableCursor::key() const { return impl_->key; }
 
-std::string_view TableCursor::value() const {
-  return on_deleted_row_ ? std::string_view() : impl_->iterator->value().ToStringView();
-}
+std::string_view TableCursor::value() const { return impl_->value; }
 
 bool TableCursor::Moved() {
   on_deleted_row_ = false;
   valid_ = impl_->iterator->Valid();
-  if (valid_) return true;
+  if (valid_) {
+    impl_->key = impl_->iterator->key().ToStringView();
+    impl_->value = impl_->iterator->value().ToStringView();
+    if (!database_.IsLong(impl_->key)) return true;
+    database_.Verify(long_keys::ReadRow(impl_->key, impl_->value, impl_->long_key, impl_->value),
+                     impl_->table);
+    impl_->key = impl_->long_key;
+    return true;
+  }
   const rocksdb::Status status = impl_->iterator->status();
   if (status.IsIncomplete()) {
     if (impl_->options.deleted_runs == Options::DeletedRuns::kReport) return ReportDeletedRun();
@@ -492,10 +568,13 @@ bool TableCursor::ReportDeletedRun() {
   std::string value;
   if (stopped_at == impl_->passed) {
     impl_->iterator->Seek(stopped_at + '\0');
-  } else if (database_.Get(impl_->table, stopped_at, impl_->options.snapshot, value)) {
+  } else if (database_.IsLong(stopped_at) ||
+             database_.Get(impl_->table, stopped_at, impl_->options.snapshot, value)) {
     impl_->iterator->Seek(stopped_at);
   } else {
     impl_->passed = std::move(stopped_at);
+    impl_->key = impl_->passed;
+    impl_->value = {};
     return valid_ = on_deleted_row_ = true;
   }
   return Moved();

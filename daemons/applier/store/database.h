@@ -1,7 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,7 +22,8 @@ class WriteBatch;
 }  // namespace rocksdb
 
 // The wrapper around RocksDB. Its headers are included only by the .cc files of this folder and by
-// rewrite_files.h. The simulator replaces this module: see tests/sim/memory_store.cc.
+// rewrite_files.h and long_keys.h. The simulator replaces this module: see
+// tests/sim/memory_store.cc.
 namespace bulkhead::applier {
 
 struct DatabaseOptions {
@@ -42,6 +45,10 @@ absl::Status ToStatus(const rocksdb::Status& status, const std::string& path);
 
 // So many deleted rows in a row are a long run.
 inline constexpr size_t kDeletedRunRows = 4096;
+
+namespace long_keys {
+struct Place;
+}
 
 class Batch;
 
@@ -95,6 +102,11 @@ class Database {
   rocksdb::ColumnFamilyHandle* handle(Table table) const {
     return handles_[static_cast<size_t>(table)];
   }
+  // Whether a key, or a stored key, has the form of long_keys.h.
+  bool IsLong(std::string_view key) const;
+  long_keys::Place Locate(Table table, std::string_view key,
+                          const rocksdb::Snapshot* snapshot) const;
+  void AddLongRows(Batch& batch) const;
   [[noreturn]] void FailDamaged(Table table) const;
 
   Host& host_;
@@ -102,6 +114,7 @@ class Database {
   std::unique_ptr<rocksdb::DB> db_;
   std::vector<rocksdb::ColumnFamilyHandle*> handles_;
   bool writable_ = true;
+  uint32_t format_ = kFormatVersion;
   std::atomic<bool> remove_on_close_ = false;
   std::atomic<bool> reclaim_abandoned_ = false;
 };
@@ -122,6 +135,9 @@ class Batch {
 
   const Database& database_;
   std::unique_ptr<rocksdb::WriteBatch> batch_;
+  // Rows with long keys, which get their stored keys only as they are written. No value deletes.
+  std::map<std::pair<Table, std::string>, std::optional<std::string>> long_rows_;
+  size_t long_bytes_ = 0;
 };
 
 // Walks the rows of one table within a range, which must not be empty. A cursor pins memory and

@@ -20,12 +20,14 @@ const std::string kZero(1, '\0');
 class Comparison {
  public:
   // Large values take reads past their first step, and into parts.
-  Comparison(uint64_t seed, bool large_values) : random_(seed), large_values_(large_values) {
+  Comparison(uint64_t seed, bool large_values)
+      : random_(seed), large_values_(large_values), long_keys_(seed % 4 == 1) {
     member_.config.snapshot_count = 40;
     member_.options.database.memtable_bytes = 1 << 20;
     member_.options.bucket_keys = std::array<int64_t, 4>{1, 2, 4, kBucketKeys}[seed % 4];
     if (seed % 3 == 0) member_.options.slice_bytes = seed % 2 == 0 ? 1 : 8 << 10;
-    member_.linearizable = large_values || seed % 3 == 0;  // Entries may outlast a turn.
+    member_.linearizable =
+        large_values || long_keys_ || seed % 3 == 0;  // Entries may outlast a turn.
     Start();
   }
 
@@ -64,7 +66,8 @@ class Comparison {
   bool OneIn(int64_t odds) { return Below(odds) == 0; }
 
   std::string Key() {
-    std::string key;
+    std::string key(long_keys_ && !OneIn(5) ? 4095 : 0,
+                    'k');  // Either side of where keys become long.
     for (int64_t size = 1 + Below(3); size > 0; --size) key += "\0\1a\xff"[Below(4)];
     return key;
   }
@@ -181,7 +184,7 @@ class Comparison {
   }
 
   std::string Describe(const google::protobuf::Message& message) const {
-    return large_values_ ? message.GetTypeName() : message.ShortDebugString();
+    return large_values_ || long_keys_ ? message.GetTypeName() : message.ShortDebugString();
   }
 
   template <typename Response>
@@ -364,6 +367,7 @@ class Comparison {
 
   std::mt19937_64 random_;
   const bool large_values_;
+  const bool long_keys_;
   Member member_;
   Model model_;
   std::vector<std::function<void()>> checks_;
