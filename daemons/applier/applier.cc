@@ -118,10 +118,12 @@ class ApplierImpl final : public Applier {
     reads_.OnTurnEnd();
     reporter_.ReportProgress(applied_index(), flusher_.flushed_index(), slices_);
     meter::NoteProgress(store_.progress());
-    const TimePoint wake_at = std::min(
-        {flusher_.Tick(now), lease_keeper_.Tick(now), TickAutoCompaction(now), checks_due});
+    const TimePoint wake_at = std::min({flusher_.Tick(now), lease_keeper_.Tick(now),
+                                        token_keeper_.Tick(now, lease_keeper_.active()),
+                                        TickAutoCompaction(now), checks_due});
     host_.WakeAt(inbox_.empty() ? wake_at : now);
     turn_budget_ = Budget::ForEntries(slice_bytes_);
+    if (compactor_.HoldsEntries()) turn_budget_.Exhaust();
   }
 
   void FlushAhead(std::function<void()> done) override { flusher_.FlushSoon(std::move(done)); }
@@ -159,8 +161,7 @@ class ApplierImpl final : public Applier {
     digest_.OnTurnEnd();
     const TimePoint digest_check_due = digest_check_.Tick(now, leading);
     ReportDivergence();
-    return std::min({hash_check_due, digest_check_due, version_poll_.Tick(now, leading),
-                     token_keeper_.Tick(now, leading)});
+    return std::min({hash_check_due, digest_check_due, version_poll_.Tick(now, leading)});
   }
 
   void ReportDivergence() {
@@ -200,6 +201,9 @@ class ApplierImpl final : public Applier {
     if (store_.suspended() && !turn_budget_.exhausted()) {
       front_ends_.SendEvents();
       ContinueEntry(entry_payload_);
+      if (!store_.suspended()) compactor_.OnLongEntry();
+      // The purge and the checks need a turn that ends between entries.
+      turn_budget_.Exhaust();
     }
     const bool was_full = inbox_.full();
     while (!inbox_.empty() && !store_.suspended() && !turn_budget_.exhausted()) {
@@ -241,7 +245,7 @@ class ApplierImpl final : public Applier {
         return OnRole(message.As<ipc::Role>());
       case ipc::Type::kReplayTo:
         replay_to_ = std::max(replay_to_.value_or(0), message.As<ipc::ReplayTo>().index);
-        return;
+        return reporter_.OnAdopted();
       case ipc::Type::kNote:
         return OnNote(message.As<ipc::Note>().member, message.payload);
       case ipc::Type::kSnapshotOpen:

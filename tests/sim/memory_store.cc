@@ -179,8 +179,6 @@ const rocksdb::Snapshot* Database::TakeSnapshot() {
 
 void Database::ReleaseSnapshot(const rocksdb::Snapshot* snapshot) { delete snapshot; }
 
-uint64_t Database::TakeDeletedRowsSkipped() { return 0; }
-
 void Database::FailDamaged(Table table) const {
   host_.Fail(absl::DataLossError("a row of table " + std::to_string(static_cast<int>(table)) +
                                  " is malformed or missing"));

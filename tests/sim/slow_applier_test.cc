@@ -127,6 +127,14 @@ TEST_F(SlowApplierTest, ASlowFollowerSlowsOthersOnlyOnceItIsNeeded) {
   ExpectPacedBy(Follower(0));
 }
 
+TEST_F(SlowApplierTest, AStuckFollowerHoldsNoWritesThoughItIsNeeded) {
+  Found(3);
+  Follower(0).Pause(Component::kApply, true);
+  Follower(1).Kill();
+  Overload(leader(), 2s);
+  EXPECT_TRUE(Applied(Overload(leader(), 1s), 20ms));
+}
+
 TEST_F(SlowApplierTest, AReplayingApplierHoldsNoWrites) {
   Found(3);
   leader().Kill(Component::kApply);

@@ -89,25 +89,39 @@ void Compactor::OnCompacted(int64_t previous) {
 void Compactor::OnLoaded() { hashes_.clear(); }
 
 void Compactor::OnTurnEnd() {
-  if (!waiters_.empty()) WakeWaiters();
   if (!store_.suspended()) Purge();
+  if (!waiters_.empty()) WakeWaiters();
   if (!hashing_) StartHashStep();
+}
+
+void Compactor::OnLongEntry() {
+  earlier_long_entry_ = std::exchange(last_long_entry_, store_.changes_written());
+}
+
+bool Compactor::HoldsEntries() const {
+  return earlier_long_entry_ > paid_up_to_ + kPurgeDebtMax && IsPurgeDue() && !store_.suspended();
+}
+
+bool Compactor::IsPurgeDue() const {
+  return store_.progress().purge.finished < store_.progress().compact_revision;
 }
 
 // A low-priority thread does the reading for as long as it keeps pace. When it does not, writers
 // pay for the purge by waiting for it.
 void Compactor::Purge() {
-  const auto is_due = [this] {
-    return store_.progress().purge.finished < store_.progress().compact_revision;
-  };
-  for (int steps = 0; steps < kOwnStepsPerTurn && is_due() &&
+  if (const std::shared_ptr<PurgeStep> step = std::exchange(collected_, nullptr)) {
+    const bool is_next = &step->view->database() == store_.database().get() &&
+                         step->start == store_.progress().purge;
+    if (is_next) FinishPurgeStep(*step);
+  }
+  for (int steps = 0; steps < kOwnStepsPerTurn && IsPurgeDue() &&
                       store_.changes_written() - paid_up_to_ > kPurgeDebtMax;
        ++steps) {
     const std::shared_ptr<PurgeStep> step = NewPurgeStep();
     step->Run();
     FinishPurgeStep(*step);
   }
-  if (!is_due()) {
+  if (!IsPurgeDue()) {
     paid_up_to_ = store_.changes_written();
   } else if (!std::exchange(purging_, true)) {
     const std::shared_ptr<PurgeStep> step = NewPurgeStep();
@@ -115,9 +129,7 @@ void Compactor::Purge() {
         Lane::kScan, [step] { step->Run(); },
         [this, step] {
           purging_ = false;
-          const bool is_next = &step->view->database() == store_.database().get() &&
-                               step->start == store_.progress().purge;
-          if (is_next && !store_.suspended()) FinishPurgeStep(*step);
+          collected_ = step;
         });
   }
 }

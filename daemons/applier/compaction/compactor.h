@@ -25,6 +25,11 @@ class Compactor {
   void OnCompacted(int64_t previous);
   // The store has been read from disk, and may have a purge to finish.
   void OnLoaded();
+  // An entry that took several turns has been applied.
+  void OnLongEntry();
+  // Whether entries must wait for the purge. It cannot run during a long entry, so it gets its time
+  // afterwards, but only once a second one has come: a lone one should delay nobody further.
+  bool HoldsEntries() const;
   // Calls back the waiters that are due, and starts the next steps of purging and hashing.
   void OnTurnEnd();
 
@@ -60,6 +65,7 @@ class Compactor {
 
   bool Add(Waiter waiter);
   bool IsOver(const Waiter& waiter) const;
+  bool IsPurgeDue() const;
   void Purge();
   std::shared_ptr<PurgeStep> NewPurgeStep();
   void FinishPurgeStep(PurgeStep& step);
@@ -74,6 +80,10 @@ class Compactor {
   bool purging_ = false;  // A step is running in the background.
   // The purge has kept pace with the changes up to this Store::changes_written.
   uint64_t paid_up_to_ = 0;
+  // Likewise, where the last long entry ended, and the one before it.
+  uint64_t last_long_entry_ = 0;
+  uint64_t earlier_long_entry_ = 0;
+  std::shared_ptr<PurgeStep> collected_;  // It has run in the background, and is yet to be written.
   bool reclaiming_values_ = false;
   metrics::Stopwatch pass_stopwatch_;
   bool hashing_ = false;

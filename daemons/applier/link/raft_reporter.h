@@ -18,6 +18,12 @@ class RaftReporter {
 
   // A new Raft process has attached, and must be sent everything again.
   void OnAttach() { sent_ = {}; }
+  // Raft has adopted the store. Until then it ignored progress, such as that of an entry which its
+  // predecessor had sent.
+  void OnAdopted() {
+    sent_.progress = {};
+    sent_.watched.reset();
+  }
 
   // Says where the store ends, which must be flushed up to `progress`. `transfer` names the
   // snapshot that was just received, or is 0.

@@ -5,7 +5,7 @@
 namespace bulkhead::applier {
 namespace {
 
-constexpr int kKeysPerAdvance = 256;
+constexpr int kKeysPerAdvance = 64;
 
 }  // namespace
 

@@ -402,10 +402,6 @@ void Database::ReleaseSnapshot(const rocksdb::Snapshot* snapshot) {
   db_->ReleaseSnapshot(snapshot);
 }
 
-uint64_t Database::TakeDeletedRowsSkipped() {
-  return std::exchange(rocksdb::get_perf_context()->internal_delete_skipped_count, 0);
-}
-
 void Database::FailDamaged(Table table) const {
   host_.Fail(absl::DataLossError("the store in " + path_ + " is damaged: a row of the table \"" +
                                  kTableNames[static_cast<size_t>(table)] +
@@ -454,6 +450,7 @@ struct TableCursor::Impl {
   std::unique_ptr<rocksdb::Iterator> iterator;
   Table table{};
   Options options;
+  int64_t steps = 0;
   std::string passed;  // With kReport, the stored key from which Next moved on.
   // The current row, which points into the iterator, `passed` or `long_key`.
   std::string_view key;
@@ -484,7 +481,14 @@ TableCursor::TableCursor(const Database& database, Table table, KeyRange range,
   impl_->iterator.reset(database.db_->NewIterator(read, database.handle(table)));
 }
 
-TableCursor::~TableCursor() = default;
+// RocksDB counts for each thread, and includes the row from which each step begins.
+TableCursor::~TableCursor() {
+  thread_local int64_t counted = 0;
+  const rocksdb::PerfContext& counts = *rocksdb::get_perf_context();
+  const auto skipped = static_cast<int64_t>(counts.internal_key_skipped_count +
+                                            counts.internal_delete_skipped_count);
+  database_.dead_rows_skipped_ += skipped - std::exchange(counted, skipped) - impl_->steps;
+}
 
 bool TableCursor::First() {
   impl_->passed.clear();
@@ -524,12 +528,14 @@ bool TableCursor::Next() {
     if (impl_->options.deleted_runs == Options::DeletedRuns::kReport)
       impl_->passed = impl_->iterator->key().ToStringView();
     impl_->iterator->Next();
+    ++impl_->steps;
   }
   return Moved();
 }
 
 bool TableCursor::Previous() {
   impl_->iterator->Prev();
+  ++impl_->steps;
   return Moved();
 }
 
@@ -561,7 +567,7 @@ bool TableCursor::Moved() {
 
 // RocksDB says at which key it gave up. It has passed every key before that, but that key itself
 // may be one that we have shown already, one that is deleted, or one whose older version we must
-// show.
+// show. A deleted long key cannot be shown, since its row held most of it.
 bool TableCursor::ReportDeletedRun() {
   std::string stopped_at;
   CHECK(impl_->iterator->GetProperty("rocksdb.iterator.internal-key", &stopped_at).ok());

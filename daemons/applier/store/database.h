@@ -90,8 +90,8 @@ class Database {
     if (!sound) FailDamaged(table);
   }
 
-  // How many deleted rows this thread's cursors have stepped over since it last asked.
-  static uint64_t TakeDeletedRowsSkipped();
+  // How many deleted or overwritten rows cursors have stepped over since the last call.
+  int64_t TakeDeadRowsSkipped() { return dead_rows_skipped_.exchange(0); }
 
  private:
   friend class Batch;
@@ -117,6 +117,7 @@ class Database {
   uint32_t format_ = kFormatVersion;
   std::atomic<bool> remove_on_close_ = false;
   std::atomic<bool> reclaim_abandoned_ = false;
+  mutable std::atomic<int64_t> dead_rows_skipped_ = 0;
 };
 
 // Writes that take effect together. The database must outlive it.

@@ -12,9 +12,10 @@ constexpr Duration kPause = std::chrono::seconds(1);
 constexpr uint64_t kUnflushedBytesMax = 64 << 20;
 // What a compaction has purged stays on the disk until the deletions are flushed.
 constexpr uint64_t kPurgedBytesMax = 32 << 20;
-// Locks and queues leave deleted rows that each scan must cross, and that RocksDB can drop only
-// once they are flushed. By this many, crossing them has cost more than a flush does.
-constexpr uint64_t kDeletedRowsSkippedMax = 500'000;
+// Locks and queues leave deleted rows, and hot keys overwritten ones, that each scan must cross and
+// that RocksDB can drop only once they are flushed. By this many, crossing them has cost more than
+// a flush does.
+constexpr int64_t kDeadRowsSkippedMax = 200'000;
 
 void FlushOrFail(Host& host, Database& database) {
   const metrics::Stopwatch stopwatch;
@@ -32,7 +33,7 @@ void Flusher::OnLoaded() {
 void Flusher::OnStarted() {
   started_index_ = store_.progress().applied_index;
   unflushed_bytes_ = 0;
-  deleted_rows_skipped_ = 0;
+  dead_rows_skipped_ = 0;
   size_max_ = store_.progress().logical_bytes;
 }
 
@@ -40,11 +41,11 @@ bool Flusher::IsDue() const {
   if (size_max_ - store_.progress().logical_bytes >= kPurgedBytesMax) return true;
   const uint64_t entries = store_.progress().applied_index - started_index_;
   return entries > 0 && (entries >= entries_per_flush_ || unflushed_bytes_ >= kUnflushedBytesMax ||
-                         deleted_rows_skipped_ >= kDeletedRowsSkippedMax);
+                         dead_rows_skipped_ >= kDeadRowsSkippedMax);
 }
 
 TimePoint Flusher::Tick(TimePoint now) {
-  deleted_rows_skipped_ += Database::TakeDeletedRowsSkipped();
+  dead_rows_skipped_ += store_.database()->TakeDeadRowsSkipped();
   size_max_ = std::max(size_max_, store_.progress().logical_bytes);
   if (running_ || (!wanted_by_ && !IsDue())) return TimePoint::max();
   if (!wanted_by_ && now < not_before_) return not_before_;

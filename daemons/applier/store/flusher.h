@@ -39,7 +39,7 @@ class Flusher {
   uint64_t flushed_index_ = 0;
   uint64_t started_index_ = 0;
   uint64_t unflushed_bytes_ = 0;
-  uint64_t deleted_rows_skipped_ = 0;
+  int64_t dead_rows_skipped_ = 0;
   uint64_t size_max_ = 0;  // Peak logical size since the last flush began.
   bool running_ = false;
   std::function<void()> wanted_by_;

@@ -33,8 +33,7 @@ class KeyCountIndex {
     Bucket last;
   };
 
-  // A bucket is split once it has twice `bucket_keys`.
-  explicit KeyCountIndex(int64_t bucket_keys) : bucket_keys_(bucket_keys) {}
+  explicit KeyCountIndex(int64_t bucket_keys_max) : bucket_keys_max_(bucket_keys_max) {}
 
   void Load(const std::shared_ptr<Database>& database, const Progress& progress);
   // Call it for every change. `keys` is Change::KeysAdded.
@@ -46,7 +45,8 @@ class KeyCountIndex {
   // Nothing unless a whole bucket lies between the range's first bucket and its last.
   std::optional<Cover> CoverOf(const KeyRange& range) const;
 
-  int64_t bucket_keys() const { return bucket_keys_; }
+  // A bucket is split once it has twice this many keys.
+  int64_t bucket_keys() const;
 
   // A split has three steps, and only one split runs at a time. BeginSplit returns the range of a
   // bucket that is too large. The caller reads up to bucket_keys() of its keys, as they are at that
@@ -69,7 +69,8 @@ class KeyCountIndex {
 
   KeyRange RangeOf(Counts::const_iterator bucket) const;
 
-  const int64_t bucket_keys_;
+  const int64_t bucket_keys_max_;
+  int64_t keys_ = 0;
   Counts counts_;
   std::vector<std::string> stale_starts_;  // Saved rows that Load rejected, for Save to delete.
   bool all_saved_ = false;

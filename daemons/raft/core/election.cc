@@ -11,7 +11,8 @@ namespace bulkhead::raft {
 
 // The election restriction (thesis 3.6.1). A committed entry is on a quorum, which shares a voter
 // with the winner's quorum. That voter refuses any log that is behind its own, so the winner holds
-// the entry (Leader Completeness). Our unsynced entries count too, which only makes us stricter.
+// the entry (Leader Completeness). Our log counts as it is in memory. What it has
+// lost to a truncation that is not yet synced was never committed.
 bool Core::IsUpToDate(const EntryId& candidates_last) const {
   const EntryId ours = log_.last_entry();
   return std::pair(candidates_last.term, candidates_last.index) >= std::pair(ours.term, ours.index);

@@ -48,12 +48,13 @@ bool Throttle::AdmitWhileOn() {
   return false;
 }
 
-// The leader counts as keeping up here, because its own lag is judged apart.
+// The leader counts as keeping up here, because its own lag is judged apart. So does a follower
+// that is stuck: pacing cannot help it, and writes need only its log.
 bool Throttle::QuorumKeepsUp(const Leader& leader) const {
   return context_.log.membership().HasQuorum([&](MemberId id) {
     if (id == context_.self()) return true;
     const Progress& progress = leader.followers().at(id);
-    return leader.IsAlive(progress) && !progress.health.lagging;
+    return leader.IsAlive(progress) && (!progress.health.lagging || progress.health.slow);
   });
 }
 
@@ -68,7 +69,7 @@ Index Throttle::NeededApplied(const Leader& leader) const {
   std::vector<Index> voters = {own};
   for (const auto& [id, progress] : leader.followers()) {
     if (context_.log.membership().IsVoter(id) && leader.IsAlive(progress)) {
-      voters.push_back(or_commit(progress.health.applied));
+      voters.push_back(progress.health.slow ? commit : or_commit(progress.health.applied));
     }
   }
   std::sort(voters.begin(), voters.end(), std::greater<>());

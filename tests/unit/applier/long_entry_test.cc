@@ -170,6 +170,55 @@ TEST_F(LongEntryTest, AFullInboxLeavesMessagesInTheRing) {
   EXPECT_FALSE(raft.paused);
 }
 
+TEST_F(LongEntryTest, ARaftThatStartsHalfWayLearnsThatItWasApplied) {
+  Begin(kLongEntries[0]);
+  applier->OnDetach(kRaft);
+  applier->OnAttach(kRaft, raft);
+  Turn();
+  raft.sent.clear();  // Raft ignores progress while it waits for its log.
+  Deliver(kRaft, ipc::ReplayTo{log.size()});
+  DeliverEntry(log.size());
+  Turn();
+  EXPECT_EQ(Take<ipc::ApplyProgress>(raft).at(0).header.applied_index, log.size());
+  EXPECT_EQ(Take<ipc::Watched>(raft).size(), 1);
+}
+
+TEST(PurgePaceTest, ThePurgeKeepsUpWithLongEntriesThatComeBackToBack) {
+  constexpr int kRounds = 8;
+  constexpr int kKeysEach = 8000;
+  Member member;
+  member.options.slice_bytes = 256 << 10;
+  member.Start();
+  for (int i = 0; i < kRounds * kKeysEach; ++i) {
+    member.Put(std::to_string(i % kRounds) + "/" + std::to_string(i), "");
+  }
+  const uint64_t compaction = member.Submit(FromText<pb::InternalRaftRequest>(
+      "compaction { physical: true revision: " + std::to_string(kRounds * kKeysEach) + " }"));
+  uint64_t last = 0;
+  for (int i = 0; i < kRounds; ++i) {
+    pb::InternalRaftRequest request;
+    request.mutable_delete_range()->set_key(std::to_string(i));
+    request.mutable_delete_range()->set_range_end(std::to_string(i + 1));
+    last = member.Submit(request);
+  }
+  // No background task runs, as when the machine is too busy for them.
+  while (!member.answers[compaction].done && !member.answers[last].done) member.OneTurn();
+  EXPECT_FALSE(member.answers[last].done);
+}
+
+TEST(DeadRowsTest, ScansThatCrossManyOverwrittenRowsCauseAFlush) {
+  for (const int versions : {1, 8}) {
+    Member member;
+    member.Start();
+    for (int i = 0; i < 1000 * versions; ++i) member.Put(std::to_string(i % 1000), "");
+    member.Settle();
+    for (int i = 0; i < 300; ++i) member.Read(kEverything);
+    member.Advance(std::chrono::seconds(2));
+    member.Settle();
+    EXPECT_EQ(Take<ipc::ApplyProgress>(member.raft).back().header.flushed_index > 0, versions > 1);
+  }
+}
+
 TEST(DeletedRunTest, EachSliceCrossesOnlyPartOfALongRunOfDeletedRows) {
   constexpr size_t kRuns = 20;
   Member member;

@@ -39,6 +39,12 @@ class KeeperTest : public testing::Test {
     SetLeader(Member::kOtherId);
   }
 
+  void Revoke(int64_t id) {
+    Budget budget = Budget::Unlimited();
+    leases.BeginRevoking(id);
+    ASSERT_TRUE(leases.Revoke(budget));
+  }
+
   void FinishEntry(uint64_t barrier_token = 0) {
     store.FinishEntry(store.progress().applied_index + 1, raft.role.term);
     keeper.OnApplied(barrier_token);
@@ -106,7 +112,7 @@ TEST_F(KeeperTest, LeaseThatNoSliceHasReachedIsServedAtOnceAndKeepsItsTime) {
   EXPECT_EQ(Answer{.bytes = results[1].payload}.As<pb::LeaseTimeToLiveResponse>().ttl(), 51);
   EXPECT_EQ(keeper.deadline_count(), 2);
 
-  ASSERT_OK(leases.Revoke(kMany - 2));
+  Revoke(kMany - 2);
   FinishEntry();
   ASSERT_OK(leases.Grant(kMany - 2, 600, 9));
   FinishEntry();
@@ -181,9 +187,9 @@ TEST_F(KeeperTest, RunningHashOfLeasesIsTheSumOverThoseThatExist) {
   for (const int64_t id : {5, -7, 9}) ASSERT_OK(leases.Grant(id, 60, 1));
   EXPECT_FALSE(leases.Grant(5, 60, 1).ok());
   FinishEntry();
-  ASSERT_OK(leases.Revoke(9));
+  Revoke(9);
   FinishEntry();
-  EXPECT_FALSE(leases.Revoke(9).ok());
+  EXPECT_EQ(leases.Find(9), nullptr);
   const uint64_t sum = HashNumbers(0, {5}) + HashNumbers(0, {static_cast<uint64_t>(-7)});
   EXPECT_EQ(leases.Hash(), sum);
   store.Commit();
