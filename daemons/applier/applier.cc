@@ -113,6 +113,8 @@ class ApplierImpl final : public Applier {
     front_ends_.SendEvents();
     ServeHeld();
     reporter_.ReportWatched(front_ends_.HasWatchers());
+    compactor_.Purge();
+    front_ends_.SendStatus(/*with_size=*/true);  // Before a physical compaction is answered.
     compactor_.OnTurnEnd();
     SplitFullBucket(host_, store_);
     reads_.OnTurnEnd();

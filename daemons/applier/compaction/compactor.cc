@@ -89,7 +89,6 @@ void Compactor::OnCompacted(int64_t previous) {
 void Compactor::OnLoaded() { hashes_.clear(); }
 
 void Compactor::OnTurnEnd() {
-  if (!store_.suspended()) Purge();
   if (!waiters_.empty()) WakeWaiters();
   if (!hashing_) StartHashStep();
 }
@@ -109,6 +108,7 @@ bool Compactor::IsPurgeDue() const {
 // A low-priority thread does the reading for as long as it keeps pace. When it does not, writers
 // pay for the purge by waiting for it.
 void Compactor::Purge() {
+  if (store_.suspended()) return;
   if (const std::shared_ptr<PurgeStep> step = std::exchange(collected_, nullptr)) {
     const bool is_next = &step->view->database() == store_.database().get() &&
                          step->start == store_.progress().purge;

@@ -30,7 +30,9 @@ class Compactor {
   // Whether entries must wait for the purge. It cannot run during a long entry, so it gets its time
   // afterwards, but only once a second one has come: a lone one should delay nobody further.
   bool HoldsEntries() const;
-  // Calls back the waiters that are due, and starts the next steps of purging and hashing.
+  // Takes the purge further. Call it once in each turn.
+  void Purge();
+  // Calls back the waiters that are due, and starts the next step of hashing.
   void OnTurnEnd();
 
   // Whether `revision` is among the last ten compactions since the store was loaded.
@@ -66,7 +68,6 @@ class Compactor {
   bool Add(Waiter waiter);
   bool IsOver(const Waiter& waiter) const;
   bool IsPurgeDue() const;
-  void Purge();
   std::shared_ptr<PurgeStep> NewPurgeStep();
   void FinishPurgeStep(PurgeStep& step);
   void StartHashStep();

@@ -81,7 +81,7 @@ TEST_P(LongEntryTest, ReadersAndWatchersSeeAllOfItOrNone) {
     OneTurn();
   }
   EXPECT_GT(slices, 5);
-  EXPECT_EQ(Take<ipc::ApplyProgress>(raft).back().header.slices, slices + 1);
+  EXPECT_EQ(Take<ipc::ApplyProgress>(raft).back().header.slices, slices);
   EXPECT_EQ(Await(request).bytes, expected.bytes);
   EXPECT_EQ(Observe(*this), Observe(whole));
   EXPECT_EQ(Status().dbsize(), whole.Status().dbsize());

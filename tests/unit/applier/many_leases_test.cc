@@ -288,6 +288,7 @@ TEST_F(LeaseReadsTest, LongListIsReadInTheBackgroundInEtcdsOrder) {
   Ids by_deadline = ids;
   std::ranges::shuffle(by_deadline, std::mt19937_64(test::Seeds(1).front()));
   for (size_t i = 0; i < ids.size(); ++i) Grant(by_deadline[i], 100 + static_cast<int64_t>(i));
+  Turn();
   EXPECT_EQ(IdsOf(Read("lease_leases {}")), ids);
 
   Lead();

@@ -49,6 +49,8 @@ TEST_F(RangeTest, CancelEndsAReadWhetherWaitingOrRunning) {
 TEST_F(RangeTest, PagingCountsOnlyOnce) {
   Start();
   Fill(5000, 10);
+  for (int i = 0; i < 2000; ++i) Put("z", "");  // A count must read the changes since its revision.
+  Turn();
   std::string key = "k";
   for (int page = 0; page < 5; ++page) {
     const uint64_t id =

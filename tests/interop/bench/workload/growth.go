@@ -16,14 +16,24 @@ import (
 )
 
 const (
-	largeQuota = "--quota-backend-bytes=64000000000"
-	// The default of --store-memory-bytes, in MB.
+	largeQuota  = "--quota-backend-bytes=64000000000"
+	smallBudget = "--store-memory-bytes=41943040"
+	// That budget, in MB.
 	withinStoreBudget = "<41.9"
 	growthPageKeys    = 500
 	growthRestarts    = 5
 )
 
 var growthClients = args{"--conns", 4, "--clients", 200}
+
+// startWithinBudget starts a member for a store that is far larger than its memory.
+func (t *trial) startWithinBudget() {
+	flags := []string{largeQuota}
+	if t.Server != report.Etcd {
+		flags = append(flags, smallBudget)
+	}
+	t.startCluster(1, flags...)
+}
 
 // settle waits until the members use under a twentieth of a core.
 func (t *trial) settle() {
@@ -89,7 +99,7 @@ func (t *trial) recordAtSize(keys int, smaller map[string]float64) map[string]fl
 		}
 	}
 	data := args{"--key-space-size", keys, "--val-size", 64}
-	t.startCluster(1, largeQuota)
+	t.startWithinBudget()
 	emptyMB := t.storeMemoryMB()
 	t.record(atSize("CPU a key to fill"), "us", report.NoTarget, t.costUS("grow", keys, data, "--conns", 2, "--clients", 8))
 
@@ -163,7 +173,7 @@ func idleWatchers(t *trial) {
 func bigStore(t *trial) {
 	keys, reads, values := t.scaled(1_000_000), t.scaled(20_000), args{"--val-size", 16_000}
 	data := args{"--key-space-size", keys, values}
-	t.startCluster(1, largeQuota)
+	t.startWithinBudget()
 	emptyMB := t.storeMemoryMB()
 	_, cpu := t.loadAndSettle("grow", data, "--sequential-keys", "--conns", 2, "--clients", 8)
 	t.record("CPU to fill", "s", report.NoTarget, cpu.total.Seconds())
