@@ -15,9 +15,9 @@ class EntryResults {
                ReadScheduler& reads, Compactor& compactor)
       : raft_(raft), store_(store), front_ends_(front_ends), reads_(reads), compactor_(compactor) {}
 
-  // Takes what StateMachine::Apply produced, before the next entry is applied. Does nothing if no
-  // front end of this member waits for the entry. A result that has ranges to read, or waits for a
-  // purge, may be completed in a later turn.
+  // Takes what StateMachine::Continue returned, before the next entry is applied. Does nothing if
+  // no front end of this member waits for the entry. A result that has ranges to read, or waits for
+  // a purge, may be completed in a later turn.
   void Send(const StateMachine::Outcome& outcome, Response& response);
 
  private:
