@@ -25,7 +25,7 @@
 //    also fails if you forgot step 2, and supervisor_test fails if the two defaults differ.
 //
 // The row also gives the ETCD_* variable, the YAML key, --help, --check-config, the man page and
-// shell completion. A change of the flag takes a restart, unless live_settings.cc applies it at a
+// shell completion. A change of the flag takes a restart. CONTRIBUTING.md says how to make it
 // reload.
 namespace bulkhead::supervisor {
 

@@ -30,8 +30,9 @@ namespace etcd = etcd_files;
 using Response = etcdserverpb::SnapshotResponse;
 using Rows = std::map<std::string, std::string, std::less<>>;
 
-// Each blob waits for the client's credit, so small ones would be slow.
-constexpr size_t kBlobBytes = 256 << 10;
+// Each blob waits for the client's credit and opens its cursors afresh, so small ones would be
+// slow. One step's budget fills a blob of this size.
+constexpr size_t kBlobBytes = 768 << 10;
 
 const metrics::Histogram durations("etcd_disk_backend_snapshot_duration_seconds",
                                    "How long it took to send a client a whole snapshot.",

@@ -168,7 +168,7 @@ class Log {
   EntryRun fetched_;
   std::deque<Index> fetch_requests_;  // About one for each reader.
 
-  uint64_t votes_ = 0;
+  uint64_t votes_ = 0;  // Counts the changes of the term or the vote.
   uint64_t truncations_ = 0;
   uint64_t resets_ = 0;
   Position written_;
