@@ -186,7 +186,13 @@ func TestHeavyMixCausesNoElectionAndLosesNoLease(t *testing.T) {
 	}
 	require.NoError(t, inParallel(neighbours, len(kinds), func(i int) error {
 		defer func(start time.Time) { t.Logf("%s took %v", kinds[i], time.Since(start).Round(time.Millisecond)) }(time.Now())
-		return senders[i%neighbours].send(ctx, kinds[i])
+		if err := senders[i%neighbours].send(ctx, kinds[i]); err != nil {
+			return err
+		}
+		if now, err := senders[i%neighbours].Get(ctx, "k", clientv3.WithSerializable()); err == nil && now.Header.RaftTerm != term {
+			return fmt.Errorf("there was an election by the end of %s", kinds[i])
+		}
+		return nil
 	}))
 
 	// The last of the heavy work is the expiry of the leases that nobody renews.
