@@ -163,12 +163,8 @@ absl::Status WriteEntries(const StoppedMember& member, const EtcdWal& wal, Impor
 
 }  // namespace
 
-absl::StatusOr<ImportSource> ConvertSnapshot(const std::string& path, bool check_digest,
-                                             const NewCluster& cluster, const LogSink& log,
-                                             const ProgressFn& progress) {
-  // A file that does not open gets that error, which says more than a wrong digest would.
-  const auto database = bolt::Reader::Open(path);
-  if (check_digest && database.ok()) RETURN_IF_ERROR(CheckDigest(database->file(), progress));
+absl::StatusOr<ImportSource> ConvertSnapshot(const std::string& path, const NewCluster& cluster,
+                                             const LogSink& log) {
   auto source = OpenSource(path);
   RETURN_IF_ERROR(source.status());
   Summary& summary = source->summary;

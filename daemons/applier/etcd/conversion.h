@@ -33,9 +33,8 @@ struct NewCluster {
 };
 
 // The result equals that of adopting what `etcdutl snapshot restore` makes.
-absl::StatusOr<ImportSource> ConvertSnapshot(const std::string& path, bool check_digest,
-                                             const NewCluster& cluster, const LogSink& log,
-                                             const etcd_files::ProgressFn& progress);
+absl::StatusOr<ImportSource> ConvertSnapshot(const std::string& path, const NewCluster& cluster,
+                                             const LogSink& log);
 
 struct StoppedMember {
   std::string snap_dir;

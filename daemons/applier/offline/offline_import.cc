@@ -3,6 +3,7 @@
 #include <google/protobuf/util/delimited_message_util.h>
 
 #include <fstream>
+#include <future>
 
 #include "daemons/applier/etcd/conversion.h"
 #include "daemons/applier/offline/adopted_tail.h"
@@ -23,9 +24,11 @@ etcd::ProgressFn Reporter(offline::Job& job, const char* stage) {
   return [&job, stage](uint64_t done, uint64_t total) { job.Report(stage, done, total); };
 }
 
-// `convert` writes the log, and says what the store is to be made of.
+// `convert` writes the log, and says what the store is to be made of. `approve` has the last word
+// before the store gets its name.
 template <typename Convert>
-absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
+absl::Status Build(offline::Job& job, Bump bump, const Convert& convert,
+                   absl::FunctionRef<absl::Status()> approve = absl::OkStatus) {
   const std::string& path = job.Text("records");
   std::ofstream records(path, std::ios::binary);
   const auto check = [&] {
@@ -60,6 +63,7 @@ absl::Status Build(offline::Job& job, Bump bump, const Convert& convert) {
     RETURN_IF_ERROR(CheckAdoptedTail(host, *database, path));
     RETURN_IF_ERROR((*database)->Flush());
   }
+  RETURN_IF_ERROR(approve());
   if (source->is_restored) identity.set_cluster_id(restored_id.Finish(identity.cluster_id()));
   offlinepb::LogRecord last;
   last.set_identity(identity.SerializeAsString());
@@ -78,11 +82,22 @@ absl::Status RestoreCommand(offline::Job& job) {
     if (!member) return absl::InvalidArgumentError("a member's name or URL is not UTF-8");
     cluster.members.current.emplace(member->id, *member);
   }
-  return Build(job, {job.Number("bump-revision"), job.Has("bump-by-clock")},
-               [&](const LogSink& log) {
-                 return ConvertSnapshot(job.Text("file"), !job.Has("skip-hash-check"), cluster, log,
-                                        Reporter(job, "checking the SHA-256"));
-               });
+  const std::string& path = job.Text("file");
+  const bool checks_digest = !job.Has("skip-hash-check");
+  // A file that does not open gets that error, which says more than a wrong digest would.
+  const auto database = bolt::Reader::Open(path);
+  // The digest is checked beside the import, which is safe on any input.
+  const std::shared_future<absl::Status> digest = std::async(std::launch::async, [&] {
+    if (!checks_digest || !database.ok()) return absl::OkStatus();
+    return etcd::CheckDigest(database->file(), [](uint64_t /*done*/, uint64_t /*total*/) {});
+  });
+  if (database.ok() && !etcd::HasDigest(database->file().size())) RETURN_IF_ERROR(digest.get());
+  const absl::Status built = Build(
+      job, {job.Number("bump-revision"), job.Has("bump-by-clock")},
+      [&](const LogSink& log) { return ConvertSnapshot(path, cluster, log); },
+      [&] { return digest.get(); });
+  RETURN_IF_ERROR(digest.get());
+  return built;
 }
 
 absl::Status AdoptCommand(offline::Job& job) {

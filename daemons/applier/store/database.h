@@ -21,9 +21,8 @@ class Status;
 class WriteBatch;
 }  // namespace rocksdb
 
-// The wrapper around RocksDB. Its headers are included only by the .cc files of this folder and by
-// rewrite_files.h and long_keys.h. The simulator replaces this module: see
-// tests/sim/memory_store.cc.
+// The wrapper around RocksDB. Its headers are included only within this folder. The simulator
+// replaces this module: see tests/sim/memory_store.cc.
 namespace bulkhead::applier {
 
 struct DatabaseOptions {
