@@ -55,8 +55,8 @@ TEST_F(FrontEndsTest, LargeResultsNeitherSkipEventsNorQueueAheadOfThem) {
   Put("large", std::string(1 << 20, 'v'));
   Deliver(kApi, ipc::WatchSync{1, 1});
   api.backlog = 1 << 20;
-  std::vector<uint64_t> reads;
-  for (int i = 0; i < 10; ++i) reads.push_back(Ask(R"(range { key: "large" })"));
+  std::vector<uint64_t> reads(10);
+  for (uint64_t& read : reads) read = Ask(R"(range { key: "large" })");
   api.backlog = 8 << 20;
   Put("a", "1");
   const uint64_t small = Ask(R"(range { key: "a" })");

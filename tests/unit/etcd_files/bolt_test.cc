@@ -150,7 +150,7 @@ TEST(Crc32cTest, JoinsTheSumsOfTwoParts) {
 
 // ISA-L has different code for short, middling and long buffers.
 TEST(Crc32cTest, AgreesWithBoostAtEachLengthAndAlignment) {
-  std::mt19937 random(1);
+  std::mt19937_64 random(test::Seeds(1).front());
   std::string bytes(20'000, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());
   for (size_t size = 0; size + 16 < bytes.size(); size += 1 + size / 300) {

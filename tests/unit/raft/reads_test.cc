@@ -57,6 +57,7 @@ class ReadsTest : public testing::Test {
 
   std::vector<std::string> SentToApplier() const {
     std::vector<std::string> payloads;
+    payloads.reserve(applier_.sent.size());
     for (const auto& message : applier_.sent) payloads.push_back(message.payload);
     return payloads;
   }
