@@ -105,7 +105,7 @@ absl::StatusOr<Fd> ListenForOperators(int runtime_dir) {
 
 absl::StatusOr<MemberClient> MemberClient::ForDataDir(const std::string& data_dir) {
   const std::string place = "in " + data_dir;
-  // A member that release 0.1.0 started has its sockets there, even after a reload. Any later
+  // A member that release 0.1.0 started has its sockets there. Any later
   // release removes that directory when it starts a member.
   Fd dir = OpenDir(data_dir + "/run");
   if (!HasOperatorSocket(dir)) dir = OpenDir(data_dir + "/member/run");

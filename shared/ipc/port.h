@@ -12,7 +12,7 @@ namespace bulkhead::ipc {
 
 // Raised when a message changes its meaning. Adding a message, or a field at the end of one, does
 // not need it: unknown messages are ignored and missing fields read as zero.
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 enum class Component : uint8_t { kRaft, kWal, kApply, kApi };
 

@@ -158,8 +158,8 @@ func TestReleaseKeepsTheRevisionOfALaterRestore(t *testing.T) {
 	c.Converge()
 }
 
-// The Debian package reloads, so members do run like this until they are restarted.
-func TestReleaseKeepsItsApplierThroughAReload(t *testing.T) {
+// The Debian package reloads, and that must do no harm until the member is restarted.
+func TestReleaseKeepsItsProcessesThroughAReload(t *testing.T) {
 	t.Parallel()
 	installAll := func(m *installed, server string) {
 		for _, component := range upgradeOrder {
@@ -169,12 +169,17 @@ func TestReleaseKeepsItsApplierThroughAReload(t *testing.T) {
 	c, members := startInstalled(t, harness.Config{Size: 3, Flags: slices.Concat(shortLog, patientFlags), Partitionable: true},
 		func(m *installed) { installAll(m, harness.ReleasedBinary()) })
 	reload := func(m *installed, server string) {
-		applier := m.process("apply").Pid
+				pids := map[string]int{}
+		for _, component := range upgradeOrder {
+			pids[component] = m.process(component).Pid
+		}
 		installAll(m, server)
-		require.Regexp(t, `apply stays at .*: its store format is \d and the running one's is \d, so it needs a restart of the member`,
-			m.fails("reload"))
-		require.Equal(t, applier, m.process("apply").Pid)
-		m.succeeds("component", "restart", "wal")
+		refusal := m.fails("reload")
+		for _, component := range upgradeOrder {
+			require.Regexp(t, component+` stays at [^;]*: its (ring protocol|store format) is \d and the running one's is \d`, refusal)
+			require.Equal(t, pids[component], m.process(component).Pid)
+		}
+m.succeeds("component", "restart", "wal")
 	}
 	strict := startStrictLoad(t, members...)
 	for _, m := range members {
@@ -183,19 +188,14 @@ func TestReleaseKeepsItsApplierThroughAReload(t *testing.T) {
 	}
 	strict.finish()
 
-	// Nothing is converted yet, so a reload also leads back.
+		// A restart takes the new files. A member that still runs the old ones must be sent format 1.
 	m := members[0]
-	installAll(m, harness.ReleasedBinary())
-	m.succeeds("reload")
-	reload(m, harness.ServerBinary())
-
-	// An old applier behind a new Raft must be sent format 1.
-	leader := members[1]
+leader := members[1]
 	leader.Stop()
-	require.Equal(t, []string{"member"}, namesIn(t, leader.DataDir))
 	leader.Start()
 	leader.ExpectExit()
 	leader.WaitForLog(convertedText)
+	require.Equal(t, []string{"member"}, namesIn(t, leader.DataDir))
 	makeLeader(t, c, leader.Member)
 	load := harness.StartLoad(t, leader.Client())
 	c.Isolate(m.Member)

@@ -124,7 +124,7 @@ func TestUpgradeRejectsBadBinaries(t *testing.T) {
 
 	for _, component := range upgradeOrder {
 		m.installImpostor(component, "incompatible")
-		rejected(component, "its ring protocol is 999 and the running one's is 1", true)
+		rejected(component, "its ring protocol is 999 and the running one's is 2", true)
 		m.write("fault", "crashing")
 		if component == "supervisor" {
 			rejected(component, "it crashed while taking over", false)

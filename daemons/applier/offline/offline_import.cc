@@ -92,7 +92,7 @@ absl::Status RestoreCommand(offline::Job& job) {
     return etcd::CheckDigest(database->file(), [](uint64_t /*done*/, uint64_t /*total*/) {});
   });
   if (database.ok() && !etcd::HasDigest(database->file().size())) RETURN_IF_ERROR(digest.get());
-  const absl::Status built = Build(
+  absl::Status built = Build(
       job, {job.Number("bump-revision"), job.Has("bump-by-clock")},
       [&](const LogSink& log) { return ConvertSnapshot(path, cluster, log); },
       [&] { return digest.get(); });

@@ -212,6 +212,7 @@ absl::Status DefragCommand(offline::Job& job) {
   Compactor compactor(stopped.host, stopped.store);
   bool done = !compactor.AfterReclaim([&done] { done = true; });
   while (!done) {
+    compactor.Purge();
     compactor.OnTurnEnd();
     stopped.host.FinishOne();
   }

@@ -74,6 +74,7 @@ TEST(CompactionHash, IsTheSameEitherWayHoweverFarPurgingHasGot) {
       rig.Compact(std::uniform_int_distribution(oldest, rig.store.revision())(random));
       rig.Hash();
       for (uint64_t steps = random() % 3; steps > 0; --steps) {
+        compactor.Purge();
         compactor.OnTurnEnd();
         for (const FakeHost::Task& task : std::exchange(rig.host.tasks, {})) {
           task.work();
