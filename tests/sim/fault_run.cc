@@ -127,8 +127,8 @@ class FaultRun {
       voters.insert(voters.begin() + static_cast<int>(simulator_.Below(voters.size() + 1)),
                     &machine);
       machine.disk.sync_time = 1ms;
-      // On such a ring, the event of one large write is a backlog that costs the next its result.
-      if (machine.rings.magnification > 1) machine.SetSubscriberAway(true);
+      // A magnified backlog is a fault of its own, for which the applier drops results.
+      machine.rings.magnification = 1;
     }
     const auto leader = std::find(voters.begin(), voters.end(), cluster_.Leader());
     if (leader != voters.end() && simulator_.Chance(0.7)) std::iter_swap(leader, voters.end() - 1);

@@ -53,7 +53,7 @@ class Process::End : public ipc::Port {
   }
 
   Process& owner;
-  const RingShape shape;
+  const RingShape& shape;
   End* other = nullptr;
   std::deque<Frame> frames;
   size_t published = 0;

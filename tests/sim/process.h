@@ -24,7 +24,7 @@ class Process {
   Process(Simulator& simulator, ipc::Component component);
   virtual ~Process();
 
-  // Gives the two a fresh pair of rings.
+  // Gives the two a fresh pair of rings, which follow any later change of `shape`.
   static void Link(Process& a, Process& b, const RingShape& shape);
 
   const ipc::Peer& self() const { return self_; }
