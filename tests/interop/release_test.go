@@ -169,7 +169,7 @@ func TestReleaseKeepsItsProcessesThroughAReload(t *testing.T) {
 	c, members := startInstalled(t, harness.Config{Size: 3, Flags: slices.Concat(shortLog, patientFlags), Partitionable: true},
 		func(m *installed) { installAll(m, harness.ReleasedBinary()) })
 	reload := func(m *installed, server string) {
-				pids := map[string]int{}
+		pids := map[string]int{}
 		for _, component := range upgradeOrder {
 			pids[component] = m.process(component).Pid
 		}
@@ -179,7 +179,7 @@ func TestReleaseKeepsItsProcessesThroughAReload(t *testing.T) {
 			require.Regexp(t, component+` stays at [^;]*: its (ring protocol|store format) is \d and the running one's is \d`, refusal)
 			require.Equal(t, pids[component], m.process(component).Pid)
 		}
-m.succeeds("component", "restart", "wal")
+		m.succeeds("component", "restart", "wal")
 	}
 	strict := startStrictLoad(t, members...)
 	for _, m := range members {
@@ -188,9 +188,9 @@ m.succeeds("component", "restart", "wal")
 	}
 	strict.finish()
 
-		// A restart takes the new files. A member that still runs the old ones must be sent format 1.
+	// A restart takes the new files. A member that still runs the old ones must be sent format 1.
 	m := members[0]
-leader := members[1]
+	leader := members[1]
 	leader.Stop()
 	leader.Start()
 	leader.ExpectExit()
