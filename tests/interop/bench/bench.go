@@ -75,7 +75,7 @@ func (s *session) runWorkloads(t testing.TB) error {
 		return err
 	}
 	for _, w := range s.workloads {
-		figures, err := s.runPairs(t, w, setting)
+		figures, err := s.runWorkload(t, w, setting)
 		if err != nil {
 			return err
 		}
@@ -86,12 +86,28 @@ func (s *session) runWorkloads(t testing.TB) error {
 	return nil
 }
 
+func (s *session) runWorkload(t testing.TB, w workload.Workload, setting report.Setting) (all []report.Figure, err error) {
+	setting.Pairs = cmp.Or(s.pairs, w.Pairs, 3)
+	if w.Name == report.Wide {
+		setting.Seed = s.seed
+		fmt.Fprintf(os.Stderr, "%s: --seed %d\n", w.Name, s.seed)
+	}
+	for _, part := range w.Parts(s.cases) {
+		figures, err := s.runPairs(t, part, setting)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, figures...)
+	}
+	return all, nil
+}
+
 func (s *session) runPairs(t testing.TB, w workload.Workload, setting report.Setting) (all []report.Figure, err error) {
 	client := s.clientOf(w)
-	for pair := 1; pair <= s.pairs; pair++ {
+	for pair := 1; pair <= setting.Pairs; pair++ {
 		for _, server := range s.servers {
-			fmt.Fprintf(os.Stderr, "%s, %d of %d: %s\n", w.Name, pair, s.pairs, server)
-			figures, err := w.Measure(t, workload.Conditions{Programs: s.programs, Server: server, Client: client, Scale: s.scale})
+			fmt.Fprintf(os.Stderr, "%s, %d of %d: %s\n", w.Name, pair, setting.Pairs, server)
+			figures, err := w.Measure(t, workload.Conditions{Programs: s.programs, Server: server, Client: client, Scale: s.scale, Seed: s.seed})
 			if err != nil {
 				// The reason is printed last, where it is seen.
 				reason, logs, _ := strings.Cut(err.Error(), "\n")

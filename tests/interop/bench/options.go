@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/tests/interop/bench/report"
+	"bulkhead/tests/interop/bench/wide"
 	"bulkhead/tests/interop/bench/workload"
 )
 
@@ -21,11 +23,13 @@ const usage = `Measures Bulkhead beside etcd on this machine, and prints a Markd
 
 Usage: scripts/bench [FLAG...] [WORKLOAD...]
 
-  --pairs N             Run each workload N times on each server, in turn. Default: 3.
+  --pairs N             Run each workload N times on each server, in turn. Default: 3, and 1 for wide.
   --client cpp|go       Load from bulkhead-bench (default), or from etcd's official Go client.
                         Only for: %s.
   --only bulkhead|etcd  Run one server only, to profile it.
   --scale FACTOR        Multiply the amount of work, such as by 0.1 for a quick look.
+  --seed N              Pick the sizes, client counts and key orders of wide. Default: random.
+  --cases PATTERN,...   Run only these cases of wide, such as 'put*,json-get'.
   --dir DIR             Keep the members' data on this folder's disk. Default: build/.
   --figures FILE        Keep the runs in FILE, in place of earlier ones of the same workload and
                         client, and report on all that it holds.
@@ -51,6 +55,7 @@ func workloadNames(matches func(workload.Workload) bool) (names []string) {
 }
 
 func isLong(w workload.Workload) bool    { return w.Long }
+func isWide(w workload.Workload) bool    { return w.Name == report.Wide }
 func isDefault(w workload.Workload) bool { return !w.Long }
 
 // Usage is the text of --help.
@@ -62,13 +67,17 @@ func Usage() string {
 // ErrHelp is what ParseOptions returns for --help.
 var ErrHelp = errors.New("help was asked for")
 
+const allCases = "*"
+
 // Options are the command line of scripts/bench.
 type Options struct {
 	root                   string // Of the repository.
 	workloads              []workload.Workload
 	servers                []string
 	client                 string
-	pairs                  int
+	pairs                  int // Zero if not given.
+	seed                   uint64
+	cases                  string
 	scale                  float64
 	dir                    string
 	figuresFile, chartFile string // Empty if not given.
@@ -77,8 +86,8 @@ type Options struct {
 
 // ParseOptions checks a command line, in which flags and workloads may come in any order. root is the repository.
 func ParseOptions(root string, args []string) (Options, error) {
-	o := Options{root: root, servers: []string{report.Bulkhead, report.Etcd}, client: workload.Cpp, pairs: 3, scale: 1,
-		dir: filepath.Join(root, "build")}
+	o := Options{root: root, servers: []string{report.Bulkhead, report.Etcd}, client: workload.Cpp, scale: 1,
+		seed: 1 + rand.Uint64N(999_999), cases: allCases, dir: filepath.Join(root, "build")}
 	for i := 0; i < len(args); i++ {
 		var err error
 		switch arg := args[i]; {
@@ -124,6 +133,16 @@ func (o *Options) set(flag, value string) (err error) {
 	case "--pairs":
 		o.pairs, err = strconv.Atoi(value)
 		return require(err == nil && 1 <= o.pairs && o.pairs <= 9999, "from 1 to 9999")
+	case "--seed":
+		o.seed, err = strconv.ParseUint(value, 10, 64)
+		return require(err == nil, "a whole number")
+	case "--cases":
+		o.cases = value
+		for pattern := range strings.SplitSeq(value, ",") {
+			if len(wide.Select(pattern)) == 0 {
+				return fmt.Errorf("no case '%s'; there are: %s", pattern, strings.Join(wide.Names(), " "))
+			}
+		}
 	case "--client":
 		o.client = value
 		return require(value == workload.Cpp || value == workload.Go, "cpp or go")
@@ -172,6 +191,10 @@ func (o Options) check() error {
 		return errors.New("--no-run needs a --figures file with runs in it")
 	case o.noRun && len(o.workloads) > 0:
 		return errors.New("--no-run takes no workloads")
+	case o.cases != allCases && !slices.ContainsFunc(o.workloads, isWide):
+		return errors.New("--cases is only for the workload wide")
+	case o.cases != allCases && o.publish:
+		return errors.New("--publish is only for runs of all the cases")
 	case o.publish && (o.scale != 1 || !report.AtFullScale(earlier)):
 		return errors.New("--publish is only for runs at --scale 1")
 	}
@@ -188,6 +211,7 @@ func (o Options) Needs() []string {
 	needs := append([]string{"packages"}, o.servers...)
 	for _, w := range o.workloads {
 		switch client := o.clientOf(w); {
+		case isWide(w): // It makes its own requests.
 		case client == workload.Go:
 			needs = append(needs, "load")
 		case client == workload.Cpp:

@@ -16,7 +16,7 @@ import (
 
 // describe says what is about to be measured, and where.
 func (s *session) describe() (report.Setting, error) {
-	setting := report.Setting{Machine: describeMachine(s.dir), Pairs: s.pairs, Scale: s.scale,
+	setting := report.Setting{Machine: describeMachine(s.dir), Scale: s.scale,
 		Date: time.Now().UTC().Format(time.DateOnly)}
 	for _, server := range s.servers {
 		output, err := outputOf(s.programs.Server(server), "--version")

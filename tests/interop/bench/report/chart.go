@@ -37,7 +37,7 @@ type chart struct {
 
 // Chart draws the ratios that have targets, as SVG. Each bar runs from etcd's figure to Bulkhead's.
 func Chart(figures []Figure) string {
-	rows := slices.DeleteFunc(rowsOf(figures), func(r row) bool { return math.IsNaN(r.ratio) || r.Target == NoTarget })
+	rows := slices.DeleteFunc(rowsOf(withoutWide(figures)), func(r row) bool { return math.IsNaN(r.ratio) || r.Target == NoTarget })
 	// A figure's rows under different clients go together.
 	rows = slices.Concat(groupBy(rows, func(r row) [2]string { return [2]string{r.Workload, r.Name} })...)
 	targetsMet := len(slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.verdict != met }))

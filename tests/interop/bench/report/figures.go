@@ -27,6 +27,7 @@ const NoTarget = "-"
 type Figure struct {
 	Workload string `json:"workload"`
 	Name     string `json:"figure"`
+	Inputs   string `json:"inputs,omitempty"` // What the seed picked.
 	Unit     string `json:"unit"`
 	// The highest acceptable ratio of Bulkhead's value to etcd's, such as "0.25"; or a bound on Bulkhead's own
 	// value in every run, such as "=0", ">0" or "<250"; or NoTarget.
@@ -47,6 +48,7 @@ type Setting struct {
 	Pairs   int      `json:"pairs"`
 	Scale   float64  `json:"scale"`
 	Date    string   `json:"date"`
+	Seed    uint64   `json:"seed,omitempty"` // Only for Wide.
 }
 
 // WithCommit adds a commit to a server's version.

@@ -86,13 +86,22 @@ func Publish(docs string, latest []Figure, rank func(workload string) int) error
 	return errors.Join(
 		Write(filepath.Join(docs, publishedFigures), figures),
 		replaceFile(filepath.Join(docs, publishedChart), Chart(figures)),
-		replaceFile(filepath.Join(docs, publishedTable), fullTableIntroduction+table(figures, true)+"\n"+settings(figures)),
+		replaceFile(filepath.Join(docs, publishedTable), fullTableIntroduction+tables(figures, true)),
 		replaceFile(filepath.Join(docs, publishedSummary), head+summaryStart+"\n"+summary(figures)+"\n"+summaryEnd+tail))
 }
 
-// summary is the table of headlines. It marks the ratios above 1, where Bulkhead loses.
+// markLoss shows a ratio, in bold if it is above 1.
+func markLoss(ratio float64) string {
+	if ratio > 1 {
+		return "**" + show(ratio, "") + "**"
+	}
+	return show(ratio, "")
+}
+
+// summary is the table of headlines.
 func summary(figures []Figure) string {
 	text := tableLine("Figure", "Workload", "Bulkhead", "etcd", "Ratio", "Runs", "Commit") + "|---|---|--:|--:|--:|--:|---|\n"
+	text += wideHeadline(figures)
 	rows := rowsOf(figures)
 	var shown []Figure
 	for _, h := range headlines {
@@ -106,11 +115,7 @@ func summary(figures []Figure) string {
 		if math.IsNaN(r.ratio) && r.etcd > 0 { // Its target is not a ratio.
 			r.ratio = r.bulkhead / r.etcd
 		}
-		ratio := show(r.ratio, "")
-		if r.ratio > 1 {
-			ratio = "**" + ratio + "**"
-		}
-		text += tableLine(h.label, workload, show(r.bulkhead, r.Unit), show(r.etcd, r.Unit), ratio,
+		text += tableLine(h.label, workload, show(r.bulkhead, r.Unit), show(r.etcd, r.Unit), markLoss(r.ratio),
 			fmt.Sprint(r.Setting.Pairs), r.Setting.commit())
 		shown = append(shown, r.Figure)
 	}

@@ -9,7 +9,14 @@ import (
 func tableLine(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
 
 // Markdown is a table of all the figures, and then a list of how they were measured.
-func Markdown(figures []Figure) string { return table(figures, false) + "\n" + settings(figures) }
+func Markdown(figures []Figure) string { return tables(figures, false) }
+
+func tables(figures []Figure, withCommits bool) (text string) {
+	if others := withoutWide(figures); len(others) > 0 {
+		text = table(others, withCommits) + "\n"
+	}
+	return text + wideTable(figures) + settings(figures)
+}
 
 func table(figures []Figure, withCommits bool) string {
 	heading := []string{"Workload", "Figure", "Client", "Bulkhead", "etcd", "Ratio", "Target", "Met"}
@@ -19,14 +26,19 @@ func table(figures []Figure, withCommits bool) string {
 	}
 	text := tableLine(heading...) + alignment + "\n"
 	for _, r := range rowsOf(figures) {
-		cells := []string{r.Workload, r.Name, r.clientLabel(), show(r.bulkhead, r.Unit), show(r.etcd, r.Unit),
-			show(r.ratio, ""), r.targetText(), map[verdict]string{met: "yes", missed: "**no**"}[r.verdict]}
+		cells := append([]string{r.Workload, r.Name, r.clientLabel()}, r.results()...)
 		if withCommits {
 			cells = append(cells, r.Setting.commit())
 		}
 		text += tableLine(cells...)
 	}
 	return text
+}
+
+// results are the cells for both servers' figures, the ratio, the target and the verdict.
+func (r row) results() []string {
+	return []string{show(r.bulkhead, r.Unit), show(r.etcd, r.Unit), show(r.ratio, ""), r.targetText(),
+		map[verdict]string{met: "yes", missed: "**no**"}[r.verdict]}
 }
 
 func (r row) targetText() string {

@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"bulkhead/tests/interop/bench/cpu"
 	"bulkhead/tests/interop/bench/report"
 	"bulkhead/tests/interop/harness"
 )
@@ -35,23 +36,6 @@ func (t *trial) startWithinBudget() {
 	t.startCluster(1, flags...)
 }
 
-// settle waits until the members use under a twentieth of a core.
-func (t *trial) settle() {
-	const interval = 200 * time.Millisecond
-	deadline := time.Now().Add(15 * time.Minute)
-	for before := t.totalCPU(); ; {
-		time.Sleep(interval)
-		after := t.totalCPU()
-		if after-before <= interval/20 {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatal("the members were still busy after a quarter of an hour")
-		}
-		before = after
-	}
-}
-
 // loadAndSettle is load, with the CPU that it took. That includes work left for later, such as merging files.
 func (t *trial) loadAndSettle(command ...any) (r result, cpu cpuUse) {
 	cpu = t.measureCPU(func() {
@@ -71,7 +55,7 @@ func (t *trial) costUS(command string, total int, flags ...any) float64 {
 func (t *trial) storeMemoryMB() float64 {
 	pids := t.member().Pids()
 	t.requireMembersRunning()
-	applier := slices.IndexFunc(pids, func(pid int) bool { return programName(pid) == "bulkhead-apply" })
+	applier := slices.IndexFunc(pids, func(pid int) bool { return cpu.ProgramName(pid) == "bulkhead-apply" })
 	mb, err := sumMB([]int{pids[max(0, applier)]}, "status", "RssAnon")
 	t.check(err)
 	return mb

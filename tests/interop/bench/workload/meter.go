@@ -5,7 +5,6 @@ package workload
 import (
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,8 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"bulkhead/tests/interop/bench/cpu"
 	"bulkhead/tests/interop/harness"
 )
 
@@ -29,69 +27,36 @@ func pids(members ...*harness.Member) (all []int) {
 
 func (t *trial) memberPids() []int { return pids(t.cluster.Members...) }
 
-func programName(pid int) string {
-	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	return strings.TrimSpace(string(name))
-}
-
-// cpuTimes reads each process's CPU clock. That clock is exact and includes threads that have exited, and nothing
-// in /proc does both. A process that has gone is left out.
-func cpuTimes(pids []int) map[int]time.Duration {
-	times := map[int]time.Duration{}
-	for _, pid := range pids {
-		var now unix.Timespec
-		clock := int32(^pid<<3 | 2) // As clock_getcpuclockid(3) makes it.
-		if unix.ClockGettime(clock, &now) == nil {
-			times[pid] = time.Duration(now.Nano())
-		}
-	}
-	return times
-}
-
 // totalCPU is what the members' processes have used since they started.
-func (t *trial) totalCPU() (total time.Duration) {
-	for _, used := range cpuTimes(t.memberPids()) {
-		total += used
-	}
-	return total
-}
+func (t *trial) totalCPU() time.Duration { return cpu.Sum(t.memberPids()) }
 
 // cpuUse is the CPU time that some processes used during a step.
 type cpuUse struct {
 	total, elapsed time.Duration
-	byProgram      map[string]time.Duration
+	byProgram      cpu.Use
 }
 
 // usPer divides the CPU time, in microseconds, among a number of operations.
 func (u cpuUse) usPer(operations int) float64 { return u.total.Seconds() * 1e6 / float64(operations) }
 
 // String gives each program's share.
-func (u cpuUse) String() string {
-	var shares []string
-	for _, name := range slices.Sorted(maps.Keys(u.byProgram)) {
-		shares = append(shares, fmt.Sprintf("%s %.0f%%", name, 100*float64(u.byProgram[name])/float64(u.total+1)))
-	}
-	return "CPU by program: " + strings.Join(shares, " ")
-}
+func (u cpuUse) String() string { return u.byProgram.String() }
 
 // measureCPU returns what the members use during a step.
 func (t *trial) measureCPU(step func()) cpuUse { return t.measureCPUOf(t.memberPids, step) }
 
 func (t *trial) measureCPUOf(listPids func() []int, step func()) cpuUse {
-	before, began := cpuTimes(listPids()), time.Now()
+	before, began := cpu.Times(listPids()), time.Now()
 	step()
-	after := cpuTimes(listPids())
-	use := cpuUse{elapsed: time.Since(began), byProgram: map[string]time.Duration{}}
+	after, elapsed := cpu.Times(listPids()), time.Since(began)
 	t.requireMembersRunning()
-	if !slices.Equal(slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(after))) {
-		t.Fatal("one of a member's processes was replaced during the run, and took its CPU time with it")
-	}
-	for pid := range after {
-		use.total += after[pid] - before[pid]
-		use.byProgram[programName(pid)] += after[pid] - before[pid]
-	}
-	return use
+	use, err := cpu.Between(before, after)
+	t.check(err)
+	return cpuUse{total: use.Total(), elapsed: elapsed, byProgram: use}
 }
+
+// settle waits until the members have finished their background work.
+func (t *trial) settle() { t.check(cpu.Settle(t.memberPids(), 200*time.Millisecond)) }
 
 // sumMB adds up some fields of /proc/PID/file, which the kernel gives in KiB, over the processes.
 func sumMB(pids []int, file string, fields ...string) (mb float64, err error) {

@@ -39,6 +39,7 @@ type Conditions struct {
 	Server   string // report.Bulkhead or report.Etcd.
 	Client   string
 	Scale    float64
+	Seed     uint64
 }
 
 // Measure runs the workload once, in harness.TempParent, and leaves nothing behind. It fills in each figure's name,

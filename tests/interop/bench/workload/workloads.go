@@ -8,6 +8,8 @@ package workload
 import (
 	"path"
 	"slices"
+
+	"bulkhead/tests/interop/bench/report"
 )
 
 // All lists the workloads in the order of the reports.
@@ -44,6 +46,7 @@ var All = []Workload{
 	{Name: "versions", run: versions, Client: Go},
 	{Name: "idle-watchers", run: idleWatchers, Client: Go},
 	{Name: "saturation", run: saturation, Client: H2load},
+	{Name: report.Wide, Client: Go, Long: true, Pairs: 1}, // See Parts.
 	{Name: "soak", run: soak, Client: Go, Long: true},
 	{Name: "growth", run: growth, Client: Go, Long: true},
 	{Name: "big-store", run: bigStore, Client: Go, Long: true},
@@ -54,6 +57,7 @@ type Workload struct {
 	Name   string
 	Client string // The load generator that it needs. Empty if both Cpp and Go will do.
 	Long   bool   // Runs only when it is named.
+	Pairs  int    // The default of --pairs, if not 3.
 	run    func(*trial)
 }
 
