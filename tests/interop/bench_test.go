@@ -15,6 +15,7 @@ import (
 
 	"bulkhead/tests/interop/bench"
 	"bulkhead/tests/interop/bench/report"
+	"bulkhead/tests/interop/bench/wide"
 	"bulkhead/tests/interop/bench/workload"
 	"bulkhead/tests/interop/harness"
 )
@@ -77,6 +78,53 @@ func TestBenchNeighbourAndStoreGroups(t *testing.T) {
 		`neighbour-compares \| renewed leases lost`, `neighbour-sorts \| longest wait: page`,
 		`store-reads \| 100 keys in the past: CPU`, `store-rewritten \| a list: median`,
 		`store-history \| one watcher replays all`, `store-bulk \| DeleteRange`, `store-churn \| time a put, after 30 s`)
+}
+
+func TestBenchWideRunsEveryCase(t *testing.T) {
+	t.Parallel()
+	output := benchOutput(t, 0, benchCommand(harness.TempDir(t), "--only=bulkhead", "--scale=0.002", "wide"))
+	for _, name := range wide.Names() {
+		require.Regexp(t, `\| `+name+`: CPU \| clients [^|]+ \| [0-9.]*[1-9]`, output)
+		require.Regexp(t, `\| `+name+`: median \| clients [^|]+ \| [0-9.]*[1-9]`, output)
+	}
+	require.Regexp(t, `CPU by program: .*bulkhead-proxy`, output)
+	require.Regexp(t, `CPU by program: .*bulkheadctl`, output)
+}
+
+func TestBenchWideRunsChosenCases(t *testing.T) {
+	t.Parallel()
+	dir := harness.TempDir(t)
+	inputsOfGet := func(cases string, clusters int) string {
+		output := benchOutput(t, 0, benchCommand(dir, "wide", "--only=bulkhead", "--seed=7", "--cases", cases))
+		require.Equal(t, clusters, strings.Count(output, "wide, 1 of 1: bulkhead"))
+		require.Contains(t, output, "`--seed 7`")
+		return regexp.MustCompile(`\| get-64: CPU \|([^|]+)`).FindStringSubmatch(output)[1]
+	}
+	require.Equal(t, inputsOfGet("get-64", 1), inputsOfGet("put,get-?,get-64", 2))
+	require.Contains(t, benchOutput(t, 1, benchCommand(dir, "wide", "--cases", "put,nothing")), "no case 'nothing'")
+	require.Contains(t, benchOutput(t, 1, benchCommand(dir, "put", "--cases", "put")), "only for the workload wide")
+	require.Contains(t, benchOutput(t, 1, benchCommand(dir, "wide", "--cases", "put", "--publish")), "all the cases")
+}
+
+func TestBenchPublishesWideWorstFirst(t *testing.T) {
+	t.Parallel()
+	dir := harness.TempDir(t)
+	require.NoError(t, os.WriteFile(dir+"/performance.md", []byte(benchText(t, harness.FromRoot("docs"), "performance.md")), 0o644))
+	var figures []report.Figure
+	for name, value := range map[string]float64{"best": 1, "worst": 32, "middle": 2} {
+		figures = slices.Concat(figures, benchFigures("wide", "go", name, "0.2", "bulkhead", value), benchFigures("wide", "go", name, "0.2", "etcd", 8))
+	}
+	for i := range figures {
+		figures[i].Inputs, figures[i].Setting.Seed = "clients 4", 7
+	}
+	require.NoError(t, report.Publish(dir, figures, bench.Rank))
+	require.NoError(t, report.Publish(dir, nil, bench.Rank)) // From the figures file alone.
+	full := benchText(t, dir, "performance-full.md")
+	require.Contains(t, full, "| worst | clients 4 | 32 us | 8 us | 4 | 0.2 | **no** |\n"+
+		"| middle | clients 4 | 2 us | 8 us | 0.25 | 0.2 | **no** |\n"+
+		"| best | clients 4 | 1 us | 8 us | 0.125 | 0.2 | yes |\n")
+	require.Regexp(t, "`--seed 7`. The geometric mean of its 3 ratios is \\*\\*0.5\\*\\*.* above 1: 1. Missed targets: 2.", full)
+	require.Contains(t, benchText(t, dir, "performance.md"), "of 3 ratios, with 1 above 1 | `wide` |  |  | 0.5 |")
 }
 
 func TestBenchUnderTheCppClient(t *testing.T) {

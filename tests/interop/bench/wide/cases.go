@@ -26,7 +26,7 @@ var (
 	megabyte = band{800_000, 1 << 20}
 )
 
-// The totals make a case last about a second on etcd, on two cores.
+// The totals make a case last up to a few seconds on etcd, on two cores.
 
 var puts = []Case{
 	{name: "put", value: small, total: 1500, rpcs: "KV/Put", script: put},

@@ -39,8 +39,8 @@ func newInputs(c Case, seed uint64, scale float64) *inputs {
 	name.Write([]byte(c.name))
 	random := rand.New(rand.NewPCG(seed, name.Sum64()))
 	in := &inputs{random: random, scale: scale, salt: random.Uint64()}
-	in.total = in.scaled(c.total)
-	in.clients = min(cmp.Or(c.clients, band{1, 1}).pick(random), in.total)
+	in.clients = cmp.Or(c.clients, one).pick(random)
+	in.total = max(in.scaled(c.total), in.clients) // A small run keeps all its clients.
 	in.valueBytes = cmp.Or(c.value, small).pick(random)
 	in.prefix = keyRoot + c.name + "/" + strings.Repeat("k", random.IntN(32))
 	in.order = []string{"ascending", "descending", "random"}[random.IntN(3)]
