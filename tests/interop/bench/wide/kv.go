@@ -227,6 +227,7 @@ func queue(r *run) {
 	r.describe("deleted keys", gone)
 	r.fill(gone)
 	r.admin.deleteKeys([]byte(r.prefix), r.end(), gone)
+	r.admin.put([]byte(keyRoot), nil) // A compaction keeps the deletions of its own revision.
 	r.admin.compact(r.admin.revision)
 	r.measure(func(c *client, i int) {
 		c.put(r.key(gone+i), r.value(gone+i))
