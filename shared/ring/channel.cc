@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <boost/interprocess/mapped_region.hpp>
+#include <cstring>
 
 #include "shared/base/check.h"
 #include "shared/base/status.h"
@@ -27,13 +28,23 @@ struct Layout {
   uint32_t version;
   std::array<Side, 2> sides;
   std::array<std::array<char, kRingBytes>, 2> data;
+  std::array<std::array<char, kAreaBytes>, 2> areas;
 };
 
-// A frame's tag: the message's type, the size of its header, and two flags.
+// A frame's tag: the message's type, the size of its header, and three flags.
 constexpr uint32_t kHeaderSizeShift = 16;
 constexpr uint32_t kHeaderSizeMax = 0xff;
 constexpr uint32_t kMoreChunks = 1U << 24;
 constexpr uint32_t kNonZero = 1U << 25;
+constexpr uint32_t kInArea = 1U << 26;  // The frame holds an Extent.
+
+struct Extent {
+  uint32_t offset;
+  uint32_t size;
+};
+
+// Messages share the area only up to here, since what is sent next waits behind them all.
+constexpr size_t kSharedAreaBytes = 1 << 20;
 
 // What bip::mapped_region asks of a file.
 struct Mappable {
@@ -111,13 +122,14 @@ void Channel::Write(ipc::Type type, std::string_view header,
   for (const std::string_view part : payload) left += part.size();
   wake_peer_ |= wake;
 
+  const size_t chunk_bytes = left <= kAreaBytes ? left : writer_.frame_bytes_max();
   std::string_view source = header;
   const std::string_view* next_source = payload.begin();
   do {
-    size_t size = std::min(left, writer_.frame_bytes_max());
+    size_t size = std::min(left, chunk_bytes);
     left -= size;
     const uint32_t chunk_tag = left > 0 ? tag | kMoreChunks : tag;
-    char* out = backlog_.empty() ? writer_.Reserve(chunk_tag, size) : nullptr;
+    char* out = backlog_.empty() ? Reserve(chunk_tag, size) : nullptr;
     if (out == nullptr) {
       backlog_.push_back({chunk_tag, std::string(size, '\0')});
       backlog_bytes_ += sizeof(Waiting) + size;
@@ -134,10 +146,26 @@ void Channel::Write(ipc::Type type, std::string_view header,
   } while (left > 0);
 }
 
+bool Channel::Fits(size_t size) {
+  if (size <= writer_.frame_bytes_max()) return writer_.Fits(size);
+  if (writer_.IsReleased(area_free_at_)) area_used_ = 0;
+  return (area_used_ == 0 || area_used_ + size <= kSharedAreaBytes) && writer_.Fits(sizeof(Extent));
+}
+
+char* Channel::Reserve(uint32_t tag, size_t size) {
+  if (size <= writer_.frame_bytes_max()) return writer_.Reserve(tag, size);
+  if (!Fits(size)) return nullptr;
+  const Extent extent{static_cast<uint32_t>(area_used_), static_cast<uint32_t>(size)};
+  std::memcpy(writer_.Reserve(tag | kInArea, sizeof extent), &extent, sizeof extent);
+  area_used_ += size;
+  area_free_at_ = writer_.position();
+  return &(*mapping_)->areas[side_][extent.offset];
+}
+
 void Channel::MoveBacklog() {
   while (!backlog_.empty()) {
     const Waiting& frame = backlog_.front();
-    char* out = writer_.Reserve(frame.tag, frame.bytes.size());
+    char* out = Reserve(frame.tag, frame.bytes.size());
     if (out == nullptr) return;
     frame.bytes.copy(out, frame.bytes.size());
     backlog_bytes_ -= sizeof(Waiting) + frame.bytes.size();
@@ -167,6 +195,14 @@ absl::Status Channel::Receive() {
 
 absl::Status Channel::Deliver(const Frame& frame) {
   std::string_view bytes = frame.bytes;
+  if ((frame.tag & kInArea) != 0) {
+    Extent extent{};
+    if (bytes.copy(reinterpret_cast<char*>(&extent), sizeof extent) != sizeof extent ||
+        uint64_t{extent.offset} + extent.size > kAreaBytes) {
+      return absl::DataLossError("a message overruns its area");
+    }
+    bytes = {(*mapping_)->areas[1 - side_].data() + extent.offset, extent.size};
+  }
   std::string whole;
   if ((frame.tag & kMoreChunks) != 0 || !partial_.empty()) {
     if (partial_.size() > kMessageBytesMax) return absl::DataLossError("a message has no end");
@@ -202,7 +238,7 @@ bool Channel::PrepareToSleep() {
   self.wants_room.store(backlog_.empty() ? 0 : 1, std::memory_order_relaxed);
   self.sleeping.store(1, std::memory_order_release);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (!backlog_.empty() && writer_.Fits(backlog_.front().bytes.size())) return false;
+  if (!backlog_.empty() && Fits(backlog_.front().bytes.size())) return false;
   return damaged_ || paused_ || !reader_.Refresh();
 }
 

@@ -15,8 +15,11 @@
 
 namespace bulkhead::ring {
 
-// Each direction. Small enough to stay in cache; a larger message goes through in chunks.
+// Each direction. Small enough to stay in cache.
 inline constexpr size_t kRingBytes = 512 << 10;
+// A message that is too large for a frame lies whole in an area beside the ring, which takes memory
+// only as far as it has been used. One that is too large for that goes through in chunks.
+inline constexpr size_t kAreaBytes = 4 << 20;
 // gRPC's own limit on a message, which nothing that we carry exceeds.
 inline constexpr size_t kMessageBytesMax = size_t{2} << 30;
 
@@ -73,6 +76,10 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
   void Awake() override;
   void OnReady(uint32_t /*epoll_events*/) override {}
 
+  // Whether a message, or a chunk, of this size can be sent now.
+  bool Fits(size_t size);
+  // Returns where to put it, in the ring or the area, or null if it does not fit.
+  char* Reserve(uint32_t tag, size_t size);
   void MoveBacklog();
   absl::Status Receive();
   absl::Status Deliver(const Frame& frame);
@@ -86,7 +93,9 @@ class Channel : public ipc::Port, private EventLoop::Poller, private EventLoop::
   Reader reader_;
   std::deque<Waiting> backlog_;  // Frames that did not fit.
   size_t backlog_bytes_ = 0;
-  std::string partial_;  // The chunks so far of a large message.
+  size_t area_used_ = 0;
+  uint64_t area_free_at_ = 0;  // The area is free once the reader has reached this position.
+  std::string partial_;        // The chunks so far of a large message.
   bool wake_peer_ = false;
   bool paused_ = false;
   bool damaged_ = false;

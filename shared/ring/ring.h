@@ -36,6 +36,10 @@ class Writer {
   size_t frame_bytes_max() const { return data_.size() / 4; }
 
   bool Fits(size_t size);
+  // Whether the reader has released every frame before `position`.
+  bool IsReleased(uint64_t position) const {
+    return cursors_.read.load(std::memory_order_acquire) >= position;
+  }
   // Returns where to put the frame's `size` bytes, or null if the ring is too full.
   char* Reserve(uint32_t tag, size_t size);
   // Shows the reserved frames to the reader. Returns whether there were any.

@@ -34,11 +34,12 @@ void Turn(EventLoop& loop) {
   loop.Run();
 }
 
-// Mostly small, some empty, and some larger than the whole ring.
+// Mostly small, some empty, and some larger than the whole ring, or than the area beside it.
 std::string Payload(uint64_t seed, uint64_t number) {
   std::mt19937_64 random(seed << 32 | number);
-  std::string payload(random() % 100 == 0 ? random() % (3 * kRingBytes) : random() % 300,
-                      static_cast<char>(number));
+  size_t size_max = 300;
+  if (random() % 50 == 0) size_max = random() % 8 == 0 ? 2 * kAreaBytes : 2 * kRingBytes;
+  std::string payload(random() % size_max, static_cast<char>(number));
   for (size_t i = 0; i < payload.size(); i += 97) payload[i] = static_cast<char>(random());
   return payload;
 }
@@ -110,6 +111,26 @@ TEST(Channel, PushesBackWhileTheReceiverIsPaused) {
   for (int i = 0; i < 3; ++i) Turn(loop);
   EXPECT_EQ(received, sent);
   EXPECT_TRUE(sender->HasRoom());
+}
+
+TEST(Channel, KeepsALargeMessageWholeUntilItsReceiverHasTakenIt) {
+  const ChannelFiles files = ChannelFiles::Create().value();
+  EventLoop loop;
+  std::vector<std::string> received;
+  const auto sender = Open(loop, files, 0, nullptr);
+  const auto receiver = Open(
+      loop, files, 1, [&](const ipc::Message& message) { received.emplace_back(message.payload); });
+  receiver->PauseReceiving(true);
+  const std::vector<std::string> sent = {std::string(3 * kRingBytes, 'a'), "b",
+                                         std::string(3 * kRingBytes, 'c'), "d"};
+  for (size_t i = 0; i < sent.size(); ++i) {
+    sender->Send(ipc::Credit{}, {sent[i]});
+    Turn(loop);
+    EXPECT_EQ(sender->HasRoom(), i < 2);
+  }
+  receiver->PauseReceiving(false);
+  while (received.size() < sent.size()) Turn(loop);
+  EXPECT_TRUE(received == sent);
 }
 
 TEST(Channel, RefusesMemoryOfAnotherVersion) {
