@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "shared/base/check.h"
+#include "shared/base/heap.h"
 #include "shared/base/log.h"
 #include "shared/base/version.h"
 #include "shared/control/link.h"
@@ -101,6 +102,7 @@ class Daemon::Impl {
 Daemon::Impl::Impl(const char* program, const Build& build) {
   // Older kernels name a process after the descriptor that it was started from.
   prctl(PR_SET_NAME, program);
+  KeepLargeBuffers();
   TakeSetup(program);
   sockets_ = std::make_unique<Sockets>(held_.front().get());
   const auto control =

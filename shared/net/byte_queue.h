@@ -18,9 +18,11 @@ class ByteQueue {
   // Valid until the next change.
   std::string_view view() const { return {bytes_.data() + head_, size()}; }
 
+  bool Fits(size_t more) const { return bytes_.size() + more <= bytes_.capacity(); }
+
   // Makes room for `more` bytes.
   void Reserve(size_t more) {
-    if (bytes_.size() + more <= bytes_.capacity()) return;
+    if (Fits(more)) return;
     // Moving no more than was consumed keeps the cost per byte constant.
     if (head_ > 0 && head_ >= size()) {
       bytes_.erase(0, head_);

@@ -22,8 +22,10 @@ constexpr size_t kConnectionQueueBytesMax = 16 << 20;
 constexpr size_t kStreamQueueBytesMin = 8 << 10;
 // One DATA frame.
 constexpr size_t kBriefResponseBytesMax = 16 << 10;
-// The most that is reserved for a message before its bytes arrive. Its prefix may claim any size.
+// A message's prefix may claim any size. So the room reserved for it is at most this, or a multiple
+// of what has arrived.
 constexpr size_t kReserveBytesMax = 256 << 10;
+constexpr size_t kReserveGrowth = 8;
 // Headers up to this size, which fits a token, are not charged: the bound on streams limits them.
 constexpr size_t kOrdinaryHeaderBytes = 2 << 10;
 // A refused stream and its answer, which stay for as long as the client does not read.
@@ -194,8 +196,8 @@ void GrpcStream::OnData(std::string_view bytes) {
     borrowed_ = bytes;
     group_.borrower = this;
   } else {
-    input_.Append(bytes);
-    if (input_.charged() && !account()->HasShare()) return RefuseInput(Account::OutOfMemory());
+    BufferInput(bytes);
+    if (finished_) return;
   }
   if (method_->request_stream) return Pump();
   CheckSingleMessage();
@@ -205,9 +207,15 @@ void GrpcStream::OnData(std::string_view bytes) {
 void GrpcStream::KeepInput() {
   group_.borrower = nullptr;
   const std::string_view bytes = std::exchange(borrowed_, {});
-  if (finished_) return;
-  if (bytes.size() >= kMessagePrefixBytes) {
-    input_.Reserve(std::min(kMessagePrefixBytes + MessageSize(bytes), kReserveBytesMax));
+  if (!finished_) BufferInput(bytes);
+}
+
+void GrpcStream::BufferInput(std::string_view bytes) {
+  const std::string_view start = input_.empty() ? bytes : input_.view();
+  if (!input_.Fits(bytes.size()) && start.size() >= kMessagePrefixBytes) {
+    const size_t whole = std::min(kMessagePrefixBytes + MessageSize(start),
+                                  std::max(kReserveBytesMax, kReserveGrowth * input_.size()));
+    input_.Reserve(std::max(whole, input_.size() + bytes.size()) - input_.size());
   }
   input_.Append(bytes);
   if (input_.charged() && !account()->HasShare()) RefuseInput(Account::OutOfMemory());

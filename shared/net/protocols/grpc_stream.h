@@ -108,6 +108,7 @@ class GrpcStream final : public Call,
   void CheckSingleMessage();
   void Deliver(std::string_view prefixed);
   void AwaitMore();
+  void BufferInput(std::string_view bytes);
   void RefuseInput(const absl::Status& status);
 
   void Queue(std::string_view bytes);
