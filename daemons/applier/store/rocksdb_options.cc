@@ -70,7 +70,7 @@ void PinFormat(rocksdb::ColumnFamilyOptions& options, rocksdb::BlockBasedTableOp
   options.compression = rocksdb::kLZ4Compression;
   options.bottommost_compression = rocksdb::kDisableCompressionOption;
   format.format_version = 5;
-  format.checksum = rocksdb::kXXH3;
+  format.checksum = rocksdb::kCRC32c;
   format.data_block_index_type = rocksdb::BlockBasedTableOptions::kDataBlockBinarySearch;
   format.optimize_filters_for_memory = false;
 }

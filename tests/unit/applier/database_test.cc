@@ -135,7 +135,7 @@ TEST(DatabaseTest, FilesHaveOneFormatWhateverTheLibrarysDefaults) {
     std::ifstream(entry.path(), std::ios::binary)
         .seekg(-std::ssize(footer), std::ios::end)
         .read(footer.data(), footer.size());
-    EXPECT_EQ(footer[0], rocksdb::kXXH3);
+    EXPECT_EQ(footer[0], rocksdb::kCRC32c);
     EXPECT_EQ(footer[41], 5);
   }
   EXPECT_GE(files, kTableCount);
