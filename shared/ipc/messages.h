@@ -84,7 +84,6 @@ struct Propose {
   static constexpr Type kType = Type::kPropose;
   uint64_t request;
   uint64_t term;
-  uint64_t patience_us;  // The leader may keep it until so long after its last batch.
 };
 
 // To a front end, from the applier or Raft. One for a request that is no longer awaited is ignored.

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <thread>
 
 #include "shared/base/check.h"
 
@@ -62,7 +61,7 @@ void EventLoop::Turn() {
   std::erase(pollers_, nullptr);
   unwatched_.clear();
   std::array<epoll_event, kEventsPerTurnMax> events;
-  const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), NapOrSleepMillis());
+  const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), SleepMillis());
   CHECK(ready >= 0 || errno == EINTR);
   now_ = Clock::now();
   for (Poller* poller : pollers_) poller->Awake();
@@ -87,17 +86,6 @@ void EventLoop::Turn() {
   for (Poller* poller : pollers_) {
     if (poller != nullptr) poller->Flush();
   }
-}
-
-int EventLoop::NapOrSleepMillis() {
-  const Duration nap = std::exchange(nap_, {});
-  const int millis = SleepMillis();
-  if (millis == 0 || nap == Duration::zero()) return millis;
-  for (Poller* poller : pollers_) poller->Awake();  // So that no sender writes to our eventfd.
-  TimePoint end = Clock::now() + nap;
-  if (!timers_.empty()) end = std::min(end, timers_.begin()->first);
-  std::this_thread::sleep_until(end);
-  return 0;
 }
 
 int EventLoop::SleepMillis() {

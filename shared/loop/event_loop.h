@@ -64,10 +64,6 @@ class EventLoop {
   void AtTurnEnd(std::function<void()> hook) { turn_end_hooks_.push_back(std::move(hook)); }
   // Makes the next turn begin without sleeping.
   void StayAwake() { stay_awake_ = true; }
-  // Delays the next turn by `time`, so that more input gathers, unless there is work for it
-  // already. Input that arrives during the nap does not end it, but a timer that falls due does.
-  // The turn then runs even if nothing has arrived.
-  void Nap(Duration time) { nap_ = time; }
   // Runs `work` on the loop's thread. Callers bound how much they have outstanding.
   void Post(std::function<void()> work);
 
@@ -75,7 +71,6 @@ class EventLoop {
   friend class Timer;
 
   void Turn();
-  int NapOrSleepMillis();
   int SleepMillis();
   void FireTimers();
   void RunDeferred();
@@ -86,7 +81,6 @@ class EventLoop {
   TimePoint now_ = Clock::now();
   bool stopping_ = false;
   bool stay_awake_ = true;
-  Duration nap_{};
   std::vector<FdHandler*> handlers_;  // By descriptor.
   std::vector<int> unwatched_;        // In this turn.
   std::vector<Poller*> pollers_;      // Null where one was removed in this turn.

@@ -135,14 +135,6 @@ void FrontEndProcess::OnReceiving(const ipc::Message& message) {
   }
 }
 
-// There is no crowd here to make a front end patient, so most proposals just claim to be.
-void FrontEndProcess::Amend(ipc::Type type, char* header) {
-  if (type != ipc::Type::kPropose) return;
-  auto propose = ipc::Message{.header = {header, sizeof(ipc::Propose)}}.As<ipc::Propose>();
-  if (propose.request % 16 != 0) propose.patience_us = UINT64_MAX;
-  std::memcpy(header, &propose, sizeof propose);
-}
-
 // An operation's number opens its entry. A change of membership has it as its last started id.
 void FrontEndProcess::OnSending(const ipc::Message& message) {
   if (message.type == ipc::Type::kPropose) {

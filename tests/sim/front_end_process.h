@@ -82,7 +82,6 @@ class FrontEndProcess : public Process {
   ipc::Endpoint& endpoint() override { return parts_->core; }
   void OnReceiving(const ipc::Message& message) override;
   void OnSending(const ipc::Message& message) override;
-  void Amend(ipc::Type type, char* header) override;
   void OnKilled() override { parts_.reset(); }
 
   void OnReply(uint64_t operation, const frontend::Reply& reply);

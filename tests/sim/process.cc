@@ -69,7 +69,6 @@ class Process::End : public ipc::Port {
     frames.push_back({type, header.size(), std::string(header)});
     Frame& frame = frames.back();
     for (const std::string_view part : payload) frame.bytes.append(part);
-    owner.Amend(type, frame.bytes.data());
     owner.simulator_.Trace(frame.bytes);
     owner.OnSending(frame.View());
     const bool had_room = backlog_bytes == 0;

@@ -58,8 +58,6 @@ class Process {
   // These see each message before the endpoint does, and as it is sent.
   virtual void OnReceiving(const ipc::Message& /*message*/) {}
   virtual void OnSending(const ipc::Message& /*message*/) {}
-  // May change a message's header before it is sent.
-  virtual void Amend(ipc::Type /*type*/, char* /*header*/) {}
   virtual void OnKilled() = 0;
 
  private:

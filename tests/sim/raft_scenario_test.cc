@@ -45,25 +45,6 @@ TEST_F(RaftScenarioTest, FollowersForwardWritesReadsAndCalls) {
   EXPECT_TRUE(Applied(leader().ProposeAsApplier()));
 }
 
-TEST_F(RaftScenarioTest, PatientWritesShareAppendsAndWaitNoLongerThanAllowed) {
-  const auto appends_for_a_trickle = [&](Duration delay_max, bool at_leader) {
-    config_.batch_delay_max = delay_max;
-    Found(3);
-    cluster().messages_sent.clear();
-    uint64_t last = 0;
-    for (int i = 0; i < 40; ++i) {
-      cluster().RunFor(2ms);
-      last = (at_leader ? leader() : Follower()).Propose();
-    }
-    EXPECT_TRUE(Applied(last, delay_max + 30ms));
-    EXPECT_EQ(checker().violation(), "");
-    return cluster().messages_sent[raft::Kind::kAppendRequest];
-  };
-  EXPECT_GT(appends_for_a_trickle(0ms, true), 70U);
-  EXPECT_LT(appends_for_a_trickle(20ms, true), 20U);
-  EXPECT_LT(appends_for_a_trickle(20ms, false), 20U);
-}
-
 TEST_F(RaftScenarioTest, AFollowerWithAWatcherIsToldOfEachCommitWithoutWaitingForTheNextAppend) {
   const auto commits_told = [&](bool watched) {
     Found(3);

@@ -17,7 +17,6 @@ class RaftScenarioTest : public testing::Test {
   RaftScenarioTest() {
     config_.snapshot_count = 20;
     config_.snapshot_catchup_entries = 10;
-    config_.batch_delay_max = 0ms;
   }
 
   void TearDown() override { EXPECT_EQ(checker().violation(), ""); }

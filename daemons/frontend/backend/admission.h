@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "daemons/frontend/backend/pacer.h"
 #include "shared/base/time.h"
 #include "shared/net/account.h"
 #include "shared/net/list.h"
@@ -34,7 +33,6 @@ struct ConnectionLoad {
   net::List<Ticket, ConnectionLoad> waiting;
   // A debt of time: each request that is abandoned while running moves this later.
   TimePoint abandoned_until;
-  Pacer::Connection pace;
 };
 
 // What the front end keeps about a connection, in its net::Account.

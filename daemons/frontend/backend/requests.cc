@@ -77,7 +77,6 @@ RequestTable::RequestTable(EventLoop& loop, const Config& config, const MemberSt
       links_(links),
       session_(session),
       admission_(config.max_inflight_bytes),
-      pacer_(config.batch_delay_max),
       deadline_timer_(loop, [this] { ExpireRequests(); }),
       leader_call_timer_(loop, [this] { RepeatSlowLeaderCalls(); }) {}
 
@@ -86,8 +85,6 @@ absl::Status RequestTable::Begin(Request& request) {
     return DivergedError(request.route_, /*was_sent=*/false);
   const auto verdict = admission_.Enter(request, request.envelope_.size(), loop_.now());
   if (verdict == Admission::Verdict::kShed) return ShedError(request.route_);
-  if (ConnectionLoad* const load = request.load())
-    pacer_.OnRequest(load->pace, load->open.requests, loop_.now());
   request.meter_.Begin(request.route_, request.envelope_, loop_.now());
   request.id_ = ++last_id_;
   request.term_ = request.part_bytes_ = 0;
@@ -217,9 +214,7 @@ void RequestTable::Send(Request& request) {
       origin.AppendToString(&origin_);
       request.term_ = member_.role().term;
       request.result_gaps_ = result_gaps_;
-      const uint64_t patience_us = pacer_.DelayAt(loop_.now()) / std::chrono::microseconds(1);
-      return links_.raft->Send(ipc::Propose{id, member_.role().term, patience_us},
-                               {envelope, origin_});
+      return links_.raft->Send(ipc::Propose{id, member_.role().term}, {envelope, origin_});
     }
     case Route::kMembership:
     case Route::kAdmin:
@@ -275,7 +270,6 @@ void RequestTable::OnTurnEnd() {
     next_held_ = index;
     idle = 0;
   }
-  loop_.Nap(pacer_.DelayAt(loop_.now()));
 }
 
 // A leader call may be dropped without notice. A busy member always has some in flight, so they are

@@ -173,7 +173,6 @@ class RequestTable {
 
   uint64_t last_id_ = 0;
   Admission admission_;
-  Pacer pacer_;
   absl::flat_hash_map<uint64_t, Request*> requests_;
   // Admitted, and waiting for CanSend. Each route has a second queue, for light requests: those
   // that are small and are all that their connection has open. The queues take turns.

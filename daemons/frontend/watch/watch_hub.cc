@@ -11,7 +11,6 @@ namespace bulkhead::frontend {
 WatchHub::WatchHub(EventLoop& loop, const Config& config, const MemberState& member,
                    const Links& links, RequestTable& requests)
     : loop_(loop),
-      config_(config),
       member_(member),
       links_(links),
       pool_{config.max_watchers},
@@ -125,8 +124,7 @@ void WatchHub::OnGapRead(int64_t last_revision, std::string_view events) {
 }
 
 bool WatchHub::Hold(const ipc::Events& range, std::string_view events) {
-  if (!hold_timer_.running() ||
-      range.first_revision != (held_ ? held_->range.last_revision : revision_) + 1 ||
+  if (!crowded_ || range.first_revision != (held_ ? held_->range.last_revision : revision_) + 1 ||
       range.last_revision - revision_ > kHeldRevisionsMax ||
       (held_ ? held_->events.size() : 0) + events.size() > kHeldBytesMax) {
     return false;
@@ -134,6 +132,7 @@ bool WatchHub::Hold(const ipc::Events& range, std::string_view events) {
   if (!held_) held_ = EventBatch{.range = range};
   held_->range.last_revision = range.last_revision;
   held_->events.append(events);
+  if (!hold_timer_.running()) hold_timer_.StartAfter({});
   return true;
 }
 
@@ -160,8 +159,7 @@ void WatchHub::Distribute(std::string_view events, int64_t last_revision, bool a
     Match(*event);
   }
   crowd = std::max(crowd, Deliver());
-  if (crowd >= kCrowdMin && config_.batch_delay_max > Duration::zero())
-    hold_timer_.StartAfter(std::min(kHoldPerWatcher * static_cast<int64_t>(crowd), kHoldMax));
+  if (crowd > 0) crowded_ = crowd >= kCrowdMin;
   revision_ = last_revision;
 }
 

@@ -22,12 +22,9 @@ namespace bulkhead::frontend {
 // events that match it.
 class WatchHub {
  public:
-  // A response costs far more than an event in it. So once events have gone to this many watchers
-  // (a "crowd"), later events are held briefly, and then reach each watcher in one response.
+  // A response costs far more than an event in it. So while events go to this many watchers (a
+  // "crowd"), the revisions that arrive in one turn reach each watcher in one response.
   static constexpr size_t kCrowdMin = 200;
-  // Long enough for clients to have read what they were just sent.
-  static constexpr Duration kHoldPerWatcher = std::chrono::microseconds(20);
-  static constexpr Duration kHoldMax = std::chrono::milliseconds(25);
   // More would save little, and would only add delay.
   static constexpr int64_t kHeldRevisionsMax = 16;
   static constexpr size_t kHeldBytesMax = 64 << 10;
@@ -87,7 +84,6 @@ class WatchHub {
   size_t Deliver();
 
   EventLoop& loop_;
-  const Config& config_;
   const MemberState& member_;
   const Links& links_;
   Pool pool_;
@@ -103,6 +99,7 @@ class WatchHub {
 
   std::optional<EventBatch> held_;  // Follows on from revision_.
   Timer hold_timer_;
+  bool crowded_ = false;  // Whether the last events that had a watcher went to a crowd.
 
   // Ends at revision_. With it, a watcher that is slightly behind needs no History query, and a
   // watcher that has read history can make up what was written meanwhile.

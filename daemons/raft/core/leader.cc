@@ -228,12 +228,11 @@ void Leader::Replicate(MemberId id, Progress& progress) {
 
 void Leader::SendCommitIndex(MemberId id, Progress& progress) {
   const bool client_waits = progress.watched || progress.last_forwarded > progress.commit_sent;
+  progress.commit_notice_due = std::min(progress.commit_notice_due, now_ + options_.commit_delay);
   if (progress.commit_sent == log_.commit() || !outbox_.HasRoom(id)) {
     progress.commit_notice_due = TimePoint::max();  // Heartbeats carry it too.
   } else if (client_waits || now_ >= progress.commit_notice_due) {
     SendTo(id, progress, CommitNotice{});
-  } else {
-    progress.commit_notice_due = std::min(progress.commit_notice_due, now_ + kCommitDelay);
   }
 }
 

@@ -10,9 +10,6 @@
 
 namespace bulkhead::raft {
 
-// How long a commit index waits for an append to carry it, if no client of the follower waits.
-inline constexpr Duration kCommitDelay = std::chrono::milliseconds(1);
-
 // The leader's role, for one term: replication, commitment and leadership transfer. A leader only
 // ever appends to its own log (Leader Append-Only).
 class Leader {

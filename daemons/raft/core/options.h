@@ -12,6 +12,8 @@ struct Options {
   bool pre_vote = true;
   // Whether a member that knows no leader starts a pre-vote as soon as it reaches a peer.
   bool eager_start = true;
+  // How long a commit index waits for an append to carry it, if no client of the follower waits.
+  Duration commit_delay = std::chrono::milliseconds(2);
   // Must differ between runs of a member.
   uint64_t seed = 0;
 };

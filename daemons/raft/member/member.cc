@@ -32,6 +32,7 @@ Options OptionsFor(const Config& config, MemberId self, uint64_t seed) {
           .election_timeout = config.election_timeout,
           .pre_vote = config.pre_vote,
           .eager_start = config.initial_election_tick_advance,
+          .commit_delay = config.batch_delay_max,
           .seed = seed};
 }
 
@@ -107,11 +108,11 @@ void Member::OnFrontEndMessage(uint64_t session, const ipc::Message& message) {
   };
   switch (message.type) {
     case ipc::Type::kPropose: {
-      const auto [request, term, patience_us] = message.As<ipc::Propose>();
+      const auto [request, term] = message.As<ipc::Propose>();
       if (applier_.overloaded())
         return context_.Refuse(requester(request), errors::kTooManyRequests);
-      return proposals_.Propose(requester(request), Term{term}, EntryKind::kNormal, message.payload,
-                                patience_us);
+      return proposals_.Propose(requester(request), Term{term}, EntryKind::kNormal,
+                                message.payload);
     }
     case ipc::Type::kLinearRead: {
       const auto [request, urgent] = message.As<ipc::LinearRead>();

@@ -11,8 +11,6 @@
 namespace bulkhead::raft {
 namespace {
 
-using std::chrono::microseconds;
-
 // An applier that has caught up does not wake Raft, so a throttled leader looks this often.
 constexpr Duration kThrottlePollInterval = std::chrono::milliseconds(5);
 
@@ -22,18 +20,15 @@ void Proposals::EnterTerm() {
   if (term_ == context_.core.term()) return;
   term_ = context_.core.term();
   writes_ = own_ = changes_ = {};
-  batch_due_.reset();
   last_forward_.clear();
 }
 
 void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
-                        std::string_view payload, uint64_t patience_us) {
+                        std::string_view payload) {
   EnterTerm();
   if (term != term_) return;
-  patience_us = std::min<uint64_t>(patience_us, context_.config.batch_delay_max / microseconds(1));
   Queue& queue = kind != EntryKind::kNormal ? changes_ : requester.session == 0 ? own_ : writes_;
-  const bool batched = &queue == &writes_ && JoinsBatch(microseconds(patience_us));
-  if (!batched && queue.held.empty() && Dispatch(requester, kind, payload, patience_us)) return;
+  if (queue.held.empty() && Dispatch(requester, kind, payload)) return;
   if (queue.held.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
       queue.bytes >= kHeldBytesMax) {
     return context_.Refuse(requester, errors::kTooManyRequests);
@@ -41,18 +36,6 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
   queue.held.push_back(
       {requester, context_.now() + context_.config.RequestTimeout(), std::string(payload)});
   queue.bytes += payload.size();
-}
-
-// When any proposal of a batch is due, the whole batch goes at the end of the turn.
-bool Proposals::JoinsBatch(Duration patience) {
-  if (context_.core.leader() == nullptr) return false;
-  const TimePoint due = last_batch_ + patience;
-  if (due <= context_.now()) {
-    batch_due_.reset();
-  } else if (writes_.held.empty() || batch_due_) {
-    batch_due_ = std::min(due, batch_due_.value_or(due));
-  }
-  return batch_due_.has_value();
 }
 
 void Proposals::On(MemberId from, const ForwardedProposal& forwarded) {
@@ -66,24 +49,19 @@ void Proposals::On(MemberId from, const ForwardedProposal& forwarded) {
   uint64_t& last = last_forward_[sender];
   if (forwarded.sequence <= last) return;
   last = forwarded.sequence;
-  Propose(requester, forwarded.term, forwarded.kind, forwarded.payload, forwarded.patience_us);
+  Propose(requester, forwarded.term, forwarded.kind, forwarded.payload);
 }
 
 void Proposals::Advance() {
   EnterTerm();
   throttle_.Advance();
   if (throttle_.on()) RefuseOverdue();
-  if (batch_due_ && (context_.now() >= *batch_due_ || writes_.bytes >= kBatchBytesMax)) {
-    batch_due_.reset();
-  }
   Release(own_, EntryKind::kNormal);
-  if (!batch_due_) Release(writes_, EntryKind::kNormal);
+  Release(writes_, EntryKind::kNormal);
   Release(changes_, EntryKind::kMembership);
-  if (std::exchange(appended_, false)) last_batch_ = context_.now();
 }
 
 TimePoint Proposals::NextDeadline() const {
-  if (batch_due_) return *batch_due_;
   return throttle_.on() && !writes_.held.empty() ? context_.now() + kThrottlePollInterval
                                                  : TimePoint::max();
 }
@@ -91,7 +69,7 @@ TimePoint Proposals::NextDeadline() const {
 void Proposals::Release(Queue& queue, EntryKind kind) {
   for (; !queue.held.empty(); queue.held.pop_front()) {
     const Held& held = queue.held.front();
-    if (context_.now() < held.expires && !Dispatch(held.requester, kind, held.payload, 0)) return;
+    if (context_.now() < held.expires && !Dispatch(held.requester, kind, held.payload)) return;
     queue.bytes -= held.payload.size();
   }
 }
@@ -106,8 +84,7 @@ void Proposals::RefuseOverdue() {
   }
 }
 
-bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
-                         uint64_t patience_us) {
+bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string_view payload) {
   Leader* const leader = context_.core.leader();
   if (leader == nullptr) {
     if (requester.member != context_.self() || requester.session == 0) return true;
@@ -119,7 +96,6 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
                                                 .request = requester.request,
                                                 .incarnation = incarnation_,
                                                 .sequence = ++forwards_,
-                                                .patience_us = patience_us,
                                                 .payload = payload});
     return true;
   }
@@ -135,7 +111,6 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
     context_.Refuse(requester, errors::kTooManyRequests);
   } else if (kind == EntryKind::kNormal) {
     leader->Propose(kind, payload, requester.member);
-    appended_ = true;
   } else {
     AppendChange(*leader, requester, payload);
   }

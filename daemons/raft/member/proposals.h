@@ -2,7 +2,6 @@
 
 #include <deque>
 #include <map>
-#include <optional>
 #include <string>
 
 #include "daemons/raft/member/context.h"
@@ -17,16 +16,13 @@ inline constexpr size_t kHeldChangesMax = 64;
 inline constexpr uint64_t kUncommittedMax = 65536;
 inline constexpr uint64_t kUncommittedBytesMax = 256 << 20;
 inline constexpr size_t kForwardersMax = 65536;  // Runs of other Raft processes, in one term.
-// A batch this large gains nothing by waiting for more.
-inline constexpr size_t kBatchBytesMax = 256 << 10;
 
 // Takes each proposal to the leader's log at most once, and only in the proposal's own term.
 //
 // A proposal that cannot go on yet is held: while no leader is known or reachable, while leadership
 // is being handed over, or behind another change of membership. It is dropped when the term ends,
 // which tells its proposer to try again, or after the request timeout. A leader also holds
-// proposals that allow it (ipc::Propose::patience_us), so that they share one append and one sync,
-// and clients' proposals that the throttle does not admit yet.
+// clients' proposals that the throttle does not admit yet.
 class Proposals {
  public:
   // `incarnation` is different for each run of this process.
@@ -34,8 +30,7 @@ class Proposals {
       : context_(context), incarnation_(incarnation), throttle_(context, applier) {}
 
   // The payload of a change of membership is an Admin. The applier's proposals are not forwarded.
-  void Propose(const Requester& requester, Term term, EntryKind kind, std::string_view payload,
-               uint64_t patience_us = 0);
+  void Propose(const Requester& requester, Term term, EntryKind kind, std::string_view payload);
   void On(MemberId from, const ForwardedProposal& forwarded);
   // Lets held proposals go on if they can.
   void Advance();
@@ -56,9 +51,7 @@ class Proposals {
 
   void EnterTerm();
   // Returns false if the proposal must wait.
-  bool Dispatch(const Requester& requester, EntryKind kind, std::string_view payload,
-                uint64_t patience_us);
-  bool JoinsBatch(Duration patience);
+  bool Dispatch(const Requester& requester, EntryKind kind, std::string_view payload);
   void AppendChange(Leader& leader, const Requester& requester, std::string_view payload);
   void Release(Queue& queue, EntryKind kind);
   void RefuseOverdue();
@@ -71,9 +64,6 @@ class Proposals {
   Queue writes_;  // Of clients.
   Queue own_;     // Of this member's applier, such as the expiry of leases.
   Queue changes_;
-  bool appended_ = false;  // In this turn.
-  TimePoint last_batch_;
-  std::optional<TimePoint> batch_due_;  // Set while `writes_` waits only for its batch to grow.
   std::map<std::pair<MemberId, uint64_t>, uint64_t> last_forward_;  // By member and incarnation.
 };
 

@@ -30,7 +30,6 @@ struct ForwardedProposal {
   // The run of the sending Raft process, and a count of its forwards, by which repeats are dropped.
   uint64_t incarnation = 0;
   uint64_t sequence = 0;
-  uint64_t patience_us = 0;    // As in ipc::Propose.
   std::string_view payload{};  // An ipcpb.Admin for a change of membership.
 };
 

@@ -192,7 +192,6 @@ void Map(auto& map, ForwardedProposal& message) {
   map(&W::id, message.request);
   map(&W::hint, message.incarnation);
   map(&W::sequence, message.sequence);
-  map(&W::index, message.patience_us);
   map.Data(message.payload);
 }
 

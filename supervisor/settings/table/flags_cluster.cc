@@ -36,7 +36,7 @@ std::vector<Flag> ClusterFlags() {
       Plain("disk-stall-timeout", "1s", &Config::disk_stall_timeout,
             "A leader whose disk or applier is stuck this long hands over."),
       Plain("batch-delay-max", "2ms", &Config::batch_delay_max,
-            "How long requests may gather at a time when many clients are busy. 0 is never."),
+            "How long news of a commit may wait, if no client of the follower waits for it."),
   };
 }
 

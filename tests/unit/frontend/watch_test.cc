@@ -130,21 +130,17 @@ TEST_F(CrowdTest, FewerWatchersGetEachRevisionAtOnce) {
   EXPECT_EQ(Read(clients_[0]), "2 @2;3 @3;4 @4;");
 }
 
-TEST_F(CrowdTest, NothingIsHeldWithBatchingOff) {
-  config.batch_delay_max = {};
-  Watch(WatchHub::kCrowdMin);
-  for (int i = 0; i < 3; ++i) Put();
-  EXPECT_EQ(Read(clients_[0]), "2 @2;3 @3;4 @4;");
-}
-
-TEST_F(CrowdTest, GetsTheFirstRevisionAtOnceAndThoseJustAfterItTogether) {
+TEST_F(CrowdTest, GetsTheRevisionsOfOneTurnTogetherAtItsEnd) {
   Watch(WatchHub::kCrowdMin);
   Watch(1, /*start_revision=*/4);
   for (int i = 0; i < 4; ++i) Put();
   EXPECT_EQ(Read(clients_[0]), "2 @2;");
-  while (clients_[0].call.responses.empty()) Turn();
+  Turn();
   EXPECT_EQ(Read(clients_[0]), "3 4 5 @5;");
   EXPECT_EQ(Read(clients_.back()), "4 5 @5;");
+  Put();
+  Turn();
+  EXPECT_EQ(Read(clients_[0]), "6 @6;");
 }
 
 TEST_F(CrowdTest, HoldsOnlySoMuch) {

@@ -160,7 +160,7 @@ TEST_F(CoreTest, ACommitGoesAtOnceOnlyToTheFollowerThatWaits) {
   EXPECT_EQ(At(2).log.commit(), 3_index);
   EXPECT_EQ(At(3).log.commit(), 2_index);
   const uint64_t syncs = At(3).sequence;
-  Pass(1, kCommitDelay);
+  Pass(1, Options().commit_delay);
   EXPECT_EQ(At(3).log.commit(), 3_index);
   EXPECT_EQ(At(3).sequence, syncs);
   EXPECT_EQ(delivered_.size(), 6);  // To each: an append, its reply and a commit.

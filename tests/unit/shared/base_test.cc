@@ -142,33 +142,6 @@ TEST(EventLoop, FiresTimersInOrderExceptCancelledOnes) {
   EXPECT_THAT(fired, ElementsAre(1, 2));
 }
 
-TEST(EventLoop, NapsThroughWhatArrivesAndThenTakesATurnUnasked) {
-  EventLoop loop;
-  std::vector<TimePoint> turns;
-  loop.AtTurnEnd([&] {
-    turns.push_back(loop.now());
-    loop.Nap(5ms);
-    if (turns.size() == 1) loop.Post([] {});
-    if (turns.size() == 3) loop.Stop();
-  });
-  loop.Run();
-  EXPECT_GE(turns[1] - turns[0], 5ms);
-  EXPECT_GE(turns[2] - turns[1], 5ms);
-}
-
-TEST(EventLoop, EndsANapWhenATimerIsDue) {
-  constexpr Duration kNap = 100s;
-  EventLoop loop;
-  Timer timer(loop, [&] { loop.Stop(); });
-  loop.AtTurnEnd([&] {
-    if (!timer.running()) timer.StartAt(Clock::now() + 20ms);
-    loop.Nap(kNap);
-  });
-  const TimePoint start = Clock::now();
-  loop.Run();
-  EXPECT_LT(loop.now() - start, kNap);
-}
-
 TEST(EventLoop, RunsWhatAnotherThreadPosts) {
   EventLoop loop;
   int count = 0;
