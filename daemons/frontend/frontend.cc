@@ -92,6 +92,8 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
 
   // Otherwise a diverged member would never open its ports to say what is wrong.
   publication_.AllowWhileDiverged();
+  // A snapshot may include it, and a member that has caught up should not wait for a timeout.
+  publication_.MarkIdempotent();
 }
 
 void Frontend::OnRole() {

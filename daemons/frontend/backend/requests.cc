@@ -381,11 +381,14 @@ void RequestTable::OnDiverged() {
 }
 
 // Results may have been missed, so the lack of a result no longer proves that a proposal was lost.
-// The proposals in flight are never sent again: each gets its result if that comes, or else times
-// out.
+// Unless it is idempotent, a proposal in flight is never sent again: it gets its result if that
+// comes, or else times out.
 void RequestTable::GiveUpRetrying() {
   ++result_gaps_;
-  for (const Route route : kLoggedRoutes) sent(route).clear();
+  for (const Route route : kLoggedRoutes) {
+    sent(route).remove_if([](const Request& request) { return !request.idempotent_; });
+    SendAgain(route);
+  }
 }
 
 void RequestTable::ExpireRequests() {

@@ -60,6 +60,9 @@ class Request : private Ticket {
   void Adopt(const InDoubtProposal& proposal);
   // Exempts it from the refusal of all requests while this member is diverged.
   void AllowWhileDiverged() { allowed_while_diverged_ = true; }
+  // Says that applying this proposal twice does no harm, so it is sent again if its result may have
+  // been missed.
+  void MarkIdempotent() { idempotent_ = true; }
   bool active() const { return id_ != 0; }
   // Whether the applier has begun to answer.
   bool answering() const { return answering_; }
@@ -87,6 +90,7 @@ class Request : private Ticket {
   bool answering_ = false;
   bool adopted_ = false;
   bool allowed_while_diverged_ = false;
+  bool idempotent_ = false;
   RequestMeter meter_;
   Hook queue_hook_;
   Hook deadline_hook_;

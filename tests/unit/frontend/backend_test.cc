@@ -98,6 +98,17 @@ TEST_F(Requests, AProposalIsNotRepeatedAfterASnapshot) {
   EXPECT_THAT(Proposed(), IsEmpty());
 }
 
+TEST_F(Requests, AnIdempotentProposalIsRepeatedAfterASnapshot) {
+  request_.MarkIdempotent();
+  Start(Route::kPropose);
+  EXPECT_THAT(Proposed(), ElementsAre(1));
+  Receive(kApplier, ipc::StoreStatus{.applied_term = 1, .epoch = 1});
+  Turn();
+  ASSERT_EQ(raft.sent.size(), 1U);
+  Receive(kApplier, ipc::Result{raft.sent[0].View().As<ipc::Propose>().request}, "done");
+  EXPECT_THAT(replies_, ElementsAre("done"));
+}
+
 TEST_F(Requests, AProposalIsNotRepeatedAfterTheApplierDied) {
   Start(Route::kPropose);
   EXPECT_THAT(Proposed(), ElementsAre(1));
