@@ -26,8 +26,8 @@ size_t TableCountOf(uint64_t format) {
 
 }  // namespace
 
-std::string ChunkWriter::Next(uint32_t format) {
-  std::string chunk(kMagic);
+void ChunkWriter::Next(uint32_t format, std::string& chunk) {
+  chunk = kMagic;
   AppendBigEndian(chunk, format, sizeof format);
   AppendBigEndian(chunk, index_);
   AppendBigEndian(chunk, number_++);
@@ -39,7 +39,6 @@ std::string ChunkWriter::Next(uint32_t format) {
     view_.reset();
   }
   AppendBigEndian(chunk, Checksum(chunk));
-  return chunk;
 }
 
 bool ChunkWriter::AppendRows(std::string& chunk, uint32_t format) {

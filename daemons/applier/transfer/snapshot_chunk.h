@@ -24,8 +24,9 @@ class ChunkWriter {
       : view_(std::move(view)), index_(index) {}
 
   bool finished() const { return view_ == nullptr; }
-  // `format` must be the same for every chunk. Lets go of the view with the last.
-  std::string Next(uint32_t format);
+  // `format` must be the same for every chunk. Lets go of the view with the last. The chunk
+  // replaces what `chunk` held, and reuses its memory.
+  void Next(uint32_t format, std::string& chunk);
 
  private:
   // Returns false if the chunk is full first.

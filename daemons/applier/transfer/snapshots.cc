@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <optional>
 
 #include "daemons/applier/store/converter.h"
 #include "daemons/applier/store/format1.h"
@@ -54,13 +55,12 @@ void SnapshotSender::SendNextChunk(uint64_t id, const std::shared_ptr<Transfer>&
   transfer->running = true;
   --transfer->pulls;
   host_.Run(
-      Lane::kSnapshot, [transfer] { transfer->chunk = transfer->writer.Next(transfer->format); },
+      Lane::kSnapshot, [transfer] { transfer->writer.Next(transfer->format, transfer->chunk); },
       [this, id, transfer] {
         const auto found = transfers_.find(id);
         if (found == transfers_.end() || found->second != transfer) return;
         transfer->running = false;
         raft_.Send(ipc::SnapshotChunk{id, transfer->writer.finished(), 0}, {transfer->chunk});
-        std::string().swap(transfer->chunk);
         SendNextChunk(id, transfer);
       });
 }
@@ -76,13 +76,15 @@ struct SnapshotReceiver::Install {
       auto created = directory.Stage(staged.generation);
       RETURN_IF_ERROR(created.status());
       database = *std::move(created);
+      batch.emplace(*database);
     }
-    Batch batch(*database);
     const absl::StatusOr<uint32_t> format =
-        ReadChunk(current.bytes, staged.index, chunks, current.last, batch);
+        ReadChunk(current.bytes, staged.index, chunks, current.last, *batch);
     RETURN_IF_ERROR(format.status());
-    RETURN_IF_ERROR(database->Write(batch));
+    RETURN_IF_ERROR(database->Write(*batch));
+    batch->Clear();
     if (!current.last) return absl::OkStatus();
+    batch.reset();
     if (*format == format1::kVersion) return Convert(directory);
     RETURN_IF_ERROR(database->Flush());
     database.reset();
@@ -102,6 +104,8 @@ struct SnapshotReceiver::Install {
 
   Staged staged;
   std::deque<Chunk> waiting;
+  // The buffer of a staged chunk, for the next to arrive: fresh pages cost more than the copy.
+  std::string spare;
   bool running = false;
   bool overflowed = false;
 
@@ -110,6 +114,7 @@ struct SnapshotReceiver::Install {
   Chunk current;
   uint64_t chunks = 0;
   std::shared_ptr<Database> database;
+  std::optional<Batch> batch;  // Kept for its memory.
   absl::Status status;
 };
 
@@ -126,7 +131,8 @@ void SnapshotReceiver::OnChunk(const ipc::InstallChunk& chunk, std::string_view 
   } else if (install_->waiting.size() == kWaitingChunksMax) {
     install_->overflowed = true;
   } else {
-    install_->waiting.push_back({std::string(bytes), chunk.last != 0});
+    install_->waiting.push_back({std::exchange(install_->spare, {}), chunk.last != 0});
+    install_->waiting.back().bytes = bytes;
     StageNextChunk();
   }
 }
@@ -167,6 +173,7 @@ void SnapshotReceiver::OnChunkStaged(const std::shared_ptr<Install>& install, bo
     on_staged_(install->staged);
   } else {
     raft_.Send(ipc::InstallProgress{install->staged.transfer, ++install->chunks, 0});
+    install->spare = std::move(install->current.bytes);
     StageNextChunk();
   }
 }
@@ -175,6 +182,7 @@ void SnapshotReceiver::Discard(const std::shared_ptr<Install>& install) {
   host_.Run(
       Lane::kSnapshot,
       [install, &directory = directory_] {
+        install->batch.reset();
         install->database.reset();
         directory.Discard(install->staged.generation);
       },

@@ -7,8 +7,10 @@
 
 namespace bulkhead::raft {
 
-// What a follower may have been sent and not yet synced. Past either, it is sent no more.
-inline constexpr size_t kInFlightBytesMax = 8 << 20;
+// What a follower may have been sent and not yet synced. Past either, it is sent no more. The
+// bytes bound what a distant follower gets in a round trip, and must fit well within its log's
+// tail.
+inline constexpr size_t kInFlightBytesMax = 32 << 20;
 inline constexpr size_t kInFlightAppendsMax = 4096;
 
 // The appends that a follower has not acknowledged. Replication is pipelined (thesis 10.2.2).

@@ -84,10 +84,10 @@ void SnapshotReceiver::Refuse(MemberId sender, uint64_t transfer) const {
 }
 
 void SnapshotReceiver::ReportStaged() const {
-  context_.network.Send(transfer_->sender,
-                        SnapshotResponse{.transfer = transfer_->id,
-                                         .staged = transfer_->staged,
-                                         .store_format = applier_.store_format()});
+  context_.network.Send(transfer_->sender, SnapshotResponse{.transfer = transfer_->id,
+                                                            .staged = transfer_->staged,
+                                                            .store_format = applier_.store_format(),
+                                                            .window = kSnapshotWindow});
 }
 
 void SnapshotReceiver::Abort() {

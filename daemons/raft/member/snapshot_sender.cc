@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "shared/base/log.h"
 
@@ -32,6 +33,7 @@ void SnapshotSender::OnChunk(const ipc::SnapshotChunk& chunk, std::string_view d
   if (chunk.failed != 0) return End(found, "the store could not be read");
   Transfer& transfer = found->second;
   transfer.last_sent = chunk.last != 0;
+  transfer.unstaged.push_back(data.size());
   transfer.moved = context_.now();
   context_.network.Send(found->first, SnapshotChunk{.term = transfer.term,
                                                     .transfer = transfer.id,
@@ -46,9 +48,10 @@ void SnapshotSender::On(MemberId from, const SnapshotResponse& response) {
   if (response.refused) return End(found, "the receiver gave up");
   if (response.done) return End(found, nullptr);
   Transfer& transfer = found->second;
-  transfer.accepted = true;
+  transfer.window = std::clamp(response.window, kFirstReleaseSnapshotWindow, kSnapshotWindow);
   transfer.store_format = response.store_format;
-  transfer.staged = std::clamp(response.staged, transfer.staged, transfer.sent);
+  const uint64_t unstaged = transfer.sent - std::min(response.staged, transfer.sent);
+  while (transfer.unstaged.size() > unstaged) transfer.unstaged.pop_front();
   transfer.moved = context_.now();
 }
 
@@ -72,13 +75,23 @@ void SnapshotSender::Send() {
     } else if (context_.now() - transfer.moved >
                kCatchUpPatience * context_.config.election_timeout) {
       End(each, "it made no progress");
-    } else if (transfer.accepted && !transfer.last_sent) {
-      for (; transfer.pulled < transfer.staged + kSnapshotWindow; ++transfer.pulled) {
+    } else {
+      for (; MayPull(each->first, transfer); ++transfer.pulled) {
         applier->Send(ipc::SnapshotPull{transfer.id, transfer.store_format});
       }
     }
   }
   if (leader != nullptr && !applier_.needs_snapshot()) StartNeeded(*leader);
+}
+
+// On a slow link the chunks wait in the store, rather than in the queue before other messages.
+bool SnapshotSender::MayPull(MemberId receiver, const Transfer& transfer) const {
+  const uint64_t unanswered = transfer.pulled - transfer.sent;
+  const std::deque<size_t>& unstaged = transfer.unstaged;
+  return !transfer.last_sent && unanswered < kSnapshotPullsMax &&
+         unanswered + unstaged.size() < transfer.window &&
+         std::reduce(unstaged.begin(), unstaged.end()) < kSnapshotWindowBytes &&
+         context_.network.HasRoom(receiver);
 }
 
 void SnapshotSender::StartNeeded(const Leader& leader) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "daemons/raft/member/applier_link.h"
@@ -8,8 +9,15 @@
 
 namespace bulkhead::raft {
 
-// Chunks that have been pulled from our applier and not yet staged by the receiver's.
-inline constexpr uint64_t kSnapshotWindow = 4;
+// The window is the chunks that have been pulled from our applier and not yet staged by the
+// receiver's. One window passes in a round trip, and may have to wait in the receiver's memory.
+inline constexpr uint64_t kSnapshotWindow = 32;
+// Release 0.1.0 names no window, and gives up if it is sent more than this.
+inline constexpr uint64_t kFirstReleaseSnapshotWindow = 4;
+// A chunk has about 1 MiB, but a large value makes it larger.
+inline constexpr size_t kSnapshotWindowBytes = 40 << 20;
+// Pulls that the applier has yet to answer. Their chunks are queued even if the link has no room.
+inline constexpr uint64_t kSnapshotPullsMax = 4;
 // In election timeouts: a transfer, or a follower's catching up, that makes no progress for this
 // long is given up.
 inline constexpr int kCatchUpPatience = 10;
@@ -37,12 +45,12 @@ class SnapshotSender {
     uint64_t id = 0;
     Term term{};
     Index index{};  // The log's snapshot index, until the view is open.
-    bool accepted = false;
     bool last_sent = false;
     uint64_t store_format = 0;  // The receiver's, once it has accepted.
+    uint64_t window = 0;        // Likewise.
     uint64_t pulled = 0;
     uint64_t sent = 0;
-    uint64_t staged = 0;
+    std::deque<size_t> unstaged{};  // The sizes of the last chunks sent.
     TimePoint moved;
     TransferMeter meter{};
   };
@@ -54,6 +62,7 @@ class SnapshotSender {
   using Iterator = std::map<MemberId, Transfer>::iterator;
 
   Iterator Find(uint64_t id);
+  bool MayPull(MemberId receiver, const Transfer& transfer) const;
   void StartNeeded(const Leader& leader);
   // `problem` is null after a success.
   void End(Iterator transfer, const char* problem);

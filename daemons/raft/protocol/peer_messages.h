@@ -70,6 +70,7 @@ struct SnapshotResponse {
   bool done = false;    // The receiver needs no more.
   bool refused = false;
   uint64_t store_format = 0;  // The receiver's, as in ipc::StoreState. Release 0.1.0 sends 0.
+  uint64_t window = 0;        // It takes so many chunks beyond `staged`. Release 0.1.0 sends 0.
 };
 
 // ---- The rest ----

@@ -233,6 +233,7 @@ void Map(auto& map, SnapshotResponse& message) {
   map(Flag::kLast, message.done);
   map(Flag::kRejected, message.refused);
   map(&W::hint, message.store_format);
+  map(&W::index, message.window);
 }
 
 void Map(auto& map, ApplierNote& message) {

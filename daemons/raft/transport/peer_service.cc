@@ -19,7 +19,9 @@ net::ServerOptions OptionsFor(const Config& config) {
       std::max<Duration>(std::chrono::seconds(5), 5 * config.election_timeout);
   return {.message_bytes_max = std::max<size_t>(kPeerBatchBytesMax, 4 * config.MessageBytesMax()),
           .concurrent_streams_max = 16,
-          .stream_window_bytes = 8 << 20,
+          // Above what Raft keeps in flight, so that it never slows a distant peer. It takes no
+          // memory, since each message is handled as it arrives.
+          .stream_window_bytes = 48 << 20,
           .keepalive_interval = 2 * patience,
           .keepalive_timeout = patience,
           // These hold back strangers. A peer's Hello exempts its connection.

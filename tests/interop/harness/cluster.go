@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -27,6 +29,8 @@ type Config struct {
 	Partitionable bool     // Peer traffic goes through relays, so that Isolate works.
 	CA            *CA      // Mutual TLS on both ports, with certificates from this authority. Clients are "root".
 	AutoTLS       bool     // TLS on both ports, with self-signed certificates.
+
+	RoundTrip time.Duration // Peer traffic goes through relays that add this round trip. Not with Partitionable.
 }
 
 // Cluster is a set of members. Like Member, it is for use by the test's own goroutine.
@@ -86,7 +90,9 @@ func (c *Cluster) NewMember() *Member {
 	}
 	m.PeerURL = m.peerListenURL
 	if c.network != nil {
-		m.PeerURL = c.network.relayTo(m)
+		m.PeerURL = startRelay(c.t, func(conn net.Conn) { c.network.relay(conn, m) })
+	} else if c.config.RoundTrip > 0 {
+		m.PeerURL = startRelay(c.t, func(conn net.Conn) { relayDistantly(conn, m, c.config.RoundTrip) })
 	}
 	m.secure(c.config)
 	return m

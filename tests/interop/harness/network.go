@@ -53,24 +53,28 @@ func newNetwork(t testing.TB) *network {
 	return n
 }
 
-// relayTo returns a URL that leads to the member's peer port.
-func (n *network) relayTo(m *Member) string {
-	address := Address(n.t)
+// startRelay returns a URL whose connections each go to relay, on a goroutine of their own.
+func startRelay(t testing.TB, relay func(net.Conn)) string {
+	address := Address(t)
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		n.t.Fatal(err)
+		t.Fatal(err)
 	}
-	n.t.Cleanup(func() { listener.Close() })
+	t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {
 			conn, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			go n.relay(conn, m)
+			go relay(conn)
 		}
 	}()
 	return "http://" + address
+}
+
+func (m *Member) dialPeerPort() (net.Conn, error) {
+	return net.Dial("tcp", strings.TrimPrefix(HTTPS(m.peerListenURL), "https://"))
 }
 
 func (n *network) relay(in net.Conn, to *Member) {
@@ -84,7 +88,7 @@ func (n *network) relay(in net.Conn, to *Member) {
 	if !n.admit(l) {
 		return
 	}
-	out, err := net.Dial("tcp", strings.TrimPrefix(HTTPS(to.peerListenURL), "https://"))
+	out, err := to.dialPeerPort()
 	if err != nil {
 		return
 	}

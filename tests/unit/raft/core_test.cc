@@ -141,12 +141,14 @@ TEST_F(CoreTest, AFollowerThatDoesNotSyncIsSentOnlyAWindow) {
   Start({1, 2, 3});
   Campaign(1);
   At(3).disk_moves = false;
-  for (int i = 0; i < 20; ++i) At(1).Propose(std::string(1 << 20, 'x'));
+  constexpr uint64_t kWindow = kInFlightBytesMax >> 20;
+  constexpr uint64_t kEntries = kWindow + 12;
+  for (uint64_t i = 0; i < kEntries; ++i) At(1).Propose(std::string(1 << 20, 'x'));
   Settle();
-  EXPECT_EQ(At(1).log.commit(), 22_index);
-  EXPECT_EQ(At(3).log.last(), 2_index + (kInFlightBytesMax >> 20));
+  EXPECT_EQ(At(1).log.commit(), 2_index + kEntries);
+  EXPECT_EQ(At(3).log.last(), 2_index + kWindow);
   FinishSyncs(3);
-  EXPECT_EQ(At(3).log.last(), 22_index);
+  EXPECT_EQ(At(3).log.last(), 2_index + kEntries);
 }
 
 TEST_F(CoreTest, ACommitGoesAtOnceOnlyToTheFollowerThatWaits) {

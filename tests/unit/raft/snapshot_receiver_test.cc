@@ -52,6 +52,7 @@ TEST_F(SnapshotReceiverTest, RepeatsALostAcceptanceButStillGivesUpOnASilentSende
   const auto repeated = std::get<SnapshotResponse>(world_.sent[0]);
   EXPECT_EQ(repeated.transfer, 7);
   EXPECT_EQ(repeated.store_format, 2);
+  EXPECT_EQ(repeated.window, kSnapshotWindow);
   EXPECT_FALSE(repeated.done);
   EXPECT_FALSE(repeated.refused);
 

@@ -19,13 +19,14 @@ struct Surroundings : Host, Network, Outbox {
     sent.push_back(AsPeerMessage(message));
   }
   void Send(MemberId /*to*/, const PeerMessage& message) override { sent.push_back(message); }
-  bool HasRoom(MemberId /*to*/) const override { return true; }
+  bool HasRoom(MemberId /*to*/) const override { return has_room; }
   void Connect(const peerpb::Hello& /*hello*/, const PeerUrls& /*peers*/) override {}
   uint64_t BulkBytesSent(MemberId /*peer*/) const override { return 0; }
   void Redial(MemberId /*peer*/) override {}
   void Describe(const std::string& /*url*/, Duration /*timeout*/) override {}
 
   TimePoint now{std::chrono::hours(1)};
+  bool has_room = true;
   absl::Status failure;
   std::vector<PeerMessage> sent;  // The bytes that they borrow may be gone.
 };

@@ -57,6 +57,7 @@ TEST(WireFormatTest, EachMessageKeepsItsReleasedFields) {
       {SnapshotResponse{7, 9, true, false}, {Kind{27}, 0, 0, 0, 0, 0, 7, 0, 9, 8}},
       {SnapshotResponse{7, 9, false, true}, {Kind{27}, 0, 0, 0, 0, 0, 7, 0, 9, 1}},
       {SnapshotResponse{.transfer = 7, .store_format = 6}, {Kind{27}, 0, 0, 0, 0, 6, 7}},
+      {SnapshotResponse{.transfer = 7, .window = 5}, {Kind{27}, 0, 5, 0, 0, 0, 7}},
       {ApplierNote{"d"}, {.kind = Kind{30}, .data = "d"}},
       {InstanceRecords{Lane::kControl, "d"}, {.kind = Kind{31}, .data = "d"}},
       {InstanceRecords{Lane::kBulk, "d"}, {.kind = Kind{32}, .data = "d"}},
