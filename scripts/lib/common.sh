@@ -10,6 +10,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
   # BULKHEAD_BIN names programs that are already built, for build_programs to leave alone.
   BIN_DIR=${BULKHEAD_BIN:-$ROOT/build/bin}
 
+  KUBERNETES_VERSION=1.34
+
   SERVER_TARGETS=(bulkhead bulkhead-raft bulkhead-wal bulkhead-apply bulkhead-api bulkhead-trace bulkhead-proxy
     bulkheadctl)
 
@@ -87,6 +89,24 @@ install_packages() {
     apt-get -qq update || true
     apt-get -qq -y -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@"
   ' install "${missing[@]}" </dev/null >&2 || die "could not install: ${missing[*]}"
+}
+
+# Puts kube-apiserver and kubectl on PATH. Without micromamba it only says how to get them.
+install_kubernetes() {
+  command -v kube-apiserver >/dev/null && command -v kubectl >/dev/null && return 0
+  local dir=$CACHE_DIR/kubernetes-$KUBERNETES_VERSION
+  if [[ ! -x $dir/bin/kube-apiserver || ! -x $dir/bin/kubectl ]]; then
+    if ! command -v micromamba >/dev/null; then
+      note "kube-apiserver or kubectl is missing. Put both on PATH, or install"
+      note "micromamba (see https://mamba.readthedocs.io) and this script will fetch them."
+      return 0
+    fi
+    note "Installing Kubernetes $KUBERNETES_VERSION in $dir"
+    rm -rf "$dir"
+    micromamba create -y -q -p "$dir" -c conda-forge \
+      "kubernetes-server=$KUBERNETES_VERSION" "kubernetes-client=$KUBERNETES_VERSION" >&2
+  fi
+  export PATH=$dir/bin:$PATH
 }
 
 build_dir() {

@@ -63,6 +63,14 @@ func TestBenchKubernetesAndGrowthWorkloads(t *testing.T) {
 		`big-store \| restart`, `big-store \| time until a new member votes`)
 }
 
+func TestBenchCatchUpAndAPIServer(t *testing.T) {
+	t.Parallel()
+	requireBenchRows(t, []string{"catch-up", "apiserver"},
+		`catch-up \| 400 MB by snapshot, loopback`, `catch-up \| 400 MB by snapshot, 100 ms away`,
+		`catch-up \| 200 MB from the log, 100 ms away`, `apiserver \| the store's CPU`,
+		`apiserver \| the API server's update, mean`, `apiserver \| the API server's list, mean`)
+}
+
 func TestBenchWatchAndStoreWorkloads(t *testing.T) {
 	t.Parallel()
 	requireBenchRows(t, []string{"watch", "watchers", "watch-members", "list", "restart", "leases"},

@@ -3,12 +3,7 @@ package interop
 import (
 	"bytes"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net/url"
 	"os"
@@ -43,30 +38,10 @@ type kubernetes struct {
 
 func startKubernetes(t *testing.T, c *harness.Cluster, flags ...string) *kubernetes {
 	k := &kubernetes{t: t, dir: harness.TempDir(t)}
-	write := func(name string, content []byte) string {
-		require.NoError(t, os.WriteFile(filepath.Join(k.dir, name), content, 0o600))
-		return filepath.Join(k.dir, name)
-	}
-	key := must(x509.MarshalECPrivateKey(must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)))(t)
-	keyFile := write("accounts.key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}))
-	port, token := harness.Port(t), rand.Text()
-	server := fmt.Sprint("https://127.0.0.1:", port)
-	write("config", fmt.Appendf(nil, kubeconfig, server, filepath.Join(k.dir, "apiserver.crt"), token))
-	var endpoints []string
-	for _, m := range c.Members {
-		endpoints = append(endpoints, m.ClientURL)
-	}
-	process := harness.Spawn(t, "kube-apiserver", exec.Command(tool(t, "kube-apiserver"), append(flags,
-		"--etcd-servers="+strings.Join(endpoints, ","),
-		"--etcd-compaction-interval=15s",
-		"--watch-cache-sizes=secrets#0", // Secrets are listed and watched in the store itself.
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", fmt.Sprint("--secure-port=", port),
-		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24",
-		"--cert-dir="+k.dir, "--token-auth-file="+write("tokens", []byte(token+",admin,1,system:masters")),
-		"--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile, "--service-account-issuer="+server,
-	)...))
-	process.WaitForLog("Serving securely")
-	k.eventually("", "get", "--raw=/readyz")
+	tool(t, "kube-apiserver")
+	server := harness.StartAPIServer(t, c, flags...)
+	config := fmt.Appendf(nil, kubeconfig, server.URL, server.CertFile, server.Token)
+	require.NoError(t, os.WriteFile(filepath.Join(k.dir, "config"), config, 0o600))
 	return k
 }
 

@@ -210,6 +210,7 @@ func (o Options) Needs() []string {
 	}
 	needs := append([]string{"packages"}, o.servers...)
 	for _, w := range o.workloads {
+		needs = append(needs, w.Needs...)
 		switch client := o.clientOf(w); {
 		case isWide(w): // It makes its own requests.
 		case client == workload.Go:

@@ -38,6 +38,9 @@ var headlines = []struct{ workload, figure, label string }{
 	{"latency", "linearizable get, median", "A lone client's linearizable read, median"},
 	{"kubernetes", "CPU an operation", "Server CPU a request in a Kubernetes mix"},
 	{"kubernetes", "a put until its event, p50", "A put until its event in that mix, median"},
+	{"apiserver", "the store's CPU", "Server CPU under a real kube-apiserver, for 20,000 objects"},
+	{"apiserver", "the API server's update, mean", "An update's latency, as that API server reports it"},
+	{"apiserver", "the API server's list, mean", "A list page's latency, as that API server reports it"},
 	{"watch-members", "a put until every member's event, p50", "A put until a watcher on every member has it, median"},
 	{"watch", "CPU a delivered event", "Server CPU an event, with 1,000 watchers of one prefix"},
 	{"watch", "p99", "A put until its event at those watchers, p99"},
@@ -61,6 +64,9 @@ var headlines = []struct{ workload, figure, label string }{
 	{"frozen-leader", "longest gap", "Pause in writes when the leader's machine freezes, which takes an election timeout"},
 	{"dead-disk", "longest gap", "Pause in writes when the leader's disk hangs"},
 	{"upgrade", "longest write pause", "Pause in writes during an upgrade (for etcd, a rolling restart)"},
+	{"catch-up", "400 MB by snapshot, loopback", "A new member fetches 400 MB by snapshot"},
+	{"catch-up", "400 MB by snapshot, 100 ms away", "The same, over a round trip of 100 ms"},
+	{"catch-up", "200 MB from the log, 100 ms away", "It fetches 200 MB of log over that link"},
 	{"backup", "time to restore", "Restoring a 2 GB snapshot"},
 }
 

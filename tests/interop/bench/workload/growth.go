@@ -184,13 +184,19 @@ func (t *trial) addVoter() *harness.Member {
 	learner, id := t.cluster.Announce(true)
 	learner.Launch()
 	learner.WaitReadyWithin(time.Hour)
+	t.promote(id)
+	return learner
+}
+
+// promote makes a learner a voter, as soon as the leader allows it.
+func (t *trial) promote(id uint64) {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	for ; ; time.Sleep(100 * time.Millisecond) {
 		_, err := t.member().Client().MemberPromote(ctx, id)
 		if !errors.Is(err, rpctypes.ErrUnhealthy) && !errors.Is(err, rpctypes.ErrMemberLearnerNotReady) {
 			t.check(err)
-			return learner
+			return
 		}
 	}
 }

@@ -41,12 +41,14 @@ var All = []Workload{
 	{Name: "slow-disks", run: slowDisks, Client: Go},
 	{Name: "upgrade", run: upgrade, Client: Go},
 	{Name: "backup", run: backup, Client: Go},
+	{Name: "catch-up", run: catchUp, Client: Go},
 	{Name: "kubernetes", run: kubernetes, Client: Go},
 	{Name: "kubernetes-busy", run: kubernetesBusy, Client: Go},
 	{Name: "versions", run: versions, Client: Go},
 	{Name: "idle-watchers", run: idleWatchers, Client: Go},
 	{Name: "saturation", run: saturation, Client: H2load},
 	{Name: report.Wide, Client: Go, Long: true, Pairs: 1}, // See Parts.
+	{Name: "apiserver", run: apiServer, Client: Go, Long: true, Needs: []string{"kubernetes"}},
 	{Name: "soak", run: soak, Client: Go, Long: true},
 	{Name: "growth", run: growth, Client: Go, Long: true},
 	{Name: "big-store", run: bigStore, Client: Go, Long: true},
@@ -55,9 +57,10 @@ var All = []Workload{
 // A Workload measures one server at a time.
 type Workload struct {
 	Name   string
-	Client string // The load generator that it needs. Empty if both Cpp and Go will do.
-	Long   bool   // Runs only when it is named.
-	Pairs  int    // The default of --pairs, if not 3.
+	Client string   // The load generator that it needs. Empty if both Cpp and Go will do.
+	Long   bool     // Runs only when it is named.
+	Pairs  int      // The default of --pairs, if not 3.
+	Needs  []string // What else scripts/bench must install for it.
 	run    func(*trial)
 }
 
