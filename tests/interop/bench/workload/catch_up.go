@@ -50,6 +50,7 @@ func (t *trial) recordCatchUp(name, target string, data args, bySnapshot bool) {
 	} else { // It joins first, since etcd soon drops the first entry of its log.
 		learner, id = t.cluster.Announce(true)
 		learner.Start()
+		time.Sleep(time.Second) // For the leader to hear how far it has got.
 		learner.Stop()
 		learner.Process = nil // Or it would count as having crashed.
 		t.loadAt(leader, "fill", data, "--clients", 6)
