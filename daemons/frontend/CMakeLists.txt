@@ -6,6 +6,6 @@ bulkhead_layers(
   http)     # /health, /metrics and the other HTTP routes
 
 bulkhead_library(frontend
-  DEPS api auth ipc loop net gateway metrics_exposition metrics_operations trace proto_messages watch
-       Boost::boost)
+  DEPS api auth ipc loop net gateway metrics_exposition metrics_operations priority trace
+       proto_messages watch Boost::boost)
 bulkhead_program(bulkhead-api SOURCES main.cc DEPS frontend control)

@@ -3,15 +3,20 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "daemons/frontend/backend/admission.h"
+#include "shared/priority/background.h"
+#include "shared/priority/kernel.h"
 
 namespace bulkhead::frontend {
 namespace {
 
-// Anyone may try to log in, so that must never take the whole machine.
-size_t ThreadCount() { return std::clamp(std::thread::hardware_concurrency() / 2, 1U, 4U); }
+constexpr int kNiceIncrement = 5;
+constexpr std::chrono::nanoseconds kTimeSlice = std::chrono::milliseconds(20);
+
+size_t ThreadCount() { return std::clamp<size_t>(priority::GetCpus(0).size(), 1, 4); }
 
 }  // namespace
 
@@ -58,6 +63,9 @@ void PasswordWorkers::Run() {
     round_ = job.round;
     lock.unlock();
     if (job.done.expired()) continue;
+    // Anyone may try to log in, and there may be a worker on every core. This is repeated for each
+    // job, because a change of the process's priority resets all its threads.
+    priority::RunInBackground(kNiceIncrement, kTimeSlice);
     loop_.Post([result = job.work(), done = job.done] {
       if (const std::shared_ptr<Done> wanted = done.lock()) (*wanted)(result);
     });

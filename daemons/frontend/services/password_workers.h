@@ -19,7 +19,7 @@
 namespace bulkhead::frontend {
 
 // Threads for bcrypt, which would hold up the loop. They start with the first job. Anyone may try
-// to log in, so connections take turns.
+// to log in, so connections take turns, and the threads have a lower priority than the loop.
 class PasswordWorkers {
  public:
   // The waiting jobs that connections share. A connection's jobs beyond its share are shed.

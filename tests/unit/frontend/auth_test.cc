@@ -20,6 +20,7 @@
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/auth/secret.h"
+#include "shared/priority/kernel.h"
 #include "tests/unit/frontend/rig.h"
 
 namespace bulkhead::frontend {
@@ -253,6 +254,23 @@ TEST(PasswordWorkers, AFloodNeitherShutsOutNorDelaysAnotherConnection) {
   ASSERT_EQ(status, absl::OkStatus());
   loop.Run();
   EXPECT_FALSE(overtaken);
+}
+
+TEST(PasswordWorkers, RunBelowTheLoopsPriority) {
+  EventLoop loop;
+  PasswordWorkers workers(loop);
+  PasswordWorkers::Ticket ticket;
+  const int loops_nice = priority::GetNice(0);
+  const auto done = [&](const std::string& nice) {
+    EXPECT_GE(std::stoi(nice), std::min(loops_nice + 1, 19));
+    loop.Stop();
+  };
+  ASSERT_TRUE(workers
+                  .Start(
+                      ticket, nullptr, [] { return std::to_string(priority::GetNice(0)); }, done)
+                  .ok());
+  loop.Run();
+  EXPECT_EQ(priority::GetNice(0), loops_nice);
 }
 
 TEST(PasswordWorkers, BoundsTheQueueAndSkipsWhatNobodyAwaits) {
