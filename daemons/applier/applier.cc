@@ -12,6 +12,7 @@
 #include "daemons/applier/link/front_ends.h"
 #include "daemons/applier/link/inbox.h"
 #include "daemons/applier/link/raft_reporter.h"
+#include "daemons/applier/link/state_publisher.h"
 #include "daemons/applier/query/entry_results.h"
 #include "daemons/applier/query/queries.h"
 #include "daemons/applier/query/read_scheduler.h"
@@ -41,6 +42,7 @@ class ApplierImpl final : public Applier {
         state_(host, options.sort_bytes_max, options.bucket_keys),
         store_(state_.store()),
         front_ends_(store_, state_.auth(), session, options.served),
+        publisher_(store_, state_.auth(), session, options.applied),
         reads_(host, store_, front_ends_),
         flusher_(host, store_, config_.snapshot_count),
         compactor_(host, store_),
@@ -144,10 +146,12 @@ class ApplierImpl final : public Applier {
     compactor_.OnLoaded();
     lease_keeper_.OnLoaded();
     digest_.OnLoaded();
+    publisher_.OnLoaded();
     UpdateFrontEnds();
   }
 
   void UpdateFrontEnds() {
+    publisher_.Publish();
     front_ends_.OnStateChanged({.no_space_alarm = state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
                                 .corrupt_alarm = state_.cluster().HasAlarm(etcdserverpb::CORRUPT),
                                 .downgraded = state_.version().downgraded(),
@@ -435,6 +439,7 @@ class ApplierImpl final : public Applier {
   StateMachine state_;
   Store& store_;
   FrontEnds front_ends_;
+  StatePublisher publisher_;
   ReadScheduler reads_;
   Flusher flusher_;
   Compactor compactor_;

@@ -10,6 +10,7 @@
 #include "daemons/applier/store/host.h"
 #include "daemons/applier/store/key_count_index.h"
 #include "shared/config/config.h"
+#include "shared/ipc/applied_state.h"
 #include "shared/ipc/port.h"
 
 namespace bulkhead::applier {
@@ -23,6 +24,8 @@ struct Options {
   int64_t slice_bytes = 1 << 20;
   // Shared with this member's earlier and later appliers, if it is set.
   ServedMark* served = nullptr;
+  // Shared with the front ends, if it is set.
+  ipc::AppliedState* applied = nullptr;
   // Called once, if it is set, when the applier has replayed the log and answers queries.
   std::function<void()> on_serving;
 };

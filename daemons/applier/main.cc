@@ -47,11 +47,12 @@ int main(int argc, char** argv) {
       daemon.config().store_memory_bytes, bulkhead::priority::CgroupDirOf(getpid()));
   bulkhead::applier::HeapTrimmer trimmer(host, budget);
   daemon.loop().AtTurnEnd([&] { trimmer.Tick(daemon.loop().now()); });
-  static_assert(sizeof(ServedMark) <= bulkhead::metrics::kLastingBytes);
+  static_assert(sizeof(ServedMark) <= bulkhead::ipc::AppliedState::kOffset);
   auto* const served = static_cast<ServedMark*>(bulkhead::metrics::MapLastingMemory());
   const auto applier = Applier::Open(host, daemon.config(), daemon.session(),
                                      {.database = DatabaseOptions::Within(budget),
                                       .served = served,
+                                      .applied = bulkhead::ipc::AppliedState::Map(),
                                       .on_serving = [&] { daemon.ReportReady(); }});
   if (!applier.ok()) host.Fail(applier.status());
   daemon.OnPrepare([&](auto /*replaced*/, const auto& done) { (*applier)->FlushAhead(done); });

@@ -31,6 +31,7 @@ void Core::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
     return;
   }
   links.applier = &port;
+  links.applier_session = peer.session;
   port.Send(ipc::Hello{revision_seen_});
   hub.OnNewApplier();
   key_cleaner.OnNewApplier();

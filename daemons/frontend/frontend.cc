@@ -58,6 +58,7 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
       publish_timer_(loop, [this] { Publish(); }),
       tls_(loop, config.client_tls, tls::Side::kClient),
       server_(loop, OptionsFrom(config)) {
+  core_.links.applied = ipc::AppliedState::Map();
   AddKvService(core_.methods);
   AddWatchService(core_.methods, core_.hub);
   AddLeaseService(core_.methods);

@@ -202,3 +202,35 @@ func TestAuthObserversAndWaitersEndWithTheirRight(t *testing.T) {
 	require.ErrorContains(t, errorOf(await(t, waiter)), deniedText)
 	waitForCount(t, client, "alice/office/", 1)
 }
+
+// A front end that has just approved a caller need not ask the applier again. The changes come on other connections,
+// some of which reach other front ends.
+func TestAuthAFreshApprovalOutlivesNoChange(t *testing.T) {
+	ctx := begin(t)
+	m, b := singleWithAuth(ctx, t, "--frontends=3")
+	root := b.login(ctx, t, "root")
+	for i := range 30 {
+		other, name := bareOn(harness.Dial(t, m.ClientURL)), fmt.Sprint("user", i)
+		other.addUser(root, t, name)
+		other.permit(root, t, name, "shared/", authpb.Permission_READ)
+		user, cancel := context.WithCancel(other.login(ctx, t, name))
+		create := func() *pb.WatchResponse {
+			_, created := b.openWatcher(user, t, &pb.WatchCreateRequest{Key: []byte("shared/k")})
+			return created
+		}
+		for range 3 {
+			written := must(other.Put(root, &pb.PutRequest{Key: []byte("shared/k")}))(t)
+			created := create()
+			require.Empty(t, created.CancelReason)
+			require.Equal(t, written.Header.Revision, created.Header.Revision)
+		}
+		if i%2 == 0 {
+			other.forbid(root, t, name, "shared/")
+			require.Contains(t, create().CancelReason, deniedText)
+		} else {
+			must(other.UserChangePassword(root, &pb.AuthUserChangePasswordRequest{Name: name, Password: "new"}))(t)
+			require.Contains(t, create().CancelReason, "invalid auth token")
+		}
+		cancel()
+	}
+}

@@ -7,6 +7,11 @@
 #include "shared/watch/encoding.h"
 
 namespace bulkhead::frontend {
+namespace {
+
+constexpr Duration kLinger = std::chrono::milliseconds(250);
+
+}  // namespace
 
 WatchHub::WatchHub(EventLoop& loop, const Config& config, const MemberState& member,
                    const Links& links, RequestTable& requests)
@@ -33,12 +38,15 @@ std::string_view WatchHub::EncodedHeader(int64_t revision) {
   return header_;
 }
 
-void WatchHub::Join(WatchSink& stream) { streams_.insert(&stream); }
+void WatchHub::Join(WatchSink& stream) {
+  streams_.insert(&stream);
+  linger_timer_.Cancel();
+}
 
 void WatchHub::Leave(WatchSink& stream) {
   streams_.erase(&stream);
   awaiting_sync_.erase(&stream);
-  if (streams_.empty()) ScheduleSync();  // To turn the events off.
+  if (streams_.empty()) linger_timer_.StartAfter(kLinger);
 }
 
 uint64_t WatchHub::RequestSync(WatchSink& stream) {
@@ -47,12 +55,27 @@ uint64_t WatchHub::RequestSync(WatchSink& stream) {
   return sync_token_;
 }
 
+// No client can have seen more than the applier's published position. If the hub has had the events
+// up to it, and nothing else has changed since a sync, then another mark would repeat what the hub
+// knows. Events are on, so a new watcher misses none that follow.
+bool WatchHub::IsSynced() const {
+  const std::optional<ipc::AppliedState::Position> applier = links_.ApplierPosition();
+  return applier && applier->generation == generation_ && marked_token_ >= generation_token_ &&
+         applier->revision <= revision_;
+}
+
 void WatchHub::ScheduleSync() {
   if (std::exchange(sync_scheduled_, true)) return;
   ++sync_token_;
   loop_.Defer([this] {
     sync_scheduled_ = false;
     if (links_.applier == nullptr) return;
+    const std::optional<ipc::AppliedState::Position> applier = links_.ApplierPosition();
+    if (streams_.empty() || !applier) {
+      generation_.reset();
+    } else if (std::exchange(generation_, applier->generation) != applier->generation) {
+      generation_token_ = sync_token_;
+    }
     links_.applier->Send(ipc::WatchSync{.token = sync_token_,
                                         .wants_events = streams_.empty() ? 0U : 1U,
                                         .caught_up_to = gap_reader_.active() ? 0 : announced_});
@@ -65,6 +88,7 @@ void WatchHub::OnReadRights(const ipc::ReadRights& header, std::string_view righ
 }
 
 void WatchHub::OnNewApplier() {
+  generation_.reset();
   rights_.OnNewApplier();
   if (!streams_.empty()) ScheduleSync();
 }
@@ -102,6 +126,7 @@ void WatchHub::CloseGap() {
     while (!marks_.empty() && marks_.front().revision <= revision_) {
       const uint64_t token = marks_.front().token;
       marks_.pop_front();
+      marked_token_ = token;
       for (WatchSink* stream : std::exchange(awaiting_sync_, {})) {
         if (!stream->OnSynced(token)) awaiting_sync_.insert(stream);
       }

@@ -51,6 +51,8 @@ class WatchHub {
   // The hub is then at least as far as any response that a client has seen from this member. Calls
   // the stream's OnSynced with the token returned, or a later token.
   uint64_t RequestSync(WatchSink& stream);
+  // Whether a sync would tell the hub nothing, so that a request which has arrived needs none.
+  bool IsSynced() const;
 
   // Delivers the events that are being held, if there are any.
   void ReleaseHeld();
@@ -88,7 +90,7 @@ class WatchHub {
   const Links& links_;
   Pool pool_;
   WatchIndex index_;
-  WatchRights rights_{links_};
+  WatchRights rights_{loop_, links_};
   WatchSinks streams_;
   uint64_t streams_opened_ = 0;
   int64_t revision_ = 0;
@@ -96,6 +98,13 @@ class WatchHub {
   uint64_t sync_token_ = 0;
   bool sync_scheduled_ = false;
   WatchSinks awaiting_sync_;
+  // The applier's generation just before the sync `generation_token_` was sent. That sync's mark
+  // comes behind the news of every change up to that generation. Empty while events are off.
+  std::optional<uint64_t> generation_;
+  uint64_t generation_token_ = 0;
+  uint64_t marked_token_ = 0;
+  // Events stay on for a while after the last stream, for a client that opens one after another.
+  Timer linger_timer_{loop_, [this] { ScheduleSync(); }};
 
   std::optional<EventBatch> held_;  // Follows on from revision_.
   Timer hold_timer_;

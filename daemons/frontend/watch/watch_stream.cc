@@ -36,7 +36,7 @@ Duration ProgressPause(const Config& config) {
 
 struct WatchStream::Waiting {
   pb::WatchRequest request;
-  uint64_t token = 0;
+  uint64_t token = 0;  // Of the sync that it waits for, if any.
   size_t bytes = 0;
   // Unset until the caller is checked. Then the cancel_reason, or "" if the caller was approved.
   std::optional<std::string> refusal;
@@ -69,9 +69,11 @@ void WatchStream::OnMessage(std::string_view message) {
   waiting.bytes = sizeof(Waiting) + message.size();
   if (const absl::Status status = kept_.Set(waiting_bytes_ + waiting.bytes); !status.ok())
     return call_.Finish(status);
-  waiting.token = hub_.RequestSync(*this);
+  const bool is_synced = waiting_.empty() && hub_.IsSynced();
+  if (!is_synced) waiting.token = hub_.RequestSync(*this);
   waiting_bytes_ += waiting.bytes;
   waiting_.push_back(std::move(waiting));
+  if (is_synced) OnSynced(synced_token_);
   PauseIfBusy();
 }
 
@@ -107,6 +109,13 @@ bool WatchStream::OnSynced(uint64_t token) {
 bool WatchStream::AwaitsCheck() {
   if (check_.active()) return true;
   if (!context_.member.auth_enabled() || waiting_.front().refusal) return false;
+  // This looks at a JWT's dates afresh, so an expired token does not match its approval.
+  std::string caller = context_.callers.Identify(call_).SerializeAsString();
+  if (const std::string* user = hub_.rights().FindApproval(caller)) {
+    ActAs(*user);
+    return false;
+  }
+  checking_ = std::make_unique<WatchRights::Check>(hub_.rights().BeginCheck(std::move(caller)));
   const pb::WatchCreateRequest& request = waiting_.front().request.create_request();
   ipcpb::Authorize need;
   need.set_need(ipcpb::Authorize::READ);
@@ -122,13 +131,19 @@ void WatchStream::OnChecked(const Reply& reply) {
   waiting_.front().refusal = watch::DescribeRefusal(status);
   if (!waiting_.front().refusal) return call_.Finish(absl::UnavailableError(status.message()));
   ipcpb::AuthAnswer name;
-  if (status.ok() && ParseMessage(reply.bytes, name) && !name.value().empty() &&
-      name.value() != user_) {
-    hub_.rights().Leave(std::exchange(user_, name.value()), *this);
-    hub_.rights().Join(user_, *this);
-    waiting_.front().token = hub_.RequestSync(*this);
+  const std::unique_ptr<WatchRights::Check> check = std::move(checking_);
+  if (status.ok() && ParseMessage(reply.bytes, name) && !name.value().empty()) {
+    ActAs(name.value());
+    if (!hub_.rights().NoteApproval(*check, user_))
+      waiting_.front().token = hub_.RequestSync(*this);
   }
   OnSynced(synced_token_);
+}
+
+void WatchStream::ActAs(const std::string& user) {
+  if (user == user_) return;
+  hub_.rights().Leave(std::exchange(user_, user), *this);
+  hub_.rights().Join(user_, *this);
 }
 
 std::string WatchStream::DescribeDenial() const {

@@ -52,6 +52,7 @@ class WatchStream final : public net::CallHandler, public WatchSink {
   // check if necessary.
   bool AwaitsCheck();
   void OnChecked(const Reply& reply);
+  void ActAs(const std::string& user);
   std::string DescribeDenial() const;
   void Create(const etcdserverpb::WatchCreateRequest& request, std::string refusal);
   void Cancel(int64_t id, const std::string& reason = {});
@@ -81,6 +82,7 @@ class WatchStream final : public net::CallHandler, public WatchSink {
   RequestCharge kept_{call_.account()};
   uint64_t synced_token_ = 0;
   Request check_;
+  std::unique_ptr<WatchRights::Check> checking_;  // While `check_` is active.
   size_t lagging_ = 0;
   // The lagging watchers that the hub's CatchUps does not have. They take turns, by id.
   absl::btree_set<int64_t> parked_;
