@@ -24,6 +24,9 @@ constexpr std::string_view kJson = "application/json";
 // A single response larger than this is converted as it is written, and sent in chunks.
 constexpr size_t kWholeResponseBytesMax = 4 << 20;
 
+// A guess at what the names of a response's header and first fields add.
+constexpr size_t kJsonOverheadBytes = 256;
+
 int HttpStatus(absl::StatusCode code) {
   switch (code) {
     case absl::StatusCode::kInvalidArgument:
@@ -95,9 +98,9 @@ class JsonCall final : public net::HttpHandler, private net::Call {
   void OnSilence();
   bool ReadRequest();
   void EndRequests();
-  void OnRequest(const absl::StatusOr<std::string>& wire);
+  void OnRequest(absl::StatusOr<std::string> wire);
 
-  void WriteWhole();
+  void WriteWhole(std::string_view wire);
   void WritePiece(std::string_view bytes);
   void BeginSuccess();
   void FinishStream(const absl::Status& status);
@@ -248,7 +251,7 @@ void JsonCall::EndRequests() {
   if (!route_.method->request_stream) OnRequest(std::string());
 }
 
-void JsonCall::OnRequest(const absl::StatusOr<std::string>& wire) {
+void JsonCall::OnRequest(absl::StatusOr<std::string> wire) {
   const bool request_stream = route_.method->request_stream;
   if (!wire.ok() || !request_stream) requests_ended_ = true;
   if (!wire.ok() && request_stream) {
@@ -260,7 +263,7 @@ void JsonCall::OnRequest(const absl::StatusOr<std::string>& wire) {
   } else if (wire->size() > route_.message_bytes_max) {
     Finish(net::MessageTooLarge(wire->size(), route_.message_bytes_max));
   } else {
-    request_ = *wire;
+    request_ = *std::move(wire);
     if (!request_stream) Start();
   }
 }
@@ -285,7 +288,7 @@ void JsonCall::BeginMessage(size_t size) {
   owed_bytes_ = size;
   if (!route_.response_stream && size > kWholeResponseBytesMax)
     piecewise_.emplace(*route_.response);
-  if (size == 0) WriteWhole();
+  if (size == 0) WriteWhole({});
 }
 
 void JsonCall::WritePart(std::string_view bytes) {
@@ -294,14 +297,17 @@ void JsonCall::WritePart(std::string_view bytes) {
   if (!account()->Affords(bytes.size())) return Finish(net::Account::OutOfMemory());
   owed_bytes_ -= bytes.size();
   if (piecewise_) return WritePiece(bytes);
+  if (message_.empty() && owed_bytes_ == 0) return WriteWhole(bytes);
   message_.append(bytes);
-  if (owed_bytes_ == 0) WriteWhole();
-}
-
-void JsonCall::WriteWhole() {
+  if (owed_bytes_ > 0) return;
   std::string wire;
   wire.swap(message_);
+  WriteWhole(wire);
+}
+
+void JsonCall::WriteWhole(std::string_view wire) {
   std::string json = route_.response_stream ? R"({"result":)" : "";
+  json.reserve(wire.size() / 2 * 3 + kJsonOverheadBytes);
   if (const absl::Status status = AppendJson(wire, *route_.response, json); !status.ok()) {
     return Finish(status);
   }

@@ -2,7 +2,6 @@
 
 #include <absl/container/inlined_vector.h>
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <google/protobuf/arena.h>
@@ -14,6 +13,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "shared/base/base64.h"
 #include "shared/base/status.h"
 #include "shared/gateway/json_scanner.h"
 
@@ -80,16 +80,22 @@ std::optional<T> ParseInteger(std::string_view text) {
 
 // Either alphabet, with all of its padding or none. Line breaks are skipped, but count in the
 // length, which is what says whether padding is due.
-std::optional<std::string> ParseBase64(std::string text) {
+std::optional<std::string> ParseBase64(std::string_view text) {
   const bool padded = text.size() % 4 == 0;
-  std::erase_if(text, [](char c) { return c == '\r' || c == '\n'; });
-  if (padded && text.size() % 4 != 0) return std::nullopt;
-  for (int i = 0; padded && i < 2 && text.ends_with('='); ++i) text.pop_back();
-  // Abseil would skip these.
-  const auto is_stray = [](char c) { return c <= ' ' || c == '=' || c == '.'; };
-  if (std::any_of(text.begin(), text.end(), is_stray)) return std::nullopt;
   std::string bytes;
-  if (absl::Base64Unescape(text, &bytes) || absl::WebSafeBase64Unescape(text, &bytes)) return bytes;
+  const auto decode = [&](std::string_view standard) {
+    if (padded && standard.size() % 4 != 0) return false;
+    for (int i = 0; padded && i < 2 && standard.ends_with('='); ++i) standard.remove_suffix(1);
+    return DecodeBase64(standard, bytes);
+  };
+  if (decode(text)) return bytes;
+  std::string standard(text);
+  std::erase_if(standard, [](char c) { return c == '\r' || c == '\n'; });
+  if (standard.find_first_of("+/") == std::string::npos) {
+    std::ranges::replace(standard, '-', '+');
+    std::ranges::replace(standard, '_', '/');
+  }
+  if (decode(standard)) return bytes;
   return std::nullopt;
 }
 
@@ -146,7 +152,8 @@ class Decoder {
 
   const std::string_view json_;
   std::string_view token_ = json_.substr(0, 0);
-  std::string string_;  // The token's contents, if it is a string.
+  std::string_view string_;  // The token's contents, if it is a string.
+  std::string unescaped_;    // Holds string_ if the token has escapes.
 };
 
 // The syntax is known to be right, so commas and colons tell us nothing.
@@ -159,20 +166,23 @@ absl::Status Decoder::Next() {
 }
 
 absl::Status Decoder::ReadString(std::string_view rest) {
-  size_t end = 1;
-  while (rest[end] != '"') end += rest[end] == '\\' ? 2 : 1;
+  size_t end = rest.find('"', 1);
+  const bool has_escapes = rest.substr(0, end).find('\\') != std::string_view::npos;
+  if (has_escapes) {
+    for (end = 1; rest[end] != '"';) end += rest[end] == '\\' ? 2 : 1;
+  }
   token_ = rest.substr(0, end + 1);
   if (!google::protobuf::internal::IsStructurallyValidUTF8(token_.data(),
                                                            static_cast<int>(token_.size()))) {
     return SyntaxError("invalid UTF-8 in string");
   }
-  if (token_.find('\\') == std::string_view::npos) {
+  if (!has_escapes) {
     string_ = token_.substr(1, end - 1);
     return {};
   }
   const auto unescaped = nlohmann::json::parse(token_, nullptr, /*allow_exceptions=*/false);
   if (!unescaped.is_string()) return SyntaxError("unpaired surrogate in string");
-  string_ = unescaped.get_ref<const std::string&>();
+  string_ = unescaped_ = unescaped.get_ref<const std::string&>();
   return {};
 }
 
@@ -250,8 +260,8 @@ bool Decoder::StoreScalar(const Slot& slot) {
       return StoreEnum(slot);
     case FieldDescriptor::CPPTYPE_STRING:
       return at_string() && slot.Store<std::string>(slot.field.type() == FieldDescriptor::TYPE_BYTES
-                                                        ? ParseBase64(std::move(string_))
-                                                        : std::move(string_),
+                                                        ? ParseBase64(string_)
+                                                        : std::string(string_),
                                                     &Reflection::SetString, &Reflection::AddString);
     default:
       return false;
@@ -261,7 +271,7 @@ bool Decoder::StoreScalar(const Slot& slot) {
 bool Decoder::StoreEnum(const Slot& slot) {
   std::optional<int> number = ParseInteger<int>(token_);
   if (at_string()) {
-    const auto* value = slot.field.enum_type()->FindValueByName(string_);
+    const auto* value = slot.field.enum_type()->FindValueByName(std::string(string_));
     if (value == nullptr) return true;
     number = value->number();
   }

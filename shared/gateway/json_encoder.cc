@@ -1,6 +1,5 @@
 #include "shared/gateway/json_encoder.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <google/protobuf/arena.h>
 #include <google/protobuf/descriptor.h>
@@ -8,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "shared/base/base64.h"
 #include "shared/base/status.h"
 #include "shared/base/wire.h"
 #include "shared/gateway/json_scanner.h"
@@ -50,7 +50,9 @@ void AppendStringOrBytes(const Value& value, std::string& out) {
                                                   &scratch)
           : reflection.GetStringReference(value.message, &value.field, &scratch);
   if (value.field.type() == FieldDescriptor::TYPE_STRING) return AppendJsonString(text, out);
-  absl::StrAppend(&out, "\"", absl::Base64Escape(text), "\"");
+  out += '"';
+  AppendBase64(text, out);
+  out += '"';
 }
 
 void AppendEnum(const Value& value, std::string& out) {

@@ -12,6 +12,19 @@ namespace {
 bool IsPlain(char c) { return static_cast<uint8_t>(c) >= ' ' && c != '"' && c != '\\'; }
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
+size_t PlainPrefixSize(std::string_view text) {
+  constexpr size_t kBlockBytes = 32;
+  size_t size = 0;
+  for (; text.size() - size >= kBlockBytes; size += kBlockBytes) {
+    // With no early exit, the compiler can test a whole block at once.
+    uint8_t plain = 0;
+    for (size_t i = 0; i < kBlockBytes; ++i) plain += static_cast<uint8_t>(IsPlain(text[size + i]));
+    if (plain != kBlockBytes) break;
+  }
+  while (size < text.size() && IsPlain(text[size])) ++size;
+  return size;
+}
+
 // As Go shows the Latin-1 character with this code.
 std::string ShowCharacter(char c) {
   constexpr std::string_view kEscaped = "\a\b\f\n\r\t\v\\'";
@@ -29,9 +42,9 @@ std::string ShowCharacter(char c) {
 absl::StatusOr<size_t> JsonScanner::Scan(std::string_view bytes) {
   size_t used = 0;
   while (used < bytes.size() && !done() && error_.ok()) {
-    if (state_ == State::kString) {
-      while (used + 1 < bytes.size() && IsPlain(bytes[used])) ++used;
-    }
+    // The last byte is left for Step.
+    if (state_ == State::kString)
+      used += PlainPrefixSize(bytes.substr(used, bytes.size() - used - 1));
     if (Step(bytes[used])) ++used;
   }
   if (!error_.ok()) return error_;
