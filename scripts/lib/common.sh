@@ -21,7 +21,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
     cppzmq-dev libabsl-dev libboost-dev libc-ares-dev libcli11-dev libgrpc++-dev
     libmsgpack-cxx-dev libnghttp2-dev libprotobuf-dev libre2-dev librocksdb-dev
     libssl-dev libwslay-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev zlib1g-dev
-    libcpp-jwt-dev libcrypt-dev libisal-dev libsystemd-dev libyaml-cpp-dev prometheus-cpp-dev
+    libcpp-jwt-dev libcrypt-dev libisal-dev libsystemd-dev libyaml-cpp-dev
   )
   BENCH_PACKAGES=(nghttp2-client strace time)
   PACKAGING_PACKAGES=(dpkg-dev file)

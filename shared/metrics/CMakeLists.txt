@@ -4,7 +4,7 @@ bulkhead_library(metrics
 
 bulkhead_library(metrics_exposition
   SOURCES exposition.cc
-  DEPS metrics PkgConfig::Prometheus)
+  DEPS metrics)
 
 bulkhead_library(metrics_operations
   SOURCES operations.cc

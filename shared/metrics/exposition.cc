@@ -1,11 +1,14 @@
 #include "shared/metrics/exposition.h"
 
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
+#include <absl/strings/str_cat.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "shared/metrics/names.h"
 
@@ -73,37 +76,83 @@ void AddComponent(const ProcessReading& process, Values& values) {
   }
 }
 
-prometheus::ClientMetric::Histogram Cumulate(const Buckets& bounds,
-                                             const std::vector<double>& cells) {
-  prometheus::ClientMetric::Histogram histogram;
-  histogram.sample_sum = cells.front();
-  for (size_t i = 0; i <= bounds.size(); ++i) {
-    histogram.sample_count += static_cast<uint64_t>(cells[1 + i]);
-    histogram.bucket.push_back(
-        {histogram.sample_count,
-         i < bounds.size() ? bounds[i] : std::numeric_limits<double>::infinity()});
-  }
-  return histogram;
+void AppendNumber(double number, std::string& out) {
+  constexpr double kExactMax = 1e15;
+  constexpr int kDigits = 16;
+  if (std::isnan(number)) return absl::StrAppend(&out, "NaN");
+  if (std::isinf(number)) return absl::StrAppend(&out, number < 0 ? "-Inf" : "+Inf");
+  if (std::abs(number) < kExactMax && number == std::trunc(number))
+    return absl::StrAppend(&out, static_cast<int64_t>(number));
+  std::array<char, 32> text;
+  out.append(
+      text.data(),
+      std::to_chars(text.begin(), text.end(), number, std::chars_format::general, kDigits).ptr);
 }
 
-prometheus::MetricFamily Convert(const FamilyValues& values) {
-  using prometheus::MetricType;
-  const Description& description = values.description;
-  prometheus::MetricFamily family{description.name, description.help, MetricType::Gauge, {}};
-  if (description.kind == Kind::kCounter) family.type = MetricType::Counter;
-  if (description.kind == Kind::kHistogram) family.type = MetricType::Histogram;
-  for (const auto& [labels, cells] : values.series) {
-    prometheus::ClientMetric& metric = family.metric.emplace_back();
-    for (size_t i = 0; i < labels.size(); ++i) {
-      metric.label.push_back({description.labels[i], labels[i]});
-    }
-    std::sort(metric.label.begin(), metric.label.end());
-    metric.counter.value = metric.gauge.value = cells.front();
-    if (description.kind == Kind::kHistogram) {
-      metric.histogram = Cumulate(description.bounds, cells);
+void AppendLabel(std::string_view name, std::string_view value, std::string& labels) {
+  if (!labels.empty()) labels += ',';
+  labels.append(name).append("=\"");
+  while (true) {
+    const auto is_special = [](char c) { return c == '\\' || c == '"' || c == '\n'; };
+    const size_t plain = std::ranges::find_if(value, is_special) - value.begin();
+    labels.append(value.substr(0, plain));
+    if (plain == value.size()) break;
+    labels += {'\\', value[plain] == '\n' ? 'n' : value[plain]};
+    value.remove_prefix(plain + 1);
+  }
+  labels += '"';
+}
+
+void AppendSample(std::string_view name, std::string_view suffix, std::string_view labels,
+                  double value, std::string& out) {
+  out.append(name).append(suffix);
+  if (!labels.empty()) out.append("{").append(labels).append("}");
+  out += ' ';
+  AppendNumber(value, out);
+  out += '\n';
+}
+
+void AppendHistogram(const Description& family, const std::string& labels,
+                     const std::vector<double>& cells, std::string& out) {
+  AppendSample(family.name, "_count", labels, std::accumulate(cells.begin() + 1, cells.end(), 0.0),
+               out);
+  AppendSample(family.name, "_sum", labels, cells.front(), out);
+  std::string bucket = labels + (labels.empty() ? "le=\"" : ",le=\"");
+  const size_t bound_at = bucket.size();
+  double count = 0;
+  for (size_t i = 0; i <= family.bounds.size(); ++i) {
+    bucket.resize(bound_at);
+    AppendNumber(
+        i < family.bounds.size() ? family.bounds[i] : std::numeric_limits<double>::infinity(),
+        bucket);
+    bucket += '"';
+    count += cells[1 + i];
+    AppendSample(family.name, "_bucket", bucket, count, out);
+  }
+}
+
+// In Prometheus's text format, with the labels in alphabetical order as etcd has them.
+void AppendFamily(const FamilyValues& values, std::string& out) {
+  const Description& family = values.description;
+  const bool is_histogram = family.kind == Kind::kHistogram;
+  const char* const type = is_histogram                    ? "histogram"
+                           : family.kind == Kind::kCounter ? "counter"
+                                                           : "gauge";
+  if (!family.help.empty()) absl::StrAppend(&out, "# HELP ", family.name, " ", family.help, "\n");
+  absl::StrAppend(&out, "# TYPE ", family.name, " ", type, "\n");
+  std::vector<size_t> order(family.labels.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) -> const std::string& { return family.labels[i]; });
+  std::string labels;
+  for (const auto& [label_values, cells] : values.series) {
+    labels.clear();
+    for (const size_t i : order) AppendLabel(family.labels[i], label_values[i], labels);
+    if (is_histogram) {
+      AppendHistogram(family, labels, cells, out);
+    } else {
+      AppendSample(family.name, "", labels, cells.front(), out);
     }
   }
-  return family;
 }
 
 }  // namespace
@@ -117,11 +166,11 @@ std::string Exposition(Reading reading) {
   for (const ProcessReading& process : reading.processes) {
     if (!process.component.empty()) AddComponent(process, reading.values);
   }
-  std::vector<prometheus::MetricFamily> families;
+  std::string text;
   for (const auto& [name, family] : reading.values) {
-    if (!family.series.empty()) families.push_back(Convert(family));
+    if (!family.series.empty()) AppendFamily(family, text);
   }
-  return prometheus::TextSerializer().Serialize(families);
+  return text;
 }
 
 }  // namespace bulkhead::metrics
