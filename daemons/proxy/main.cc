@@ -22,6 +22,7 @@
 #include "daemons/proxy/flags/options.h"
 #include "daemons/proxy/grpc_proxy.h"
 #include "daemons/proxy/tcp_gateway.h"
+#include "shared/base/heap.h"
 #include "shared/base/log.h"
 #include "shared/base/version.h"
 #include "shared/gateway/json_encoder.h"
@@ -73,6 +74,7 @@ Fd CatchStopSignals() {
 }
 
 [[noreturn]] void Run(const Options& options) {
+  KeepLargeBuffers();
   (void)signal(SIGPIPE, SIG_IGN);
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;

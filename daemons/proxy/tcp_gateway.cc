@@ -27,7 +27,7 @@ constexpr size_t kSpareFiles = 32;
 // All that a tunnel holds for one direction, and only while the receiver is slow.
 constexpr size_t kChunkBytes = 32 << 10;
 constexpr int kChunksPerTurnMax = 16;
-constexpr uint32_t kEvents = EPOLLIN | EPOLLOUT | EPOLLET;
+constexpr uint32_t kEvents = EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET;
 constexpr Duration kConnectTimeout = std::chrono::seconds(3);
 constexpr Duration kLookUpPause = std::chrono::seconds(10);
 constexpr Duration kWarningInterval = std::chrono::seconds(10);
@@ -66,7 +66,11 @@ struct Flow {
       if (ended) return Outcome::kWaiting;
       std::string_view bytes = unsent;
       if (bytes.empty()) {
+        if (!readable) return Outcome::kWaiting;
         const ssize_t size = read(from, chunk.data(), chunk.size());
+        // A short read has emptied the socket, and more data will raise an event. An end of stream
+        // that has already been reported will not.
+        readable = std::cmp_equal(size, chunk.size()) || (size > 0 && reads_to_end);
         if (size < 0) return errno == EAGAIN ? Outcome::kWaiting : Outcome::kBroken;
         if (size == 0) {
           shutdown(to, SHUT_WR);
@@ -84,13 +88,21 @@ struct Flow {
     return Outcome::kMore;
   }
 
+  void OnSourceEvents(uint32_t epoll_events) {
+    if ((epoll_events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR | EPOLLPRI)) != 0) reads_to_end = true;
+    if ((epoll_events & ~EPOLLOUT) != 0) readable = true;
+  }
+
   std::string unsent;
+  bool readable = false;
+  // The source has hung up, or has sent urgent data, before which a read stops short.
+  bool reads_to_end = false;
   bool ended = false;
 };
 
 }  // namespace
 
-class TcpGateway::Tunnel final : private EventLoop::FdHandler {
+class TcpGateway::Tunnel {
  public:
   Tunnel(TcpGateway& gateway, Fd client)
       : gateway_(gateway),
@@ -98,7 +110,7 @@ class TcpGateway::Tunnel final : private EventLoop::FdHandler {
         tried_(gateway.members_.size()),
         timer_(gateway.loop_, [this] { Dial(absl::DeadlineExceededError("connect: timed out")); }) {
   }
-  ~Tunnel() override {
+  ~Tunnel() {
     if (joined_) gateway_.loop_.Unwatch(client_.get());
     if (server_.valid()) gateway_.loop_.Unwatch(server_.get());
   }
@@ -110,6 +122,15 @@ class TcpGateway::Tunnel final : private EventLoop::FdHandler {
   }
 
  private:
+  // Gives a socket's events to the flow that reads from it.
+  struct Source final : EventLoop::FdHandler {
+    Source(Tunnel& tunnel, Flow& flow) : tunnel(tunnel), flow(flow) {}
+    void OnReady(uint32_t epoll_events) override { tunnel.OnReady(flow, epoll_events); }
+
+    Tunnel& tunnel;
+    Flow& flow;
+  };
+
   // Tries the member's next address, or the next member. Nothing of the client's has been read yet.
   void Dial(absl::Status failure) {
     if (server_.valid()) gateway_.loop_.Unwatch(server_.get());
@@ -133,11 +154,11 @@ class TcpGateway::Tunnel final : private EventLoop::FdHandler {
       next_address_ = 0;
       failure = absl::NotFoundError("the host has no address");
     }
-    gateway_.loop_.Watch(server_.get(), kEvents, this);
+    gateway_.loop_.Watch(server_.get(), kEvents, &server_events_);
     timer_.StartAfter(kConnectTimeout);
   }
 
-  void OnReady(uint32_t /*epoll_events*/) override {
+  void OnReady(Flow& flow, uint32_t epoll_events) {
     if (!joined_) {
       int error = 0;
       socklen_t size = sizeof error;
@@ -148,16 +169,18 @@ class TcpGateway::Tunnel final : private EventLoop::FdHandler {
       timer_.Cancel();
       Tune(server_);
       gateway_.NoteOutcome(*member_, absl::OkStatus());
-      gateway_.loop_.Watch(client_.get(), kEvents, this);
+      gateway_.loop_.Watch(client_.get(), kEvents, &client_events_);
+      up_.readable = true;
     }
+    flow.OnSourceEvents(epoll_events);
     const Flow::Outcome worst =
         std::max(up_.Pump(client_.get(), server_.get()), down_.Pump(server_.get(), client_.get()));
     if (worst == Flow::Outcome::kBroken || (up_.ended && down_.ended)) return Close();
     if (worst != Flow::Outcome::kMore) return;
     // Watching the sockets again makes edge-triggered epoll report them again, so the rest is moved
     // after the other tunnels have had a turn.
-    for (const Fd* socket : {&client_, &server_})
-      gateway_.loop_.Watch(socket->get(), kEvents, this);
+    gateway_.loop_.Watch(client_.get(), kEvents, &client_events_);
+    gateway_.loop_.Watch(server_.get(), kEvents, &server_events_);
   }
 
   void Close() { gateway_.tunnels_.erase(position_); }
@@ -172,6 +195,8 @@ class TcpGateway::Tunnel final : private EventLoop::FdHandler {
   bool joined_ = false;
   Flow up_;
   Flow down_;
+  Source client_events_{*this, up_};
+  Source server_events_{*this, down_};
   Timer timer_;
 };
 

@@ -1,1 +1,1 @@
-bulkhead_library(dial DEPS tls PkgConfig::Grpc protobuf::libprotobuf)
+bulkhead_library(dial DEPS tls absl::synchronization PkgConfig::Grpc protobuf::libprotobuf)

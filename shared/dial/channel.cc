@@ -1,5 +1,6 @@
 #include "shared/dial/channel.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 
@@ -49,10 +50,8 @@ grpc::ChannelArguments ArgumentsFor(const ChannelOptions& options) {
   }
 
   if (!options.transparent_retries) arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  if (options.minimal_stack) {
-    arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
-  }
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  if (options.minimal_stack) arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
   return arguments;
 }
 
@@ -65,6 +64,8 @@ Channel::State StateOf(grpc_connectivity_state state) {
 }  // namespace
 
 Channel::Channel(const std::string& target, const ChannelOptions& options) {
+  // Debian builds Abseil with its debugging aids, which track the order of every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Never undone: shutting gRPC down with the last channel sleeps while its threads end.
   grpc_init();
   channel_ = grpc::CreateCustomChannel(
