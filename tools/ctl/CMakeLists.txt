@@ -11,5 +11,5 @@ bulkhead_layers(
 bulkhead_library(ctl
   DEPS api config control data_dir dial discovery_dns discovery_job manual net
        subprocess proto_messages nlohmann_json::nlohmann_json)
-bulkhead_program(bulkheadctl SOURCES main.cc DEPS ctl)
+bulkhead_program(bulkheadctl SOURCES main.cc DEPS StaticGrpc ctl)
 bulkhead_manual(bulkheadctl GENERATOR bulkheadctl MAN manual COMPLETION completion)

@@ -1,6 +1,5 @@
 #include "tools/ctl/cli/output.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <google/protobuf/descriptor.h>
@@ -8,6 +7,7 @@
 
 #include <iostream>
 
+#include "shared/base/base64.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
@@ -15,41 +15,67 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 
+void AppendJson(const Message& message, bool hex_ids, std::string& out);
+
+void AppendJsonBytes(std::string_view bytes, std::string& out) {
+  out += '"';
+  AppendBase64(bytes, out);
+  out += '"';
+}
+
 // `index` is negative for a field that is not repeated.
-std::string JsonValue(const Message& message, const FieldDescriptor* field, int index,
-                      bool hex_ids) {
+void AppendJsonValue(const Message& message, const FieldDescriptor* field, int index, bool hex_ids,
+                     std::string& out) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
-#define VALUE(Type)                                 \
-  (index < 0 ? reflection.Get##Type(message, field) \
-             : reflection.GetRepeated##Type(message, field, index))
+#define VALUE(Type, ...)                                                       \
+  (index < 0 ? reflection.Get##Type(message, field __VA_OPT__(, ) __VA_ARGS__) \
+             : reflection.GetRepeated##Type(message, field, index __VA_OPT__(, ) __VA_ARGS__))
+  std::string scratch;
   switch (field->type()) {
     case FieldDescriptor::TYPE_MESSAGE:
-      return Json(VALUE(Message), hex_ids);
+      return AppendJson(VALUE(Message), hex_ids, out);
     case FieldDescriptor::TYPE_BYTES:
-      return JsonBytes(VALUE(String));
+      return AppendJsonBytes(VALUE(StringReference, &scratch), out);
     case FieldDescriptor::TYPE_STRING:
-      return JsonString(VALUE(String));
+      return absl::StrAppend(&out, JsonString(VALUE(String)));
     case FieldDescriptor::TYPE_BOOL:
-      return BoolText(VALUE(Bool));
+      return absl::StrAppend(&out, BoolText(VALUE(Bool)));
     case FieldDescriptor::TYPE_ENUM:
-      return absl::StrCat(VALUE(EnumValue));
+      return absl::StrAppend(&out, VALUE(EnumValue));
     case FieldDescriptor::TYPE_UINT32:
-      return absl::StrCat(VALUE(UInt32));
+      return absl::StrAppend(&out, VALUE(UInt32));
     case FieldDescriptor::TYPE_UINT64:
-      return hex_ids && field->name() != "raft_term" ? JsonString(IdText(VALUE(UInt64)))
-                                                     : absl::StrCat(VALUE(UInt64));
+      if (!hex_ids || field->name() == "raft_term") return absl::StrAppend(&out, VALUE(UInt64));
+      return absl::StrAppend(&out, JsonString(IdText(VALUE(UInt64))));
     default:  // etcd's answers have only one other type.
-      return absl::StrCat(VALUE(Int64));
+      return absl::StrAppend(&out, VALUE(Int64));
   }
 #undef VALUE
 }
 
+void AppendJson(const Message& message, bool hex_ids, std::string& out) {
+  std::vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  const bool is_wrapped = message.GetDescriptor()->name() == "ResponseOp";
+  out += is_wrapped ? "{\"Response\":{" : "{";
+  for (const FieldDescriptor* field : fields) {
+    absl::StrAppend(&out, field == fields.front() ? "\"" : ",\"", field->name(), "\":");
+    if (!field->is_repeated()) {
+      AppendJsonValue(message, field, -1, hex_ids, out);
+      continue;
+    }
+    for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
+      out += i == 0 ? '[' : ',';
+      AppendJsonValue(message, field, i, hex_ids, out);
+    }
+    out += ']';
+  }
+  out += is_wrapped ? "}}" : "}";
+}
+
 void PrintBytes(const std::string& bytes, bool hex) {
   if (hex) {
-    std::string text;
-    for (const char byte : bytes)
-      absl::StrAppend(&text, "\\x", absl::Hex(static_cast<uint8_t>(byte), absl::kZeroPad2));
-    std::cout << text << '\n';
+    std::cout << HexEscape(bytes) << '\n';
   } else {
     std::cout << bytes << '\n';
   }
@@ -68,7 +94,7 @@ absl::Status Show(const Globals& globals, const Formats& formats) {
   } else if (format == "json" && formats.json) {
     std::cout << formats.json() << '\n';
   } else if (format == "protobuf" && formats.protobuf != nullptr) {
-    std::cout << formats.protobuf->SerializeAsString();
+    formats.protobuf->SerializeToOstream(&std::cout);
   } else {
     return Exit(kExitBadValue, format + " not supported as output format");
   }
@@ -89,24 +115,17 @@ absl::Status ShowDone(const Globals& globals, const Message& response,
 }
 
 std::string Json(const Message& message, bool hex_ids) {
-  std::vector<const FieldDescriptor*> fields;
-  message.GetReflection()->ListFields(message, &fields);
-  std::string out = "{";
-  for (const FieldDescriptor* field : fields) {
-    absl::StrAppend(&out, field == fields.front() ? "\"" : ",\"", field->name(), "\":");
-    if (!field->is_repeated()) {
-      out += JsonValue(message, field, -1, hex_ids);
-      continue;
-    }
-    for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i)
-      absl::StrAppend(&out, i == 0 ? "[" : ",", JsonValue(message, field, i, hex_ids));
-    out += ']';
-  }
-  out += '}';
-  return message.GetDescriptor()->name() == "ResponseOp" ? "{\"Response\":" + out + "}" : out;
+  std::string out;
+  out.reserve(2 * message.ByteSizeLong());
+  AppendJson(message, hex_ids, out);
+  return out;
 }
 
-std::string JsonBytes(const std::string& bytes) { return '"' + absl::Base64Escape(bytes) + '"'; }
+std::string JsonBytes(const std::string& bytes) {
+  std::string out;
+  AppendJsonBytes(bytes, out);
+  return out;
+}
 
 void PrintRows(const Rows& rows) {
   for (const auto& row : rows) std::cout << absl::StrJoin(row, ", ") << '\n';

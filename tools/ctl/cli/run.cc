@@ -1,8 +1,11 @@
 #include "tools/ctl/cli/run.h"
 
 #include <absl/strings/str_cat.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
 #include <iostream>
 
 #include "shared/base/status.h"
@@ -89,6 +92,10 @@ absl::Status RunCommandLine(CommandNode& root, const Words& arguments, Invocatio
 }  // namespace
 
 int Run(int argc, char** argv, const AddCommandsFunction& add_commands) {
+  // The default buffer would cost a long list a system call for every 4 KiB.
+  static std::array<char, 64 << 10> output_buffer;
+  if (isatty(STDOUT_FILENO) == 0)
+    (void)setvbuf(stdout, output_buffer.data(), _IOFBF, output_buffer.size());
   Invocation invocation;
   CommandNode tree;
   tree.name = "bulkheadctl";

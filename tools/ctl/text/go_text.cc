@@ -29,6 +29,34 @@ constexpr std::array<std::pair<char32_t, char32_t>, 21> kInvisible = {
      {0xfff0, 0xfffb},   {0x1bca0, 0x1bca3}, {0x1d173, 0x1d17a}, {0xe0000, 0xe00ff},
      {0xf0000, 0x10ffff}}};
 
+constexpr std::string_view kHexDigits = "0123456789abcdef";
+constexpr size_t kByteEscapeSize = 4;
+
+constexpr std::array<char, kByteEscapeSize> HexEscapeOf(char byte) {
+  return {'\\', 'x', kHexDigits[static_cast<uint8_t>(byte) >> 4], kHexDigits[byte & 0xf]};
+}
+
+struct QuotedByte {
+  std::array<char, kByteEscapeSize> text;
+  uint8_t size;
+};
+
+// How Go quotes each byte that is not part of a longer character.
+constexpr std::array<QuotedByte, 256> kQuotedBytes = [] {
+  std::array<QuotedByte, 256> table{};
+  for (size_t code = 0; code < table.size(); ++code) {
+    const auto byte = static_cast<char>(code);
+    if (const size_t at = kEscaped.find(byte); at != std::string_view::npos) {
+      table[code] = {{'\\', kEscapeLetters[at]}, 2};
+    } else if (code >= ' ' && code < 0x7f) {
+      table[code] = {{byte}, 1};
+    } else {
+      table[code] = {HexEscapeOf(byte), kByteEscapeSize};
+    }
+  }
+  return table;
+}();
+
 bool IsPrintable(char32_t point) {
   if (point < 0x7f) return point >= ' ';
   static const locale_t kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
@@ -44,16 +72,26 @@ struct Character {
   bool is_valid;
 };
 
+Character TakeByte(std::string_view& text) {
+  const auto byte = static_cast<unsigned char>(text[0]);
+  const Character character{text.substr(0, 1), byte, byte < 0x80};
+  text.remove_prefix(1);
+  return character;
+}
+
+// Whether the first two bytes are 11xxxxxx 10xxxxxx, as in any character of several bytes.
+bool MayBeginSequence(std::string_view text) {
+  return text.size() > 1 && ((text[0] & 0xc0) << 8 | (text[1] & 0xc0)) == 0xc080;
+}
+
 Character TakeCharacter(std::string_view& text) {
   const auto first = static_cast<unsigned char>(text[0]);
   const size_t size = first < 0xc0 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
-  Character character{text.substr(0, 1), first, first < 0x80};
-  if (size > 1 && size <= text.size() && IsUtf8(text.substr(0, size))) {
-    character = {text.substr(0, size), static_cast<char32_t>(first & (0x7fU >> size)), true};
-    for (const char byte : character.bytes.substr(1))
-      character.point = character.point << 6 | (static_cast<unsigned char>(byte) & 0x3fU);
-  }
-  text.remove_prefix(character.bytes.size());
+  if (size == 1 || size > text.size() || !IsUtf8(text.substr(0, size))) return TakeByte(text);
+  Character character{text.substr(0, size), static_cast<char32_t>(first & (0x7fU >> size)), true};
+  for (const char byte : character.bytes.substr(1))
+    character.point = character.point << 6 | (static_cast<unsigned char>(byte) & 0x3fU);
+  text.remove_prefix(size);
   return character;
 }
 
@@ -99,23 +137,36 @@ bool IsClosed(std::string_view text) {
 
 }  // namespace
 
+std::string HexEscape(std::string_view bytes) {
+  std::string out(kByteEscapeSize * bytes.size(), '\0');
+  for (size_t i = 0; i < bytes.size(); ++i)
+    std::ranges::copy(HexEscapeOf(bytes[i]), &out[kByteEscapeSize * i]);
+  return out;
+}
+
 std::string GoQuote(std::string_view bytes) {
-  std::string out = "\"";
+  // No character's escape has more than four bytes for each of its own.
+  std::string out(kByteEscapeSize * bytes.size() + 2, '"');
+  char* end = out.data() + 1;
   while (!bytes.empty()) {
-    const Character next = TakeCharacter(bytes);
+    const QuotedByte& alone = kQuotedBytes[static_cast<uint8_t>(bytes[0])];
+    const Character next = MayBeginSequence(bytes) ? TakeCharacter(bytes) : TakeByte(bytes);
     const auto point = static_cast<uint32_t>(next.point);
-    if (const size_t at = kEscaped.find(next.bytes[0]); at != std::string_view::npos) {
-      out += {'\\', kEscapeLetters[at]};
-    } else if (next.is_valid && IsPrintable(next.point)) {
-      out += next.bytes;
-    } else if (next.bytes.size() == 1) {
-      absl::StrAppendFormat(&out, "\\x%02x", point);
+    if (next.bytes.size() == 1) {
+      std::ranges::copy(alone.text, end);
+      end += alone.size;
+    } else if (IsPrintable(next.point)) {
+      end = std::ranges::copy(next.bytes, end).out;
     } else {
-      out +=
-          point < 0x10000 ? absl::StrFormat("\\u%04x", point) : absl::StrFormat("\\U%08x", point);
+      *end++ = '\\';
+      *end++ = point < 0x10000 ? 'u' : 'U';
+      for (int shift = point < 0x10000 ? 12 : 28; shift >= 0; shift -= 4)
+        *end++ = kHexDigits[point >> shift & 0xf];
     }
   }
-  return out + '"';
+  *end = '"';
+  out.resize(end + 1 - out.data());
+  return out;
 }
 
 std::optional<std::string> TakeQuoted(std::string_view& text) {

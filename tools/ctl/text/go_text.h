@@ -11,6 +11,8 @@
 // Text as Go reads and writes it, which is how scripts written for etcdctl expect it.
 namespace bulkhead::ctl {
 
+// Each byte as \xNN.
+std::string HexEscape(std::string_view bytes);
 // Go's %q: in double quotes, with escapes for whatever is not printable UTF-8.
 std::string GoQuote(std::string_view bytes);
 // Takes a string in double quotes or backquotes off the front of `text`.
