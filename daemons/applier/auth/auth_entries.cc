@@ -68,16 +68,29 @@ bool IsAuthEntry(uint64_t kind) {
          within(Entry::kAuthRoleAddFieldNumber, Entry::kAuthRoleRevokePermissionFieldNumber);
 }
 
-absl::Status ApplyAuthEntry(const Entry& entry, const EntrySource& source, const Access* access,
-                            AuthStore& auth, std::string& response) {
+absl::Status AnswerAuthRead(const Entry& entry, const Access* access, const AuthStore& auth,
+                            std::string& response) {
   if (access != nullptr && NeedsRoot(entry, access->user(), auth))
     RETURN_IF_ERROR(access->CheckRoot());
+  if (entry.has_auth_user_get()) return GetUser(auth, entry.auth_user_get().name(), response);
+  if (entry.has_auth_role_get()) return GetRole(auth, entry.auth_role_get().role(), response);
+  if (entry.has_auth_status()) AppendAuthStatus(auth, response);
+  if (entry.has_auth_user_list())
+    List(auth.users(), pb::AuthUserListResponse::kUsersFieldNumber, response);
+  if (entry.has_auth_role_list())
+    List(auth.roles(), pb::AuthRoleListResponse::kRolesFieldNumber, response);
+  return absl::OkStatus();
+}
+
+absl::Status ApplyAuthEntry(const Entry& entry, const EntrySource& source, const Access* access,
+                            AuthStore& auth, std::string& response) {
+  // The logs of etcd and of release 0.1.0 hold reads too.
+  RETURN_IF_ERROR(AnswerAuthRead(entry, access, auth, response));
 
   if (entry.has_login()) return Login(auth, entry.login(), source.index, response);
   if (entry.has_auth_enable()) return auth.Enable();
   if (entry.has_auth_user_add()) return auth.AddUser(entry.auth_user_add(), source);
   if (entry.has_auth_user_delete()) return auth.DeleteUser(entry.auth_user_delete().name());
-  if (entry.has_auth_user_get()) return GetUser(auth, entry.auth_user_get().name(), response);
   if (entry.has_auth_user_change_password())
     return auth.ChangePassword(entry.auth_user_change_password(), source);
   if (entry.has_auth_user_grant_role())
@@ -88,18 +101,12 @@ absl::Status ApplyAuthEntry(const Entry& entry, const EntrySource& source, const
   }
   if (entry.has_auth_role_add()) return auth.AddRole(entry.auth_role_add().name());
   if (entry.has_auth_role_delete()) return auth.DeleteRole(entry.auth_role_delete().role());
-  if (entry.has_auth_role_get()) return GetRole(auth, entry.auth_role_get().role(), response);
   if (entry.has_auth_role_grant_permission())
     return auth.GrantPermission(entry.auth_role_grant_permission(), source.dialect);
   if (entry.has_auth_role_revoke_permission())
     return auth.RevokePermission(entry.auth_role_revoke_permission());
 
   if (entry.has_auth_disable()) auth.Disable();
-  if (entry.has_auth_status()) AppendAuthStatus(auth, response);
-  if (entry.has_auth_user_list())
-    List(auth.users(), pb::AuthUserListResponse::kUsersFieldNumber, response);
-  if (entry.has_auth_role_list())
-    List(auth.roles(), pb::AuthRoleListResponse::kRolesFieldNumber, response);
   for (const uint64_t expired : entry.token_expiry().indexes()) auth.tokens().Revoke(expired);
   // etcd's `authenticate` issues nothing here. Its token would not outlive a restart of etcd
   // either, and the entry does not say which password was checked.

@@ -21,6 +21,11 @@ absl::Status ApplyAuthEntry(const etcdserverpb::InternalRaftRequest& entry,
                             const EntrySource& source, const Access* access, AuthStore& auth,
                             std::string& response);
 
+// The same for the requests that only read: those that get or list users or roles. For any other
+// it only checks the caller.
+absl::Status AnswerAuthRead(const etcdserverpb::InternalRaftRequest& entry, const Access* access,
+                            const AuthStore& auth, std::string& response);
+
 void AppendAuthStatus(const AuthStore& auth, std::string& response);
 
 }  // namespace bulkhead::applier

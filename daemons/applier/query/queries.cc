@@ -118,6 +118,8 @@ absl::Status Queries::Dispatch(const Requester& requester, std::string_view quer
       return Run(requester, field.bytes, ipcpb::History());
     case Query::kHashKvFieldNumber:
       return Run(requester, field.bytes, pb::HashKVRequest());
+    case Query::kListAlarmsFieldNumber:
+      return Run(requester, field.bytes, pb::AlarmRequest());
     case Query::kRangeStreamFieldNumber:
       return RangeStream(requester, field.bytes);
     case Query::kDefragmentFieldNumber:
@@ -201,6 +203,12 @@ absl::Status Queries::Serve(const Requester& requester, const pb::HashKVRequest&
         requester, NewHashKvJob(MakeHeader(), revision == 0 ? progress().revision : revision,
                                 progress().compact_revision));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Queries::Serve(const Requester& requester, const pb::AlarmRequest& request) {
+  parts_.state.cluster().ListAlarms(request.alarm(), response_.bytes());
+  Respond(requester);
   return absl::OkStatus();
 }
 

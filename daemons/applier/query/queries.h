@@ -56,6 +56,7 @@ class Queries {
   absl::Status Serve(const Requester& requester, const etcdserverpb::TxnRequest& request);
   absl::Status Serve(const Requester& requester, const ipcpb::History& request);
   absl::Status Serve(const Requester& requester, const etcdserverpb::HashKVRequest& request);
+  absl::Status Serve(const Requester& requester, const etcdserverpb::AlarmRequest& request);
   absl::Status RangeStream(const Requester& requester, std::string_view body);
   absl::Status Defragment(const Requester& requester);
   absl::Status ListLeases(const Requester& requester);

@@ -103,6 +103,10 @@ absl::Status QueryGuard::CheckKind(uint64_t kind, std::string_view body) {
       return CheckTimeToLive(access, body);
     case Query::kLeaseLeasesFieldNumber:
       return access.CheckIdentity();  // The job that lists the leases checks their keys.
+    case Query::kMemberListFieldNumber:
+    case Query::kListAlarmsFieldNumber:
+    case Query::kAuthReadFieldNumber:  // AnswerAuthRead checks the rest.
+      return access.CheckIdentity();
     case Query::kAuthorizeFieldNumber:
       return CheckAsked(access, body);
     default:
@@ -113,7 +117,7 @@ absl::Status QueryGuard::CheckKind(uint64_t kind, std::string_view body) {
 }
 
 bool QueryGuard::Answers(uint64_t kind) {
-  return kind >= Query::kAuthorizeFieldNumber && kind <= Query::kTokenUsesFieldNumber;
+  return kind >= Query::kAuthorizeFieldNumber && kind <= Query::kAuthReadFieldNumber;
 }
 
 absl::Status QueryGuard::Answer(uint64_t kind, std::string_view body, std::string& response) {
@@ -129,6 +133,10 @@ absl::Status QueryGuard::Answer(uint64_t kind, std::string_view body, std::strin
     answer(*hash);
   } else if (kind == Query::kAuthStatusFieldNumber) {
     AppendAuthStatus(auth, response);
+  } else if (kind == Query::kAuthReadFieldNumber) {
+    pb::InternalRaftRequest request;
+    if (!ParseMessage(body, request)) return Malformed();
+    return AnswerAuthRead(request, auth.enabled() ? &state_.access() : nullptr, auth, response);
   } else if (kind == Query::kTakeTokenUsesFieldNumber) {
     answer(keeper_.TakeReport().SerializeAsString());
   } else {

@@ -21,6 +21,14 @@ const logpb::Member* FindMember(const logpb::Membership& membership, uint64_t id
   return nullptr;
 }
 
+void AppendAlarm(uint64_t member_id, int type, std::string& response) {
+  pb::AlarmResponse answer;
+  pb::AlarmMember* member = answer.add_alarms();
+  member->set_memberid(member_id);
+  member->set_alarm(static_cast<pb::AlarmType>(type));
+  answer.AppendToString(&response);
+}
+
 }  // namespace
 
 void Cluster::Load() {
@@ -95,18 +103,16 @@ pb::Member Cluster::Describe(const logpb::Member& member) const {
   return result;
 }
 
+void Cluster::ListAlarms(int type, std::string& response) const {
+  for (const auto& [member_id, its_type] : alarms_) {
+    if (type == pb::NONE || type == its_type) AppendAlarm(member_id, its_type, response);
+  }
+}
+
 absl::Status Cluster::Alarm(const pb::AlarmRequest& request, std::string& response) {
-  pb::AlarmResponse answer;
-  const auto report = [&](const AlarmKey& alarm) {
-    pb::AlarmMember* member = answer.add_alarms();
-    member->set_memberid(alarm.first);
-    member->set_alarm(static_cast<pb::AlarmType>(alarm.second));
-  };
   const AlarmKey named{request.memberid(), request.alarm()};
   if (request.action() == pb::AlarmRequest::GET) {
-    for (const AlarmKey& alarm : alarms_) {
-      if (named.second == pb::NONE || named.second == alarm.second) report(alarm);
-    }
+    ListAlarms(named.second, response);
   } else if (request.action() == pb::AlarmRequest::ACTIVATE && named.second != pb::NONE) {
     const bool real =
         FindMember(membership_, named.first) != nullptr && pb::AlarmType_IsValid(named.second);
@@ -114,12 +120,11 @@ absl::Status Cluster::Alarm(const pb::AlarmRequest& request, std::string& respon
       return absl::ResourceExhaustedError("bulkhead: too many alarms are raised");
     }
     if (alarms_.insert(named).second) store_.PutMeta(AlarmRowKey(named.first, named.second), {});
-    report(named);
+    AppendAlarm(named.first, named.second, response);
   } else if (request.action() == pb::AlarmRequest::DEACTIVATE && alarms_.erase(named) != 0) {
     store_.DeleteMeta(AlarmRowKey(named.first, named.second));
-    report(named);
+    AppendAlarm(named.first, named.second, response);
   }
-  answer.AppendToString(&response);
   return absl::OkStatus();
 }
 

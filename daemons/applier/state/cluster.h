@@ -31,6 +31,8 @@ class Cluster {
 
   // Once too many alarms are raised, it accepts only those of a known type for a current member.
   absl::Status Alarm(const etcdserverpb::AlarmRequest& request, std::string& response);
+  // Appends an AlarmResponse with the alarms of this type, or all for NONE.
+  void ListAlarms(int type, std::string& response) const;
   bool HasAlarm(etcdserverpb::AlarmType type) const;
   uint64_t HashAlarms() const;
   // Adds a line to `errors` for each alarm.

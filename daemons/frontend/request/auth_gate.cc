@@ -30,11 +30,12 @@ AuthGate::AuthGate(const CallContext& context, net::Call& call, Rule rule,
 
 void AuthGate::OnMessage(std::string_view message) {
   if (inner_) return inner_->OnMessage(message);
+  check_ = rule_(message);
+  if (check_.state == AuthCheck::State::kLeftToQuery) return Open(message);
   if (const absl::Status status = kept_.Set(message.size()); !status.ok())
     return call_.Finish(status);
   message_ = message;
   call_.PauseReading(true);
-  check_ = rule_(message);
   deadline_ = context_.loop.now() + context_.config.RequestTimeout();
   Ask();
 }
@@ -78,8 +79,12 @@ void AuthGate::OnChecked(const absl::Status& status) {
   if (!status.ok()) return call_.Finish(status);
   kept_.Set(0).IgnoreError();
   call_.PauseReading(false);
+  Open(std::exchange(message_, {}));
+}
+
+void AuthGate::Open(std::string_view message) {
   inner_ = factory_(call_);
-  if (inner_) inner_->OnMessage(std::exchange(message_, {}));
+  if (inner_) inner_->OnMessage(message);
 }
 
 }  // namespace bulkhead::frontend

@@ -17,6 +17,7 @@ struct AuthCheck {
     // The same, unless this member is cut off from any leader. Then the last that it knows.
     kCurrentOrLastKnown,
     kLastKnown,
+    kLeftToQuery,  // The handler's own query is checked, so the gate lets the call through.
   };
 
   // If this is empty, the call only waits for this member to reach `state`.
@@ -43,6 +44,7 @@ class AuthGate : public net::CallHandler {
 
  private:
   void Ask();
+  void Open(std::string_view message);
   void OnTimer();
   void OnChecked(const absl::Status& status);
 

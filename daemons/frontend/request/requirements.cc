@@ -7,7 +7,6 @@
 
 #include "daemons/frontend/request/auth_gate.h"
 #include "daemons/frontend/request/local_call.h"
-#include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "shared/api/auth_errors.h"
 #include "shared/api/divergence_errors.h"
@@ -28,14 +27,15 @@ enum class Need : uint8_t {
   kInnerCalls,
   // Any user, checked when the entry is applied: see Unary::ProposeAsUser.
   kUserInLog,
-  // Like kUserInLog, and the caller must be root, or the user asked about, or hold the role asked
-  // about.
+  // These are checked as the applier answers the query: see its class QueryGuard.
+  kUserInQuery,
+  kRootInQuery,
+  // Root, or to be the user asked about, or to hold the role asked about.
   kRootOrSelf,
 
   // The rest are checked before the handler is made: see RuleFor.
   kWatchedKeys,
   kUserForStatus,
-  kUserForMemberList,
   kUserToRead,
   kRootToRead,
   kRootToDefragment,
@@ -77,7 +77,7 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/etcdserverpb.Cluster/MemberRemove", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Cluster/MemberUpdate", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Cluster/MemberPromote", Need::kRoot, kRefuseWrite},
-    {"/etcdserverpb.Cluster/MemberList", Need::kUserForMemberList, kRefuse},
+    {"/etcdserverpb.Cluster/MemberList", Need::kUserInQuery, kRefuse},
 
     {"/etcdserverpb.Maintenance/Alarm", Need::kRootUnlessGet, kRefuse},
     {"/etcdserverpb.Maintenance/Status", Need::kUserForStatus, kServe},
@@ -94,14 +94,14 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/etcdserverpb.Auth/AuthDisable", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/UserAdd", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/UserGet", Need::kRootOrSelf, kRefuse},
-    {"/etcdserverpb.Auth/UserList", Need::kRoot, kRefuse},
+    {"/etcdserverpb.Auth/UserList", Need::kRootInQuery, kRefuse},
     {"/etcdserverpb.Auth/UserDelete", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/UserChangePassword", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/UserGrantRole", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/UserRevokeRole", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/RoleAdd", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/RoleGet", Need::kRootOrSelf, kRefuse},
-    {"/etcdserverpb.Auth/RoleList", Need::kRoot, kRefuse},
+    {"/etcdserverpb.Auth/RoleList", Need::kRootInQuery, kRefuse},
     {"/etcdserverpb.Auth/RoleDelete", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/RoleGrantPermission", Need::kRoot, kRefuseWrite},
     {"/etcdserverpb.Auth/RoleRevokePermission", Need::kRoot, kRefuseWrite},
@@ -134,18 +134,11 @@ AuthCheck Always(std::string_view /*request*/) {
 // is enough: if the member lags later, it cancels a watcher as it applies the revocation.
 AuthCheck ForWatch(std::string_view /*request*/) { return {.state = State::kCurrentOrLastKnown}; }
 
-// A serializable list, like any serializable read, is judged by the state that it shows.
-AuthCheck ForMemberList(std::string_view request) {
-  etcdserverpb::MemberListRequest list;
-  const bool serializable = ParseMessage(request, list) && !list.linearizable();
-  return {Authorize::IDENTITY, serializable ? State::kLastKnown : State::kCurrent};
-}
-
 AuthCheck ForAlarm(std::string_view request) {
   etcdserverpb::AlarmRequest alarm;
   const bool is_get =
       ParseMessage(request, alarm) && alarm.action() == etcdserverpb::AlarmRequest::GET;
-  return {is_get ? Authorize::IDENTITY : Authorize::ROOT, State::kCurrent};
+  return is_get ? AuthCheck{.state = State::kLeftToQuery} : AuthCheck{Authorize::ROOT};
 }
 
 // Null if the handler and the applier do all the checking.
@@ -156,8 +149,6 @@ AuthGate::Rule RuleFor(Need need) {
     case Need::kUserForStatus:
       // It must answer on a member that is in trouble, and tells no more than /metrics does.
       return Always<Authorize::IDENTITY, State::kLastKnown>;
-    case Need::kUserForMemberList:
-      return ForMemberList;
     case Need::kUserToRead:
       return Always<Authorize::IDENTITY, State::kCurrentOrLastKnown>;
     case Need::kRootToRead:

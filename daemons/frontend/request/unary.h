@@ -100,15 +100,6 @@ void AddUnary(Methods& methods, const std::string& path, Serve serve,
       on_learner);
 }
 
-// Serves `path` with Unary::ProposeAsUser.
-template <typename Message>
-void AddUserProposal(Methods& methods, const std::string& path, uint32_t field) {
-  AddUnary<Message>(methods, path,
-                    [field](Unary& unary, const Message& /*request*/, std::string_view bytes) {
-                      return unary.ProposeAsUser(field, bytes);
-                    });
-}
-
 // Serves `path` by passing the request on unchanged.
 template <typename Message>
 void AddRelay(Methods& methods, const std::string& path, Route route, uint32_t field,

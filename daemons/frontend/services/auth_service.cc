@@ -11,6 +11,7 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/auth/password.h"
+#include "shared/base/wire.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -88,6 +89,18 @@ void AddLogged(Methods& methods, const std::string& name, uint32_t field) {
   AddRelay<Message>(methods, std::string(kService) + name, Route::kPropose, field);
 }
 
+// etcd puts these in its log. A linearizable read shows the same, and costs no sync.
+template <typename Message>
+void AddRead(Methods& methods, const std::string& name, uint32_t field) {
+  AddUnary<Message>(methods, std::string(kService) + name,
+                    [field](Unary& unary, const Message& /*request*/, std::string_view bytes) {
+                      std::string request;
+                      wire::AppendBytes(request, field, bytes);
+                      return unary.Ask(Route::kLinearRead, ipcpb::Query::kAuthReadFieldNumber,
+                                       request);
+                    });
+}
+
 }  // namespace
 
 void AddAuthService(Methods& methods) {
@@ -105,18 +118,16 @@ void AddAuthService(Methods& methods) {
 
   AddLogged<pb::AuthEnableRequest>(methods, "AuthEnable", Entry::kAuthEnableFieldNumber);
   AddLogged<pb::AuthDisableRequest>(methods, "AuthDisable", Entry::kAuthDisableFieldNumber);
-  AddUserProposal<pb::AuthUserGetRequest>(methods, std::string(kService) + "UserGet",
-                                          Entry::kAuthUserGetFieldNumber);
-  AddLogged<pb::AuthUserListRequest>(methods, "UserList", Entry::kAuthUserListFieldNumber);
+  AddRead<pb::AuthUserGetRequest>(methods, "UserGet", Entry::kAuthUserGetFieldNumber);
+  AddRead<pb::AuthUserListRequest>(methods, "UserList", Entry::kAuthUserListFieldNumber);
   AddLogged<pb::AuthUserDeleteRequest>(methods, "UserDelete", Entry::kAuthUserDeleteFieldNumber);
   AddLogged<pb::AuthUserGrantRoleRequest>(methods, "UserGrantRole",
                                           Entry::kAuthUserGrantRoleFieldNumber);
   AddLogged<pb::AuthUserRevokeRoleRequest>(methods, "UserRevokeRole",
                                            Entry::kAuthUserRevokeRoleFieldNumber);
   AddLogged<pb::AuthRoleAddRequest>(methods, "RoleAdd", Entry::kAuthRoleAddFieldNumber);
-  AddUserProposal<pb::AuthRoleGetRequest>(methods, std::string(kService) + "RoleGet",
-                                          Entry::kAuthRoleGetFieldNumber);
-  AddLogged<pb::AuthRoleListRequest>(methods, "RoleList", Entry::kAuthRoleListFieldNumber);
+  AddRead<pb::AuthRoleGetRequest>(methods, "RoleGet", Entry::kAuthRoleGetFieldNumber);
+  AddRead<pb::AuthRoleListRequest>(methods, "RoleList", Entry::kAuthRoleListFieldNumber);
   AddLogged<pb::AuthRoleDeleteRequest>(methods, "RoleDelete", Entry::kAuthRoleDeleteFieldNumber);
   AddLogged<pb::AuthRoleGrantPermissionRequest>(methods, "RoleGrantPermission",
                                                 Entry::kAuthRoleGrantPermissionFieldNumber);

@@ -82,7 +82,8 @@ absl::Status Downgrade(Unary& unary, const pb::DowngradeRequest& request,
     if (!ParseMessage(answer, status)) return absl::InternalError("bulkhead: malformed status");
     return Decide(self, action, target.value_or(Minor{}), status);
   });
-  return unary.Ask(Route::kLinearRead, ipcpb::Query::kStatusFieldNumber, {});
+  // The check for root has just brought the applier up to date.
+  return unary.Ask(Route::kLocalQuery, ipcpb::Query::kStatusFieldNumber, {});
 }
 
 }  // namespace

@@ -43,6 +43,11 @@ absl::Status Grant(Unary& unary, pb::LeaseGrantRequest request, uint64_t& counte
   return unary.ProposeAsUser(Entry::kLeaseGrantFieldNumber, request.SerializeAsString());
 }
 
+absl::Status Revoke(Unary& unary, const pb::LeaseRevokeRequest& /*request*/,
+                    std::string_view bytes) {
+  return unary.ProposeAsUser(Entry::kLeaseRevokeFieldNumber, bytes);
+}
+
 absl::Status TimeToLive(Unary& unary, const pb::LeaseTimeToLiveRequest& request,
                         std::string_view /*bytes*/) {
   unary.Then([](Unary& self, std::string_view answer) {
@@ -123,8 +128,7 @@ void AddLeaseService(Methods& methods) {
       [counter](Unary& unary, const pb::LeaseGrantRequest& request, std::string_view /*bytes*/) {
         return Grant(unary, request, *counter);
       });
-  AddUserProposal<pb::LeaseRevokeRequest>(methods, service + "LeaseRevoke",
-                                          Entry::kLeaseRevokeFieldNumber);
+  AddUnary<pb::LeaseRevokeRequest>(methods, service + "LeaseRevoke", Revoke);
   AddUnary<pb::LeaseTimeToLiveRequest>(methods, service + "LeaseTimeToLive", TimeToLive);
   AddRelay<pb::LeaseLeasesRequest>(methods, service + "LeaseLeases", Route::kLocalQuery,
                                    Query::kLeaseLeasesFieldNumber);

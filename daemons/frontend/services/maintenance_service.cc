@@ -11,6 +11,12 @@ namespace {
 namespace pb = etcdserverpb;
 using ipcpb::Query;
 
+absl::Status Alarm(Unary& unary, const pb::AlarmRequest& request, std::string_view bytes) {
+  if (request.action() == pb::AlarmRequest::GET)
+    return unary.Ask(Route::kLinearRead, Query::kListAlarmsFieldNumber, bytes);
+  return unary.Propose(pb::InternalRaftRequest::kAlarmFieldNumber, bytes);
+}
+
 absl::Status MoveLeader(Unary& unary, const pb::MoveLeaderRequest& request,
                         std::string_view /*bytes*/) {
   const ipc::Role& role = unary.context().member.role();
@@ -54,8 +60,7 @@ void AddDiagnosis(Methods& methods, const std::string& path, uint32_t field,
 
 void AddMaintenanceService(Methods& methods, HealthService& health) {
   const std::string service = "/etcdserverpb.Maintenance/";
-  AddRelay<pb::AlarmRequest>(methods, service + "Alarm", Route::kPropose,
-                             pb::InternalRaftRequest::kAlarmFieldNumber);
+  AddUnary<pb::AlarmRequest>(methods, service + "Alarm", Alarm);
   AddDiagnosis<pb::StatusRequest>(methods, service + "Status", Query::kStatusFieldNumber,
                                   OnLearner::kServe);
   AddDiagnosis<pb::HashRequest>(methods, service + "Hash", Query::kHashFieldNumber);

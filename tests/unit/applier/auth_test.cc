@@ -1,5 +1,7 @@
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
 
 #include <random>
 #include <set>
@@ -78,6 +80,36 @@ TEST(RangeSet, CoversExactlyWhatItsRangesContain) {
         ASSERT_EQ(set.Covers(key, end), allowed(key) && std::ranges::all_of(all, passes)) << round;
       }
     }
+  }
+}
+
+TEST(Auth, ChecksWhoReadsUsersRolesMembersAndAlarms) {
+  Member member;
+  member.Start();
+  EnableAuth(member);
+  const std::string ann = LogIn(member, "ann");
+  const std::string root = LogIn(member, "root");
+  const auto read = [&](const std::string& text, const std::string& caller) {
+    etcdserverpb::InternalRaftRequest request;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &request));
+    return member.Read("auth_read: '" + absl::CEscape(request.SerializeAsString()) + "'" + caller);
+  };
+  for (const char* own : {"auth_user_get { name: 'ann' }", "auth_role_get { role: 'r' }"}) {
+    EXPECT_EQ(read(own, ann).status, kOk) << own;
+    EXPECT_EQ(read(own, "").status, errors::kUserEmpty.status()) << own;
+  }
+  for (const char* others : {"auth_user_get { name: 'root' }", "auth_role_get { role: 'root' }",
+                             "auth_user_list {}", "auth_role_list {}"}) {
+    EXPECT_EQ(read(others, ann).status, errors::kPermissionDenied.status()) << others;
+    EXPECT_EQ(read(others, "").status, errors::kUserEmpty.status()) << others;
+  }
+  EXPECT_EQ(read("auth_user_get { name: '' }", "").status, errors::kUserEmpty.status());
+  read("auth_user_delete { name: 'ann' }", root);  // A query changes nothing.
+  EXPECT_THAT(read("auth_user_list {}", root).As<etcdserverpb::AuthUserListResponse>().users(),
+              testing::ElementsAre("ann", "root"));
+  for (const std::string query : {"member_list {}", "list_alarms {}"}) {
+    EXPECT_EQ(member.Read(query + ann).status, kOk) << query;
+    EXPECT_EQ(member.Read(query).status, errors::kUserEmpty.status()) << query;
   }
 }
 
