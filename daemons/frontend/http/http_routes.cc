@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "daemons/frontend/http/monitoring_routes.h"
 #include "proto/bulkhead/ipc.pb.h"
@@ -131,60 +132,55 @@ std::deque<std::string_view> ChecksFor(std::string_view path) {
   return checks;
 }
 
+// Runs its checks at the same time, and reports them in order.
 class Checks : public net::HttpHandler {
  public:
   Checks(const MemberState& member, EventLoop& loop, RequestTable& requests, Duration timeout,
          net::HttpExchange& exchange, std::deque<std::string_view> names)
-      : member_(member),
-        exchange_(exchange),
-        names_(std::move(names)),
-        probe_(loop, requests, timeout, exchange.account()) {
-    // A failed /livez causes a restart, which cannot cure divergence. So a diverged member counts
-    // as alive.
-    if (exchange.request().path.starts_with("/livez")) probe_.AllowWhileDiverged();
+      : exchange_(exchange), names_(std::move(names)) {
     std::erase_if(names_,
                   [&](std::string_view name) { return Excludes(exchange.request(), name); });
-    RunNext();
-  }
-
- private:
-  void RunNext() {
-    if (names_.empty()) return Respond();
-    const std::string_view name = names_.front();
-    if (name == "data_corruption" && member_.diverged()) {
-      Record(errors::kDiverged.text);
-    } else if (name == "data_corruption") {
-      Record(member_.store().corrupt_alarm != 0 ? "alarm activated: CORRUPT" : "");
-    } else if (name == "non_learner") {
-      Record(member_.role().is_learner != 0 ? "not supported for learner" : "");
-    } else {
-      probe_.Start(name == "serializable_read",
-                   [this](const absl::Status& status) { Record(status.message()); });
+    if (names_.empty()) Respond();
+    for (const std::string_view name : names_) {
+      if (name == "data_corruption" && member.diverged()) {
+        Record(name, errors::kDiverged.text);
+      } else if (name == "data_corruption") {
+        Record(name, member.store().corrupt_alarm != 0 ? "alarm activated: CORRUPT" : "");
+      } else if (name == "non_learner") {
+        Record(name, member.role().is_learner != 0 ? "not supported for learner" : "");
+      } else {
+        Probe& probe = probes_.emplace_back(loop, requests, timeout, exchange.account());
+        // A failed /livez causes a restart, which cannot cure divergence. So a diverged member
+        // counts as alive.
+        if (exchange.request().path.starts_with("/livez")) probe.AllowWhileDiverged();
+        probe.Start(name == "serializable_read",
+                    [this, name](const absl::Status& status) { Record(name, status.message()); });
+      }
     }
   }
 
-  void Record(absl::string_view failure) {
-    const absl::string_view name = ToAbsl(names_.front());
-    CountCheck(exchange_.request().path, names_.front(), failure.empty());
-    names_.pop_front();
+ private:
+  void Record(std::string_view name, absl::string_view failure) {
+    CountCheck(exchange_.request().path, name, failure.empty());
     failed_ |= !failure.empty();
-    report_ += failure.empty() ? absl::StrCat("[+]", name, " ok\n")
-                               : absl::StrCat("[-]", name, " failed: ", failure, "\n");
-    RunNext();
+    lines_[name] = failure.empty() ? absl::StrCat("[+]", ToAbsl(name), " ok\n")
+                                   : absl::StrCat("[-]", ToAbsl(name), " failed: ", failure, "\n");
+    if (lines_.size() == names_.size()) Respond();
   }
 
   void Respond() {
-    if (failed_) return RespondError(exchange_, 503, report_);
+    std::string report;
+    for (const std::string_view name : names_) report += lines_[name];
+    if (failed_) return RespondError(exchange_, 503, report);
     exchange_.AddHeader("X-Content-Type-Options", "nosniff");
     exchange_.Respond(200, kText,
-                      exchange_.request().Query("verbose").empty() ? "ok\n" : report_ + "ok\n");
+                      exchange_.request().Query("verbose").empty() ? "ok\n" : report + "ok\n");
   }
 
-  const MemberState& member_;
   net::HttpExchange& exchange_;
   std::deque<std::string_view> names_;
-  Probe probe_;
-  std::string report_;
+  std::deque<Probe> probes_;
+  std::map<std::string_view, std::string> lines_;  // Of the checks that have ended.
   bool failed_ = false;
 };
 
