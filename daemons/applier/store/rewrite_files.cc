@@ -31,6 +31,7 @@ class Plan {
     const rocksdb::ColumnFamilyMetaData files = Files();
     for (const rocksdb::BlobMetaData& file : files.blob_files) {
       last_file_ = std::max(last_file_, file.blob_file_number);
+      has_blob_files_ = true;
     }
     for (const rocksdb::LevelMetaData& level : files.levels) {
       for (const rocksdb::SstFileMetaData& file : level.files) {
@@ -38,6 +39,8 @@ class Plan {
       }
     }
   }
+
+  bool has_blob_files() const { return has_blob_files_; }
 
   // Nothing once the work is done.
   std::optional<Merge> Next() const {
@@ -50,7 +53,7 @@ class Plan {
         merge.output_level = fills_from_last_level_ ? levels.back().level : 1;
       for (const rocksdb::SstFileMetaData& file : level->files) {
         const bool is_due = merge.output_level == level->level
-                                ? IsOld(file)
+                                ? MayHoldGarbage(file)
                                 : file.smallest_seqno <= last_sequence_;
         // Files of the first level overlap, so they go together.
         if (is_due && (level->level == 0 || merge.inputs.empty()))
@@ -68,10 +71,13 @@ class Plan {
     return files;
   }
 
-  // A merge that RocksDB had already begun makes new files that still use the old blob files.
-  bool IsOld(const rocksdb::SstFileMetaData& file) const {
+  // For a file with no level below it. A merge that RocksDB had already begun makes new files that
+  // still use the old blob files.
+  bool MayHoldGarbage(const rocksdb::SstFileMetaData& file) const {
     const uint64_t blob_file = file.oldest_blob_file_number;
-    return file.file_number <= last_file_ || (blob_file != 0 && blob_file <= last_file_);
+    if (blob_file != 0 && blob_file <= last_file_) return true;
+    // A merge gives a row the sequence number 0 only once it has dropped the row's other versions.
+    return file.file_number <= last_file_ && (file.largest_seqno != 0 || file.num_deletions != 0);
   }
 
   rocksdb::DB& db_;
@@ -79,6 +85,7 @@ class Plan {
   const bool fills_from_last_level_;
   const rocksdb::SequenceNumber last_sequence_;
   uint64_t last_file_ = 0;
+  bool has_blob_files_ = false;
 };
 
 // While this is on, each merge moves the large records that are still in use to new blob files.
@@ -96,7 +103,9 @@ rocksdb::Status RewriteFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table
   options.output_file_size_limit = settings.target_file_size_base;
   const Plan plan(db, table, settings.level_compaction_dynamic_level_bytes);
   rocksdb::Status status;
-  if (settings.enable_blob_files) status = CollectBlobs(db, table, true);
+  // Changing an option rewrites and syncs RocksDB's file of options.
+  const bool collects_blobs = plan.has_blob_files();
+  if (collects_blobs) status = CollectBlobs(db, table, true);
   while (status.ok()) {
     const std::optional<Merge> merge = plan.Next();
     if (!merge) break;
@@ -107,7 +116,7 @@ rocksdb::Status RewriteFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle* table
       std::this_thread::sleep_for(kBusyPause);
     }
   }
-  if (status.ok() && settings.enable_blob_files) status = CollectBlobs(db, table, false);
+  if (status.ok() && collects_blobs) status = CollectBlobs(db, table, false);
   return status;
 }
 

@@ -136,6 +136,10 @@ func snapshot(r *run) {
 	})
 }
 
+// Each follows a write, since Bulkhead has nothing to do for a store that has not changed.
 func defragment(r *run) {
-	r.measure(func(c *client, _ int) { must(c.maintenance.Defragment(c.ctx, &pb.DefragmentRequest{})) })
+	r.measure(func(c *client, _ int) {
+		c.offTheClock(func() { c.put(r.key(0), make([]byte, 1000)) })
+		must(c.maintenance.Defragment(c.ctx, &pb.DefragmentRequest{}))
+	})
 }
