@@ -172,13 +172,18 @@ bool RangeScan::Step(const View& view, Budget& budget, Sink sink) {
   return !status_.ok() || (Sort(budget) && YieldSorted(view, values, budget, sink));
 }
 
+void RangeScan::SkipValues() {
+  if (!values_skipped_from_) values_skipped_from_ = {unread_, taken_, items_yielded_};
+}
+
 void RangeScan::Rewind() {
-  items_yielded_ = 0;
-  skips_values_ = false;
-  if (sorts() || taken_ == 0) return;
-  unread_ = range_;
+  std::optional<Mark> mark = std::exchange(values_skipped_from_, std::nullopt);
+  if (!mark) return;
+  items_yielded_ = mark->items_yielded;
+  if (sorts()) return;
+  unread_ = std::move(mark->unread);
+  taken_ = mark->taken;
   walked_ = false;
-  taken_ = 0;
 }
 
 bool RangeScan::Walk(const View& view, ValueReader& values, Budget& budget, Sink sink) {
@@ -224,7 +229,7 @@ bool RangeScan::Offer(const Record& record, ValueReader& values, Sink sink) {
 
 bool RangeScan::Yield(const Record& record, ValueReader& values, Sink sink) const {
   const Record shown = options_.Present(record);
-  return sink(skips_values_ ? shown : values.Load(shown));
+  return sink(values_skipped_from_ ? shown : values.Load(shown));
 }
 
 void RangeScan::FinishWalk() {

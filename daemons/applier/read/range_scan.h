@@ -94,9 +94,11 @@ class RangeScan {
   void UseKeyCounts(const KeyCountIndex& key_counts, Position now);
   // Returns true once it has finished, or failed.
   bool Step(const View& view, Budget& budget, Sink sink);
-  // From now until Rewind, records may lack their values. Their sizes are still right.
-  void SkipValues() { skips_values_ = true; }
-  // After it has finished: yields the same records again, without counting or sorting again.
+  // For a sink to call. From its record until Rewind, records may lack their values. Their sizes
+  // are still right.
+  void SkipValues();
+  // After it has finished: yields again the records from the first call of SkipValues on, without
+  // counting or sorting again.
   void Rewind();
   // After it has finished: a job that prefetches the next page, or null. Only a slow page that is
   // neither the first of its list nor the last gets such a job.
@@ -150,7 +152,12 @@ class RangeScan {
   bool more_ = false;
   std::string last_key_;  // Of a full page.
   absl::Status status_;
-  bool skips_values_ = false;
+  struct Mark {
+    KeyRange unread;
+    int64_t taken = 0;
+    size_t items_yielded = 0;
+  };
+  std::optional<Mark> values_skipped_from_;
 
   std::vector<SortItem> items_;  // While walking, a heap with the last in order on top.
   size_t unsorted_ = 0;          // After the walk, so many at the front are still a heap.

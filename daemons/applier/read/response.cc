@@ -14,8 +14,8 @@ constexpr uint32_t kKvsField = 2;
 constexpr uint32_t kMoreField = 3;
 constexpr uint32_t kCountField = 4;
 
-// A response up to this size is read once and sent whole. A larger one is read twice, first for its
-// size, which needs no large value, and sent in parts of about this size.
+// A response up to this size is sent whole, and a larger one in parts of about this size. What
+// follows the first part is read twice: first for its size, which needs no large value.
 constexpr size_t kPartBytes = 1 << 20;
 // gRPC's bound, as etcd sets it.
 constexpr uint64_t kResponseBytesMax = std::numeric_limits<int32_t>::max();
@@ -43,6 +43,7 @@ class ResponseJob : public ReadJob {
       if (status_.ok()) MeasureWhole();
       if (!status_.ok()) return Failure();
     }
+    part_.reserve(std::min<uint64_t>(size_ - sent_, kPartBytes + kPartBytes / 8));
     const bool finished = Write(view, budget);
     if (!finished && part_.size() < kPartBytes) return std::nullopt;
     // A part may happen to end with the last record, before the scan knows that it is the last.
@@ -56,7 +57,7 @@ class ResponseJob : public ReadJob {
   }
 
   size_t HeldBytes() const override {
-    size_t bytes = part_.size() + (keeping_ ? records_size_ : 0);
+    size_t bytes = part_.size() + kept_bytes_;
     for (const Response::Gap& gap : gaps_) bytes += gap.scan ? gap.scan->sort_bytes() : 0;
     return bytes;
   }
@@ -70,7 +71,7 @@ class ResponseJob : public ReadJob {
   // What goes in a gap: records, and then a tail.
   struct Filling {
     uint64_t records_size = 0;
-    std::string records;  // While `keeping_`.
+    std::string records;  // Those that fit the first part.
     std::string tail;
   };
 
@@ -83,8 +84,12 @@ class ResponseJob : public ReadJob {
         const size_t size = wire::BytesSize(gap.field, record.KeyValueSize());
         filling.records_size += size;
         records_size_ += size;
-        if (keeping_ && records_size_ > kPartBytes) StopKeeping();
-        keeping_ ? record.AppendField(filling.records, gap.field) : gap.scan->SkipValues();
+        if (records_size_ > kPartBytes) {
+          gap.scan->SkipValues();
+        } else {
+          record.AppendField(filling.records, gap.field);
+          kept_bytes_ += size;
+        }
         return true;
       };
       if (budget.exhausted() || !gap.scan->Step(view, budget, measure)) return false;
@@ -92,11 +97,6 @@ class ResponseJob : public ReadJob {
       if (gap.with_count) AppendCount(filling.tail, gap.scan->more(), gap.scan->count());
     }
     return true;
-  }
-
-  void StopKeeping() {
-    keeping_ = false;
-    for (Filling& filling : fillings_) std::string().swap(filling.records);
   }
 
   // Inner messages come later, so going backwards finds each length before it is needed.
@@ -108,13 +108,14 @@ class ResponseJob : public ReadJob {
       if (gap.scan == nullptr) {
         const uint64_t filled_inside = filled_from[i + 1] - filled_from[gap.end_gap];
         wire::AppendVarint(filling.tail, gap.end_offset - gap.offset + filled_inside);
-      } else if (!keeping_) {
+      } else {
         gap.scan->Rewind();
       }
       filled_from[i] = filled_from[i + 1] + filling.records_size + filling.tail.size();
     }
     size_ = part_.size() + bytes_.size() + filled_from[0];
     next_gap_ = 0;
+    unread_bytes_ = records_size_ - kept_bytes_;
     if (size_ > kResponseBytesMax) {
       status_ = absl::ResourceExhaustedError("grpc: trying to send message larger than max (" +
                                              std::to_string(size_) + " vs. " +
@@ -127,13 +128,21 @@ class ResponseJob : public ReadJob {
       const Response::Gap& gap = gaps_[next_gap_];
       part_.append(bytes_, next_byte_, gap.offset - next_byte_);
       next_byte_ = gap.offset;
+      Filling& filling = fillings_[next_gap_];
+      part_.append(filling.records);
+      kept_bytes_ -= filling.records.size();
+      std::string().swap(filling.records);
       const auto write = [&](const Record& record) {
-        if (part_.size() >= kPartBytes) return false;
+        const size_t before = part_.size();
+        if (before >= kPartBytes) return false;
         record.AppendField(part_, gap.field);
+        unread_bytes_ -= part_.size() - before;
+        // Stop here, or the scan would read the next value in vain.
+        if (part_.size() >= kPartBytes && unread_bytes_ > 0) budget.Exhaust();
         return true;
       };
-      if (gap.scan != nullptr && !keeping_ && !gap.scan->Step(view, budget, write)) return false;
-      part_.append(fillings_[next_gap_].records).append(fillings_[next_gap_].tail);
+      if (gap.scan != nullptr && !gap.scan->Step(view, budget, write)) return false;
+      part_.append(filling.tail);
     }
     part_.append(bytes_, next_byte_);
     return true;
@@ -150,9 +159,10 @@ class ResponseJob : public ReadJob {
   std::vector<Filling> fillings_;
   const bool took_effect_;
   absl::Status status_;
-  bool keeping_ = true;
   uint64_t records_size_ = 0;
-  uint64_t size_ = 0;  // Once measured.
+  size_t kept_bytes_ = 0;      // In `fillings_`.
+  uint64_t unread_bytes_ = 0;  // Of the records that were not kept.
+  uint64_t size_ = 0;          // Once measured.
   uint64_t sent_ = 0;
   size_t next_gap_ = 0;
   size_t next_byte_ = 0;

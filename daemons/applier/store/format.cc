@@ -1,5 +1,9 @@
 #include "daemons/applier/store/format.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
+#include <array>
+
 #include "daemons/applier/store/coding.h"
 #include "shared/base/check.h"
 #include "shared/base/wire.h"
@@ -26,8 +30,39 @@ constexpr size_t kPositionSize = 12;
 constexpr char kEndOfKey = '\x01';
 constexpr char kLiteralZero = '\xff';
 
+// Gathers varints on the stack, since appending them byte by byte is a fifth of a list's cost.
+class Varints {
+ public:
+  void Add(uint64_t value) {
+    CHECK(size_ + kVarintBytesMax <= bytes_.size());
+    size_ = google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(value, &bytes_[size_]) -
+            bytes_.data();
+  }
+  // These two write what wire::AppendNumber and wire::AppendPrefix do.
+  void AddNumber(uint32_t field, uint64_t value) {
+    if (value == 0) return;
+    Add(field << 3);
+    Add(value);
+  }
+  void AddPrefix(uint32_t field, size_t size) {
+    Add(field << 3 | 2);
+    Add(size);
+  }
+  void AppendTo(std::string& out) const {
+    out.append(reinterpret_cast<const char*>(bytes_.data()), size_);
+  }
+
+ private:
+  static constexpr size_t kVarintBytesMax = 10;
+
+  std::array<uint8_t, 12 * kVarintBytesMax> bytes_;
+  size_t size_ = 0;
+};
+
 void AppendVarints(std::string& out, std::initializer_list<uint64_t> values) {
-  for (const uint64_t value : values) wire::AppendVarint(out, value);
+  Varints varints;
+  for (const uint64_t value : values) varints.Add(value);
+  varints.AppendTo(out);
 }
 
 uint64_t Unsigned(int64_t value) { return static_cast<uint64_t>(value); }
@@ -43,10 +78,12 @@ size_t BodySize(const Record& record) {
 // The part of an mvccpb.KeyValue between the key and the bytes of the value.
 void AppendUpToValue(const Record& record, std::string& out) {
   CHECK(record.has_value());
-  wire::AppendNumber(out, kCreateRevisionField, record.create_revision);
-  wire::AppendNumber(out, kModRevisionField, record.mod_revision);
-  wire::AppendNumber(out, kVersionField, record.version);
-  if (record.value_size != 0) wire::AppendPrefix(out, kValueField, record.value_size);
+  Varints fields;
+  fields.AddNumber(kCreateRevisionField, record.create_revision);
+  fields.AddNumber(kModRevisionField, record.mod_revision);
+  fields.AddNumber(kVersionField, record.version);
+  if (record.value_size != 0) fields.AddPrefix(kValueField, record.value_size);
+  fields.AppendTo(out);
 }
 
 }  // namespace
@@ -118,8 +155,12 @@ void Record::AppendKeyValue(std::string& out) const {
 }
 
 void Record::AppendField(std::string& out, uint32_t field) const {
-  wire::AppendPrefix(out, field, KeyValueSize());
-  AppendKeyValue(out);
+  Varints prefixes;
+  prefixes.AddPrefix(field, KeyValueSize());
+  prefixes.AddPrefix(kKeyField, key.size());
+  prefixes.AppendTo(out);
+  out.append(key);
+  AppendBody(out);
 }
 
 void Record::AppendBody(std::string& out) const {

@@ -212,7 +212,7 @@ void GrpcStream::KeepInput() {
 
 void GrpcStream::BufferInput(std::string_view bytes) {
   const std::string_view start = input_.empty() ? bytes : input_.view();
-  if (!input_.Fits(bytes.size()) && start.size() >= kMessagePrefixBytes) {
+  if ((input_.empty() || !input_.Fits(bytes.size())) && start.size() >= kMessagePrefixBytes) {
     const size_t whole = std::min(kMessagePrefixBytes + MessageSize(start),
                                   std::max(kReserveBytesMax, kReserveGrowth * input_.size()));
     input_.Reserve(std::max(whole, input_.size() + bytes.size()) - input_.size());

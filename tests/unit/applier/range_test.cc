@@ -31,6 +31,41 @@ TEST_F(RangeTest, LargeRangeComesInPartsUnderCreditFromOneState) {
   for (int i = 0; i < 500; ++i) ASSERT_EQ(response.kvs(i).key(), NumberedKey(i));
 }
 
+TEST_F(RangeTest, RecordsAfterTheFirstPartFollowOnInEveryOrder) {
+  Start();
+  constexpr int kKeys = 90;
+  const auto value = [](int i) { return std::string(30'000, static_cast<char>('!' + i)); };
+  for (int i = 0; i < kKeys; ++i) {
+    pb::InternalRaftRequest put;
+    put.mutable_put()->set_key(NumberedKey(i));
+    put.mutable_put()->set_value(value(i));
+    Write(put.DebugString());
+  }
+  const auto expect = [&](const pb::RangeResponse& response, int count, bool descends) {
+    EXPECT_EQ(response.count(), kKeys);
+    EXPECT_EQ(response.more(), count < kKeys);
+    ASSERT_EQ(response.kvs_size(), count);
+    for (int i = 0; i < count; ++i) {
+      const int number = descends ? kKeys - 1 - i : i;
+      ASSERT_EQ(response.kvs(i).key(), NumberedKey(number));
+      ASSERT_TRUE(response.kvs(i).value() == value(number)) << i;
+    }
+  };
+  for (const std::string order :
+       {"", " sort_order: DESCEND", " sort_order: DESCEND sort_target: MOD"}) {
+    for (const int limit : {20, 34, 35, 36, 70, kKeys}) {
+      SCOPED_TRACE(order + " " + std::to_string(limit));
+      const std::string range = " { " + kAll + order + " limit: " + std::to_string(limit) + " }";
+      expect(Read("range" + range).As<pb::RangeResponse>(), limit, !order.empty());
+      const std::string op = " success { request_range" + range + " }";
+      const auto txn = Read("txn {" + op + op + op + " }").As<pb::TxnResponse>();
+      ASSERT_EQ(txn.responses_size(), 3);
+      for (const pb::ResponseOp& each : txn.responses())
+        expect(each.response_range(), limit, !order.empty());
+    }
+  }
+}
+
 TEST_F(RangeTest, CancelEndsAReadWhetherWaitingOrRunning) {
   Start();
   Fill(500, 10'000);
