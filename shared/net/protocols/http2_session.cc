@@ -11,6 +11,7 @@
 #include "shared/net/http2_headers.h"
 #include "shared/net/protocols/grpc_stream.h"
 #include "shared/net/protocols/http2_exchanges.h"
+#include "shared/net/protocols/idle_reset_filter.h"
 
 namespace bulkhead::net {
 namespace {
@@ -100,6 +101,7 @@ class Http2Session final : public Session {
   bool input_ended_ = false;
   bool interrupted_ = false;  // nghttp2 is to go on with `unread_` in the next turn.
   ByteQueue unread_;
+  IdleResetFilter idle_resets_;
   Charge queued_frames_;
   Timer half_sent_timer_;
 
@@ -265,8 +267,11 @@ void Http2Session::OnInput(std::string_view bytes) {
   last_input_ = connection_.loop().now();
   awaiting_pong_ = false;
   if (connection_.blocked()) blocked_input_bytes_ += bytes.size();
-  if (!interrupted_) bytes.remove_prefix(Receive(bytes));
-  unread_.Append(bytes);
+  idle_resets_.Feed(bytes, [this](std::string_view piece) {
+    if (!connection_.is_open()) return;
+    if (!interrupted_) piece.remove_prefix(Receive(piece));
+    unread_.Append(piece);
+  });
 }
 
 size_t Http2Session::Receive(std::string_view bytes) {

@@ -230,6 +230,13 @@ TEST_F(Http2Test, ThousandsOfStreamsCanOpenAndBeCancelled) {
   EXPECT_EQ(methods_.live, 0);
 }
 
+TEST_F(Http2Test, ACallCancelledBeforeItsHeadersDoesNotCostTheConnection) {
+  Client client(Start());
+  client.Send(FrameText(NGHTTP2_RST_STREAM, 0, 1, BigEndian(NGHTTP2_CANCEL)) + Open(3, "Echo") +
+              Data(3, Message("")));
+  EXPECT_EQ(client.Trailers(3)["grpc-status"], "0");
+}
+
 TEST_F(Http2Test, LosingTheConnectionDestroysHandlers) {
   {
     Client client(Start());
