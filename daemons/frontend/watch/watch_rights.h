@@ -41,7 +41,9 @@ class WatchRights {
   // `user` is empty for a caller who names none. The rights are known from the next sync on.
   void Join(const std::string& user, WatchSink& stream);
   void Leave(const std::string& user, WatchSink& stream);
-  // For a user who has joined.
+  // These are for a user who has joined. Once the rights are known, any change to them comes ahead
+  // of the events that follow it.
+  bool AreKnown(const std::string& user) const { return users_.at(user).readable.has_value(); }
   bool MayRead(const std::string& user, std::string_view key, std::string_view range_end) const;
 
   Check BeginCheck(std::string caller) const;

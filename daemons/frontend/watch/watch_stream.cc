@@ -69,7 +69,7 @@ void WatchStream::OnMessage(std::string_view message) {
   waiting.bytes = sizeof(Waiting) + message.size();
   if (const absl::Status status = kept_.Set(waiting_bytes_ + waiting.bytes); !status.ok())
     return call_.Finish(status);
-  const bool is_synced = waiting_.empty() && hub_.IsSynced();
+  const bool is_synced = waiting_.empty() && hub_.IsSynced() && hub_.rights().AreKnown(user_);
   if (!is_synced) waiting.token = hub_.RequestSync(*this);
   waiting_bytes_ += waiting.bytes;
   waiting_.push_back(std::move(waiting));

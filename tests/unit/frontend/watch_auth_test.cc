@@ -29,6 +29,7 @@ class WatchAuth : public testing::Test, protected ServicesRig {
             ipc::StoreStatus{
                 .applied_term = 1, .auth = ipc::StoreStatus::Auth::kOn, .newest_token = 9});
     Open("abcdefghijklmnop.9");
+    Receive(kApplier, ipc::ReadRights{}, ipcpb::ReadRights().SerializeAsString());  // Of no user.
     Create({"a"});
     Mark();
     Approve();
@@ -144,6 +145,17 @@ TEST_F(WatchAuth, AnApprovalCoversOnlyWhatTheUserMayRead) {
   Create({"z"});
   if (LastCheck() != 0) Approve();
   EXPECT_THAT(TakeOutcomes(), ElementsAre(HasSubstr("permission denied")));
+}
+
+// Otherwise auth could be enabled, and events sent, before the applier follows the user's rights.
+TEST_F(WatchAuth, AUserWhoseRightsAreUnknownWaitsForASyncEvenWithAuthOff) {
+  Receive(kApplier, ipc::StoreStatus{.applied_term = 1, .auth = ipc::StoreStatus::Auth::kOff});
+  hub.rights().OnNewApplier();
+  Create({"b"});
+  EXPECT_THAT(TakeOutcomes(), IsEmpty());
+  Permit("a", "m");
+  Mark();
+  EXPECT_THAT(TakeOutcomes(), ElementsAre(""));
 }
 
 TEST_F(WatchAuth, AnApprovalIsForOneTokenOnly) {
