@@ -75,7 +75,7 @@ class Plan {
   // still use the old blob files.
   bool MayHoldGarbage(const rocksdb::SstFileMetaData& file) const {
     const uint64_t blob_file = file.oldest_blob_file_number;
-    if (blob_file != 0 && blob_file <= last_file_) return true;
+    if (has_blob_files_ && blob_file != 0 && blob_file <= last_file_) return true;
     // A merge gives a row the sequence number 0 only once it has dropped the row's other versions.
     return file.file_number <= last_file_ && (file.largest_seqno != 0 || file.num_deletions != 0);
   }
