@@ -155,10 +155,6 @@ void Unary::OnReply(const Reply& reply) {
   if (!reply.status.ok()) return OnFailure(reply);
   anonymous_ = false;
   if (next_) return Run(std::exchange(next_, nullptr), reply.bytes);
-  // While the client keeps up and memory is plentiful, the applier prepares one piece ahead.
-  const net::Account* const account = call_.account();
-  const bool reads_ahead =
-      !reply.is_last && account != nullptr && !account->crowded() && call_.HasRoom();
   if (reply.kind == ipc::Result::kPart) {
     if (!std::exchange(in_message_, true)) call_.BeginMessage(reply.whole_size);
     call_.WritePart(reply.bytes);
@@ -166,7 +162,7 @@ void Unary::OnReply(const Reply& reply) {
     call_.Write({reply.bytes});
   }
   if (reply.is_last) return call_.Finish(absl::OkStatus());
-  reads_ahead ? request_.Continue() : AwaitRoom();
+  AwaitRoom();
 }
 
 void Unary::AwaitRoom() {
