@@ -147,6 +147,7 @@ func (m *installed) awaitProcess(what string, matches func(listedProcess) bool) 
 type strictLoad struct {
 	t        *testing.T
 	ctx      context.Context
+	cancel   context.CancelFunc
 	stopping atomic.Bool
 	done     sync.WaitGroup
 	rounds   []*atomic.Int64 // Of each loop.
@@ -157,7 +158,7 @@ type strictLoad struct {
 
 func startStrictLoad(t *testing.T, members ...*installed) *strictLoad {
 	ctx, cancel := context.WithCancel(harness.Context(t))
-	l := &strictLoad{t: t, ctx: ctx, members: members}
+	l := &strictLoad{t: t, ctx: ctx, cancel: cancel, members: members}
 	var streams sync.WaitGroup
 	t.Cleanup(func() {
 		l.stopping.Store(true)
@@ -304,4 +305,5 @@ func (l *strictLoad) finish() {
 			return expect(leased.Header.Revision, reached.Load())
 		})
 	}
+	l.cancel() // The test may go on to cut a member off, which would end its lease and watch.
 }

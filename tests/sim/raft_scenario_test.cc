@@ -52,7 +52,7 @@ TEST_F(RaftScenarioTest, AFollowerWithAWatcherIsToldOfEachCommitWithoutWaitingFo
     for (Machine& machine : cluster().machines()) machine.disk.sync_time = 10us;
     Follower(0).SetSubscriberAway(true);
     Follower(1).SetSubscriberAway(!watched);
-    cluster().RunFor(100ms);
+    cluster().RunFor(500ms);  // Events stay on for a while after the last watcher.
     cluster().messages_sent.clear();
     for (int i = 0; i < 100; ++i) {
       leader().Propose();

@@ -1,5 +1,7 @@
 // Long ranges: parts and credit, paging, prefetching, streams and sorts.
 
+#include <absl/strings/str_cat.h>
+
 #include "shared/api/errors.h"
 #include "tests/unit/applier/applier_fixture.h"
 
@@ -55,10 +57,10 @@ TEST_F(RangeTest, RecordsAfterTheFirstPartFollowOnInEveryOrder) {
        {"", " sort_order: DESCEND", " sort_order: DESCEND sort_target: MOD"}) {
     for (const int limit : {20, 34, 35, 36, 70, kKeys}) {
       SCOPED_TRACE(order + " " + std::to_string(limit));
-      const std::string range = " { " + kAll + order + " limit: " + std::to_string(limit) + " }";
+      const std::string range = absl::StrCat(" { ", kAll, order, " limit: ", limit, " }");
       expect(Read("range" + range).As<pb::RangeResponse>(), limit, !order.empty());
       const std::string op = " success { request_range" + range + " }";
-      const auto txn = Read("txn {" + op + op + op + " }").As<pb::TxnResponse>();
+      const auto txn = Read(absl::StrCat("txn {", op, op, op, " }")).As<pb::TxnResponse>();
       ASSERT_EQ(txn.responses_size(), 3);
       for (const pb::ResponseOp& each : txn.responses())
         expect(each.response_range(), limit, !order.empty());
