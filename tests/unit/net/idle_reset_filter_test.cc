@@ -17,12 +17,13 @@ TEST(IdleResetFilter, DropsOnlyResetsOfUnopenedStreamsHoweverTheInputIsCut) {
   const std::string middle = Frame(1, 3, "headers") + Frame(0, 3, Reset(9)) + Reset(3);
   const std::string end = Reset(0) + Frame(3, 9, "short");
   const std::string input = start + Reset(1) + middle + Reset(5) + Reset(7) + end;
+  const std::string expected = start + middle + end;
   for (size_t step = 1; step <= input.size(); ++step) {
     IdleResetFilter filter;
     std::string output;
     for (size_t at = 0; at < input.size(); at += step)
       filter.Feed(input.substr(at, step), [&](std::string_view piece) { output.append(piece); });
-    ASSERT_EQ(output, start + middle + end) << step;
+    ASSERT_EQ(output, expected) << step;
   }
 }
 

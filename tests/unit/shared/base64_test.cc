@@ -5,11 +5,13 @@
 
 #include <random>
 
+#include "tests/support/support.h"
+
 namespace bulkhead {
 namespace {
 
 TEST(Base64, AgreesWithAbseilAtEveryLength) {
-  std::mt19937 random(1);
+  std::mt19937 random(test::Seeds(1).front());
   for (std::string bytes; bytes.size() < 600; bytes += static_cast<char>(random())) {
     std::string text = "before";
     AppendBase64(bytes, text);
