@@ -146,6 +146,10 @@ var administration = []Case{
 	{name: "member-update", total: 300, rpcs: "Cluster/MemberUpdate", script: memberUpdate},
 	{name: "member-add-remove", total: 100, rpcs: "Cluster/MemberAdd Cluster/MemberRemove", script: memberAddRemove},
 	{name: "move-leader", total: 12, rpcs: "Maintenance/MoveLeader", script: moveLeader},
+}
+
+// This needs a new cluster: behind a long log etcd's learner gets a snapshot, and may then never start.
+var promotion = []Case{
 	{name: "member-promote", total: 1, rpcs: "Cluster/MemberPromote", script: memberPromote},
 }
 
@@ -181,7 +185,7 @@ var commands = []Case{
 // borrow returns cases to run by another route, with half as many operations. A target replaces their own.
 func borrow(target string, names ...string) (cases []Case) {
 	all := slices.Concat(puts, largePuts, otherWrites, gets, largeGets, rangeReads, history, watches, leases, locks,
-		wholeStore, administration, others)
+		wholeStore, administration, promotion, others)
 	for _, name := range names {
 		c := all[slices.IndexFunc(all, func(c Case) bool { return c.name == name })]
 		c.target, c.total = cmp.Or(target, c.target), (c.total+1)/2
@@ -221,6 +225,7 @@ var groups = []Group{
 	group(direct, "", leases, recipes, locks),
 	group(direct, "", wholeStore),
 	group(direct, "", administration),
+	group(direct, "", promotion),
 
 	group(route{name: "http-", json: true}, "", pages),
 	group(overJSON, "",
@@ -230,6 +235,7 @@ var groups = []Group{
 		borrow("1", "get-1mb", "put-1mb")),
 	group(overJSON, "", borrow("", namesOf(wholeStore)...), borrow("", "auth-switch")),
 	group(overJSON, "", borrow("", namesOf(administration)...)),
+	group(overJSON, "", borrow("", namesOf(promotion)...)),
 
 	group(overTLS, "", borrow("", "handshake", "auth-switch"),
 		borrow("1", "get", "get-64", "range-1000", "watch-event", "put", "put-64", "get-1mb", "put-1mb")),
