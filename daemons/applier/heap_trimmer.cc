@@ -8,6 +8,8 @@
 #include <array>
 #include <sstream>
 
+#include "shared/base/heap.h"
+
 namespace bulkhead::applier {
 namespace {
 
@@ -22,7 +24,10 @@ HeapTrimmer::HeapTrimmer(Host& host, uint64_t budget)
     : host_(host),
       statm_(open("/proc/self/statm", O_RDONLY | O_CLOEXEC)),
       step_(budget / kStepsPerBudget),
-      threshold_(AnonymousBytes() + budget - 2 * step_) {}
+      threshold_(AnonymousBytes() + budget - 2 * step_) {
+  // malloc_trim cannot take back what is kept at the top of a thread's own heap.
+  KeepLargeBuffers(step_ / 2);
+}
 
 void HeapTrimmer::Tick(TimePoint now) {
   if (now < due_) return;

@@ -2,11 +2,14 @@
 
 #include <malloc.h>
 
+#include <algorithm>
+
 namespace bulkhead {
 
-void KeepLargeBuffers() {
-  mallopt(M_MMAP_THRESHOLD, 4 << 20);
-  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+void KeepLargeBuffers(uint64_t bytes_max) {
+  const auto kept = static_cast<int>(std::min<uint64_t>(bytes_max, 8 << 20));
+  mallopt(M_MMAP_THRESHOLD, kept / 2);
+  mallopt(M_TRIM_THRESHOLD, kept);
 }
 
 }  // namespace bulkhead
