@@ -43,6 +43,9 @@ function(bulkhead_program name)
   cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_DEPS})
+  if(BULKHEAD_STATIC)
+    target_sources(${name} PRIVATE $<TARGET_OBJECTS:standalone>)
+  endif()
   _bulkhead_configure(${name})
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
   if(folder MATCHES "^(daemons|supervisor|tools)(/|$)")
@@ -63,6 +66,9 @@ function(bulkhead_test name)
   # Optimising test bodies costs more to compile than it saves to run. A simulation is the exception.
   if(NOT arg_LABEL STREQUAL "sim")
     target_compile_options(${name} PRIVATE -O0)
+  endif()
+  if(arg_LABEL STREQUAL "unit")
+    add_dependencies(unit_tests ${name})
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES LABELS ${arg_LABEL} TIMEOUT ${arg_TIMEOUT})
@@ -87,13 +93,13 @@ function(bulkhead_proto name)
     string(REGEX REPLACE "proto$" ${suffix} stem ${out}/${path})
     add_custom_command(
       OUTPUT ${stem}.cc ${stem}.h
-      COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR} ${generator} ${PROJECT_SOURCE_DIR}/${path}
+      COMMAND ${PROTOC} -I${PROJECT_SOURCE_DIR} ${generator} ${PROJECT_SOURCE_DIR}/${path}
       DEPENDS ${proto})
     list(APPEND sources ${stem}.cc)
   endforeach()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} SYSTEM PUBLIC ${out})
-  target_link_libraries(${name} PUBLIC protobuf::libprotobuf ${arg_DEPS})
+  target_link_libraries(${name} PUBLIC PkgConfig::Protobuf ${arg_DEPS})
   if(arg_GRPC)
     target_compile_options(${name} PRIVATE -O0)  # Stubs only forward to the library.
   endif()

@@ -3,6 +3,7 @@
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -21,7 +22,8 @@ if(BULKHEAD_SANITIZE)
 endif()
 
 # Designated initialisers are how we name arguments, so leaving a field out is deliberate.
-set(BULKHEAD_WARNINGS -Wall -Wextra -Werror -Wno-missing-field-initializers)
+set(BULKHEAD_WARNINGS -Wall -Wextra $<$<BOOL:${BULKHEAD_WERROR}>:-Werror>
+                      -Wno-missing-field-initializers)
 if(BULKHEAD_SANITIZE STREQUAL "thread")
   # TSan cannot follow the fences that order a ring's wake-ups. No data depends on them.
   list(APPEND BULKHEAD_WARNINGS -Wno-tsan)
@@ -35,6 +37,9 @@ if(CCACHE)
       ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 
+if(BULKHEAD_STATIC)
+  set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+endif()
 find_program(MOLD mold)
 if(MOLD)
   add_link_options(-fuse-ld=mold)

@@ -2,6 +2,8 @@
 set(layers
   base        # logging, CHECK, descriptors, URLs, protobuf's wire format
   subprocess  # starting another program
+  standalone  # what a statically linked program must not take from its host
+  systemd     # notifying the service manager, and writing to the journal
   api         # etcd's errors, ids and versions
   config      # the settings that the supervisor hands to the daemons
   metrics     # counters and histograms in shared memory

@@ -1,5 +1,6 @@
 # systemd looks in lib/ whatever the system's library directory is.
 install(PROGRAMS bulkhead-backup TYPE BIN)
+bulkhead_manual_page(bulkhead-backup.1)
 install(FILES sysusers.conf DESTINATION lib/sysusers.d RENAME bulkhead.conf)
 install(FILES tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME bulkhead.conf)
 # As examples, so that installing again never overwrites an operator's settings.

@@ -6,4 +6,5 @@ bulkhead_layers(
   e2e        # real processes
   packaging  # the scripts, the package and the systemd units
   interop)   # beside real etcd and its clients, in Go; scripts/interop runs it
+add_custom_target(unit_tests)
 bulkhead_add_folders(tests/* tests/*/*)

@@ -19,8 +19,9 @@ bulkhead_library(applier
 bulkhead_program(bulkhead-apply SOURCES main.cc DEPS applier control)
 
 # Debian's RocksDB computes CRC-32C from tables, which is a fifth of the work of flushing large
-# values. Where it is linked statically, its calls go to ISA-L instead, through main.cc.
-if(ROCKSDB_LIBRARY MATCHES "\\.a$")
+# values. So its calls go to ISA-L instead, through main.cc. The function is not public, so only
+# the versions in Debian 12 and 13 get this. Any other keeps its own, with the same results.
+if(ROCKSDB_LIBRARY MATCHES "\\.a$" AND RocksDb_VERSION MATCHES "^(7\\.8|9\\.10)\\.")
   set(rocksdb_crc _ZN7rocksdb6crc32c6ExtendEjPKcm)
   target_link_options(bulkhead-apply PRIVATE LINKER:--wrap=${rocksdb_crc})
   set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS ROCKSDB_CRC="${rocksdb_crc}")

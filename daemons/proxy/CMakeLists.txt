@@ -6,5 +6,6 @@ bulkhead_layers(
 
 bulkhead_library(proxy
   DEPS api dial discovery_dns gateway metrics_exposition net proto_messages watch Boost::boost
-       CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL PkgConfig::Systemd)
+       CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL systemd_sockets)
 bulkhead_program(bulkhead-proxy SOURCES main.cc DEPS proxy)
+bulkhead_manual_page(bulkhead-proxy.1)

@@ -1,5 +1,6 @@
 #include "daemons/proxy/grpc_proxy.h"
 
+#include <absl/strings/str_cat.h>
 #include <google/protobuf/descriptor.h>
 
 #include <filesystem>
@@ -20,6 +21,7 @@
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/base/utf8.h"
+#include "shared/dial/grpc_log.h"
 #include "shared/gateway/gateway.h"
 #include "shared/net/grpc_metrics.h"
 #include "shared/net/server.h"
@@ -95,7 +97,8 @@ void GrpcProxy::Parts::AddMethods() {
 }
 
 void GrpcProxy::Parts::AddMethod(const google::protobuf::MethodDescriptor& descriptor) {
-  const std::string path = "/" + descriptor.service()->full_name() + "/" + descriptor.name();
+  const std::string path =
+      absl::StrCat("/", descriptor.service()->full_name(), "/", descriptor.name());
   decltype(net::Method::start) start;
   if (path == kWatchPath) {
     start = [this](net::Call& call) { return std::make_unique<WatchStream>(hub, call); };

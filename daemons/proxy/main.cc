@@ -11,7 +11,6 @@
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -26,6 +25,7 @@
 #include "shared/base/log.h"
 #include "shared/base/version.h"
 #include "shared/gateway/json_encoder.h"
+#include "shared/systemd/sockets.h"
 
 namespace bulkhead::proxy {
 namespace {
@@ -94,13 +94,13 @@ Fd CatchStopSignals() {
   bool stopping = false;
   const ReadWatch on_signal(loop, signals.get(), [&] {
     if (signalfd_siginfo info{}; read(signals.get(), &info, sizeof info) < 0) return;
-    sd_notify(0, "STOPPING=1");
+    systemd::Notify("STOPPING=1");
     if (options.is_gateway || std::exchange(stopping, true)) return loop.Stop();
     grpc_proxy.Stop([&loop] { loop.Stop(); });
   });
   log::Info("ready to proxy client requests",
             {{"version", kVersion}, {"listen-addr", options.listen_addr}});
-  sd_notify(0, "READY=1");
+  systemd::Notify("READY=1");
   loop.Run();
   log::Info("stopped");
   _exit(0);

@@ -11,6 +11,7 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/bulkhead/peer.pb.h"
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/base/check.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/dump/describe.h"
@@ -80,7 +81,7 @@ absl::Status Verify(Directory& directory, const std::string& path) {
                                log->end(), ", which the next start drops"));
   }
   ipcpb::LogState state;
-  state.ParseFromString(log->contents.EncodeState());
+  CHECK(state.ParseFromString(log->contents.EncodeState()));
   offline::Tell("mark-index", state.mark_index());
   offline::Tell("last-index", state.last_index());
   offline::Tell("commit", state.commit());

@@ -15,18 +15,16 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
   SERVER_TARGETS=(bulkhead bulkhead-raft bulkhead-wal bulkhead-apply bulkhead-api bulkhead-trace bulkhead-proxy
     bulkheadctl)
 
-  BUILD_PACKAGES=(
-    build-essential ccache cmake mold ninja-build pkg-config
-    protobuf-compiler protobuf-compiler-grpc
-    cppzmq-dev libabsl-dev libboost-dev libc-ares-dev libcli11-dev libgrpc++-dev
-    libmsgpack-cxx-dev libnghttp2-dev libprotobuf-dev libre2-dev librocksdb-dev
-    libssl-dev libwslay-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev zlib1g-dev
-    libcpp-jwt-dev libcrypt-dev libisal-dev libsystemd-dev libyaml-cpp-dev
+  LIBRARY_PACKAGES=(
+    cppzmq-dev libabsl-dev libboost-dev libbz2-dev libc-ares-dev libcli11-dev libcpp-jwt-dev
+    libcrypt-dev libgrpc++-dev libisal-dev liblz4-dev libmsgpack-cxx-dev libnghttp2-dev
+    libprotobuf-dev libre2-dev librocksdb-dev libsnappy-dev libssl-dev libwslay-dev libxxhash-dev
+    libyaml-cpp-dev libzmq3-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
   )
+  BUILD_PACKAGES=(build-essential ccache cmake mold ninja-build pkg-config protobuf-compiler
+    protobuf-compiler-grpc "${LIBRARY_PACKAGES[@]}")
   BENCH_PACKAGES=(nghttp2-client strace time)
-  PACKAGING_PACKAGES=(dpkg-dev file)
-  TEST_PACKAGES=(etcd-client iproute2 jq libgmock-dev libgtest-dev openssl procps systemd
-    "${PACKAGING_PACKAGES[@]}")
+  TEST_PACKAGES=(etcd-client iproute2 jq libgmock-dev libgtest-dev openssl procps systemd)
   FUZZ_PACKAGES=(clang-22 libclang-rt-22-dev libgmock-dev libgtest-dev)
   LINT_PACKAGES=(clang-format-14 clang-tidy-22 clang-tools-22 git jq shellcheck)
 }
@@ -66,7 +64,7 @@ missing_packages() {
 install_packages() {
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     note "This system has no apt, so nothing is installed for you. If the next step fails,"
-    note "install its equivalents of these Debian 12 packages: $*"
+    note "install its equivalents of these Debian packages: $*"
     return 0
   fi
   local missing
@@ -91,6 +89,17 @@ install_packages() {
   ' install "${missing[@]}" </dev/null >&2 || die "could not install: ${missing[*]}"
 }
 
+# Prints "URI SUITE" for each of this machine's sources of Debian's own packages.
+debian_sources() {
+  # shellcheck disable=SC2016  # The fields are apt's.
+  local list=(apt-get indextargets --format '$(REPO_URI) $(RELEASE)' 'Origin: Debian' 'Component: main')
+  [[ -n $("${list[@]}") ]] || as_root apt-get -qq update >&2 || true
+  "${list[@]}" | sort -u | grep . || die "apt has no source of Debian's packages"
+}
+
+# Prints the URI of this machine's mirror of Debian, which has the other releases too.
+debian_mirror() { debian_sources | awk '$2 !~ /security/ && !found++ { print $1 }'; }
+
 # Puts kube-apiserver and kubectl on PATH. Without micromamba it only says how to get them.
 install_kubernetes() {
   command -v kube-apiserver >/dev/null && command -v kubectl >/dev/null && return 0
@@ -113,7 +122,7 @@ build_dir() {
   if [[ $1 == release ]]; then echo "$ROOT/build"; else echo "$ROOT/build-$1"; fi
 }
 
-# configure PRESET ON|OFF
+# configure PRESET ON|OFF [CMAKE ARGUMENT...]
 # The second argument says whether the tests are needed. A tree that has them keeps them.
 configure() {
   local preset=$1 tests=$2 dir output
@@ -122,7 +131,7 @@ configure() {
     [[ $tests == OFF ]] && return 0
     grep -qsx 'BULKHEAD_TESTS:BOOL=ON' "$dir/CMakeCache.txt" && return 0
   fi
-  if ! output=$(cd "$ROOT" && cmake --preset "$preset" -DBULKHEAD_TESTS="$tests" 2>&1); then
+  if ! output=$(cd "$ROOT" && cmake --preset "$preset" -DBULKHEAD_TESTS="$tests" "${@:3}" 2>&1); then
     note "$output"
     die "CMake could not configure the $preset build"
   fi

@@ -13,7 +13,7 @@ namespace bulkhead {
 inline absl::Status ParseRequest(std::string_view bytes, google::protobuf::MessageLite& message) {
   if (ParseMessage(bytes, message, kRequestDepthMax)) return absl::OkStatus();
   return absl::InternalError("grpc: error unmarshalling request: it is not a valid " +
-                             message.GetTypeName() + ", or nests more than " +
+                             std::string(message.GetTypeName()) + ", or nests more than " +
                              std::to_string(kRequestDepthMax) + " deep");
 }
 

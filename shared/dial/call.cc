@@ -1,5 +1,6 @@
 #include "shared/dial/call.h"
 
+#include <absl/strings/str_cat.h>
 #include <google/protobuf/message_lite.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -161,7 +162,7 @@ class Call::State final : public std::enable_shared_from_this<State>, private Re
     if (!received_.Valid()) return absl::InternalError("the server sent no answer");
     grpc::ProtoBufferReader reader(&received_);
     if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
-    return absl::InternalError("the answer is not a " + message.GetTypeName());
+    return absl::InternalError(absl::StrCat("the answer is not a ", message.GetTypeName()));
   }
 
   const Done done_;  // Set for a unary call, and the next two for a stream.

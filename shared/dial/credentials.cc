@@ -1,7 +1,6 @@
 #include "shared/dial/credentials.h"
 
 #include <absl/strings/str_cat.h>
-#include <grpc/support/log.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/tls_credentials_options.h>
 
@@ -9,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/tls/files.h"
 #include "shared/tls/self_signed.h"
@@ -64,6 +62,28 @@ const std::string& UnusedAuthority() {
   return kPem;
 }
 
+// An empty `cert` means that the client has none.
+absl::Status SetIdentity(const std::string& key, const std::string& cert,
+                         experimental::TlsCredentialsOptions& options) {
+#ifdef GRPC_HAS_IN_MEMORY_PROVIDER
+  auto provider = std::make_shared<experimental::InMemoryCertificateProvider>();
+  RETURN_IF_ERROR(provider->UpdateRoot(UnusedAuthority()));
+  options.set_root_certificate_provider(provider);
+  if (cert.empty()) return {};
+  options.set_identity_certificate_provider(provider);
+  return provider->UpdateIdentityKeyCertPair(
+      std::vector<experimental::IdentityKeyOrSignerCertPair>{{key, cert}});
+#else
+  std::vector<experimental::IdentityKeyCertPair> identities;
+  if (!cert.empty()) identities.push_back({key, cert});
+  options.set_certificate_provider(
+      std::make_shared<experimental::StaticDataCertificateProvider>(UnusedAuthority(), identities));
+  options.watch_root_certs();
+  if (!cert.empty()) options.watch_identity_key_cert_pairs();
+  return {};
+#endif
+}
+
 }  // namespace
 
 absl::StatusOr<Credentials> Credentials::Read(const TlsOptions& options) {
@@ -90,17 +110,10 @@ absl::StatusOr<Credentials> Credentials::Make(const TlsConfig& config,
                                               const tls::Material& material, bool verify_servers) {
   auto trust = tls::Trust::Make(config, material);
   RETURN_IF_ERROR(trust.status());
-  std::vector<experimental::IdentityKeyCertPair> identities;
-  if (!material.client_cert.empty()) {
-    identities.push_back({material.client_key, material.client_cert});
-  } else if (!material.cert.empty()) {
-    identities.push_back({material.key, material.cert});
-  }
   experimental::TlsChannelCredentialsOptions options;
-  options.set_certificate_provider(
-      std::make_shared<experimental::StaticDataCertificateProvider>(UnusedAuthority(), identities));
-  options.watch_root_certs();
-  if (!identities.empty()) options.watch_identity_key_cert_pairs();
+  RETURN_IF_ERROR(material.client_cert.empty()
+                      ? SetIdentity(material.key, material.cert, options)
+                      : SetIdentity(material.client_key, material.client_cert, options));
   options.set_verify_server_certs(false);
   options.set_check_call_host(false);
   options.set_certificate_verifier(
@@ -115,12 +128,6 @@ absl::StatusOr<Credentials> Credentials::Make(const TlsConfig& config,
 
 std::shared_ptr<grpc::ChannelCredentials> Credentials::For(const Url& url) const {
   return url.is_secure() ? secure_ : grpc::InsecureChannelCredentials();
-}
-
-void QuietenGrpc() {
-  gpr_set_log_function([](gpr_log_func_args* line) {
-    log::Debug("gRPC says", {{"text", line->message}});
-  });
 }
 
 }  // namespace bulkhead::dial

@@ -54,8 +54,4 @@ class Credentials {
   std::shared_ptr<grpc::ChannelCredentials> secure_;
 };
 
-// gRPC writes a line to standard error for each failed handshake, which the call's status repeats.
-// This sends gRPC's lines to our log instead, at debug level.
-void QuietenGrpc();
-
 }  // namespace bulkhead::dial

@@ -1,1 +1,1 @@
-bulkhead_library(dump DEPS base protobuf::libprotobuf)
+bulkhead_library(dump DEPS base PkgConfig::Protobuf)

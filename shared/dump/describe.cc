@@ -7,13 +7,15 @@
 #include <array>
 #include <vector>
 
+#include "shared/api/text.h"
+
 namespace bulkhead::dump {
 namespace {
 
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-bool IsSecret(const std::string& field) {
+bool IsSecret(std::string_view field) {
   constexpr std::array<std::string_view, 4> kParts = {"password", "Password", "token", "digest"};
   return std::any_of(kParts.begin(), kParts.end(),
                      [&](std::string_view part) { return field.find(part) != std::string::npos; });
@@ -50,7 +52,7 @@ std::string Describe(std::string_view bytes, Message&& scratch, bool with_values
     return "<" + std::to_string(bytes.size()) + " bytes that cannot be parsed>";
   }
   Hide(scratch, with_values);
-  return scratch.ShortDebugString();
+  return OneLine(scratch);
 }
 
 }  // namespace bulkhead::dump

@@ -6,7 +6,6 @@
 #include <absl/strings/str_cat.h>
 #include <google/protobuf/arena.h>
 #include <google/protobuf/descriptor.h>
-#include <google/protobuf/stubs/common.h>
 
 #include <algorithm>
 #include <charconv>
@@ -15,6 +14,7 @@
 
 #include "shared/base/base64.h"
 #include "shared/base/status.h"
+#include "shared/base/utf8.h"
 #include "shared/gateway/json_scanner.h"
 
 namespace bulkhead::gateway {
@@ -172,10 +172,7 @@ absl::Status Decoder::ReadString(std::string_view rest) {
     for (end = 1; rest[end] != '"';) end += rest[end] == '\\' ? 2 : 1;
   }
   token_ = rest.substr(0, end + 1);
-  if (!google::protobuf::internal::IsStructurallyValidUTF8(token_.data(),
-                                                           static_cast<int>(token_.size()))) {
-    return SyntaxError("invalid UTF-8 in string");
-  }
+  if (!IsUtf8(token_)) return SyntaxError("invalid UTF-8 in string");
   if (!has_escapes) {
     string_ = token_.substr(1, end - 1);
     return {};

@@ -116,7 +116,8 @@ void AppendMessage(const Message& message, std::string& out) {
 }
 
 absl::Status Unreadable(const Message& prototype) {
-  return absl::InternalError("cannot convert a " + prototype.GetTypeName() + " to JSON");
+  return absl::InternalError(
+      absl::StrCat("cannot convert a ", prototype.GetTypeName(), " to JSON"));
 }
 
 }  // namespace
@@ -161,7 +162,7 @@ absl::Status PiecewiseEncoder::AddField(int number, std::string_view whole,
     others_.append(whole);
     return {};
   }
-  out += list_ == nullptr ? "{\"" + field->name() + "\":[" : ",";
+  out += list_ == nullptr ? absl::StrCat("{\"", field->name(), "\":[") : ",";
   list_ = field;
   auto* factory = google::protobuf::MessageFactory::generated_factory();
   return AppendJson(payload, *factory->GetPrototype(field->message_type()), out);

@@ -7,7 +7,7 @@ function(bulkhead_manual program)
   cmake_parse_arguments(arg "" GENERATOR "MAN;COMPLETION" ${ARGN})
   set(out ${PROJECT_BINARY_DIR}/manual)
   file(MAKE_DIRECTORY ${out})
-  set(run $<TARGET_FILE:${arg_GENERATOR}>)
+  set(run ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${arg_GENERATOR}>)
   add_custom_command(
     OUTPUT ${out}/${program}.1.gz ${out}/${program}.bash ${out}/_${program} ${out}/${program}.fish
     COMMAND ${run} ${arg_MAN} > ${program}.1
@@ -24,4 +24,17 @@ function(bulkhead_manual program)
           RENAME ${program})
   install(FILES ${out}/_${program} DESTINATION ${share}/zsh/vendor-completions)
   install(FILES ${out}/${program}.fish DESTINATION ${share}/fish/vendor_completions.d)
+endfunction()
+
+# bulkhead_manual_page(file [program...]) installs a man page that is written by hand, also under
+# the names of the other programs that it describes.
+function(bulkhead_manual_page file)
+  cmake_path(GET file STEM first)
+  foreach(program ${first} ${ARGN})
+    set(page ${PROJECT_BINARY_DIR}/manual/${program}.1.gz)
+    add_custom_command(OUTPUT ${page}
+      COMMAND gzip -9nc ${CMAKE_CURRENT_SOURCE_DIR}/${file} > ${page} DEPENDS ${file})
+    add_custom_target(${program}-manual ALL DEPENDS ${page})
+    install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  endforeach()
 endfunction()

@@ -1,1 +1,5 @@
 bulkhead_library(priority DEPS base Threads::Threads ${CMAKE_DL_LIBS})
+if(BULKHEAD_STATIC)
+  set_source_files_properties(batch_policy.cc PROPERTIES COMPILE_DEFINITIONS BULKHEAD_STATIC)
+  target_link_options(priority INTERFACE LINKER:--wrap=pthread_create)
+endif()

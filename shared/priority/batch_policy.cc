@@ -50,15 +50,26 @@ void UseBatchPolicy(bool wanted) {
 
 }  // namespace bulkhead::priority
 
+// The kernel offers no way to keep SCHED_BATCH from a new thread: SCHED_RESET_ON_FORK resets only
+// the real-time policies, and would discard a negative nice value. So any program that links this
+// file has its calls of pthread_create come here first, its libraries' calls too.
+// NOLINTBEGIN(readability-identifier-naming): POSIX, the linker and the sanitizers name them.
+#ifdef BULKHEAD_STATIC
+
+extern "C" decltype(pthread_create) __real_pthread_create;
+
+extern "C" int __wrap_pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
+                                     void* (*start)(void*), void* argument) noexcept {
+  bulkhead::priority::UndoSwitch();
+  return __real_pthread_create(thread, attributes, start, argument);
+}
+
+#else
+
 // A sanitizer's own pthread_create, which dlsym cannot find if it is linked statically. Else null.
-// NOLINTNEXTLINE(readability-identifier-naming): the sanitizers name it.
 extern "C" [[gnu::weak]] int __interceptor_pthread_create(pthread_t*, const pthread_attr_t*,
                                                           void* (*)(void*), void*) noexcept;
 
-// Takes the place of the C library's function in any program that links this file, also for calls
-// from shared libraries. The kernel offers no way to keep SCHED_BATCH from a new thread:
-// SCHED_RESET_ON_FORK resets only the real-time policies, and would discard a negative nice value.
-// NOLINTNEXTLINE(readability-identifier-naming): POSIX names it.
 extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
                               void* (*start)(void*), void* argument) noexcept {
   static const auto next =
@@ -69,3 +80,6 @@ extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attribute
   bulkhead::priority::UndoSwitch();
   return next(thread, attributes, start, argument);
 }
+
+#endif
+// NOLINTEND(readability-identifier-naming)

@@ -51,7 +51,13 @@ absl::Status About(const std::string& subject, const absl::Status& status) {
 
 std::string SystemBundle() {
   const char* chosen = secure_getenv(X509_get_default_cert_file_env());
-  return chosen != nullptr && *chosen != '\0' ? chosen : X509_get_default_cert_file();
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  // OpenSSL's default suits the system that built it. A static program may run on another.
+  for (const char* path : {X509_get_default_cert_file(), "/etc/ssl/certs/ca-certificates.crt",
+                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (access(path, F_OK) == 0) return path;
+  }
+  return X509_get_default_cert_file();
 }
 
 }  // namespace

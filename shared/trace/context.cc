@@ -1,9 +1,8 @@
 #include "shared/trace/context.h"
 
-#include <absl/strings/escaping.h>
-
 #include <algorithm>
 #include <bit>
+#include <boost/algorithm/hex.hpp>
 #include <cstring>
 #include <random>
 
@@ -31,7 +30,7 @@ uint64_t Draw() {
 template <size_t kBytes>
 bool ParseHex(std::string_view text, std::array<char, kBytes>& out) {
   if (text.find_first_not_of("0123456789abcdef") != std::string_view::npos) return false;
-  absl::HexStringToBytes(ToAbsl(text)).copy(out.data(), kBytes);
+  boost::algorithm::unhex(text, out.begin());
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "shared/watch/encoding.h"
 
 #include "proto/etcd/watch.pb.h"
+#include "shared/base/check.h"
 #include "shared/base/wire.h"
 #include "shared/net/call.h"
 
@@ -29,7 +30,7 @@ void EncodeEvents(const Options& options, std::span<const ipc::Event> events, st
 
 void EncodeHeader(const etcdserverpb::ResponseHeader& header, std::string& out) {
   wire::AppendPrefix(out, WatchResponse::kHeaderFieldNumber, header.ByteSizeLong());
-  header.AppendToString(&out);
+  CHECK(header.AppendToString(&out));
 }
 
 void WriteResponse(net::Call& call, std::string_view header, int64_t id, std::string_view rest,

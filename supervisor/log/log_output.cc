@@ -3,20 +3,16 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <poll.h>
-#include <sys/uio.h>
 #include <syslog.h>
 #include <unistd.h>
-
-// Otherwise every entry would name this file.
-#define SD_JOURNAL_SUPPRESS_LOCATION
-#include <systemd/sd-journal.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <vector>
+#include <string>
 
 #include "shared/base/fd.h"
+#include "shared/systemd/sockets.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -31,18 +27,17 @@ class Stream : public LogOutput {
 };
 
 // The prefix keeps a field from posing as one that the journal defines.
-std::string JournalField(const log::Field& field) {
+std::string JournalName(const std::string& key) {
   constexpr size_t kNameBytesMax = 64;
-  std::string name = ("BULKHEAD_" + field.key).substr(0, kNameBytesMax);
+  std::string name = ("BULKHEAD_" + key).substr(0, kNameBytesMax);
   for (char& c : name) c = absl::ascii_isalnum(c) ? absl::ascii_toupper(c) : '_';
-  return absl::StrCat(name, "=", field.value);
+  return name;
 }
 
 class Journal : public LogOutput {
  public:
   absl::Status Write(const LogEntry& entry) override {
-    // libsystemd reports success when the socket is missing.
-    if (access("/run/systemd/journal/socket", W_OK) == 0 && Send(entry)) return absl::OkStatus();
+    if (Send(entry)) return absl::OkStatus();
     return WriteWhole(STDERR_FILENO, entry.line);
   }
 
@@ -51,22 +46,21 @@ class Journal : public LogOutput {
     constexpr std::array kPriorities = {LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERR, LOG_CRIT};
     const log::Record& record = entry.record;
     const size_t colon = record.caller.rfind(':');
-    std::vector<std::string> fields = {
-        "MESSAGE=" + entry.line.substr(0, entry.line.size() - 1),
-        absl::StrCat("PRIORITY=",
-                     kPriorities[static_cast<size_t>(std::min(record.level, log::Level::kFatal))]),
-        absl::StrCat("SYSLOG_IDENTIFIER=", program_invocation_short_name),
-        "PACKAGE=" + record.caller.substr(0, record.caller.find('/')),
-        "CODE_FILE=" + record.caller.substr(0, colon),
-        "CODE_LINE=" + record.caller.substr(colon + 1),
-        JournalField({"component", entry.component}),
-        JournalField({"msg", record.message}),
+    systemd::JournalFields fields = {
+        {"MESSAGE", entry.line.substr(0, entry.line.size() - 1)},
+        {"PRIORITY",
+         absl::StrCat(
+             kPriorities[static_cast<size_t>(std::min(record.level, log::Level::kFatal))])},
+        {"SYSLOG_IDENTIFIER", program_invocation_short_name},
+        {"PACKAGE", record.caller.substr(0, record.caller.find('/'))},
+        {"CODE_FILE", record.caller.substr(0, colon)},
+        {"CODE_LINE", record.caller.substr(colon + 1)},
+        {JournalName("component"), entry.component},
+        {JournalName("msg"), record.message},
     };
-    for (const log::Field& field : record.fields) fields.push_back(JournalField(field));
-    std::vector<iovec> parts;
-    parts.reserve(fields.size());
-    for (std::string& field : fields) parts.push_back({field.data(), field.size()});
-    return sd_journal_sendv(parts.data(), static_cast<int>(parts.size())) >= 0;
+    for (const log::Field& field : record.fields)
+      fields.emplace_back(JournalName(field.key), field.value);
+    return systemd::SendToJournal(fields);
   }
 };
 

@@ -2,13 +2,13 @@
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
-#include <systemd/sd-daemon.h>
 
 #include <chrono>
 
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/base/time.h"
+#include "shared/systemd/sockets.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -62,7 +62,7 @@ bool IsLogLocked(const Path& wal_dir) {
 offline::Listener ProgressListener() {
   auto on_progress = [next_line =
                           Clock::now() + kLogPause](const offline::Progress& progress) mutable {
-    sd_notify(/*unset_environment=*/0, kStillWorking);
+    systemd::Notify(kStillWorking);
     const TimePoint now = Clock::now();
     if (now < next_line) return;
     next_line = now + kLogPause;

@@ -4,7 +4,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +16,7 @@
 #include "shared/base/quote.h"
 #include "shared/base/status.h"
 #include "shared/priority/kernel.h"
+#include "shared/systemd/sockets.h"
 
 namespace bulkhead::supervisor {
 namespace {
@@ -40,8 +40,7 @@ ServiceManager::ServiceManager(EventLoop& loop, std::string member_name)
       member_name_(std::move(member_name)),
       timer_(loop, [this] { Tick(); }) {
   if (!enabled_) return;
-  if (uint64_t micros = 0; sd_watchdog_enabled(/*unset_environment=*/0, &micros) > 0)
-    watchdog_ = std::chrono::microseconds(micros);
+  watchdog_ = systemd::WatchdogTimeout();
   timer_.StartAfter({});
 }
 
@@ -88,7 +87,7 @@ void ServiceManager::Tick() {
   timer_.StartAfter(watched ? std::min(kTick, watchdog_ / kPingsPerWatchdog) : kTick);
   const std::string ping = watched ? "WATCHDOG=1\n" : "";
   if (phase_ == Phase::kServing) {
-    if (watched) sd_notify(/*unset_environment=*/0, ping.c_str());
+    if (watched) systemd::Notify(ping);
     return;
   }
   const uint64_t before = std::exchange(disk_bytes_moved_, DiskBytesMoved());
@@ -114,7 +113,7 @@ uint64_t ServiceManager::DiskBytesMoved() const {
 
 void ServiceManager::Notify(const std::string& assignments) const {
   if (!enabled_) return;
-  sd_notify(/*unset_environment=*/0, absl::StrCat(assignments, "STATUS=", StatusText()).c_str());
+  systemd::Notify(absl::StrCat(assignments, "STATUS=", StatusText()));
 }
 
 std::string ServiceManager::StatusText() const {

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "shared/api/text.h"
 #include "tests/e2e/harness/cluster.h"
 
 namespace bulkhead::e2e {
@@ -45,12 +46,12 @@ TEST_F(KvTest, PutKeepsRevisionsAndVersions) {
   ASSERT_OK(kv_.Put("key: 'k' ignore_value: true lease: 7"));
   ASSERT_OK(kv_.Put("key: 'k' value: 'three' ignore_lease: true"));
   EXPECT_EQ(List("key: 'k' revision: 4"), "k=two");
-  EXPECT_EQ(kv_.Range("key: 'k'").value().kvs(0).ShortDebugString(),
+  EXPECT_EQ(OneLine(kv_.Range("key: 'k'").value().kvs(0)),
             R"(key: "k" create_revision: 2 mod_revision: 5 version: 4 value: "three" lease: 7)");
 
   ASSERT_OK(kv_.DeleteRange("key: 'k'"));
   ASSERT_OK(kv_.Set("k", ""));
-  EXPECT_EQ(kv_.Range("key: 'k'").value().kvs(0).ShortDebugString(),
+  EXPECT_EQ(OneLine(kv_.Range("key: 'k'").value().kvs(0)),
             R"(key: "k" create_revision: 7 mod_revision: 7 version: 1)");
 }
 

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "shared/api/text.h"
 #include "tests/e2e/harness/cluster.h"
 
 namespace bulkhead::e2e {
@@ -66,8 +67,8 @@ TEST(LeaseTest, ExpiryDeletesKeysInOneRevisionAndNeverEarly) {
 
   const auto events = ReadEvents(*stream, 2);
   EXPECT_GE(steady_clock::now() - before_grant, std::chrono::seconds(3));
-  EXPECT_EQ(events[0].kv().ShortDebugString(), R"(key: "a" mod_revision: 3)");
-  EXPECT_EQ(events[1].kv().ShortDebugString(), R"(key: "b" mod_revision: 3)");
+  EXPECT_EQ(OneLine(events[0].kv()), R"(key: "a" mod_revision: 3)");
+  EXPECT_EQ(OneLine(events[1].kv()), R"(key: "b" mod_revision: 3)");
   cluster.ExpectSameData();
 }
 

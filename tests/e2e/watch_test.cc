@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "shared/api/text.h"
 #include "tests/e2e/harness/write_load.h"
 
 namespace bulkhead::e2e {
@@ -30,7 +31,7 @@ class WatchTest : public testing::Test {
   std::unique_ptr<WatchStream> Watch(const std::string& request) {
     auto stream = client_.Watch();
     const pb::WatchResponse response = CreateWatcher(*stream, request);
-    EXPECT_TRUE(response.created() && !response.canceled()) << response.ShortDebugString();
+    EXPECT_TRUE(response.created() && !response.canceled()) << OneLine(response);
     return stream;
   }
 

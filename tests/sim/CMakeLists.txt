@@ -6,6 +6,8 @@ bulkhead_library(simulation
           front_end_process.cc machine.cc memory_store.cc model.cc process.cc raft_process.cc
           simulated_loop.cc simulator.cc strangers.cc wal_process.cc workload.cc
   DEPS applier forgetful_disk frontend raft wal)
+# Otherwise mold could take a file that is stood in for, only for its copy of a standard template.
+target_link_options(simulation INTERFACE -lstdc++)
 
 bulkhead_program(simulate SOURCES main.cc DEPS simulation)
 set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -2,6 +2,7 @@
 
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/base/check.h"
 #include "shared/base/wire.h"
 #include "tests/sim/cluster.h"
 #include "tests/sim/front_end_process.h"
@@ -37,10 +38,10 @@ ipcpb::Query OwnQuery() {
 std::string Encode(uint64_t operation, const Entry& request) {
   std::string entry;
   wire::AppendNumber(entry, Entry::kIDFieldNumber, operation);
-  request.AppendToString(&entry);
+  CHECK(request.AppendToString(&entry));
   Entry as_member;
   as_member.mutable_caller()->set_is_member(true);
-  as_member.AppendToString(&entry);
+  CHECK(as_member.AppendToString(&entry));
   return entry;
 }
 
@@ -128,7 +129,7 @@ void Machine::RestartSoon(Process& process) {
 
 peerpb::Identity Machine::identity() const {
   peerpb::Identity identity;
-  identity.ParseFromString(disk.synced.identity);
+  CHECK(identity.ParseFromString(disk.synced.identity));
   return identity;
 }
 

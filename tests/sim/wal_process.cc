@@ -1,6 +1,7 @@
 #include "tests/sim/wal_process.h"
 
 #include "proto/bulkhead/ipc.pb.h"
+#include "shared/base/check.h"
 #include "tests/sim/machine.h"
 
 namespace bulkhead::sim {
@@ -198,7 +199,7 @@ void WalProcess::OnSending(const ipc::Message& message) {
 
 void WalProcess::CheckRecovered(std::string_view log_state) {
   ipcpb::LogState state;
-  state.ParseFromArray(log_state.data(), static_cast<int>(log_state.size()));
+  CHECK(state.ParseFromArray(log_state.data(), static_cast<int>(log_state.size())));
   for (; !Describes(state, disk_.synced); disk_.unsynced.pop_front()) {
     if (disk_.unsynced.empty()) {
       return checker_.Expect(false, "a log keeps all that was acknowledged", disk_.synced.last());

@@ -5,5 +5,6 @@ bulkhead_library(bench_core
 bulkhead_program(bulkhead-bench
   SOURCES cluster.cc engine.cc kv.cc lease.cc main.cc rpc.cc watch.cc
   DEPS bench_core dial absl::synchronization)
+bulkhead_manual_page(bulkhead-bench.1)
 
 add_subdirectory(floor)

@@ -10,6 +10,7 @@
 #include "shared/base/status.h"
 #include "shared/base/url.h"
 #include "shared/dial/credentials.h"
+#include "shared/dial/grpc_log.h"
 
 namespace bulkhead::bench {
 namespace {

@@ -3,6 +3,7 @@ bulkhead_library(embed DEPS Threads::Threads PkgConfig::Grpc)
 target_sources(embed PRIVATE ${PROJECT_SOURCE_DIR}/shared/subprocess/subprocess.cc)
 target_include_directories(embed PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 install(TARGETS embed proto_messages proto_services proto_stubs
         ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/bulkhead)
 install(DIRECTORY bulkhead TYPE INCLUDE)

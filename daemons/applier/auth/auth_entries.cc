@@ -2,6 +2,7 @@
 
 #include "proto/bulkhead/ipc.pb.h"
 #include "shared/api/auth_errors.h"
+#include "shared/base/check.h"
 #include "shared/base/status.h"
 #include "shared/base/wire.h"
 
@@ -38,7 +39,7 @@ absl::Status GetRole(const AuthStore& auth, const std::string& name, std::string
   } else {
     *answer.mutable_perm() = found->second.keypermission();
   }
-  answer.AppendToString(&response);
+  CHECK(answer.AppendToString(&response));
   return absl::OkStatus();
 }
 

@@ -12,6 +12,7 @@
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/api/versions.h"
+#include "shared/base/check.h"
 #include "shared/base/version.h"
 
 namespace bulkhead::applier {
@@ -260,7 +261,7 @@ void Queries::Status(const Requester& requester) {
   if (role.leader == 0) status.add_errors(errors::kNoLeader.text);
   if (parts_.front_ends.diverged()) status.add_errors(errors::kDiverged.text);
   parts_.state.cluster().DescribeAlarms(status);
-  status.AppendToString(&response_.bytes());
+  CHECK(status.AppendToString(&response_.bytes()));
   Respond(requester);
 }
 

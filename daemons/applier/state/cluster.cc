@@ -4,6 +4,7 @@
 
 #include "daemons/applier/store/coding.h"
 #include "shared/api/parse.h"
+#include "shared/base/check.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::applier {
@@ -26,7 +27,7 @@ void AppendAlarm(uint64_t member_id, int type, std::string& response) {
   pb::AlarmMember* member = answer.add_alarms();
   member->set_memberid(member_id);
   member->set_alarm(static_cast<pb::AlarmType>(type));
-  answer.AppendToString(&response);
+  CHECK(answer.AppendToString(&response));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <rocksdb/db.h>
 #include <rocksdb/perf_context.h>
 #include <rocksdb/sst_file_reader.h>
+#include <rocksdb/version.h>
 
 #include <algorithm>
 #include <array>
@@ -121,12 +122,16 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
                         MakeTableOptions(static_cast<Table>(i), options.memtable_bytes, cache));
   }
   std::vector<rocksdb::ColumnFamilyHandle*> handles;
-  rocksdb::DB* db = nullptr;
+#if ROCKSDB_MAJOR >= 10
+  std::unique_ptr<rocksdb::DB> opened;
+#else
+  rocksdb::DB* opened = nullptr;
+#endif
   const rocksdb::DBOptions db_options = MakeDbOptions(options.env, options.memtable_bytes, create);
   const rocksdb::Status status =
       options.access == DatabaseOptions::Access::kReadOnly
-          ? rocksdb::DB::OpenForReadOnly(db_options, path, tables, &handles, &db)
-          : rocksdb::DB::Open(db_options, path, tables, &handles, &db);
+          ? rocksdb::DB::OpenForReadOnly(db_options, path, tables, &handles, &opened)
+          : rocksdb::DB::Open(db_options, path, tables, &handles, &opened);
   // Besides Corruption, RocksDB uses these codes for a missing file or table, or a bad file footer.
   if (!create && (status.IsCorruption() || status.IsInvalidArgument() || status.IsPathNotFound() ||
                   status.IsNotFound() || status.IsNotSupported())) {
@@ -136,7 +141,8 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Open(Host& host, const Datab
   RETURN_IF_ERROR(ToStatus(status, path));
   priority::LowerBackgroundThreads();  // Opening started RocksDB's.
   std::shared_ptr<Database> database(new Database(host, path));
-  database->db_.reset(db);
+  database->db_ = std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
+  rocksdb::DB* const db = database->db_.get();
   database->handles_ = handles;
   const bool writable = options.access == DatabaseOptions::Access::kWritable;
   database->writable_ = writable;

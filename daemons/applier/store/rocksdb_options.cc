@@ -5,6 +5,7 @@
 #include <rocksdb/listener.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/table_properties_collectors.h>
+#include <rocksdb/version.h>
 
 #include <algorithm>
 #include <array>
@@ -102,6 +103,9 @@ rocksdb::DBOptions MakeDbOptions(rocksdb::Env* env, size_t memtable_bytes, bool 
   // tore an append to the manifest, RocksDB would take that for damage and refuse to open the
   // store.
   options.max_manifest_file_size = 1;
+#if ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR >= 1009
+  options.max_manifest_space_amp_pct = 0;
+#endif
   options.manifest_preallocation_size = 64 << 10;
   options.allow_fallocate = false;
   options.write_dbid_to_manifest = false;  // Part of the file format: see PinFormat.

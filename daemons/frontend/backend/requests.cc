@@ -211,7 +211,7 @@ void RequestTable::Send(Request& request) {
       origin_.clear();
       wire::AppendPrefix(origin_, etcdserverpb::InternalRaftRequest::kOriginFieldNumber,
                          origin.ByteSizeLong());
-      origin.AppendToString(&origin_);
+      CHECK(origin.AppendToString(&origin_));
       request.term_ = member_.role().term;
       request.result_gaps_ = result_gaps_;
       return links_.raft->Send(ipc::Propose{id, member_.role().term}, {envelope, origin_});

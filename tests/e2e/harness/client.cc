@@ -11,6 +11,7 @@
 #include "proto/etcd/lease_service.grpc.pb.h"
 #include "proto/etcd/maintenance_service.grpc.pb.h"
 #include "proto/etcd/watch_service.grpc.pb.h"
+#include "shared/api/text.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::e2e {
@@ -271,7 +272,7 @@ std::vector<mvccpb::Event> ReadEvents(WatchStream& stream, size_t count) {
   std::vector<mvccpb::Event> events;
   while (events.size() < count) {
     const pb::WatchResponse response = stream.Read().value();
-    if (response.canceled()) throw std::runtime_error("cancelled: " + response.ShortDebugString());
+    if (response.canceled()) throw std::runtime_error("cancelled: " + OneLine(response));
     events.insert(events.end(), response.events().begin(), response.events().end());
   }
   return events;

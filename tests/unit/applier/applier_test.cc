@@ -2,6 +2,7 @@
 
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/text.h"
 #include "tests/unit/applier/applier_fixture.h"
 
 namespace bulkhead::applier {
@@ -10,7 +11,7 @@ namespace {
 TEST_F(ApplierTest, AnswersOnlyItsOwnMembersEntries) {
   Start();
   Put("theirs", "1");
-  EXPECT_EQ(Write(R"(put { key: "ours" })").As<pb::PutResponse>().ShortDebugString(),
+  EXPECT_EQ(OneLine(Write(R"(put { key: "ours" })").As<pb::PutResponse>()),
             "header { cluster_id: 11 member_id: 22 revision: 3 raft_term: 1 }");
   EXPECT_TRUE(answers.empty());
   EXPECT_TRUE(Take<ipc::Events>(api).empty());
@@ -111,7 +112,7 @@ TEST_F(ApplierTest, KeepsMembersAndWhatTheyPublish) {
                             R"(members { id: 2 peer_urls: "p2" is_learner: true } })")
                          .As<pb::MemberAddResponse>();
   EXPECT_EQ(added.header().revision(), 0);
-  EXPECT_EQ(added.member().ShortDebugString(), R"(ID: 2 peerURLs: "p2" isLearner: true)");
+  EXPECT_EQ(OneLine(added.member()), R"(ID: 2 peerURLs: "p2" isLearner: true)");
   EXPECT_EQ(added.members(0).name(), "one");
   EXPECT_EQ(Write(R"(cluster_member_attr_set {
       member_ID: 2 member_attributes { name: "two" client_urls: "c2" } })")
@@ -120,7 +121,7 @@ TEST_F(ApplierTest, KeepsMembersAndWhatTheyPublish) {
   change("kind: PROMOTE member_id: 2 result { " + first + R"(members { id: 2 peer_urls: "p2" } })");
   Stop();
   Start();
-  EXPECT_EQ(Read("member_list {}").As<pb::MemberListResponse>().members(1).ShortDebugString(),
+  EXPECT_EQ(OneLine(Read("member_list {}").As<pb::MemberListResponse>().members(1)),
             R"(ID: 2 name: "two" peerURLs: "p2" clientURLs: "c2")");
   EXPECT_EQ(change("kind: REMOVE member_id: 2 result { " + first + " removed_ids: 2 }")
                 .As<pb::MemberRemoveResponse>()
@@ -132,7 +133,7 @@ TEST_F(ApplierTest, StatusIsComplete) {
   Start();
   Append("");
   SetRole(3, 0);
-  EXPECT_EQ(Status().ShortDebugString(),
+  EXPECT_EQ(OneLine(Status()),
             "header { cluster_id: 11 member_id: 22 revision: 1 raft_term: 3 } version: \"3.7.4\" "
             "dbSize: 4096 raftIndex: 1 raftTerm: 3 raftAppliedIndex: 1 "
             "errors: \"etcdserver: no leader\" dbSizeInUse: 4096 storageVersion: \"3.7.0\" "

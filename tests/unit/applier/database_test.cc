@@ -11,6 +11,7 @@
 #include <fstream>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "tests/unit/applier/member.h"
 
@@ -49,6 +50,23 @@ TEST(DatabaseTest, SmallFilesThatOverlapNothingAreMerged) {
     std::string value;
     EXPECT_TRUE(database->Get(Table::kChanges, key(i), nullptr, value));
     EXPECT_EQ(value, key(i));
+  }
+}
+
+// A power cut could tear an append, and RocksDB would then refuse the whole store.
+TEST(DatabaseTest, AManifestInUseIsNeverAppendedTo) {
+  const test::TempDir dir;
+  FakeHost host;
+  const auto database = Database::Open(host, {}, dir.path(), /*create=*/true).value();
+  std::string earlier;
+  for (int i = 0; i < 5; ++i) {
+    std::string manifest;
+    std::ifstream(dir.path() + "/CURRENT") >> manifest;
+    EXPECT_NE(manifest, std::exchange(earlier, manifest));
+    Batch batch(*database);
+    batch.Put(Table::kChanges, std::to_string(i), "value");
+    ASSERT_OK(database->Write(batch));
+    ASSERT_OK(database->Flush());
   }
 }
 

@@ -8,6 +8,7 @@
 #include "daemons/applier/offline/offline_host.h"
 #include "daemons/applier/store/store_directory.h"
 #include "shared/api/auth_errors.h"
+#include "shared/api/text.h"
 #include "tests/unit/applier/member.h"
 
 namespace bulkhead::applier {
@@ -186,7 +187,7 @@ TEST(Digest, IsTheSameAcrossRestartsSaltsAndUpgrades) {
     (crash = !crash) ? troubled.Crash() : troubled.Stop();
     troubled.Start();
     troubled.Settle();
-    EXPECT_EQ(troubled.Current().DebugString(), steady.Current().DebugString()) << entry;
+    EXPECT_EQ(OneLine(troubled.Current()), OneLine(steady.Current())) << entry;
   }
 }
 
@@ -273,7 +274,7 @@ class DigestLeaderTest : public testing::Test {
     for (const auto& [member, digest] : answers) leader_.Answer(member, digest);
     leader_.Advance(DigestCheck::kRoundTime, /*commit=*/false);
     std::vector<std::string> proposals;
-    for (const auto& each : leader_.TakeProposals()) proposals.push_back(each.ShortDebugString());
+    for (const auto& each : leader_.TakeProposals()) proposals.push_back(OneLine(each));
     return proposals;
   }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "daemons/applier/store/store_directory.h"
+#include "shared/api/text.h"
 #include "tests/unit/applier/member.h"
 
 namespace bulkhead::applier {
@@ -170,7 +171,7 @@ class RandomRun {
     const uint64_t request = member_.Ask(query);
     if (random_() % 2 == 0) PutSome();  // Behind the back of a read that is still under way.
     const auto response = member_.Await(request).As<pb::RangeResponse>();
-    EXPECT_EQ(response.count(), expected) << query.ShortDebugString();
+    EXPECT_EQ(response.count(), expected) << OneLine(query);
     EXPECT_EQ(response.more(), !count_only && expected > 1);
   }
 

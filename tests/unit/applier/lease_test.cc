@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "shared/api/errors.h"
+#include "shared/api/text.h"
 #include "tests/unit/applier/member.h"
 
 namespace bulkhead::applier {
@@ -91,7 +92,7 @@ TEST_F(ApplierLeaseTest, GrantChecksItsRequestAndListIsSoonestFirst) {
   EXPECT_EQ(TimeToLive(1).ttl(), 9'000'000'000);
   auto list = Read("lease_leases {}").As<pb::LeaseLeasesResponse>();
   list.clear_header();
-  EXPECT_EQ(list.ShortDebugString(), "leases { ID: 3 } leases { ID: 2 } leases { ID: 1 }");
+  EXPECT_EQ(OneLine(list), "leases { ID: 3 } leases { ID: 2 } leases { ID: 1 }");
 }
 
 TEST_F(ApplierLeaseTest, RevokeDeletesItsKeysInOrderInOneRevision) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "shared/api/text.h"
 #include "shared/base/status.h"
 #include "shared/ipc/events.h"
 
@@ -244,7 +245,7 @@ std::vector<std::string> DescribeEvents(std::string_view events) {
     CHECK(parsed.ParseFromString(std::string(event->with_prev_kv)));
     CHECK(event->key == parsed.kv().key() && event->revision == parsed.kv().mod_revision());
     CHECK(event->is_delete == (parsed.type() == mvccpb::Event::DELETE));
-    texts.push_back(parsed.ShortDebugString());
+    texts.push_back(OneLine(parsed));
   }
   CHECK(events.empty());
   return texts;

@@ -7,6 +7,7 @@
 #include "daemons/applier/store/coding.h"
 #include "daemons/applier/store/format.h"
 #include "shared/api/errors.h"
+#include "shared/api/text.h"
 #include "shared/base/status.h"
 
 namespace bulkhead::applier {
@@ -278,7 +279,7 @@ std::vector<std::string> Model::Events(const std::string& key, const std::string
         *event.mutable_prev_kv() = kv;
       }
     }
-    texts.push_back(event.ShortDebugString());
+    texts.push_back(OneLine(event));
   }
   return texts;
 }

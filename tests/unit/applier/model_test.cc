@@ -9,6 +9,7 @@
 #include <cstring>
 #include <random>
 
+#include "shared/api/text.h"
 #include "shared/ipc/events.h"
 #include "tests/unit/applier/member.h"
 
@@ -184,7 +185,7 @@ class Comparison {
   }
 
   std::string Describe(const google::protobuf::Message& message) const {
-    return large_values_ || long_keys_ ? message.GetTypeName() : message.ShortDebugString();
+    return large_values_ || long_keys_ ? std::string(message.GetTypeName()) : OneLine(message);
   }
 
   template <typename Response>
@@ -311,7 +312,7 @@ class Comparison {
         return;
       }
     } while (page.next_revision <= page.current_revision);
-    ASSERT_EQ(events, model_.Events(key, range_end, first, prev_kv)) << query.ShortDebugString();
+    ASSERT_EQ(events, model_.Events(key, range_end, first, prev_kv)) << OneLine(query);
   }
 
   void Disturb() {

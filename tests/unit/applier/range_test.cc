@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "shared/api/errors.h"
+#include "shared/api/text.h"
 #include "tests/unit/applier/applier_fixture.h"
 
 namespace bulkhead::applier {
@@ -41,7 +42,7 @@ TEST_F(RangeTest, RecordsAfterTheFirstPartFollowOnInEveryOrder) {
     pb::InternalRaftRequest put;
     put.mutable_put()->set_key(NumberedKey(i));
     put.mutable_put()->set_value(value(i));
-    Write(put.DebugString());
+    Write(OneLine(put));
   }
   const auto expect = [&](const pb::RangeResponse& response, int count, bool descends) {
     EXPECT_EQ(response.count(), kKeys);
@@ -200,7 +201,7 @@ TEST_F(RangeTest, RangeStreamGrowsItsMessagesAndEndsWithTheCount) {
     pb::RangeResponse& response = *message.mutable_range_response();
     shapes.push_back(response.kvs(0).key() + "+" + std::to_string(response.kvs_size()));
     response.clear_kvs();
-    shapes.back() += response.ShortDebugString();
+    shapes.back() += OneLine(response);
   }
   EXPECT_EQ(shapes, (Texts{"k100000+10", "k100010+20", "k100030+40",
                            "k100070+5header { cluster_id: 11 member_id: 22 revision: 101 "

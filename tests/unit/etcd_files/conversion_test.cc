@@ -5,6 +5,8 @@
 
 #include "proto/bulkhead/peer.pb.h"
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/api/text.h"
+#include "shared/base/check.h"
 #include "shared/base/wire.h"
 #include "tests/support/etcd_files/builders.h"
 #include "tests/support/support.h"
@@ -74,8 +76,8 @@ class ConversionTest : public testing::Test {
     }
     const LogRecord::Entry& entry = record.has_mark() ? record.mark() : record.entry();
     payloads_[entry.index()] = entry.payload();
-    if (record.has_mark()) change.mutable_result()->ParseFromString(entry.payload());
-    if (entry.is_membership()) change.ParseFromString(entry.payload());
+    if (record.has_mark()) CHECK(change.mutable_result()->ParseFromString(entry.payload()));
+    if (entry.is_membership()) CHECK(change.ParseFromString(entry.payload()));
     return absl::StrCat(record.has_mark() ? "mark " : "", entry.index(), "@", entry.term(),
                         Describe(change.result()), " ");
   }
@@ -202,7 +204,7 @@ TEST_F(ConversionTest, TranslatesRequests) {
   const auto request = [&](uint64_t index) {
     InternalRaftRequest parsed;
     EXPECT_TRUE(parsed.ParseFromString(payloads_.at(index)));
-    return parsed.ShortDebugString();
+    return OneLine(parsed);
   };
   EXPECT_EQ(payloads_.at(3), put.SerializeAsString());
   EXPECT_EQ(request(4), "header { } adopted_lease_grant { TTL: 2 }");

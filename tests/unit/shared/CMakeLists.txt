@@ -1,1 +1,2 @@
-bulkhead_test(shared_test LABEL unit DEPS api control priority ring subprocess test_support)
+bulkhead_test(shared_test LABEL unit DEPS api control priority ring subprocess systemd_sockets
+                                          test_support)

@@ -56,6 +56,13 @@ TEST(Ids, DoNotDependOnOrder) {
   EXPECT_EQ(ClusterId({1, 2}), ClusterId({2, 1}));
 }
 
+TEST(Utf8, FindsABadByteAnywhereAmongAscii) {
+  for (size_t at = 0; at < 27; ++at) {
+    EXPECT_TRUE(IsUtf8(std::string(26, 'a').insert(at, "\xc3\xbc"))) << at;
+    EXPECT_FALSE(IsUtf8(std::string(26, 'a').insert(at, "\xc3"))) << at;
+  }
+}
+
 TEST(Utf8, RefusesTruncatedOverlongAndSurrogateForms) {
   EXPECT_TRUE(IsUtf8("gr\xc3\xbc\xc3\x9f"));
   for (const char* bad : {"\xc3", "\xc0\x80", "\xed\xa0\x80", "\xff"}) EXPECT_FALSE(IsUtf8(bad));

@@ -7,6 +7,7 @@
 #include <deque>
 #include <random>
 
+#include "shared/api/text.h"
 #include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/support/support.h"
 #include "tests/unit/wal/rig.h"
@@ -196,7 +197,7 @@ class Scenario {
     const auto match = std::find_if(possible_.begin(), possible_.end(), [&](const Model& model) {
       return model.entries == entries && model.Encode() == state;
     });
-    ASSERT_TRUE(match != possible_.end()) << "no prefix gives " << rig.state.ShortDebugString();
+    ASSERT_TRUE(match != possible_.end()) << "no prefix gives " << OneLine(rig.state);
     possible_ = {Model(*match)};
   }
 

@@ -5,6 +5,7 @@
 
 #include "daemons/wal/posix_directory.h"
 #include "daemons/wal/receipt.h"
+#include "shared/api/text.h"
 #include "tests/support/forgetful_disk/forgetful_disk.h"
 #include "tests/support/support.h"
 #include "tests/unit/wal/rig.h"
@@ -62,7 +63,7 @@ class WalTest : public testing::Test {
 TEST_F(WalTest, ANewLogIsEmpty) {
   const Rig rig(disk_, {});
   ASSERT_OK(rig.failure);
-  EXPECT_EQ(rig.state.ShortDebugString(), "");
+  EXPECT_EQ(OneLine(rig.state), "");
 }
 
 TEST_F(WalTest, ATurnCostsOneBatchOneReceiptAndOneSync) {
@@ -162,7 +163,7 @@ TEST_F(WalTest, SegmentsBelowTheMarkAreReusedAndNothingElseIsLost) {
     EXPECT_EQ(disk_.Files().size(), files);
   }
   disk_.LosePower();
-  EXPECT_EQ(Rig(disk_, kSmall).state.ShortDebugString(),
+  EXPECT_EQ(OneLine(Rig(disk_, kSmall).state),
             R"(identity: "who" term: 1 vote: 7 commit: 5 mark_index: 99 mark_term: 1 )"
             R"(mark_payload: "voters" last_index: 112 term_starts { index: 100 term: 1 })");
 }
@@ -235,7 +236,7 @@ class WalDamageTest : public WalTest {
     for (const auto& [name, bytes] : files) disk.Overwrite(name, bytes);
     Rig rig(disk, kSmall);
     if (rig.failure.ok()) {
-      return rig.state.ShortDebugString() + " read " +
+      return OneLine(rig.state) + " read " +
              std::to_string(Read(rig, 1, kEntries, UINT64_MAX).size());
     }
     EXPECT_TRUE(absl::IsDataLoss(rig.failure));

@@ -94,7 +94,7 @@ absl::Status Show(const Globals& globals, const Formats& formats) {
   } else if (format == "json" && formats.json) {
     std::cout << formats.json() << '\n';
   } else if (format == "protobuf" && formats.protobuf != nullptr) {
-    formats.protobuf->SerializeToOstream(&std::cout);
+    std::cout << formats.protobuf->SerializeAsString();
   } else {
     return Exit(kExitBadValue, format + " not supported as output format");
   }

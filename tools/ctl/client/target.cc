@@ -8,6 +8,7 @@
 
 #include "shared/base/flag_text.h"
 #include "shared/base/status.h"
+#include "shared/dial/grpc_log.h"
 #include "shared/discovery/srv.h"
 #include "tools/ctl/text/console.h"
 #include "tools/ctl/text/exit.h"

@@ -24,6 +24,7 @@
 #include "shared/base/utf8.h"
 #include "shared/dial/blocking.h"
 #include "shared/dial/credentials.h"
+#include "shared/dial/grpc_log.h"
 #include "shared/net/resolver.h"
 #include "tools/ctl/client/methods.h"
 #include "tools/ctl/discovery/http_proxy.h"

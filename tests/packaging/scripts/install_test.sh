@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The packages, `cmake --install` and the units, as far as they go without a running systemd; the
-# rest is in tests/packaging/systemd. Usage: package_test.sh NAME
+# `cmake --install` and the units, as far as they go without a running systemd. The packages are
+# tested in tests/packaging/portable and tests/packaging/systemd. Usage: install_test.sh NAME
 # shellcheck source=tests/packaging/scripts/harness.sh
 source "$(dirname "$0")/harness.sh"
 cd "$WORK"
@@ -26,38 +26,6 @@ expect_valid_units() {
   ! grep -i bulkhead "$WORK/out" "$WORK/err" || die "systemd-analyze has complaints"
 }
 
-test_debian_package_runs_a_cluster() {
-  local deb file store=liblz4
-  deb=$("$ROOT/scripts/package" --output "$WORK/packages" deb)
-  dpkg-deb --raw-extract "$deb" root
-  dpkg-deb --field "$deb" Depends >depends
-  # A sanitizer's build links RocksDB dynamically.
-  if [[ $(objdump -p "$BIN_DIR/bulkhead-apply") == *librocksdb* ]]; then
-    store=librocksdb
-  else
-    expect_text root/usr/share/doc/bulkhead/third-party/rocksdb.txt 'Apache'
-  fi
-  for file in "$store" libgrpc++ libzmq libsystemd systemd-sysusers; do
-    grep -qF "$file" depends || die "the package does not depend on $file"
-  done
-  expect_equal "$(cd root && find etc -type f -printf '/%p\n' | sort)" "$(sort root/DEBIAN/conffiles)"
-  expect_equal "$(dpkg-deb --contents "$deb" | awk '$2 != "root/root" || $1 ~ /^[^l](....w|.......w)/')" ''
-  expect_text root/usr/lib/systemd/system/bulkhead.service '^ExecStart=/usr/bin/bulkhead '
-  for file in postinst prerm postrm; do expect_status 0 sh -n "root/DEBIAN/$file"; done
-
-  systemd-sysusers --root "$WORK/root" --dry-run 2>users
-  expect_text users "user 'bulkhead'"
-  expect_cluster "$WORK/root/usr/bin/bulkhead" "$WORK/root/usr"
-}
-
-test_tarball_runs_a_cluster_through_a_link_named_etcd() {
-  mkdir unpacked elsewhere
-  tar -C unpacked --strip-components=1 -xf "$("$ROOT/scripts/package" --output="$WORK/packages" tar)"
-  expect_text unpacked/lib/systemd/system/bulkhead@.service '^ExecStart=/usr/local/bin/bulkhead '
-  ln -s ../unpacked/bin/bulkhead elsewhere/etcd
-  PATH=$WORK/elsewhere:$PATH expect_cluster etcd "$WORK/unpacked"
-}
-
 test_install_to_any_prefix_has_valid_units() {
   local prefix="$WORK/any prefix" units file unit
   units=$prefix/lib/systemd/system
@@ -65,6 +33,7 @@ test_install_to_any_prefix_has_valid_units() {
   # Every program of the product, and none of the tests' or the benchmarks' fixtures.
   for file in "$BIN_DIR"/bulkhead*; do
     [[ $file == */bulkhead-floor || -x $prefix/bin/${file##*/} ]] || die "${file##*/} is not installed"
+    [[ $file == */bulkhead-floor || -s $prefix/share/man/man1/${file##*/}.1.gz ]] || die "${file##*/} has no man page"
   done
   expect_equal "$(find "$prefix" -name '*_test' -o -name simulate -o -name bulkhead-floor)" ''
   expect_cluster "$prefix/bin/bulkhead" "$prefix"

@@ -1,0 +1,1 @@
+bulkhead_library(systemd_sockets DEPS base)
