@@ -17,6 +17,7 @@
 #include <iostream>
 #include <thread>
 
+#include "shared/base/backtrace.h"
 #include "shared/base/status.h"
 #include "shared/base/version.h"
 #include "shared/config/initial_cluster.h"
@@ -32,6 +33,8 @@
 namespace bulkhead::supervisor {
 namespace {
 
+using std::string_view_literals::operator""sv;
+
 constexpr int kExitBadFlag = 2;
 
 std::vector<std::string> command_line;
@@ -40,6 +43,11 @@ std::vector<std::string> command_line;
 // inherit.
 void PrepareProcess() {
   FillClosedStandardStreams();
+  // The log's thread cannot be relied on by then.
+  OnCrash([](std::string_view backtrace) {
+    for (const std::string_view part : {"the supervisor crashed; backtrace "sv, backtrace, "\n"sv})
+      std::ignore = write(STDERR_FILENO, part.data(), part.size());
+  });
   const sigset_t signals = SupervisedSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   (void)signal(SIGCHLD, SIG_DFL);  // If our parent left it ignored, no exit could be waited for.

@@ -39,7 +39,8 @@ Supervisor::Supervisor(const Settings& settings, const DataDir& data_dir,
                 [this](Ending ending) { BeginStop(std::move(ending)); }},
                settings.frontends),
       operators_(loop_),
-      upgrader_({loop_, settings_, daemons_, operators_, observers_, std::move(command_line),
+      upgrader_({loop_, settings_, daemons_, operators_, prioritizer_, observers_,
+                 std::move(command_line),
                  [this, &listeners](ReexecFiles& reexec) {
                    data_dir_.Save(reexec);
                    listeners.Save(reexec);

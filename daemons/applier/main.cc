@@ -17,6 +17,7 @@
 #include "daemons/applier/offline/offline.h"
 #include "daemons/applier/process_host.h"
 #include "daemons/applier/store/format.h"
+#include "daemons/applier/store/meter.h"
 #include "shared/control/daemon.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/metrics/board.h"
@@ -46,7 +47,11 @@ int main(int argc, char** argv) {
   const uint64_t budget = bulkhead::applier::StoreMemoryBudget(
       daemon.config().store_memory_bytes, bulkhead::priority::CgroupDirOf(getpid()));
   bulkhead::applier::HeapTrimmer trimmer(host, budget);
-  daemon.loop().AtTurnEnd([&] { trimmer.Tick(daemon.loop().now()); });
+  daemon.loop().AtTurnEnd([&] {
+    trimmer.Tick(daemon.loop().now());
+    // A reload can change it.
+    bulkhead::applier::meter::SetSlowLimit(daemon.config().warning_apply_duration);
+  });
   static_assert(sizeof(ServedMark) <= bulkhead::ipc::AppliedState::kOffset);
   auto* const served = static_cast<ServedMark*>(bulkhead::metrics::MapLastingMemory());
   const auto applier = Applier::Open(host, daemon.config(), daemon.session(),

@@ -7,9 +7,13 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
 #include "shared/gateway/gateway.h"
+#include "shared/metrics/metrics.h"
 
 namespace bulkhead::frontend {
 namespace {
+
+const metrics::Gauge connections("bulkhead_client_connections",
+                                 "Open connections to the client and metrics ports.");
 
 constexpr Duration kDrainTime = std::chrono::seconds(2);
 // Within what the supervisor allows after the drain.
@@ -59,6 +63,7 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
       tls_(loop, config.client_tls, tls::Side::kClient),
       server_(loop, OptionsFrom(config)) {
   core_.links.applied = ipc::AppliedState::Map();
+  loop.AtTurnEnd([this] { connections.Set(server_.ledger().connections); });
   AddKvService(core_.methods);
   AddWatchService(core_.methods, core_.hub);
   AddLeaseService(core_.methods);

@@ -104,6 +104,7 @@ Daemon::Impl::Impl(const char* program, const Build& build) {
   prctl(PR_SET_NAME, program);
   KeepLargeBuffers();
   TakeSetup(program);
+  ReportCrashesOnLink();
   sockets_ = std::make_unique<Sockets>(held_.front().get());
   const auto control =
       sockets_->Open(Sockets::Type::kDealer, kControlSocket, log::Hex(self.session));
@@ -292,6 +293,12 @@ void Daemon::Impl::HandleOrder(const Sockets::Part& encoded) {
       return on_stop(order.grace);
     case Kind::kLogLevel:
       return log::SetLevel(log::ParseLevel(order.text).value_or(log::Level::kInfo));
+    case Kind::kSlowLimits: {
+      const Config fresh = Decode<Config>(order.text).value_or(config);
+      config.warning_apply_duration = fresh.warning_apply_duration;
+      config.warning_unary_request_duration = fresh.warning_unary_request_duration;
+      return;
+    }
     case Kind::kHandOver:
       handed_over = done;
       return on_hand_over();

@@ -5,6 +5,9 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <string>
+
+#include "shared/base/backtrace.h"
 
 namespace bulkhead::control {
 namespace {
@@ -71,6 +74,18 @@ absl::StatusOr<std::optional<Delivery>> ReceiveFromLink(int link) {
   }
   delivery.message = *std::move(message);
   return delivery;
+}
+
+void ReportCrashesOnLink() {
+  // Encoded now, with spaces for the signal handler to overwrite.
+  const std::string blank(kBacktraceBytesMax, ' ');
+  static auto* const bytes =
+      new std::string(Encode(Message{.kind = Kind::kLastWords, .backtrace = blank}));
+  static const size_t offset = bytes->find(blank);
+  OnCrash([](std::string_view backtrace) {
+    backtrace.copy(bytes->data() + offset, kBacktraceBytesMax);
+    send(kLinkFd, bytes->data(), bytes->size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  });
 }
 
 }  // namespace bulkhead::control

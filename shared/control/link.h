@@ -27,4 +27,7 @@ absl::Status SendOnLink(int link, const Message& message, const std::vector<int>
 // Returns nothing if no message is waiting, and an error once the other end has closed.
 absl::StatusOr<std::optional<Delivery>> ReceiveFromLink(int link);
 
+// For a daemon: if it crashes, its last words are a backtrace.
+void ReportCrashesOnLink();
+
 }  // namespace bulkhead::control

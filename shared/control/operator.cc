@@ -1,6 +1,8 @@
 #include "shared/control/operator.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -13,6 +15,7 @@
 #include <cerrno>
 #include <climits>
 #include <filesystem>
+#include <fstream>
 
 #include "shared/control/codec.h"
 #include "shared/control/protocol.h"
@@ -122,6 +125,28 @@ absl::StatusOr<MemberClient> MemberClient::ForPid(pid_t pid) {
     if (HasOperatorSocket(dir)) return MemberClient(std::move(dir), place);
   }
   return CannotReach(place, error ? error.value() : ENOENT);
+}
+
+absl::StatusOr<MemberClient> MemberClient::ForOnlyMember() {
+  std::vector<pid_t> supervisors;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end;
+       entry.increment(error)) {
+    pid_t pid = 0;
+    std::string name;
+    if (!absl::SimpleAtoi(entry->path().filename().string(), &pid)) continue;
+    std::getline(std::ifstream(entry->path() / "comm"), name);
+    if ((name == "bulkhead" || name == "etcd") && ForPid(pid).ok()) supervisors.push_back(pid);
+  }
+  if (supervisors.size() == 1) return ForPid(supervisors.front());
+  if (supervisors.empty()) {
+    return absl::UnavailableError(
+        "found no member on this host; run this as root or as the member's user, or give "
+        "--data-dir");
+  }
+  return absl::InvalidArgumentError(
+      "several members run here; give --data-dir, or --pid with one of " +
+      absl::StrJoin(supervisors, ", "));
 }
 
 absl::StatusOr<OperatorReply> MemberClient::Ask(const OperatorRequest& request,

@@ -55,6 +55,8 @@ class MemberClient {
   static absl::StatusOr<MemberClient> ForDataDir(const std::string& data_dir);
   // By its supervisor's process id.
   static absl::StatusOr<MemberClient> ForPid(pid_t pid);
+  // The only one on this host that the caller may control.
+  static absl::StatusOr<MemberClient> ForOnlyMember();
 
   // Blocks. An error means that no reply came; a reply has an error of its own.
   absl::StatusOr<OperatorReply> Ask(const OperatorRequest& request, Duration timeout) const;

@@ -117,6 +117,7 @@ void Fields(Message& value, Visitor&& visit) {
   FIELD(schemes);
   FIELD(shared_files);
   FIELD(text);
+  FIELD(backtrace);
   FIELD(build);
   FIELD(ticket);
   FIELD(grace);

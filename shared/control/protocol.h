@@ -47,7 +47,8 @@ enum class Kind : uint8_t {
   kSetup = 1,
   kAttach = 2,  // `peer`, `side`. Descriptors: a channel's memory and two eventfds.
   kDetach = 3,  // `peer`.
-  // Over the link, from a daemon: `text` is why it is about to exit.
+  // Over the link, from a daemon: `text` is why it is about to exit, or `backtrace` is where it
+  // has crashed.
   kLastWords = 4,
 
   // Over ZeroMQ, from a daemon.
@@ -62,6 +63,7 @@ enum class Kind : uint8_t {
   kPing = 43,      // Answered from the event loop.
   kLogLevel = 44,  // `text`.
   kRelease = 45,   // Ends kPrepare and kHold.
+  kSlowLimits = 46,  // `text` is an encoded Config, of which the two warning durations count.
   // `text` is an encoded tls::Material, and `ticket` names it. It comes before kConfig, and at each
   // change.
   kTls = 50,
@@ -94,6 +96,7 @@ struct Message {
   std::vector<Schemes> schemes;  // One for each of `listeners`.
   std::vector<std::string> shared_files;
   std::string text;
+  std::string backtrace;
   Build build;
   uint64_t ticket = 0;
   Duration grace{};

@@ -155,6 +155,7 @@ JsonCall::JsonCall(EventLoop& loop, const Route& route, net::HttpExchange& excha
 
 JsonCall::~JsonCall() {
   finished_ = true;
+  observation_.Cancel();
   handler_.reset();
 }
 

@@ -17,6 +17,12 @@ uint32_t OperationOf(std::string_view envelope);
 // What etcd's metrics call that field of InternalRaftRequest, such as "LeaseGrant".
 std::string OperationName(uint32_t field);
 
+// For logs: a request's name and size, and its first few keys. Never a value, nor anything else of
+// the Auth service. For example: Txn size:53 compare:"a" put:"a" range:"a"
+std::string DescribeEntry(std::string_view entry);
+// The same for a Query. Empty unless it reads keys.
+std::string DescribeQuery(std::string_view query);
+
 // Remembers a histogram for each operation and outcome. For one thread.
 class OperationHistograms {
  public:

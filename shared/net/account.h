@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
+#include <utility>
 
 #include "shared/base/time.h"
 
@@ -23,6 +25,7 @@ struct Ledger {
   Duration half_sent_timeout{};
   size_t bytes = 0;
   size_t streams = 0;
+  size_t connections = 0;  // Without the surplus ones.
 };
 
 // What one connection holds. It outlives the connection's calls and their handlers.
@@ -30,11 +33,14 @@ class Account {
  public:
   // A surplus connection was accepted beyond the bound on connections. It lives for a few seconds,
   // to answer a probe or to tell the client why it is refused.
-  Account(Ledger& ledger, bool surplus) : ledger_(ledger), surplus_(surplus) {}
+  Account(Ledger& ledger, bool surplus, std::string address = {})
+      : ledger_(ledger), surplus_(surplus), address_(std::move(address)) {}
   Account(const Account&) = delete;
   Account& operator=(const Account&) = delete;
 
   const Ledger& ledger() const { return ledger_; }
+  // The client's, for logs.
+  const std::string& address() const { return address_; }
   size_t bytes() const { return bytes_; }
   // The total that the connection has ever released. A stalled connection's total stops growing.
   size_t released_bytes() const { return released_bytes_; }
@@ -83,6 +89,7 @@ class Account {
   size_t released_bytes_ = 0;
   size_t streams_ = 0;
   const bool surplus_;
+  const std::string address_;
   bool is_peer_ = false;
   std::shared_ptr<void> state_;
 };

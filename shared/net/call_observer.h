@@ -17,6 +17,8 @@ struct CallNotes {
     virtual ~Extra() = default;
   };
 
+  const Call* call = nullptr;
+  const CallHandler* handler = nullptr;  // Null until it has been given a message.
   TimePoint started;
   uint64_t request_bytes = 0;
   uint64_t response_bytes = 0;
@@ -36,20 +38,21 @@ class CallObserver {
 };
 
 // A member of each call, which reports the call's progress to its method's observer, if there is an
-// observer. A call that is destroyed before End counts as cancelled.
+// observer. The call must use End or Cancel before it destroys its handler.
 class Observation {
  public:
   Observation() = default;
   Observation(const Observation&) = delete;
   Observation& operator=(const Observation&) = delete;
-  ~Observation() { Cancel(); }
 
   void Start(const Method& method, const Call& call) {
     observer_ = method.observer.get();
+    notes_.call = &call;
     if (observer_ != nullptr) observer_->OnStart(call, notes_);
   }
   void Deliver(CallHandler& handler, std::string_view message) {
     if (observer_ == nullptr) return handler.OnMessage(message);
+    notes_.handler = &handler;
     observer_->Deliver(notes_, handler, message);
   }
   void Sent(size_t bytes) {
@@ -58,12 +61,12 @@ class Observation {
   void End(const absl::Status& status) {
     if (observer_ != nullptr) std::exchange(observer_, nullptr)->OnEnd(notes_, status);
   }
-
- private:
+  // Does nothing after End.
   void Cancel() {
     if (observer_ != nullptr) End(absl::CancelledError());
   }
 
+ private:
   CallObserver* observer_ = nullptr;
   CallNotes notes_;
 };

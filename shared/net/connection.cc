@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 
+#include "shared/base/remote.h"
 #include "shared/net/refusals.h"
 
 namespace bulkhead::net {
@@ -21,12 +22,12 @@ Connection::Connection(ConnectionSet& set, Fd socket, Services services, bool su
     : set_(set),
       regular_(!surplus),
       opened_(set.loop_.now()),
-      account_(set.ledger_, surplus),
+      account_(set.ledger_, surplus, RemoteOf(socket.get()).Text()),
       transport_(std::move(socket), services, account_, [this] { OnChecked(); }),
       services_(services),
       events_(EPOLLIN),
       close_timer_(set.loop_, [this] { OnCloseTimer(); }) {
-  if (regular_) ++set_.regular_count_;
+  if (regular_) ++set_.ledger_.connections;
   loop().Watch(transport_.fd(), events_, this);
   BeginHandshake();
 }
@@ -34,7 +35,7 @@ Connection::Connection(ConnectionSet& set, Fd socket, Services services, bool su
 Connection::~Connection() {
   session_.reset();
   loop().Unwatch(transport_.fd());
-  if (regular_) --set_.regular_count_;
+  if (regular_) --set_.ledger_.connections;
 }
 
 void Connection::OnCloseTimer() {

@@ -158,7 +158,6 @@ class ConnectionSet final : private EventLoop::Poller {
   const ServerOptions options_;
   const SessionFactories sessions_;
   Ledger ledger_;
-  size_t regular_count_ = 0;
   std::vector<char> input_;
   std::string output_;
   List<Connection, OpenTag> open_;

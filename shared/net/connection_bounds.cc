@@ -31,7 +31,7 @@ void ConnectionSet::Add(Fd socket, Services services) {
   const size_t reserved = std::min(kReservedFilesMax, files_max / 4);
   // The kernel gives out the lowest free number, so a high one means that few are left.
   const bool few_files = static_cast<size_t>(socket.get()) + reserved >= files_max;
-  const bool surplus = few_files || regular_count_ >= options_.connections_max;
+  const bool surplus = few_files || ledger_.connections >= options_.connections_max;
   if (surplus) {
     Refusal("connections", absl::UnavailableError(few_files ? "the limit on open files is near"
                                                             : "there are too many connections"))

@@ -1,7 +1,6 @@
 #include "shared/tls/stream.h"
 
 #include <absl/strings/str_cat.h>
-#include <netdb.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
@@ -11,45 +10,13 @@
 #include <utility>
 
 #include "shared/base/check.h"
+#include "shared/base/remote.h"
 #include "shared/tls/name_checker.h"
 #include "shared/tls/protocol.h"
 #include "shared/tls/trust.h"
 
 namespace bulkhead::tls {
 namespace {
-
-struct Remote {
-  std::string Text() const {
-    if (host.empty()) return local ? "unix socket" : "gone";
-    const bool is_ipv6 = host.find(':') != std::string::npos;
-    return absl::StrCat(is_ipv6 ? "[" : "", host, is_ipv6 ? "]:" : ":", port);
-  }
-
-  bool local = false;
-  std::string host;
-  std::string port;
-};
-
-Remote RemoteOf(int socket) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  if (getpeername(socket, address, &size) != 0) return {};
-  if (address->sa_family == AF_UNIX) return {.local = true};
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  if (getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    return {};
-  }
-  // How a socket for both families shows an IPv4 client.
-  constexpr std::string_view kMapped = "::ffff:";
-  std::string_view text = host.data();
-  if (text.starts_with(kMapped) && text.find('.') != std::string_view::npos) {
-    text.remove_prefix(kMapped.size());
-  }
-  return {.host = std::string(text), .port = port.data()};
-}
 
 std::string TakeCause() {
   const int reason = ERR_GET_REASON(ERR_peek_error());

@@ -195,10 +195,14 @@ void Daemons::SendUnsent(const Child& child) {
   while (!unsent.empty() && TrySend(child, unsent.front())) unsent.pop_front();
 }
 
-void Daemons::PassOnLogLevel() {
+void Daemons::PassOnLiveSettings() {
   for (const Child* child : Running()) {
-    if (child->connected && child->admitted)
-      Order(*child, {.kind = Kind::kLogLevel, .text = context_.config.log_level});
+    if (!child->connected || !child->admitted) continue;
+    Order(*child, {.kind = Kind::kLogLevel, .text = context_.config.log_level});
+    const Config limits{
+        .warning_apply_duration = context_.config.warning_apply_duration,
+        .warning_unary_request_duration = context_.config.warning_unary_request_duration};
+    Order(*child, {.kind = Kind::kSlowLimits, .text = control::Encode(limits)});
   }
 }
 
@@ -356,7 +360,11 @@ void Daemons::OnExit(Slot& slot, Child& child, int wait_status) {
     log::Warn("the member has been removed from its cluster", fields);
     return context_.end_member({});
   }
-  if (!planned) log::Error("a daemon died", fields);
+  if (!planned) {
+    log::Error(
+        "a daemon died",
+        {{"daemon", child.name()}, {"reason", child.exit_reason}, {"backtrace", child.backtrace}});
+  }
   if (restarting_ && &child == &slot.child && !slot.vacated) OnCrash(slot, wait_status);
 }
 

@@ -1,5 +1,6 @@
 #include "supervisor/member/monitor.h"
 
+#include <ctime>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -7,11 +8,16 @@
 #include "shared/base/random.h"
 #include "shared/metrics/board.h"
 #include "shared/metrics/names.h"
+#include "supervisor/member/disk_meter.h"
 
 namespace bulkhead::supervisor {
 namespace {
 
 namespace names = metrics::names;
+
+const metrics::Family<metrics::StateGauge> last_crash(names::kLastCrash,
+                                                      "When a process last ended unasked.",
+                                                      {"component"});
 
 absl::StatusOr<int> JoinBoard(Daemons& daemons) {
   const auto& files = daemons.shared_files();
@@ -63,8 +69,13 @@ void Monitor::Open(EventLoop& loop, const Config& config, int runtime_dir, Daemo
     return log::Warn("going on without shared metrics or traces", {{"error", board.status()}});
   }
   AddCounters(daemons);
+  StartDiskMeter(config);
   loop.AtTurnEnd([this, &daemons] { UpdateCounters(daemons); });
   if (config.enable_distributed_tracing) exporter_.emplace(loop, config, runtime_dir, *board);
+}
+
+void Monitor::OnExit(const Child& child, pid_t /*pid*/, bool planned) {
+  if (!planned) last_crash.With({child.name()}).Set(std::time(nullptr));
 }
 
 void Monitor::AddCounters(Daemons& daemons) {
@@ -81,8 +92,7 @@ void Monitor::AddCounters(Daemons& daemons) {
     if (!counters_.empty() && counters_.back().component == slot.component) continue;
     add(slot.component, &Slot::restarts, "bulkhead_component_restarts_total",
         "Times that a process was replaced, as planned or not.");
-    add(slot.component, &Slot::crashes, "bulkhead_component_crashes_total",
-        "Times that a process ended unasked.");
+    add(slot.component, &Slot::crashes, names::kCrashes, "Times that a process ended unasked.");
   }
 }
 

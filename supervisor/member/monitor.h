@@ -13,14 +13,15 @@
 
 namespace bulkhead::supervisor {
 
-// The supervisor's part in monitoring: the metrics' memory, the counts of restarts, the answer to
-// `bulkheadctl top`, and the trace exporter. Nothing that fails here stops the member.
+// The supervisor's part in monitoring: the metrics' memory, the counts of restarts, disk use, the
+// answer to `bulkheadctl top`, and the trace exporter. Nothing that fails here stops the member.
 class Monitor : public Observer {
  public:
   // Call it after Daemons::Restore, if there was a re-exec, and before any daemon starts.
   void Open(EventLoop& loop, const Config& config, int runtime_dir, Daemons& daemons,
             OperatorServer& operators);
 
+  void OnExit(const Child& child, pid_t pid, bool planned) override;
   void OnStopping() override { exporter_.reset(); }
 
  private:

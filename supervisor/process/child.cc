@@ -1,5 +1,6 @@
 #include "supervisor/process/child.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -102,7 +103,11 @@ void Child::Reaped(int wait_status) {
   pid = 0;
   const auto last_words = control::ReceiveFromLink(link.get());
   link.Reset();
-  if (last_words.ok() && last_words->has_value()) exit_reason = (*last_words)->message.text;
+  if (last_words.ok() && last_words->has_value()) {
+    exit_reason = (*last_words)->message.text;
+    backtrace = (*last_words)->message.backtrace;
+    absl::StripTrailingAsciiWhitespace(&backtrace);
+  }
   if (exit_reason.empty()) exit_reason = DescribeExit(wait_status);
 }
 

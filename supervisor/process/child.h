@@ -48,7 +48,7 @@ struct Child {
   // A process that cannot take the message is hung or dying, and is killed.
   void Send(const control::Message& message, const std::vector<int>& fds = {}) const;
   void Kill() const;
-  // Call once the process has been reaped. Sets `exit_reason`.
+  // Call once the process has been reaped. Sets `exit_reason` and `backtrace`.
   void Reaped(int wait_status);
 
   bool running() const { return pid > 0; }
@@ -69,6 +69,7 @@ struct Child {
   bool told_to_stop = false;
   control::Build build;
   std::string exit_reason;
+  std::string backtrace;  // Empty unless it crashed.
 
   // Its ZeroMQ sockets may not have reconnected since the supervisor's exec, so an order could be
   // lost.

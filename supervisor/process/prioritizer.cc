@@ -67,7 +67,7 @@ std::string FlagName(Component component, const std::string& setting) {
   return absl::StrCat("--", control::ComponentName(component), "-", setting);
 }
 
-std::string GroupFlagsGiven(PrioritySettings& settings) {
+std::vector<std::string> GroupFlagsGiven(PrioritySettings& settings) {
   std::vector<std::string> flags;
   for (const Component component : kPrioritizedComponents) {
     const ComponentPriorities& asked = settings.of(component);
@@ -75,13 +75,14 @@ std::string GroupFlagsGiven(PrioritySettings& settings) {
     if (asked.io_weight) flags.push_back(FlagName(component, "io-weight"));
     if (asked.memory_max) flags.push_back(FlagName(component, "memory-max"));
   }
-  return absl::StrJoin(flags, " ");
+  return flags;
 }
 
 }  // namespace
 
 void Prioritizer::Configure(const PrioritySettings& settings) {
   settings_ = settings;
+  refusals_.clear();
   // Once the sub-groups exist, only a restart of the member can remove them.
   if (!cgroups_.ok()) {
     cgroups_ = settings.use_cgroups ? Cgroups::Claim()
@@ -92,7 +93,9 @@ void Prioritizer::Configure(const PrioritySettings& settings) {
     for (const Component component : kPrioritizedComponents) ConfigureGroup(component);
     return;
   }
-  const std::string flags = GroupFlagsGiven(settings_);
+  const std::vector<std::string> given = GroupFlagsGiven(settings_);
+  for (const std::string& flag : given) refusals_[flag] = std::string(cgroups_.status().message());
+  const std::string flags = absl::StrJoin(given, " ");
   if (!reported_.insert("cgroups " + flags).second) return;
   if (flags.empty()) {
     log::Info("the components share one cgroup", {{"reason", cgroups_.status()}});
@@ -165,6 +168,7 @@ void Prioritizer::Apply(Component component, pid_t process) {
 void Prioritizer::Report(const absl::Status& status, Component component,
                          const std::string& setting, const std::string& given) {
   if (status.ok()) return;
+  if (!given.empty()) refusals_[FlagName(component, setting)] = std::string(status.message());
   const std::string flag = FlagName(component, setting) + "=" + (given.empty() ? "auto" : given);
   // A default that is refused for one component is refused for the others too.
   if (!reported_.insert(given.empty() ? setting : flag).second) return;

@@ -24,6 +24,9 @@ class Prioritizer : public Observer {
   // its exec, so that its threads inherit them and it needs no privilege of its own.
   void Apply(ipc::Component component, pid_t process);
 
+  // Why each flag that was given is not in force, by "--name". It starts afresh with new settings.
+  const std::map<std::string, std::string>& refusals() const { return refusals_; }
+
   void OnStarted(const Child& child) override;
   void OnExit(const Child& child, pid_t pid, bool planned) override;
   void OnSettings(const Settings& settings) override;
@@ -40,6 +43,7 @@ class Prioritizer : public Observer {
   PrioritySettings settings_;
   absl::StatusOr<Cgroups> cgroups_;
   std::map<pid_t, ipc::Component> daemons_;
+  std::map<std::string, std::string> refusals_;
   std::set<std::string> reported_;
 };
 

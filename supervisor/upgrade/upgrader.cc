@@ -114,12 +114,18 @@ absl::Status Upgrader::Reread() {
       ReadSettings({words.begin() + 1, words.end()}, subprocess::Environment(), warnings);
   RETURN_IF_ERROR(fresh.status());
 
-  const SettingChanges changes = ApplyLiveSettings(*fresh, context_.settings);
+  SettingChanges changes = ApplyLiveSettings(*fresh, context_.settings);
   log::SetLevel(log::ParseLevel(fresh->config.log_level).value_or(log::Level::kInfo));
-  context_.daemons.PassOnLogLevel();
+  context_.daemons.PassOnLiveSettings();
   for (Observer* observer : context_.observers) observer->OnSettings(context_.settings);
   for (const std::string& warning : warnings)
     log::Warn("check the configuration", {{"warning", warning}});
+  for (const auto& [flag, reason] : context_.prioritizer.refusals()) {
+    // Only a flag that has just changed fails the reload. An old refusal must not fail each
+    // upgrade.
+    (std::erase(changes.applied, flag) != 0 ? job_->errors : job_->notes)
+        .push_back(absl::StrCat(flag, " is not in force: ", reason));
+  }
   if (const std::string flags = absl::StrJoin(changes.applied, ", "); !flags.empty()) {
     log::Info("applied changed settings", {{"flags", flags}});
     job_->notes.push_back("applied: " + flags);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "supervisor/member/operator_server.h"
+#include "supervisor/process/prioritizer.h"
 #include "supervisor/upgrade/daemon_swap.h"
 #include "supervisor/upgrade/reexec_resume.h"
 #include "supervisor/upgrade/reexec_trial.h"
@@ -23,6 +24,7 @@ class Upgrader {
     Settings& settings;
     Daemons& daemons;
     OperatorServer& operators;
+    const Prioritizer& prioritizer;
     const std::vector<Observer*>& observers;
     std::vector<std::string> command_line;
     // Adds the rest of the supervisor's state.

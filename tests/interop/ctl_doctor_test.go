@@ -17,7 +17,8 @@ import (
 
 // doctorOf never minds how slow the machine is, unless the test's own flags say so.
 func doctorOf(t *testing.T, members ...*harness.Member) commandLine {
-	return ctlAt(t, clientURLsOf(members...)...).with("doctor", "-wjson", "--max-sync=1h", "--max-round-trip=1h", "--command-timeout=30s")
+	return ctlAt(t, clientURLsOf(members...)...).with("doctor", "-wjson", "--max-sync=1h", "--max-round-trip=1h", "--max-stall=1h",
+		"--min-free-disk=0", "--window=1s", "--command-timeout=30s")
 }
 
 // finds waits for a report with this exit code and a line "severity check finding" for each pattern.
@@ -48,7 +49,8 @@ func TestCtlDoctorOnAFailingCluster(t *testing.T) {
 		cluster := harness.New(t, harness.Config{Size: 3, Binary: binary, Partitionable: true}).Start()
 		leader := cluster.Leader()
 		others := cluster.Others(leader)
-		doctor := doctorOf(t, leader)
+		keepWriting(t, leader)
+		doctor := doctorOf(t, leader).with("--window=5s") // etcd times a round trip every four seconds.
 		doctor.finds(0, "ok quorum 3 of 3", "ok lag", "ok alarms", "ok quota", "ok sync", "ok peers", "ok certificates", "ok versions")
 		doctor.with("--max-sync=1ns", "--max-round-trip=1ns").finds(1, "warning sync "+others[0].Name, "warning peers .* to "+leader.Name)
 
@@ -56,9 +58,13 @@ func TestCtlDoctorOnAFailingCluster(t *testing.T) {
 		for range 12 {
 			putEventually(t, leader.Client(), "k", "v")
 		}
+		doctor = doctorOf(t, leader)
 		doctor.with("--max-lag=10").finds(1, "warning lag "+others[0].Name, "warning quorum "+others[0].Name+" has no leader", "warning quorum .*one more failure")
 		others[1].Kill()
-		doctor.with("--command-timeout=3s").finds(5, "critical quorum no quorum", "warning quorum "+others[1].Name+" does not answer")
+		doctor = doctor.with("--command-timeout=3s")
+		doctor.finds(5, "critical quorum no quorum.*; "+leader.Name+` is at index \d+; `+others[0].Name+" is at index",
+			"warning quorum "+others[1].Name+" does not answer")
+		require.NotContains(t, doctor.run().stdout, "member remove")
 	})
 }
 

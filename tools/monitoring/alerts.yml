@@ -141,6 +141,15 @@ groups:
           summary: "{{ $labels.instance }} has used {{ $value | humanizePercentage }} of its quota."
           description: Compact, delete keys, or raise --quota-backend-bytes.
 
+      - alert: BulkheadDiskFillingUp
+        expr: |
+          bulkhead_disk_free_bytes < 2e9 or predict_linear(bulkhead_disk_free_bytes[1h], 4 * 3600) < 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of the {{ $labels.dir }} on {{ $labels.instance }} is nearly full, or will be in four hours."
+          description: Remove other files, or grow the file system. Remove nothing inside the member's directories.
+
       - alert: BulkheadAlarm
         expr: bulkhead_alarm_active == 1
         labels: {severity: critical}

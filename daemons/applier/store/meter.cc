@@ -1,16 +1,10 @@
 #include "daemons/applier/store/meter.h"
 
-#include <absl/strings/escaping.h>
-#include <absl/strings/str_cat.h>
-
 #include <ctime>
 #include <utility>
 
 #include "proto/bulkhead/ipc.pb.h"
-#include "proto/etcd/log_entry.pb.h"
 #include "shared/base/log.h"
-#include "shared/base/status.h"
-#include "shared/base/wire.h"
 #include "shared/metrics/names.h"
 #include "shared/metrics/operations.h"
 
@@ -44,10 +38,7 @@ const Histogram defragmentations("etcd_disk_backend_defrag_duration_seconds",
 
 namespace {
 
-using Entry = etcdserverpb::InternalRaftRequest;
 using ipcpb::Query;
-
-constexpr size_t kLoggedKeyBytesMax = 128;
 
 const StateGauge applied(metrics::names::kApplied, "The index of the last entry applied.");
 const StateGauge size("etcd_mvcc_db_total_size_in_bytes", "The store's size, as the quota counts.");
@@ -88,34 +79,6 @@ OperationHistograms applies([](uint32_t field, const char* success) {
 Duration slow_limit = Duration::max();
 metrics::Throttle slow_warnings;
 const QueryTimer* current_query = nullptr;
-
-std::string_view FieldOf(std::string_view message, uint32_t number) {
-  for (wire::Field field; wire::TakeField(message, field);) {
-    if (field.number == number) return field.bytes;
-  }
-  return {};
-}
-
-// The request's name and size, and its key. Never a value, nor anything of the Auth service.
-std::string Describe(uint32_t operation, std::string_view body) {
-  std::string text = absl::StrCat(OperationName(operation), " size:", body.size());
-  const auto add = [&](const char* label, uint32_t field) {
-    const std::string_view key = FieldOf(body, field).substr(0, kLoggedKeyBytesMax);
-    if (!key.empty()) absl::StrAppend(&text, " ", label, ":\"", absl::CEscape(ToAbsl(key)), "\"");
-  };
-  const bool is_range =
-      operation == Entry::kRangeFieldNumber || operation == Entry::kDeleteRangeFieldNumber;
-  if (is_range || operation == Entry::kPutFieldNumber) add("key", 1);
-  if (is_range) add("range_end", 2);
-  return text;
-}
-
-std::string DescribeQuery(std::string_view query) {
-  const uint32_t field = OperationOf(query);
-  return Describe(
-      field == Query::kTxnFieldNumber ? Entry::kTxnFieldNumber : Entry::kRangeFieldNumber,
-      FieldOf(query, field));
-}
 
 template <typename Description>
 void WarnIfSlow(Duration took, const char* prefix, Description describe) {
@@ -167,7 +130,7 @@ void CountApply(std::string_view entry, bool succeeded, Duration took) {
   const uint32_t operation = OperationOf(entry);
   if (operation == 0) return;
   applies.Of(operation, succeeded).Observe(took);
-  WarnIfSlow(took, "", [&] { return Describe(operation, FieldOf(entry, operation)); });
+  WarnIfSlow(took, "", [&] { return DescribeEntry(entry); });
 }
 
 void CountPurgeStep(Duration pause) { purge_pauses.Observe(Millis(pause)); }

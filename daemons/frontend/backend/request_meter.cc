@@ -43,7 +43,7 @@ OperationHistograms reads([](uint32_t field, const char* success) {
 }  // namespace
 
 void RequestMeter::Begin(Route route, std::string& envelope, TimePoint now) {
-  started_ = now;
+  times_ = {.started = now};
   field_ = OperationOf(envelope);
   route_ = route;
   waiting_ = true;
@@ -58,8 +58,9 @@ void RequestMeter::Begin(Route route, std::string& envelope, TimePoint now) {
 void RequestMeter::OnResult(const ipc::Result& result, TimePoint now) {
   if (result.kind == ipc::Result::kError && result.revision == 0) return;  // Raft refused it.
   if (std::exchange(waiting_, false)) {
+    times_.answered = now;
     if (IsLogged(route_)) pending.Add(-1);
-    if (route_ == Route::kLinearRead && now - started_ > kSlowRead) slow_reads.Add();
+    if (route_ == Route::kLinearRead && now - times_.started > kSlowRead) slow_reads.Add();
   }
   if (result.kind != ipc::Result::kApplied && result.kind != ipc::Result::kUnderWay) {
     Count(result.kind != ipc::Result::kError, now);
@@ -73,14 +74,14 @@ void RequestMeter::End(TimePoint now) {
     pending.Add(-1);
     failed.Add();
   } else if (route_ == Route::kLinearRead) {
-    if (now - started_ > kSlowRead) slow_reads.Add();
+    if (now - times_.started > kSlowRead) slow_reads.Add();
     if (gave_up_) failed_reads.Add();
   }
 }
 
 void RequestMeter::Count(bool succeeded, TimePoint now) {
   if (std::exchange(counted_, true)) return;
-  const Duration took = now - started_;
+  const Duration took = now - times_.started;
   if (route_ == Route::kPropose) return writes.Of(field_, succeeded).Observe(took);
   if (route_ != Route::kLinearRead && route_ != Route::kLocalQuery) return;
   if (field_ == Query::kRangeFieldNumber || field_ == Query::kTxnFieldNumber) {

@@ -202,6 +202,7 @@ void RequestTable::Send(Request& request) {
   const uint64_t id = request.id_;
   const std::string_view envelope = request.envelope_;
   sent(request.route_).push_back(request);
+  request.meter_.OnSent(loop_.now());
   switch (request.route_) {
     case Route::kPropose: {
       logpb::Origin origin;

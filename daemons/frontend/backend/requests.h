@@ -69,6 +69,9 @@ class Request : private Ticket {
   // These let a request that has ended be started again in another form.
   Route route() const { return route_; }
   std::string TakeEnvelope() { return std::move(envelope_); }
+  // For logs. These last until the request is started again.
+  std::string_view envelope() const { return envelope_; }
+  const RequestMeter::Times& times() const { return meter_.times(); }
 
  private:
   friend class RequestTable;

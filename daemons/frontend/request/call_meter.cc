@@ -7,9 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "shared/base/log.h"
 #include "shared/base/status.h"
-#include "shared/metrics/slow.h"
 #include "shared/net/grpc_metrics.h"
 #include "shared/trace/span.h"
 
@@ -37,8 +35,6 @@ const Counter promotions("etcd_server_learner_promote_successes",
                          "Learners promoted through this member.");
 const Family<Counter> failed_promotions("etcd_server_learner_promote_failures",
                                         "Promotions refused through this member.", {"Reason"});
-const Counter slow_requests("bulkhead_slow_requests_total",
-                            "Calls that took over --warning-unary-request-duration.");
 
 class ApiVersions {
  public:
@@ -62,7 +58,6 @@ class ApiVersions {
 
 ApiVersions unary_versions("unary");
 ApiVersions stream_versions("stream");
-metrics::Throttle slow_warnings;
 
 net::GrpcMeter::Shape ShapeOf(std::string_view path) {
   std::string name(path.substr(1));
@@ -81,10 +76,12 @@ struct Traced : net::CallNotes::Extra {
 
 class CallMeter final : public net::GrpcMeter {
  public:
-  CallMeter(const EventLoop& loop, const Config& config, std::string_view path)
+  CallMeter(const EventLoop& loop, const Config& config, SlowCalls& slow_calls,
+            std::string_view path)
       : GrpcMeter(loop, path, ShapeOf(path), config.extensive_metrics),
         loop_(loop),
         config_(config),
+        slow_calls_(slow_calls),
         path_(path),
         versions_(unary() ? unary_versions : stream_versions),
         // The other two wait for their turn, for as long as that takes.
@@ -124,7 +121,7 @@ class CallMeter final : public net::GrpcMeter {
     if (!status.ok() && absl::IsInternal(status)) CountStreamFailure();
     const Duration took = loop_.now() - notes.started;
     if (should_be_quick_ && took > config_.warning_unary_request_duration) {
-      WarnOfSlowness(notes, status, took);
+      slow_calls_.Report(path_, notes, status);
     }
   }
 
@@ -142,22 +139,9 @@ class CallMeter final : public net::GrpcMeter {
     if (method() == "LeaseKeepAlive") stream_failures.With({"receive", "lease-keepalive"}).Add();
   }
 
-  // Nothing of the request is logged: it may hold a value or a password.
-  void WarnOfSlowness(const net::CallNotes& notes, const absl::Status& status,
-                      Duration took) const {
-    slow_requests.Add();
-    const auto suppressed = slow_warnings.Admit(loop_.now());
-    if (!suppressed) return;
-    log::Warn("request stats", {{"time spent", metrics::DurationText(took)},
-                                {"response type", path_},
-                                {"request size", notes.request_bytes},
-                                {"response size", notes.response_bytes},
-                                {"code", net::CodeName(status.code())},
-                                {"suppressed", *suppressed}});
-  }
-
   const EventLoop& loop_;
   const Config& config_;
+  SlowCalls& slow_calls_;
   const std::string path_;
   ApiVersions& versions_;
   const bool should_be_quick_;
@@ -167,8 +151,8 @@ class CallMeter final : public net::GrpcMeter {
 }  // namespace
 
 std::shared_ptr<net::CallObserver> NewCallMeter(const EventLoop& loop, const Config& config,
-                                                std::string_view path) {
-  return std::make_shared<CallMeter>(loop, config, path);
+                                                SlowCalls& slow_calls, std::string_view path) {
+  return std::make_shared<CallMeter>(loop, config, slow_calls, path);
 }
 
 }  // namespace bulkhead::frontend

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "daemons/frontend/request/slow_calls.h"
 #include "shared/config/config.h"
 #include "shared/loop/event_loop.h"
 #include "shared/net/call_observer.h"
@@ -11,6 +12,6 @@ namespace bulkhead::frontend {
 
 // Counts and traces the calls of one method, and warns of those that are slow.
 std::shared_ptr<net::CallObserver> NewCallMeter(const EventLoop& loop, const Config& config,
-                                                std::string_view path);
+                                                SlowCalls& slow_calls, std::string_view path);
 
 }  // namespace bulkhead::frontend

@@ -115,16 +115,18 @@ absl::Status Callers::Authorize(Request& request, const net::Call& call,
   return Ask(request, call, route, Encode(Query::kAuthorizeFieldNumber, need.SerializeAsString()));
 }
 
+std::string_view Callers::KnownUser(const logpb::Caller& caller) const {
+  const auto found = token_users_.find(caller.token_digest());
+  const bool cached = found != token_users_.end() && found->second.first == caller.token_index();
+  return cached ? found->second.second : caller.user();
+}
+
 std::string Callers::EntryFields(logpb::Caller caller) const {
   caller.clear_password_digest();
   etcdserverpb::RequestHeader header;
-  header.set_username(caller.user());
-  header.set_auth_revision(caller.auth_revision());
-  if (const auto found = token_users_.find(caller.token_digest());
-      found != token_users_.end() && found->second.first == caller.token_index()) {
-    header.set_username(found->second.second);
-    header.set_auth_revision(auth::kAlwaysCurrent);
-  }
+  header.set_username(std::string(KnownUser(caller)));
+  header.set_auth_revision(caller.token_index() != 0 ? auth::kAlwaysCurrent
+                                                     : caller.auth_revision());
   std::string fields;
   if (header.username().empty()) return fields;
   wire::AppendBytes(fields, Entry::kHeaderFieldNumber, header.SerializeAsString());

@@ -48,6 +48,8 @@ class Callers {
   // yet, and the applier must be asked first. That keeps anonymous callers and made-up tokens out
   // of the log.
   std::string EntryFields(logpb::Caller caller) const;
+  // Empty if the caller is anonymous, or has a simple token whose user is not cached.
+  std::string_view KnownUser(const logpb::Caller& caller) const;
   // Caches the user that the applier found for a simple token. An empty `user` forgets the token.
   void NameToken(const logpb::Caller& caller, const std::string& user);
 

@@ -8,6 +8,7 @@
 
 #include "daemons/frontend/request/call_context.h"
 #include "daemons/frontend/request/methods.h"
+#include "daemons/frontend/request/slow_calls.h"
 #include "daemons/frontend/request/stall_timer.h"
 #include "shared/api/request.h"
 #include "shared/base/status.h"
@@ -17,7 +18,7 @@ namespace bulkhead::frontend {
 
 // Serves a call that has one request message. By default it passes the member's answer to the
 // client as it comes, unparsed, at the client's pace. Then() intercepts an answer instead.
-class Unary : public net::CallHandler {
+class Unary : public AskingHandler {
  public:
   // Gets the client's request or the member's answer. If it returns an error, the call ends.
   using Step = std::function<absl::Status(Unary&, std::string_view bytes)>;
@@ -26,6 +27,7 @@ class Unary : public net::CallHandler {
   Unary(const CallContext& context, net::Call& call, const Step& first);
 
   const CallContext& context() const { return context_; }
+  const Request& request() const override { return request_; }
 
   // Sends a query in the caller's name. Any other route goes without a caller.
   absl::Status Ask(Route route, uint32_t field, std::string_view message);

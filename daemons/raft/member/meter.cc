@@ -18,15 +18,17 @@ using metrics::Gauge;
 using metrics::Histogram;
 using metrics::StateGauge;
 
+constexpr Duration kRecent = std::chrono::minutes(10);
+
 const Gauge has_leader("etcd_server_has_leader", "Whether this member knows of a leader.");
 const Gauge is_leader(names::kIsLeader, "Whether this member leads.");
 const StateGauge is_learner("etcd_server_is_learner", "Whether this member is a learner.");
 const Counter leader_changes("etcd_server_leader_changes_seen_total", "New leaders seen.");
+const Gauge recent_leaders(names::kRecentLeaders, "New leaders seen in the last ten minutes.");
 const StateGauge committed(names::kCommitted, "The index of the last entry committed.");
 const StateGauge term("bulkhead_raft_term", "The current term.");
 const Gauge disk_wait(names::kDiskWait, "How long Raft has been waiting for a sync of the log.");
-const Gauge apply_lag("bulkhead_apply_lag_seconds",
-                      "How long ago the oldest unapplied entry was committed.");
+const Gauge apply_lag(names::kApplyLag, "How long ago the oldest unapplied entry was committed.");
 const Gauge writes_throttled("bulkhead_writes_throttled",
                              "Whether this leader is pacing writes because an applier lagged.");
 const Family<StateGauge> server_id("etcd_server_id", "This member's id.", {"server_id"});
@@ -67,7 +69,11 @@ void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wa
     leader_ = MemberId{role.leader};
     term_ = Term{role.term};
     leader_changes.Add();
+    leaders_seen_at_.push_back(context.now());
   }
+  while (!leaders_seen_at_.empty() && context.now() - leaders_seen_at_.front() > kRecent)
+    leaders_seen_at_.pop_front();
+  recent_leaders.Set(leaders_seen_at_.size());
   const bool leads = context.core.leader() != nullptr;
   has_leader.Set(role.leader != 0);
   is_leader.Set(leads);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 
 #include "daemons/raft/core/types.h"
 #include "daemons/raft/member/context.h"
@@ -24,6 +25,7 @@ class MemberMeter {
 
   MemberId leader_{};  // The last one known.
   Term term_{};
+  std::deque<TimePoint> leaders_seen_at_;
   Index membership_index_{UINT64_MAX};
   bool led_ = false;
   TimePoint peers_due_;

@@ -82,6 +82,7 @@ GrpcStream::GrpcStream(StreamGroup& group, int32_t id)
 
 GrpcStream::~GrpcStream() {
   closed_ = finished_ = true;
+  observation_.Cancel();
   handler_.reset();
   group_.connection.account().CloseStream();
   if (group_.borrower == this) group_.borrower = nullptr;
@@ -504,6 +505,7 @@ void GrpcStream::Settle() {
     handler_->OnRoom();
   }
   if (!finished_) return;
+  observation_.Cancel();
   handler_.reset();
   input_.Clear();
 }

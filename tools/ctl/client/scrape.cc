@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cmath>
@@ -139,6 +140,24 @@ const std::vector<Sample>& Scrape::Samples(const std::string& name) const {
   return found == metrics.end() ? kNone : found->second;
 }
 
+std::optional<double> Scrape::Value(const std::string& name) const {
+  std::optional<double> sum;
+  for (const Sample& sample : Samples(name)) sum = sum.value_or(0) + sample.value;
+  return sum;
+}
+
+void Scrape::KeepOnlySince(const Scrape& earlier) {
+  // A member that has restarted meanwhile has counted from zero.
+  const std::string start = "process_start_time_seconds";
+  if (std::abs(Value(start).value_or(0) - earlier.Value(start).value_or(0)) > 1) return;
+  for (auto& [name, samples] : metrics) {
+    if (!name.ends_with("_bucket")) continue;
+    std::map<std::map<std::string, std::string>, double> before;
+    for (const Sample& sample : earlier.Samples(name)) before[sample.labels] = sample.value;
+    for (Sample& sample : samples) sample.value -= before[sample.labels];
+  }
+}
+
 std::map<std::string, double> Scrape::Percentile99(const std::string& histogram,
                                                    const std::string& label) const {
   std::map<std::string, std::map<double, double>> counts;  // By label, then by upper bound.
@@ -148,7 +167,8 @@ std::map<std::string, double> Scrape::Percentile99(const std::string& histogram,
   }
   std::map<std::string, double> percentiles;
   for (const auto& [name, buckets] : counts) {
-    const double rank = 0.99 * buckets.rbegin()->second;
+    const double total = buckets.rbegin()->second;
+    const double rank = std::max(1.0, std::min(0.99 * total, total - 1));
     double floor = 0;
     double below = 0;
     for (const auto& [bound, count] : buckets) {

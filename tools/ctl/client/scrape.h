@@ -25,7 +25,12 @@ struct Scrape {
   static Scrape Fetch(const Target& target, const std::string& endpoint);
 
   const std::vector<Sample>& Samples(const std::string& name) const;
+  // Summed over its series.
+  std::optional<double> Value(const std::string& name) const;
+  // Leaves in the histograms only what they have observed since `earlier`.
+  void KeepOnlySince(const Scrape& earlier);
   // An estimate of the 99th percentile, for each value of the label. An empty histogram has none.
+  // Of several observations it never is the greatest, which alone says little.
   std::map<std::string, double> Percentile99(const std::string& histogram,
                                              const std::string& label = "") const;
 

@@ -1,6 +1,5 @@
 #include "tools/ctl/operate/component.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/time/time.h>
 
@@ -11,6 +10,7 @@
 
 #include "shared/base/status.h"
 #include "tools/ctl/operate/member_flags.h"
+#include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {
 namespace {
@@ -40,10 +40,9 @@ void PrintColumns(const std::vector<Row>& rows) {
   }
   for (const Row& row : rows) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i)
+    for (size_t i = 0; i + 1 < row.size(); ++i)
       absl::StrAppend(&line, row[i], std::string(widths[i] - row[i].size() + 2, ' '));
-    absl::StripTrailingAsciiWhitespace(&line);
-    std::cout << line << '\n';
+    std::cout << Wrap(line, row.back());
   }
 }
 

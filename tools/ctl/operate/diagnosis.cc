@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <set>
 #include <utility>
@@ -20,10 +21,18 @@ namespace bulkhead::ctl {
 namespace {
 
 namespace pb = etcdserverpb;
+namespace names = metrics::names;
 using absl::StrCat;
 
 constexpr uint64_t kQuotaPercentCritical = 95;
 constexpr absl::Duration kCertificateLifeCritical = absl::Hours(7 * 24);
+constexpr absl::Duration kRecent = absl::Minutes(10);
+// A rolling restart of three members can make three.
+constexpr int kRecentLeadersMax = 4;
+// The log prepares its next segments, and the store needs room to merge files.
+constexpr uint64_t kFreeDiskBytesCritical = 200'000'000;
+
+std::string Seconds(double seconds) { return absl::StrFormat("%.1f s", seconds); }
 
 std::string Millis(double seconds) { return absl::StrFormat("%.1f ms", seconds * 1000); }
 
@@ -32,7 +41,9 @@ class Diagnosis {
   Diagnosis(const Examination& examination, const Thresholds& thresholds)
       : seen_(examination), limits_(thresholds) {
     for (const Probe& probe : seen_.probes) {
-      if (!probe.status.ok() || IsForeign(probe)) continue;
+      if (probe.status.ok() && IsForeign(probe)) continue;
+      if (probe.scrape.status.ok()) measured_.push_back(&probe);
+      if (!probe.status.ok()) continue;
       answering_.push_back(&probe);
       if (probe.status->leader() == probe.status->header().member_id() &&
           (leader_ == nullptr || probe.status->raftterm() > leader_->status->raftterm())) {
@@ -43,9 +54,13 @@ class Diagnosis {
 
   std::vector<Finding> Run() && {
     Check("quorum", &Diagnosis::Quorum);
+    Check("elections", &Diagnosis::Elections);
+    Check("stalls", &Diagnosis::Stalls);
+    Check("crashes", &Diagnosis::Crashes);
     Check("lag", &Diagnosis::Lag);
     Check("alarms", &Diagnosis::Alarms);
     Check("quota", &Diagnosis::Quota);
+    Check("disk", &Diagnosis::FreeDisk);
     Check("sync", &Diagnosis::Syncs);
     Check("peers", &Diagnosis::RoundTrips);
     Check("certificates", &Diagnosis::Certificates);
@@ -82,14 +97,17 @@ class Diagnosis {
     return id;
   }
 
-  void Reachability() {
+  void Reachability(bool has_quorum) {
     for (const Probe& probe : seen_.probes) {
       if (!probe.status.ok()) {
         Add(Severity::kWarning,
             StrCat(probe.name, " does not answer: ", probe.status.status().message()),
-            "Check its service and its log, and that this host may reach it with these "
-            "credentials. "
-            "If it is gone for good, run `member remove`, and then add its replacement.");
+            StrCat(
+                "Check its service and its log, and that this host may reach it with these "
+                "credentials.",
+                has_quorum
+                    ? " If it is gone for good, run `member remove`, and then add its replacement."
+                    : ""));
       } else if (IsForeign(probe)) {
         Add(Severity::kCritical,
             StrCat(probe.endpoint, " belongs to another cluster, ",
@@ -104,29 +122,44 @@ class Diagnosis {
     }
   }
 
+  // The most advanced comes first.
+  std::string Survivors() const {
+    std::vector<const Probe*> survivors = answering_;
+    std::ranges::stable_sort(survivors, std::greater(),
+                             [](const Probe* probe) { return probe->status->raftindex(); });
+    std::string text;
+    for (const Probe* probe : survivors)
+      absl::StrAppend(&text, "; ", probe->name, " is at index ", probe->status->raftindex());
+    return text;
+  }
+
   std::string Quorum() {
-    Reachability();
     if (!seen_.members.ok()) {
+      Reachability(/*has_quorum=*/false);
       Add(Severity::kCritical,
           StrCat("cannot list the members: ", seen_.members.status().message()),
           "Check --endpoints, the TLS flags and --user. Signing in needs a quorum.");
       return "";
     }
-    size_t voters = 0;
-    for (const pb::Member& member : seen_.members->members()) {
-      voters += member.islearner() ? 0 : 1;
-      if (!member.name().empty()) continue;
-      Add(Severity::kWarning,
-          StrCat("member ", IdText(member.id()), " was added but has never started"),
-          StrCat("Start it, or run `member remove ", IdText(member.id()), "`."));
-    }
+    const auto& members = seen_.members->members();
+    const auto voters = static_cast<size_t>(std::count_if(
+        members.begin(), members.end(), [](const pb::Member& each) { return !each.islearner(); }));
     size_t working = 0;
     for (const Probe* probe : answering_)
       working += !probe->status->islearner() && probe->status->leader() != 0 ? 1 : 0;
     const size_t needed = voters / 2 + 1;
+    const bool has_quorum = working >= needed;
+    Reachability(has_quorum);
+    for (const pb::Member& member : members) {
+      if (!member.name().empty()) continue;
+      Add(Severity::kWarning,
+          StrCat("member ", IdText(member.id()), " was added but has never started"),
+          has_quorum ? StrCat("Start it, or run `member remove ", IdText(member.id()), "`.")
+                     : "Start it.");
+    }
     const std::string count = StrCat(working, " of ", voters, " voters answer and have a leader");
-    if (working < needed) {
-      Add(Severity::kCritical, StrCat("no quorum: ", count, ", and ", needed, " must"),
+    if (!has_quorum) {
+      Add(Severity::kCritical, StrCat("no quorum: ", count, ", and ", needed, " must", Survivors()),
           "Bring the missing members back. If a majority is lost for good, restore a snapshot, or "
           "start the survivor with the highest index with --force-new-cluster.");
     } else if (working == needed && working < voters) {
@@ -139,6 +172,114 @@ class Diagnosis {
     return leader_ == nullptr ? count : StrCat(count, ", ", leader_->name);
   }
 
+  std::string Elections() {
+    const Probe* worst = nullptr;
+    double most = 0;
+    for (const Probe* probe : measured_) {
+      const std::optional<double> leaders = probe->scrape.Value(names::kRecentLeaders);
+      if (!leaders || *leaders < most) continue;
+      most = *leaders;
+      worst = probe;
+    }
+    if (worst == nullptr) return "";
+    const std::string count =
+        StrCat(most, most == 1 ? " new leader" : " new leaders", " in the last ten minutes");
+    if (most > kRecentLeadersMax) {
+      Add(Severity::kWarning, StrCat(worst->name, " has seen ", count),
+          "Look for stalled disks, crashes and long round trips. Each leader's log says why it "
+          "stepped down.");
+    }
+    return count;
+  }
+
+  std::string Stalls() {
+    const double limit = std::chrono::duration<double>(limits_.stall).count();
+    bool judged = false;
+    for (const Probe* probe : measured_) {
+      const Scrape& scrape = probe->scrape;
+      judged |= scrape.Value(names::kDiskWait).has_value();
+      const double disk = scrape.Value(names::kDiskWait).value_or(0);
+      if (disk > limit) {
+        Add(Severity::kCritical,
+            StrCat(probe->name, " has waited ", Seconds(disk), " for its log's disk"),
+            "Check that disk. The member catches up by itself once it works.");
+      }
+      if (const double lag = scrape.Value(names::kApplyLag).value_or(0); lag > limit) {
+        Add(Severity::kWarning,
+            StrCat("the applier of ", probe->name, " is ", Seconds(lag), " behind its log"),
+            "Check its CPU and its data disk, and look for `apply request took too long` in its "
+            "log.");
+      }
+      for (const Sample& delay : scrape.Samples("bulkhead_component_heartbeat_delay_seconds")) {
+        const std::string component = delay.Label("component");
+        if (delay.value <= limit || (component == "wal" && disk > limit)) continue;
+        Add(Severity::kWarning,
+            StrCat("the ", component, " process of ", probe->name, " has been stuck for ",
+                   Seconds(delay.value)),
+            "Run `top` on its host. Unless it waits for a disk, the supervisor restarts it.");
+      }
+      const std::string dropped = "bulkhead_log_lines_dropped_total";
+      if (scrape.Value(dropped) > probe->earlier.Value(dropped)) {
+        Add(Severity::kWarning, probe->name + " is dropping log lines",
+            "Check whatever reads its log output.");
+      }
+    }
+    return judged ? "no disk or process is stuck" : "";
+  }
+
+  std::string Crashes() {
+    bool judged = false;
+    for (const Probe* probe : measured_) {
+      std::map<std::string, double> counts;
+      for (const Sample& sample : probe->scrape.Samples(names::kCrashes))
+        counts[sample.Label("component")] = sample.value;
+      judged |= !counts.empty();
+      std::set<std::string> down;
+      for (const Sample& sample : probe->scrape.Samples("bulkhead_component_processes")) {
+        if (sample.value == 0) down.insert(sample.Label("component"));
+      }
+      for (const Sample& sample : probe->scrape.Samples(names::kLastCrash)) {
+        const std::string component = sample.Label("component");
+        const absl::Duration ago = seen_.now - (absl::UnixEpoch() + absl::Seconds(sample.value));
+        if (ago > kRecent) continue;
+        const bool is_down = down.contains(component);
+        Add(is_down ? Severity::kCritical : Severity::kWarning,
+            StrCat("the ", component, " process of ", probe->name, " died ",
+                   absl::ToInt64Seconds(std::max(ago, absl::ZeroDuration())), " s ago",
+                   is_down ? " and is down" : "",
+                   "; deaths since the member started: ", counts[component]),
+            "Read the `reason` of `a daemon died` in its log. A full or failing disk is one "
+            "cause.");
+      }
+    }
+    return judged ? "no process has died in the last ten minutes" : "";
+  }
+
+  std::string FreeDisk() {
+    std::optional<uint64_t> least;
+    for (const Probe* probe : measured_) {
+      const std::vector<Sample>& samples = probe->scrape.Samples(names::kDiskFree);
+      const auto fullest = std::ranges::min_element(samples, {}, &Sample::value);
+      if (fullest == samples.end()) continue;
+      const auto free = static_cast<uint64_t>(std::clamp(fullest->value, 0.0, 1e18));
+      least = std::min(least.value_or(free), free);
+      if (free >= limits_.free_disk_bytes) continue;
+      Add(free < kFreeDiskBytesCritical ? Severity::kCritical : Severity::kWarning,
+          StrCat(probe->name, " has ", HumanBytes(free), " free for its ",
+                 fullest->Label("dir") == "wal" ? "log" : "store"),
+          "Remove other files, or grow the file system. Remove nothing inside the member's "
+          "directories.");
+    }
+    return least ? StrCat("the fullest disk has ", HumanBytes(*least), " free") : "";
+  }
+
+  // However few entries it lacks, they were committed a whole window ago.
+  bool IsStuck(const Probe& probe) const {
+    const std::optional<double> applied = probe.scrape.Value(names::kApplied);
+    return limits_.window >= limits_.stall && applied &&
+           applied < leader_->earlier.Value(names::kCommitted);
+  }
+
   std::string Lag() {
     if (leader_ == nullptr) return "";
     const uint64_t committed = leader_->status->raftindex();
@@ -146,7 +287,7 @@ class Diagnosis {
     for (const Probe* probe : answering_) {
       const uint64_t lag = committed - std::min(committed, probe->status->raftappliedindex());
       worst = std::max(worst, lag);
-      if (lag <= limits_.lag_entries) continue;
+      if (lag <= limits_.lag_entries && (lag == 0 || !IsStuck(*probe))) continue;
       const bool has_entries =
           committed - std::min(committed, probe->status->raftindex()) <= lag / 2;
       Add(Severity::kWarning, StrCat(probe->name, " is ", lag, " entries behind the leader"),
@@ -213,7 +354,7 @@ class Diagnosis {
             StrCat("cannot read /metrics of ", probe->name, ": ", probe->scrape.status.message()),
             "Its syncs and round trips are not checked. Give an endpoint that also serves HTTP.");
       }
-      for (const auto& [unused, seconds] : probe->scrape.Percentile99(metrics::names::kWalSync)) {
+      for (const auto& [unused, seconds] : probe->scrape.Percentile99(names::kWalSync)) {
         worst = std::max(worst.value_or(0), seconds);
         if (std::chrono::duration<double>(seconds) <= limits_.sync) continue;
         Add(Severity::kWarning,
@@ -221,7 +362,8 @@ class Diagnosis {
             "Give --wal-dir a faster disk, or one that nothing else writes to.");
       }
     }
-    return worst ? StrCat("the slowest log syncs in ", Millis(*worst), " (99th percentile)") : "";
+    if (worst) return StrCat("the slowest log syncs in ", Millis(*worst), " (99th percentile)");
+    return measured_.empty() ? "" : "no sync ended while this command watched";
   }
 
   std::string RoundTrips() {
@@ -310,6 +452,8 @@ class Diagnosis {
   const Examination& seen_;
   const Thresholds& limits_;
   std::vector<const Probe*> answering_;
+  // With metrics, which a member serves even if its applier is stuck or down.
+  std::vector<const Probe*> measured_;
   const Probe* leader_ = nullptr;
   const char* check_ = "";
   std::vector<Finding> findings_;

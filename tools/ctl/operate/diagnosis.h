@@ -19,7 +19,8 @@ struct Probe {
   std::string name;  // The member's, or else the endpoint.
   std::string endpoint;
   absl::StatusOr<etcdserverpb::StatusResponse> status{};
-  Scrape scrape{};
+  Scrape earlier{};  // As the window began.
+  Scrape scrape{};   // As it ended. Its histograms cover only the window.
 };
 
 struct Examination {
@@ -32,6 +33,9 @@ struct Examination {
 };
 
 struct Thresholds {
+  Duration window = std::chrono::seconds(3);
+  Duration stall = std::chrono::seconds(1);
+  uint64_t free_disk_bytes = 2'000'000'000;
   uint64_t lag_entries = 1000;
   uint64_t quota_percent = 80;
   Duration sync = std::chrono::milliseconds(10);

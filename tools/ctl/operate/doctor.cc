@@ -11,6 +11,8 @@
 #include <memory>
 #include <set>
 #include <sstream>
+#include <thread>
+#include <utility>
 
 #include "shared/tls/x509.h"
 #include "tools/ctl/cli/output.h"
@@ -18,6 +20,7 @@
 #include "tools/ctl/client/parallel.h"
 #include "tools/ctl/operate/diagnosis.h"
 #include "tools/ctl/text/box_table.h"
+#include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
@@ -96,7 +99,17 @@ std::optional<absl::Time> ExpiryOf(const std::string& path) {
   return tls::NotAfter(chain->front().get());
 }
 
-Examination Examine(const Target& target) {
+void WatchMetrics(const Target& target, Duration window, std::vector<Probe>& probes) {
+  InParallel(probes.size(), [&](size_t i) {
+    Probe& probe = probes[i];
+    if (!probe.scrape.status.ok()) return;
+    std::this_thread::sleep_for(window);
+    probe.earlier = std::exchange(probe.scrape, Scrape::Fetch(target, probe.endpoint));
+    probe.scrape.KeepOnlySince(probe.earlier);
+  });
+}
+
+Examination Examine(const Target& target, Duration window) {
   Examination seen{
       absl::UnavailableError("no endpoint answers"), {}, ExpiryOf(target.flags.cert), absl::Now()};
   std::vector<Probe> given;
@@ -117,12 +130,13 @@ Examination Examine(const Target& target) {
     if (probe.status.ok() && probe.status->leader() != probe.status->header().member_id())
       AskStatus(target, probe);
   });
+  WatchMetrics(target, window, seen.probes);
   return seen;
 }
 
 absl::Status Doctor(const Globals& globals, const Thresholds& thresholds) {
   ASSIGN_OR_RETURN(target, Target::Resolve(globals.connection));
-  const std::vector<Finding> findings = Diagnose(Examine(target), thresholds);
+  const std::vector<Finding> findings = Diagnose(Examine(target, thresholds.window), thresholds);
   Severity worst = Severity::kOk;
   Rows rows;
   for (const Finding& finding : findings) {
@@ -131,8 +145,8 @@ absl::Status Doctor(const Globals& globals, const Thresholds& thresholds) {
   }
   const auto simple = [&] {
     for (const auto& row : rows) {
-      std::cout << absl::StrFormat("%-9s %-13s %s\n", row[0], row[1], row[2]);
-      if (!row[3].empty()) std::cout << absl::StrFormat("%23s %s\n", "", row[3]);
+      std::cout << Wrap(absl::StrFormat("%-9s %-13s ", row[0], row[1]), row[2]);
+      if (!row[3].empty()) std::cout << Wrap(std::string(24, ' '), row[3]);
     }
   };
   const auto item = [](const std::vector<std::string>& row) {
@@ -158,9 +172,12 @@ void AddDoctorCommand(Command root) {
   const auto limits = std::make_shared<Thresholds>();
   root.Add("doctor", "Check every member of a cluster, and say what to do. It changes nothing.")
       .Details(
-          "It checks the quorum, lag, alarms, quota, log syncs, round trips between peers, "
-          "certificates and versions. It exits with 1 after a warning, and with 5 if something is "
-          "critical. Percentiles cover the time since each member started.")
+          "It checks the quorum, elections, stalls, crashes, lag, alarms, quota, free disk, log "
+          "syncs, round trips between peers, certificates and versions. It exits with 1 after a "
+          "warning, and with 5 if something is critical.")
+      .Option("--window", limits->window, "How long to watch. Percentiles cover only this time.")
+      .Option("--max-stall", limits->stall, "Warn of a disk or a process that is stuck for longer.")
+      .Option("--min-free-disk", limits->free_disk_bytes, "Warn of a disk with fewer bytes free.")
       .Option("--max-lag", limits->lag_entries, "Warn of a member that is more entries behind.")
       .Option("--max-quota-percent", limits->quota_percent, "Warn of a store that is this full.")
       .Option("--max-sync", limits->sync, "Warn if the 99th percentile of log syncs is longer.")

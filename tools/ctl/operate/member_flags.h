@@ -23,6 +23,7 @@ class MemberFlags {
   std::string data_dir_;
   int64_t pid_ = 0;
   Duration timeout_;
+  mutable absl::StatusOr<control::MemberClient> only_member_;  // Looked for once.
 };
 
 }  // namespace bulkhead::ctl

@@ -8,12 +8,14 @@
 #include <iostream>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
 
 #include "shared/base/status.h"
 #include "tools/ctl/operate/member_flags.h"
+#include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {
 namespace {
@@ -75,7 +77,7 @@ std::string SyncText(const Json& view) {
 }
 
 std::string Table(const Json& view) {
-  constexpr const char* kRow = "%-10s %8s %7s %10s %10s %10s %10s %10s\n";
+  constexpr const char* kRow = "%-10s %8s %7s %10s %9s %10s %9s %10s\n";
   std::string text = absl::StrFormat(
       "%s, %.0f commits/s, %.0f syncs/s\n\n", view.at("is_leader") ? "leader" : "not the leader",
       view.at("commits_per_second").get<double>(), view.at("syncs_per_second").get<double>());
@@ -109,12 +111,17 @@ struct Top {
     const bool redraws = !once && !as_json && isatty(STDOUT_FILENO) != 0;
     Json before;
     RETURN_IF_ERROR(Sample(before));
+    std::optional<KeyReader> keys;
+    if (redraws) keys.emplace();
     for (Json after;; before = after) {
-      std::this_thread::sleep_for(interval);
+      const TimePoint next = Clock::now() + interval;
+      if (keys && keys->AwaitKey('q', next)) return absl::OkStatus();
+      std::this_thread::sleep_until(next);
       RETURN_IF_ERROR(Sample(after));
       const Json view = Compare(before, after);
       std::cout << (redraws ? kClearScreen : "") << (as_json ? view.dump() : Table(view))
-                << (as_json || !(once || redraws) ? "\n" : "") << std::flush;
+                << (redraws ? "\nq quits.\n" : "") << (as_json || !(once || redraws) ? "\n" : "")
+                << std::flush;
       if (once || !std::cout) return absl::OkStatus();
     }
   }

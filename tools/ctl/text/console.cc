@@ -1,6 +1,7 @@
 #include "tools/ctl/text/console.h"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -91,6 +92,53 @@ absl::StatusOr<std::string> AskPassword(const std::string& prompt) {
   std::cout << '\n';
   if (password.ok() && password->ends_with('\r')) password->pop_back();
   return password;
+}
+
+// A job in the background would be stopped for touching the terminal.
+KeyReader::KeyReader()
+    : is_terminal_(tcgetpgrp(STDIN_FILENO) == getpgrp() &&
+                   tcgetattr(STDIN_FILENO, &echoing_terminal) == 0) {
+  if (!is_terminal_) return;
+  for (const int number : {SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM})
+    (void)signal(number, EchoAndDie);
+  termios keys = echoing_terminal;
+  keys.c_lflag &= ~tcflag_t{ECHO | ICANON};
+  keys.c_cc[VMIN] = 1;
+  tcsetattr(STDIN_FILENO, TCSANOW, &keys);
+}
+
+KeyReader::~KeyReader() {
+  if (is_terminal_) tcsetattr(STDIN_FILENO, TCSANOW, &echoing_terminal);
+}
+
+bool KeyReader::AwaitKey(char key, TimePoint time) {
+  for (TimePoint now = Clock::now(); now < time; now = Clock::now()) {
+    pollfd input{input_open_ ? STDIN_FILENO : -1, POLLIN, 0};
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(
+        std::min<Duration>(time - now, std::chrono::hours(1)));
+    if (poll(&input, 1, static_cast<int>(wait.count())) <= 0) continue;
+    char pressed = 0;
+    input_open_ = read(STDIN_FILENO, &pressed, 1) == 1;
+    if (pressed == key) return true;
+  }
+  return false;
+}
+
+std::string Wrap(const std::string& lead, const std::string& text) {
+  winsize window{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col <= lead.size())
+    return lead + text + '\n';
+  const size_t width = window.ws_col - lead.size();
+  std::string lines = lead;
+  std::string_view rest = text;
+  while (rest.size() > width) {
+    size_t end = rest.rfind(' ', width);
+    if (end == std::string_view::npos) end = rest.find(' ');
+    if (end == std::string_view::npos) break;
+    lines.append(rest.substr(0, end)).append("\n").append(lead.size(), ' ');
+    rest.remove_prefix(end + 1);
+  }
+  return lines.append(rest).append("\n");
 }
 
 void CatchStopSignals() {

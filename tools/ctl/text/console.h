@@ -9,7 +9,7 @@
 
 #include "shared/base/time.h"
 
-// Standard input and signals.
+// The terminal, standard input and signals.
 namespace bulkhead::ctl {
 
 // How often a long wait checks whether it should end.
@@ -23,6 +23,26 @@ absl::StatusOr<std::string> ReadAllInput();
 bool InputIsReady();
 // A terminal does not show what is typed.
 absl::StatusOr<std::string> AskPassword(const std::string& prompt);
+
+// While this lives, a terminal passes on each key at once, and does not show it.
+class KeyReader {
+ public:
+  KeyReader();
+  KeyReader(const KeyReader&) = delete;
+  KeyReader& operator=(const KeyReader&) = delete;
+  ~KeyReader();
+
+  // Waits until `time`, unless `key` is pressed first. Returns whether it was.
+  bool AwaitKey(char key, TimePoint time);
+
+ private:
+  const bool is_terminal_;
+  bool input_open_ = is_terminal_;
+};
+
+// `lead`, and then `text` with a newline. If standard output is a terminal, `text` is broken at
+// spaces to fit it, and its further lines are indented as far as `lead` reaches.
+std::string Wrap(const std::string& lead, const std::string& text);
 
 // From now on the first SIGINT or SIGTERM only makes StopRequested true. The second kills.
 void CatchStopSignals();
