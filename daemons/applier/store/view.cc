@@ -45,7 +45,7 @@ std::string_view ValueReader::ReadLarge(Position position) {
   AppendPosition(key_, position);
   const Position last = std::exchange(last_, position);
   const bool is_neighbour =
-      last < position && position.revision - last.revision <= kNeighbourRevisions;
+      sweeps_ || (last < position && position.revision - last.revision <= kNeighbourRevisions);
   const bool may_step = std::exchange(cursor_is_at_last_, is_neighbour);
   if (!is_neighbour) {
     ++lookups_;

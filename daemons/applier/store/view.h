@@ -89,7 +89,8 @@ class View {
 // and others are looked up. A result lasts until the next call.
 class ValueReader {
  public:
-  explicit ValueReader(const View& view) : view_(view) {}
+  // A reader that `sweeps` the whole store leaves no large value in the cache.
+  explicit ValueReader(const View& view, bool sweeps = false) : view_(view), sweeps_(sweeps) {}
 
   // The same record with its value.
   const Record& Load(const Record& record);
@@ -102,6 +103,7 @@ class ValueReader {
   std::string_view ReadLarge(Position position);
 
   const View& view_;
+  const bool sweeps_;
   std::optional<TableCursor> cursor_;
   Position last_;  // Of the last large value.
   bool cursor_is_at_last_ = false;

@@ -158,7 +158,7 @@ class Pass {
     if (!replacements_.Prepare(view, budget)) return false;
     ChangeCursor cursor(view, next_change_, progress_.revision);
     Finder finder(view);
-    ValueReader values(view);
+    ValueReader values(view, /*sweeps=*/true);
     std::string key;
     std::string value;
     while (cursor.Next()) {
@@ -249,6 +249,7 @@ class BackupJob : public ReadJob {
       return Message(digest_.Finish(), /*last=*/true);
     }
     if (pass_ && pages_.size() < kBlobBytes) {
+      pages_.reserve(2 * kBlobBytes);  // Growing by steps would leave holes in the heap.
       if (const auto layout = pass_->Step(view, budget)) {
         CHECK(layout == layout_);
         pass_.reset();
