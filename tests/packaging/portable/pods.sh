@@ -13,6 +13,7 @@ prepare_pods() {
 unpack_image() {
   mkdir layout
   tar -C layout -xf "$(package image)"
+  # shellcheck disable=SC2034  # For the caller.
   IMAGE=$(jq -r '.manifests[0].annotations["org.opencontainers.image.ref.name"]' layout/index.json)
   jq '.manifests[0].annotations["org.opencontainers.image.ref.name"] = "it"' layout/index.json >index.json
   mv index.json layout
