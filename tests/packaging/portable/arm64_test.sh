@@ -18,8 +18,11 @@ emulate() {
 test_unit_tests_pass() {
   [[ -n ${BULKHEAD_ISOLATED:-} ]] || build_static arm64 ON unit_tests
   emulate
+  # Under emulation, /proc shows the host's numbers for system calls.
+  local except=()
+  [[ $HOST_ARCH == arm64 ]] || except=(-E '^Activity\.TellsADeadlockedProcess')
   ctest --test-dir "$(build_dir "$(preset_of arm64)")" -L unit --output-on-failure --no-tests=error \
-    --parallel "$(nproc)" | tail -n 100
+    --parallel "$(nproc)" "${except[@]}" | tail -n 100
 }
 
 test_tarball_runs_a_tls_cluster_in_a_bare_root() {
