@@ -3,9 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <sys/socket.h>
 
-#include <array>
 #include <optional>
 #include <utility>
 
