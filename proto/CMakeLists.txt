@@ -18,6 +18,9 @@ bulkhead_proto(proto_stubs GRPC PROTOS ${services} DEPS proto_services)
 # Raft calls its peers through gRPC's generic API, so this needs no stubs.
 bulkhead_proto(proto_peer PROTOS bulkhead/peer.proto DEPS proto_messages)
 
+bulkhead_proto(proto_operations PROTOS bulkhead/archive.proto bulkhead/operations.proto
+  DEPS proto_peer)
+
 bulkhead_proto(proto_otlp PROTOS otlp/trace.proto)
 
 bulkhead_proto(proto_files PROTOS bulkhead/offline.proto etcd/raft_files.proto)

@@ -21,8 +21,11 @@ set(layers
   dial        # gRPC clients, for the tools and proxies
   discovery   # DNS SRV records
   disk        # paths and files
+  log_file    # a log file that rotates
+  usage       # grouping keys by prefix, and adding up their sizes
   bolt        # bbolt's file format
   etcd_files  # etcd's database and member list
+  archive     # the files of a continuous archive
   offline     # running a daemon as a command on a stopped member
   data_dir    # the layout of a data directory
   dump        # log entries as text

@@ -8,6 +8,6 @@ bulkhead_layers(
 
 bulkhead_library(supervisor
   DEPS auth config control tls data_dir subprocess
-       nlohmann_json::nlohmann_json discovery_job PkgConfig::YamlCpp ZLIB::ZLIB priority systemd_sockets)
+       nlohmann_json::nlohmann_json discovery_job PkgConfig::YamlCpp log_file priority systemd_sockets)
 bulkhead_program(bulkhead SOURCES main.cc DEPS supervisor)
 add_subdirectory(manual)

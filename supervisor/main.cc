@@ -106,6 +106,7 @@ absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   Listeners listeners;
   RETURN_IF_ERROR(listeners.Open(settings));
   umask(077);  // Only now, because other users may need to reach the unix sockets.
+  RETURN_IF_ERROR(CheckAuditLog(config.audit_log));
   const absl::Status prepared = data_dir.Prepare();
   if (absl::IsCancelled(prepared)) return Ending{.signal = offline::PendingStopSignal()};
   RETURN_IF_ERROR(prepared);

@@ -9,12 +9,13 @@ bulkhead_layers(
   transfer    # snapshots between members, backups and imports
   leader      # what only a leader's applier does, such as expiring leases
   divergence  # comparing digests and hashes between members
+  mending     # rebuilding a store that is damaged, or differs
   query       # answering reads, and sending the results of entries
   offline)    # commands on a stopped member's files
 
 bulkhead_library(applier
-  DEPS api auth base bolt data_dir dump etcd_files ipc loop metrics_operations offline priority proto_messages
-       RocksDb PkgConfig::XxHash)
+  DEPS api archive auth base bolt data_dir dump etcd_files ipc loop metrics_operations offline priority proto_messages
+       usage RocksDb PkgConfig::XxHash)
 
 bulkhead_program(bulkhead-apply SOURCES main.cc DEPS applier control)
 

@@ -13,6 +13,10 @@
 #include "daemons/applier/link/inbox.h"
 #include "daemons/applier/link/raft_reporter.h"
 #include "daemons/applier/link/state_publisher.h"
+#include "daemons/applier/mending/damage_guard.h"
+#include "daemons/applier/mending/mender.h"
+#include "daemons/applier/mending/quarantine.h"
+#include "daemons/applier/mending/rules.h"
 #include "daemons/applier/query/entry_results.h"
 #include "daemons/applier/query/queries.h"
 #include "daemons/applier/query/read_scheduler.h"
@@ -36,29 +40,32 @@ constexpr size_t kEventRunBytes = 256 << 10;
 class ApplierImpl final : public Applier {
  public:
   ApplierImpl(Host& host, Config config, uint64_t session, const Options& options)
-      : host_(host),
+      : process_(host),
         config_(std::move(config)),
-        directory_(host, options.database, config_.store_dir),
-        state_(host, options.sort_bytes_max, options.bucket_keys),
+        host_(host, config_, options.database),
+        directory_(host_, options.database, config_.store_dir),
+        state_(host_, options.sort_bytes_max, options.bucket_keys),
         store_(state_.store()),
         front_ends_(store_, state_.auth(), session, options.served),
         publisher_(store_, state_.auth(), session, options.applied),
-        reads_(host, store_, front_ends_),
-        flusher_(host, store_, config_.snapshot_count),
-        compactor_(host, store_),
+        reads_(host_, store_, front_ends_),
+        flusher_(host_, store_, config_.snapshot_count),
+        compactor_(host_, store_),
         results_(raft_, store_, front_ends_, reads_, compactor_),
         reporter_(raft_, state_.cluster()),
         auto_compaction_(config_, host.Now()),
-        lease_keeper_(host, config_, session, store_, state_.leases(), raft_),
-        token_keeper_(host, config_, store_, state_.auth().tokens(), raft_),
+        lease_keeper_(host_, config_, session, store_, state_.leases(), raft_),
+        token_keeper_(host_, config_, store_, state_.auth().tokens(), raft_),
+        load_surveys_(host_, raft_, front_ends_, session),
         queries_({config_, raft_, state_, front_ends_, reads_, compactor_, lease_keeper_,
-                  token_keeper_}),
+                  token_keeper_, load_surveys_}),
         version_poll_(raft_, state_, config_.downgrade_check_time, session),
-        digest_(host, state_),
+        digest_(host_, state_),
         digest_check_(raft_, store_, state_.cluster(), digest_),
         hash_check_(host, config_, session, raft_, state_, compactor_, digest_),
-        sender_(host, store_, raft_),
-        receiver_(host, directory_, raft_,
+        mender_(host, config_, session, raft_, directory_, state_.cluster(), digest_),
+        sender_(host_, store_, raft_),
+        receiver_(host_, directory_, raft_,
                   [this](const SnapshotReceiver::Staged& staged) { Install(staged); }),
         slice_bytes_(options.slice_bytes),
         turn_budget_(Budget::ForEntries(slice_bytes_)),
@@ -66,6 +73,7 @@ class ApplierImpl final : public Applier {
 
   absl::Status OpenStore() {
     meter::SetSlowLimit(config_.warning_apply_duration);
+    RETURN_IF_ERROR(mender_.Prepare());
     auto database = directory_.Open();
     RETURN_IF_ERROR(database.status());
     Load(*std::move(database));
@@ -122,9 +130,10 @@ class ApplierImpl final : public Applier {
     reads_.OnTurnEnd();
     reporter_.ReportProgress(applied_index(), flusher_.flushed_index(), slices_);
     meter::NoteProgress(store_.progress());
-    const TimePoint wake_at = std::min({flusher_.Tick(now), lease_keeper_.Tick(now),
-                                        token_keeper_.Tick(now, lease_keeper_.active()),
-                                        TickAutoCompaction(now), checks_due});
+    const TimePoint wake_at =
+        std::min({flusher_.Tick(now), lease_keeper_.Tick(now),
+                  token_keeper_.Tick(now, lease_keeper_.active()), TickAutoCompaction(now),
+                  load_surveys_.Tick(now), checks_due});
     host_.WakeAt(inbox_.empty() ? wake_at : now);
     turn_budget_ = Budget::ForEntries(slice_bytes_);
     if (compactor_.HoldsEntries()) turn_budget_.Exhaust();
@@ -155,8 +164,10 @@ class ApplierImpl final : public Applier {
     front_ends_.OnStateChanged({.no_space_alarm = state_.cluster().HasAlarm(etcdserverpb::NOSPACE),
                                 .corrupt_alarm = state_.cluster().HasAlarm(etcdserverpb::CORRUPT),
                                 .downgraded = state_.version().downgraded(),
-                                .diverged = digest_.diverged()});
+                                .diverged = IsOutOfService()});
   }
+
+  bool IsOutOfService() const { return digest_.diverged() || mender_.catching_up(); }
 
   TimePoint TickChecks(TimePoint now) {
     reporter_.ReportDowngraded(state_.version().downgraded());
@@ -166,16 +177,18 @@ class ApplierImpl final : public Applier {
     front_ends_.set_status_withheld(hash_check_.holds_clients());
     digest_.OnTurnEnd();
     const TimePoint digest_check_due = digest_check_.Tick(now, leading);
+    const TimePoint mender_due =
+        mender_.Tick(now, Replayed() && applied_index() >= front_ends_.served().index);
     ReportDivergence();
-    return std::min({hash_check_due, digest_check_due, version_poll_.Tick(now, leading)});
+    return std::min(
+        {hash_check_due, digest_check_due, mender_due, version_poll_.Tick(now, leading)});
   }
 
   void ReportDivergence() {
-    const bool diverged = digest_.diverged();
-    if (!reporter_.ReportDiverged(diverged)) return;
+    if (!reporter_.ReportDiverged(IsOutOfService())) return;
     UpdateFrontEnds();
     // So that the member does not serve again after a crash.
-    if (diverged) flusher_.FlushNow();
+    if (digest_.diverged()) flusher_.FlushNow();
   }
 
   void OnNote(uint64_t from, std::string_view payload) {
@@ -185,6 +198,7 @@ class ApplierImpl final : public Applier {
     hash_check_.OnNote(from, note);
     digest_check_.OnNote(from, note);
     token_keeper_.OnNote(note);
+    mender_.OnNote(from, note);
   }
 
   bool Replayed() const {
@@ -290,6 +304,8 @@ class ApplierImpl final : public Applier {
                                               message.payload);
       case ipc::Type::kWaiterKeyDone:
         return front_ends_.waiter_keys().Forget(session, message.As<ipc::WaiterKeyDone>().id);
+      case ipc::Type::kLoadReport:
+        return load_surveys_.OnReport(session, message.As<ipc::LoadReport>(), message.payload);
       case ipc::Type::kHello:
         return front_ends_.OnHello(session, message.As<ipc::Hello>());
       default:
@@ -316,7 +332,7 @@ class ApplierImpl final : public Applier {
     entry_kind_ = entry.kind;
     const absl::Status status =
         state_.Begin(entry, message.payload, raft_.role.member_id, response_);
-    if (!status.ok()) host_.Fail(status);
+    if (!status.ok()) process_.Fail(status);
     turn_budget_.SpendOnLookup(message.payload.size());
     ContinueEntry(message.payload);
     if (!store_.suspended()) return;
@@ -432,8 +448,9 @@ class ApplierImpl final : public Applier {
               {{"applied-index", applied_index()}, {"revision", store_.revision()}});
   }
 
-  Host& host_;
+  Host& process_;  // For failures that are no damage to the store.
   const Config config_;
+  DamageGuard host_;
   RaftLink raft_;
   StoreDirectory directory_;
   StateMachine state_;
@@ -448,11 +465,13 @@ class ApplierImpl final : public Applier {
   AutoCompaction auto_compaction_;
   LeaseKeeper lease_keeper_;
   TokenKeeper token_keeper_;
+  LoadSurveys load_surveys_;
   Queries queries_;
   VersionPoll version_poll_;
   DigestKeeper digest_;
   DigestCheck digest_check_;
   HashCheck hash_check_;
+  Mender mender_;
   SnapshotSender sender_;
   SnapshotReceiver receiver_;
 
@@ -472,13 +491,39 @@ class ApplierImpl final : public Applier {
   std::function<void()> on_serving_;
 };
 
+class QuarantinedApplier final : public Applier {
+ public:
+  QuarantinedApplier(Host& host, const Config& config, uint64_t session, const Options& options,
+                     const absl::Status& damage)
+      : quarantine_(host, config, options.database, session, std::string(damage.message())) {}
+
+  void OnAttach(const ipc::Peer& peer, ipc::Port& port) override {
+    quarantine_.OnAttach(peer, port);
+  }
+  void OnDetach(const ipc::Peer& peer) override { quarantine_.OnDetach(peer); }
+  void OnMessage(const ipc::Peer& peer, const ipc::Message& message) override {
+    quarantine_.OnMessage(peer, message);
+  }
+  void OnTurnEnd() override { quarantine_.OnTurnEnd(); }
+  void FlushAhead(std::function<void()> done) override { done(); }
+  void Stop() override {}
+
+ private:
+  Quarantine quarantine_;
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Applier>> Applier::Open(Host& host, const Config& config,
                                                        uint64_t session, const Options& options) {
   auto applier = std::make_unique<ApplierImpl>(host, config, session, options);
-  RETURN_IF_ERROR(applier->OpenStore());
-  return std::unique_ptr<Applier>(std::move(applier));
+  const absl::Status opened = applier->OpenStore();
+  if (opened.ok()) return std::unique_ptr<Applier>(std::move(applier));
+  if (!absl::IsDataLoss(opened)) return opened;
+  const std::string objection =
+      mending::ObjectionOf(config, StoreDirectory(host, options.database, config.store_dir));
+  if (!objection.empty()) return mending::GiveUp(ToStd(opened.message()), objection);
+  return std::make_unique<QuarantinedApplier>(host, config, session, options, opened);
 }
 
 }  // namespace bulkhead::applier

@@ -37,7 +37,8 @@ struct Options {
 // Destroying it without Stop loses what a crash would.
 class Applier : public ipc::Endpoint {
  public:
-  // `session` is this run's Peer::session. Errors are graded as for Host::Fail.
+  // `session` is this run's Peer::session. Errors are graded as for Host::Fail. A damaged store
+  // that may be mended is no error: the result is then a Quarantine.
   static absl::StatusOr<std::unique_ptr<Applier>> Open(Host& host, const Config& config,
                                                        uint64_t session, const Options& options);
 

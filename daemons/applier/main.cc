@@ -47,11 +47,9 @@ int main(int argc, char** argv) {
   const uint64_t budget = bulkhead::applier::StoreMemoryBudget(
       daemon.config().store_memory_bytes, bulkhead::priority::CgroupDirOf(getpid()));
   bulkhead::applier::HeapTrimmer trimmer(host, budget);
-  daemon.loop().AtTurnEnd([&] {
-    trimmer.Tick(daemon.loop().now());
-    // A reload can change it.
-    bulkhead::applier::meter::SetSlowLimit(daemon.config().warning_apply_duration);
-  });
+  daemon.loop().AtTurnEnd([&] { trimmer.Tick(daemon.loop().now()); });
+  daemon.OnLiveSettings(
+      [&] { bulkhead::applier::meter::SetSlowLimit(daemon.config().warning_apply_duration); });
   static_assert(sizeof(ServedMark) <= bulkhead::ipc::AppliedState::kOffset);
   auto* const served = static_cast<ServedMark*>(bulkhead::metrics::MapLastingMemory());
   const auto applier = Applier::Open(host, daemon.config(), daemon.session(),

@@ -17,12 +17,14 @@ Core::Core(EventLoop& loop, const Config& config, uint64_t session, auth::TokenS
     : member(loop, config),
       requests(loop, config, member, links, session),
       callers(loop, config, member, requests, std::move(tokens)),
-      context{loop, config, member, requests, callers},
+      reports(loop, config, member, requests, callers),
+      context{loop, config, member, requests, callers, reports},
       hub(loop, config, member, links, requests),
       waiters{std::max<size_t>(config.max_watchers / kWatchersPerWaiter, kWaitersMin)},
       key_cleaner(loop, member, links, requests, waiters.max),
       methods(context),
       health(methods, member),
+      load_surveys(loop, links, reports, hub),
       on_role_(std::move(on_role)) {}
 
 void Core::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
@@ -32,6 +34,12 @@ void Core::OnAttach(const ipc::Peer& peer, ipc::Port& port) {
   }
   links.applier = &port;
   links.applier_session = peer.session;
+  // This applier may have a new store, which will never reach a revision that the wrong one made
+  // up.
+  if (member.diverged() && hub.streams().empty()) {
+    revision_seen_ = 0;
+    hub.ForgetHistory();
+  }
   port.Send(ipc::Hello{revision_seen_});
   hub.OnNewApplier();
   key_cleaner.OnNewApplier();
@@ -44,6 +52,7 @@ void Core::OnDetach(const ipc::Peer& peer) {
     requests.OnRaftDown();
   } else {
     links.applier = nullptr;
+    load_surveys.Clear();
     member.OnApplierDown();
     requests.OnApplierDown();
   }
@@ -72,6 +81,8 @@ void Core::OnMessage(const ipc::Peer& peer, const ipc::Message& message) {
     }
     case ipc::Type::kReadRights:
       return hub.OnReadRights(message.As<ipc::ReadRights>(), message.payload);
+    case ipc::Type::kMeasureLoad:
+      return load_surveys.Start(message.As<ipc::MeasureLoad>(), message.payload);
     case ipc::Type::kWaiterKey:
       return key_cleaner.OnInheritedKey(message.As<ipc::WaiterKey>(), message.payload);
     default:

@@ -5,11 +5,12 @@
 #include "daemons/frontend/backend/links.h"
 #include "daemons/frontend/backend/member_state.h"
 #include "daemons/frontend/backend/requests.h"
+#include "daemons/frontend/caller/callers.h"
 #include "daemons/frontend/request/call_context.h"
-#include "daemons/frontend/request/callers.h"
 #include "daemons/frontend/request/methods.h"
 #include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/key_cleaner.h"
+#include "daemons/frontend/services/load_survey.h"
 #include "daemons/frontend/watch/watch_hub.h"
 #include "shared/ipc/port.h"
 
@@ -34,12 +35,14 @@ class Core : public ipc::Endpoint {
   MemberState member;
   RequestTable requests;
   Callers callers;
+  Reports reports;
   const CallContext context;
   WatchHub hub;
   Pool waiters;  // Lock and Campaign calls that wait their turn.
   KeyCleaner key_cleaner;
   Methods methods;  // Has only the Health service at first. See services.h.
   HealthService health;
+  LoadSurveys load_surveys;
 
  private:
   void OnRole(const ipc::Role& role);

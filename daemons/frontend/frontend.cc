@@ -55,6 +55,7 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
                    std::vector<control::Listener> listeners, std::function<void()> on_ready)
     : loop_(loop),
       config_(config),
+      audit_file_(session),
       core_(loop, config, session, LoadTokenScheme(config), [this] { OnRole(); }),
       listeners_(std::move(listeners)),
       on_ready_(std::move(on_ready)),
@@ -64,12 +65,15 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
       server_(loop, OptionsFrom(config)) {
   core_.links.applied = ipc::AppliedState::Map();
   loop.AtTurnEnd([this] { connections.Set(server_.ledger().connections); });
+  core_.reports.audit.set_sink([this](std::string lines) { audit_file_.Write(std::move(lines)); });
+  audit_file_.Configure(config);
   AddKvService(core_.methods);
   AddWatchService(core_.methods, core_.hub);
   AddLeaseService(core_.methods);
   AddClusterService(core_.methods);
   AddMaintenanceService(core_.methods, core_.health);
   AddAuthService(core_.methods);
+  AddOperationsService(core_.methods);
   AddLockService(core_.methods, core_.key_cleaner, core_.waiters);
   AddElectionService(core_.methods, core_.key_cleaner, core_.waiters);
   core_.methods.MarkUrgent("/etcdserverpb.Lease/LeaseKeepAlive");
@@ -100,6 +104,11 @@ Frontend::Frontend(EventLoop& loop, const Config& config, uint64_t session,
   publication_.AllowWhileDiverged();
   // A snapshot may include it, and a member that has caught up should not wait for a timeout.
   publication_.MarkIdempotent();
+}
+
+void Frontend::OnLiveSettings() {
+  core_.reports.audit.Flush();
+  audit_file_.Configure(config_);
 }
 
 void Frontend::OnRole() {

@@ -6,6 +6,7 @@
 
 #include "daemons/frontend/backend/upgrade_hold.h"
 #include "daemons/frontend/core.h"
+#include "daemons/frontend/report/audit_file.h"
 #include "shared/control/daemon.h"
 #include "shared/net/server.h"
 #include "shared/tls/server_context.h"
@@ -25,6 +26,9 @@ class Frontend {
   UpgradeHold& upgrade_hold() { return upgrade_hold_; }
   tls::ServerContext& tls() { return tls_; }
 
+  // After a reload.
+  void OnLiveSettings();
+
   // Lets the requests in flight finish, and sends streams to other members. A `grace` of zero
   // selects a short default.
   void Stop(Duration grace, std::function<void()> done);
@@ -38,6 +42,7 @@ class Frontend {
 
   EventLoop& loop_;
   const Config& config_;
+  AuditFile audit_file_;
   Core core_;
   UpgradeHold upgrade_hold_{loop_, core_.member, core_.requests};
   net::HttpService client_http_;

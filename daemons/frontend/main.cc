@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
   bulkhead::frontend::Frontend frontend(daemon.loop(), daemon.config(), daemon.session(),
                                         daemon.TakeListeners(), [&] { daemon.ReportReady(); });
   daemon.OnTls(frontend.tls().Loader());
+  daemon.OnLiveSettings([&] { frontend.OnLiveSettings(); });
   daemon.OnStop(
       [&](bulkhead::Duration grace) { frontend.Stop(grace, [&] { daemon.loop().Stop(); }); });
   auto& upgrade_hold = frontend.upgrade_hold();

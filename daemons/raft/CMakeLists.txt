@@ -6,5 +6,5 @@ bulkhead_layers(
   transport)  # the peer port, and the connections to peers
 
 bulkhead_library(raft
-  DEPS api base config etcd_files ipc loop metrics net proto_messages proto_peer)
+  DEPS api base config etcd_files ipc loop metrics net proto_messages proto_operations proto_peer)
 bulkhead_program(bulkhead-raft SOURCES main.cc DEPS raft control)

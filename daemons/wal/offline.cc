@@ -85,6 +85,7 @@ absl::Status Import(offline::Job& job) {
 offline::Commands OfflineCommands() {
   return {
       {"dump", DumpCommand},
+      {"export", ExportCommand},
       {"import", Import},
       {"verify", VerifyCommand},
   };

@@ -1,7 +1,9 @@
 #include "daemons/wal/offline_inspect.h"
 
 #include <absl/strings/str_cat.h>
+#include <google/protobuf/util/delimited_message_util.h>
 
+#include <fstream>
 #include <iostream>
 #include <set>
 
@@ -9,9 +11,11 @@
 #include "daemons/wal/recovery.h"
 #include "daemons/wal/segment_reader.h"
 #include "proto/bulkhead/ipc.pb.h"
+#include "proto/bulkhead/offline.pb.h"
 #include "proto/bulkhead/peer.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/base/check.h"
+#include "shared/base/fd.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/dump/describe.h"
@@ -89,7 +93,69 @@ absl::Status Verify(Directory& directory, const std::string& path) {
   return absl::OkStatus();
 }
 
+// Visits the entries that the log holds, and not those that later ones replaced.
+absl::Status ForEachEntry(Directory& directory, const Contents& contents,
+                          absl::FunctionRef<void(const Record&)> visit) {
+  std::optional<SegmentReader> reader;
+  Contents::SeekPoint point;
+  uint64_t offset = 0;
+  for (uint64_t index = contents.mark_index() + 1; index <= contents.last_index();) {
+    if (const Contents::SeekPoint found = contents.Find(index);
+        !reader || found.index != point.index) {
+      if (!reader || found.position.segment != point.position.segment) {
+        auto opened = SegmentReader::Open(directory, found.position.segment);
+        RETURN_IF_ERROR(opened.status());
+        reader.emplace(*std::move(opened));
+      }
+      point = found;
+      offset = point.position.offset;
+    }
+    const absl::StatusOr<Record> record = reader->Read(offset);
+    RETURN_IF_ERROR(record.status());
+    offset += RecordBytes(*record);
+    if (record->type != RecordType::kEntry || record->index != index) continue;
+    visit(*record);
+    ++index;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::Status ExportCommand(offline::Job& job) {
+  const auto directory = OpenPosixDirectory(job.directory(), Durability::kSynced);
+  RETURN_IF_ERROR(directory.status());
+  const absl::StatusOr<Recovered> log = Recover(**directory);
+  RETURN_IF_ERROR(log.status());
+  if (log->segments.empty()) return absl::NotFoundError(job.directory() + " holds no log");
+  ipcpb::LogState state;
+  CHECK(state.ParseFromString(log->contents.EncodeState()));
+
+  const std::string& path = job.Text("records");
+  std::ofstream file(path, std::ios::binary);
+  offlinepb::LogRecord out;
+  const auto write = [&] { google::protobuf::util::SerializeDelimitedToOstream(out, &file); };
+  out.mutable_mark()->set_index(state.mark_index());
+  out.mutable_mark()->set_term(state.mark_term());
+  out.mutable_mark()->set_payload(state.mark_payload());
+  write();
+  out.mutable_hard_state()->set_term(state.term());
+  out.mutable_hard_state()->set_vote(state.vote());
+  out.mutable_hard_state()->set_commit(state.commit());
+  write();
+  RETURN_IF_ERROR(ForEachEntry(**directory, log->contents, [&](const Record& record) {
+    offlinepb::LogRecord::Entry& entry = *out.mutable_entry();
+    entry.set_index(record.index);
+    entry.set_term(record.term);
+    entry.set_is_membership(record.extra == static_cast<uint64_t>(ipc::EntryKind::kMembership));
+    entry.mutable_payload()->assign(record.payload);
+    write();
+  }));
+  out.set_identity(state.identity());
+  write();
+  file.close();
+  return file ? absl::OkStatus() : ErrnoError("cannot write " + path);
+}
 
 absl::Status VerifyCommand(offline::Job& job) {
   const auto directory = OpenPosixDirectory(job.directory(), Durability::kSynced);

@@ -14,4 +14,8 @@ absl::Status VerifyCommand(offline::Job& job);
 // and perhaps `values`.
 absl::Status DumpCommand(offline::Job& job);
 
+// Writes the log's mark, hard state, entries and identity to the file "records", as
+// offlinepb.LogRecords.
+absl::Status ExportCommand(offline::Job& job);
+
 }  // namespace bulkhead::wal

@@ -3,6 +3,7 @@
 #include <absl/status/status.h>
 
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace bulkhead {
@@ -30,5 +31,8 @@ class Fd {
 
 // "<action>: <the text of errno>".
 absl::Status ErrnoError(const std::string& action);
+
+// Waits, even if the descriptor is non-blocking. The error calls the file `name`, if it has one.
+absl::Status WriteWhole(int fd, std::string_view bytes, const std::string& name = "");
 
 }  // namespace bulkhead

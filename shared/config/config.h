@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "shared/base/time.h"
+#include "shared/config/log_rotation.h"
 #include "shared/config/tls.h"
 
 namespace bulkhead {
@@ -85,11 +86,15 @@ struct Config {
   bool compact_hash_check = true;
   Duration corrupt_check_time{};  // Zero for never.
   Duration compact_hash_check_time = std::chrono::minutes(1);
+  bool mend_store = true;
   Duration downgrade_check_time = std::chrono::seconds(5);
 
   std::string log_level = "info";
   Duration warning_apply_duration = std::chrono::milliseconds(100);
   Duration warning_unary_request_duration = std::chrono::milliseconds(300);
+  std::string audit_log;
+  bool audit_log_reads = false;
+  LogRotation audit_log_rotation{.backups_max = 10};
   bool extensive_metrics = false;  // --metrics=extensive
   bool enable_distributed_tracing = false;
   std::string distributed_tracing_address = "localhost:4317";
@@ -100,5 +105,14 @@ struct Config {
   // The member has published its name and served clients since the supervisor started.
   bool member_was_ready = false;
 };
+
+// Copies the settings that a reload changes in running daemons.
+inline void CopyLiveSettings(const Config& from, Config& to) {
+  to.warning_apply_duration = from.warning_apply_duration;
+  to.warning_unary_request_duration = from.warning_unary_request_duration;
+  to.audit_log = from.audit_log;
+  to.audit_log_reads = from.audit_log_reads;
+  to.audit_log_rotation = from.audit_log_rotation;
+}
 
 }  // namespace bulkhead

@@ -65,6 +65,7 @@ class Daemon::Impl {
   std::function<void(ipc::Component, Done)> on_prepare = [](auto, const Done& done) { done(); };
   std::function<void(ipc::Component, Done)> on_hold = on_prepare;
   std::function<void()> on_release = [] {};
+  std::function<void()> on_live_settings = [] {};
   TlsLoader tls_loader{
       loop, [this](uint64_t ticket, const absl::Status& outcome) { ReportTls(ticket, outcome); }};
 
@@ -293,12 +294,9 @@ void Daemon::Impl::HandleOrder(const Sockets::Part& encoded) {
       return on_stop(order.grace);
     case Kind::kLogLevel:
       return log::SetLevel(log::ParseLevel(order.text).value_or(log::Level::kInfo));
-    case Kind::kSlowLimits: {
-      const Config fresh = Decode<Config>(order.text).value_or(config);
-      config.warning_apply_duration = fresh.warning_apply_duration;
-      config.warning_unary_request_duration = fresh.warning_unary_request_duration;
-      return;
-    }
+    case Kind::kLiveSettings:
+      CopyLiveSettings(Decode<Config>(order.text).value_or(config), config);
+      return on_live_settings();
     case Kind::kHandOver:
       handed_over = done;
       return on_hand_over();
@@ -394,6 +392,10 @@ void Daemon::OnHandOver(std::function<void()> handler) { impl_->on_hand_over = s
 void Daemon::HandedOver() { impl_->handed_over(); }
 void Daemon::OnStop(std::function<void(Duration)> handler) { impl_->on_stop = std::move(handler); }
 void Daemon::OnRelease(std::function<void()> handler) { impl_->on_release = std::move(handler); }
+
+void Daemon::OnLiveSettings(std::function<void()> handler) {
+  impl_->on_live_settings = std::move(handler);
+}
 
 void Daemon::OnPrepare(std::function<void(ipc::Component, Done)> handler) {
   impl_->on_prepare = std::move(handler);

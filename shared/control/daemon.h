@@ -48,6 +48,9 @@ class Daemon {
   // change. The current contents are installed before this returns.
   void OnTls(tls::Prepare prepare);
 
+  // After a reload, which may have changed config(): see CopyLiveSettings.
+  void OnLiveSettings(std::function<void()> handler);
+
   // Raft only: give up leadership, if it has any to give, then call HandedOver.
   void OnHandOver(std::function<void()> handler);
   void HandedOver();

@@ -90,6 +90,14 @@ void Fields(Config& value, Visitor&& visit) {
   FIELD(log_level);
   FIELD(warning_apply_duration);
   FIELD(warning_unary_request_duration);
+  FIELD(audit_log);
+  FIELD(audit_log_reads);
+  FIELD(audit_log_rotation.megabytes_max);
+  FIELD(audit_log_rotation.days_max);
+  FIELD(audit_log_rotation.backups_max);
+  FIELD(audit_log_rotation.local_time);
+  FIELD(audit_log_rotation.compress);
+  FIELD(mend_store);
   FIELD(extensive_metrics);
   FIELD(enable_distributed_tracing);
   FIELD(distributed_tracing_address);

@@ -63,7 +63,7 @@ enum class Kind : uint8_t {
   kPing = 43,      // Answered from the event loop.
   kLogLevel = 44,  // `text`.
   kRelease = 45,   // Ends kPrepare and kHold.
-  kSlowLimits = 46,  // `text` is an encoded Config, of which the two warning durations count.
+  kLiveSettings = 46,  // `text` is an encoded Config, for CopyLiveSettings.
   // `text` is an encoded tls::Material, and `ticket` names it. It comes before kConfig, and at each
   // change.
   kTls = 50,

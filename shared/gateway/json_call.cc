@@ -297,6 +297,7 @@ void JsonCall::WritePart(std::string_view bytes) {
   CHECK(bytes.size() <= owed_bytes_);
   if (!account()->Affords(bytes.size())) return Finish(net::Account::OutOfMemory());
   owed_bytes_ -= bytes.size();
+  observation_.Show(bytes);
   if (piecewise_) return WritePiece(bytes);
   if (message_.empty() && owed_bytes_ == 0) return WriteWhole(bytes);
   message_.append(bytes);

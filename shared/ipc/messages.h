@@ -58,6 +58,8 @@ enum class Type : uint16_t {
   kReadRights = 79,
   kWaiterKey = 80,
   kWaiterKeyDone = 81,
+  kMeasureLoad = 82,
+  kLoadReport = 83,
 };
 
 // ---- Between Raft and both the front ends and the applier ----
@@ -72,6 +74,7 @@ struct Role {
   uint64_t leader;  // 0 while none is known.
   uint64_t is_learner;
   uint64_t commit;
+  uint64_t voters;  // How many the cluster has. Release 0.1.0 sends 0.
 };
 
 // To Raft. Payload: an InternalRaftRequest.
@@ -232,6 +235,9 @@ struct StoreState {
   uint64_t served_index;
   uint64_t served_term;
   uint64_t store_format;  // The newest format of snapshot that it takes. 0 stands for 1.
+  // The store is damaged, and the other fields say nothing. Raft goes on without a state machine,
+  // and sends this applier only roles and notes.
+  uint64_t withheld;
 };
 
 // Raft's answer to the first StoreState. A newly started applier serves no query until it has
@@ -404,7 +410,7 @@ struct StoreStatus {
     kUnknown,  // The applier is still replaying the log.
   } auth;
   uint64_t newest_token;  // The index of the newest simple token that is alive, or 0.
-  uint64_t diverged;      // This member's data differs from the majority's, so it serves no client.
+  uint64_t diverged;      // The store is wrong, damaged or being rebuilt, so it serves no client.
 };
 
 // A query that needs no ReadIndex round. Payload: a Query.
@@ -477,6 +483,18 @@ struct WaiterKey {
 struct WaiterKeyDone {
   static constexpr Type kType = Type::kWaiterKeyDone;
   uint64_t id;
+};
+
+// From the applier, which gathers the load of all front ends. Payload: an operationspb.LoadRequest.
+struct MeasureLoad {
+  static constexpr Type kType = Type::kMeasureLoad;
+  uint64_t survey;
+};
+
+// Payload: an operationspb.LoadResponse.
+struct LoadReport {
+  static constexpr Type kType = Type::kLoadReport;
+  uint64_t survey;
 };
 
 }  // namespace bulkhead::ipc

@@ -23,6 +23,9 @@ std::string DescribeEntry(std::string_view entry);
 // The same for a Query. Empty unless it reads keys.
 std::string DescribeQuery(std::string_view query);
 
+// The first key that a call of the KV service names, from its entry or its query.
+std::string_view FirstKeyOf(std::string_view envelope, bool is_entry);
+
 // Remembers a histogram for each operation and outcome. For one thread.
 class OperationHistograms {
  public:

@@ -34,6 +34,8 @@ class CallObserver {
   // Must pass the message on to the handler.
   virtual void Deliver(CallNotes& notes, CallHandler& handler, std::string_view message) = 0;
   virtual void OnSent(CallNotes& notes, size_t bytes) = 0;
+  // The next bytes of the responses. Only for a call whose notes have an `extra`.
+  virtual void OnResponseBytes(CallNotes& /*notes*/, std::string_view /*bytes*/) {}
   virtual void OnEnd(CallNotes& notes, const absl::Status& status) = 0;
 };
 
@@ -57,6 +59,10 @@ class Observation {
   }
   void Sent(size_t bytes) {
     if (observer_ != nullptr) observer_->OnSent(notes_, bytes);
+  }
+  void Show(std::string_view response_bytes) {
+    if (notes_.extra != nullptr && observer_ != nullptr)
+      observer_->OnResponseBytes(notes_, response_bytes);
   }
   void End(const absl::Status& status) {
     if (observer_ != nullptr) std::exchange(observer_, nullptr)->OnEnd(notes_, status);

@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <poll.h>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -12,6 +11,8 @@
 #include <string>
 
 #include "shared/base/fd.h"
+#include "shared/base/status.h"
+#include "shared/log_file/log_file.h"
 #include "shared/systemd/sockets.h"
 
 namespace bulkhead::supervisor {
@@ -24,6 +25,19 @@ class Stream : public LogOutput {
 
  private:
   int fd_;
+};
+
+class File : public LogOutput {
+ public:
+  File(std::filesystem::path path, const std::optional<LogRotation>& rotation)
+      : file_(std::move(path), rotation) {}
+
+  absl::Status Open() { return file_.Open(); }
+  absl::Status Write(const LogEntry& entry) override { return file_.Write(entry.line); }
+  absl::Status Tidy() override { return file_.Tidy(); }
+
+ private:
+  LogFile file_;
 };
 
 // The prefix keeps a field from posing as one that the journal defines.
@@ -70,18 +84,12 @@ std::unique_ptr<LogOutput> OpenLogStream(int fd) { return std::make_unique<Strea
 
 std::unique_ptr<LogOutput> OpenJournal() { return std::make_unique<Journal>(); }
 
-absl::Status WriteWhole(int fd, std::string_view bytes) {
-  while (!bytes.empty()) {
-    if (const ssize_t count = write(fd, bytes.data(), bytes.size()); count >= 0) {
-      bytes.remove_prefix(count);
-    } else if (errno == EAGAIN) {
-      pollfd wait{fd, POLLOUT, 0};
-      poll(&wait, 1, -1);
-    } else if (errno != EINTR) {
-      return ErrnoError("cannot write");
-    }
-  }
-  return absl::OkStatus();
+absl::StatusOr<std::unique_ptr<LogOutput>> OpenLogFile(const std::string& path,
+                                                       const std::optional<LogRotation>& rotation) {
+  std::error_code ignored;
+  auto output = std::make_unique<File>(std::filesystem::absolute(path, ignored), rotation);
+  RETURN_IF_ERROR(output->Open());
+  return output;
 }
 
 }  // namespace bulkhead::supervisor

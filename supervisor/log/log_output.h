@@ -30,11 +30,7 @@ class LogOutput {
 std::unique_ptr<LogOutput> OpenLogStream(int fd);
 // Lines go to standard error while there is no journal.
 std::unique_ptr<LogOutput> OpenJournal();
-// Appends. If another program moves the file away, the next line starts a new one.
 absl::StatusOr<std::unique_ptr<LogOutput>> OpenLogFile(const std::string& path,
                                                        const std::optional<LogRotation>& rotation);
-
-// Waits, even if the descriptor is non-blocking.
-absl::Status WriteWhole(int fd, std::string_view bytes);
 
 }  // namespace bulkhead::supervisor

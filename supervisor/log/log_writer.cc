@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "shared/base/fd.h"
 #include "shared/base/status.h"
 #include "shared/metrics/metrics.h"
 #include "supervisor/log/log_output.h"

@@ -199,10 +199,9 @@ void Daemons::PassOnLiveSettings() {
   for (const Child* child : Running()) {
     if (!child->connected || !child->admitted) continue;
     Order(*child, {.kind = Kind::kLogLevel, .text = context_.config.log_level});
-    const Config limits{
-        .warning_apply_duration = context_.config.warning_apply_duration,
-        .warning_unary_request_duration = context_.config.warning_unary_request_duration};
-    Order(*child, {.kind = Kind::kSlowLimits, .text = control::Encode(limits)});
+    Config live;
+    CopyLiveSettings(context_.config, live);
+    Order(*child, {.kind = Kind::kLiveSettings, .text = control::Encode(live)});
   }
 }
 

@@ -108,7 +108,7 @@ class Daemons {
 
   // An order that the socket does not take is sent after the daemon's next report.
   void Order(const Child& child, const control::Message& message);
-  // Sends every configured daemon the log level that is now in the Config.
+  // Sends every configured daemon the settings of the Config that a reload changes.
   void PassOnLiveSettings();
   // Sends `child` a task, which is an order that it answers when done, unless it cannot take orders
   // yet or has had this `ticket` already. Returns whether it has finished. Call it in every turn

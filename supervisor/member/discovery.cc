@@ -18,7 +18,6 @@
 #include "shared/base/status.h"
 #include "shared/discovery/job.h"
 #include "shared/subprocess/subprocess.h"
-#include "supervisor/log/log_output.h"
 #include "supervisor/process/environment.h"
 #include "supervisor/settings/flag_values.h"
 #include "supervisor/settings/text_file.h"

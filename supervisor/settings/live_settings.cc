@@ -23,7 +23,7 @@ std::map<std::string, std::string> Parse(const std::string& description) {
 
 bool IsLive(const std::string& name) {
   if (name == "--use-cgroups") return false;  // A split cgroup cannot be merged.
-  return name == "--log-level" || name == "--upgrade-timeout" ||
+  return name == "--log-level" || name == "--upgrade-timeout" || name.starts_with("--audit-log") ||
          name == "--warning-apply-duration" || name == "--warning-unary-request-duration" ||
          std::ranges::any_of(PriorityFlags(),
                              [&](const Flag& flag) { return "--" + flag.name == name; });
@@ -46,8 +46,7 @@ SettingChanges ApplyLiveSettings(const Settings& fresh, Settings& running) {
   for (const auto& [name, value] : values)
     absl::StrAppend(&running.description, name, "=", value, "\n");
   running.config.log_level = fresh.config.log_level;
-  running.config.warning_apply_duration = fresh.config.warning_apply_duration;
-  running.config.warning_unary_request_duration = fresh.config.warning_unary_request_duration;
+  CopyLiveSettings(fresh.config, running.config);
   running.upgrade_timeout = fresh.upgrade_timeout;
   running.priorities.components = fresh.priorities.components;
   return changes;

@@ -7,20 +7,19 @@
 #include <string_view>
 #include <vector>
 
+#include "shared/config/log_rotation.h"
+
 namespace bulkhead::supervisor {
 
-// What --log-rotation-config-json says.
-struct LogRotation {
-  // The error says what was expected.
-  absl::Status Parse(std::string_view json, std::vector<std::string>& warnings);
-  std::string Format() const;
+inline constexpr uint64_t kRotationNumberMax = 1'000'000;
 
-  uint64_t megabytes_max = 100;
-  uint64_t days_max = 0;     // Of an old file. Zero for no limit.
-  uint64_t backups_max = 0;  // Likewise.
-  bool local_time = false;   // In the old files' names.
-  bool compress = false;
-};
+// The value of --log-rotation-config-json. The error says what was expected.
+absl::Status ParseRotation(std::string_view json, LogRotation& rotation,
+                           std::vector<std::string>& warnings);
+std::string FormatRotation(const LogRotation& rotation);
+
+// Fails if the front ends could not append to this audit log, which it creates.
+absl::Status CheckAuditLog(const std::string& path);
 
 enum class LogTarget : uint8_t { kStderr, kStdout, kJournal, kFile };
 

@@ -113,6 +113,9 @@ absl::Status Upgrader::Reread() {
   const auto fresh =
       ReadSettings({words.begin() + 1, words.end()}, subprocess::Environment(), warnings);
   RETURN_IF_ERROR(fresh.status());
+  // Only a new one is touched, since the present one's disk may have stalled.
+  if (fresh->config.audit_log != context_.settings.config.audit_log)
+    RETURN_IF_ERROR(CheckAuditLog(fresh->config.audit_log));
 
   SettingChanges changes = ApplyLiveSettings(*fresh, context_.settings);
   log::SetLevel(log::ParseLevel(fresh->config.log_level).value_or(log::Level::kInfo));

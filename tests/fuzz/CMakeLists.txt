@@ -20,7 +20,7 @@ endforeach()
 
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   # Generated code would take longer to instrument than all of ours.
-  foreach(generated proto_messages proto_services proto_peer)
+  foreach(generated proto_messages proto_operations proto_services proto_peer)
     target_compile_options(${generated} PRIVATE -O0 -fno-sanitize=fuzzer-no-link,undefined)
   endforeach()
 else()

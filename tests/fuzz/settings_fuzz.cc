@@ -10,7 +10,6 @@
 
 #include "shared/base/check.h"
 #include "shared/base/fd.h"
-#include "supervisor/log/log_output.h"
 #include "supervisor/settings/config_file.h"
 #include "supervisor/settings/environment_file.h"
 #include "tests/fuzz/fuzz.h"
@@ -20,7 +19,7 @@ namespace {
 
 void Run(std::string_view input) {
   const Fd file(memfd_create("settings", MFD_CLOEXEC));
-  CHECK(supervisor::WriteWhole(file.get(), input).ok());
+  CHECK(WriteWhole(file.get(), input).ok());
   const std::string path = "/proc/self/fd/" + std::to_string(file.get());
   supervisor::Warnings warnings;
   const auto keys = supervisor::ReadConfigFile(path, warnings);

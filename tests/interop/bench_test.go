@@ -63,6 +63,15 @@ func TestBenchKubernetesAndGrowthWorkloads(t *testing.T) {
 		`big-store \| restart`, `big-store \| time until a new member votes`)
 }
 
+func TestBenchOfBulkheadsOwnTools(t *testing.T) {
+	t.Parallel()
+	output := benchOutput(t, 0, benchCommand(harness.TempDir(t), "--only=bulkhead", "--scale=0.002", "archive", "top-and-audit", "du"))
+	for _, row := range []string{`archive \| changes a second, over a whole restore`, `top-and-audit \| CPU that top adds to a put`,
+		`du \| time for a snapshot`} {
+		require.Regexp(t, row+` \| Go \| -?[0-9]`, output)
+	}
+}
+
 func TestBenchCatchUpAndAPIServer(t *testing.T) {
 	t.Parallel()
 	requireBenchRows(t, []string{"catch-up", "apiserver"},

@@ -114,6 +114,14 @@ func putMany(t testing.TB, kv clientv3.KV, prefix string, count int, value strin
 	return keys
 }
 
+// putEach makes a revision, and a log entry, for each key.
+func putEach(t testing.TB, kv clientv3.KV, prefix string, count int, value string) {
+	t.Helper()
+	for i := range count {
+		put(t, kv, fmt.Sprintf("%s%04d", prefix, i), value)
+	}
+}
+
 func get(t testing.TB, kv clientv3.KV, key string, options ...clientv3.OpOption) *clientv3.GetResponse {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)

@@ -14,8 +14,8 @@ set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 
 # Its seeds take minutes under a sanitizer, or twenty times over.
 bulkhead_test(sim_test LABEL sim TIMEOUT 3600
-  SOURCES diverged_test.cc faults_test.cc log_bounds_test.cc lost_data_test.cc narrow_link_test.cc
-          raft_scenario_test.cc slow_applier_test.cc
+  SOURCES diverged_test.cc faults_test.cc log_bounds_test.cc lost_data_test.cc mending_test.cc
+          narrow_link_test.cc raft_scenario_test.cc slow_applier_test.cc
   DEPS simulation test_support)
 add_dependencies(sim_test simulate)
 set_source_files_properties(faults_test.cc PROPERTIES

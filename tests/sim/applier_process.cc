@@ -8,13 +8,20 @@
 namespace bulkhead::sim {
 
 using ipc::Type;
+using Stage = applier::MendState::Stage;
 
 ApplierProcess::ApplierProcess(Simulator& simulator, Checker& checker, const Config& config,
-                               StoreFiles& files, std::shared_ptr<MemberMemory> memory)
+                               StoreFiles& files, std::shared_ptr<MemberMemory> memory,
+                               std::function<void(Process&)> restart)
     : Process(simulator, ipc::Component::kApply),
       checker_(checker),
       files_(files),
-      memory_(std::move(memory)) {
+      memory_(std::move(memory)),
+      restart_(std::move(restart)) {
+  if (files_.env.mend.stage == Stage::kCondemned) {
+    files_.flushed = 0;
+    simulator.Count("store set aside");
+  }
   files_.env.simulator = &simulator;
   applier_ = applier::Applier::Open(*this, config, self().session,
                                     {.database = {.env = &files_.env},
@@ -35,8 +42,14 @@ void ApplierProcess::Propose(uint64_t operation, std::string entry) {
 }
 
 void ApplierProcess::TakeTurn() {
-  Receive();
-  applier_->OnTurnEnd();
+  if (has_exited_) return;
+  try {
+    Receive();
+    applier_->OnTurnEnd();
+  } catch (const Exit&) {
+    has_exited_ = true;
+    return restart_(*this);
+  }
   memory_->served = std::max(memory_->served, applied());
   const StoreSummary summary = files_.env.Summary();
   summary.holds_half_an_entry ? simulator().Count("entry applied in slices")
@@ -57,8 +70,12 @@ void ApplierProcess::OnSending(const ipc::Message& message) {
   if (message.type == Type::kApplyProgress) {
     files_.flushed = message.As<ipc::ApplyProgress>().flushed_index;
   } else if (message.type == Type::kDiverged) {
-    checker_.Expect(message.As<ipc::Diverged>().diverged == 0, "digests raise no false alarm",
-                    applied());
+    const bool is_mending = files_.env.is_damaged || files_.env.mend.stage == Stage::kRebuilding;
+    checker_.Expect(message.As<ipc::Diverged>().diverged == 0 || is_mending,
+                    "digests raise no false alarm", applied());
+  } else if (message.type == Type::kResult || message.type == Type::kEvents) {
+    checker_.Expect(!files_.env.is_damaged || message.As<ipc::Result>().kind == ipc::Result::kError,
+                    "a damaged store serves nothing", applied());
   } else if (message.type == Type::kNote) {
     notepb::Note note;
     if (ParseMessage(message.payload, note) && note.digest_question().has_majority())
@@ -103,6 +120,7 @@ void ApplierProcess::RunNextOf(std::deque<Task>& lane) {
 }
 
 void ApplierProcess::OnFailure(const absl::Status& reason) {
+  if (files_.env.mend.stage == Stage::kCondemned) throw Exit();
   throw std::runtime_error("an applier failed: " + reason.ToString());
 }
 

@@ -31,13 +31,14 @@ struct StoreFiles {
 class ApplierProcess : public Process, private applier::Host {
  public:
   ApplierProcess(Simulator& simulator, Checker& checker, const Config& config, StoreFiles& files,
-                 std::shared_ptr<MemberMemory> memory);
+                 std::shared_ptr<MemberMemory> memory, std::function<void(Process&)> restart);
 
   Index applied() const { return files_.env.Summary().progress.applied_index; }
   // Sends Raft a proposal in the applier's name, as when a lease expires.
   void Propose(uint64_t operation, std::string entry);
 
  private:
+  struct Exit {};  // Thrown when the applier ends itself, in order to set its store aside.
   struct Task {
     std::function<void()> work;
     std::function<void()> done;
@@ -59,6 +60,8 @@ class ApplierProcess : public Process, private applier::Host {
   Checker& checker_;
   StoreFiles& files_;
   const std::shared_ptr<MemberMemory> memory_;
+  const std::function<void(Process&)> restart_;
+  bool has_exited_ = false;
   std::unique_ptr<applier::Applier> applier_;
   std::array<std::deque<Task>, applier::kLaneCount> lanes_;
   Term term_ = 0;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
 
@@ -18,7 +19,9 @@ using Kind = Operation::Kind;
 uint64_t Hash(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 // Any other error tells the client that its request changed nothing.
-bool LeavesFateUnknown(const absl::Status& status) { return status == errors::kTimeout.status(); }
+bool LeavesFateUnknown(const absl::Status& status) {
+  return status == errors::kTimeout.status() || status == errors::kDiverged.status();
+}
 
 bool AgreesWith(std::optional<uint64_t>& first, uint64_t value) {
   if (!first) first = value;
@@ -87,7 +90,14 @@ void Checker::CommitChange(std::string_view payload, Term term) {
   Expect(ParseMessage(payload, change), "a change of membership is well formed");
   const raft::Membership after(change.result());
   if (change.kind() != logpb::MembershipChange::FOUND) {
-    CommitOperation(origins_.at({change.origin().session(), change.origin().request()}), term, {});
+    if (const auto& origin = change.origin(); origin.session() != 0) {
+      CommitOperation(origins_.at({origin.session(), origin.request()}), term, {});
+    } else {
+      const logpb::Member* const member = membership_.Find(MemberId{change.member_id()});
+      Expect(change.kind() == logpb::MembershipChange::PROMOTE && member != nullptr &&
+                 member->auto_promote(),
+             "a leader changes by itself only a learner that asked for it", history_.size());
+    }
     std::vector<MemberId> changed;
     std::set_symmetric_difference(membership_.voters().begin(), membership_.voters().end(),
                                   after.voters().begin(), after.voters().end(),

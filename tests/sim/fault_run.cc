@@ -116,6 +116,21 @@ class FaultRun {
     cluster_.checker().Expect(false, ("all recover once the faults end, but " + amiss).c_str());
   }
 
+  // After Recover. One member's store is damaged, and it must rebuild that amid other faults.
+  void RunWithDamagedStore() {
+    if (!sound() || membership().voters().size() < 3 || !IsMembershipSettled()) return;
+    Machine& victim = Victim();
+    if (!IsMember(victim) || !simulator_.Chance(0.3)) return;
+    victim.DamageStore();
+    for (int step = 0; step < kSteps / 2 && sound(); ++step) {
+      cluster_.RunFor(simulator_.UpTo(pace_));
+      workload_.Issue(AnyRunning());
+      if (simulator_.Chance(fault_rate_)) Break(simulator_.Chance(0.5) ? victim : Victim());
+    }
+    Recover();
+    cluster_.checker().Expect(victim.store.env.holds_set_aside, "a damaged store is set aside");
+  }
+
   // After Recover. Some links pass only small messages from now on, but none within one quorum.
   // A quorum of voters must come to serve large writes all the same.
   void RunWithNarrowLinks() {
@@ -447,6 +462,7 @@ RunReport RunWithFaults(uint64_t seed) {
   try {
     run.RunWithFaults();
     run.Recover();
+    run.RunWithDamagedStore();
     run.RunWithNarrowLinks();
   } catch (const std::exception& error) {
     checker.Expect(false, error.what());

@@ -68,7 +68,8 @@ std::unique_ptr<Process> Machine::Spawn(Component daemon) {
     case Component::kWal:
       return std::make_unique<WalProcess>(simulator, checker, *this);
     case Component::kApply:
-      return std::make_unique<ApplierProcess>(simulator, checker, config, store, memory_);
+      return std::make_unique<ApplierProcess>(simulator, checker, config, store, memory_,
+                                              [this](Process& process) { RestartSoon(process); });
     default:
       return std::make_unique<FrontEndProcess>(simulator, checker, config, *subscriber_);
   }
@@ -108,6 +109,12 @@ void Machine::Empty() {
   disk = {.sync_time = disk.sync_time};
   store = {};
   ++times_emptied;
+}
+
+void Machine::DamageStore() {
+  Kill(Component::kApply);
+  store.env.is_damaged = true;
+  Start(Component::kApply);
 }
 
 void Machine::Pause(Component daemon, bool paused) {

@@ -43,6 +43,8 @@ class Machine {
   void LosePower();
   // Kills it, and empties its data directory.
   void Empty();
+  // As when the applier finds damage, and is restarted.
+  void DamageStore();
   void Pause(ipc::Component daemon, bool paused);
   void Leave();
   // For a daemon that exits by itself.

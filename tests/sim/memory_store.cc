@@ -274,12 +274,12 @@ std::string_view TableCursor::value() const { return *impl_->value; }
 
 bool TableCursor::Moved() { return valid_ = impl_->value != nullptr; }
 
-// Not the real checksum: here, hashes are only compared with each other.
 StoreDirectory::StoreDirectory(Host& host, const DatabaseOptions& options, std::string path)
     : host_(host), options_(options), env_(*options.env), path_(std::move(path)) {}
 
 absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Open() {
   std::erase_if(env_.folders, [](const auto& each) { return each.first != sim::kStoreFolder; });
+  if (env_.is_damaged) return absl::DataLossError("the store is damaged");
   return Database::Open(host_, options_, sim::kStoreFolder, /*create=*/env_.folders.empty());
 }
 
@@ -295,6 +295,24 @@ absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Activate(uint64_t gene
   env_.folders[sim::kStoreFolder] = env_.folders.at(std::to_string(generation));
   Discard(generation);
   return Database::Open(host_, options_, sim::kStoreFolder, /*create=*/false);
+}
+
+MendState StoreDirectory::ReadMendState() const { return env_.mend; }
+
+absl::Status StoreDirectory::WriteMendState(const MendState& state) const {
+  env_.mend = state;
+  return absl::OkStatus();
+}
+
+absl::Status StoreDirectory::SetAside(const std::string& /*reason*/) const {
+  env_.folders.clear();
+  env_.is_damaged = false;
+  env_.holds_set_aside = true;
+  return absl::OkStatus();
+}
+
+bool StoreDirectory::HoldsSetAside(std::chrono::seconds /*age_max*/) const {
+  return env_.holds_set_aside;
 }
 
 }  // namespace bulkhead::applier

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "daemons/applier/store/format.h"
+#include "daemons/applier/store/store_directory.h"
 #include "tests/sim/simulator.h"
 
 // The applier's store without RocksDB, whose threads no seed could replay. memory_store.cc is
@@ -35,6 +35,9 @@ class Env {
 
   bulkhead::sim::Simulator* simulator = nullptr;
   std::map<std::string, std::shared_ptr<bulkhead::sim::Tables>> folders;
+  bool is_damaged = false;  // The store in use cannot be opened.
+  bulkhead::applier::MendState mend;
+  bool holds_set_aside = false;
 };
 
 }  // namespace rocksdb

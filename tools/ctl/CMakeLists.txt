@@ -3,13 +3,16 @@ bulkhead_layers(
   cli        # the command tree, its parser, its help, and the formats of --write-out
   client     # calls to a cluster
   discovery  # what the supervisor runs to find a new member's peers
-  offline    # a stopped member's files
+  offline    # a stopped member's files, and past states
   snapshot   # snapshot save, status and restore
+  archive    # keeping a continuous archive, and checking it
+  recover    # undelete and history
   operate    # doctor, top and component
+  usage      # du
   commands)  # etcdctl's commands
 
 bulkhead_library(ctl
-  DEPS api config control data_dir dial discovery_dns discovery_job manual net
-       subprocess proto_messages nlohmann_json::nlohmann_json)
+  DEPS api archive config control data_dir dial discovery_dns discovery_job manual metrics_exposition net
+       subprocess usage proto_messages nlohmann_json::nlohmann_json)
 bulkhead_program(bulkheadctl SOURCES main.cc DEPS StaticGrpc ctl)
 bulkhead_manual(bulkheadctl GENERATOR bulkheadctl MAN manual COMPLETION completion)

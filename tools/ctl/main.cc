@@ -5,6 +5,7 @@
 #include <string>
 
 #include "shared/base/version.h"
+#include "tools/ctl/archive/archive.h"
 #include "tools/ctl/cli/command.h"
 #include "tools/ctl/cli/run.h"
 #include "tools/ctl/commands/commands.h"
@@ -13,7 +14,9 @@
 #include "tools/ctl/operate/component.h"
 #include "tools/ctl/operate/doctor.h"
 #include "tools/ctl/operate/top.h"
+#include "tools/ctl/recover/recover.h"
 #include "tools/ctl/snapshot/snapshot.h"
+#include "tools/ctl/usage/du.h"
 
 namespace bulkhead::ctl {
 namespace {
@@ -51,6 +54,11 @@ void AddCommands(Command root, bool is_etcdctl) {
   AddCheckCommands(root);
   root.Section("The cluster", /*is_etcdctls=*/false);
   AddDoctorCommand(root);
+  AddDuCommand(root);
+  root.Section("The past", /*is_etcdctls=*/false);
+  AddArchiveCommands(root);
+  AddHistoryCommand(root);
+  AddUndeleteCommand(root);
   root.Section("A running member on this host", /*is_etcdctls=*/false);
   AddComponentCommands(root);
   AddTopCommand(root);

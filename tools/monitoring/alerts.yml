@@ -158,11 +158,34 @@ groups:
           description: Remove the cause, and then run etcdctl alarm disarm.
 
       - alert: BulkheadMemberDiverged
-        expr: bulkhead_store_diverged == 1
+        expr: bulkhead_store_diverged == 1 unless bulkhead_store_mending == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} serves no client: its data differs from the majority's."
-          description: Stop it, remove member/store from its data directory, and start it.
+          description: Its log says why it does not mend itself. Stop it, remove member/store from its data directory, and start it.
+
+      - alert: BulkheadMemberMending
+        expr: bulkhead_store_mending == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has yet to rebuild its bad store, and serves no client."
+          description: It needs a healthy majority of the other members. Run bulkheadctl doctor.
+
+      - alert: BulkheadStoreWasRebuilt
+        expr: bulkhead_store_set_aside == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has replaced a bad store, and will not do so again this week."
+          description: Check its disk and its memory, and then remove member/store/set-aside.
+
+      - alert: BulkheadPeerStalled
+        expr: bulkhead_stalled_peers > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Only small messages pass between {{ $labels.instance }} and a peer."
+          description: Check the path's MTU.
 
       - alert: BulkheadDescriptorsRunningOut
         expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) bulkhead_raft_term
@@ -185,3 +208,33 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has dropped log lines."
           description: Its log output is blocked or too slow.
+
+      - alert: BulkheadAuditLinesLost
+        expr: increase(bulkhead_audit_lines_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has lost lines of its audit log."
+          description: The disk of its --audit-log is slow, full or failing.
+
+      - alert: BulkheadArchiveLags
+        expr: bulkhead_archive_lag_seconds > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The archive of {{ $labels.instance }} cannot restore the last minutes."
+          description: Read the log of bulkhead-archive.service, and check its disk.
+
+      - alert: BulkheadArchiverGone
+        expr: max_over_time(bulkhead_archive_lag_seconds[1d]) unless bulkhead_archive_lag_seconds
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The archiver {{ $labels.instance }} has stopped reporting."
+          description: Read the log of bulkhead-archive.service.
+
+      - alert: BulkheadArchiveGap
+        expr: increase(bulkhead_archive_gaps_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.instance }} fell behind the log, and lacks some revisions."
+          description: bulkheadctl archive status says which.

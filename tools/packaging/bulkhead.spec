@@ -58,8 +58,8 @@ systemctl list-units --plain --no-legend --state=active bulkhead.service 'bulkhe
 
 %preun
 [ "$1" -eq 0 ] && [ -d /run/systemd/system ] || exit 0
-systemctl stop bulkhead-backup.timer bulkhead-backup.service bulkhead.service 'bulkhead@*.service' || true
-systemctl disable bulkhead-backup.timer bulkhead.service bulkhead@.service || true
+systemctl stop bulkhead-archive.service bulkhead-backup.timer bulkhead-backup.service bulkhead.service 'bulkhead@*.service' || true
+systemctl disable bulkhead-archive.service bulkhead-backup.timer bulkhead.service bulkhead@.service || true
 
 # The data, the backups, the keys in /etc/bulkhead and the user who owns them all stay.
 %postun

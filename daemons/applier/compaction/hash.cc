@@ -108,7 +108,7 @@ std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
   some_key_exists_ |= replacements_.saw_bump();
   ChangeCursor cursor(view, next_, revision_);
   Finder finder(view);
-  ValueReader values(view);
+  ValueReader values(view, /*sweeps=*/true);
   while (cursor.Next()) {
     if (budget.exhausted()) return std::nullopt;
     const Change& change = cursor.change();

@@ -20,6 +20,8 @@ void DigestCheck::OnNote(uint64_t from, const notepb::Note& note) {
     const notepb::Digest& digest = note.digest_answer().digest();
     if (round_ && digest.index() == round_->own.index() && cluster_.IsMember(from))
       round_->answers[from] = digest;
+  } else if (note.has_mend_question()) {
+    if (round_ && cluster_.IsMember(from)) menders_[from] = note.mend_question().token();
   } else if (note.has_digest_question()) {
     const notepb::DigestQuestion& question = note.digest_question();
     // Keep the older majority digest, or a member that always lags would never reach any to
@@ -53,6 +55,7 @@ void DigestCheck::OnApplied() {
 TimePoint DigestCheck::Tick(TimePoint now, bool leading) {
   if (!leading || !cluster_.IsMember(raft_.role.member_id)) {
     round_.reset();
+    menders_.clear();
     next_round_ = TimePoint::min();
     split_rounds_ = 0;
     return TimePoint::max();
@@ -97,6 +100,7 @@ std::optional<notepb::Digest> DigestCheck::Conclude(Round& round) {
   } else {
     split_rounds_ = 0;
   }
+  AnswerMenders(round, values, start_hashes);
   const std::optional<uint64_t> value = MajorityAnswer(values, membership);
   if (!value) return std::nullopt;
   notepb::Digest majority = round.own;
@@ -105,11 +109,27 @@ std::optional<notepb::Digest> DigestCheck::Conclude(Round& round) {
   return majority;
 }
 
+// The majority must include this member, whose store is the one that would be sent.
+void DigestCheck::AnswerMenders(const Round& round, const Answers& values,
+                                const Answers& start_hashes) const {
+  for (const auto& [mender, token] : round.menders) {
+    const auto agree_without = [this, mender = mender](Answers answers) {
+      answers.erase(mender);
+      const auto own = answers.find(raft_.role.member_id);
+      return own != answers.end() && MajorityAnswer(answers, cluster_.membership()) == own->second;
+    };
+    if (!agree_without(values) || !agree_without(start_hashes)) continue;
+    notepb::Note note;
+    note.mutable_mend_answer()->set_token(token);
+    raft_.SendNote(mender, note);
+  }
+}
+
 void DigestCheck::OnSplit(uint64_t index) {
   if (++split_rounds_ < kSplitRoundsMax || cluster_.HasAlarm(etcdserverpb::CORRUPT)) return;
   log::Error("found data inconsistency between members",
              {{"check", "digest"}, {"applied-index", index}, {"member-id", log::Hex(0)}});
-  raft_.RaiseCorrupt(0);
+  raft_.SetCorruptAlarm(0, true);
 }
 
 // Whether some member's digest starts at another entry, so that all must start afresh. A round from
@@ -126,6 +146,7 @@ void DigestCheck::Ask(const std::optional<notepb::Digest>& majority) {
   const uint64_t index = store_.progress().applied_index;
   round_ = Round{.own = keeper_.At(index).value_or(notepb::Digest())};
   round_->own.set_index(index);
+  round_->menders = std::exchange(menders_, {});
   notepb::Note note;
   note.mutable_digest_question()->set_index(index);
   if (majority) *note.mutable_digest_question()->mutable_majority() = *majority;

@@ -14,7 +14,8 @@ namespace bulkhead::applier {
 
 // Compares the members' running digests. In each round the leader asks every member for its digest
 // after one entry. With the next question it tells them what the majority had, and each member
-// judges itself by that, so one that answered too late is checked too.
+// judges itself by that, so one that answered too late is checked too. A round also shows
+// whether the cluster can do without the store of a member that wants to rebuild it.
 class DigestCheck {
  public:
   static constexpr Duration kRoundTime = std::chrono::seconds(2);
@@ -30,13 +31,17 @@ class DigestCheck {
   TimePoint Tick(TimePoint now, bool leading);
 
  private:
+  using Menders = std::map<uint64_t, uint64_t>;  // The token of each member's MendQuestion.
+
   struct Round {
     notepb::Digest own;
     std::map<uint64_t, notepb::Digest> answers;  // By member, without the leader's.
+    Menders menders;                             // Who asked before it began.
   };
 
   // Returns the majority's digest, if there is one.
   std::optional<notepb::Digest> Conclude(Round& round);
+  void AnswerMenders(const Round& round, const Answers& values, const Answers& start_hashes) const;
   void OnSplit(uint64_t index);
   bool NeedsStart(const Round& round) const;
   void Ask(const std::optional<notepb::Digest>& majority);
@@ -48,6 +53,7 @@ class DigestCheck {
 
   // As leader.
   std::optional<Round> round_;
+  Menders menders_;
   TimePoint next_round_ = TimePoint::min();
   int split_rounds_ = 0;  // Consecutive rounds in which members differed with no majority.
 

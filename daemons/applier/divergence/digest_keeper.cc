@@ -15,7 +15,7 @@ uint64_t Known(uint64_t hash) { return hash == 0 ? 1 : hash; }
 BackgroundHash::Step HashKeysStep(uint64_t hash) {
   return [hash, unread = KeyRange()](const View& view,
                                      Budget& budget) mutable -> std::optional<uint64_t> {
-    ValueReader values(view);
+    ValueReader values(view, /*sweeps=*/true);
     std::string body;
     TableCursor rows(view.database(), Table::kLatest, unread,
                      {.snapshot = view.snapshot(), .fill_cache = false});
@@ -93,9 +93,7 @@ void DigestKeeper::MarkDiverged(const char* evidence) {
   if (diverged()) return;
   const uint64_t index = store_.progress().applied_index;
   log::Error("this member's data differs from the majority's, so it serves no client",
-             {{"evidence", evidence},
-              {"applied-index", index},
-              {"remedy", "stop it, remove member/store from its data directory, and start it"}});
+             {{"evidence", evidence}, {"applied-index", index}});
   RunningDigest& changed = store_.ChangeDigest();
   changed.diverged_at = index;
   // Change the digest too, so that it keeps differing even if the evidence is something that it

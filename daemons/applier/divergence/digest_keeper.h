@@ -36,6 +36,8 @@ class DigestKeeper {
   std::optional<notepb::Digest> At(uint64_t index);
 
   bool diverged() const { return digest().diverged_at != 0; }
+  // Whether this process has seen its digest equal the majority's.
+  bool has_matched() const { return matched_start_ != 0 && !diverged(); }
   // `evidence` is for the log.
   void MarkDiverged(const char* evidence);
   // Compares this member with what a majority had after an entry that has been applied.

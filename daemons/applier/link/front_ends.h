@@ -50,7 +50,7 @@ class FrontEnds {
     bool no_space_alarm = false;
     bool corrupt_alarm = false;
     bool downgraded = false;
-    // This member's data differs from the majority's, so its front ends serve no client.
+    // The store differs from the majority's or is being rebuilt, so the front ends serve no client.
     bool diverged = false;
   };
 
@@ -67,6 +67,9 @@ class FrontEnds {
 
   void Attach(uint64_t session, ipc::Port& port);
   void Detach(uint64_t session);
+  void ForEachPort(absl::FunctionRef<void(uint64_t session, ipc::Port&)> visit) const {
+    for (const auto& [id, session] : sessions_) visit(id, *session.port);
+  }
   // Whether an entry's result is to be sent. If it is skipped for backlog, the session's epoch
   // changes. No other result may be skipped: a front end waits without limit for a local query, and
   // for the rest of an answer that has begun.

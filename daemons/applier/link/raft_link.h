@@ -33,9 +33,10 @@ struct RaftLink {
   }
 
   // Member 0 stands for the whole cluster. It may be lost.
-  void RaiseCorrupt(uint64_t member) const {
-    etcdserverpb::AlarmRequest alarm;
-    alarm.set_action(etcdserverpb::AlarmRequest::ACTIVATE);
+  void SetCorruptAlarm(uint64_t member, bool raised) const {
+    using Alarm = etcdserverpb::AlarmRequest;
+    Alarm alarm;
+    alarm.set_action(raised ? Alarm::ACTIVATE : Alarm::DEACTIVATE);
     alarm.set_memberid(member);
     alarm.set_alarm(etcdserverpb::CORRUPT);
     Propose(etcdserverpb::InternalRaftRequest::kAlarmFieldNumber, alarm);

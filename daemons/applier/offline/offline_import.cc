@@ -7,6 +7,7 @@
 
 #include "daemons/applier/etcd/conversion.h"
 #include "daemons/applier/offline/adopted_tail.h"
+#include "daemons/applier/offline/offline_export.h"
 #include "daemons/applier/offline/offline_host.h"
 #include "daemons/applier/store/store_directory.h"
 #include "daemons/applier/transfer/import.h"
@@ -82,8 +83,11 @@ absl::Status RestoreCommand(offline::Job& job) {
     if (!member) return absl::InvalidArgumentError("a member's name or URL is not UTF-8");
     cluster.members.current.emplace(member->id, *member);
   }
-  const std::string& path = job.Text("file");
-  const bool checks_digest = !job.Has("skip-hash-check");
+  // Any other source becomes a snapshot first.
+  const bool is_exported = !job.Has("file");
+  const std::string path = is_exported ? job.directory() + "/exported.db" : job.Text("file");
+  if (is_exported) RETURN_IF_ERROR(ExportSnapshot(job, path));
+  const bool checks_digest = !is_exported && !job.Has("skip-hash-check");
   // A file that does not open gets that error, which says more than a wrong digest would.
   const auto database = bolt::Reader::Open(path);
   // The digest is checked beside the import, which is safe on any input.
@@ -97,6 +101,7 @@ absl::Status RestoreCommand(offline::Job& job) {
       [&](const LogSink& log) { return ConvertSnapshot(path, cluster, log); },
       [&] { return digest.get(); });
   RETURN_IF_ERROR(digest.get());
+  if (is_exported) built.Update(disk::RemoveTree(path));
   return built;
 }
 

@@ -4,16 +4,19 @@
 
 #include "daemons/applier/compaction/hash.h"
 #include "daemons/applier/query/read_only_txn.h"
+#include "daemons/applier/read/disk_usage.h"
 #include "daemons/applier/read/history.h"
 #include "daemons/applier/store/coding.h"
 #include "daemons/applier/store/meter.h"
 #include "daemons/applier/transfer/backup.h"
+#include "daemons/applier/transfer/store_stream.h"
 #include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/api/versions.h"
 #include "shared/base/check.h"
 #include "shared/base/version.h"
+#include "shared/base/wire.h"
 
 namespace bulkhead::applier {
 namespace {
@@ -131,6 +134,18 @@ absl::Status Queries::Dispatch(const Requester& requester, std::string_view quer
     case Query::kSnapshotFieldNumber:
       parts_.reads.StartQuery(requester, NewBackupJob(progress()));
       return absl::OkStatus();
+    case Query::kReadStoreFieldNumber:
+      parts_.reads.StartQuery(requester, NewStoreStreamJob(progress(), MakeHeader()));
+      return absl::OkStatus();
+    case Query::kPositionFieldNumber:
+      wire::AppendBytes(response_.bytes(), operationspb::PositionResponse::kPositionFieldNumber,
+                        PositionOf(progress()).SerializeAsString());
+      Respond(requester);
+      return absl::OkStatus();
+    case Query::kDiskUsageFieldNumber:
+      return DiskUsage(requester, field.bytes);
+    case Query::kLoadFieldNumber:
+      return parts_.load_surveys.Start(requester, field.bytes);
     case Query::kLeaseLeasesFieldNumber:
       return ListLeases(requester);
     case Query::kStatusFieldNumber:
@@ -221,6 +236,14 @@ absl::Status Queries::RangeStream(const Requester& requester, std::string_view b
   parts_.reads.StartQuery(requester, NewRangeStreamJob(kv.NewScan(range_), MakeHeader(),
                                                        parts_.config.max_request_bytes,
                                                        /*single_message=*/range_.limit() < 0));
+  return absl::OkStatus();
+}
+
+absl::Status Queries::DiskUsage(const Requester& requester, std::string_view body) {
+  operationspb::UsageRequest request;
+  if (!ParseMessage(body, request)) return Malformed();
+  parts_.reads.StartQuery(requester,
+                          NewDiskUsageJob(request, MakeHeader(), progress().compact_revision));
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 #include "daemons/applier/link/front_ends.h"
 #include "daemons/applier/link/raft_link.h"
 #include "daemons/applier/query/lease_reads.h"
+#include "daemons/applier/query/load_surveys.h"
 #include "daemons/applier/query/query_guard.h"
 #include "daemons/applier/query/read_scheduler.h"
 #include "daemons/applier/state/state_machine.h"
@@ -27,6 +28,7 @@ class Queries {
     Compactor& compactor;
     LeaseKeeper& lease_keeper;
     TokenKeeper& token_keeper;
+    LoadSurveys& load_surveys;
   };
 
   explicit Queries(const Parts& parts)
@@ -58,6 +60,7 @@ class Queries {
   absl::Status Serve(const Requester& requester, const etcdserverpb::HashKVRequest& request);
   absl::Status Serve(const Requester& requester, const etcdserverpb::AlarmRequest& request);
   absl::Status RangeStream(const Requester& requester, std::string_view body);
+  absl::Status DiskUsage(const Requester& requester, std::string_view body);
   absl::Status Defragment(const Requester& requester);
   absl::Status ListLeases(const Requester& requester);
   void Status(const Requester& requester);

@@ -97,6 +97,7 @@ pb::Member Cluster::Describe(const logpb::Member& member) const {
   result.set_name(member.initial_name());
   *result.mutable_peerurls() = member.peer_urls();
   result.set_islearner(member.is_learner());
+  result.set_autopromote(member.auto_promote());
   if (const auto published = attributes_.find(member.id()); published != attributes_.end()) {
     result.set_name(published->second.name());
     *result.mutable_clienturls() = published->second.client_urls();

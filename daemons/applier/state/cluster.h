@@ -34,6 +34,9 @@ class Cluster {
   // Appends an AlarmResponse with the alarms of this type, or all for NONE.
   void ListAlarms(int type, std::string& response) const;
   bool HasAlarm(etcdserverpb::AlarmType type) const;
+  bool HasAlarm(etcdserverpb::AlarmType type, uint64_t member_id) const {
+    return alarms_.contains({member_id, type});
+  }
   uint64_t HashAlarms() const;
   // Adds a line to `errors` for each alarm.
   void DescribeAlarms(etcdserverpb::StatusResponse& status) const;

@@ -2,9 +2,11 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 #include <rocksdb/env.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "daemons/applier/store/converter.h"
@@ -21,6 +23,10 @@ constexpr std::string_view kStagedPrefix = "staged-";
 // database.
 constexpr const char* kFormatFile = "/FORMAT";
 constexpr std::string_view kFormatPrefix = "bulkhead store ";
+constexpr const char* kMendFile = "/MENDING";  // The stage's word, a newline, and the reason.
+constexpr std::array<std::string_view, 4> kStageWords = {"", "damaged", "condemned", "rebuilding"};
+constexpr const char* kSetAsideFolder = "/set-aside";
+constexpr const char* kReasonFile = "/REASON";  // Its age is the folder's.
 constexpr uint64_t kSpareBytesToConvert = 64 << 20;
 constexpr Duration kReportInterval = std::chrono::seconds(2);
 
@@ -151,6 +157,68 @@ absl::StatusOr<std::shared_ptr<Database>> StoreDirectory::Activate(uint64_t gene
   RETURN_IF_ERROR(ToStatus(env_.RenameFile(staged, PathOf(kStorePrefix, generation)), staged));
   RETURN_IF_ERROR(Sync(path_));
   return OpenGeneration(generation);
+}
+
+MendState StoreDirectory::ReadMendState() const {
+  std::string text;
+  if (!rocksdb::ReadFileToString(&env_, path_ + kMendFile, &text).ok()) return {};
+  const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('\n', 1));
+  const auto* const word = std::ranges::find(kStageWords, parts.first);
+  if (word == kStageWords.end()) return {};
+  return {static_cast<MendState::Stage>(word - kStageWords.begin()), parts.second};
+}
+
+absl::Status StoreDirectory::WriteMendState(const MendState& state) const {
+  const std::string file = path_ + kMendFile;
+  if (state.stage == MendState::Stage::kNone) {
+    RETURN_IF_ERROR(ToStatus(env_.DeleteFile(file), path_));
+  } else {
+    const std::string draft = file + ".tmp";
+    const std::string text =
+        std::string(kStageWords.at(static_cast<size_t>(state.stage))) + "\n" + state.reason;
+    RETURN_IF_ERROR(
+        ToStatus(rocksdb::WriteStringToFile(&env_, text, draft, /*should_sync=*/true), path_));
+    RETURN_IF_ERROR(ToStatus(env_.RenameFile(draft, file), path_));
+  }
+  return Sync(path_);
+}
+
+absl::Status StoreDirectory::SetAside(const std::string& reason) const {
+  std::vector<std::string> names;
+  RETURN_IF_ERROR(ToStatus(env_.GetChildren(path_, &names), path_));
+  std::vector<uint64_t> generations;
+  for (const std::string& name : names) {
+    if (const uint64_t number = NumberAfter(kStorePrefix, name)) generations.push_back(number);
+  }
+  std::ranges::sort(generations);
+  for (const uint64_t generation : generations) {
+    const std::string store = PathOf(kStorePrefix, generation);
+    // An earlier store, left by a crash, would otherwise take this one's place.
+    if (generation != generations.back()) {
+      RemoveDirectory(env_, store);
+      continue;
+    }
+    RETURN_IF_ERROR(ToStatus(
+        rocksdb::WriteStringToFile(&env_, reason + "\n", store + kReasonFile, /*should_sync=*/true),
+        store));
+    RETURN_IF_ERROR(Sync(store));
+    RETURN_IF_ERROR(Sync(path_));
+    RemoveDirectory(env_, path_ + kSetAsideFolder);
+    RETURN_IF_ERROR(ToStatus(env_.RenameFile(store, path_ + kSetAsideFolder), store));
+  }
+  return Sync(path_);
+}
+
+bool StoreDirectory::HoldsSetAside(std::chrono::seconds age_max) const {
+  const std::string folder = path_ + kSetAsideFolder;
+  uint64_t made = 0;
+  int64_t now = 0;
+  if (env_.GetFileModificationTime(folder + kReasonFile, &made).ok() &&
+      env_.GetCurrentTime(&now).ok() && now - static_cast<int64_t>(made) < age_max.count()) {
+    return true;
+  }
+  RemoveDirectory(env_, folder);
+  return false;
 }
 
 std::string StoreDirectory::PathOf(std::string_view prefix, uint64_t generation) const {

@@ -7,6 +7,19 @@
 
 namespace bulkhead::applier {
 
+// How far the replacing of a bad store has got. It outlasts the process.
+struct MendState {
+  enum class Stage : uint8_t {
+    kNone,
+    kDamaged,     // The store must not be opened, and stays until a majority is confirmed.
+    kCondemned,   // A majority is confirmed, so the store is to be set aside.
+    kRebuilding,  // The new store has yet to match the majority's.
+  };
+
+  Stage stage = Stage::kNone;
+  std::string reason{};
+};
+
 // The applier's files. The store is the folder "db-N" with the highest N. A new one is built as
 // "staged-N" and renamed once it is durable, so a crash leaves either the old store or the new.
 class StoreDirectory {
@@ -27,6 +40,14 @@ class StoreDirectory {
   // Makes a staged database the store. It must be flushed and closed. After an error, the next Open
   // may find either the old store or the new.
   absl::StatusOr<std::shared_ptr<Database>> Activate(uint64_t generation);
+
+  // Any thread may call these four. Each is durable when it returns.
+  MendState ReadMendState() const;
+  absl::Status WriteMendState(const MendState& state) const;
+  // Moves the store, which must be closed, to the folder "set-aside". It can be repeated.
+  absl::Status SetAside(const std::string& reason) const;
+  // First removes that folder if it is older than `age_max`.
+  bool HoldsSetAside(std::chrono::seconds age_max) const;
 
  private:
   std::string PathOf(std::string_view prefix, uint64_t generation) const;

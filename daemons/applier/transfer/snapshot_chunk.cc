@@ -26,25 +26,26 @@ size_t TableCountOf(uint64_t format) {
 
 }  // namespace
 
-void ChunkWriter::Next(uint32_t format, std::string& chunk) {
+void ChunkWriter::Next(const View& view, uint32_t format, std::string& chunk) {
   chunk = kMagic;
   AppendBigEndian(chunk, format, sizeof format);
   AppendBigEndian(chunk, index_);
   AppendBigEndian(chunk, number_++);
   const size_t last_flag = chunk.size();
   chunk.push_back(0);
-  for (; table_ < TableCountOf(format) && AppendRows(chunk, format); ++table_) next_key_.clear();
+  for (; table_ < TableCountOf(format) && AppendRows(view, format, chunk); ++table_)
+    next_key_.clear();
   if (table_ == TableCountOf(format)) {
     chunk[last_flag] = 1;
-    view_.reset();
+    finished_ = true;
   }
   AppendBigEndian(chunk, Checksum(chunk));
 }
 
-bool ChunkWriter::AppendRows(std::string& chunk, uint32_t format) {
-  ValueReader values(*view_);
-  TableCursor rows(view_->database(), static_cast<Table>(table_), {.begin = next_key_},
-                   {.snapshot = view_->snapshot(), .fill_cache = false});
+bool ChunkWriter::AppendRows(const View& view, uint32_t format, std::string& chunk) {
+  ValueReader values(view, /*sweeps=*/true);
+  TableCursor rows(view.database(), static_cast<Table>(table_), {.begin = next_key_},
+                   {.snapshot = view.snapshot(), .fill_cache = false});
   for (rows.First(); rows.valid(); rows.Next()) {
     if (chunk.size() >= kChunkBytes) {
       next_key_ = rows.key();
@@ -52,28 +53,28 @@ bool ChunkWriter::AppendRows(std::string& chunk, uint32_t format) {
     }
     chunk.push_back(static_cast<char>(table_));
     AppendSized(chunk, rows.key());
-    AppendSized(chunk, format == format1::kVersion ? InFormat1(values, rows.key(), rows.value())
-                                                   : rows.value());
+    AppendSized(chunk, format == format1::kVersion
+                           ? InFormat1(view.database(), values, rows.key(), rows.value())
+                           : rows.value());
   }
   return true;
 }
 
-std::string_view ChunkWriter::InFormat1(ValueReader& values, std::string_view key,
-                                        std::string_view row) {
+std::string_view ChunkWriter::InFormat1(const Database& database, ValueReader& values,
+                                        std::string_view key, std::string_view row) {
   const auto table = static_cast<Table>(table_);
   if (table == Table::kMeta) return row;
   row_.clear();
   if (table == Table::kChanges) {
     Change change;
-    view_->database().Verify(change.Decode(row), table);
+    database.Verify(change.Decode(row), table);
     format1::EncodeChange(change, row_);
     return row_;
   }
   Position replaced_at;
-  view_->database().Verify(table == Table::kLatest || DecodeOlderKey(key, key_, replaced_at),
-                           table);
+  database.Verify(table == Table::kLatest || DecodeOlderKey(key, key_, replaced_at), table);
   Record record;
-  view_->database().Verify(record.Decode(table == Table::kLatest ? key : key_, row), table);
+  database.Verify(record.Decode(table == Table::kLatest ? key : key_, row), table);
   format1::EncodeRecord(values.Load(record), row_);
   return row_;
 }

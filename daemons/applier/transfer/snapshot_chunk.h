@@ -20,22 +20,22 @@ namespace bulkhead::applier {
 
 class ChunkWriter {
  public:
-  ChunkWriter(std::shared_ptr<const View> view, uint64_t index)
-      : view_(std::move(view)), index_(index) {}
+  explicit ChunkWriter(uint64_t index) : index_(index) {}
 
-  bool finished() const { return view_ == nullptr; }
-  // `format` must be the same for every chunk. Lets go of the view with the last. The chunk
-  // replaces what `chunk` held, and reuses its memory.
-  void Next(uint32_t format, std::string& chunk);
+  bool finished() const { return finished_; }
+  // `view` and `format` must be the same for every chunk. The chunk replaces what `chunk` held, and
+  // reuses its memory.
+  void Next(const View& view, uint32_t format, std::string& chunk);
 
  private:
   // Returns false if the chunk is full first.
-  bool AppendRows(std::string& chunk, uint32_t format);
-  std::string_view InFormat1(ValueReader& values, std::string_view key, std::string_view row);
+  bool AppendRows(const View& view, uint32_t format, std::string& chunk);
+  std::string_view InFormat1(const Database& database, ValueReader& values, std::string_view key,
+                             std::string_view row);
 
-  std::shared_ptr<const View> view_;
   const uint64_t index_;
   uint64_t number_ = 0;
+  bool finished_ = false;
   size_t table_ = 0;
   std::string next_key_;
   std::string key_;

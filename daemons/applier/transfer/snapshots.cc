@@ -19,6 +19,13 @@ constexpr size_t kWaitingChunksMax = 64;
 }  // namespace
 
 struct SnapshotSender::Transfer {
+  // Lets go of the view with the last chunk.
+  void ReadChunk() {
+    writer.Next(*view, format, chunk);
+    if (writer.finished()) view.reset();
+  }
+
+  std::shared_ptr<const View> view;
   ChunkWriter writer;
   std::string chunk;
   uint32_t format = 0;  // Set by the first pull.
@@ -29,7 +36,8 @@ struct SnapshotSender::Transfer {
 void SnapshotSender::Open(uint64_t id, std::string_view membership) {
   const Progress& progress = store_.progress();
   if (transfers_.size() < kTransfersMax) {
-    transfers_[id] = std::make_shared<Transfer>(Transfer{{store_.Pin(), progress.applied_index}});
+    transfers_[id] =
+        std::make_shared<Transfer>(Transfer{store_.Pin(), ChunkWriter(progress.applied_index)});
   }
   raft_.Send(ipc::SnapshotOpened{id, progress.applied_index, progress.applied_term}, {membership});
 }
@@ -55,7 +63,7 @@ void SnapshotSender::SendNextChunk(uint64_t id, const std::shared_ptr<Transfer>&
   transfer->running = true;
   --transfer->pulls;
   host_.Run(
-      Lane::kSnapshot, [transfer] { transfer->writer.Next(transfer->format, transfer->chunk); },
+      Lane::kSnapshot, [transfer] { transfer->ReadChunk(); },
       [this, id, transfer] {
         const auto found = transfers_.find(id);
         if (found == transfers_.end() || found->second != transfer) return;

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/caller/callers.h"
 #include "shared/api/errors.h"
 
 namespace bulkhead::frontend {

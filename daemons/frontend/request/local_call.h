@@ -10,7 +10,7 @@
 
 #include "daemons/frontend/backend/member_state.h"
 #include "daemons/frontend/backend/requests.h"
-#include "daemons/frontend/request/credentials.h"
+#include "daemons/frontend/caller/credentials.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {

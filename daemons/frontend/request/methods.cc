@@ -1,6 +1,6 @@
 #include "daemons/frontend/request/methods.h"
 
-#include "daemons/frontend/request/call_meter.h"
+#include "daemons/frontend/report/call_meter.h"
 #include "daemons/frontend/request/requirements.h"
 #include "shared/api/divergence_errors.h"
 #include "shared/api/errors.h"
@@ -54,13 +54,11 @@ class Methods::Stream : public net::CallHandler {
 };
 
 Methods::Methods(const CallContext& context)
-    : context_(context),
-      slow_calls_(context),
-      leader_timer_(context.loop, [this] { CheckLeader(); }) {}
+    : context_(context), leader_timer_(context.loop, [this] { CheckLeader(); }) {}
 
 void Methods::Add(const std::string& path, HandlerFactory factory, OnLearner on_learner) {
   factory = WithRequirement(context_, path, std::move(factory));
-  table_[path].observer = NewCallMeter(context_.loop, context_.config, slow_calls_, path);
+  table_[path].observer = NewCallMeter(context_.loop, context_.config, context_.reports, path);
   table_[path].start =
       [this, on_learner, while_diverged = RefusalWhileDiverged(path),
        factory = std::move(factory)](net::Call& call) -> std::unique_ptr<net::CallHandler> {
@@ -74,7 +72,7 @@ void Methods::Add(const std::string& path, HandlerFactory factory, OnLearner on_
 
 void Methods::AddStream(const std::string& path, bool request_stream, HandlerFactory factory) {
   factory = WithRequirement(context_, path, std::move(factory));
-  table_[path].observer = NewCallMeter(context_.loop, context_.config, slow_calls_, path);
+  table_[path].observer = NewCallMeter(context_.loop, context_.config, context_.reports, path);
   table_[path].request_stream = request_stream;
   table_[path].start =
       [this, while_diverged = RefusalWhileDiverged(path),

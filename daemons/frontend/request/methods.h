@@ -5,7 +5,6 @@
 #include <string>
 
 #include "daemons/frontend/request/call_context.h"
-#include "daemons/frontend/request/slow_calls.h"
 #include "shared/net/call.h"
 
 namespace bulkhead::frontend {
@@ -41,7 +40,6 @@ class Methods {
   void CheckLeader();
 
   const CallContext& context_;
-  SlowCalls slow_calls_;
   net::MethodTable table_;
   // Each with whether it goes on while this member is diverged.
   absl::flat_hash_map<net::Call*, bool> streams_;

@@ -114,6 +114,12 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/v3electionpb.Election/Observe", Need::kInnerCalls, kRefuse},
     {"/v3electionpb.Election/Resign", Need::kInnerCalls, kRefuseWrite},
 
+    {"/operationspb.Operations/DiskUsage", Need::kRootToRead, kRefuse},
+    {"/operationspb.Operations/Load", Need::kRootToRead, kRefuse},
+    {"/operationspb.Operations/Position", Need::kRoot, kRefuse},
+    {"/operationspb.Operations/ReadLog", Need::kRoot, kRefuse},
+    {"/operationspb.Operations/ReadStore", Need::kRoot, kRefuse},
+
     {"/grpc.health.v1.Health/Check", Need::kNothing, kServe},
     {"/grpc.health.v1.Health/List", Need::kNothing, kServe},
     {"/grpc.health.v1.Health/Watch", Need::kNothing, kServe},

@@ -1,6 +1,6 @@
 #include "daemons/frontend/request/unary.h"
 
-#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/caller/callers.h"
 #include "daemons/frontend/request/local_call.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"

@@ -6,9 +6,9 @@
 #include <memory>
 #include <string>
 
+#include "daemons/frontend/report/slow_calls.h"
 #include "daemons/frontend/request/call_context.h"
 #include "daemons/frontend/request/methods.h"
-#include "daemons/frontend/request/slow_calls.h"
 #include "daemons/frontend/request/stall_timer.h"
 #include "shared/api/request.h"
 #include "shared/base/status.h"

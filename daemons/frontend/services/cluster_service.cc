@@ -63,6 +63,7 @@ absl::Status Add(Unary& unary, const pb::MemberAddRequest& request, std::string_
   member.set_id(MemberId({member.peer_urls().begin(), member.peer_urls().end()},
                          std::to_string(std::time(nullptr))));
   member.set_is_learner(request.islearner());
+  member.set_auto_promote(request.islearner() && request.autopromote());
   return Submit(unary, change);
 }
 

@@ -1,6 +1,6 @@
 #include <deque>
 
-#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/caller/callers.h"
 #include "daemons/frontend/request/unary.h"
 #include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"

@@ -16,5 +16,6 @@ void AddDowngrade(Methods& methods);  // Part of Maintenance.
 void AddLockService(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters);
 void AddElectionService(Methods& methods, KeyCleaner& key_cleaner, Pool& waiters);
 void AddAuthService(Methods& methods);
+void AddOperationsService(Methods& methods);
 
 }  // namespace bulkhead::frontend

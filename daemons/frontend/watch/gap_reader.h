@@ -32,6 +32,7 @@ class GapReader final : private HistoryReader::Audience {
 
   // Reads some revisions, unless no watcher is live. Returns whether the receiver will be called.
   bool Read(int64_t first_revision);
+  void Stop() { reader_.Stop(); }
   bool active() const { return reader_.active(); }
 
  private:

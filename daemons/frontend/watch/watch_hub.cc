@@ -87,6 +87,15 @@ void WatchHub::OnReadRights(const ipc::ReadRights& header, std::string_view righ
   rights_.OnReadRights(header, rights);
 }
 
+void WatchHub::ForgetHistory() {
+  gap_reader_.Stop();
+  held_.reset();
+  recent_.Clear();
+  after_gap_.Clear();
+  marks_.clear();
+  revision_ = announced_ = 0;
+}
+
 void WatchHub::OnNewApplier() {
   generation_.reset();
   rights_.OnNewApplier();

@@ -34,6 +34,7 @@ class WatchHub {
 
   // What the streams share of --max-watchers.
   Pool& pool() { return pool_; }
+  const WatchSinks& streams() const { return streams_; }
   WatchIndex& index() { return index_; }
   WatchRights& rights() { return rights_; }
   GapReader& gap_reader() { return gap_reader_; }
@@ -56,6 +57,9 @@ class WatchHub {
 
   // Delivers the events that are being held, if there are any.
   void ReleaseHeld();
+
+  // Forgets the events and revisions of a store that was wrong. There must be no stream.
+  void ForgetHistory();
 
   // What the applier sends. See ipc/messages.h.
   void OnNewApplier();

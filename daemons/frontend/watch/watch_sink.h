@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "shared/base/range_set.h"
+#include "shared/net/call.h"
 
 namespace bulkhead::frontend {
 
@@ -30,6 +31,11 @@ class WatchSink {
                      std::string_view events) = 0;
   // `visit` may call Lag.
   virtual void ForEachLiveWatcher(absl::FunctionRef<void(Watcher&)> visit) = 0;
+  // Visits the watchers from `first_id` on, in order. Returns false if `visit` did, and stops
+  // there.
+  virtual bool VisitWatchers(int64_t first_id,
+                             absl::FunctionRef<bool(const Watcher&)> visit) const = 0;
+  virtual const net::Call& call() const = 0;
   // Makes a live watcher catch up from `next_revision`.
   virtual void Lag(Watcher& watcher, int64_t next_revision) = 0;
 
@@ -53,9 +59,11 @@ class WatchSink {
 };
 
 struct OpenedEarlier {
-  bool operator()(const WatchSink* a, const WatchSink* b) const {
-    return a->number() < b->number();
-  }
+  using is_transparent = void;
+
+  static uint64_t Of(const WatchSink* stream) { return stream->number(); }
+  static uint64_t Of(uint64_t number) { return number; }
+  bool operator()(const auto& a, const auto& b) const { return Of(a) < Of(b); }
 };
 // Oldest first. An order by address would differ between two runs of one simulated seed.
 using WatchSinks = std::set<WatchSink*, OpenedEarlier>;

@@ -1,9 +1,11 @@
 #include "daemons/frontend/watch/watch_stream.h"
 
+#include <algorithm>
 #include <optional>
 
-#include "daemons/frontend/request/callers.h"
-#include "daemons/frontend/request/credentials.h"
+#include "daemons/frontend/caller/callers.h"
+#include "daemons/frontend/caller/credentials.h"
+#include "daemons/frontend/report/reports.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/watch.pb.h"
 #include "shared/api/auth_errors.h"
@@ -182,6 +184,7 @@ void WatchStream::Create(const pb::WatchCreateRequest& request, std::string refu
     const absl::Status status = absl::ResourceExhaustedError("bulkhead: too many watchers");
     response.set_cancel_reason(std::string(net::Refusal("watchers", status).message()));
   }
+  context_.reports.audit.OnWatcher(call_, request, response.cancel_reason());
   if (!response.cancel_reason().empty()) {
     response.set_canceled(true);
     return Send(hub_.revision(), kNoWatcher, response.SerializeAsString());
@@ -274,6 +277,13 @@ void WatchStream::ForEachLiveWatcher(absl::FunctionRef<void(Watcher&)> visit) {
   for (const auto& [id, watcher] : watchers_) {
     if (watcher->state == State::kLive) visit(*watcher);
   }
+}
+
+bool WatchStream::VisitWatchers(int64_t first_id,
+                                absl::FunctionRef<bool(const Watcher&)> visit) const {
+  return std::all_of(watchers_.lower_bound(first_id), watchers_.end(), [&](const auto& each) {
+    return each.second->state == State::kCompacted || visit(*each.second);
+  });
 }
 
 void WatchStream::Lag(Watcher& watcher, int64_t next_revision) {

@@ -35,6 +35,9 @@ class WatchStream final : public net::CallHandler, public WatchSink {
   void Offer(Watcher& watcher, int64_t first_revision, int64_t last_revision,
              std::string_view events) override;
   void ForEachLiveWatcher(absl::FunctionRef<void(Watcher&)> visit) override;
+  bool VisitWatchers(int64_t first_id,
+                     absl::FunctionRef<bool(const Watcher&)> visit) const override;
+  const net::Call& call() const override { return call_; }
   void Lag(Watcher& watcher, int64_t next_revision) override;
   void Advance(Watcher& watcher, std::string_view events, int64_t next_revision,
                int64_t current_revision) override;

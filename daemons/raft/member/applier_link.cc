@@ -19,6 +19,7 @@ void ApplierLink::OnDetach() {
 }
 
 void ApplierLink::OnStore(const StoreSummary& store) {
+  if (!store.damage.empty()) return;
   if (!std::exchange(ready_, true)) {
     replay_unsent_ = true;
     replay_to_ = log_.commit();

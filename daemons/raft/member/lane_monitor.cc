@@ -159,6 +159,11 @@ void LaneMonitor::AskForPadding() {
   }
 }
 
+size_t LaneMonitor::CountStalled() const {
+  return std::ranges::count_if(context_.log.membership().members(),
+                               [this](MemberId peer) { return IsStalled(peer); });
+}
+
 bool LaneMonitor::IsStalled(MemberId peer) const {
   const auto found = lanes_.find(peer);
   return found != lanes_.end() && (found->second.failures >= kFailuresToStall ||

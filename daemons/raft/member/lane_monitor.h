@@ -34,6 +34,8 @@ class LaneMonitor {
 
   // Whether the bulk lane to or from this peer is stalled.
   bool IsStalled(MemberId peer) const;
+  // How many peers that is true of.
+  size_t CountStalled() const;
   // Whether stalled lanes leave this member without a quorum to exchange entries with.
   bool cut_off() const { return cut_off_; }
 

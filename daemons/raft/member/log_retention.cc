@@ -5,12 +5,13 @@
 namespace bulkhead::raft {
 
 void LogRetention::TruncatePrefix() {
+  const Index read_after = readers_.NeededAfter();
   const Index flushed = applier_.flushed();
   const Index unneeded =
       std::max(flushed - std::min(Raw(flushed), context_.config.snapshot_catchup_entries),
                log_.sizes().Before(flushed, kCatchUpBytesMax));
   if (unneeded == Index{0}) return;
-  Index target = std::min({unneeded, log_.synced(), log_.commit()});
+  Index target = std::min({unneeded, log_.synced(), log_.commit(), read_after});
 
   // Dropping what a follower is about to need would only cost another snapshot.
   if (const Index needed_after = NeededAfter(); needed_after >= target) {

@@ -4,6 +4,7 @@
 
 #include "daemons/raft/member/applier_link.h"
 #include "daemons/raft/member/context.h"
+#include "daemons/raft/member/log_readers.h"
 #include "daemons/raft/member/snapshot_sender.h"
 
 namespace bulkhead::raft {
@@ -16,8 +17,13 @@ inline constexpr uint64_t kHeldBackBytesMax = uint64_t{4} << 30;
 // Decides which entries the log may forget: from the disk, and from memory.
 class LogRetention {
  public:
-  LogRetention(const Context& context, const ApplierLink& applier, const SnapshotSender& snapshots)
-      : context_(context), log_(context.log), applier_(applier), snapshots_(snapshots) {}
+  LogRetention(const Context& context, const ApplierLink& applier, const SnapshotSender& snapshots,
+               LogReaders& readers)
+      : context_(context),
+        log_(context.log),
+        applier_(applier),
+        snapshots_(snapshots),
+        readers_(readers) {}
 
   // Drops entries that the store has flushed, apart from a margin for followers that lag.
   void TruncatePrefix();
@@ -32,6 +38,7 @@ class LogRetention {
   Log& log_;
   const ApplierLink& applier_;
   const SnapshotSender& snapshots_;
+  LogReaders& readers_;
   std::optional<uint64_t> held_back_from_;  // In bytes appended.
 };
 

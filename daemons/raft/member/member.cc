@@ -9,6 +9,7 @@
 #include "shared/api/parse.h"
 #include "shared/base/log.h"
 #include "shared/base/status.h"
+#include "shared/metrics/metrics.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -18,6 +19,9 @@ namespace {
 constexpr int kFarewellPatience = 30;
 constexpr int kRepairPatience = 60;
 constexpr Duration kStallWarningInterval = std::chrono::seconds(10);
+
+const metrics::Gauge stalled_peers("bulkhead_stalled_peers",
+                                   "Peers with which small messages pass, but entries do not.");
 
 template <typename... Handlers>
 struct Overloaded : Handlers... {
@@ -53,7 +57,9 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
       reads_(context_, applier_),
       snapshot_sender_(context_, applier_, start.seed),
       snapshot_receiver_(context_, applier_),
-      retention_(context_, applier_, snapshot_sender_),
+      log_readers_(context_, identity_, wal_),
+      retention_(context_, applier_, snapshot_sender_, log_readers_),
+      promotions_(context_, proposals_),
       hand_over_(context_, applier_) {
   core_.AdoptSnapshot(start.store.applied, start.store.membership);
   // The log's own commit index may lag, and without a quorum nothing else would raise it.
@@ -141,6 +147,8 @@ void Member::OnAdmin(const Requester& requester, Term term, std::string_view pay
   if (admin.kind_case() == ipcpb::Admin::kMoveLeaderTo) {
     return hand_over_.MoveLeader(requester, MemberId{admin.move_leader_to()});
   }
+  if (admin.kind_case() == ipcpb::Admin::kReadLog)
+    return log_readers_.Read(requester, admin.read_log());
   if (context_.config.strict_reconfig_check) {
     const MemberId target{admin.change_membership().member().id()};
     const absl::Status status = CheckQuorumSurvives(
@@ -240,7 +248,7 @@ void Member::OnVoteRequest(MemberId from, const VoteRequest& request) {
 }
 
 void Member::OnNote(MemberId from, const ApplierNote& note) {
-  ipc::Port* const applier = applier_.port();
+  ipc::Port* const applier = context_.ports.applier;
   if (applier != nullptr && applier->HasRoom()) applier->Send(ipc::Note{Raw(from)}, {note.note});
 }
 
@@ -315,6 +323,7 @@ void Member::OnTurnEnd() {
   snapshot_sender_.Send();
   applier_.Advance();
   reads_.SendWithEntries();
+  log_readers_.Send();
   wal_.Send();
   meter_.Update(context_, role_, wal_.wait(), applier_.lag(), proposals_.throttled());
   retention_.EvictSent();
@@ -328,21 +337,24 @@ TimePoint Member::NextDeadline() const {
 
 ipc::Role Member::CurrentRole() const {
   bool is_learner = false;
+  uint64_t voters = 0;
   for (const logpb::Member& member : peers_.known_membership().members()) {
     if (member.id() == Raw(core_.self())) is_learner = member.is_learner();
+    if (!member.is_learner()) ++voters;
   }
   return {.cluster_id = identity_.cluster_id(),
           .member_id = Raw(core_.self()),
           .term = Raw(core_.term()),
           .leader = Raw(core_.leader_id()),
           .is_learner = is_learner,
-          .commit = Raw(log_.commit())};
+          .commit = Raw(log_.commit()),
+          .voters = voters};
 }
 
 void Member::PublishRole() {
   const ipc::Role role = CurrentRole();
   if (role.member_id == role_.member_id && role.term == role_.term && role.leader == role_.leader &&
-      role.is_learner == role_.is_learner) {
+      role.is_learner == role_.is_learner && role.voters == role_.voters) {
     return;
   }
   role_ = role;
@@ -376,11 +388,13 @@ absl::Status Member::CheckWritable() const {
 void Member::RunPeriodicTasks() {
   periodic_tasks_due_ = core_.now() + context_.config.heartbeat_interval / 2;
   WarnOfStalls();
+  stalled_peers.Set(lanes_.CountStalled());
   WarnOfLag();
   TrackCommit();
   retention_.TruncatePrefix();
   if (SaveSizes(log_.sizes(), identity_)) wal_.IdentityChanged();
   instances_.Maintain();
+  promotions_.Advance();
   CheckStoreCanBeRepaired();
   // Once there has been a leader, whoever is connected may have acknowledged entries.
   for (const MemberId id : log_.membership().members()) {

@@ -10,6 +10,7 @@
 #include "daemons/raft/member/log_retention.h"
 #include "daemons/raft/member/meter.h"
 #include "daemons/raft/member/peers.h"
+#include "daemons/raft/member/promotions.h"
 #include "daemons/raft/member/proposals.h"
 #include "daemons/raft/member/reads.h"
 #include "daemons/raft/member/recovery.h"
@@ -102,7 +103,9 @@ class Member : private Outbox {
   Reads reads_;
   SnapshotSender snapshot_sender_;
   SnapshotReceiver snapshot_receiver_;
+  LogReaders log_readers_;
   LogRetention retention_;
+  Promotions promotions_;
   HandOver hand_over_;
   MemberMeter meter_;
 

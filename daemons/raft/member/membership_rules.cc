@@ -121,6 +121,7 @@ absl::StatusOr<logpb::Membership> ApplyChange(const Membership& membership,
     *target->mutable_peer_urls() = request.member().peer_urls();
   } else {
     target->set_is_learner(false);
+    target->clear_auto_promote();
   }
   return result;
 }

@@ -73,6 +73,9 @@ absl::Status Node::Impl::AdvanceStartUp() {
         "the store in ", config_.store_dir, " holds data, but the log in ", config_.wal_dir,
         " is empty: is --wal-dir right, and mounted? Starting without the log would forget votes"));
   }
+  // With neither a log nor a store, it would pass for a new member.
+  if (!store_->damage.empty() && log_state_->identity().empty())
+    return absl::DataLossError(absl::StrCat(store_->damage, "; and the log is empty"));
   if (log_state_->identity().empty()) return FindIdentity();
 
   absl::StatusOr<peerpb::Identity> identity = ParseIdentity(log_state_->identity());

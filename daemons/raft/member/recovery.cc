@@ -23,6 +23,7 @@ void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
 
 absl::StatusOr<StoreSummary> StoreSummary::Parse(const ipc::Message& message) {
   const auto state = message.As<ipc::StoreState>();
+  if (state.withheld != 0) return StoreSummary{.damage = std::string(message.payload)};
   const EntryId served{Index{state.served_index}, Term{state.served_term}};
   if (state.applied_index == 0) return StoreSummary{.served = served, .format = state.store_format};
   std::optional<Membership> membership = Membership::Parse(message.payload);
@@ -118,6 +119,7 @@ void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
   const logpb::Member* own = log.membership().Find(self);
   *alone.add_members() = own != nullptr ? *own : *first.Find(self);
   alone.mutable_members(0)->set_is_learner(false);
+  alone.mutable_members(0)->clear_auto_promote();
   for (const uint64_t id : old.removed_ids()) {
     if (id != Raw(self)) alone.add_removed_ids(id);
   }

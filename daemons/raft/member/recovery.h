@@ -18,6 +18,8 @@ struct StoreSummary {
   // An entry that an earlier applier applied, and that is therefore committed.
   EntryId served{};
   uint64_t format = 0;  // As ipc::StoreState::store_format.
+  // If it is not empty, the store is withheld for this reason, and the rest says nothing.
+  std::string damage{};
 };
 
 // Fails if the state contradicts itself.

@@ -344,7 +344,10 @@ void GrpcStream::Write(std::initializer_list<std::string_view> parts) {
   BeginMessage(size);
   if (finished_) return;
   owed_bytes_ = 0;
-  for (const std::string_view part : parts) Queue(part);
+  for (const std::string_view part : parts) {
+    observation_.Show(part);
+    Queue(part);
+  }
 }
 
 void GrpcStream::BeginMessage(size_t size) {
@@ -366,6 +369,7 @@ void GrpcStream::WritePart(std::string_view bytes) {
   CHECK(bytes.size() <= owed_bytes_);
   if (!account()->Affords(bytes.size())) return Finish(Account::OutOfMemory());
   owed_bytes_ -= bytes.size();
+  observation_.Show(bytes);
   Queue(bytes);
 }
 

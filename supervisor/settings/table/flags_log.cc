@@ -1,6 +1,14 @@
 #include "supervisor/settings/flag_kinds.h"
 
 namespace bulkhead::supervisor {
+namespace {
+
+template <typename Field>
+auto OfAuditLog(Field field) {
+  return Nested(&Config::audit_log_rotation, field);
+}
+
+}  // namespace
 
 std::vector<Flag> LogFlags() {
   return {
@@ -20,13 +28,27 @@ std::vector<Flag> LogFlags() {
        .help = "A JSON object: maxsize (MiB, 100), maxage (days), maxbackups, localtime, compress.",
        .set =
            [](std::string_view json, Settings& settings, Warnings& warnings) {
-             absl::Status status = settings.log_rotation.Parse(json, warnings);
+             absl::Status status = ParseRotation(json, settings.log_rotation, warnings);
              if (status.ok() || settings.enable_log_rotation) return status;
              warnings.push_back("--log-rotation-config-json is unused, and wrong: " +
                                 std::string(status.message()));
              return absl::OkStatus();
            },
-       .get = [](const Settings& settings) { return settings.log_rotation.Format(); }},
+       .get = [](const Settings& settings) { return FormatRotation(settings.log_rotation); }},
+      Path(Plain("audit-log", "", &Config::audit_log,
+                 "Append a JSON line to this file for each write and each refusal.")),
+      Plain("audit-log-reads", "false", &Config::audit_log_reads, "Audit reads and watches too."),
+      Between(1, kRotationNumberMax,
+              Plain("audit-log-maxsize", "100", OfAuditLog(&LogRotation::megabytes_max),
+                    "Rotate the audit log at this many MiB.")),
+      Between(0, kRotationNumberMax,
+              Plain("audit-log-maxbackup", "10", OfAuditLog(&LogRotation::backups_max),
+                    "Rotated audit logs to keep. 0 keeps all.")),
+      Between(0, kRotationNumberMax,
+              Plain("audit-log-maxage", "0", OfAuditLog(&LogRotation::days_max),
+                    "Days to keep a rotated audit log. 0 is no limit.")),
+      Plain("audit-log-compress", "false", OfAuditLog(&LogRotation::compress),
+            "Compress rotated audit logs with gzip."),
   };
 }
 

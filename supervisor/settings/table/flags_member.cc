@@ -19,6 +19,8 @@ std::vector<Flag> MemberFlags() {
       Plain("store-memory-bytes", "0", &Config::store_memory_bytes,
             "Memory for the store's write buffers and cache. 0 is 256 MiB, or less under a memory "
             "limit."),
+      Plain("mend-store", "true", &Config::mend_store,
+            "Rebuild a store that is damaged, or differs, from a healthy majority."),
       OneOf({"not-yet", "write-only", "write-only-skip-check", "write-only-drop-data", "gone"},
             Plain("v2-deprecation", "write-only", &Config::v2_deprecation,
                   "write-only-drop-data adopts an etcd without its keys of the v2 API.")),

@@ -47,7 +47,9 @@ std::vector<std::string> Alarms(Member& member) {
 
 class DivergenceTest : public testing::Test {
  protected:
-  void Start(Words flags) {
+  // Most tests look at a member that stays out of service.
+  void Start(Words flags, bool mends = false) {
+    if (!mends) flags.emplace_back("--mend-store=false");
     for (const std::string& flag : ShortLog()) flags.push_back(flag);
     cluster_.emplace(3, flags);
     ASSERT_OK(cluster_->Leader().client().Set("k", "right"));
@@ -121,6 +123,49 @@ TEST_F(DivergenceTest, ALeaderThatAppliesAnEntryDifferentlyLeavesWhileTheOthersG
   cluster_->Start();
   EXPECT_EQ(member.client().Get("k"), "right");
   cluster_->ExpectSameData();
+}
+
+constexpr const char* kRebuilt = "rebuilt the store, which matches the majority's";
+
+TEST_F(DivergenceTest, AMemberThatDiffersRebuildsItsStoreButOnlyOnce) {
+  Start({}, /*mends=*/true);
+  Member& member = cluster_->Follower();
+  StopAndFalsify(member);
+  cluster_->Start();
+  // Only the wrong store makes a revision of this, which its front end must then forget.
+  pb::TxnRequest txn;
+  pb::Compare& compare = *txn.add_compare();
+  compare.set_key("k");
+  compare.set_target(pb::Compare::VALUE);
+  compare.set_value("wrong");
+  txn.add_success()->mutable_request_put()->set_key("made-up");
+  ASSERT_OK(member.client().CallRaw("/etcdserverpb.KV/Txn", txn.SerializeAsString()));
+  WaitFor("the rebuild", [&] { return !member.Logged(kRebuilt, "msg").empty(); });
+  EXPECT_EQ(member.client().Get("k"), "right");
+  EXPECT_EQ(member.client().Revision(), cluster_->Leader().client().Revision());
+  EXPECT_TRUE(std::filesystem::exists(member.DataDir() + "/member/store/set-aside/CURRENT"));
+  cluster_->ExpectSameData();
+
+  StopAndFalsify(member);
+  cluster_->Start();
+  KeepValue(member);
+  ExpectOutOfService(member);
+  WaitFor("it to give up", [&] {
+    return testing::Value(member.Log(), HasSubstr("rebuilt once already this week"));
+  });
+}
+
+TEST_F(DivergenceTest, AMemberThatAnAlarmNamesRebuildsItsStoreAndClearsTheAlarm) {
+  Start({"--compact-hash-check-time=50ms"}, /*mends=*/true);
+  Member& member = cluster_->Follower();
+  StopAndFalsify(member);
+  cluster_->Start();
+  Client& client = cluster_->Leader().client();
+  ASSERT_OK(client.Compact(client.Revision()));
+  WaitFor("the rebuild", [&] { return !member.Logged(kRebuilt, "msg").empty(); });
+  EXPECT_THAT(Alarms(member), IsEmpty());
+  EXPECT_EQ(member.client().Get("k"), "right");
+  ASSERT_OK(member.client().Set("k", "later"));
 }
 
 TEST_F(DivergenceTest, WithoutAMajorityTheClusterIsCorrupt) {

@@ -59,6 +59,7 @@ var faults = []fault{
 	{name: "compact and defragment", inject: compactAndDefragment},
 	{name: "move the leader", inject: moveLeader},
 	{name: "catch up by snapshot", inject: forceSnapshot},
+	{name: "damage a store", inject: damageStore},
 	{name: "replace a member", inject: replaceMember, alone: true},
 	{name: "empty a member", inject: emptyMember, alone: true},
 }
@@ -226,6 +227,20 @@ func forceSnapshot(r *round, victim *harness.Member, random *rand.Rand) {
 		r.awaitLog(max(start, now) + 1)
 	}
 	r.launch(victim)
+}
+
+// damageStore requires that the victim rebuilds its store, which it may do while another fault strikes.
+func damageStore(r *round, victim *harness.Member, random *rand.Rand) {
+	if isEtcd(victim) {
+		return
+	}
+	killMember(r, victim, random)
+	victim.Damage(0, victim.StoreFiles(pick(random, []string{"FORMAT", "CURRENT"}))...)
+	r.launch(victim)
+	victim.WaitForLog("the store is damaged")
+	if random.IntN(2) == 0 {
+		victim.WaitForLog("set the store aside")
+	}
 }
 
 func replaceMember(r *round, victim *harness.Member, random *rand.Rand) {

@@ -42,6 +42,7 @@ type round struct {
 	runs      map[string]*harness.Process // Every run of every member.
 	joined    map[*harness.Member]bool    // Those that are not founders.
 	journal   []string
+	archive   *archive // Nil against etcd.
 
 	// The faults in force.
 	undo []func()
@@ -69,10 +70,15 @@ func Run(t testing.TB, options Options) {
 	random := rand.New(rand.NewPCG(options.Seed, 0))
 	r.traffic.start(random)
 	r.awaitRecovery()
+	if !isEtcd(r.seated[0]) {
+		r.archive = startArchive(r)
+	}
 	for _, i := range random.Perm(len(faults)) {
 		r.step(faults[i], rand.New(rand.NewPCG(random.Uint64(), 0)))
+		r.archive.sample(random)
 	}
 	r.finish()
+	r.archive.check()
 	r.changeAuthUnderLag(random)
 	r.cluster.Kill()
 	r.judge()
@@ -119,6 +125,7 @@ func (r *round) step(main fault, random *rand.Rand) {
 		extra.inject(r, second, random)
 		mainHold = max(mainHold-gap, extraHold)
 	}
+	r.archive.perhapsKill(random)
 	time.Sleep(mainHold)
 
 	r.note("heal")
@@ -227,7 +234,8 @@ func (r *round) readLog(name, log string) (snapshots int) {
 	for line := range strings.Lines(log) {
 		// The supervisor kills a daemon that a fault has stopped for long.
 		killed := strings.Contains(line, "killed by signal 9") || strings.Contains(line, "killed because it was hung")
-		if strings.Contains(line, "a daemon died") && !killed {
+		mends := strings.Contains(line, "in order to rebuild its store")
+		if strings.Contains(line, "a daemon died") && !killed && !mends {
 			r.t.Errorf("%s: %s", name, line)
 		}
 		// The words of Bulkhead's applier, then etcd's.

@@ -64,6 +64,7 @@ END
 
   stop_members TERM
   expect_failure 'could not save' "$BACKUP" --dial-timeout=1s
+  expect_failure 'no endpoint is healthy' "$BACKUP" --command-timeout=1s --endpoints="$ENDPOINTS,$ENDPOINTS"
 }
 
 "test_$1"

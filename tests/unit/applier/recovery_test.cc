@@ -53,7 +53,10 @@ class FaultyEnv : public rocksdb::EnvWrapper {
 
 class ApplierRecoveryTest : public testing::Test, protected Member {
  protected:
-  ApplierRecoveryTest() { options.database.env = &env_; }
+  ApplierRecoveryTest() {
+    options.database.env = &env_;
+    config.mend_store = false;
+  }
   void TearDown() override { Crash(); }
 
   uint64_t IndexOnDisk() {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/caller/callers.h"
 #include "daemons/frontend/request/methods.h"
 #include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/password_workers.h"

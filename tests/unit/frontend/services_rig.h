@@ -4,7 +4,7 @@
 
 #include <list>
 
-#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/caller/callers.h"
 #include "daemons/frontend/request/methods.h"
 #include "daemons/frontend/services/health_service.h"
 #include "daemons/frontend/services/key_cleaner.h"

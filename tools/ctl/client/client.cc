@@ -73,12 +73,18 @@ absl::Status InEtcdctlWords(const absl::Status& status) {
                        " desc = ", status.message())};
 }
 
+absl::Status NeedingBulkhead(const absl::Status& status) {
+  if (!absl::IsUnimplemented(status)) return status;
+  return absl::UnimplementedError(
+      "the endpoint lacks this call: it is etcd, a proxy, or an earlier release of Bulkhead");
+}
+
 absl::StatusOr<std::unique_ptr<Client>> Client::Open(const ConnectionFlags& flags) {
   ASSIGN_OR_RETURN(target, Target::Resolve(flags));
   return Open(target);
 }
 
-absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& given) {
+absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& given, SignInWhen when) {
   Target target = given;
   std::unique_ptr<Client> client(new Client(target));
   for (const std::string& endpoint : target.flags.endpoints) {
@@ -88,7 +94,8 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Open(const Target& given) {
   }
   client->head_start_end_ = Clock::now() + std::min(kHeadStart, target.flags.CommandTimeout() / 4);
   client->token_ = target.flags.auth_jwt_token;
-  if (target.flags.user.empty()) return client;
+  client->owes_sign_in_ = !target.flags.user.empty();
+  if (target.flags.user.empty() || when == SignInWhen::kFirstUsed) return client;
   if (const absl::Status status = client->Connect(); !status.ok()) {
     Warn(std::string(status.message()));
     return OrExit(kExitBadConnection, errors::kDeadlineExceeded);
@@ -159,6 +166,7 @@ absl::Status Client::SignIn(const CallOptions& options) {
   if (!status.ok() && !Is(status, errors::kAuthNotEnabled)) return status;
   const std::lock_guard lock(token_mutex_);
   token_ = response.token();
+  owes_sign_in_ = false;
   return absl::OkStatus();
 }
 
@@ -217,6 +225,7 @@ absl::Status Client::Call(const Method& method, const MessageLite& request, Mess
         absl::StrCat("trying to send message larger than max (", request.ByteSizeLong(), " vs. ",
                      bytes_max, ")")));
   }
+  if (owes_sign_in_ && method.path != rpc::kAuthenticate.path) RETURN_IF_ERROR(SignIn(options));
   const TimePoint deadline = DeadlineFor(method, options);
   // A call with no deadline prints one warning of why it is still waiting.
   TimePoint warn_at =

@@ -44,8 +44,11 @@ struct CallOptions {
 // error's message is the one that etcdctl prints.
 class Client {
  public:
-  // Signs in if the target has a user, and otherwise does not wait for a connection.
-  static absl::StatusOr<std::unique_ptr<Client>> Open(const Target& target);
+  enum class SignInWhen : uint8_t { kOpened, kFirstUsed };
+
+  // It waits for a connection only in order to sign in, if the target has a user.
+  static absl::StatusOr<std::unique_ptr<Client>> Open(const Target& target,
+                                                      SignInWhen when = SignInWhen::kOpened);
   static absl::StatusOr<std::unique_ptr<Client>> Open(const ConnectionFlags& flags);
 
   const Target& target() const { return target_; }
@@ -88,6 +91,7 @@ class Client {
   // Until then only the first endpoint is dialled, unless it fails.
   TimePoint head_start_end_;
   std::atomic<size_t> preferred_ = 0;
+  std::atomic<bool> owes_sign_in_ = false;
   mutable std::mutex token_mutex_;
   std::string token_;
 };
@@ -99,6 +103,9 @@ absl::StatusOr<Response> AskOnce(const auto& flags_or_target, const Method& meth
   ASSIGN_OR_RETURN(client, Client::Open(flags_or_target));
   return client->template Ask<Response>(method, request, options);
 }
+
+// For a call that only Bulkhead has: says so if the server does not know it.
+absl::Status NeedingBulkhead(const absl::Status& status);
 
 // A server's error in etcdctl's words.
 absl::Status InEtcdctlWords(const absl::Status& status);

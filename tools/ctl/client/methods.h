@@ -51,6 +51,13 @@ inline constexpr Method kDefragment = {"/etcdserverpb.Maintenance/Defragment", f
 inline constexpr Method kMoveLeader = Write("/etcdserverpb.Maintenance/MoveLeader");
 inline constexpr Method kDowngrade = Write("/etcdserverpb.Maintenance/Downgrade");
 
+inline constexpr Method kDiskUsage =
+    LocalRead("/operationspb.Operations/DiskUsage").WithoutTimeout();
+inline constexpr Method kLoad = LocalRead("/operationspb.Operations/Load");
+inline constexpr Method kPosition = Read("/operationspb.Operations/Position");
+inline constexpr Method kReadLog = Read("/operationspb.Operations/ReadLog");
+inline constexpr Method kReadStore = Read("/operationspb.Operations/ReadStore").WithoutTimeout();
+
 inline constexpr Method kAuthenticate = Read("/etcdserverpb.Auth/Authenticate");
 inline constexpr Method kAuthEnable = Write("/etcdserverpb.Auth/AuthEnable");
 inline constexpr Method kAuthDisable = Write("/etcdserverpb.Auth/AuthDisable");

@@ -13,8 +13,10 @@
 #include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/commands/commands.h"
+#include "tools/ctl/commands/replacement.h"
 #include "tools/ctl/commands/requests.h"
 #include "tools/ctl/text/box_table.h"
+#include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
@@ -25,6 +27,8 @@ namespace pb = etcdserverpb;
 struct Flags {
   std::string peer_urls;
   bool is_learner = false;
+  bool auto_promote = false;
+  std::string name;
   std::string consistency = "l";
 };
 
@@ -48,25 +52,56 @@ absl::Status ShowChange(const Globals& globals, const auto& response, uint64_t i
               {.simple = simple, .json = [&] { return Json(response, globals.hex); }});
 }
 
-absl::Status Add(const Invocation& call, const Flags& flags) {
-  pb::MemberAddRequest request;
-  RETURN_IF_ERROR(SetPeerUrls(flags.peer_urls, request));
-  request.set_islearner(flags.is_learner);
-  ASSIGN_OR_RETURN(response,
-                   AskOnce<pb::MemberAddResponse>(call.connection, rpc::kMemberAdd, request));
-  const std::string& name = call.words[0];
+absl::Status ShowAdded(const Globals& globals, const std::string& name,
+                       const pb::MemberAddRequest& request, const pb::MemberAddResponse& response) {
   const pb::Member& added = response.member();
+  if (request.autopromote() && !added.autopromote()) {
+    Warn("the member that took this call does not know --auto-promote, so run `member promote " +
+         IdText(added.id()) + "` once the learner has caught up");
+  }
   std::vector<std::string> cluster;
   for (const pb::Member& member : response.members()) {
     for (const std::string& url : member.peerurls())
       cluster.push_back(absl::StrCat(member.id() == added.id() ? name : member.name(), "=", url));
   }
-  return ShowChange(call, response, added.id(),
-                    added.islearner() ? "added as learner to" : "added to",
-                    absl::StrCat("\nETCD_NAME=", GoQuote(name),
-                                 "\nETCD_INITIAL_CLUSTER=", GoQuote(absl::StrJoin(cluster, ",")),
-                                 "\nETCD_INITIAL_ADVERTISE_PEER_URLS=", GoQuote(flags.peer_urls),
-                                 "\nETCD_INITIAL_CLUSTER_STATE=\"existing\"\n"));
+  return ShowChange(
+      globals, response, added.id(), added.islearner() ? "added as learner to" : "added to",
+      absl::StrCat(
+          "\nETCD_NAME=", GoQuote(name),
+          "\nETCD_INITIAL_CLUSTER=", GoQuote(absl::StrJoin(cluster, ",")),
+          "\nETCD_INITIAL_ADVERTISE_PEER_URLS=", GoQuote(absl::StrJoin(request.peerurls(), ",")),
+          "\nETCD_INITIAL_CLUSTER_STATE=\"existing\"\n"));
+}
+
+absl::Status Add(const Invocation& call, const Flags& flags) {
+  if (flags.auto_promote && !flags.is_learner)
+    return BadArguments("--auto-promote needs --learner");
+  pb::MemberAddRequest request;
+  RETURN_IF_ERROR(SetPeerUrls(flags.peer_urls, request));
+  request.set_islearner(flags.is_learner);
+  request.set_autopromote(flags.auto_promote);
+  ASSIGN_OR_RETURN(response,
+                   AskOnce<pb::MemberAddResponse>(call.connection, rpc::kMemberAdd, request));
+  return ShowAdded(call, call.words[0], request, response);
+}
+
+absl::Status Replace(const Invocation& call, const Flags& flags) {
+  if (call.write_out != "simple" && call.write_out != "json")
+    return BadArguments("member replace can write out simple or json");
+  ASSIGN_OR_RETURN(id, ParseMemberId(call.words[0]));
+  Successor successor{.name = flags.name};
+  if (!flags.peer_urls.empty()) RETURN_IF_ERROR(SetPeerUrls(flags.peer_urls, successor.request));
+  ASSIGN_OR_RETURN(target, Target::Resolve(call.connection));
+  ASSIGN_OR_RETURN(response, ReplaceMember(target, id, successor));
+  RETURN_IF_ERROR(ShowAdded(call, successor.name, successor.request, response));
+  std::cerr << '\n'
+            << Wrap("",
+                    absl::StrCat("Start the successor with these settings, and with an empty data "
+                                 "directory and --wal-dir. ",
+                                 response.member().autopromote()
+                                     ? "It becomes a voter by itself once it has caught up."
+                                     : "It stays a learner until `member promote`."));
+  return absl::OkStatus();
 }
 
 template <typename Response>
@@ -146,6 +181,8 @@ void AddMemberCommands(Command root) {
       .Takes("NAME", 1, 1)
       .Option("--peer-urls", flags->peer_urls, "Its peer URLs, with commas between.")
       .Option("--learner", flags->is_learner, "It does not vote until it is promoted.")
+      .Option("--auto-promote", flags->auto_promote,
+              "The cluster promotes the learner once it has caught up.")
       .Does([flags](const Invocation& call) { return Add(call, *flags); });
   member.Add("remove", "Take a member out of the cluster for good.")
       .Takes("MEMBER_ID", 1, 1)
@@ -170,6 +207,12 @@ void AddMemberCommands(Command root) {
         return Change<pb::MemberPromoteResponse>(call, rpc::kMemberPromote,
                                                  pb::MemberPromoteRequest(), "promoted in");
       });
+  member.Section("Commands", /*is_etcdctls=*/false)
+      .Add("replace", "Remove a member if that is safe, and announce its successor.")
+      .Takes("MEMBER_ID", 1, 1)
+      .Option("--name", flags->name, "The successor's name. By default, the same.")
+      .Option("--peer-urls", flags->peer_urls, "Its peer URLs. By default, the same.")
+      .Does([flags](const Invocation& call) { return Replace(call, *flags); });
 }
 
 }  // namespace bulkhead::ctl

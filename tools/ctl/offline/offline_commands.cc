@@ -1,10 +1,8 @@
 #include "tools/ctl/offline/offline_commands.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <memory>
@@ -13,6 +11,8 @@
 #include "shared/base/version.h"
 #include "shared/data_dir/layout.h"
 #include "tools/ctl/offline/restore.h"
+#include "tools/ctl/offline/scratch_dir.h"
+#include "tools/ctl/offline/source.h"
 #include "tools/ctl/text/box_table.h"
 #include "tools/ctl/text/progress.h"
 
@@ -54,21 +54,8 @@ absl::Status RunDaemon(const char* program, const char* command, const std::stri
   return offline::Run(program, command, directory, arguments, listener);
 }
 
-absl::Status VerifyLabels(const Flags& flags) {
-  const auto member = data_dir::Label::Read(flags.MemberDir());
-  RETURN_IF_ERROR(member.status());
-  const auto log = data_dir::Label::Read(flags.WalDir());
-  RETURN_IF_ERROR(log.status());
-  if (!member->has_value()) {
-    return absl::NotFoundError(disk::Show(flags.data_dir) + " is not a Bulkhead data directory");
-  }
-  if (log->has_value() && (*log)->instance == (*member)->instance) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      disk::Show(flags.WalDir()) + " is not this member's log: is --wal-dir right, and mounted?");
-}
-
 absl::Status Verify(const Flags& flags) {
-  RETURN_IF_ERROR(VerifyLabels(flags));
+  RETURN_IF_ERROR(CheckLabels(flags.MemberDir(), flags.WalDir()));
   Facts log;
   RETURN_IF_ERROR(RunDaemon("bulkhead-wal", "verify", flags.WalDir(), {}, &log));
   std::cout << "log: sound; entries " << log["mark-index"] + 1 << " to " << log["last-index"]
@@ -111,17 +98,13 @@ absl::Status HashKv(const Flags& flags, const std::string& format) {
 absl::Status HashFile(Flags flags, const std::string& format) {
   std::error_code ignored;
   const disk::Path file = std::filesystem::absolute(flags.file, ignored).lexically_normal();
-  const disk::Path member = file.parent_path().parent_path();
-  if (!disk::Exists(file) && file == member / data_dir::kEtcdSnapDir / "db" &&
-      disk::Exists(member / data_dir::kLabelFile)) {
+  if (const disk::Path member = FindMemberDir(file); !disk::Exists(file) && !member.empty()) {
     flags.data_dir = member.parent_path();
     return HashKv(flags, format);
   }
-  flags.data_dir = std::filesystem::absolute(
-      std::filesystem::temp_directory_path(ignored) / "bulkhead-hashkv-XXXXXX", ignored);
-  if (mkdtemp(flags.data_dir.data()) == nullptr)
-    return ErrnoError("cannot create " + disk::Show(flags.data_dir));
-  const absl::Cleanup remove = [&flags] { disk::RemoveTree(flags.data_dir).IgnoreError(); };
+  ScratchDir scratch;
+  RETURN_IF_ERROR(scratch.Make());
+  flags.data_dir = scratch.path();
   Config config;
   config.data_dir = flags.data_dir;
   config.wal_dir = flags.WalDir();
@@ -134,7 +117,7 @@ absl::Status HashFile(Flags flags, const std::string& format) {
 
 // Bulkhead's files are the same for each version of etcd that it answers as.
 absl::Status Migrate(const Flags& flags) {
-  RETURN_IF_ERROR(VerifyLabels(flags));
+  RETURN_IF_ERROR(CheckLabels(flags.MemberDir(), flags.WalDir()));
   if (std::string(kEtcdVersion).starts_with(flags.target_version + ".") &&
       flags.target_version.find('.') != std::string::npos) {
     std::cerr << "storage version up-to-date\n";

@@ -22,8 +22,9 @@ bool IsWithin(const Path& path, const Path& dir) {
 }
 
 offline::Arguments ArgumentsFor(const Config& config, const RestoreOptions& options) {
-  offline::Arguments arguments = {{"file", options.file},
-                                  {"bump-revision", std::to_string(options.bump_revision)}};
+  offline::Arguments arguments = options.source;
+  if (arguments.empty()) arguments.emplace("file", options.file);
+  arguments.emplace("bump-revision", std::to_string(options.bump_revision));
   if (options.skip_hash_check) arguments.emplace("skip-hash-check", "");
   if (options.bump_by_clock) arguments.emplace("bump-by-clock", "");
   std::vector<uint64_t> ids;

@@ -12,6 +12,7 @@ namespace bulkhead::ctl {
 
 struct RestoreOptions {
   std::string file;
+  offline::Arguments source{};  // In place of a file: see source.h.
   bool skip_hash_check = false;
   // Unless it is 0, the revision is raised by this much, and history is compacted there.
   uint64_t bump_revision = 0;

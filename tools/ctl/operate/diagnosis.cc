@@ -12,7 +12,6 @@
 #include <set>
 #include <utility>
 
-#include "shared/api/divergence_errors.h"
 #include "shared/metrics/names.h"
 #include "tools/ctl/cli/output.h"
 #include "tools/ctl/text/progress.h"
@@ -58,6 +57,7 @@ class Diagnosis {
     Check("stalls", &Diagnosis::Stalls);
     Check("crashes", &Diagnosis::Crashes);
     Check("lag", &Diagnosis::Lag);
+    Check("stores", &Diagnosis::Stores);
     Check("alarms", &Diagnosis::Alarms);
     Check("quota", &Diagnosis::Quota);
     Check("disk", &Diagnosis::FreeDisk);
@@ -218,10 +218,16 @@ class Diagnosis {
                    Seconds(delay.value)),
             "Run `top` on its host. Unless it waits for a disk, the supervisor restarts it.");
       }
-      const std::string dropped = "bulkhead_log_lines_dropped_total";
-      if (scrape.Value(dropped) > probe->earlier.Value(dropped)) {
+      const auto rose = [&](const char* name) {
+        return scrape.Value(name) > probe->earlier.Value(name);
+      };
+      if (rose("bulkhead_log_lines_dropped_total")) {
         Add(Severity::kWarning, probe->name + " is dropping log lines",
             "Check whatever reads its log output.");
+      }
+      if (rose("bulkhead_audit_lines_lost_total")) {
+        Add(Severity::kWarning, probe->name + " is losing audit lines",
+            "Check the disk of its --audit-log.");
       }
     }
     return judged ? "no disk or process is stuck" : "";
@@ -299,6 +305,34 @@ class Diagnosis {
     return StrCat("no member is more than ", worst, " entries behind");
   }
 
+  std::string Stores() {
+    bool judged = false;
+    for (const Probe* probe : measured_) {
+      const auto is = [&](const char* name) { return probe->scrape.Value(name) > 0; };
+      judged |= probe->scrape.Value("bulkhead_store_diverged").has_value();
+      if (is("bulkhead_store_mending")) {
+        Add(Severity::kCritical,
+            probe->name + " serves no client until it has rebuilt its store, which was bad",
+            "It does that by itself, once a majority without it is healthy. Its log has the "
+            "cause.");
+      } else if (is("bulkhead_store_diverged")) {
+        Add(Severity::kCritical,
+            probe->name + " serves no client, since its data differs from the majority's",
+            "Its log says why it does not mend itself. Stop it, remove member/store from its data "
+            "directory, and start it.");
+      } else if (is("bulkhead_store_set_aside")) {
+        Add(Severity::kWarning, probe->name + " has rebuilt a bad store this week",
+            "Check its disk and its memory, and then remove member/store/set-aside. Until then it "
+            "will not mend itself again.");
+      }
+      if (is("etcd_server_snapshot_apply_in_progress_total")) {
+        Add(Severity::kWarning, probe->name + " is catching up by a snapshot",
+            "It needs disk space for two stores. Restart no other member meanwhile.");
+      }
+    }
+    return judged ? "every store is in service" : "";
+  }
+
   // From Status, which lists them even without a quorum.
   std::string Alarms() {
     std::set<std::string> listed;
@@ -311,12 +345,9 @@ class Diagnosis {
             "and `defrag --cluster`, and then `alarm disarm`.");
       } else if (absl::StrContains(error, "CORRUPT")) {
         Add(Severity::kCritical, "a member's data differs from the others': " + error,
-            "Find it with `endpoint hashkv --cluster`, remove it, empty its data directory and add "
-            "it again, and then run `alarm disarm`.");
-      } else if (error == errors::kDiverged.text) {
-        Add(Severity::kCritical, "a member serves no client: " + error,
-            "Find it with `endpoint status --cluster`, stop it, remove member/store from its data "
-            "directory, and start it.");
+            "A member that the alarm names rebuilds its store, and then clears it. Otherwise "
+            "compare "
+            "`endpoint hashkv --cluster`, rebuild the stores that differ, and run `alarm disarm`.");
       }
     }
     return answering_.empty() ? "" : "none is raised";
@@ -368,6 +399,11 @@ class Diagnosis {
 
   std::string RoundTrips() {
     if (seen_.members.ok() && seen_.members->members_size() == 1) return "there is only one member";
+    for (const Probe* probe : measured_) {
+      if (!(probe->scrape.Value("bulkhead_stalled_peers") > 0)) continue;
+      Add(Severity::kCritical, probe->name + " has a peer with which only small messages pass",
+          "Check the path's MTU. Its log names the peer, in `entries do not reach a peer`.");
+    }
     std::optional<double> worst;
     for (const Probe* probe : answering_) {
       for (const auto& [peer, seconds] :

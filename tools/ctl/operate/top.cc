@@ -8,13 +8,13 @@
 #include <iostream>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
 
 #include "shared/base/status.h"
 #include "tools/ctl/operate/member_flags.h"
+#include "tools/ctl/operate/top_load.h"
 #include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {
@@ -107,33 +107,46 @@ struct Top {
     return absl::OkStatus();
   }
 
-  absl::Status Show(bool as_json) const {
+  // Takes `interval`, unless q is pressed.
+  absl::StatusOr<std::string> Frame(const Globals& globals, KeyReader* keys) {
+    if (load.is_wanted()) {
+      return load.Frame(globals, interval, /*fits_screen=*/keys != nullptr, [keys] {
+        return keys != nullptr && keys->AwaitKey('q', Clock::now() + std::chrono::milliseconds(1));
+      });
+    }
+    if (before.is_null()) RETURN_IF_ERROR(Sample(before));
+    const TimePoint next = Clock::now() + interval;
+    if (keys != nullptr && keys->AwaitKey('q', next)) return absl::CancelledError();
+    std::this_thread::sleep_until(next);
+    Json after;
+    RETURN_IF_ERROR(Sample(after));
+    const Json view = Compare(std::exchange(before, after), after);
+    return globals.write_out == "json" ? view.dump() : Table(view);
+  }
+
+  absl::Status Show(const Globals& globals) {
+    const bool as_json = globals.write_out == "json";
     const bool redraws = !once && !as_json && isatty(STDOUT_FILENO) != 0;
-    Json before;
-    RETURN_IF_ERROR(Sample(before));
-    std::optional<KeyReader> keys;
-    if (redraws) keys.emplace();
-    for (Json after;; before = after) {
-      const TimePoint next = Clock::now() + interval;
-      if (keys && keys->AwaitKey('q', next)) return absl::OkStatus();
-      std::this_thread::sleep_until(next);
-      RETURN_IF_ERROR(Sample(after));
-      const Json view = Compare(before, after);
-      std::cout << (redraws ? kClearScreen : "") << (as_json ? view.dump() : Table(view))
-                << (redraws ? "\nq quits.\n" : "") << (as_json || !(once || redraws) ? "\n" : "")
-                << std::flush;
+    if (load.is_wanted()) RETURN_IF_ERROR(load.Connect(globals));  // It may ask for a password.
+    const auto keys = redraws ? std::make_unique<KeyReader>() : nullptr;
+    while (true) {
+      const absl::StatusOr<std::string> frame = Frame(globals, keys.get());
+      if (keys && absl::IsCancelled(frame.status())) return absl::OkStatus();
+      RETURN_IF_ERROR(frame.status());
+      std::cout << (redraws ? kClearScreen : "") << *frame << (redraws ? "\nq quits.\n" : "")
+                << (as_json || !(once || redraws) ? "\n" : "") << std::flush;
       if (once || !std::cout) return absl::OkStatus();
     }
   }
 
-  absl::Status Run(const Globals& globals) const {
+  absl::Status Run(const Globals& globals) {
     const std::string& format = globals.write_out;
     if (format != "simple" && format != "table" && format != "json") {
       return absl::InvalidArgumentError("top can write out simple, table or json");
     }
     if (interval < kIntervalMin) return absl::InvalidArgumentError("--interval is under 100ms");
     try {
-      return Show(format == "json");
+      return Show(globals);
     } catch (const Json::exception& error) {
       return absl::DataLossError(absl::StrCat("cannot read the member's answer: ", error.what()));
     }
@@ -142,17 +155,20 @@ struct Top {
   MemberFlags member{std::chrono::seconds(10)};
   Duration interval = std::chrono::seconds(1);
   bool once = false;
+  TopLoad load;
+  Json before;  // The supervisor's last sample.
 };
 
 }  // namespace
 
 void AddTopCommand(Command root) {
-  Command command = root.Add("top", "Watch the processes of a member on this host.");
+  Command command = root.Add("top", "Watch a member's processes, or its clients and keys.");
   const auto top = std::make_shared<Top>();
   top->member.AddTo(command);
   command.Option("--interval", top->interval, "The time between updates.")
-      .Option("--once", top->once, "Show one interval, and end.")
-      .Does([top](const Globals& globals) { return top->Run(globals); });
+      .Option("--once", top->once, "Show one interval, and end.");
+  top->load.AddTo(command);
+  command.Does([top](const Globals& globals) { return top->Run(globals); });
 }
 
 }  // namespace bulkhead::ctl

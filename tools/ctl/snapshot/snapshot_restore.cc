@@ -2,7 +2,6 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <csignal>
 #include <iostream>
 
 #include "shared/base/status.h"
@@ -10,6 +9,8 @@
 #include "shared/base/utf8.h"
 #include "shared/data_dir/layout.h"
 #include "tools/ctl/offline/restore.h"
+#include "tools/ctl/offline/scratch_dir.h"
+#include "tools/ctl/offline/source.h"
 #include "tools/ctl/snapshot/snapshot.h"
 #include "tools/ctl/text/progress.h"
 
@@ -18,6 +19,7 @@ namespace {
 
 struct Flags {
   RestoreOptions options;
+  SourceFlags source;
   std::string name = "default";
   std::string data_dir;
   std::string wal_dir;
@@ -75,6 +77,18 @@ absl::StatusOr<RestoreOptions> OptionsOf(const Flags& flags) {
     return absl::InvalidArgumentError(
         "--mark-compacted must be true for a --bump-revision above 0, and false for 0");
   }
+  std::error_code ignored;
+  absl::StatusOr<offline::Arguments> source = offline::Arguments();
+  if (!FindMemberDir(options.file).empty()) {
+    source = flags.source.OfMember(options.file);
+  } else if (std::filesystem::is_directory(options.file, ignored)) {
+    source = flags.source.OfArchive(options.file);
+  } else if (flags.source.any()) {
+    return absl::InvalidArgumentError(disk::Show(options.file) +
+                                      " is neither an archive nor a member's directory");
+  }
+  RETURN_IF_ERROR(source.status());
+  options.source = *std::move(source);
   return options;
 }
 
@@ -95,14 +109,8 @@ absl::Status Restore(const Flags& flags) {
   }
   if (flags.memory_map_bytes != 0) std::cerr << "Warning: --initial-memory-map-size does nothing\n";
 
-  // A stop signal takes effect once the unfinished files are gone.
-  sigset_t stops;
-  sigemptyset(&stops);
-  sigaddset(&stops, SIGINT);
-  sigaddset(&stops, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+  const DeferredStop deferred_stop;
   const absl::Status status = RestoreMember(config, *options, ProgressMeter().Listener());
-  pthread_sigmask(SIG_UNBLOCK, &stops, nullptr);
   if (status.ok()) std::cerr << "restored the snapshot into " << config.data_dir << '\n';
   return status;
 }
@@ -111,8 +119,12 @@ absl::Status Restore(const Flags& flags) {
 
 void AddSnapshotRestore(Command snapshot) {
   const auto flags = std::make_shared<Flags>();
-  snapshot.Add("restore", "Make the data directory of one member of a new cluster.")
-      .Required("file", flags->options.file, "A snapshot from Bulkhead, or from etcd 3.4 to 3.7.")
+  Command command =
+      snapshot.Add("restore", "Make the data directory of one member of a new cluster.");
+  command
+      .Required("file", flags->options.file,
+                "A snapshot from Bulkhead or from etcd 3.4 to 3.7, an archive, or a stopped "
+                "member's data directory or a copy of its member/.")
       .Option("--name", flags->name, "This member's name.")
       .Option("--data-dir", flags->data_dir, "Absent or empty. By default, <name>.etcd.")
       .Option("--wal-dir", flags->wal_dir, "Absent or empty. By default, <data-dir>/member/wal.")
@@ -129,8 +141,9 @@ void AddSnapshotRestore(Command snapshot) {
       .Option("--mark-compacted", flags->mark_compacted,
               "Compact at the raised revision, so that watchers list again.")
       .RecordsPresence(flags->mark_compacted_given)
-      .Option("--initial-memory-map-size", flags->memory_map_bytes, "Does nothing.")
-      .Does([flags](const Globals& /*globals*/) { return Restore(*flags); });
+      .Option("--initial-memory-map-size", flags->memory_map_bytes, "Does nothing.");
+  flags->source.AddTo(command, "--source-wal-dir");
+  command.Does([flags](const Globals& /*globals*/) { return Restore(*flags); });
 }
 
 }  // namespace bulkhead::ctl

@@ -10,12 +10,16 @@
 #include <csignal>
 #include <iostream>
 
+#include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "shared/base/status.h"
 #include "shared/disk/paths.h"
 #include "shared/etcd_files/checksums.h"
 #include "shared/etcd_files/database.h"
 #include "tools/ctl/client/client.h"
+#include "tools/ctl/client/parallel.h"
+#include "tools/ctl/offline/scratch_dir.h"
+#include "tools/ctl/offline/source.h"
 #include "tools/ctl/snapshot/snapshot.h"
 #include "tools/ctl/text/progress.h"
 
@@ -46,12 +50,7 @@ class Receiver {
     const size_t hashed = tail_.size() - std::min(tail_.size(), Sha256::kBytes);
     digest_.Add(std::string_view(tail_).substr(0, hashed));
     tail_.erase(0, hashed);
-    while (!blob.empty()) {
-      const ssize_t written = write(file_.get(), blob.data(), blob.size());
-      if (written < 0 && errno != EINTR) return ErrnoError("cannot write " + path_);
-      if (written > 0) blob.remove_prefix(static_cast<size_t>(written));
-    }
-    return absl::OkStatus();
+    return WriteWhole(file_.get(), blob, path_);
   }
 
   absl::Status Finish() {
@@ -129,16 +128,96 @@ absl::Status Save(const Target& target, const std::string& path) {
   return absl::OkStatus();
 }
 
+// A member that answers a linearizable read has every write that was acknowledged before, and its
+// store is in service. Followers come first, to spare the leader.
+absl::Status SaveFromHealthiest(const Target& target, const std::string& path) {
+  const std::vector<std::string>& endpoints = target.flags.endpoints;
+  std::vector<absl::StatusOr<pb::StatusResponse>> health(endpoints.size());
+  InParallel(endpoints.size(), [&](size_t i) {
+    std::string cause;
+    pb::MemberListRequest list;
+    list.set_linearizable(true);
+    const Target one = target.At(endpoints[i]);
+    const auto members =
+        AskOnce<pb::MemberListResponse>(one, rpc::kMemberList, list, {.cause = &cause});
+    health[i] = members.ok()
+                    ? AskOnce<pb::StatusResponse>(one, rpc::kStatus, pb::StatusRequest())
+                    : absl::UnavailableError(cause.empty() ? members.status().message() : cause);
+  });
+  std::vector<std::string> healthy;
+  uint64_t cluster_id = 0;
+  for (size_t i = 0; i < endpoints.size(); ++i) {
+    if (!health[i].ok()) {
+      Warn(absl::StrCat("passing over ", endpoints[i], ": ", health[i].status().message()));
+      continue;
+    }
+    const pb::ResponseHeader& header = health[i]->header();
+    if (cluster_id != 0 && cluster_id != header.cluster_id())
+      return absl::InvalidArgumentError("the endpoints belong to different clusters");
+    cluster_id = header.cluster_id();
+    healthy.insert(health[i]->leader() == header.member_id() ? healthy.end() : healthy.begin(),
+                   endpoints[i]);
+  }
+  absl::Status status = absl::UnavailableError("no endpoint is healthy and up to date");
+  for (const std::string& endpoint : healthy) {
+    std::cerr << "saving from " << endpoint << '\n';
+    status = Save(target.At(endpoint), path);
+    if (status.ok() || &endpoint == &healthy.back()) break;
+    Warn(std::string(status.message()));
+  }
+  return status;
+}
+
+struct Flags {
+  bool pick = false;
+  std::string path;
+  std::string data_dir;
+  std::string archive;
+  SourceFlags source;
+};
+
+absl::Status SaveFromFiles(const Flags& flags) {
+  if (flags.data_dir.empty() == flags.archive.empty())
+    return BadArguments("give either --data-dir or --archive with these flags");
+  ASSIGN_OR_RETURN(arguments, flags.archive.empty() ? flags.source.OfMember(flags.data_dir)
+                                                    : flags.source.OfArchive(flags.archive));
+  std::error_code ignored;
+  const disk::Path path = std::filesystem::absolute(flags.path, ignored);
+  // Beside the file, since that is where there must be room.
+  ScratchDir scratch;
+  RETURN_IF_ERROR(scratch.MakeAt(path.string() + ".scratch"));
+  const disk::Path draft = scratch.path() / "snapshot.db";
+  arguments.emplace("output", draft);
+  RETURN_IF_ERROR(offline::Run("bulkhead-apply", "export-snapshot", scratch.path(), arguments,
+                               ProgressMeter(std::chrono::seconds(2)).Listener()));
+  if (fsync(Fd(open(draft.c_str(), O_RDONLY | O_CLOEXEC)).get()) != 0)
+    return ErrnoError("cannot sync " + disk::Show(draft));
+  RETURN_IF_ERROR(disk::Move(draft, path));
+  std::cout << "Snapshot saved at " << flags.path << '\n';
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void AddSnapshotSave(Command snapshot) {
-  const auto path = std::make_shared<std::string>();
-  snapshot.Add("save", "Fetch one member's snapshot, and check its SHA-256.")
-      .Required("file", *path, "Where to put it.")
-      .Does([path](const Globals& globals) {
-        ASSIGN_OR_RETURN(target, Target::Resolve(globals.connection));
-        return OrExit(kExitInterrupted, Save(target, *path));
-      });
+  const auto flags = std::make_shared<Flags>();
+  Command command = snapshot.Add("save", "Fetch one member's snapshot, and check its SHA-256.");
+  command.Required("file", flags->path, "Where to put it.")
+      .Option("--pick", flags->pick,
+              "Of several endpoints, use one that is healthy and up to date.")
+      .Option("--data-dir", flags->data_dir,
+              "Make it from this stopped member's files instead, which stay as they are.")
+      .NotEmpty()
+      .Option("--archive", flags->archive, "Make it from this archive instead.")
+      .NotEmpty();
+  flags->source.AddTo(command, "--wal-dir");
+  command.Does([flags](const Globals& globals) {
+    if (!flags->data_dir.empty() || !flags->archive.empty() || flags->source.any())
+      return SaveFromFiles(*flags);
+    ASSIGN_OR_RETURN(target, Target::Resolve(globals.connection));
+    const bool picks = flags->pick && target.flags.endpoints.size() > 1;
+    return OrExit(kExitInterrupted, (picks ? SaveFromHealthiest : Save)(target, flags->path));
+  });
 }
 
 }  // namespace bulkhead::ctl

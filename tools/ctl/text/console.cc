@@ -124,11 +124,15 @@ bool KeyReader::AwaitKey(char key, TimePoint time) {
   return false;
 }
 
-std::string Wrap(const std::string& lead, const std::string& text) {
+ScreenSize Screen() {
   winsize window{};
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col <= lead.size())
-    return lead + text + '\n';
-  const size_t width = window.ws_col - lead.size();
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col == 0) return {};
+  return {window.ws_col, window.ws_row};
+}
+
+std::string Wrap(const std::string& lead, const std::string& text) {
+  if (Screen().columns <= lead.size()) return lead + text + '\n';
+  const size_t width = Screen().columns - lead.size();
   std::string lines = lead;
   std::string_view rest = text;
   while (rest.size() > width) {

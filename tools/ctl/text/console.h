@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -39,6 +40,13 @@ class KeyReader {
   const bool is_terminal_;
   bool input_open_ = is_terminal_;
 };
+
+// Of standard output. It has no limits unless that is a terminal.
+struct ScreenSize {
+  size_t columns = SIZE_MAX;
+  size_t rows = SIZE_MAX;
+};
+ScreenSize Screen();
 
 // `lead`, and then `text` with a newline. If standard output is a terminal, `text` is broken at
 // spaces to fit it, and its further lines are indented as far as `lead` reaches.

@@ -41,6 +41,8 @@ var All = []Workload{
 	{Name: "slow-disks", run: slowDisks, Client: Go},
 	{Name: "upgrade", run: upgrade, Client: Go},
 	{Name: "backup", run: backup, Client: Go},
+	{Name: "archive", run: archive, Client: Go, Pairs: 1},
+	{Name: "top-and-audit", run: topAndAudit, Client: Go, Pairs: 1},
 	{Name: "catch-up", run: catchUp, Client: Go},
 	{Name: "kubernetes", run: kubernetes, Client: Go},
 	{Name: "kubernetes-busy", run: kubernetesBusy, Client: Go},
@@ -52,6 +54,7 @@ var All = []Workload{
 	{Name: "soak", run: soak, Client: Go, Long: true},
 	{Name: "growth", run: growth, Client: Go, Long: true},
 	{Name: "big-store", run: bigStore, Client: Go, Long: true},
+	{Name: "du", run: du, Client: Go, Long: true, Pairs: 1},
 }
 
 // A Workload measures one server at a time.

@@ -1,13 +1,14 @@
-#include "daemons/frontend/request/call_meter.h"
-
-#include <google/protobuf/descriptor.h>
+#include "daemons/frontend/report/call_meter.h"
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "daemons/frontend/report/rpc_descriptor.h"
 #include "shared/base/status.h"
+#include "shared/metrics/operations.h"
 #include "shared/net/grpc_metrics.h"
 #include "shared/trace/span.h"
 
@@ -60,49 +61,61 @@ ApiVersions unary_versions("unary");
 ApiVersions stream_versions("stream");
 
 net::GrpcMeter::Shape ShapeOf(std::string_view path) {
-  std::string name(path.substr(1));
-  std::replace(name.begin(), name.end(), '/', '.');
-  const auto* method = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(name);
+  const auto* method = DescriptorOfRpc(path);
   if (method == nullptr) return {};
   return {method->client_streaming(), method->server_streaming()};
 }
 
-struct Traced : net::CallNotes::Extra {
-  explicit Traced(trace::Span begun) : span(std::move(begun)) {}
-  static trace::Span& Of(net::CallNotes& notes) { return static_cast<Traced&>(*notes.extra).span; }
+// Only a call that is traced or audited has this.
+struct Followed : net::CallNotes::Extra {
+  static Followed* Of(const net::CallNotes& notes) {
+    return static_cast<Followed*>(notes.extra.get());
+  }
+  static Followed& Make(net::CallNotes& notes) {
+    if (notes.extra == nullptr) notes.extra = std::make_unique<Followed>();
+    return *Of(notes);
+  }
 
-  trace::Span span;
+  std::optional<trace::Span> span;
+  std::shared_ptr<AuditTrail::Draft> audit;
 };
 
 class CallMeter final : public net::GrpcMeter {
  public:
-  CallMeter(const EventLoop& loop, const Config& config, SlowCalls& slow_calls,
-            std::string_view path)
+  CallMeter(const EventLoop& loop, const Config& config, Reports& reports, std::string_view path)
       : GrpcMeter(loop, path, ShapeOf(path), config.extensive_metrics),
         loop_(loop),
         config_(config),
-        slow_calls_(slow_calls),
+        reports_(reports),
+        audited_(path),
         path_(path),
         versions_(unary() ? unary_versions : stream_versions),
-        // The other two wait for their turn, for as long as that takes.
-        should_be_quick_(unary() && method() != "Lock" && method() != "Campaign"),
+        // These wait for their turn, or measure, for as long as that takes.
+        should_be_quick_(unary() && method() != "Lock" && method() != "Campaign" &&
+                         method() != "Load" && method() != "DiskUsage"),
+        names_keys_(service() == "etcdserverpb.KV" && method() != "Compact"),
         promotes_(method() == "MemberPromote") {}
 
   void OnStart(const net::Call& call, net::CallNotes& notes) override {
     GrpcMeter::OnStart(call, notes);
     versions_.Count(call);
+    if (reports_.audit.is_on()) Followed::Make(notes).audit = reports_.audit.Begin(audited_, call);
     if (!config_.enable_distributed_tracing) return;
     if (const auto parent = trace::Sample(call.Metadata("traceparent"),
                                           config_.distributed_tracing_sampling_rate)) {
-      notes.extra = std::make_unique<Traced>(
-          trace::Span(*parent, std::string_view(path_).substr(1), trace::Span::Kind::kServer));
+      Followed::Make(notes).span.emplace(*parent, std::string_view(path_).substr(1),
+                                         trace::Span::Kind::kServer);
     }
   }
 
   void Deliver(net::CallNotes& notes, net::CallHandler& handler,
                std::string_view message) override {
     received_bytes.Add(message.size());
-    if (notes.extra != nullptr) trace::current = &Traced::Of(notes).context();
+    if (!unary()) Tally(notes, {.requests = 1, .bytes = message.size()});
+    if (Followed* followed = Followed::Of(notes)) {
+      if (followed->audit) AuditTrail::OnRequest(*followed->audit, message);
+      if (followed->span) trace::current = &followed->span->context();
+    }
     GrpcMeter::Deliver(notes, handler, message);
     trace::current = nullptr;
   }
@@ -110,22 +123,45 @@ class CallMeter final : public net::GrpcMeter {
   void OnSent(net::CallNotes& notes, size_t bytes) override {
     GrpcMeter::OnSent(notes, bytes);
     sent_bytes.Add(bytes);
+    if (!unary()) Tally(notes, {.bytes = bytes});
+  }
+
+  void OnResponseBytes(net::CallNotes& notes, std::string_view bytes) override {
+    if (const auto& audit = Followed::Of(notes)->audit) AuditTrail::OnResponseBytes(*audit, bytes);
   }
 
   void OnEnd(net::CallNotes& notes, const absl::Status& status) override {
     GrpcMeter::OnEnd(notes, status);
-    if (notes.extra != nullptr) EndSpan(Traced::Of(notes), status);
+    if (Followed* followed = Followed::Of(notes)) {
+      if (followed->audit) reports_.audit.End(*followed->audit, status);
+      if (followed->span) EndSpan(*followed->span, status);
+    }
     if (promotes_) {
       (status.ok() ? promotions : failed_promotions.With({ToStd(status.message())})).Add();
     }
     if (!status.ok() && absl::IsInternal(status)) CountStreamFailure();
     const Duration took = loop_.now() - notes.started;
+    if (unary()) {
+      const auto nanoseconds = static_cast<uint64_t>(took / std::chrono::nanoseconds(1));
+      Tally(notes,
+            {1, notes.request_bytes + notes.response_bytes, should_be_quick_ ? nanoseconds : 0});
+    }
     if (should_be_quick_ && took > config_.warning_unary_request_duration) {
-      slow_calls_.Report(path_, notes, status);
+      reports_.slow_calls.Report(path_, notes, status);
     }
   }
 
  private:
+  void Tally(const net::CallNotes& notes, const Cost& cost) const {
+    if (reports_.tallies.empty()) return;
+    std::string_view key;
+    if (const auto* asking =
+            names_keys_ ? dynamic_cast<const AskingHandler*>(notes.handler) : nullptr) {
+      key = FirstKeyOf(asking->request().envelope(), IsLogged(asking->request().route()));
+    }
+    for (LoadTally& tally : reports_.tallies) tally.Count(*notes.call, key, cost);
+  }
+
   void EndSpan(trace::Span& span, const absl::Status& status) const {
     span.Set("rpc.system", "grpc");
     span.Set("rpc.service", service());
@@ -141,18 +177,20 @@ class CallMeter final : public net::GrpcMeter {
 
   const EventLoop& loop_;
   const Config& config_;
-  SlowCalls& slow_calls_;
+  Reports& reports_;
+  const AuditTrail::Method audited_;
   const std::string path_;
   ApiVersions& versions_;
   const bool should_be_quick_;
+  const bool names_keys_;
   const bool promotes_;
 };
 
 }  // namespace
 
 std::shared_ptr<net::CallObserver> NewCallMeter(const EventLoop& loop, const Config& config,
-                                                SlowCalls& slow_calls, std::string_view path) {
-  return std::make_shared<CallMeter>(loop, config, slow_calls, path);
+                                                Reports& reports, std::string_view path) {
+  return std::make_shared<CallMeter>(loop, config, reports, path);
 }
 
 }  // namespace bulkhead::frontend

@@ -3,15 +3,15 @@
 #include <memory>
 #include <string_view>
 
-#include "daemons/frontend/request/slow_calls.h"
+#include "daemons/frontend/report/reports.h"
 #include "shared/config/config.h"
 #include "shared/loop/event_loop.h"
 #include "shared/net/call_observer.h"
 
 namespace bulkhead::frontend {
 
-// Counts and traces the calls of one method, and warns of those that are slow.
+// Counts and traces the calls of one method, and passes them on to `reports`.
 std::shared_ptr<net::CallObserver> NewCallMeter(const EventLoop& loop, const Config& config,
-                                                SlowCalls& slow_calls, std::string_view path);
+                                                Reports& reports, std::string_view path);
 
 }  // namespace bulkhead::frontend

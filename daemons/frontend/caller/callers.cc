@@ -1,11 +1,11 @@
-#include "daemons/frontend/request/callers.h"
+#include "daemons/frontend/caller/callers.h"
 
 #include <algorithm>
 #include <chrono>
 #include <optional>
 #include <utility>
 
-#include "daemons/frontend/request/credentials.h"
+#include "daemons/frontend/caller/credentials.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/parse.h"
 #include "shared/auth/caller.h"

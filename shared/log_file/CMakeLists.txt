@@ -1,0 +1,1 @@
+bulkhead_library(log_file DEPS base absl::time ZLIB::ZLIB)

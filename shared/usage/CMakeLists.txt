@@ -1,0 +1,1 @@
+bulkhead_library(usage DEPS base proto_operations)
