@@ -14,8 +14,21 @@ namespace {
 bool Follows(const File& earlier, const File& later) {
   const archivepb::Summary& end = earlier.summary;
   const archivepb::Header& start = later.header;
-  return later.name.number == earlier.name.number + 1 && start.after() == end.last() &&
-         start.after_term() == end.last_term() && start.anchor().crc() == end.anchor().crc();
+  return start.after() == end.last() && start.after_term() == end.last_term() &&
+         start.anchor().crc() == end.anchor().crc() &&
+         TimeOf(start.mark()) == TimeOf(end.last_mark());
+}
+
+// Pruning takes the oldest files, and a writer passes over a number only if that file is damaged.
+void NoteMissing(const std::vector<File>& logs, Catalog& catalog) {
+  for (size_t i = 1; i < logs.size(); ++i) {
+    const FileName next{.number = logs[i - 1].name.number + 1};
+    if (next.number != logs[i].name.number && !Follows(logs[i - 1], logs[i]) &&
+        !disk::Exists(catalog.dir / next.Text()) && disk::Exists(logs[i - 1].path())) {
+      catalog.damage.push_back(
+          absl::DataLossError(disk::Show(catalog.dir / next.Text()) + " is missing"));
+    }
+  }
 }
 
 bool IsTiny(const disk::Path& path) {
@@ -149,6 +162,7 @@ absl::StatusOr<Catalog> Catalog::Read(const disk::Path& dir,
     }
     (name->is_base ? bases : logs).push_back(*std::move(file));
   }
+  NoteMissing(logs, catalog);
   catalog.runs = MakeRuns(std::move(bases), std::move(logs));
   return catalog;
 }
@@ -156,10 +170,14 @@ absl::StatusOr<Catalog> Catalog::Read(const disk::Path& dir,
 absl::StatusOr<Moment> Catalog::Latest() const {
   // A damaged file may have held a later one.
   if (!damage.empty()) return Lacks(*this, "a moment that is surely its last", "name a moment");
-  for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
-    if (!run->bases.empty()) return AtRevision(RevisionOf(run->last()));
+  const auto run = std::ranges::find_if(runs.rbegin(), runs.rend(),
+                                        [](const Run& each) { return !each.bases.empty(); });
+  if (run == runs.rend()) return Lacks(*this, "a base", "");
+  if (run != runs.rbegin()) {
+    return Lacks(*this, "a base for its last log files",
+                 absl::StrCat("name a moment, up to revision ", RevisionOf(run->last())));
   }
-  return Lacks(*this, "a base", "");
+  return AtRevision(RevisionOf(run->last()));
 }
 
 absl::StatusOr<Moment> Catalog::AtRevision(int64_t revision) const {

@@ -116,8 +116,10 @@ func TestArchiveRestoresAnyMoment(t *testing.T) {
 	putEach(t, root, "unseen/", 300, "v")
 	unseenTime := time.Now()
 	c.Kill()
-	c.Start()
-	c.Members[0].Kill()
+	for _, survivor := range c.Members[1:] {
+		survivor.Launch()
+	}
+	m.WaitReady()
 	root = signedIn(t, m, "root", rootPassword)
 	putEventually(t, root, "k", "v")
 	putEach(t, root, "unseen/", 300, "w")
@@ -244,6 +246,7 @@ func TestArchiveOfAStoppedMembersFiles(t *testing.T) {
 	ctl := commandLine{t: t, program: harness.CtlBinary()}
 	require.Contains(t, ctl.run("snapshot", "save", file, "--data-dir", m.DataDir).stderr, "in use")
 	c.Kill()
+	require.NoError(t, os.RemoveAll(filepath.Join(m.DataDir, "member/run"))) // CopyFS refuses its sockets.
 	before := fileDigests(t, m.DataDir)
 
 	require.Contains(t, ctl.run("snapshot", "save", file, "--data-dir", m.DataDir).stderr, "may be acknowledged writes")
@@ -251,7 +254,6 @@ func TestArchiveOfAStoppedMembersFiles(t *testing.T) {
 	requireSoundBolt(t, file)
 	require.Equal(t, want, inventory(ctx, t, startRestored(t, harness.EtcdTool("etcdutl"), file, harness.ReferenceBinary())))
 	copied := filepath.Join(harness.TempDir(t), "copy")
-	require.NoError(t, os.RemoveAll(filepath.Join(m.DataDir, "member/run")))
 	require.NoError(t, os.CopyFS(copied, os.DirFS(filepath.Join(m.DataDir, "member"))))
 	for _, source := range []string{m.DataDir, copied} {
 		require.Equal(t, want, inventory(ctx, t, startRestored(t, harness.CtlBinary(), source, harness.ServerBinary(), keepHistory)))

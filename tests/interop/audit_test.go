@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +21,7 @@ type auditLine struct {
 	Keys                                                           []map[string]any
 	Target                                                         map[string]any
 	Revision, Lost                                                 int64
+	KeysOmitted                                                    int `json:"keys_omitted"`
 	Succeeded                                                      *bool
 }
 
@@ -115,6 +117,27 @@ func TestAuditSaysWhoDidWhatAndNoSecret(t *testing.T) {
 		require.NotContains(t, strings.ReplaceAll(text, "user ID or password", ""), secret)
 	}
 	require.Equal(t, os.FileMode(0o600), must(os.Stat(path))(t).Mode())
+}
+
+func TestAuditCannotBeFloodedByAStranger(t *testing.T) {
+	ctx := begin(t)
+	path := filepath.Join(harness.TempDir(t), "audit.log")
+	m := harness.Single(t, cheapHashes, "--audit-log="+path, "--audit-log-maxsize=1", "--audit-log-maxbackup=1")
+	b := bareOn(m.Conn())
+	b.enableAuth(ctx, t)
+	const compares, calls = 50_000, 1000
+	for range 5 {
+		require.Error(t, errorOf(b.Txn(ctx, &pb.TxnRequest{Compare: slices.Repeat([]*pb.Compare{{}}, compares)})))
+	}
+	line := awaitAudit(t, path, "Txn", "", "InvalidArgument")
+	require.Equal(t, compares, len(line.Keys)+line.KeysOmitted)
+	for range calls {
+		require.Error(t, b.read(ctx, strings.Repeat("k", 1000)))
+	}
+	require.Error(t, b.read(b.login(ctx, t, "alice"), "bob/k"))
+	awaitAudit(t, path, "Range", "alice", "PermissionDenied")
+	require.Contains(t, awaitAudit(t, path, "Gap", "", "").Reason, "no user")
+	awaitAudit(t, path, "UserAdd", "", "OK")
 }
 
 func TestAuditRotatesUnderSeveralFrontEndsAndLosesNothing(t *testing.T) {

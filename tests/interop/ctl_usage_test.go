@@ -155,6 +155,7 @@ func TestCtlReplacesAMember(t *testing.T) {
 	require.Regexp(t, "too few healthy voters.*nothing has been changed", ctl.run(id).stderr)
 	others[0].Start()
 	require.Contains(t, ctl.run(id, "--peer-urls", others[1].PeerURL).stderr, "has that name or peer URL")
+	require.Contains(t, ctl.run(id, "--peer-urls", harness.URL(t)+", "+others[1].PeerURL).stderr, "has that name or peer URL")
 	require.Len(t, must(old.Client().MemberList(ctx))(t).Members, 3)
 
 	load := harness.StartLoad(t, harness.ClientOf(t, others...))

@@ -4,11 +4,15 @@ import (
 	"context"
 	"crypto/rand"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"bulkhead/tests/interop/harness"
 )
@@ -90,4 +94,33 @@ func TestMendingLeavesALoneMembersFilesAlone(t *testing.T) {
 	m.Damage(0.5, m.StoreFiles("*.blob")...) // The same byte again, which repairs it.
 	m.Start()
 	require.Equal(t, value, valueOf(t, m.Client(), "large"))
+}
+
+func TestMendingKeepsTheOldStoreUntilTheNewOneIsWhole(t *testing.T) {
+	begin(t)
+	c := harness.Start(t, 3, quicklyCutLog...)
+	m := c.Members[0]
+	putEach(t, m.Client(), "k", 200, "v")
+	for _, each := range c.Members {
+		each.Stop()
+	}
+	store := filepath.Dir(m.SetAsideDir())
+	require.NoError(t, os.WriteFile(store+"/MENDING", []byte("condemned\na test"), 0o600))
+	m.Launch()
+	m.WaitForLog("set the store aside")
+	m.Kill()
+	longAgo := time.Now().AddDate(0, -1, 0)
+	require.NoError(t, os.Chtimes(m.SetAsideDir()+"/REASON", longAgo, longAgo))
+	m.Launch()
+	m.WaitForLog("still rebuilding")
+	m.Stop()
+
+	// The others never come back, so the operator follows docs/repair.md.
+	for _, path := range append(must(filepath.Glob(store+"/db-*"))(t), store+"/MENDING") {
+		require.NoError(t, os.RemoveAll(path))
+	}
+	require.NoError(t, os.Rename(m.SetAsideDir(), store+"/db-1"))
+	m.Flags = append(slices.Clone(m.Flags), "--force-new-cluster")
+	m.Start()
+	require.EqualValues(t, 200, get(t, m.Client(), "k", clientv3.WithPrefix()).Count)
 }

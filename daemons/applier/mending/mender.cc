@@ -23,6 +23,15 @@ absl::Status Mender::Prepare() {
     if (mending::ObjectionOf(config_, directory_).empty()) return absl::DataLossError(state.reason);
     RETURN_IF_ERROR(directory_.WriteMendState({}));
   }
+  // The operator has since asked to keep the store, and it is still in place.
+  if (state.stage == Stage::kCondemned && (!config_.mend_store || config_.force_new_cluster) &&
+      !directory_.HoldsSetAside(mending::kProbation)) {
+    state = {};
+    RETURN_IF_ERROR(directory_.WriteMendState(state));
+  }
+  if (state.stage == Stage::kRebuilding) {
+    log::Warn("still rebuilding the store", {{"old-store", config_.store_dir + "/set-aside"}});
+  }
   if (state.stage == Stage::kCondemned) {
     RETURN_IF_ERROR(directory_.SetAside(state.reason));
     state.stage = Stage::kRebuilding;

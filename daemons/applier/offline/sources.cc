@@ -87,7 +87,11 @@ class LogReplay {
       done_bytes_ += log->bytes;
     }
     if (total_bytes_ != 0) job_.Report("replaying the log", total_bytes_, total_bytes_);
-    return absl::OkStatus();
+    if (!disagrees_from_) return absl::OkStatus();
+    return absl::DataLossError(absl::StrCat("from revision ", *disagrees_from_,
+                                            " on, the archive's log gives another state than a "
+                                            "member had then. If that member's data had diverged, "
+                                            "choose an earlier or a later moment"));
   }
 
  private:
@@ -95,9 +99,13 @@ class LogReplay {
 
   // `index` is that of the entry before the record. CANCELLED once no more is needed.
   absl::Status Play(const archivepb::Record& record, uint64_t& index) {
-    if (record.has_mark() && index == applied() && !Agrees(replica_, record.mark().position())) {
-      return absl::DataLossError(absl::StrCat("replaying up to entry ", index,
-                                              " gives another state than the cluster had then"));
+    // A mark is one member's word, so a later one that agrees overrules it.
+    if (record.has_mark() && index == applied()) {
+      if (Agrees(replica_, record.mark().position())) {
+        disagrees_from_.reset();
+      } else if (!disagrees_from_) {
+        disagrees_from_ = replica_.progress().revision;
+      }
     }
     for (const peerpb::Entries::Entry& entry : record.entries().entries()) {
       if (++index > last_) return absl::CancelledError();
@@ -112,6 +120,7 @@ class LogReplay {
   offline::Job& job_;
   Replica& replica_;
   const uint64_t last_;
+  std::optional<int64_t> disagrees_from_;
   uint64_t done_bytes_ = 0;
   uint64_t total_bytes_ = 0;
 };

@@ -213,8 +213,13 @@ bool StoreDirectory::HoldsSetAside(std::chrono::seconds age_max) const {
   const std::string folder = path_ + kSetAsideFolder;
   uint64_t made = 0;
   int64_t now = 0;
-  if (env_.GetFileModificationTime(folder + kReasonFile, &made).ok() &&
-      env_.GetCurrentTime(&now).ok() && now - static_cast<int64_t>(made) < age_max.count()) {
+  if (env_.FileExists(folder).IsNotFound()) return false;
+  // Until the new store is whole, this one may be the last copy of the data.
+  if (ReadMendState().stage == MendState::Stage::kRebuilding) return true;
+  // Without its reason it is half removed already.
+  if (!env_.FileExists(folder + kReasonFile).IsNotFound() &&
+      (!env_.GetFileModificationTime(folder + kReasonFile, &made).ok() ||
+       !env_.GetCurrentTime(&now).ok() || now - static_cast<int64_t>(made) < age_max.count())) {
     return true;
   }
   RemoveDirectory(env_, folder);

@@ -110,7 +110,9 @@ struct KeyUse {
 };
 
 void AddKey(AuditLine& line, const KeyUse& use, std::string_view branch) {
+  if (++line.key_count > kAuditedKeysMax) return;
   std::string& out = line.keys;
+  const bool is_early = out.size() < kRefusedKeysBytesMax;
   out += out.empty() ? "{" : ",{";
   AppendText(out, "op", use.op);
   AppendText(out, "key", use.key);
@@ -118,6 +120,10 @@ void AddKey(AuditLine& line, const KeyUse& use, std::string_view branch) {
   if (use.lease != 0) AppendInteger(out, "lease", use.lease);
   AppendText(out, "branch", branch);
   out += '}';
+  ++line.keys_listed;
+  if (!is_early) return;
+  line.first_keys = line.keys_listed;
+  line.first_keys_bytes = out.size();
 }
 
 void Add(AuditLine& line, const pb::RangeRequest& range, std::string_view branch) {
@@ -167,6 +173,11 @@ void AuditLine::Describe(const Message& request) {
   }
 }
 
+void AuditLine::KeepFirstKeys() {
+  keys.resize(first_keys_bytes);
+  keys_listed = first_keys;
+}
+
 void AuditLine::AppendTo(std::string& out) const {
   out += '{';
   AppendTime(out, "time", time);
@@ -175,6 +186,8 @@ void AuditLine::AppendTo(std::string& out) const {
   AppendText(out, "address", address);
   AppendText(out, "operation", operation);
   if (!keys.empty()) absl::StrAppend(&out, ",\"keys\":[", keys, "]");
+  if (key_count > keys_listed)
+    AppendInteger(out, "keys_omitted", static_cast<int64_t>(key_count - keys_listed));
   if (!target.empty()) absl::StrAppend(&out, ",\"target\":{", target, "}");
   if (created_id != 0) AppendText(out, "created", log::Hex(created_id));
   if (succeeded) absl::StrAppend(&out, ",\"succeeded\":", *succeeded ? "true" : "false");

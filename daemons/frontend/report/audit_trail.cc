@@ -136,10 +136,32 @@ void AuditTrail::OnWatcher(const net::Call& call, const google::protobuf::Messag
                   : absl::InvalidArgumentError(refusal));
 }
 
-void AuditTrail::WriteIfComplete(const Draft& draft) {
+void AuditTrail::WriteIfComplete(Draft& draft) {
   if (!draft.is_wanted || !draft.has_user) return;
+  AuditLine& line = draft.line;
+  // A user's write may lack a name too, if that could not be looked up in time.
+  const bool is_stranger =
+      member_.auth_enabled() && line.user.empty() && !(line.result.ok() && line.writes);
+  if (is_stranger && !AdmitStranger()) return;
+  if (is_stranger || IsRefusal(line.result)) line.KeepFirstKeys();
   if (lines_.empty()) loop_.Defer([this] { Flush(); });
-  draft.line.AppendTo(lines_);
+  line.AppendTo(lines_);
+}
+
+bool AuditTrail::AdmitStranger() {
+  if (stranger_lines_ == 0) {
+    stranger_period_began_ = absl::Now();
+    stranger_period_.StartAfter(kStrangerPeriod);
+  }
+  return ++stranger_lines_ <= kStrangerLinesMax;
+}
+
+void AuditTrail::EndStrangerPeriod() {
+  if (const uint64_t lines = std::exchange(stranger_lines_, 0); lines > kStrangerLinesMax) {
+    lines_ += GapLine(absl::Now(), lines - kStrangerLinesMax, stranger_period_began_,
+                      "too many calls with no user");
+  }
+  Flush();
 }
 
 void AuditTrail::Flush() {

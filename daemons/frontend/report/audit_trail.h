@@ -26,13 +26,24 @@ class AuditTrail {
   // One call, from its start until it has ended and its user has a name.
   class Draft;
 
-  AuditTrail(EventLoop& loop, const Config& config, UserNames& user_names)
-      : loop_(loop), config_(config), user_names_(user_names) {}
+  // While auth is on, callers who are no user get so many lines in each period, and a count of the
+  // rest. Otherwise a stranger could rotate the whole log away.
+  static constexpr uint64_t kStrangerLinesMax = 200;
+  static constexpr Duration kStrangerPeriod = std::chrono::seconds(10);
+
+  AuditTrail(EventLoop& loop, const Config& config, const MemberState& member,
+             UserNames& user_names)
+      : loop_(loop),
+        config_(config),
+        member_(member),
+        user_names_(user_names),
+        stranger_period_(loop, [this] { EndStrangerPeriod(); }) {}
 
   // `sink` gets each turn's lines at the turn's end.
   void set_sink(std::function<void(std::string lines)> sink) { sink_ = std::move(sink); }
   bool is_on() const { return !config_.audit_log.empty() && sink_; }
   void Flush();
+  void EndStrangerPeriod();
 
   // `method` must outlive the draft.
   std::shared_ptr<Draft> Begin(const Method& method, const net::Call& call);
@@ -45,11 +56,16 @@ class AuditTrail {
                  const std::string& refusal);
 
  private:
-  void WriteIfComplete(const Draft& draft);
+  void WriteIfComplete(Draft& draft);
+  bool AdmitStranger();
 
   EventLoop& loop_;
   const Config& config_;
+  const MemberState& member_;
   UserNames& user_names_;
+  Timer stranger_period_;
+  absl::Time stranger_period_began_;
+  uint64_t stranger_lines_ = 0;
   std::function<void(std::string)> sink_;
   std::string lines_;
 };

@@ -14,12 +14,12 @@ struct Reports {
           Callers& callers)
       : user_names(loop, requests, callers),
         slow_calls(loop, member, user_names),
-        audit(loop, config, user_names) {}
+        audit(loop, config, member, user_names) {}
   Reports(const Reports&) = delete;
   Reports& operator=(const Reports&) = delete;
   ~Reports() {
     user_names.GiveUp();
-    audit.Flush();
+    audit.EndStrangerPeriod();
   }
 
   UserNames user_names;

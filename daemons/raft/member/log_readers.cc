@@ -64,6 +64,13 @@ bool LogReaders::Answer(const Pending& read) {
   response.set_cluster_id(identity_.cluster_id());
   response.set_cut(Raw(log_.snapshot_index()));
   if (read.after <= log_.commit()) response.set_after_term(Raw(log_.TermAt(read.after)));
+  if (log_.membership().IsVoter(context_.self()))
+    response.add_voter_instances(identity_.instance_id());
+  for (const peerpb::Instance& record : identity_.instances()) {
+    const MemberId id{record.member_id()};
+    if (id != context_.self() && record.instance_id() != 0 && log_.membership().IsVoter(id))
+      response.add_voter_instances(record.instance_id());
+  }
   std::string bytes = response.SerializeAsString();
   wire::AppendBytes(bytes, operationspb::ReadLogResponse::kEntriesFieldNumber, entries);
   context_.Answer(read.requester, 0, bytes);

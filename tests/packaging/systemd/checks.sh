@@ -230,6 +230,23 @@ check_backup_timer() {
   expect_equal "$(ls -A /var/backups/bulkhead)" "$saved"
 }
 
+archive_has() { bulkheadctl archive status /var/lib/bulkhead-archive 2>&1 | grep -q "to $1\$"; }
+
+check_archive_and_audit() {
+  install_package bulkhead
+  echo ETCD_AUDIT_LOG=/var/log/bulkhead/audit.log >>$SETTINGS
+  systemctl start bulkhead bulkhead-archive
+  etcdctl put k v >/dev/null
+  eventually archive_has 2
+  systemctl kill --signal=KILL bulkhead-archive
+  etcdctl del k >/dev/null
+  eventually archive_has 3
+  eventually grep -q DeleteRange /var/log/bulkhead/audit.log
+  expect_equal "$(stat -c '%U %a' /var/lib/bulkhead-archive/*.bha | sort -u)" 'bulkhead 600'
+  bulkheadctl undelete k --rev 2 --archive /var/lib/bulkhead-archive --yes >/dev/null
+  expect_equal "$(value_of k)" v
+}
+
 # A host on which Debian's etcd was set up with private files, TLS and a log elsewhere.
 check_in_the_place_of_etcd() {
   local tls=(--endpoints https://127.0.0.1:2379 --cacert /etc/etcd/server.crt)
@@ -274,14 +291,14 @@ END
 
 clean_up() {
   dpkg --purge bulkhead etcd-server &>/dev/null
-  rm -rf /var/lib/{bulkhead,etcd} /var/backups/bulkhead /etc/bulkhead /etc/systemd/system/bulkhead*
+  rm -rf /var/lib/{bulkhead,bulkhead-archive,etcd} /var/backups/bulkhead /etc/bulkhead /etc/systemd/system/bulkhead*
   systemctl daemon-reload
   systemctl reset-failed
 }
 
 [[ -f /test/bulkhead.deb ]] || { echo "This is for the guest; see scripts/test --systemd." && exit 1; }
 (($#)) || set -- start_and_priorities failures three_members_and_an_upgrade log_on_another_disk \
-  backup_timer in_the_place_of_etcd
+  backup_timer archive_and_audit in_the_place_of_etcd
 echo "$(systemctl --version | sed 1q), Linux $(uname -r), $(stat -fc %T /sys/fs/cgroup)"
 # An emulated guest on a busy host can take many seconds to load a program.
 systemctl set-environment ETCD_DAEMON_HANG_TIMEOUT=2m ETCD_UPGRADE_TIMEOUT=3m

@@ -29,6 +29,7 @@ constexpr Duration kBaseRetryPause = std::chrono::seconds(2);
 // A base is also taken once the log since the last is this large, and twice that base's size. That
 // bounds a restore's time, and the disk space that it needs.
 constexpr uint64_t kLogBytesPerBase = uint64_t{1} << 30;
+constexpr uintmax_t kFullBytes = 4 << 20;
 
 struct Flags {
   std::string keep = "7d";
@@ -92,7 +93,7 @@ class Archiver {
     for (const archive::Run& run : catalog.runs) {
       if (run.bases.empty()) continue;
       meter_.OnRestorable(run.last());
-      if (run.logs.empty() || run.logs.back().summary.last() != log.end().last()) continue;
+      if (run.logs.empty() || run.logs.back().name.number != log.resumed_from()) continue;
       OnBase(run.bases.back());
       for (const File& file : run.logs)
         inherited_log_bytes_ += file.summary.last() > base_->name.number ? file.bytes : 0;
@@ -107,7 +108,7 @@ class Archiver {
       const TimePoint next = Clock::now() + kPollPause;
       const Follower::Step step = follower_.Advance();
       RETURN_IF_ERROR(step.fatal);
-      if (follower_.run_start() != run_start_) OnNewRun();
+      if (follower_.runs_begun() != runs_begun_) OnNewRun();
       if (step.reached) {
         OnReached(*step.reached);
       } else if (!StopRequested()) {
@@ -125,7 +126,7 @@ class Archiver {
   };
 
   void OnNewRun() {
-    run_start_ = follower_.run_start();
+    runs_begun_ = follower_.runs_begun();
     base_.reset();
     for (; gaps_ < follower_.gaps(); ++gaps_) ArchiveMeter::OnGap();
   }
@@ -170,7 +171,7 @@ class Archiver {
     const File& base = **done.base;
     std::cerr << absl::StrCat("saved a base at revision ", archive::RevisionOf(base.header.mark()),
                               ", of ", HumanBytes(base.bytes), "\n");
-    if (base.name.number >= run_start_.value_or(0)) OnBase(base);
+    if (base.name.number >= follower_.run_start().value_or(0)) OnBase(base);
   }
 
   void OnBase(const File& base) {
@@ -202,7 +203,7 @@ class Archiver {
   Holds holds_;
   Follower follower_;
 
-  std::optional<uint64_t> run_start_;
+  uint64_t runs_begun_ = 0;
   uint64_t gaps_ = 0;
   std::optional<File> base_;  // The present run's newest.
   uint64_t inherited_log_bytes_ = 0;
@@ -235,11 +236,15 @@ absl::Status Archive(const Invocation& call, const Flags& flags) {
   ASSIGN_OR_RETURN(catalog, archive::Catalog::Read(dir));
   for (const absl::Status& damage : catalog.damage) Warn(std::string(damage.message()));
   LogWriter log;
-  RETURN_IF_ERROR(log.Open(catalog));
   ArchiveMeter meter;
   if (!flags.metrics_url.empty()) RETURN_IF_ERROR(meter.Serve(flags.metrics_url));
   CatchStopSignals();
-  return Archiver(*client, catalog, log, meter, schedule).Run();
+  absl::Status status = log.Open(catalog);
+  if (status.ok()) status = Archiver(*client, catalog, log, meter, schedule).Run();
+  // So that a lower --keep gets the next run past a full disk.
+  if (!status.ok() && std::filesystem::space(dir, ignored).available < kFullBytes)
+    Prune(dir, absl::Now() - schedule.keep).IgnoreError();
+  return status;
 }
 
 }  // namespace

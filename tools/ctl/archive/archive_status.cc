@@ -119,6 +119,9 @@ absl::Status Status(const Invocation& call) {
              .json = [&] { return report.dump(-1, ' ', false, Json::error_handler_t::replace); }}));
   if (!catalog.damage.empty()) return catalog.damage.front();
   if (report["spans"].empty()) return absl::NotFoundError("the archive has no base yet");
+  if (catalog.runs.back().bases.empty())
+    return absl::NotFoundError(
+        "the archive's last log files have no base yet, and restore nothing");
   return absl::OkStatus();
 }
 

@@ -33,6 +33,11 @@ bool IsSame(const Position& a, const Position& b) {
          (!has_digests || a.digest() == b.digest());
 }
 
+bool CanFollow(const Position& position, const Position& seen) {
+  return position.index() == seen.index() ? IsSame(position, seen)
+                                          : position.revision() >= seen.revision();
+}
+
 // A read begins just before the anchor, so as to compare that.
 uint64_t OverlapOf(const archivepb::Summary& end) {
   return end.anchor().index() != 0 ? end.anchor().index() - 1 : end.last();
@@ -75,6 +80,7 @@ absl::Status Follower::Poll(Mark& mark) {
   RETURN_IF_ERROR(CheckCluster(response->header().cluster_id()));
   RETURN_IF_ERROR(CheckHistory(position));
   if (!log_.has_run()) RETURN_IF_ERROR(BeginRun(position));
+  if (newest_ && !CanFollow(position, newest_->position())) RETURN_IF_ERROR(StartOver(position));
 
   const Mark& written = log_.end().last_mark();
   const bool is_idle = log_.end().has_last_mark() && IndexOf(written) == position.index();
@@ -98,22 +104,35 @@ absl::Status Follower::Poll(Mark& mark) {
 
 // The position is a linearizable read, so in one history it never goes back.
 absl::Status Follower::CheckHistory(const Position& position) {
-  if (position.index() < log_.end().last() || position.term() < log_.end().last_term()) {
-    return OtherHistory(absl::StrCat("it is at entry ", position.index(), " of term ",
-                                     position.term(), ", and the archive at entry ",
-                                     log_.end().last(), " of term ", log_.end().last_term()));
-  }
-  if (!newest_) return absl::OkStatus();
-  const Position& seen = newest_->position();
-  if (position.index() == seen.index()
-          ? IsSame(position, seen)
-          : position.index() > seen.index() && position.revision() >= seen.revision()) {
+  const uint64_t last = std::max(log_.end().last(), newest_ ? IndexOf(*newest_) : 0);
+  if (position.index() >= last && position.term() >= log_.end().last_term())
     return absl::OkStatus();
-  }
-  return OtherHistory(absl::StrCat("it has revision ", position.revision(), " at entry ",
-                                   position.index(),
-                                   ", which cannot follow the archive's revision ", seen.revision(),
-                                   " at entry ", seen.index()));
+  return OtherHistory(absl::StrCat("it is at entry ", position.index(), " of term ",
+                                   position.term(), ", and the archive at entry ", last,
+                                   " of term ", log_.end().last_term()));
+}
+
+// For when the logs cannot be compared. A cluster that was wiped keeps no voter's log, and one that
+// was forced keeps no majority of them.
+absl::Status Follower::CheckVoters(const ReadLogResponse& response) {
+  const auto& known = log_.voter_instances();
+  const auto kept = std::ranges::count_if(known, [&](uint64_t instance) {
+    return std::ranges::count(response.voter_instances(), instance) != 0;
+  });
+  if (known.empty() || kept > known.size() / 2) return absl::OkStatus();
+  return OtherHistory("its log no longer reaches the archive's, and most of its members are new");
+}
+
+// Two states disagree. If the logs are the same, one came from a member whose data had diverged,
+// and so may the last base.
+absl::Status Follower::StartOver(const Position& position) {
+  has_compared_ = false;
+  RETURN_IF_ERROR(CopyUpTo(position));
+  Warn(absl::StrCat("members disagree on the state at entry ", position.index(),
+                    ", so the archive goes on from a new base"));
+  RETURN_IF_ERROR(BeginRun(position));
+  newest_.reset();
+  return absl::OkStatus();
 }
 
 absl::Status Follower::CopyUpTo(const Position& position) {
@@ -121,7 +140,10 @@ absl::Status Follower::CopyUpTo(const Position& position) {
        log_.end().last() < position.index() || (!has_compared_ && after < log_.end().last());) {
     ASSIGN_OR_RETURN(response, ReadLog(after, position.index()));
     const archivepb::Summary& end = log_.end();
-    if (response.cut() > end.last()) return OnCut(position);
+    if (response.cut() > after) {
+      RETURN_IF_ERROR(CheckVoters(response));
+      if (response.cut() > end.last()) return OnCut(position);
+    }
     cut_answers_ = 0;
     if (response.cut() > after) {
       after = end.last();
@@ -135,6 +157,7 @@ absl::Status Follower::CopyUpTo(const Position& position) {
         (after + known == end.last() && last_term != end.last_term())) {
       return OtherHistory(absl::StrCat("its log differs from the archive's by entry ", end.last()));
     }
+    log_.voter_instances() = response.voter_instances();
     entries.DeleteSubrange(0, known);
     archivepb::Record record;
     record.mutable_entries()->Swap(response.mutable_entries());
@@ -172,6 +195,8 @@ absl::Status Follower::BeginRun(const Position& position) {
     }
     cut_answers_ = 0;
     run_start_ = after;
+    ++runs_begun_;
+    log_.voter_instances() = response.voter_instances();
     return Fatal(log_.BeginRun(cluster_id_, after, response.after_term()));
   }
 }

@@ -32,6 +32,7 @@ class Follower {
   uint64_t cluster_id() const { return cluster_id_; }
   // The entry after which the present run begins, if this follower began it.
   std::optional<uint64_t> run_start() const { return run_start_; }
+  uint64_t runs_begun() const { return runs_begun_; }
   uint64_t gaps() const { return gaps_; }
   uint64_t files_closed() const { return files_closed_; }
 
@@ -39,6 +40,8 @@ class Follower {
   // These set `fatal_` where they must.
   absl::Status Poll(archive::Mark& mark);
   absl::Status CheckHistory(const operationspb::Position& position);
+  absl::Status CheckVoters(const operationspb::ReadLogResponse& response);
+  absl::Status StartOver(const operationspb::Position& position);
   absl::Status CopyUpTo(const operationspb::Position& position);
   absl::Status OnCut(const operationspb::Position& position);
   absl::Status BeginRun(const operationspb::Position& position);
@@ -59,6 +62,7 @@ class Follower {
   bool has_compared_ = false;  // The cluster's log with the archive's, since the last failure.
   size_t cut_answers_ = 0;     // In a row.
   std::optional<uint64_t> run_start_;
+  uint64_t runs_begun_ = 0;
   uint64_t gaps_ = 0;
   uint64_t files_closed_ = 0;
 };

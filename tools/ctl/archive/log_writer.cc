@@ -23,7 +23,8 @@ absl::Status LogWriter::Open(const archive::Catalog& catalog) {
         RETURN_IF_ERROR(Seal(*file, log.name.number, log.summary));
       }
       if (log.name.number < number_) continue;
-      number_ = log.name.number;
+      number_ = resumed_from_ = log.name.number;
+      voter_instances_ = log.header.voter_instances();
       summary_ = log.summary;
       has_run_ = true;
     }
@@ -60,6 +61,7 @@ absl::Status LogWriter::Add(const archivepb::Record& record) {
     header.set_after(summary_.last());
     header.set_after_term(summary_.last_term());
     *header.mutable_anchor() = summary_.anchor();
+    *header.mutable_voter_instances() = voter_instances_;
     if (summary_.has_last_mark()) *header.mutable_mark() = summary_.last_mark();
     summary_ = archive::EmptySummary(header);
     RETURN_IF_ERROR(file_->Add(first));

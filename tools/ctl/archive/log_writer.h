@@ -20,6 +20,10 @@ class LogWriter {
   const archivepb::Summary& end() const { return summary_; }
   bool has_run() const { return has_run_; }
   uint64_t bytes_written() const { return bytes_written_; }
+  // The number of the file that Open went on from, or 0.
+  uint64_t resumed_from() const { return resumed_from_; }
+  // What the next file's header will say of the cluster's voters.
+  google::protobuf::RepeatedField<uint64_t>& voter_instances() { return voter_instances_; }
 
   // What follows is not continuous with what has been written.
   absl::Status BeginRun(uint64_t cluster_id, uint64_t after, uint64_t after_term);
@@ -37,7 +41,9 @@ class LogWriter {
   disk::Path dir_;
   uint64_t cluster_id_ = 0;
   uint64_t number_ = 0;  // Of the last file.
+  uint64_t resumed_from_ = 0;
   bool has_run_ = false;
+  google::protobuf::RepeatedField<uint64_t> voter_instances_;
   archivepb::Summary summary_;
   std::optional<archive::RecordWriter> file_;
   TimePoint opened_at_;

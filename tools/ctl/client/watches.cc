@@ -84,6 +84,12 @@ void Watches::OnResponse(pb::WatchResponse response) {
       updates_.push_back({watch->number, response});
       continue;
     }
+    // A server keeps a compacted watcher until it is cancelled, and reports no progress meanwhile.
+    if (response.compact_revision() != 0) {
+      pb::WatchRequest request;
+      request.mutable_cancel_request()->set_watch_id(response.watch_id());
+      stream_->Send(request);
+    }
     updates_.push_back({watch->number, std::move(response)});
     if (updates_.back().response.canceled()) watches_.erase(watch);
     return;

@@ -1,5 +1,6 @@
 #include "tools/ctl/commands/replacement.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -9,6 +10,7 @@
 
 #include "proto/etcd/maintenance.pb.h"
 #include "shared/api/errors.h"
+#include "shared/base/url.h"
 #include "tools/ctl/cli/output.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/text/user_text.h"
@@ -103,6 +105,10 @@ absl::Status Complete(Successor& successor, const pb::MemberListResponse& list,
   if (successor.name.empty()) successor.name = old.name();
   if (successor.name.empty()) return Refusal("it never started, and so has no name: give --name");
   if (request.peerurls().empty()) *request.mutable_peerurls() = old.peerurls();
+  for (std::string& text : *request.mutable_peerurls()) {
+    ASSIGN_OR_RETURN(url, Url::Parse(ToStd(absl::StripAsciiWhitespace(text))));
+    text = url.text;
+  }
   request.set_islearner(true);
   request.set_autopromote(!old.islearner() || old.autopromote());
   for (const pb::Member& member : list.members()) {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "shared/base/status.h"
+#include "tools/ctl/text/console.h"
 
 namespace bulkhead::ctl {
 namespace {
@@ -22,6 +23,7 @@ std::string TemporaryPattern() {
 }  // namespace
 
 DeferredStop::DeferredStop() {
+  TakeHangUpForStop();
   sigset_t stops;
   sigemptyset(&stops);
   sigaddset(&stops, SIGINT);

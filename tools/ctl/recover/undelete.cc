@@ -6,6 +6,7 @@
 #include <iostream>
 #include <span>
 
+#include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/kv.pb.h"
 #include "proto/etcd/lease.pb.h"
 #include "shared/api/errors.h"
@@ -35,6 +36,7 @@ struct Flags {
   std::string archive;
   std::string ended_leases = "skip";
   bool yes = false;
+  bool other_cluster = false;
   bool dry_run = false;
 };
 
@@ -221,12 +223,22 @@ class Undeletion {
   Counts done_;
 };
 
-absl::StatusOr<Fd> ReadArchive(const std::string& prefix, const Flags& flags) {
+absl::StatusOr<Fd> ReadArchive(const std::string& prefix, const Flags& flags,
+                               const ConnectionFlags& connection) {
   ASSIGN_OR_RETURN(catalog, archive::Catalog::Read(flags.archive));
+  ASSIGN_OR_RETURN(target, Target::Resolve(connection));
+  ASSIGN_OR_RETURN(
+      list, AskOnce<pb::MemberListResponse>(target, rpc::kMemberList, pb::MemberListRequest()));
+  if (catalog.cluster_id != 0 && catalog.cluster_id != list.header().cluster_id() &&
+      !flags.other_cluster) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the archive is of cluster ", IdText(catalog.cluster_id),
+                     ", but this is cluster ", IdText(list.header().cluster_id()),
+                     ". If you mean that, as after a restore, give --other-cluster"));
+  }
   ASSIGN_OR_RETURN(moment, catalog.AtRevision(flags.revision));
   offline::Arguments arguments = ArgumentsOf(catalog, moment);
   arguments.emplace("prefix", absl::Base64Escape(prefix));
-  std::cerr << "reading the archive of cluster " << IdText(catalog.cluster_id) << '\n';
   return Export("export-keys", arguments);
 }
 
@@ -246,7 +258,7 @@ absl::Status Undelete(const Invocation& call, const Flags& flags) {
     return BadArguments("--ended-leases is skip or detach");
   Fd exported;
   if (!flags.archive.empty()) {
-    ASSIGN_OR_RETURN(file, ReadArchive(prefix, flags));
+    ASSIGN_OR_RETURN(file, ReadArchive(prefix, flags, call.connection));
     exported = std::move(file);
   }
   Spool past(std::move(exported));
@@ -280,6 +292,7 @@ void AddUndeleteCommand(Command root) {
       .Option("--ended-leases", flags->ended_leases,
               "For a key whose lease has ended: skip it, or detach it and put it back for good.")
       .Choices({"skip", "detach"})
+      .Option("--other-cluster", flags->other_cluster, "Accept an archive of another cluster.")
       .Option("--dry-run", flags->dry_run, "List every key, and change nothing.")
       .Option("-y,--yes", flags->yes, "Do not ask first.")
       .Does([flags](const Invocation& call) { return Undelete(call, *flags); });

@@ -21,6 +21,7 @@
 #include "tools/ctl/offline/scratch_dir.h"
 #include "tools/ctl/offline/source.h"
 #include "tools/ctl/snapshot/snapshot.h"
+#include "tools/ctl/text/console.h"
 #include "tools/ctl/text/progress.h"
 
 namespace bulkhead::ctl {
@@ -114,6 +115,7 @@ absl::Status Save(const Target& target, const std::string& path) {
     if (const char* unfinished = unfinished_file.exchange(nullptr)) unlink(unfinished);
   };
   for (const int number : {SIGINT, SIGTERM}) (void)signal(number, RemoveUnfinishedAndDie);
+  TakeHangUpForStop();
   if (ftruncate(file.get(), 0) != 0) return ErrnoError("cannot write " + draft);
 
   Receiver receiver(file, draft);

@@ -145,6 +145,11 @@ std::string Wrap(const std::string& lead, const std::string& text) {
   return lines.append(rest).append("\n");
 }
 
+void TakeHangUpForStop() {
+  if (signal(SIGHUP, SIG_IGN) != SIG_IGN)
+    (void)signal(SIGHUP, [](int /*number*/) { kill(getpid(), SIGTERM); });
+}
+
 void CatchStopSignals() {
   for (const int number : {SIGINT, SIGTERM}) (void)signal(number, NoteStop);
 }

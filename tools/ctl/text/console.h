@@ -52,6 +52,9 @@ ScreenSize Screen();
 // spaces to fit it, and its further lines are indented as far as `lead` reaches.
 std::string Wrap(const std::string& lead, const std::string& text);
 
+// From now on SIGHUP has the effect of SIGTERM, unless it is ignored, as under nohup.
+void TakeHangUpForStop();
+
 // From now on the first SIGINT or SIGTERM only makes StopRequested true. The second kills.
 void CatchStopSignals();
 bool StopRequested();
