@@ -176,12 +176,14 @@ class ApplierImpl final : public Applier {
     const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
     front_ends_.set_status_withheld(hash_check_.holds_clients());
     digest_.OnTurnEnd();
-    const TimePoint digest_check_due = digest_check_.Tick(now, leading);
+    // etcd's members have no digest, and agree on no version of ours.
+    const bool leads_only_us = leading && raft_.role.etcd_minor == 0;
+    const TimePoint digest_check_due = digest_check_.Tick(now, leads_only_us);
     const TimePoint mender_due =
         mender_.Tick(now, Replayed() && applied_index() >= front_ends_.served().index);
     ReportDivergence();
     return std::min(
-        {hash_check_due, digest_check_due, mender_due, version_poll_.Tick(now, leading)});
+        {hash_check_due, digest_check_due, mender_due, version_poll_.Tick(now, leads_only_us)});
   }
 
   void ReportDivergence() {
@@ -276,7 +278,7 @@ class ApplierImpl final : public Applier {
       case ipc::Type::kSnapshotClose:
         return sender_.Close(message.As<ipc::SnapshotClose>().transfer);
       case ipc::Type::kInstallBegin:
-        return receiver_.Begin(message.As<ipc::InstallBegin>());
+        return receiver_.Begin(message.As<ipc::InstallBegin>(), message.payload);
       case ipc::Type::kInstallChunk:
         return receiver_.OnChunk(message.As<ipc::InstallChunk>(), message.payload);
       case ipc::Type::kInstallAbort:

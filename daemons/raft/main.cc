@@ -8,6 +8,7 @@
 // When it is killed, what was not synced is lost and was promised to nobody. Its successor starts
 // from the log, as a follower. If it led, its followers see their streams break and elect another.
 
+#include "daemons/raft/etcd/routes.h"
 #include "daemons/raft/member/bootstrap.h"
 #include "daemons/raft/member/node.h"
 #include "daemons/raft/protocol/wire_format.h"
@@ -28,10 +29,14 @@ class Process : public ipc::Endpoint, private Host {
       : daemon_(daemon),
         tls_(daemon.loop(), daemon.config().peer_tls, tls::Side::kPeer),
         dialer_(daemon.loop(), daemon.config()),
-        node_(daemon.config(), *this, dialer_, RandomId()),
+        gateway_(daemon.loop(), daemon.config(), dialer_),
+        node_(daemon.config(), *this, gateway_, RandomId()),
         service_(daemon.loop(), daemon.config(), node_,
                  [this](MemberId peer) { dialer_.Recheck(peer); }),
         timer_(daemon.loop(), [] {}) {
+    service_.set_http([this](net::HttpExchange& exchange) {
+      return etcd::ServeRoute(daemon_.loop(), node_, gateway_, exchange);
+    });
     for (control::Listener& listener : daemon.TakeListeners()) {
       const bool plain = listener.schemes == control::Schemes::kPlain;
       service_.Serve(std::move(listener.socket), plain ? nullptr : &tls_);
@@ -50,7 +55,7 @@ class Process : public ipc::Endpoint, private Host {
 
   void OnTurnEnd() override {
     node_.OnTurnEnd();
-    dialer_.Flush(node_);
+    gateway_.Flush(node_);
     if (node_.knows_leader()) daemon_.ReportReady();
     if (node_.log() != nullptr && !std::exchange(started_, true))
       leaderless_timer_.StartAfter(daemon_.config().election_timeout);
@@ -71,7 +76,7 @@ class Process : public ipc::Endpoint, private Host {
     RETURN_IF_ERROR(server.status());
     return [this, client = *client, server = *server] {
       if (server.ssl != nullptr) tls_.Use(server);
-      dialer_.UseTls(client);
+      gateway_.UseTls(client);
     };
   }
 
@@ -86,6 +91,7 @@ class Process : public ipc::Endpoint, private Host {
   control::Daemon& daemon_;
   tls::ServerContext tls_;
   Dialer dialer_;
+  etcd::Gateway gateway_;
   Node node_;
   PeerService service_;
   Timer timer_;  // Only causes a turn.

@@ -10,6 +10,8 @@ const char* EtcdClusterVersion(bool downgraded) {
   return downgraded ? kEtcdDowngradeTarget : kEtcdClusterVersion;
 }
 
+std::string EtcdVersionOf(uint64_t minor) { return absl::StrCat("3.", minor, ".0"); }
+
 std::string VersionJson(bool downgraded) {
   const char* cluster = EtcdClusterVersion(downgraded);
   return absl::StrCat(R"({"etcdserver":")", kEtcdVersion, R"(","etcdcluster":")", cluster,

@@ -15,6 +15,9 @@ inline constexpr const char* kEtcdDowngradeTarget = "3.6.0";
 // What etcd's API reports as both the cluster version and the storage version.
 const char* EtcdClusterVersion(bool downgraded);
 
+// Such as "3.5.0".
+std::string EtcdVersionOf(uint64_t minor);
+
 // The body of /version.
 std::string VersionJson(bool downgraded);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -9,6 +11,7 @@
 #include <vector>
 
 #include "proto/bulkhead/log.pb.h"
+#include "proto/etcd/raft_files.pb.h"
 
 namespace bulkhead::etcd_files {
 
@@ -30,14 +33,21 @@ struct Member {
 std::optional<uint64_t> ParseMemberId(std::string_view text);
 
 struct Members {
+  static Members From(const logpb::Membership& membership);
   // Without names, which etcd's members learn at different times.
   logpb::Membership ToMembership() const;
   bool HasVoter() const;
   // The value of "confState".
   std::string ConfStateJson() const;
+  etcdfilepb::ConfState ToConfState() const;
+  // Does to the members what etcd does when it applies this ConfChange. Returns our entry for it,
+  // or nothing if etcd refuses it. DATA_LOSS for one that etcd would not survive.
+  absl::StatusOr<std::optional<logpb::MembershipChange>> Apply(std::string_view conf_change,
+                                                               uint64_t learners_max);
 
   std::map<uint64_t, Member> current;
   std::set<uint64_t> removed;
+  std::optional<logpb::EtcdMode> etcd_mode{};
 };
 
 }  // namespace bulkhead::etcd_files

@@ -74,7 +74,8 @@ struct Role {
   uint64_t leader;  // 0 while none is known.
   uint64_t is_learner;
   uint64_t commit;
-  uint64_t voters;  // How many the cluster has. Release 0.1.0 sends 0.
+  uint64_t voters;      // How many the cluster has. Release 0.1.0 sends 0.
+  uint64_t etcd_minor;  // 0 outside etcd mode.
 };
 
 // To Raft. Payload: an InternalRaftRequest.
@@ -270,6 +271,10 @@ struct RoutedQuery {
   uint64_t term;
 };
 
+// An etcd leader checks no permission. So a call for one first goes to this member's applier, with
+// this for its term. If the caller may make the call, it comes back with this for its code.
+inline constexpr uint64_t kCheckOnly = UINT64_MAX;
+
 // The applier to Raft. Payload: the response if `code` is 0, or else the error's text.
 struct RoutedResult {
   static constexpr Type kType = Type::kRoutedResult;
@@ -300,6 +305,11 @@ struct SnapshotPull {
   uint64_t transfer;
   uint64_t store_format;  // The receiver's, as in StoreState.
 };
+
+// The store format of an etcd member. The first chunk that is not empty is the tag and an
+// etcdfilepb.RaftSnapshot, and the others are etcd's database.
+inline constexpr uint64_t kEtcdStoreFormat = 1000;
+inline constexpr std::string_view kEtcdSnapshotTag = "etcd snapshot\n";
 
 // Payload: about 1 MiB (more only for one large record) in the applier's own versioned and
 // checksummed format.

@@ -153,6 +153,7 @@ offline::Arguments Adoption::Arguments() const {
   }
   if (config_.v2_deprecation == "write-only-drop-data" || config_.v2_deprecation == "gone")
     arguments.emplace("drop-v2-keys", "");
+  if (config_.etcd_peers) arguments.emplace("etcd-mode", "");
   return arguments;
 }
 

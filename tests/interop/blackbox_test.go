@@ -16,7 +16,11 @@ var (
 	blackBoxRate     = flag.Int("rate", blackbox.DefaultRate, "the black-box run's requests a second, at most")
 )
 
-func TestBlackBox(t *testing.T) {
+func TestBlackBox(t *testing.T) { runBlackBox(t, false) }
+
+func TestMixedUnderFaults(t *testing.T) { runBlackBox(t, true) }
+
+func runBlackBox(t *testing.T, mixed bool) {
 	t.Parallel()
 	if *blackBoxRounds < 1 || *blackBoxRate < blackbox.RateMin {
 		t.Fatalf("-rounds must be at least 1, and -rate at least %d", blackbox.RateMin)
@@ -26,7 +30,7 @@ func TestBlackBox(t *testing.T) {
 		seed := first + uint64(i)
 		dir := harness.FromRoot(fmt.Sprintf("build/blackbox/%d-%s", seed, time.Now().UTC().Format("20060102T150405")))
 		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			blackbox.Run(t, blackbox.Options{Seed: seed, Rate: *blackBoxRate, Dir: dir})
+			blackbox.Run(t, blackbox.Options{Seed: seed, Rate: *blackBoxRate, Dir: dir, Mixed: mixed})
 		})
 		t.Logf("after %v, round %d passed: %v", time.Since(began).Round(time.Second), i+1, passed)
 	}

@@ -7,6 +7,7 @@ bulkhead_layers(
   snapshot   # snapshot save, status and restore
   archive    # keeping a continuous archive, and checking it
   recover    # undelete and history
+  migration  # changing a cluster from etcd one member at a time, and back
   operate    # doctor, top and component
   usage      # du
   commands)  # etcdctl's commands

@@ -10,6 +10,7 @@
 #include "tools/ctl/cli/run.h"
 #include "tools/ctl/commands/commands.h"
 #include "tools/ctl/discovery/discover.h"
+#include "tools/ctl/migration/migration.h"
 #include "tools/ctl/offline/offline_commands.h"
 #include "tools/ctl/operate/component.h"
 #include "tools/ctl/operate/doctor.h"
@@ -55,6 +56,7 @@ void AddCommands(Command root, bool is_etcdctl) {
   root.Section("The cluster", /*is_etcdctls=*/false);
   AddDoctorCommand(root);
   AddDuCommand(root);
+  AddMigrationCommands(root);
   root.Section("The past", /*is_etcdctls=*/false);
   AddArchiveCommands(root);
   AddHistoryCommand(root);

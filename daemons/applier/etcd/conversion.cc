@@ -9,6 +9,7 @@
 #include "proto/bulkhead/peer.pb.h"
 #include "shared/base/status.h"
 #include "shared/disk/paths.h"
+#include "shared/etcd_files/releases.h"
 
 namespace bulkhead::applier {
 namespace {
@@ -107,12 +108,25 @@ absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member
   return std::move(store->members);
 }
 
+absl::Status EnterEtcdMode(const Translator::Rules& rules, Summary& summary) {
+  if (summary.cluster_minor < 5) {
+    return absl::FailedPreconditionError(
+        "only a cluster that has run at version 3.5 or later can have both etcd's and Bulkhead's "
+        "members; "
+        "upgrade etcd first, or swap all members at once, without the feature gate EtcdPeers");
+  }
+  summary.members.etcd_mode =
+      etcd_files::ModeOf(summary.cluster_minor, rules.lease_ttl_min, rules.learners_max);
+  return absl::OkStatus();
+}
+
 // The new log begins after this entry. A member that is further behind gets the store instead.
 absl::StatusOr<uint64_t> ChooseMark(const StoppedMember& member, const EtcdWal& wal,
                                     const Summary& summary) {
   // The members at the mark must be those of the database, so no change may lie between them.
   uint64_t mark = std::max({wal.snapshot().index(), wal.LastChangeUpTo(summary.index),
                             summary.index - std::min(summary.index, member.catchup_entries)});
+  if (member.enters_etcd_mode) return mark;  // It allows only late patch releases.
   RETURN_IF_ERROR(wal.ForEachEntry([&](const etcdfilepb::Entry& entry) {
     if (entry.index() > mark && entry.index() <= summary.index &&
         Translator::IsAmbiguous(entry, summary.cluster_minor)) {
@@ -132,9 +146,9 @@ absl::Status WriteEntries(const StoppedMember& member, const EtcdWal& wal, Impor
   const uint64_t mark = *chosen;
   const auto v2 = ReadV2Members(member, wal, source);
   RETURN_IF_ERROR(v2.status());
-  Translator translator(member.rules,
-                        summary.index == 0 ? Members() : v2->value_or(summary.members),
-                        summary.cluster_minor);
+  Members first = summary.index == 0 ? Members() : v2->value_or(summary.members);
+  first.etcd_mode = summary.members.etcd_mode;
+  Translator translator(member.rules, std::move(first), summary.cluster_minor);
   const auto write_mark = [&] {
     Members members = translator.members();
     for (auto& [id, each] : members.current) {
@@ -180,6 +194,23 @@ absl::StatusOr<ImportSource> ConvertSnapshot(const std::string& path, const NewC
   return source;
 }
 
+absl::StatusOr<bool> MayHoldV2Keys(const std::string& snap_dir, const std::string& wal_dir) {
+  const auto wal = EtcdWal::Open(wal_dir, [](uint64_t /*done*/, uint64_t /*total*/) {});
+  RETURN_IF_ERROR(wal.status());
+  bool found = false;
+  if (const std::string path = snap_dir + "/" + V2Store::FileName(wal->snapshot());
+      disk::Exists(path)) {
+    const auto store = V2Store::Read(path);
+    RETURN_IF_ERROR(store.status());
+    found = store->has_user_keys;
+  }
+  RETURN_IF_ERROR(wal->ForEachEntry([&](const etcdfilepb::Entry& entry) {
+    found |= Translator::WritesV2Key(entry);
+    return absl::OkStatus();
+  }));
+  return found;
+}
+
 absl::StatusOr<ImportSource> ConvertMember(const StoppedMember& member, const LogSink& log,
                                            const ProgressFn& progress) {
   const auto wal = EtcdWal::Open(member.wal_dir, progress);
@@ -188,7 +219,8 @@ absl::StatusOr<ImportSource> ConvertMember(const StoppedMember& member, const Lo
   RETURN_IF_ERROR(source.status());
   Summary& summary = source->summary;
 
-  source->is_restored = IsFreshlyRestored(*wal, summary);
+  if (member.enters_etcd_mode) RETURN_IF_ERROR(EnterEtcdMode(member.rules, summary));
+  source->is_restored = !member.enters_etcd_mode && IsFreshlyRestored(*wal, summary);
 
   const std::optional<uint64_t> logged_term = wal->TermAt(summary.index);
   uint64_t last_term = summary.term;

@@ -44,7 +44,11 @@ struct StoppedMember {
   // How many applied entries to keep, so that a member that stopped earlier needs no snapshot.
   uint64_t catchup_entries = 0;
   bool drop_v2_keys = false;  // Otherwise a member that may have any is refused.
+  bool enters_etcd_mode = false;
 };
+
+// Reads only the log and its ".snap" file, so etcd may be running.
+absl::StatusOr<bool> MayHoldV2Keys(const std::string& snap_dir, const std::string& wal_dir);
 
 absl::StatusOr<ImportSource> ConvertMember(const StoppedMember& member, const LogSink& log,
                                            const etcd_files::ProgressFn& progress);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "proto/bulkhead/log.pb.h"
 #include "proto/etcd/kv.pb.h"
 
 namespace bulkhead::applier {
@@ -17,8 +18,13 @@ class Dialect {
   Dialect() = default;
   // That of etcd 3.`minor`, or Bulkhead's own for 0.
   explicit Dialect(uint32_t minor) : etcd_minor_(minor) {}
+  // That of an entry which a running etcd applies too, and so of a late patch release.
+  explicit Dialect(const logpb::EtcdMode& mode)
+      : etcd_minor_(mode.minor()), lease_ttl_min_(mode.lease_ttl_min()), is_live_(true) {}
 
-  // If false, the entry is applied through WithoutRanges and CheckedPart.
+  bool is_live() const { return is_live_; }
+  int64_t lease_ttl_min() const { return lease_ttl_min_; }
+  // If false, the entry is applied through WithoutRanges and, unless it is live, CheckedPart.
   bool checks_whole_txn() const { return !IsEtcdBefore(7); }
   bool refuses_empty_permission() const { return !IsEtcdBefore(5); }
   bool hashes_empty_password() const { return IsEtcdBefore(5); }
@@ -29,6 +35,8 @@ class Dialect {
   bool IsEtcdBefore(uint32_t minor) const { return etcd_minor_ != 0 && etcd_minor_ < minor; }
 
   uint32_t etcd_minor_ = 0;
+  int64_t lease_ttl_min_ = 0;
+  bool is_live_ = false;
 };
 
 // Before 3.7, a member where no client waits drops a transaction's outermost ranges, so one that is

@@ -1,10 +1,13 @@
 #include "daemons/applier/etcd/snap_file.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
 
 #include <nlohmann/json.hpp>
 
 #include "shared/api/parse.h"
+#include "shared/api/versions.h"
+#include "shared/base/log.h"
 #include "shared/base/status.h"
 #include "shared/disk/input_file.h"
 #include "shared/etcd_files/checksums.h"
@@ -28,8 +31,54 @@ const json& Field(const json& object, const char* name) {
 
 const json& Children(const json& node) { return Field(node, "Children"); }
 
+// Makes the directories on the way too. A directory has an object for its children, and a key null.
+json& Node(json& root, const std::string& path) {
+  json* node = &root;
+  for (const absl::string_view name : absl::StrSplit(path, '/', absl::SkipEmpty())) {
+    node = &(*node)["Children"][std::string(name)];
+    if (node->is_null())
+      *node = {{"Path", path.substr(0, name.data() + name.size() - path.data())},
+               {"Children", json::object()}};
+  }
+  return *node;
+}
+
+void SetKey(json& root, const std::string& path, const std::string& value) {
+  Node(root, path).update({{"Value", value}, {"Children", nullptr}});
+}
+
+}  // namespace
+
+etcdfilepb::RaftSnapshot DescribeSnapshot(uint64_t index, uint64_t term,
+                                          const etcd_files::Members& members) {
+  json root = {{"Path", "/"}};
+  for (const char* directory : {"/0/members", "/0/removed_members", "/1"}) Node(root, directory);
+  for (const auto& [id, member] : members.current) {
+    const std::string path = "/0/members/" + log::Hex(id);
+    SetKey(
+        root, path + "/raftAttributes",
+        Member{.id = id, .peer_urls = member.peer_urls, .is_learner = member.is_learner}.ToJson());
+    if (!member.name.empty()) SetKey(root, path + "/attributes", member.ToJson());
+  }
+  for (const uint64_t id : members.removed) SetKey(root, "/0/removed_members/" + log::Hex(id), "");
+  SetKey(root, "/0/version", EtcdVersionOf(members.etcd_mode.value_or(logpb::EtcdMode()).minor()));
+  etcdfilepb::RaftSnapshot snapshot;
+  snapshot.set_v2_store_json(json{{"Root", root}, {"CurrentVersion", 2}}.dump());
+  snapshot.mutable_metadata()->set_index(index);
+  snapshot.mutable_metadata()->set_term(term);
+  *snapshot.mutable_metadata()->mutable_conf_state() = members.ToConfState();
+  return snapshot;
+}
+
+std::string EncodeSnapFile(const etcdfilepb::RaftSnapshot& snapshot) {
+  etcdfilepb::SnapFile envelope;
+  envelope.set_snapshot(snapshot.SerializeAsString());
+  envelope.set_crc(ExtendCrc32c(0, envelope.snapshot()));
+  return envelope.SerializeAsString();
+}
+
 // The cluster's own keys are under "/0", and its users' under "/1".
-std::optional<V2Store> Parse(const std::string& text) {
+std::optional<V2Store> V2Store::Parse(const std::string& text) {
   const json document = json::parse(text, nullptr, /*allow_exceptions=*/false);
   const json& top = Children(Field(document, "Root"));
   const json& own = Children(Field(top, "0"));
@@ -51,8 +100,6 @@ std::optional<V2Store> Parse(const std::string& text) {
   if (!store.members.HasVoter()) return std::nullopt;
   return store;
 }
-
-}  // namespace
 
 std::string V2Store::FileName(const etcdfilepb::SnapshotMark& snapshot) {
   return absl::StrFormat("%016x-%016x.snap", snapshot.term(), snapshot.index());

@@ -14,10 +14,16 @@ namespace bulkhead::applier {
 struct V2Store {
   static std::string FileName(const etcdfilepb::SnapshotMark& snapshot);
   static absl::StatusOr<V2Store> Read(const std::string& path);
+  static std::optional<V2Store> Parse(const std::string& text);
 
   etcd_files::Members members;  // Without their names.
   bool has_user_keys = false;
 };
+
+// What etcd sends before a database, and keeps in a ".snap" file. The members are in etcd mode.
+etcdfilepb::RaftSnapshot DescribeSnapshot(uint64_t index, uint64_t term,
+                                          const etcd_files::Members& members);
+std::string EncodeSnapFile(const etcdfilepb::RaftSnapshot& snapshot);
 
 // The name of a database that the leader sent, until etcd renames it to "db".
 std::string ReceivedDatabaseName(const etcdfilepb::SnapshotMark& snapshot);

@@ -14,7 +14,7 @@ namespace bulkhead::applier {
 // Turns etcd's log entries into ours, keeping their indexes and terms. Each member does this alone,
 // starting wherever its database ends. So a result may depend only on the entry, and on the members
 // and the cluster version before it. An entry that would change none of our state becomes an empty
-// entry.
+// entry, unless the members are in etcd mode.
 class Translator {
  public:
   // The flags that etcd consults when it applies an entry. Every member must have the same.
@@ -39,8 +39,6 @@ class Translator {
  private:
   absl::StatusOr<std::string> TranslateRequest(const etcdfilepb::Entry& entry);
   absl::StatusOr<std::string> TranslateChange(const etcdfilepb::Entry& entry);
-  // etcd judges a change when it applies it, and ignores one that it refuses.
-  bool Allows(logpb::MembershipChange::Kind kind, const etcd_files::Member& member) const;
 
   const Rules rules_;
   etcd_files::Members members_;

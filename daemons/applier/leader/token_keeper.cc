@@ -56,7 +56,8 @@ void TokenKeeper::NoteReported(size_t count) {
 
 bool TokenKeeper::IsOverdue(uint64_t index) const {
   if (index != 0 && index <= untrusted_up_to()) return true;
-  if (raft_.role.leader != 0) return false;
+  // An etcd leader expires no token.
+  if (raft_.role.leader != 0 && raft_.role.etcd_minor == 0) return false;
   const auto found = uses_.find(index);
   return found != uses_.end() && host_.Now() - found->second.at > ttl_;
 }

@@ -1,5 +1,6 @@
 #include "daemons/applier/offline/offline.h"
 
+#include "daemons/applier/offline/offline_etcd.h"
 #include "daemons/applier/offline/offline_export.h"
 #include "daemons/applier/offline/offline_import.h"
 #include "daemons/applier/offline/offline_inspect.h"
@@ -12,8 +13,10 @@ offline::Commands OfflineCommands() {
       {"defrag", DefragCommand},
       {"dump", DumpCommand},
       {"hashkv", HashKvCommand},
+      {"inspect-etcd", InspectEtcdCommand},
       {"restore", RestoreCommand},
       {"verify", VerifyCommand},
+      {"export-etcd", ExportEtcdCommand},
       {"export-history", ExportHistoryCommand},
       {"export-keys", ExportKeysCommand},
       {"export-snapshot", ExportSnapshotCommand},

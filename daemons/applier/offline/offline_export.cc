@@ -44,21 +44,26 @@ std::string BytesOf(const offline::Job& job, const char* name) {
 
 }  // namespace
 
+void WriteDatabase(offline::Job& job, const Replica::State& state, bool with_digest,
+                   std::ostream& out) {
+  const std::unique_ptr<ReadJob> backup = NewBackupJob(state.progress);
+  etcdserverpb::SnapshotResponse part;
+  uint64_t written = 0;
+  for (bool last = false; !last && out;) {
+    Budget budget = Budget::Background();
+    const std::optional<Output> message = backup->Step(*state.view, budget);
+    if (!message) continue;
+    CHECK(ParseMessage(message->bytes, part));
+    last = message->last;
+    if (!last || with_digest) out << part.blob();
+    written += part.blob().size();
+    if (!last) job.Report("writing the snapshot", written, written + part.remaining_bytes());
+  }
+}
+
 absl::Status ExportSnapshot(offline::Job& job, const disk::Path& output) {
   return Export(job, output, [&job](const Replica::State& state, std::ostream& out) {
-    const std::unique_ptr<ReadJob> backup = NewBackupJob(state.progress);
-    etcdserverpb::SnapshotResponse part;
-    uint64_t written = 0;
-    for (bool last = false; !last && out;) {
-      Budget budget = Budget::Background();
-      const std::optional<Output> message = backup->Step(*state.view, budget);
-      if (!message) continue;
-      CHECK(ParseMessage(message->bytes, part));
-      out << part.blob();
-      last = message->last;
-      written += part.blob().size();
-      if (!last) job.Report("writing the snapshot", written, written + part.remaining_bytes());
-    }
+    WriteDatabase(job, state, /*with_digest=*/true, out);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include "daemons/applier/offline/replica.h"
 #include "shared/disk/paths.h"
 #include "shared/offline/job.h"
 
@@ -17,5 +18,9 @@ absl::Status ExportSnapshotCommand(offline::Job& job);
 absl::Status ExportKeysCommand(offline::Job& job);
 // Each change of "key" that the source still has, as an mvccpb.Event after its length.
 absl::Status ExportHistoryCommand(offline::Job& job);
+
+// Writes etcd's database. A snapshot is that with its digest.
+void WriteDatabase(offline::Job& job, const Replica::State& state, bool with_digest,
+                   std::ostream& out);
 
 }  // namespace bulkhead::applier

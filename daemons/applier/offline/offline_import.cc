@@ -113,7 +113,8 @@ absl::Status AdoptCommand(offline::Job& job) {
       .rules = {.lease_ttl_min = static_cast<int64_t>(job.Number("lease-ttl-min")),
                 .learners_max = job.Number("max-learners")},
       .catchup_entries = job.Number("catchup-entries"),
-      .drop_v2_keys = job.Has("drop-v2-keys")};
+      .drop_v2_keys = job.Has("drop-v2-keys"),
+      .enters_etcd_mode = job.Has("etcd-mode")};
   return Build(job, Bump(), [&](const LogSink& log) {
     return ConvertMember(member, log, Reporter(job, "reading the log"));
   });

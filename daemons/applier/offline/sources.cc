@@ -209,15 +209,8 @@ absl::Status ReplayTail(const offline::Job& job, const disk::Path& records, Repl
 
 absl::Status LoadMember(offline::Job& job, Replica& replica) {
   const disk::Path member = job.Text("source-member");
-  Fd lock;
-  RETURN_IF_ERROR(disk::Lock(member / disk::Path(disk::kMemberLockFile).filename(), lock));
   const disk::Path records = replica.dir() / "log-records";
-  RETURN_IF_ERROR(offline::Run(
-      "bulkhead-wal", "export", job.Text("source-wal"), {{"records", records}},
-      {.on_progress = [](const offline::Progress& /*progress*/) {}, .on_warning = offline::Warn}));
-  const disk::Path store = member / data_dir::kStoreDir;
-  RETURN_IF_ERROR(CopyStore(job, store, replica.dir()));
-  RETURN_IF_ERROR(Naming(store, replica.Load(replica.directory().Open())));
+  RETURN_IF_ERROR(CopyMember(job, replica, records));
   if (replica.progress().digest.diverged_at != 0)
     offline::Warn("this member's data differs from the majority's, so prefer another member's");
   RETURN_IF_ERROR(ReplayTail(job, records, replica));
@@ -226,6 +219,18 @@ absl::Status LoadMember(offline::Job& job, Replica& replica) {
 }
 
 }  // namespace
+
+absl::Status CopyMember(offline::Job& job, Replica& replica, const disk::Path& records) {
+  const disk::Path member = job.Text("source-member");
+  Fd lock;
+  RETURN_IF_ERROR(disk::Lock(member / disk::Path(disk::kMemberLockFile).filename(), lock));
+  RETURN_IF_ERROR(offline::Run(
+      "bulkhead-wal", "export", job.Text("source-wal"), {{"records", records}},
+      {.on_progress = [](const offline::Progress& /*progress*/) {}, .on_warning = offline::Warn}));
+  const disk::Path store = member / data_dir::kStoreDir;
+  RETURN_IF_ERROR(CopyStore(job, store, replica.dir()));
+  return Naming(store, replica.Load(replica.directory().Open()));
+}
 
 absl::Status LoadSource(offline::Job& job, Replica& replica) {
   return job.Has("archive") ? LoadArchive(job, replica) : LoadMember(job, replica);

@@ -12,5 +12,7 @@ namespace bulkhead::applier {
 // - a stopped member: "source-member" and "source-wal" are its directories. With "committed-only",
 //   the entries after the log's commit index are left out.
 absl::Status LoadSource(offline::Job& job, Replica& replica);
+// Loads a stopped member's store as it is, and writes its log to `records` as offlinepb.LogRecords.
+absl::Status CopyMember(offline::Job& job, Replica& replica, const disk::Path& records);
 
 }  // namespace bulkhead::applier

@@ -63,6 +63,12 @@ bool Queries::AnswerRenewalEarly(const ipc::RoutedQuery& from, std::string_view 
 }
 
 absl::Status Queries::ServeLeaderCall(const ipc::RoutedQuery& from, std::string_view query) {
+  if (from.term == ipc::kCheckOnly) {
+    RETURN_IF_ERROR(guard_.Check(query));
+    parts_.raft.Send(ipc::RoutedResult{from.session, from.request, from.caller, ipc::kCheckOnly},
+                     {query});
+    return absl::OkStatus();
+  }
   // An inactive lease keeper would hold the call, and answer it from a later state than the
   // permission check saw. Drop the call instead; the front end repeats it.
   if (parts_.state.auth().enabled() && !parts_.lease_keeper.active()) return absl::OkStatus();
@@ -140,6 +146,8 @@ absl::Status Queries::Dispatch(const Requester& requester, std::string_view quer
     case Query::kPositionFieldNumber:
       wire::AppendBytes(response_.bytes(), operationspb::PositionResponse::kPositionFieldNumber,
                         PositionOf(progress()).SerializeAsString());
+      wire::AppendNumber(response_.bytes(), operationspb::PositionResponse::kEtcdMinorFieldNumber,
+                         parts_.state.cluster().membership().etcd_mode().minor());
       Respond(requester);
       return absl::OkStatus();
     case Query::kDiskUsageFieldNumber:

@@ -9,6 +9,7 @@
 #include "shared/api/parse.h"
 #include "shared/api/txn.h"
 #include "shared/api/versions.h"
+#include "shared/auth/secret.h"
 #include "shared/base/wire.h"
 
 namespace bulkhead::applier {
@@ -23,6 +24,11 @@ absl::Status Malformed() { return absl::DataLossError("it cannot be parsed"); }
 absl::Status UnknownKind(uint64_t kind) {
   return absl::FailedPreconditionError("its kind, " + std::to_string(kind) +
                                        ", is unknown to this release; upgrade this member");
+}
+
+// In etcd mode, a request of our own follows one that etcd's members apply in its place.
+bool StandsIn(uint64_t kind) {
+  return kind == Entry::kAuthStatusFieldNumber || kind == Entry::kAuthenticateFieldNumber;
 }
 
 void SetRequester(const logpb::Origin& origin, uint64_t member_id, StateMachine::Outcome& outcome) {
@@ -103,6 +109,8 @@ absl::Status StateMachine::ApplyMembership(std::string_view payload, Context& co
   if (!ParseMessage(payload, change)) return Malformed();
   SetRequester(change.origin(), context.member_id, context.outcome);
   context.outcome.header = HeaderKind::kNoRevision;
+  // In etcd mode each member has only the tokens that it saw issued.
+  if (change.kind() == logpb::MembershipChange::LEAVE_ETCD_MODE) auth_.tokens().RevokeAll();
   cluster_.ChangeMembership(change, context.response.bytes());
   context.starts_digest = context.index == 1 && change.kind() == logpb::MembershipChange::FOUND;
   return absl::OkStatus();
@@ -128,15 +136,21 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
       header = field.bytes;
     } else if (field.number == Entry::kCallerFieldNumber) {
       caller = field.bytes;
-    } else if (field.number != Entry::kIDFieldNumber) {
-      if (request.number != 0) return Malformed();
+    } else if (field.number == Entry::kEtcdModeFieldNumber) {
+      logpb::EtcdMode mode;
+      if (!ParseMessage(field.bytes, mode)) return Malformed();
+      context.dialect = Dialect(mode);
+    } else if (field.number != Entry::kIDFieldNumber &&
+               field.number != Entry::kEtcdRequestFieldNumber &&
+               field.number != Entry::kEtcdChangeFieldNumber) {
+      if (request.number != 0 && !StandsIn(request.number)) return Malformed();
       request = field;
     }
   }
   if (!decoder.ok()) return Malformed();
   // Only an entry adopted from etcd has a header and no origin: our clients' entries have an
   // origin, and our members' own have no header.
-  if (!has_origin && !header.empty()) {
+  if (!has_origin && !header.empty() && !context.dialect.is_live()) {
     pb::RequestHeader parsed;
     if (!ParseMessage(header, parsed)) return Malformed();
     // An entry that release 0.1.0 converted names no version, but is of the etcd that we replaced.
@@ -149,6 +163,8 @@ absl::Status StateMachine::ApplyNormal(std::string_view payload, Context& contex
     context.outcome.used_token = access_.token();
   }
   if (!context.outcome.status.ok()) return absl::OkStatus();
+  if (context.dialect.is_live())
+    return DispatchLive(request.number, request.bytes, has_origin, context);
   return payload.empty() ? absl::OkStatus() : Dispatch(request.number, request.bytes, context);
 }
 
@@ -229,6 +245,47 @@ absl::Status StateMachine::Dispatch(uint64_t kind, std::string_view body, Contex
       return Run(body, logpb::Barrier(), context);
     default:
       return IsAuthEntry(kind) ? ApplyAuth(kind, body, context) : UnknownKind(kind);
+  }
+}
+
+absl::Status StateMachine::DispatchLive(uint64_t kind, std::string_view body, bool is_ours,
+                                        Context& context) {
+  switch (kind) {
+    case 0:
+    case Entry::kRangeFieldNumber:
+    case Entry::kClusterVersionSetFieldNumber:
+    case Entry::kDowngradeInfoSetFieldNumber:
+    case Entry::kDowngradeVersionTestFieldNumber:
+      return absl::OkStatus();
+    case Entry::kTxnFieldNumber: {
+      pb::TxnRequest txn;
+      if (!ParseMessage(body, txn) || (is_ours && txn.success().empty())) return Malformed();
+      // Ours is inside another, where etcd drops none of its ranges.
+      if (is_ours) return Run(txn.success(0).request_txn().SerializeAsString(), txn_, context);
+      if (context.dialect.checks_whole_txn()) return Run(body, txn_, context);
+      return Run(WithoutRanges(std::move(txn)).SerializeAsString(), txn_, context);
+    }
+    case Entry::kLeaseGrantFieldNumber: {
+      pb::LeaseGrantRequest grant;
+      if (!ParseMessage(body, grant)) return Malformed();
+      grant.set_ttl(std::max(grant.ttl(), context.dialect.lease_ttl_min()));
+      return Dispatch(Entry::kAdoptedLeaseGrantFieldNumber, grant.SerializeAsString(), context);
+    }
+    case Entry::kAuthenticateFieldNumber: {
+      pb::InternalAuthenticateRequest theirs;
+      if (!ParseMessage(body, theirs)) return Malformed();
+      logpb::Login login;
+      login.set_user(theirs.name());
+      if (!theirs.simple_token().empty())
+        login.set_token_digest(auth::Digest(theirs.simple_token()));
+      --context.index;  // etcd's token names the entry before.
+      return ApplyAuth(Entry::kLoginFieldNumber, login.SerializeAsString(), context);
+    }
+    case Entry::kLoginFieldNumber:
+      --context.index;
+      return ApplyAuth(kind, body, context);
+    default:
+      return Dispatch(kind, body, context);
   }
 }
 

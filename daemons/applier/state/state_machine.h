@@ -95,6 +95,8 @@ class StateMachine {
   absl::Status ApplyPartlyCheckedTxn(std::string_view body, Context& context);
   void FoldEntry(uint64_t index, const Context& context);
   absl::Status RaiseVersion(std::string_view body);
+  // For an entry that a running etcd applies too.
+  absl::Status DispatchLive(uint64_t kind, std::string_view body, bool is_ours, Context& context);
   absl::Status Dispatch(uint64_t kind, std::string_view body, Context& context);
   // Parses `body` into `request` and gives it to Execute, if its caller may.
   template <typename Request>

@@ -42,6 +42,7 @@ class StoreDirectory {
   absl::StatusOr<std::shared_ptr<Database>> Activate(uint64_t generation);
 
   // Any thread may call these four. Each is durable when it returns.
+  const std::string& path() const { return path_; }
   MendState ReadMendState() const;
   absl::Status WriteMendState(const MendState& state) const;
   // Moves the store, which must be closed, to the folder "set-aside". It can be repeated.

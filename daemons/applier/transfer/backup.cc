@@ -46,30 +46,12 @@ void ReadMeta(const View& view, const std::string& key, google::protobuf::Messag
   }
 }
 
-// The etcd release whose snapshot we imitate. The formats of 3.6 and 3.7 differ only in this.
+// The etcd release whose snapshot we imitate. The formats of 3.5 to 3.7 differ only in this.
 std::string StorageVersion(const View& view) {
+  if (const auto mode = ReadMembers(view).etcd_mode) return EtcdVersionOf(mode->minor());
   logpb::ClusterVersion version;
   ReadMeta(view, MetaKey(MetaTag::kVersion), version);
   return EtcdClusterVersion(/*downgraded=*/!version.downgrade_target().empty());
-}
-
-etcd::Members ReadMembers(const View& view) {
-  logpb::Membership membership;
-  ReadMeta(view, MetaKey(MetaTag::kMembership), membership);
-  etcd::Members members;
-  members.removed.insert(membership.removed_ids().begin(), membership.removed_ids().end());
-  for (const logpb::Member& member : membership.members()) {
-    membershippb::Attributes published;
-    published.set_name(member.initial_name());
-    ReadMeta(view, MetaKey(MetaTag::kAttributes, member.id()), published);
-    members.current[member.id()] = {
-        .id = member.id(),
-        .peer_urls = {member.peer_urls().begin(), member.peer_urls().end()},
-        .is_learner = member.is_learner(),
-        .name = published.name(),
-        .client_urls = {published.client_urls().begin(), published.client_urls().end()}};
-  }
-  return members;
 }
 
 Rows AlarmRows(const View& view) {
@@ -217,6 +199,7 @@ class Pass {
                  row(etcd::kConsistentIndexKey, etcd::EncodeInteger(progress_.applied_index)),
                  row(etcd::kTermKey, etcd::EncodeInteger(progress_.applied_term)),
                  row(etcd::kStorageVersionKey, version)};
+    if (version == EtcdVersionOf(5)) meta.erase(std::string(etcd::kStorageVersionKey));
     if (progress_.compact_revision >= 0) {
       const std::string mark = etcd::RevisionKey{progress_.compact_revision}.Encode();
       meta.insert(row(etcd::kScheduledCompactionKey, mark));
@@ -298,6 +281,20 @@ class BackupJob : public ReadJob {
 };
 
 }  // namespace
+
+etcd::Members ReadMembers(const View& view) {
+  logpb::Membership membership;
+  ReadMeta(view, MetaKey(MetaTag::kMembership), membership);
+  etcd::Members members = etcd::Members::From(membership);
+  for (auto& [id, member] : members.current) {
+    membershippb::Attributes published;
+    published.set_name(member.name);
+    ReadMeta(view, MetaKey(MetaTag::kAttributes, id), published);
+    member.name = published.name();
+    member.client_urls.assign(published.client_urls().begin(), published.client_urls().end());
+  }
+  return members;
+}
 
 std::unique_ptr<ReadJob> NewBackupJob(const Progress& progress) {
   return std::make_unique<BackupJob>(progress);

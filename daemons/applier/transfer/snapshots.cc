@@ -6,7 +6,9 @@
 
 #include "daemons/applier/store/converter.h"
 #include "daemons/applier/store/format1.h"
+#include "daemons/applier/transfer/etcd_snapshot.h"
 #include "daemons/applier/transfer/snapshot_chunk.h"
+#include "shared/api/parse.h"
 #include "shared/base/log.h"
 
 namespace bulkhead::applier {
@@ -21,12 +23,15 @@ constexpr size_t kWaitingChunksMax = 64;
 struct SnapshotSender::Transfer {
   // Lets go of the view with the last chunk.
   void ReadChunk() {
-    writer.Next(*view, format, chunk);
-    if (writer.finished()) view.reset();
+    format == ipc::kEtcdStoreFormat ? etcd_writer->Next(*view, chunk)
+                                    : writer.Next(*view, format, chunk);
+    if (finished()) view.reset();
   }
+  bool finished() const { return writer.finished() || etcd_writer->finished(); }
 
   std::shared_ptr<const View> view;
   ChunkWriter writer;
+  std::unique_ptr<EtcdChunkWriter> etcd_writer;
   std::string chunk;
   uint32_t format = 0;  // Set by the first pull.
   size_t pulls = 0;
@@ -37,7 +42,8 @@ void SnapshotSender::Open(uint64_t id, std::string_view membership) {
   const Progress& progress = store_.progress();
   if (transfers_.size() < kTransfersMax) {
     transfers_[id] =
-        std::make_shared<Transfer>(Transfer{store_.Pin(), ChunkWriter(progress.applied_index)});
+        std::make_shared<Transfer>(Transfer{store_.Pin(), ChunkWriter(progress.applied_index),
+                                            std::make_unique<EtcdChunkWriter>(progress)});
   }
   raft_.Send(ipc::SnapshotOpened{id, progress.applied_index, progress.applied_term}, {membership});
 }
@@ -52,14 +58,16 @@ void SnapshotSender::Pull(const ipc::SnapshotPull& pull) {
     return;
   }
   if (uint32_t& format = found->second->format; format == 0) {
-    format = std::clamp<uint64_t>(pull.store_format, format1::kVersion, kFormatVersion);
+    format = pull.store_format == ipc::kEtcdStoreFormat
+                 ? ipc::kEtcdStoreFormat
+                 : std::clamp<uint64_t>(pull.store_format, format1::kVersion, kFormatVersion);
   }
   ++found->second->pulls;
   SendNextChunk(id, found->second);
 }
 
 void SnapshotSender::SendNextChunk(uint64_t id, const std::shared_ptr<Transfer>& transfer) {
-  if (transfer->running || transfer->pulls == 0 || transfer->writer.finished()) return;
+  if (transfer->running || transfer->pulls == 0 || transfer->finished()) return;
   transfer->running = true;
   --transfer->pulls;
   host_.Run(
@@ -68,7 +76,7 @@ void SnapshotSender::SendNextChunk(uint64_t id, const std::shared_ptr<Transfer>&
         const auto found = transfers_.find(id);
         if (found == transfers_.end() || found->second != transfer) return;
         transfer->running = false;
-        raft_.Send(ipc::SnapshotChunk{id, transfer->writer.finished(), 0}, {transfer->chunk});
+        raft_.Send(ipc::SnapshotChunk{id, transfer->finished(), 0}, {transfer->chunk});
         SendNextChunk(id, transfer);
       });
 }
@@ -86,6 +94,9 @@ struct SnapshotReceiver::Install {
       database = *std::move(created);
       batch.emplace(*database);
     }
+    if (chunks == 0 && current.bytes.starts_with(ipc::kEtcdSnapshotTag))
+      from_etcd.emplace(directory.path(), etcd_mode);
+    if (from_etcd) return StageFromEtcd(*from_etcd);
     const absl::StatusOr<uint32_t> format =
         ReadChunk(current.bytes, staged.index, chunks, current.last, *batch);
     RETURN_IF_ERROR(format.status());
@@ -97,6 +108,14 @@ struct SnapshotReceiver::Install {
     RETURN_IF_ERROR(database->Flush());
     database.reset();
     return absl::OkStatus();
+  }
+
+  absl::Status StageFromEtcd(EtcdChunkReader& reader) {
+    RETURN_IF_ERROR(reader.Add(current.bytes));
+    if (!current.last) return absl::OkStatus();
+    batch.reset();
+    RETURN_IF_ERROR(reader.ImportInto(*database));
+    return std::exchange(database, nullptr)->Flush();
   }
 
   absl::Status Convert(const StoreDirectory& directory) {
@@ -111,6 +130,7 @@ struct SnapshotReceiver::Install {
   }
 
   Staged staged;
+  logpb::EtcdMode etcd_mode;
   std::deque<Chunk> waiting;
   // The buffer of a staged chunk, for the next to arrive: fresh pages cost more than the copy.
   std::string spare;
@@ -123,12 +143,14 @@ struct SnapshotReceiver::Install {
   uint64_t chunks = 0;
   std::shared_ptr<Database> database;
   std::optional<Batch> batch;  // Kept for its memory.
+  std::optional<EtcdChunkReader> from_etcd;
   absl::Status status;
 };
 
-void SnapshotReceiver::Begin(const ipc::InstallBegin& begin) {
+void SnapshotReceiver::Begin(const ipc::InstallBegin& begin, std::string_view etcd_mode) {
   AbortAny();
   install_ = std::make_shared<Install>();
+  if (!ParseMessage(etcd_mode, install_->etcd_mode)) install_->etcd_mode.Clear();
   install_->staged = {begin.transfer, begin.index, directory_.NextGeneration()};
   install_->spare_generation = directory_.NextGeneration();
 }

@@ -53,7 +53,8 @@ class SnapshotReceiver {
                    std::function<void(const Staged&)> on_staged)
       : host_(host), directory_(directory), raft_(raft), on_staged_(std::move(on_staged)) {}
 
-  void Begin(const ipc::InstallBegin& begin);
+  // `etcd_mode` is an encoded logpb.EtcdMode, for a snapshot that turns out to be etcd's.
+  void Begin(const ipc::InstallBegin& begin, std::string_view etcd_mode);
   void OnChunk(const ipc::InstallChunk& chunk, std::string_view bytes);
   void Abort(uint64_t transfer);
   void AbortAny();

@@ -119,6 +119,7 @@ constexpr auto kRequirements = std::to_array<Requirement>({
     {"/operationspb.Operations/Position", Need::kRoot, kRefuse},
     {"/operationspb.Operations/ReadLog", Need::kRoot, kRefuse},
     {"/operationspb.Operations/ReadStore", Need::kRoot, kRefuse},
+    {"/operationspb.Operations/FinishMigration", Need::kRoot, kRefuseWrite},
 
     {"/grpc.health.v1.Health/Check", Need::kNothing, kServe},
     {"/grpc.health.v1.Health/List", Need::kNothing, kServe},

@@ -56,7 +56,8 @@ absl::Status Unary::Propose(uint32_t field, std::string_view message) {
     return AskAnonymously(Route::kPropose, field, message);
   std::string entry;
   wire::AppendBytes(entry, field, message);
-  if (context_.member.auth_enabled()) return ProposeAsCaller(std::move(entry));
+  if (context_.member.auth_enabled() || context_.member.role().etcd_minor != 0)
+    return ProposeAsCaller(std::move(entry));
   anonymous_ = true;
   return Ask(Route::kPropose, entry + OnlyWithoutAuth());
 }
@@ -75,8 +76,9 @@ absl::Status Unary::ProposeAsCaller(std::string entry) {
   Callers& callers = context_.callers;
   const logpb::Caller caller = callers.Identify(call_);
   // Applying such an entry does not check whether the password has changed since the JWT was
-  // issued, so the applier is asked first.
-  const bool must_ask = needs_user_ && auth::HasJwt(caller);
+  // issued, so the applier is asked first. In etcd mode, applying it checks no token at all.
+  const bool must_ask =
+      (needs_user_ && auth::HasJwt(caller)) || context_.member.role().etcd_minor != 0;
   if (const std::string fields = callers.EntryFields(caller); !fields.empty() && !must_ask) {
     entry += fields;
     return Ask(Route::kPropose, std::move(entry));

@@ -105,10 +105,11 @@ void AddRead(Methods& methods, const std::string& name, uint32_t field) {
 
 void AddAuthService(Methods& methods) {
   const auto workers = std::make_shared<PasswordWorkers>(methods.context().loop);
-  methods.Add(std::string(kService) + "Authenticate", [&context = methods.context(),
-                                                       workers](net::Call& call) {
-    return std::make_unique<Login>(context.requests, context.callers.scheme(), *workers, call);
-  });
+  methods.Add(std::string(kService) + "Authenticate",
+              [&context = methods.context(), workers](net::Call& call) {
+                return std::make_unique<Login>(context.member, context.requests,
+                                               context.callers.scheme(), *workers, call);
+              });
   AddWithPassword<pb::AuthUserAddRequest>(methods, workers, "UserAdd",
                                           Entry::kAuthUserAddFieldNumber);
   AddWithPassword<pb::AuthUserChangePasswordRequest>(methods, workers, "UserChangePassword",

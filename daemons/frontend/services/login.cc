@@ -21,9 +21,10 @@ constexpr int kAttemptsMax = 8;
 
 }  // namespace
 
-Login::Login(RequestTable& requests, const auth::TokenScheme& scheme, PasswordWorkers& workers,
-             net::Call& call)
-    : scheme_(scheme),
+Login::Login(const MemberState& member, RequestTable& requests, const auth::TokenScheme& scheme,
+             PasswordWorkers& workers, net::Call& call)
+    : member_(member),
+      scheme_(scheme),
       workers_(workers),
       call_(call),
       fetch_(
@@ -76,6 +77,7 @@ absl::Status Login::Propose(const std::string& matched_hash) {
   if (scheme_.simple) {
     secret_ = auth::SimpleToken::NewSecret();
     login.set_token_digest(auth::Digest(secret_));
+    if (member_.role().etcd_minor != 0) login.set_secret(secret_);
   }
   return proposal_.Start(Route::kPropose, etcdserverpb::InternalRaftRequest::kLoginFieldNumber,
                          login.SerializeAsString());

@@ -17,8 +17,8 @@ namespace bulkhead::frontend {
 // then logs an entry that issues the token only if that is still the user's hash.
 class Login : public net::CallHandler {
  public:
-  Login(RequestTable& requests, const auth::TokenScheme& scheme, PasswordWorkers& workers,
-        net::Call& call);
+  Login(const MemberState& member, RequestTable& requests, const auth::TokenScheme& scheme,
+        PasswordWorkers& workers, net::Call& call);
 
   void OnMessage(std::string_view message) override;
 
@@ -30,6 +30,7 @@ class Login : public net::CallHandler {
   void OnProposed(const Reply& reply);
   void FinishOnError(const absl::Status& status);
 
+  const MemberState& member_;
   const auth::TokenScheme& scheme_;
   PasswordWorkers& workers_;
   net::Call& call_;

@@ -25,6 +25,14 @@ absl::Status MeasureLoad(Unary& unary, const ops::LoadRequest& request, std::str
   return unary.Ask(Route::kLocalQuery, Query::kLoadFieldNumber, bytes);
 }
 
+absl::Status FinishMigration(Unary& unary, const ops::PositionRequest& /*request*/,
+                             std::string_view /*bytes*/) {
+  ipcpb::Admin::ChangeMembership change;
+  change.set_kind(logpb::MembershipChange::LEAVE_ETCD_MODE);
+  return unary.Ask(Route::kMembership, ipcpb::Admin::kChangeMembershipFieldNumber,
+                   change.SerializeAsString());
+}
+
 }  // namespace
 
 void AddOperationsService(Methods& methods) {
@@ -35,6 +43,7 @@ void AddOperationsService(Methods& methods) {
                                  Query::kPositionFieldNumber);
   AddRelay<ops::PositionRequest>(methods, service + "ReadStore", Route::kLinearRead,
                                  Query::kReadStoreFieldNumber);
+  AddUnary<ops::PositionRequest>(methods, service + "FinishMigration", FinishMigration);
   AddRelay<ops::ReadLogRequest>(methods, service + "ReadLog", Route::kAdmin,
                                 ipcpb::Admin::kReadLogFieldNumber);
 }

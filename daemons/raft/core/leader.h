@@ -22,7 +22,7 @@ class Leader {
   void On(MemberId from, const AppendAccepted& response);
   void On(MemberId from, const AppendRejected& response);
   void On(MemberId from, const HeartbeatResponse& response);
-  void On(MemberId from, const ReadIndexRequest& request) { reads_.OnRequest(from, request.id); }
+  void On(MemberId from, const ReadIndexRequest& request) { reads_.OnRequest(from, request); }
   void OnLinkUp(MemberId peer);
   // Forgets what this peer has acknowledged.
   void ForgetPeer(MemberId peer);

@@ -90,6 +90,10 @@ class Log {
   Index membership_index() const { return membership_->first; }
   EntryId membership_entry() const { return IdAt(membership_index()); }
   const Membership& snapshot_membership() const { return memberships_.begin()->second; }
+  // Committed or not. `index` must not be below the snapshot.
+  const Membership& MembershipAt(Index index) const {
+    return std::prev(memberships_.upper_bound(index))->second;
+  }
   bool has_uncommitted_membership() const { return memberships_.rbegin()->first > commit_; }
 
   // ---- Payloads ----

@@ -68,6 +68,7 @@ struct ReadGrant {
 struct ReadIndexRequest {
   Term term{};
   uint64_t id = 0;
+  bool shows_term = true;  // Whether the sender was in `term` after its reads arrived.
 };
 
 struct ReadIndexResponse {

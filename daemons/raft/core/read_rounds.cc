@@ -18,13 +18,15 @@ void ReadRounds::ForgetPeer(MemberId peer) {
   if (found != participants_.end()) found->second = {};
 }
 
-void ReadRounds::OnRequest(MemberId from, uint64_t id) {
+void ReadRounds::OnRequest(MemberId from, const ReadIndexRequest& request) {
+  const uint64_t id = request.id;
   const auto found = participants_.find(from);
   if (found == participants_.end()) return;
   // A follower's request shows that the follower was in this term after its reads arrived, and so
   // is the leader now. If those two are a quorum, that is all that a round would prove.
   const auto is_either = [&](MemberId voter) { return voter == from || voter == self_; };
-  if (from != self_ && CommittedInTerm() && log_.membership().HasQuorum(is_either)) {
+  if (from != self_ && request.shows_term && CommittedInTerm() &&
+      log_.membership().HasQuorum(is_either)) {
     found->second.grant = {id, log_.commit()};
     return;
   }

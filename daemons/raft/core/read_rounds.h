@@ -33,7 +33,7 @@ class ReadRounds {
   void ForgetPeer(MemberId peer);
 
   // `from` may be the leader itself.
-  void OnRequest(MemberId from, uint64_t id);
+  void OnRequest(MemberId from, const ReadIndexRequest& request);
   // Returns the round to put in a heartbeat for this follower.
   uint64_t OnHeartbeatSent(MemberId to);
   void OnHeartbeatResponse(MemberId from, uint64_t round);

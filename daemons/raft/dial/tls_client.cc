@@ -71,6 +71,7 @@ TlsClientStream::TlsClientStream(TlsClientContext context, std::string host)
   buffers_.Attach(ssl_);
   SSL_set_app_data(ssl_, this);
   SSL_set_connect_state(ssl_);
+  if (!context_.offers_http2) CHECK(SSL_set_alpn_protos(ssl_, nullptr, 0) == 0);
   // RFC 6066 allows neither an address nor a final dot in the server's name.
   const std::string name = host_.substr(0, host_.find_last_not_of('.') + 1);
   if (!tls::IsAddress(name)) SSL_set_tlsext_host_name(ssl_, name.c_str());

@@ -29,9 +29,10 @@ struct TlsClientContext {
   std::shared_ptr<ssl_ctx_st> ssl;
   std::shared_ptr<const tls::Trust> trust;
   bool verifies_servers = true;  // A revoked server is refused either way.
+  bool offers_http2 = true;
 };
 
-// The client's end of one TLS connection for HTTP/2. It does no I/O: its owner
+// The client's end of one TLS connection. It does no I/O: its owner
 // sends whatever a method appends to `out`. An error names the cause, and ends the stream.
 class TlsClientStream {
  public:

@@ -5,6 +5,13 @@
 
 namespace bulkhead::raft {
 
+const logpb::EtcdMode* Context::etcd_mode() const {
+  const logpb::Membership& membership = log.membership().Find(self()) != nullptr
+                                            ? log.membership().proto()
+                                            : identity.first_membership();
+  return membership.has_etcd_mode() ? &membership.etcd_mode() : nullptr;
+}
+
 void Context::Answer(const Requester& requester, uint64_t code, std::string_view payload) const {
   if (requester.member != self()) {
     return network.Send(requester.member,

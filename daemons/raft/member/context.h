@@ -29,6 +29,9 @@ struct Context {
   MemberId self() const { return core.self(); }
   TimePoint now() const { return core.now(); }
 
+  // Null outside etcd mode. Until a joiner's log lists it, this is as it found the cluster.
+  const logpb::EtcdMode* etcd_mode() const;
+
   // Ends a request with a response if `code` is 0, or else an error's text.
   void Answer(const Requester& requester, uint64_t code, std::string_view payload) const;
   void Refuse(const Requester& requester, const absl::Status& status) const;
@@ -39,6 +42,7 @@ struct Context {
   const Ports& ports;
   Log& log;
   Core& core;
+  const peerpb::Identity& identity;
 };
 
 // A daemon that has died is given this many stall timeouts to come back.

@@ -46,6 +46,8 @@ class Network {
   virtual uint64_t BulkBytesSent(MemberId peer) const = 0;
   // Drops the bulk lane's connection, and makes another.
   virtual void Redial(MemberId peer) = 0;
+  // Whether the link to this peer is to etcd.
+  virtual bool IsEtcd(MemberId /*peer*/) const { return false; }
   // Leads to one Node::OnDescription, within `timeout`.
   virtual void Describe(const std::string& url, Duration timeout) = 0;
 };

@@ -131,8 +131,8 @@ bool Instances::IsBlank() const {
 // Only release 0.1.0 asks without having sent its records. If it has seen a leader and did not
 // answer at our first start, its silence is no proof that this member is new.
 bool Instances::MayVote(MemberId candidate, const EntryId& candidates_last) {
-  if (candidates_last.index <= kFoundingIndex || checked_by_.contains(candidate) ||
-      !IsUnprovenTo(candidate)) {
+  if (context_.etcd_mode() != nullptr || candidates_last.index <= kFoundingIndex ||
+      checked_by_.contains(candidate) || !IsUnprovenTo(candidate)) {
     return true;
   }
   if (!std::exchange(warned_, true)) {
@@ -192,7 +192,8 @@ std::string Instances::Encode() const {
 }
 
 void Instances::Send(MemberId to, Lane lane, std::string_view records) const {
-  context_.network.Send(to, InstanceRecords{lane, records});
+  // A member that goes back to etcd and is adopted again has a new log, with all of the old one.
+  if (context_.etcd_mode() == nullptr) context_.network.Send(to, InstanceRecords{lane, records});
 }
 
 void Instances::SendToAll(std::initializer_list<Lane> lanes) const {

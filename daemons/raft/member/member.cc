@@ -47,7 +47,7 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
       log_(std::move(start.contents)),
       core_(OptionsFor(config, MemberId{identity_.member_id()}, start.seed), host.Now(), log_,
             *this),
-      context_{config, host, network, ports, log_, core_},
+      context_{config, host, network, ports, log_, core_, identity_},
       wal_(context_, identity_, start.log_state),
       applier_(context_),
       peers_(context_, identity_),
@@ -348,13 +348,15 @@ ipc::Role Member::CurrentRole() const {
           .leader = Raw(core_.leader_id()),
           .is_learner = is_learner,
           .commit = Raw(log_.commit()),
-          .voters = voters};
+          .voters = voters,
+          .etcd_minor = context_.etcd_mode() != nullptr ? context_.etcd_mode()->minor() : 0};
 }
 
 void Member::PublishRole() {
   const ipc::Role role = CurrentRole();
   if (role.member_id == role_.member_id && role.term == role_.term && role.leader == role_.leader &&
-      role.is_learner == role_.is_learner && role.voters == role_.voters) {
+      role.is_learner == role_.is_learner && role.voters == role_.voters &&
+      role.etcd_minor == role_.etcd_minor) {
     return;
   }
   role_ = role;

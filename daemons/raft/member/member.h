@@ -55,6 +55,7 @@ class Member : private Outbox {
   void Describe(peerpb::Description& description) const;
 
   const Log& log() const { return log_; }
+  const logpb::EtcdMode* etcd_mode() const { return context_.etcd_mode(); }
   bool knows_leader() const { return core_.leader_id() != kNoMember; }
   bool leads() const { return core_.leader_id() == core_.self(); }
 

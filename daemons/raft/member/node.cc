@@ -241,6 +241,10 @@ bool Node::knows_leader() const {
 
 bool Node::leads() const { return impl_->member_ != nullptr && impl_->member_->leads(); }
 
+const logpb::EtcdMode* Node::etcd_mode() const {
+  return impl_->member_ == nullptr ? nullptr : impl_->member_->etcd_mode();
+}
+
 bool Node::downgraded() const { return impl_->downgraded_; }
 
 const Log* Node::log() const {

@@ -49,6 +49,8 @@ class Node : public ipc::Endpoint {
   std::vector<etcd_files::Member> ListMembers() const;
   // Null until the member has started.
   const Log* log() const;
+  // Null outside etcd mode.
+  const logpb::EtcdMode* etcd_mode() const;
   bool leads() const;
   bool knows_leader() const;
   // Whether the applier has said that a downgrade is enabled.

@@ -87,7 +87,7 @@ void Peers::Connect() {
   hello.set_protocol_version(kPeerProtocolVersion);
   hello.set_cluster_id(identity_.cluster_id());
   hello.set_from(Raw(context_.self()));
-  hello.set_instance_id(identity_.instance_id());
+  if (context_.etcd_mode() == nullptr) hello.set_instance_id(identity_.instance_id());
 
   PeerUrls peers;
   for (const logpb::Member& member : known_membership().members()) {

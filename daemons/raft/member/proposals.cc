@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "daemons/raft/member/membership_rules.h"
+#include "daemons/raft/member/changes.h"
+#include "daemons/raft/protocol/etcd_proposals.h"
 #include "shared/api/errors.h"
-#include "shared/api/parse.h"
-#include "shared/base/log.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -27,6 +26,15 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
                         std::string_view payload) {
   EnterTerm();
   if (term != term_) return;
+  const logpb::EtcdMode* const mode = context_.etcd_mode();
+  if (mode == nullptr || kind != EntryKind::kNormal || requester.member != context_.self())
+    return Enqueue(requester, kind, payload);
+  const auto entries = InEtcdForm(payload, *mode);
+  if (!entries.ok()) return context_.Refuse(requester, entries.status());
+  for (const std::string& entry : *entries) Enqueue(requester, kind, entry);
+}
+
+void Proposals::Enqueue(const Requester& requester, EntryKind kind, std::string_view payload) {
   Queue& queue = kind != EntryKind::kNormal ? changes_ : requester.session == 0 ? own_ : writes_;
   if (queue.held.empty() && Dispatch(requester, kind, payload)) return;
   if (queue.held.size() >= (kind == EntryKind::kNormal ? kHeldProposalsMax : kHeldChangesMax) ||
@@ -84,21 +92,32 @@ void Proposals::RefuseOverdue() {
   }
 }
 
+bool Proposals::Forward(const Requester& requester, EntryKind kind, std::string_view payload) {
+  if (requester.member != context_.self() || requester.session == 0) return true;
+  const MemberId to = context_.core.leader_id();
+  if (to == kNoMember || !context_.network.HasRoom(to)) return false;
+  absl::StatusOr<std::string> checked;
+  if (kind != EntryKind::kNormal && context_.network.IsEtcd(to)) {
+    checked = ChangeForEtcdLeader(context_, requester, payload);
+    if (!checked.ok()) {
+      context_.Refuse(requester, checked.status());
+      return true;
+    }
+    payload = *checked;
+  }
+  context_.network.Send(to, ForwardedProposal{.term = term_,
+                                              .kind = kind,
+                                              .session = requester.session,
+                                              .request = requester.request,
+                                              .incarnation = incarnation_,
+                                              .sequence = ++forwards_,
+                                              .payload = payload});
+  return true;
+}
+
 bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string_view payload) {
   Leader* const leader = context_.core.leader();
-  if (leader == nullptr) {
-    if (requester.member != context_.self() || requester.session == 0) return true;
-    const MemberId to = context_.core.leader_id();
-    if (to == kNoMember || !context_.network.HasRoom(to)) return false;
-    context_.network.Send(to, ForwardedProposal{.term = term_,
-                                                .kind = kind,
-                                                .session = requester.session,
-                                                .request = requester.request,
-                                                .incarnation = incarnation_,
-                                                .sequence = ++forwards_,
-                                                .payload = payload});
-    return true;
-  }
+  if (leader == nullptr) return Forward(requester, kind, payload);
   if (kind == EntryKind::kNormal ? leader->transferee() != kNoMember
                                  : !leader->CanChangeMembership()) {
     return false;
@@ -118,31 +137,11 @@ bool Proposals::Dispatch(const Requester& requester, EntryKind kind, std::string
 }
 
 void Proposals::AppendChange(Leader& leader, const Requester& requester, std::string_view payload) {
-  ipcpb::Admin admin;
-  if (!ParseMessage(payload, admin)) {
-    return context_.Refuse(requester, absl::InvalidArgumentError("malformed membership change"));
-  }
-  const ChangeRequest& request = admin.change_membership();
-  const auto target = leader.followers().find(MemberId{request.member().id()});
-  const absl::StatusOr<logpb::Membership> result = ApplyChange(
-      context_.log.membership(), request,
-      {.strict = context_.config.strict_reconfig_check,
-       .max_learners = context_.config.max_learners,
-       .learner_match = target == leader.followers().end() ? Index{0} : target->second.match,
-       .leader_last = context_.log.commit()});
-  if (!result.ok()) return context_.Refuse(requester, result.status());
-
-  logpb::MembershipChange change;
-  change.mutable_origin()->set_member(Raw(requester.member));
-  change.mutable_origin()->set_session(requester.session);
-  change.mutable_origin()->set_request(requester.request);
-  change.set_kind(request.kind());
-  change.set_member_id(request.member().id());
-  *change.mutable_result() = *result;
-  leader.Propose(EntryKind::kMembership, change.SerializeAsString(), requester.member);
-  log::Info("proposed a change of membership",
-            {{"kind", logpb::MembershipChange::Kind_Name(request.kind())},
-             {"member-id", log::Hex(request.member().id())}});
+  const absl::StatusOr<etcd_files::OurEntry> entry =
+      EntryOfChange(context_, leader, requester, payload);
+  if (!entry.ok()) return context_.Refuse(requester, entry.status());
+  leader.Propose(entry->is_membership ? EntryKind::kMembership : EntryKind::kNormal, entry->payload,
+                 requester.member);
 }
 
 }  // namespace bulkhead::raft

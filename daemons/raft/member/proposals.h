@@ -50,6 +50,8 @@ class Proposals {
   };
 
   void EnterTerm();
+  void Enqueue(const Requester& requester, EntryKind kind, std::string_view payload);
+  bool Forward(const Requester& requester, EntryKind kind, std::string_view payload);
   // Returns false if the proposal must wait.
   bool Dispatch(const Requester& requester, EntryKind kind, std::string_view payload);
   void AppendChange(Leader& leader, const Requester& requester, std::string_view payload);

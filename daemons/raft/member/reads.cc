@@ -18,6 +18,8 @@ void Reads::LeaderCall(const Requester& requester, std::string_view query) {
     return Hold(urgent_, requester, core.term(), query);
   }
   if (requester.member != core.self() || core.leader_id() == kNoMember) return;
+  if (context_.network.IsEtcd(core.leader_id()))
+    return Hold(urgent_, requester, Term{ipc::kCheckOnly}, query);
   context_.network.Send(core.leader_id(),
                         ForwardedCall{requester.session, requester.request, query});
 }
@@ -35,6 +37,10 @@ void Reads::Hold(Queue& queue, const Requester& requester, Term call_term, std::
 }
 
 void Reads::OnRoutedResult(const ipc::RoutedResult& result, std::string_view payload) {
+  if (result.code == ipc::kCheckOnly) {
+    return context_.network.Send(context_.core.leader_id(),
+                                 ForwardedCall{result.session, result.request, payload});
+  }
   call_unanswered_since_.reset();
   const Requester requester{MemberId{result.caller}, result.session, result.request};
   const absl::Status status = CheckWayBack(requester, payload.size());
@@ -119,7 +125,9 @@ size_t Reads::Send(Queue& queue, size_t backlog_max, size_t bytes_max) {
 
 void Reads::Route(const Read& read, ipc::Port& applier) {
   const bool call = read.call_term != Term{0};
-  if (call && (context_.core.leader() == nullptr || context_.core.term() != read.call_term)) return;
+  if (call && read.call_term != Term{ipc::kCheckOnly} &&
+      (context_.core.leader() == nullptr || context_.core.term() != read.call_term))
+    return;
   applier.Send(ipc::RoutedQuery{.session = read.requester.session,
                                 .request = read.requester.request,
                                 .caller = call ? Raw(read.requester.member) : 0,

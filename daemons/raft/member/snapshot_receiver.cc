@@ -24,8 +24,10 @@ void SnapshotReceiver::On(MemberId from, const SnapshotBegin& begin) {
   if (transfer_) transfer_->meter.End(/*succeeded=*/false);
   transfer_ = {.sender = from, .id = begin.transfer, .term = begin.term, .moved = context_.now()};
   transfer_->meter.Begin(TransferMeter::Direction::kReceive, from);
+  const logpb::EtcdMode* const mode = context_.etcd_mode();
   applier_.port()->Send(
-      ipc::InstallBegin{begin.transfer, Raw(begin.last_entry.index), Raw(begin.last_entry.term)});
+      ipc::InstallBegin{begin.transfer, Raw(begin.last_entry.index), Raw(begin.last_entry.term)},
+      {mode != nullptr ? mode->SerializeAsString() : ""});
   ReportStaged();
 }
 

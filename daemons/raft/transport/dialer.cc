@@ -39,6 +39,8 @@ constexpr int kPingSpacing = 3;
 constexpr int kBulkPatience = 30;
 constexpr Duration kWarningInterval = std::chrono::seconds(30);
 constexpr Duration kNewErrorWarningInterval = std::chrono::seconds(2);
+// In etcd mode, a peer has this many failures in which to turn out to be etcd.
+constexpr size_t kQuietFailures = 4;
 
 // One lane to one peer.
 struct Link {
@@ -235,7 +237,9 @@ void Dialer::Impl::OnFailure(const Node& node, MemberId id, Peer& peer, Lane lan
   if (peer.urls.empty()) return;
   // A peer that was down and is now refused must not wait long to be reported.
   const bool is_new = status.message() != peer.last_error;
-  if (loop_.now() >= peer.last_warning + (is_new ? kNewErrorWarningInterval : kWarningInterval)) {
+  const bool may_be_etcd = node.etcd_mode() != nullptr && link.url < kQuietFailures;
+  if (!may_be_etcd &&
+      loop_.now() >= peer.last_warning + (is_new ? kNewErrorWarningInterval : kWarningInterval)) {
     peer.last_warning = loop_.now();
     peer.last_error = std::string(status.message());
     log::Warn("cannot reach a peer", {{"member-id", Hex(id)},
@@ -309,6 +313,11 @@ bool Dialer::HasRoom(MemberId to) const {
   if (found == impl_->peers_.end()) return false;
   const Link& link = found->second.link(Lane::kBulk);
   return link.up && link.queued_bytes < kQueueBytesSoftMax;
+}
+
+bool Dialer::IsUp(MemberId peer) const {
+  const auto found = impl_->peers_.find(peer);
+  return found != impl_->peers_.end() && found->second.link(Lane::kControl).up;
 }
 
 void Dialer::Connect(const peerpb::Hello& hello, const PeerUrls& peers) {

@@ -24,6 +24,7 @@ class Dialer : public Network {
   void Redial(MemberId peer) override;
   void Describe(const std::string& url, Duration timeout) override;
 
+  bool IsUp(MemberId peer) const;
   // For the connections made from now on. Those open to a peer that it distrusts are dropped.
   void UseTls(TlsClientContext context);
 

@@ -14,15 +14,6 @@ namespace {
 constexpr std::string_view kText = "text/plain; charset=utf-8";
 constexpr std::string_view kJson = "application/json";
 
-void ServeMembers(const Node& node, net::HttpExchange& exchange) {
-  const uint64_t cluster_id = node.Describe().cluster_id();
-  if (cluster_id == 0) return exchange.Respond(503, kText, "the member is starting\n");
-  std::vector<std::string> members;
-  for (const etcd_files::Member& member : node.ListMembers()) members.push_back(member.ToJson());
-  exchange.AddHeader("X-Etcd-Cluster-Id", log::Hex(cluster_id));
-  exchange.Respond(200, kJson, absl::StrCat("[", absl::StrJoin(members, ","), "]\n"));
-}
-
 // etcd answers any method here, and does not label the answer as JSON.
 void ServeProbe(net::HttpExchange& exchange) {
   const std::string now =
@@ -31,6 +22,15 @@ void ServeProbe(net::HttpExchange& exchange) {
 }
 
 }  // namespace
+
+void ServeMembers(const Node& node, net::HttpExchange& exchange) {
+  const uint64_t cluster_id = node.Describe().cluster_id();
+  if (cluster_id == 0) return exchange.Respond(503, kText, "the member is starting\n");
+  std::vector<std::string> members;
+  for (const etcd_files::Member& member : node.ListMembers()) members.push_back(member.ToJson());
+  exchange.AddHeader("X-Etcd-Cluster-Id", log::Hex(cluster_id));
+  exchange.Respond(200, kJson, absl::StrCat("[", absl::StrJoin(members, ","), "]\n"));
+}
 
 void ServePeerRoute(const Node& node, net::HttpExchange& exchange) {
   const std::string& path = exchange.request().path;

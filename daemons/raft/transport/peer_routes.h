@@ -8,4 +8,7 @@ namespace bulkhead::raft {
 // Answers a plain HTTP request on the peer port, as etcd does: /version, /members, /raft/probing.
 void ServePeerRoute(const Node& node, net::HttpExchange& exchange);
 
+// The answer of /members.
+void ServeMembers(const Node& node, net::HttpExchange& exchange);
+
 }  // namespace bulkhead::raft

@@ -23,6 +23,9 @@ class PeerService {
     server_.Serve(std::move(listener), {.grpc = &methods_, .http = &http_, .tls = tls});
   }
 
+  // In place of ServePeerRoute.
+  void set_http(net::HttpService http) { http_ = std::move(http); }
+
   // As Host::BulkBytesReceived.
   uint64_t BulkBytesReceived(MemberId peer) const;
 

@@ -26,7 +26,7 @@ const (
 // enabling auth, then by a revocation. The other clients have no users, so it comes after them.
 func (r *round) changeAuthUnderLag(random *rand.Rand) {
 	ctx, leader := harness.Context(r.t), r.cluster.Leader()
-	if isEtcd(leader) {
+	if r.hasEtcd() {
 		return
 	}
 	auth := pb.NewAuthClient(leader.Conn())

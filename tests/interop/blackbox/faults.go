@@ -160,7 +160,7 @@ func narrowLinks(r *round, victim *harness.Member, random *rand.Rand) {
 	r.partition(harness.Narrow, func(from, to *harness.Member) bool {
 		return (from == victim && direction != "to") || (to == victim && direction != "from")
 	})
-	if isEtcd(victim) {
+	if r.hasEtcd() {
 		return
 	}
 	for _, m := range r.cluster.Others(victim) {
@@ -172,8 +172,8 @@ func narrowLinks(r *round, victim *harness.Member, random *rand.Rand) {
 	}
 }
 
-// isEtcd tells whether the run is checking itself against etcd, which promises less.
-func isEtcd(running *harness.Member) bool { return len(running.Pids()) == 1 }
+// hasEtcd tells whether the cluster is etcd's, or mixed. Either promises less.
+func (r *round) hasEtcd() bool { return r.options.Mixed || len(r.cluster.Others()[0].Pids()) == 1 }
 
 func (r *round) partition(mode harness.CutMode, cut func(from, to *harness.Member) bool) {
 	r.cluster.Partition(mode, cut)
@@ -231,7 +231,7 @@ func forceSnapshot(r *round, victim *harness.Member, random *rand.Rand) {
 
 // damageStore requires that the victim rebuilds its store, which it may do while another fault strikes.
 func damageStore(r *round, victim *harness.Member, random *rand.Rand) {
-	if isEtcd(victim) {
+	if r.hasEtcd() {
 		return
 	}
 	killMember(r, victim, random)
@@ -254,7 +254,7 @@ func replaceMember(r *round, victim *harness.Member, random *rand.Rand) {
 // emptyMember starts the victim on an empty directory, with nobody to ask whether it has run. It is then joined
 // by just enough members for a quorum, all of which lack acknowledged writes. It must stop, and is replaced.
 func emptyMember(r *round, victim *harness.Member, random *rand.Rand) {
-	if isEtcd(victim) {
+	if r.hasEtcd() {
 		return
 	}
 	id := victim.ID()
@@ -302,6 +302,9 @@ func (r *round) replace(victim *harness.Member, id uint64, random *rand.Rand) {
 	learner := random.IntN(2) == 0
 	successor, id := r.cluster.Announce(learner)
 	r.note("  by %s; as a learner: %v", successor.Name, learner)
+	if r.options.Mixed && random.IntN(2) == 0 {
+		successor.RunAsEtcdPeer()
+	}
 	r.seat(successor, slices.Index(r.seated, victim))
 	r.joined[successor] = true
 	r.launch(successor)

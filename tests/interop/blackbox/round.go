@@ -29,6 +29,8 @@ type Options struct {
 	Seed uint64 // Fixes the faults and their order. An even one has three members, and an odd one five.
 	Rate int    // Requests a second, at most.
 	Dir  string // Made if the round fails, to hold the evidence.
+	// The cluster begins as etcd's, and members of both programs come and go.
+	Mixed bool
 }
 
 // round is for the test's own goroutine. Only traffic is shared with the clients.
@@ -57,7 +59,11 @@ func Run(t testing.TB, options Options) {
 		endpoints: map[*harness.Member]*endpoint{}, runs: map[string]*harness.Process{}, down: map[*harness.Member]bool{},
 		joined: map[*harness.Member]bool{},
 	}
-	r.cluster = harness.New(t, harness.Config{Size: size, Partitionable: true, Flags: []string{
+	binary := harness.ServerBinary()
+	if options.Mixed {
+		binary = harness.ReferenceBinary()
+	}
+	r.cluster = harness.New(t, harness.Config{Size: size, Binary: binary, Partitionable: true, Flags: []string{
 		fmt.Sprint("--snapshot-count=", snapshotCount),
 		fmt.Sprint("--snapshot-catchup-entries=", catchUpEntries),
 	}})
@@ -70,10 +76,15 @@ func Run(t testing.TB, options Options) {
 	random := rand.New(rand.NewPCG(options.Seed, 0))
 	r.traffic.start(random)
 	r.awaitRecovery()
-	if !isEtcd(r.seated[0]) {
+	if options.Mixed {
+		r.mix(random)
+	} else if !r.hasEtcd() {
 		r.archive = startArchive(r)
 	}
 	for _, i := range random.Perm(len(faults)) {
+		if options.Mixed && random.IntN(3) == 0 {
+			r.step(fault{name: "swap the program", inject: swapProgram}, rand.New(rand.NewPCG(random.Uint64(), 0)))
+		}
 		r.step(faults[i], rand.New(rand.NewPCG(random.Uint64(), 0)))
 		r.archive.sample(random)
 	}

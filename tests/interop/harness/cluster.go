@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -277,7 +278,9 @@ func (c *Cluster) Converge() {
 			if err != nil {
 				return fmt.Errorf("%s: %w", m.Name, err)
 			}
-			state := fmt.Sprintf("revision %d, compacted %d, hash %d", hash.HashRevision, hash.CompactRevision, hash.Hash)
+			// etcd 3.5 has only the header's revision.
+			revision := cmp.Or(hash.HashRevision, hash.Header.Revision)
+			state := fmt.Sprintf("revision %d, compacted %d, hash %d", revision, hash.CompactRevision, hash.Hash)
 			seen[state] = append(seen[state], m.Name)
 		}
 		if len(seen) != 1 {

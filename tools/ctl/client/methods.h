@@ -57,6 +57,7 @@ inline constexpr Method kLoad = LocalRead("/operationspb.Operations/Load");
 inline constexpr Method kPosition = Read("/operationspb.Operations/Position");
 inline constexpr Method kReadLog = Read("/operationspb.Operations/ReadLog");
 inline constexpr Method kReadStore = Read("/operationspb.Operations/ReadStore").WithoutTimeout();
+inline constexpr Method kFinishMigration = Write("/operationspb.Operations/FinishMigration");
 
 inline constexpr Method kAuthenticate = Read("/etcdserverpb.Auth/Authenticate");
 inline constexpr Method kAuthEnable = Write("/etcdserverpb.Auth/AuthEnable");

@@ -1,0 +1,45 @@
+package harness
+
+import (
+	"io"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+const etcdPeers = "--feature-gates=EtcdPeers=true"
+
+// RunAsEtcdPeer makes the member's next start Bulkhead's, in a cluster that may have etcd members.
+func (m *Member) RunAsEtcdPeer() {
+	m.Binary, m.Flags = ServerBinary(), append(slices.Clone(m.Flags), etcdPeers)
+}
+
+// ExportTo turns the stopped member back into etcd's, and makes its next start that program's.
+func (m *Member) ExportTo(etcd string) {
+	m.t.Helper()
+	args := []string{"migration", "export", "--data-dir", m.DataDir}
+	m.Binary, m.Flags = etcd, slices.DeleteFunc(slices.Clone(m.Flags), func(flag string) bool {
+		if strings.HasPrefix(flag, "--wal-dir=") {
+			args = append(args, flag)
+		}
+		return flag == etcdPeers
+	})
+	cmd := exec.Command(CtlBinary(), args...)
+	cmd.Env = Environ()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		m.t.Fatalf("exporting %s: %v: %s", m.Name, err, output)
+	}
+}
+
+// Version is the body of the member's /version, or the error in getting it.
+func (m *Member) Version() string {
+	client := http.Client{Transport: &http.Transport{TLSClientConfig: TLSFor(m.ClientURL), DisableKeepAlives: true}}
+	response, err := client.Get(m.ClientURL + "/version")
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	return string(body)
+}
