@@ -6,6 +6,7 @@
 #include "shared/api/parse.h"
 #include "shared/base/status.h"
 #include "shared/base/wire.h"
+#include "shared/etcd_files/lenient.h"
 
 namespace bulkhead::etcd_files {
 namespace {
@@ -40,8 +41,11 @@ absl::StatusOr<OurEntry> FromEtcd(const etcdfilepb::Entry& entry, Members& membe
   } else if (FindField(entry.data(), etcdfilepb::V2Request::kMethodFieldNumber)) {
     if (const auto v2 = ParseV2(entry)) ours.payload = TranslateV2(*v2);
     wire::AppendBytes(ours.payload, InternalRaftRequest::kEtcdRequestFieldNumber, entry.data());
-  } else {
+  } else if (InternalRaftRequest request; ParseMessage(entry.data(), request)) {
     ours.payload = entry.data();
+  } else {
+    ours.payload = MakeReadable(entry.data(), *InternalRaftRequest::descriptor());
+    wire::AppendBytes(ours.payload, InternalRaftRequest::kEtcdRequestFieldNumber, entry.data());
   }
   wire::AppendBytes(ours.payload, InternalRaftRequest::kEtcdModeFieldNumber,
                     mode.SerializeAsString());

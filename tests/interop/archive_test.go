@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -149,12 +150,14 @@ func TestArchiveRestoresAnyMoment(t *testing.T) {
 	a.refuses("in this host's zone", "--to-time=2099-01-01 00:00")
 	a.refuses("is not a time", "--to-time=yesterday")
 
-	logs := must(filepath.Glob(a.dir + "/log-*"))(t)
-	m.Damage(0.5, logs[1])
+	largest := slices.MaxFunc(must(filepath.Glob(a.dir+"/log-*"))(t), func(a, b string) int {
+		return int(must(os.Stat(a))(t).Size() - must(os.Stat(b))(t).Size())
+	})
+	m.Damage(0.5, largest)
 	outcome := a.run("archive", "status", a.dir)
 	require.Equal(t, 1, outcome.code)
-	require.Contains(t, outcome.stderr, filepath.Base(logs[1]))
-	require.NoError(t, os.Remove(logs[1]))
+	require.Contains(t, outcome.stderr, filepath.Base(largest))
+	require.NoError(t, os.Remove(largest))
 	a.refuses("lacks revision", toRevision(status.Spans[0].Last))
 	base := must(filepath.Glob(a.dir + "/base-*"))(t)[0]
 	m.Damage(0.5, base)

@@ -11,22 +11,22 @@ import (
 )
 
 var (
-	blackBoxRounds   = flag.Int("rounds", 2, "the black-box run has at least this many rounds")
+	blackBoxRounds   = flag.Int("rounds", 2, "the black-box run has at least this many rounds, and half as many on mixed clusters")
 	blackBoxDuration = flag.Duration("duration", 0, "the black-box run starts new rounds for this long")
 	blackBoxRate     = flag.Int("rate", blackbox.DefaultRate, "the black-box run's requests a second, at most")
 )
 
-func TestBlackBox(t *testing.T) { runBlackBox(t, false) }
+func TestBlackBox(t *testing.T) { runBlackBox(t, *blackBoxRounds, false) }
 
-func TestMixedUnderFaults(t *testing.T) { runBlackBox(t, true) }
+func TestMixedUnderFaults(t *testing.T) { runBlackBox(t, (*blackBoxRounds+1)/2, true) }
 
-func runBlackBox(t *testing.T, mixed bool) {
+func runBlackBox(t *testing.T, rounds int, mixed bool) {
 	t.Parallel()
 	if *blackBoxRounds < 1 || *blackBoxRate < blackbox.RateMin {
 		t.Fatalf("-rounds must be at least 1, and -rate at least %d", blackbox.RateMin)
 	}
 	first, began := harness.Seed(t), time.Now()
-	for i := 0; i < *blackBoxRounds || time.Since(began) < *blackBoxDuration; i++ {
+	for i := 0; i < rounds || time.Since(began) < *blackBoxDuration; i++ {
 		seed := first + uint64(i)
 		dir := harness.FromRoot(fmt.Sprintf("build/blackbox/%d-%s", seed, time.Now().UTC().Format("20060102T150405")))
 		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {

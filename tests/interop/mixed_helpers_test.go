@@ -89,6 +89,12 @@ func (c mixed) withEachLeader(step func(leader *harness.Member)) {
 	}
 }
 
+func (c mixed) finish() {
+	harness.Eventually(c.t, "the finish", func(context.Context) error {
+		return expect("", ctlAt(c.t, c.Members[0].ClientURL).run("migration", "finish").stderr)
+	})
+}
+
 func (c mixed) requireAllRunning() {
 	require.Len(c.t, c.Others(), len(c.Members))
 }

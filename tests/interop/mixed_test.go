@@ -262,6 +262,7 @@ func TestMixedStatusAndFinish(t *testing.T) {
 	ctl := ctlAt(t, c.Members[0].ClientURL)
 	c.toBulkhead(c.Members[:2]...)
 	require.Regexp(t, `(?s)Bulkhead .* m1\n.*Bulkhead .* m2\n.*etcd 3\.7\..* m3\nnext step: .*for m3`, ctl.ok("migration", "status"))
+	require.Contains(t, ctl.run("doctor", "--window=1s").stdout, "`migration status`")
 	for _, leader := range c.Members[1:] {
 		c.lead(leader)
 		require.Contains(t, ctl.run("migration", "finish").stderr, fmt.Sprintf("member %x runs etcd", c.Members[2].ID()))
@@ -271,7 +272,7 @@ func TestMixedStatusAndFinish(t *testing.T) {
 	require.Contains(t, ctl.ok("migration", "status"), "run `migration finish`")
 	load := harness.StartLoad(t, c.Client())
 	load.Advance(20)
-	harness.Eventually(t, "the finish", func(context.Context) error { return expect("", ctl.run("migration", "finish").stderr) })
+	c.finish()
 	load.Advance(20)
 	require.Contains(t, ctl.ok("migration", "status"), "no migration is under way")
 	for _, m := range c.Members {

@@ -55,10 +55,16 @@ bool RemoveRole(authpb::User& user, const std::string& role) {
 // and the salt come from the entry alone, so that every member stores the same hash.
 template <typename Request>
 absl::StatusOr<std::string> HashFrom(const Request& request, const EntrySource& source) {
-  const std::string& encoded = request.hashedpassword();
+  std::string encoded = request.hashedpassword();
   if (encoded.empty() && (!request.password().empty() || source.dialect.hashes_empty_password())) {
     return auth::HashPassword(request.password(), auth::kDefaultCost,
                               absl::StrCat(source.index, " ", request.name()));
+  }
+  if (source.dialect.is_live()) {
+    // Go's decoder passes over line ends, and over none of what else Abseil's allows.
+    std::erase_if(encoded, [](char c) { return c == '\r' || c == '\n'; });
+    if (encoded.find_first_of(std::string(" \t\v\f.\0", 6)) != std::string::npos)
+      return errors::kNoPasswordUser.status();
   }
   std::string hash;
   if (encoded.size() % 4 != 0 || !absl::Base64Unescape(encoded, &hash))

@@ -15,6 +15,9 @@
 namespace bulkhead::applier {
 namespace {
 
+// A replica purges nothing, so most of its rows may be compacted. This is about 100 MB.
+constexpr size_t kListedMax = 1 << 22;
+
 using Write = absl::FunctionRef<void(const Replica::State& state, std::ostream& out)>;
 
 absl::Status Export(offline::Job& job, const disk::Path& output, Write write) {
@@ -46,7 +49,7 @@ std::string BytesOf(const offline::Job& job, const char* name) {
 
 void WriteDatabase(offline::Job& job, const Replica::State& state, bool with_digest,
                    std::ostream& out) {
-  const std::unique_ptr<ReadJob> backup = NewBackupJob(state.progress);
+  const std::unique_ptr<ReadJob> backup = NewBackupJob(state.progress, kListedMax);
   etcdserverpb::SnapshotResponse part;
   uint64_t written = 0;
   for (bool last = false; !last && out;) {
@@ -61,14 +64,15 @@ void WriteDatabase(offline::Job& job, const Replica::State& state, bool with_dig
   }
 }
 
-absl::Status ExportSnapshot(offline::Job& job, const disk::Path& output) {
-  return Export(job, output, [&job](const Replica::State& state, std::ostream& out) {
+absl::Status ExportSnapshot(offline::Job& job, const disk::Path& output, bool with_history) {
+  return Export(job, output, [&](Replica::State state, std::ostream& out) {
+    if (!with_history) state.progress.compact_revision = state.progress.revision;
     WriteDatabase(job, state, /*with_digest=*/true, out);
   });
 }
 
 absl::Status ExportSnapshotCommand(offline::Job& job) {
-  return ExportSnapshot(job, job.Text("output"));
+  return ExportSnapshot(job, job.Text("output"), /*with_history=*/true);
 }
 
 absl::Status ExportKeysCommand(offline::Job& job) {

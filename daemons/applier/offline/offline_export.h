@@ -11,7 +11,7 @@
 namespace bulkhead::applier {
 
 // etcd's snapshot.
-absl::Status ExportSnapshot(offline::Job& job, const disk::Path& output);
+absl::Status ExportSnapshot(offline::Job& job, const disk::Path& output, bool with_history);
 absl::Status ExportSnapshotCommand(offline::Job& job);
 // Each key under "prefix", in order, as an mvccpb.KeyValue after its length. The argument is in
 // base64, as is the next command's.

@@ -86,7 +86,9 @@ absl::Status RestoreCommand(offline::Job& job) {
   // Any other source becomes a snapshot first.
   const bool is_exported = !job.Has("file");
   const std::string path = is_exported ? job.directory() + "/exported.db" : job.Text("file");
-  if (is_exported) RETURN_IF_ERROR(ExportSnapshot(job, path));
+  // A restore that raises the revision also compacts there.
+  if (is_exported)
+    RETURN_IF_ERROR(ExportSnapshot(job, path, /*with_history=*/job.Number("bump-revision") == 0));
   const bool checks_digest = !is_exported && !job.Has("skip-hash-check");
   // A file that does not open gets that error, which says more than a wrong digest would.
   const auto database = bolt::Reader::Open(path);

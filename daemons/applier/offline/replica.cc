@@ -9,14 +9,15 @@ namespace {
 
 using Entry = etcdserverpb::InternalRaftRequest;
 
-constexpr size_t kMemoryBytes = 256 << 20;
+// Nothing restarts from a replica, so its memtables can be larger than a member's.
+constexpr DatabaseOptions kOptions{.memtable_bytes = 64 << 20, .cache_bytes = 64 << 20};
 constexpr int64_t kSliceBytes = 4 << 20;
 
 }  // namespace
 
 Replica::Replica(const disk::Path& dir)
     : dir_(dir),
-      directory_(host_, DatabaseOptions::Within(kMemoryBytes), dir),
+      directory_(host_, kOptions, dir),
       state_(std::make_unique<StateMachine>(host_, /*sort_bytes_max=*/0)) {}
 
 Replica::~Replica() {

@@ -111,14 +111,15 @@ void Cluster::ListAlarms(int type, std::string& response) const {
   }
 }
 
-absl::Status Cluster::Alarm(const pb::AlarmRequest& request, std::string& response) {
+absl::Status Cluster::Alarm(const pb::AlarmRequest& request, bool is_bounded,
+                            std::string& response) {
   const AlarmKey named{request.memberid(), request.alarm()};
   if (request.action() == pb::AlarmRequest::GET) {
     ListAlarms(named.second, response);
   } else if (request.action() == pb::AlarmRequest::ACTIVATE && named.second != pb::NONE) {
     const bool real =
         FindMember(membership_, named.first) != nullptr && pb::AlarmType_IsValid(named.second);
-    if (alarms_.size() >= kAlarmsMax && !real && !alarms_.contains(named)) {
+    if (is_bounded && alarms_.size() >= kAlarmsMax && !real && !alarms_.contains(named)) {
       return absl::ResourceExhaustedError("bulkhead: too many alarms are raised");
     }
     if (alarms_.insert(named).second) store_.PutMeta(AlarmRowKey(named.first, named.second), {});

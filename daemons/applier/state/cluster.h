@@ -30,7 +30,8 @@ class Cluster {
   uint64_t list_version() const { return list_version_; }
 
   // Once too many alarms are raised, it accepts only those of a known type for a current member.
-  absl::Status Alarm(const etcdserverpb::AlarmRequest& request, std::string& response);
+  absl::Status Alarm(const etcdserverpb::AlarmRequest& request, bool is_bounded,
+                     std::string& response);
   // Appends an AlarmResponse with the alarms of this type, or all for NONE.
   void ListAlarms(int type, std::string& response) const;
   bool HasAlarm(etcdserverpb::AlarmType type) const;

@@ -31,6 +31,31 @@ bool StandsIn(uint64_t kind) {
   return kind == Entry::kAuthStatusFieldNumber || kind == Entry::kAuthenticateFieldNumber;
 }
 
+// To guess would be to differ from etcd's members in silence.
+absl::Status Unforeseeable(const std::string& why) {
+  return absl::FailedPreconditionError("only etcd knows its effect, because " + why +
+                                       "; run `bulkheadctl migration export`, and start etcd");
+}
+
+// etcd compares a grant only with the first permission that has its key, and beyond a dozen its
+// sort is not stable. It then replaces an equal range, or else keeps that beside the new one.
+bool DependsOnEtcdsSorting(const AuthStore& auth, const pb::AuthRoleGrantPermissionRequest& grant) {
+  constexpr int kStablySortedMax = 12;
+  const auto role = auth.roles().find(grant.name());
+  if (role == auth.roles().end() || role->second.keypermission_size() <= kStablySortedMax)
+    return false;
+  const authpb::Permission& granted = grant.perm();
+  int with_key = 0;
+  bool narrows = false;
+  for (const authpb::Permission& held : role->second.keypermission()) {
+    if (held.key() != granted.key()) continue;
+    ++with_key;
+    narrows |= held.range_end() == granted.range_end() && held.permtype() != granted.permtype() &&
+               granted.permtype() != authpb::Permission::READWRITE;
+  }
+  return with_key > 1 && narrows;
+}
+
 void SetRequester(const logpb::Origin& origin, uint64_t member_id, StateMachine::Outcome& outcome) {
   if (origin.member() != member_id) return;
   outcome.session = origin.session();
@@ -281,6 +306,23 @@ absl::Status StateMachine::DispatchLive(uint64_t kind, std::string_view body, bo
       --context.index;  // etcd's token names the entry before.
       return ApplyAuth(Entry::kLoginFieldNumber, login.SerializeAsString(), context);
     }
+    case Entry::kAuthRoleGrantPermissionFieldNumber: {
+      pb::AuthRoleGrantPermissionRequest grant;
+      if (!ParseMessage(body, grant)) return Malformed();
+      if ((!auth_.enabled() || access_.CheckRoot().ok()) && DependsOnEtcdsSorting(auth_, grant))
+        return Unforeseeable("it narrows a permission whose key a large role has twice");
+      return ApplyAuth(kind, body, context);
+    }
+    case Entry::kAlarmFieldNumber: {
+      pb::AlarmRequest alarm;
+      if (!ParseMessage(body, alarm)) return Malformed();
+      if (!context.dialect.obeys_every_alarm() && alarm.action() == pb::AlarmRequest::ACTIVATE &&
+          alarm.alarm() != pb::NONE &&
+          cluster_.HasAlarm(alarm.alarm() == pb::NOSPACE ? pb::CORRUPT : pb::NOSPACE)) {
+        return Unforeseeable("it raises a second type of alarm");
+      }
+      return Dispatch(kind, body, context);
+    }
     case Entry::kLoginFieldNumber:
       --context.index;
       return ApplyAuth(kind, body, context);
@@ -361,7 +403,8 @@ absl::Status StateMachine::Execute(const logpb::LeaseExpiry& request, Context& /
 }
 
 absl::Status StateMachine::Execute(const pb::AlarmRequest& request, Context& context) {
-  RETURN_IF_ERROR(cluster_.Alarm(request, context.response.bytes()));
+  RETURN_IF_ERROR(
+      cluster_.Alarm(request, /*is_bounded=*/!context.dialect.is_live(), context.response.bytes()));
   store_.ChangeDigest().Fold({cluster_.HashAlarms()});
   return absl::OkStatus();
 }

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "daemons/applier/compaction/replacements.h"
 #include "daemons/applier/etcd/bolt_writer.h"
 #include "daemons/applier/store/coding.h"
 #include "proto/etcd/lease_record.pb.h"
@@ -73,12 +72,12 @@ Rows AlarmRows(const View& view) {
 class Pass {
  public:
   // A pass that only `measures` writes zeros in place of large values, which it need not read.
-  Pass(const Progress& progress, std::string& out, bool measures)
+  Pass(const Progress& progress, std::string& out, bool measures, size_t listed_max)
       : progress_(progress),
         out_(out),
         writer_(out),
         measures_(measures),
-        replacements_(progress.compact_revision, progress.compact_revision) {}
+        replacements_(progress.compact_revision, progress.compact_revision, listed_max) {}
 
   // Stops when the budget is spent or `out` holds a blob. Returns the layout once it has finished.
   std::optional<BoltWriter::Layout> Step(const View& view, Budget& budget) {
@@ -220,8 +219,9 @@ class Pass {
 
 class BackupJob : public ReadJob {
  public:
-  explicit BackupJob(const Progress& progress) : progress_(progress) {
-    pass_.emplace(progress_, pages_, /*measures=*/true);
+  BackupJob(const Progress& progress, size_t listed_max)
+      : progress_(progress), listed_max_(listed_max) {
+    pass_.emplace(progress_, pages_, /*measures=*/true, listed_max_);
   }
 
   std::optional<Output> Step(const View& view, Budget& budget) override {
@@ -258,7 +258,7 @@ class BackupJob : public ReadJob {
     version_ = StorageVersion(view);
     remaining_ = layout_->file_bytes();
     pages_ = BoltWriter::Head(*layout_);
-    pass_.emplace(progress_, pages_, /*measures=*/false);
+    pass_.emplace(progress_, pages_, /*measures=*/false, listed_max_);
     return true;
   }
 
@@ -271,6 +271,7 @@ class BackupJob : public ReadJob {
   }
 
   const Progress progress_;
+  const size_t listed_max_;
   const metrics::Stopwatch stopwatch_;
   std::string pages_;  // Written and not yet sent.
   std::optional<Pass> pass_;
@@ -296,8 +297,8 @@ etcd::Members ReadMembers(const View& view) {
   return members;
 }
 
-std::unique_ptr<ReadJob> NewBackupJob(const Progress& progress) {
-  return std::make_unique<BackupJob>(progress);
+std::unique_ptr<ReadJob> NewBackupJob(const Progress& progress, size_t listed_max) {
+  return std::make_unique<BackupJob>(progress, listed_max);
 }
 
 }  // namespace bulkhead::applier

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <typeinfo>
 #include <utility>
 
 #include "daemons/frontend/report/rpc_descriptor.h"
@@ -152,13 +153,20 @@ class CallMeter final : public net::GrpcMeter {
   }
 
  private:
-  void Tally(const net::CallNotes& notes, const Cost& cost) const {
+  // Nearly every call of a method has one kind of handler, and a dynamic_cast for each would show.
+  const AskingHandler* AsAsking(const net::CallHandler* handler) {
+    if (handler == nullptr) return nullptr;
+    if (&typeid(*handler) != asking_type_ && dynamic_cast<const AskingHandler*>(handler) == nullptr)
+      return nullptr;
+    asking_type_ = &typeid(*handler);
+    return static_cast<const AskingHandler*>(handler);
+  }
+
+  void Tally(const net::CallNotes& notes, const Cost& cost) {
     if (reports_.tallies.empty()) return;
     std::string_view key;
-    if (const auto* asking =
-            names_keys_ ? dynamic_cast<const AskingHandler*>(notes.handler) : nullptr) {
+    if (const auto* asking = names_keys_ ? AsAsking(notes.handler) : nullptr)
       key = FirstKeyOf(asking->request().envelope(), IsLogged(asking->request().route()));
-    }
     for (LoadTally& tally : reports_.tallies) tally.Count(*notes.call, key, cost);
   }
 
@@ -184,6 +192,7 @@ class CallMeter final : public net::GrpcMeter {
   const bool should_be_quick_;
   const bool names_keys_;
   const bool promotes_;
+  const std::type_info* asking_type_ = nullptr;
 };
 
 }  // namespace

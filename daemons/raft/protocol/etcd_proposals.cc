@@ -1,8 +1,15 @@
 #include "daemons/raft/protocol/etcd_proposals.h"
 
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <set>
+
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/auth/caller.h"
+#include "shared/base/status.h"
 #include "shared/etcd_files/members.h"
 
 namespace bulkhead::raft {
@@ -26,6 +33,71 @@ bool IsEtcdsToo(const Entry& entry) {
            return field->number() != Entry::kHeaderFieldNumber &&
                   field->number() < Entry::kOriginFieldNumber;
          }) == 1;
+}
+
+struct Writes {
+  void Add(Writes&& more) {
+    puts.merge(more.puts);
+    deletions.insert(deletions.end(), more.deletions.begin(), more.deletions.end());
+  }
+  bool PutsInto(const etcdserverpb::DeleteRangeRequest& deletion) const {
+    const auto first = puts.lower_bound(deletion.key());
+    const std::string& end = deletion.range_end();
+    return first != puts.end() &&
+           (end.empty() ? *first == deletion.key() : end == std::string(1, 0) || *first < end);
+  }
+
+  std::set<std::string_view> puts;
+  std::vector<const etcdserverpb::DeleteRangeRequest*> deletions;
+};
+
+// Returns false if one run of the transaction could both put and delete a key. etcd's own check,
+// which the front end copies, misses some such, and etcd then dies as it applies or compacts them.
+bool Collect(const etcdserverpb::TxnRequest& txn, Writes& all) {
+  for (const auto* branch : {&txn.success(), &txn.failure()}) {
+    std::vector<Writes> steps(branch->size());
+    for (int i = 0; i < branch->size(); ++i) {
+      const etcdserverpb::RequestOp& op = branch->Get(i);
+      if (op.has_request_put()) steps[i].puts.insert(op.request_put().key());
+      if (op.has_request_delete_range()) steps[i].deletions.push_back(&op.request_delete_range());
+      if (op.has_request_txn() && !Collect(op.request_txn(), steps[i])) return false;
+    }
+    // Each deletion against the puts before it, and then against those after it.
+    for (int pass = 0; pass < 2; ++pass, std::ranges::reverse(steps)) {
+      Writes earlier;
+      for (const Writes& step : steps) {
+        if (std::ranges::any_of(step.deletions,
+                                [&](const auto* each) { return earlier.PutsInto(*each); }))
+          return false;
+        earlier.puts.insert(step.puts.begin(), step.puts.end());
+      }
+    }
+    for (Writes& step : steps) all.Add(std::move(step));
+  }
+  return true;
+}
+
+absl::Status CheckEtcdSurvives(const Entry& entry) {
+  constexpr size_t kNameBytesMax = 32768;  // Of a key in its database.
+  if (Writes writes; !Collect(entry.txn(), writes)) return errors::kDuplicateKey;
+  if (!etcdserverpb::AlarmType_IsValid(entry.alarm().alarm()))
+    return NeedsFinish("an alarm of this type");
+  if (std::max(entry.auth_role_add().name().size(), entry.auth_user_add().name().size()) >
+      kNameBytesMax)
+    return NeedsFinish("so long a name");
+  return absl::OkStatus();
+}
+
+// etcd dies of a URL that Go's parser refuses, and ours accepts more.
+bool IsPlainUrl(std::string_view url) {
+  const size_t zone =
+      url.find('[') != std::string_view::npos ? url.find("%25") : std::string_view::npos;
+  for (size_t i = 0; i < url.size(); ++i) {
+    if (!absl::ascii_isalnum(url[i]) &&
+        std::string_view("._-:/[]").find(url[i]) == std::string_view::npos && i != zone)
+      return false;
+  }
+  return true;
 }
 
 std::string Encode(Entry& entry, const logpb::EtcdMode& mode) {
@@ -57,6 +129,7 @@ absl::StatusOr<std::vector<std::string>> InEtcdForm(std::string_view proposal,
   if (!ParseMessage(proposal, entry))
     return absl::InvalidArgumentError("bulkhead: etcd's members could not read this request");
   entry.DiscardUnknownFields();
+  RETURN_IF_ERROR(CheckEtcdSurvives(entry));
   if (entry.has_lease_expiry()) return Revocations(entry.lease_expiry(), mode);
   if (entry.has_downgrade_info_set()) return NeedsFinish("a downgrade");
   // etcd knows only the header. The front end has checked the token instead.
@@ -83,6 +156,7 @@ absl::StatusOr<std::string> InEtcdForm(const ipcpb::Admin::ChangeMembership& cha
   using Kind = logpb::MembershipChange;
   const logpb::Member& member = change.member();
   if (member.auto_promote()) return NeedsFinish("--auto-promote");
+  if (!std::ranges::all_of(member.peer_urls(), IsPlainUrl)) return errors::kBadMemberUrls.status();
   ConfChange theirs;
   theirs.set_member_id(member.id());
   theirs.set_origin(origin.SerializeAsString());

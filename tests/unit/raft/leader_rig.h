@@ -47,7 +47,8 @@ class LeaderRig : public testing::Test {
   const Ports ports_{.applier = &port_};
   Log log_{Founded(Members({1}, {Raw(kLearner)}))};
   Core core_{{.self = 1_id}, {}, log_, world_};
-  const Context context_{config_, world_, world_, ports_, log_, core_};
+  const peerpb::Identity no_identity_;
+  const Context context_{config_, world_, world_, ports_, log_, core_, no_identity_};
   ApplierLink applier_{context_};
   uint64_t syncs_ = 0;
 };

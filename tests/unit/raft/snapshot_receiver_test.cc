@@ -34,7 +34,8 @@ class SnapshotReceiverTest : public testing::Test {
             .terms = {{1_index, 1_term}},
             .memberships = {{1_index, Membership()}}}};
   Core core_{{.self = 1_id}, {}, log_, world_};
-  const Context context_{config_, world_, world_, ports_, log_, core_};
+  const peerpb::Identity no_identity_;
+  const Context context_{config_, world_, world_, ports_, log_, core_, no_identity_};
   ApplierLink applier_{context_};
   SnapshotReceiver receiver_{context_, applier_};
 };

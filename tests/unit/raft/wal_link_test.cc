@@ -49,7 +49,7 @@ class WalLinkTest : public testing::Test {
             .terms = {{1_index, 1_term}},
             .memberships = {{1_index, Membership()}}}};
   Core core_{{.self = 1_id}, {}, log_, world_};
-  const Context context_{config_, world_, world_, ports_, log_, core_};
+  const Context context_{config_, world_, world_, ports_, log_, core_, identity_};
   WalLink link_{context_, identity_, {}};
 };
 

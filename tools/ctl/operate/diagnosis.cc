@@ -475,8 +475,11 @@ class Diagnosis {
     for (const auto& [version, names] : members)
       groups.push_back(StrCat(version, " on ", absl::StrJoin(names, ", ")));
     if (groups.size() > 1) {
+      const bool is_migrating =
+          groups.front().starts_with("Bulkhead") && groups.back().starts_with("etcd");
       Add(Severity::kWarning, "mixed versions: " + absl::StrJoin(groups, "; "),
-          "Finish the upgrade, one member at a time.");
+          is_migrating ? "`migration status` gives the next step."
+                       : "Finish the upgrade, one member at a time.");
     }
     if (!downgrade.empty()) {
       Add(Severity::kWarning, "a downgrade to " + downgrade + " is under way",
