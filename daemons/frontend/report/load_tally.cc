@@ -3,7 +3,6 @@
 #include <absl/hash/hash.h>
 
 #include <algorithm>
-#include <tuple>
 #include <vector>
 
 #include "daemons/frontend/caller/credentials.h"
@@ -51,8 +50,10 @@ void LoadTally::Count(const net::Call& call, std::string_view key, const Cost& c
     address = call.account()->address();
   if (!request_.by_port()) address = address.substr(0, address.rfind(':'));
   const std::string_view common_name = CommonNameOf(call);
-  const std::tuple client(address, TokenOf(call).value_or(""), common_name);
-  Row& row = clients_.Find(absl::Hash<std::remove_const_t<decltype(client)>>()(client));
+  const std::string_view token = TokenOf(call).value_or("");
+  Row& row = clients_.Find(token.empty() && common_name.empty()
+                               ? absl::HashOf(address)
+                               : absl::HashOf(address, token, common_name));
   row.cost.Add(cost);
   if (!row.name.empty()) return;
   row.name = address;
@@ -75,8 +76,11 @@ operationspb::LoadResponse LoadTally::Report() const {
 }
 
 LoadTally::Row& LoadTally::Table::Find(uint64_t hash) {
+  if (last != nullptr && hash == last_hash) return *last;
   if (rows.size() >= kRowsMax) DropLighterHalf();
-  return rows[hash];
+  last_hash = hash;
+  last = &rows[hash];
+  return *last;
 }
 
 void LoadTally::Table::DropLighterHalf() {

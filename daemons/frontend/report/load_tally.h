@@ -51,6 +51,9 @@ class LoadTally {
 
     absl::flat_hash_map<uint64_t, Row> rows;  // By a hash that clients cannot foresee.
     Cost others;
+    // Calls come in runs from one connection, and often under one prefix.
+    uint64_t last_hash = 0;
+    Row* last = nullptr;
   };
 
   UserNames& user_names_;
