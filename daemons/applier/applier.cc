@@ -519,7 +519,7 @@ class QuarantinedApplier final : public Applier {
 absl::StatusOr<std::unique_ptr<Applier>> Applier::Open(Host& host, const Config& config,
                                                        uint64_t session, const Options& options) {
   auto applier = std::make_unique<ApplierImpl>(host, config, session, options);
-  const absl::Status opened = applier->OpenStore();
+  absl::Status opened = applier->OpenStore();
   if (opened.ok()) return std::unique_ptr<Applier>(std::move(applier));
   if (!absl::IsDataLoss(opened)) return opened;
   const std::string objection =

@@ -90,7 +90,7 @@ Members Members::From(const logpb::Membership& membership) {
 absl::StatusOr<std::optional<Change>> Members::Apply(std::string_view conf_change,
                                                      uint64_t learners_max) {
   using etcdfilepb::ConfChange;
-  const absl::Status malformed = absl::DataLossError("cannot be parsed");
+  absl::Status malformed = absl::DataLossError("cannot be parsed");
   ConfChange theirs;
   Change ours;
   if (!ParseMessage(conf_change, theirs) || !ConfChange::Type_IsValid(theirs.type()) ||

@@ -181,6 +181,7 @@ func TestIncidentScreensFitATerminal(t *testing.T) {
 		"top --once --data-dir " + m.DataDir:     "APPLY-LAG",
 		"component list --data-dir " + m.DataDir: "oom=",
 		"doctor --endpoints " + m.ClientURL:      "is one cause.",
+		"undelete --help":                        "--dry-run",
 	} {
 		screen, _ := onTerminal(arguments).Output()
 		require.Contains(t, strings.Join(strings.Fields(string(screen)), " "), last)

@@ -47,8 +47,11 @@ void ReadResponse(std::string_view head, AuditLine& line) {
   if (!wire::TakeField(head, field) || field.number != 1 || !ParseMessage(field.bytes, header))
     return;
   line.revision = header.revision();
-  if (uint64_t skipped = 0; line.operation == "MemberAdd") {
-    if (wire::TakeVarint(head, skipped) && wire::TakeVarint(head, skipped) &&
+  if (line.operation == "MemberAdd") {
+    // The member's ID comes first in it, and the rest may be cut off.
+    uint64_t tag = 0;
+    uint64_t size = 0;
+    if (wire::TakeVarint(head, tag) && wire::TakeVarint(head, size) &&
         wire::TakeField(head, field)) {
       line.created_id = field.value;
     }

@@ -39,9 +39,9 @@ std::string_view Unwrap(std::string_view wrapped) {
 
 // `gone` is the answer for a lease that has ended.
 template <typename Response>
-void Ask(Client& leader, std::string_view path, std::string body, Response gone,
+void Ask(Client& leader, std::string_view path, const std::string& body, const Response& gone,
          const Answer& answer) {
-  leader.Ask({.method = "POST", .path = std::string(path), .body = std::move(body)},
+  leader.Ask({.method = "POST", .path = std::string(path), .body = body},
              [path, gone, answer](const HttpCall& call) {
                if (!call.is_complete()) return;
                if (call.status() == kNotFound) answer(0, gone.SerializeAsString());

@@ -11,21 +11,23 @@
 
 #include "shared/manual/outline.h"
 #include "tools/ctl/cli/command.h"
+#include "tools/ctl/text/console.h"
 #include "tools/ctl/text/go_text.h"
 
 namespace bulkhead::ctl {
 namespace {
 
-constexpr size_t kColumns = 100;
+constexpr size_t kColumnsMax = 100;
 
 using Rows = std::vector<std::pair<std::string, std::string>>;
 
 // Continues a line that already has `indent` characters.
 std::string Wrapped(absl::string_view text, size_t indent) {
+  const size_t columns = std::min(Screen().columns, kColumnsMax);
   std::string out;
   size_t column = indent;
   for (const absl::string_view word : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
-    const bool breaks = column > indent && column + word.size() >= kColumns;
+    const bool breaks = column > indent && column + word.size() >= columns;
     if (breaks) {
       absl::StrAppend(&out, "\n", std::string(indent, ' '));
       column = indent;

@@ -104,7 +104,7 @@ class Undeletion {
   bool has_work() const { return planned_.put_back != 0; }
 
   absl::Status Run() {
-    const absl::Status status = PutBackAll();
+    absl::Status status = PutBackAll();
     Report(done_, "put back");
     if (status.ok()) return status;
     return absl::UnknownError(absl::StrCat(status.message(), "; it is safe to run this again"));
