@@ -76,6 +76,8 @@ absl::Status SetFeatureGates(Text value, Settings& settings, Warnings& warnings)
 std::string GetFeatureGates(const Settings& settings) {
   std::vector<std::string> items;
   for (const Gate& gate : kGates) {
+    // A supervisor hands this text to its successor, which in a rollback may not know the gate.
+    if (gate.field == &Config::etcd_peers && !settings.config.etcd_peers) continue;
     if (gate.field != nullptr)
       items.push_back(
           absl::StrCat(ToAbsl(gate.name), "=", FormatValue(settings.config.*gate.field)));
