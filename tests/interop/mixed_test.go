@@ -186,6 +186,8 @@ func TestMixedAuth(t *testing.T) {
 			require.NoError(t, write(root, ours, "secret", secret))
 			for _, issuer := range []bare{theirs, ours} {
 				alice := issuer.login(ctx, t, "alice")
+				// etcd waits only for the entry before a token's own, and so refuses a token that it is about to apply.
+				require.NoError(t, theirs.read(root, "secret"))
 				for _, b := range []bare{theirs, ours} {
 					require.NoError(t, write(alice, b, "alice/k", 0))
 					requireDenied(t, write(alice, b, "bob/k", 0))

@@ -70,14 +70,18 @@ func TestPrometheusFindsEverySeries(t *testing.T) {
 		m.Flags = append(m.Flags, "--listen-metrics-urls=http://"+targets[len(targets)-1])
 	}
 	c.Start()
+	archiverAddress := harness.Address(t)
+	newArchiver(t, harness.Single(t)).launch("--listen-metrics-url=http://" + archiverAddress)
 
 	directory, address := harness.TempDir(t), harness.Address(t)
 	config := filepath.Join(directory, "prometheus.yml")
 	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil, `
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
-scrape_configs: [{job_name: kv, static_configs: [{targets: %s}]}]
-`, harness.FromRoot("tools/monitoring/alerts.yml"), must(json.Marshal(targets))(t)), 0o600))
+scrape_configs:
+  - {job_name: kv, static_configs: [{targets: %s}]}
+  - {job_name: archive, static_configs: [{targets: [%q]}]}
+`, harness.FromRoot("tools/monitoring/alerts.yml"), must(json.Marshal(targets))(t), archiverAddress), 0o600))
 	harness.Spawn(t, "prometheus", exec.Command("prometheus", "--config.file="+config,
 		"--storage.tsdb.path="+directory+"/data", "--web.listen-address="+address))
 
@@ -99,7 +103,8 @@ scrape_configs: [{job_name: kv, static_configs: [{targets: %s}]}]
 	})
 	queries := dashboardQueries(t)
 	for _, rule := range rules.Groups[0].Rules {
-		queries = append(queries, rule.Query)
+		// The sides of an `unless` cancel out, so each is asked alone.
+		queries = append(queries, strings.Split(rule.Query, " unless ")...)
 	}
 	require.Greater(t, len(queries), 50)
 
