@@ -1,9 +1,14 @@
 package interop
 
 import (
+	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
+	"syscall"
 	"testing"
 	"time"
 
@@ -105,4 +110,55 @@ func TestArchiveRefusesAWipedClusterWhoseLogIsCut(t *testing.T) {
 	other := ctlAt(t, harness.Single(t).ClientURL).with("undelete", "k", fmt.Sprint("--rev=", revision), "--archive", a.dir, "--yes")
 	require.Contains(t, other.run().stderr, "give --other-cluster")
 	require.Contains(t, other.ok("--other-cluster"), "put back 1 key")
+}
+
+func TestArchiveGetsPastAFullDiskWithALowerKeep(t *testing.T) {
+	begin(t)
+	m := harness.Single(t)
+	a := newArchiver(t, m)
+	running := a.launch("--base-every=300ms", "--close-every=300ms")
+	for bases := 1; bases <= 4; bases++ {
+		put(t, m.Client(), "k", rand.Text())
+		a.await("another base", func(s archiveStatus) bool { return s.Spans[0].Bases >= bases })
+	}
+	a.catchUp()
+	require.Zero(t, running.interrupt())
+
+	const script = `mount -t tmpfs -o size=4m tmpfs "$2" && cp -a "$1" "$2/archive"
+		cat /dev/zero >"$2/filler" 2>/dev/null
+		"$0" archive "$2/archive" --endpoints "$3"
+		echo "ended with $?"
+		"$0" archive "$2/archive" --endpoints "$3" --keep=1ms
+		exec "$0" archive "$2/archive" --endpoints "$3" --keep=1ms --base-every=1ms`
+	full := harness.Spawn(t, "archive", exec.Command("unshare", "--map-root-user", "--mount",
+		"bash", "-c", script, harness.CtlBinary(), a.dir, harness.TempDir(t), m.ClientURL))
+	full.WaitForLog("ended with 1")
+	require.Contains(t, full.Log(), "No space left")
+	keepWriting(t, m)
+	full.WaitForLog("saved a base")
+}
+
+func TestArchiveIsNotLeftUnpackedByAStopSignal(t *testing.T) {
+	ctx := begin(t)
+	m := harness.Single(t)
+	a := newArchiver(t, m)
+	a.launch().WaitForLog("saved a base")
+	revision := put(t, m.Client(), "k", "secret")
+	must(m.Client().Delete(ctx, "k"))(t)
+	a.catchUp()
+
+	scratch := harness.TempDir(t)
+	a.env = append(a.env, "TMPDIR="+scratch)
+	for _, stop := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
+		harness.Eventually(t, "a stop while it is unpacked", func(context.Context) error {
+			running := a.start("undelete", "k", fmt.Sprint("--rev=", revision), "--archive", a.dir, "--dry-run")
+			for running.Running() && len(namesIn(t, scratch)) == 0 {
+				runtime.Gosched()
+			}
+			running.Signal(stop)
+			succeeded := running.Wait().Success()
+			require.Empty(t, namesIn(t, scratch))
+			return expect(false, succeeded)
+		})
+	}
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "shared/base/status.h"
@@ -13,6 +14,11 @@ namespace bulkhead::ctl {
 namespace {
 
 constexpr const char* kLockFile = "bulkheadctl.lock";
+
+std::atomic<pid_t> deferring_thread = 0;
+
+// The kernel gives a signal to any thread that does not block it, such as one of gRPC's.
+void PassToDeferringThread(int number) { tgkill(getpid(), deferring_thread, number); }
 
 std::string TemporaryPattern() {
   std::error_code ignored;
@@ -29,9 +35,16 @@ DeferredStop::DeferredStop() {
   sigaddset(&stops, SIGINT);
   sigaddset(&stops, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stops, &before_);
+  deferring_thread = gettid();
+  on_interrupt_ = signal(SIGINT, PassToDeferringThread);
+  on_terminate_ = signal(SIGTERM, PassToDeferringThread);
 }
 
-DeferredStop::~DeferredStop() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+DeferredStop::~DeferredStop() {
+  (void)signal(SIGINT, on_interrupt_);
+  (void)signal(SIGTERM, on_terminate_);
+  pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+}
 
 ScratchDir::~ScratchDir() {
   if (!path_.empty()) disk::RemoveTree(path_).IgnoreError();

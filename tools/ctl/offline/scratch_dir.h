@@ -19,6 +19,8 @@ class DeferredStop {
 
  private:
   sigset_t before_{};
+  sighandler_t on_interrupt_ = nullptr;
+  sighandler_t on_terminate_ = nullptr;
 };
 
 // A private directory that is removed with all that it holds, even at a stop signal.
