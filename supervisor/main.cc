@@ -98,11 +98,11 @@ absl::StatusOr<Ending> RunMember(Settings settings, LogWriter& log_writer) {
   // Everything that can be refused is checked before anything is created.
   DataDir data_dir(config);
   RETURN_IF_ERROR(data_dir.Inspect());
-  if (data_dir.is_new()) {
-    const absl::Status status = AwaitFirstStart(settings);
-    if (const int signal = offline::PendingStopSignal()) return Ending{.signal = signal};
-    RETURN_IF_ERROR(status);
-  }
+  // With the ports still closed, so that members that start together do not wait for each other.
+  const absl::Status checked =
+      data_dir.is_new() ? AwaitFirstStart(settings) : data_dir.CheckAdoption();
+  if (const int signal = offline::PendingStopSignal()) return Ending{.signal = signal};
+  RETURN_IF_ERROR(checked);
   Listeners listeners;
   RETURN_IF_ERROR(listeners.Open(settings));
   umask(077);  // Only now, because other users may need to reach the unix sockets.

@@ -4,6 +4,7 @@
 
 #include "daemons/applier/compaction/compactor.h"
 #include "daemons/applier/divergence/digest_check.h"
+#include "daemons/applier/divergence/etcd_hashes.h"
 #include "daemons/applier/divergence/hash_check.h"
 #include "daemons/applier/leader/auto_compaction.h"
 #include "daemons/applier/leader/lease_keeper.h"
@@ -63,6 +64,7 @@ class ApplierImpl final : public Applier {
         digest_(host_, state_),
         digest_check_(raft_, store_, state_.cluster(), digest_),
         hash_check_(host, config_, session, raft_, state_, compactor_, digest_),
+        etcd_hashes_(host, raft_, state_, compactor_),
         mender_(host, config_, session, raft_, directory_, state_.cluster(), digest_),
         sender_(host_, store_, raft_),
         receiver_(host_, directory_, raft_,
@@ -176,12 +178,13 @@ class ApplierImpl final : public Applier {
     const TimePoint hash_check_due = hash_check_.Tick(now, Replayed(), leading);
     front_ends_.set_status_withheld(hash_check_.holds_clients());
     digest_.OnTurnEnd();
-    // etcd's members have no digest, and agree on no version of ours.
-    const bool leads_only_us = leading && raft_.role.etcd_minor == 0;
-    const TimePoint digest_check_due = digest_check_.Tick(now, leads_only_us);
+    const TimePoint digest_check_due = digest_check_.Tick(now, leading);
     const TimePoint mender_due =
         mender_.Tick(now, Replayed() && applied_index() >= front_ends_.served().index);
     ReportDivergence();
+    etcd_hashes_.Tick(IsOutOfService());
+    // etcd's members agree on no version of ours.
+    const bool leads_only_us = leading && raft_.role.etcd_minor == 0;
     return std::min(
         {hash_check_due, digest_check_due, mender_due, version_poll_.Tick(now, leads_only_us)});
   }
@@ -198,6 +201,7 @@ class ApplierImpl final : public Applier {
     if (!ParseMessage(payload, note)) return;
     version_poll_.OnNote(from, note);
     hash_check_.OnNote(from, note);
+    etcd_hashes_.OnNote(note);
     digest_check_.OnNote(from, note);
     token_keeper_.OnNote(note);
     mender_.OnNote(from, note);
@@ -473,6 +477,7 @@ class ApplierImpl final : public Applier {
   DigestKeeper digest_;
   DigestCheck digest_check_;
   HashCheck hash_check_;
+  EtcdHashes etcd_hashes_;
   Mender mender_;
   SnapshotSender sender_;
   SnapshotReceiver receiver_;

@@ -39,7 +39,6 @@ struct Config {
   bool strict_reconfig_check = true;
   uint64_t max_learners = 1;
   bool set_member_local_addr = false;  // A feature gate.
-  bool etcd_peers = false;             // A feature gate.
   std::string v2_deprecation = "write-only";
 
   Duration heartbeat_interval = std::chrono::milliseconds(100);

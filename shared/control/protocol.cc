@@ -84,7 +84,6 @@ void Fields(Config& value, Visitor&& visit) {
   FIELD(initial_corrupt_check);
   FIELD(compact_hash_check);
   FIELD(set_member_local_addr);
-  FIELD(etcd_peers);
   FIELD(corrupt_check_time);
   FIELD(compact_hash_check_time);
   FIELD(downgrade_check_time);

@@ -18,6 +18,8 @@ using data_dir::kEtcdSnapDir;
 using data_dir::kLabelFile;
 using data_dir::kLogStagingDir;
 using data_dir::kMemberDir;
+using data_dir::kOldSnapDir;
+using data_dir::kOldWalDir;
 using data_dir::kStagingDir;
 using data_dir::kStoreDir;
 using data_dir::Label;
@@ -28,12 +30,6 @@ constexpr Duration kLogPause = std::chrono::seconds(5);
 // Extends systemd's timeout to two minutes from now, which is enough for the steps that report no
 // progress.
 constexpr const char* kStillWorking = "STATUS=Adopting etcd's data\nEXTEND_TIMEOUT_USEC=120000000";
-
-// Every etcd refuses a data directory that has both "member" and this.
-constexpr const char* kCommitMark = "proxy";
-// Where etcd's files end up: in the member directory, and in the log's.
-constexpr const char* kOldSnapDir = "etcd-snap";
-constexpr const char* kOldWalDir = "etcd-wal";
 
 template <typename... Parts>
 absl::Status Refuse(const Parts&... parts) {
@@ -56,6 +52,16 @@ bool IsLogLocked(const Path& wal_dir) {
     if (fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) return true;
   }
   return false;
+}
+
+void AddPeerUrls(const Config& config, offline::Arguments& arguments) {
+  for (const std::string& url : config.initial_advertise_peer_urls)
+    arguments.emplace("peer-url", url);
+}
+
+absl::Status Unchanged(const absl::Status& status) {
+  return {status.code(),
+          absl::StrCat("cannot adopt etcd's files, which are unchanged: ", status.message())};
 }
 
 // Passes an offline command's progress on to systemd and to the log.
@@ -82,7 +88,7 @@ Adoption::Adoption(const Config& config)
     : config_(config),
       member_(Path(config.data_dir) / kMemberDir),
       wal_(config.wal_dir),
-      commit_mark_(Path(config.data_dir) / kCommitMark),
+      commit_mark_(Path(config.data_dir) / data_dir::kChangeOverMark),
       staging_{member_ / kStagingDir, wal_ / kLogStagingDir} {}
 
 bool Adoption::Committed() const {
@@ -92,6 +98,11 @@ bool Adoption::Committed() const {
 absl::Status Adoption::Inspect() {
   needed_ = true;
   if (Committed()) return CheckCommitted();
+  if (disk::Exists(commit_mark_ / data_dir::kExportNoteFile)) {
+    return Refuse(Show(commit_mark_),
+                  " is from an export that did not finish; run `bulkheadctl migration export` "
+                  "again, and start etcd");
+  }
   const Path database = member_ / kEtcdSnapDir / "db";
   const Path log_file = disk::FindByExtension(wal_, ".wal");
   if (disk::Exists(database) && !log_file.empty()) return LockOutEtcd(log_file);
@@ -141,6 +152,33 @@ absl::Status Adoption::LockOutEtcd(const Path& log_file) {
   return status;
 }
 
+absl::Status Adoption::CheckCluster() {
+  if (!needed_ || Committed()) return absl::OkStatus();
+  // An earlier attempt's files would count against the free space.
+  RETURN_IF_ERROR(staging_.Clear());
+  const TlsConfig& tls = config_.peer_tls;
+  offline::Arguments arguments = {
+      {"data-dir", config_.data_dir},
+      {"wal-dir", wal_},
+      {"election-timeout", std::to_string(config_.election_timeout / std::chrono::milliseconds(1))},
+      {"max-learners", std::to_string(config_.max_learners)},
+      {"peer-auto-tls", tls.auto_tls ? "true" : "false"},
+      {"peer-cert-file", tls.cert_file},
+      {"peer-key-file", tls.key_file},
+      {"peer-client-cert-file", tls.client_cert_file},
+      {"peer-client-key-file", tls.client_key_file},
+      {"peer-trusted-ca-file", tls.trusted_ca_file}};
+  AddPeerUrls(config_, arguments);
+  offline::Listener listener = ProgressListener();
+  listener.on_fact = [this](const std::string& name, int64_t value) {
+    if (name == "peers-minor") peers_minor_ = value;
+    if (name == "finished-peers") has_finished_peers_ = true;
+  };
+  const absl::Status status =
+      offline::Run("bulkheadctl", "check-adoption", member_ / kEtcdSnapDir, arguments, listener);
+  return status.ok() ? status : Unchanged(status);
+}
+
 offline::Arguments Adoption::Arguments() const {
   offline::Arguments arguments = {
       {"snap-dir", member_ / kEtcdSnapDir},
@@ -148,12 +186,11 @@ offline::Arguments Adoption::Arguments() const {
       {"lease-ttl-min", std::to_string(config_.LeaseTtlMin().count())},
       {"max-learners", std::to_string(config_.max_learners)},
       {"catchup-entries", std::to_string(config_.snapshot_catchup_entries)}};
-  for (const std::string& url : config_.initial_advertise_peer_urls) {
-    arguments.emplace("peer-url", url);
-  }
+  AddPeerUrls(config_, arguments);
   if (config_.v2_deprecation == "write-only-drop-data" || config_.v2_deprecation == "gone")
     arguments.emplace("drop-v2-keys", "");
-  if (config_.etcd_peers) arguments.emplace("etcd-mode", "");
+  arguments.emplace("peers-minor", std::to_string(peers_minor_));
+  if (has_finished_peers_) arguments.emplace("finished-peers", "");
   return arguments;
 }
 
@@ -166,8 +203,7 @@ absl::Status Adoption::Run() {
             staging_.Build({.name = config_.name}, "adopt", Arguments(), ProgressListener());
         !status.ok()) {
       staging_.Clear().IgnoreError();
-      return {status.code(),
-              absl::StrCat("cannot adopt etcd's files, which are unchanged: ", status.message())};
+      return Unchanged(status);
     }
     RETURN_IF_ERROR(disk::WriteFile(
         commit_mark_, "Bulkhead is adopting this directory. Start it again to finish.\n"));

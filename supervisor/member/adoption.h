@@ -21,6 +21,9 @@ class Adoption {
   absl::Status Inspect();
   // Whether there is anything to do. Valid after Inspect.
   bool needed() const { return needed_; }
+  // Makes the checks of `bulkheadctl migration check`, and learns what the other members run.
+  // CANCELLED if a stop signal is pending.
+  absl::Status CheckCluster();
   // Reports its progress to the log and to systemd. CANCELLED if a stop signal is pending.
   absl::Status Run();
 
@@ -38,6 +41,8 @@ class Adoption {
   const data_dir::Staging staging_;
   Fd etcd_lock_;
   bool needed_ = false;
+  int64_t peers_minor_ = 0;
+  bool has_finished_peers_ = false;
 };
 
 }  // namespace bulkhead::supervisor

@@ -25,6 +25,8 @@ class DataDir {
   absl::Status Inspect();
   // The member has no log yet. Valid after Inspect.
   bool is_new() const { return is_new_; }
+  // Call it before Prepare. See Adoption::CheckCluster.
+  absl::Status CheckAdoption() { return adoption_.CheckCluster(); }
   // Adopts etcd's files, if there are any. Creates and labels whatever is missing.
   absl::Status Prepare();
   // For the supervisor's exec. Call Restore instead of Inspect and Prepare.

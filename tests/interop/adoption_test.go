@@ -302,17 +302,19 @@ func TestAdoptionKilledAtEveryStep(t *testing.T) {
 	require.Greater(t, shutOut, 15)
 	require.Greater(t, steps-shutOut, 5)
 
-	// Only its two children call fdatasync.
+	// Only the two children that convert call fdatasync.
 	for n := 1; n <= 3; n++ {
 		require.True(t, attempt(append([]string{"-f"}, straceSignalling("KILL", "fdatasync", n)...)...))
 		require.Contains(t, m.Log(), "was killed by signal 9")
 		require.Equal(t, fileDigests(t, kept), fileDigests(t, parent))
 	}
-	require.True(t, attempt(straceSignalling("TERM", "wait4", 1)...))
-	require.Equal(t, fileDigests(t, kept), fileDigests(t, parent))
+	for child := 1; child <= 2; child++ { // The check, and then the conversion.
+		require.True(t, attempt(straceSignalling("TERM", "wait4", child)...))
+		require.Equal(t, fileDigests(t, kept), fileDigests(t, parent))
+	}
 
 	// What an attempt built must not be used once etcd has moved on.
-	require.True(t, attempt(straceSignalling("KILL", "wait4", 2)...))
+	require.True(t, attempt(straceSignalling("KILL", "wait4", 3)...))
 	m.Binary = harness.ReferenceBinary()
 	m.Start()
 	put(t, m.Client(), "k", "newer")
@@ -388,7 +390,7 @@ func TestAdoptionKeepsEtcdOffEveryDataDirectory(t *testing.T) {
 func TestKubernetesAcrossAdoption(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Config{Size: 3, Binary: harness.ReferenceBinary(), Flags: []string{"--watch-progress-notify-interval=5s"}}).Start()
-	k := startKubernetes(t, c)
+	k := startKubernetes(t, c.ClientURLs())
 	k.run("", "create", "namespace", "shop")
 	kinds := map[string]string{"configmaps": "ConfigMap", "secrets": "Secret"}
 	watches := map[string]*harness.Process{}

@@ -72,6 +72,13 @@ func TestBenchOfBulkheadsOwnTools(t *testing.T) {
 	}
 }
 
+func TestBenchMigration(t *testing.T) {
+	t.Parallel()
+	cmd := benchCommand(harness.TempDir(t), "--only=bulkhead", "migration")
+	cmd.Env = append(cmd.Env, "BULKHEAD_ETCD="+harness.ReferenceBinary())
+	require.Regexp(t, `migration \| going back: longest write pause \| Go \| [0-9]`, benchOutput(t, 0, cmd))
+}
+
 func TestBenchCatchUpAndAPIServer(t *testing.T) {
 	t.Parallel()
 	requireBenchRows(t, []string{"catch-up", "apiserver"},

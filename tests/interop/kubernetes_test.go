@@ -36,10 +36,10 @@ type kubernetes struct {
 	dir string
 }
 
-func startKubernetes(t *testing.T, c *harness.Cluster, flags ...string) *kubernetes {
+func startKubernetes(t *testing.T, endpoints []string, flags ...string) *kubernetes {
 	k := &kubernetes{t: t, dir: harness.TempDir(t)}
 	tool(t, "kube-apiserver")
-	server := harness.StartAPIServer(t, c, flags...)
+	server := harness.StartAPIServer(t, endpoints, flags...)
 	config := fmt.Appendf(nil, kubeconfig, server.URL, server.CertFile, server.Token)
 	require.NoError(t, os.WriteFile(filepath.Join(k.dir, "config"), config, 0o600))
 	return k
@@ -88,7 +88,7 @@ func manifest(apiVersion, kind, name, step string) string {
 func TestKubernetes(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 3, "--watch-progress-notify-interval=5s")
-	k := startKubernetes(t, c)
+	k := startKubernetes(t, c.ClientURLs())
 	k.run("", "create", "namespace", "shop")
 	k.run(widgetDefinition, "create", "--validate=false", "-f-")
 	k.run("", "wait", "--for=condition=Established", "--timeout=60s", "crd/widgets.shop.example")

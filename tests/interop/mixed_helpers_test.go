@@ -3,6 +3,7 @@ package interop
 import (
 	"context"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -44,20 +45,26 @@ func startEtcds(t *testing.T, etcd string, config harness.Config) mixed {
 		}
 	}
 	c := harness.New(t, config).Start()
-	for _, m := range c.Members {
-		harness.Eventually(t, "a cluster version", func(context.Context) error {
-			version := m.Version()
-			return expect(false, strings.Contains(version, "not_decided") || strings.Contains(version, `"3.0.0"`))
-		})
-	}
+	awaitClusterVersion(t, c.Members...)
 	return mixed{c, t, etcd}
 }
+
+// awaitClusterVersion waits for what a new etcd cluster decides just after it has begun to serve.
+func awaitClusterVersion(t *testing.T, members ...*harness.Member) {
+	for _, m := range members {
+		harness.Eventually(t, "a cluster version", func(context.Context) error {
+			return expect(true, decidedVersion.MatchString(m.Version()))
+		})
+	}
+}
+
+var decidedVersion = regexp.MustCompile(`"etcdcluster":"3\.[1-9]`)
 
 // toBulkhead swaps the members one after another.
 func (c mixed) toBulkhead(members ...*harness.Member) {
 	for _, m := range members {
 		m.Stop()
-		m.RunAsEtcdPeer()
+		m.Binary = harness.ServerBinary()
 		m.Start()
 		c.Leader()
 	}

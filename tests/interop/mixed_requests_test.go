@@ -50,6 +50,9 @@ func TestMixedOddRequestsHarmNeitherProgram(t *testing.T) {
 		for id := range uint64(300) {
 			must(alarms.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE, MemberID: id + 1}))(t)
 		}
+		if strings.HasSuffix(etcd, "3.5") {
+			require.ErrorContains(t, errorOf(alarms.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT})), "second type")
+		}
 		require.Equal(t, must(theirs.Client().AuthStatus(ctx))(t).AuthRevision, must(client.AuthStatus(ctx))(t).AuthRevision)
 		c.Converge()
 		c.requireAllRunning()
@@ -71,6 +74,8 @@ func TestMixedMemberStopsRatherThanGuess(t *testing.T) {
 	for i := range 11 {
 		grant(fmt.Sprint("a", i), "", authpb.Permission_READ)
 	}
+	narrow := &authpb.Permission{PermType: authpb.Permission_READ, Key: []byte("k"), RangeEnd: []byte("l")}
+	require.ErrorContains(t, errorOf(bareOn(ours.Conn()).RoleGrantPermission(ctx, &pb.AuthRoleGrantPermissionRequest{Name: "r", Perm: narrow})), "revoke that first")
 	ours.ExpectExit()
 	grant("k", "l", authpb.Permission_READ)
 	require.Equal(t, 1, ours.Wait().ExitCode())

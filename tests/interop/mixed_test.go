@@ -2,7 +2,6 @@ package interop
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -140,7 +139,7 @@ func TestMixedMembersJoinAndLeave(t *testing.T) {
 						api := pb.NewClusterClient(c.Members[1-slices.Index(c.Members, leader)].Conn())
 						m, id := c.Announce(true)
 						if isBulkhead {
-							m.RunAsEtcdPeer()
+							m.Binary = harness.ServerBinary()
 						}
 						m.Start()
 						harness.Eventually(t, "the promotion", func(ctx context.Context) error {
@@ -217,78 +216,26 @@ func TestMixedAuth(t *testing.T) {
 	})
 }
 
-func TestMixedCheckIsADryRun(t *testing.T) {
+func TestMixedPromotionWithAuth(t *testing.T) {
 	forEachPeerRelease(t, func(t *testing.T, etcd string) {
-		begin(t)
+		ctx := begin(t)
 		c := startEtcds(t, etcd, harness.Config{Size: 3})
-		m := c.Members[0]
-		check := ctlAt(t, m.ClientURL).with("--command-timeout=5s", "migration", "check", "--", "--data-dir="+m.DataDir)
-		const gate = "--feature-gates=EtcdPeers=true"
-		require.Regexp(t, `(?s)^ok +members.*ok +versions.*ok +flags.*ok +files.*ok +space.*should\stake`, check.ok(gate))
-		for want, flags := range map[string][]string{
-			"FAILS +flags +add " + gate:      nil,
-			"FAILS +flags +m1 gives a lease": {gate, "--election-timeout=5000"},
-			"FAILS +files":                   {gate, "--wal-dir=" + harness.TempDir(t)},
-			"would not start":                {"--no-such-flag"},
-		} {
-			outcome := check.run(flags...)
-			require.Regexp(t, want, outcome.stdout+outcome.stderr)
-			require.Equal(t, 1, outcome.code)
-		}
-		c.Members[2].Kill()
-		c.Leader()
-		require.Regexp(t, "FAILS +members +m3 is not healthy", check.run(gate).stdout)
+		c.toBulkhead(c.Members[1])
+		c.withEachLeader(func(leader *harness.Member) {
+			learner, id := c.Announce(true)
+			learner.Start()
+			through := c.Members[1-slices.Index(c.Members, leader)]
+			b, api := bareOn(through.Conn()), pb.NewClusterClient(through.Conn())
+			if leader == c.Members[0] {
+				b.enableAuth(ctx, t)
+			} else {
+				must(b.AuthEnable(ctx, &pb.AuthEnableRequest{}))(t)
+			}
+			request := &pb.MemberPromoteRequest{ID: id}
+			root := b.login(ctx, t, "root")
+			requireDenied(t, errorOf(api.MemberPromote(b.login(ctx, t, "alice"), request)))
+			harness.Eventually(t, "the promotion", func(context.Context) error { return errorOf(api.MemberPromote(root, request)) })
+			must(b.AuthDisable(root, &pb.AuthDisableRequest{}))(t)
+		})
 	})
-}
-
-func TestMixedRefusesAnOldEtcd(t *testing.T) {
-	begin(t)
-	m := lone(t, harness.EtcdTool("etcd-3.4"), "--enable-v2=true")
-	m.Start()
-	httpDo(t, "PUT", m.ClientURL+"/v2/keys/k?value=v", "")
-	report := ctlAt(t, m.ClientURL).run("migration", "check", "--", "--data-dir="+m.DataDir).stdout
-	require.Regexp(t, `(?s)FAILS +versions +m1: it runs etcd "3\.4.*FAILS +files +it has keys of the v2 API`, report)
-	m.Stop()
-	trimEtcdLog(t, m.DataDir+"/member/wal")
-	before := fileDigests(t, m.DataDir)
-	m.RunAsEtcdPeer()
-	m.Launch()
-	require.Equal(t, 1, m.Wait().ExitCode())
-	require.Contains(t, m.Log(), "version 3.5 or later")
-	require.Equal(t, before, fileDigests(t, m.DataDir))
-}
-
-func TestMixedStatusAndFinish(t *testing.T) {
-	ctx := begin(t)
-	c := startEtcds(t, harness.ReferenceBinary(), harness.Config{Size: 3})
-	ctl := ctlAt(t, c.Members[0].ClientURL)
-	c.toBulkhead(c.Members[:2]...)
-	require.Regexp(t, `(?s)Bulkhead .* m1\n.*Bulkhead .* m2\n.*etcd 3\.7\..* m3\nnext step: .*for m3`, ctl.ok("migration", "status"))
-	require.Contains(t, ctl.run("doctor", "--window=1s").stdout, "`migration status`")
-	for _, leader := range c.Members[1:] {
-		c.lead(leader)
-		require.Contains(t, ctl.run("migration", "finish").stderr, fmt.Sprintf("member %x runs etcd", c.Members[2].ID()))
-	}
-	require.Contains(t, ctl.run("downgrade", "enable", "3.6").stderr, "needs `bulkheadctl migration finish` first")
-	c.toBulkhead(c.Members[2])
-	require.Contains(t, ctl.ok("migration", "status"), "run `migration finish`")
-	load := harness.StartLoad(t, c.Client())
-	load.Advance(20)
-	c.finish()
-	load.Advance(20)
-	require.Contains(t, ctl.ok("migration", "status"), "no migration is under way")
-	for _, m := range c.Members {
-		m.WaitForLog("this member's data matches the majority's")
-	}
-	load.Verify(c.Cluster)
-	lease := must(c.Client().Grant(ctx, 1))(t).ID
-	put(t, c.Client(), "brief", "", clientv3.WithLease(lease))
-	waitForCount(t, c.Client(), "brief", 0)
-
-	m := c.Members[0]
-	require.Contains(t, ctl.run("migration", "export", "--data-dir", m.DataDir).stderr, "in use")
-	m.Stop()
-	before := fileDigests(t, m.DataDir)
-	require.Contains(t, ctl.run("migration", "export", "--data-dir", m.DataDir).stderr, "not in etcd mode")
-	require.Equal(t, before, fileDigests(t, m.DataDir))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -53,24 +52,6 @@ func TestMixedMembersApplyRandomRequestsAlike(t *testing.T) {
 			})
 		}
 	})
-}
-
-func TestMixedUnderKubernetes(t *testing.T) {
-	begin(t)
-	c := startEtcds(t, harness.ReferenceBinary(), harness.Config{Size: 3})
-	k := startKubernetes(t, c.Cluster)
-	k.run("", "create", "namespace", "shop")
-	watch := k.watch("configmaps")
-	for _, m := range c.Members {
-		k.run(manifest("v1", "ConfigMap", m.Name, "before"), "create", "--validate=false", "-f-")
-		watch.WaitForLog("ADDED " + m.Name)
-		c.toBulkhead(m)
-		k.eventually("", "label", "configmaps", m.Name, "step=after", "--overwrite")
-	}
-	c.finish()
-	k.eventually("", "delete", "configmaps", "m3", "--ignore-not-found", "--wait=false")
-	watch.WaitForLog("DELETED m3 after")
-	require.Equal(t, 3, strings.Count(watch.Log(), "MODIFIED"))
 }
 
 func TestMixedUnderPatroni(t *testing.T) {

@@ -57,7 +57,7 @@ func TestTLSKubernetesWithKubeadmFlags(t *testing.T) {
 		})
 	}
 	client := ca.Issue(harness.Cert{CN: "kube-apiserver-etcd-client", Usage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, RSA: true})
-	k := startKubernetes(t, c, "--etcd-cafile="+ca.CertFile, "--etcd-certfile="+client.CertFile, "--etcd-keyfile="+client.KeyFile)
+	k := startKubernetes(t, c.ClientURLs(), "--etcd-cafile="+ca.CertFile, "--etcd-certfile="+client.CertFile, "--etcd-keyfile="+client.KeyFile)
 	k.run("", "create", "namespace", "shop")
 	k.run(manifest("v1", "Secret", "item", "created"), "create", "--validate=false", "-f-")
 	watch := k.watch("secrets")

@@ -87,7 +87,7 @@ func TestKubernetesGetsADeletedNamespacesObjectsBack(t *testing.T) {
 	c := harness.Start(t, 1)
 	client, a := c.Client(), newArchiver(t, c.Members...)
 	a.launch()
-	k := startKubernetes(t, c)
+	k := startKubernetes(t, c.ClientURLs())
 	k.run("", "create", "namespace", "shop")
 	for i := range 10 {
 		k.run(manifest("v1", "ConfigMap", fmt.Sprint("item-", i), "kept")+manifest("v1", "Secret", fmt.Sprint("item-", i), "kept"), "create", "--validate=false", "-f-")

@@ -14,6 +14,6 @@ bulkhead_layers(
 
 bulkhead_library(ctl
   DEPS api archive config control data_dir dial discovery_dns discovery_job manual metrics_exposition net
-       subprocess usage proto_messages nlohmann_json::nlohmann_json)
+       subprocess usage proto_messages Boost::boost nlohmann_json::nlohmann_json)
 bulkhead_program(bulkheadctl SOURCES main.cc DEPS StaticGrpc ctl)
 bulkhead_manual(bulkheadctl GENERATOR bulkheadctl MAN manual COMPLETION completion)

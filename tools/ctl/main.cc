@@ -85,6 +85,7 @@ void AddEtcdutlCommands(Command root) {
 
 int main(int argc, char** argv) {
   namespace ctl = bulkhead::ctl;
+  if (const std::optional<int> status = ctl::ServeStartCheck(argc, argv)) return *status;
   const std::string name = argc > 0 ? std::filesystem::path(argv[0]).filename() : "";
   if (name.starts_with("etcdutl")) return ctl::Run(argc, argv, ctl::AddEtcdutlCommands);
   return ctl::Run(argc, argv, [&name](ctl::Command root) {

@@ -96,7 +96,7 @@ std::optional<notepb::Digest> DigestCheck::Conclude(Round& round) {
            FindDivergent(answers, membership) == std::vector<uint64_t>{0};
   };
   if (is_split(values) || is_split(start_hashes)) {
-    OnSplit(index);
+    OnSplit(index, /*all_answered=*/std::ssize(round.answers) >= membership.members_size());
   } else {
     split_rounds_ = 0;
   }
@@ -125,11 +125,21 @@ void DigestCheck::AnswerMenders(const Round& round, const Answers& values,
   }
 }
 
-void DigestCheck::OnSplit(uint64_t index) {
+void DigestCheck::OnSplit(uint64_t index, bool all_answered) {
+  // etcd's members have no digest, but will break the tie once they have been swapped.
+  if (raft_.role.etcd_minor != 0 && !all_answered) {
+    if (++split_rounds_ == kSplitRoundsMax) {
+      log::Error(
+          "the members that run Bulkhead have different data, and no majority can judge",
+          {{"applied-index", index},
+           {"remedy", "compare `endpoint hashkv --cluster`, and replace the member that differs"}});
+    }
+    return;
+  }
   if (++split_rounds_ < kSplitRoundsMax || cluster_.HasAlarm(etcdserverpb::CORRUPT)) return;
   log::Error("found data inconsistency between members",
              {{"check", "digest"}, {"applied-index", index}, {"member-id", log::Hex(0)}});
-  raft_.SetCorruptAlarm(0, true);
+  if (cluster_.CanRaiseCorrupt()) raft_.SetCorruptAlarm(0, true);
 }
 
 // Whether some member's digest starts at another entry, so that all must start afresh. A round from

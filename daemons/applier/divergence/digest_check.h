@@ -42,7 +42,7 @@ class DigestCheck {
   // Returns the majority's digest, if there is one.
   std::optional<notepb::Digest> Conclude(Round& round);
   void AnswerMenders(const Round& round, const Answers& values, const Answers& start_hashes) const;
-  void OnSplit(uint64_t index);
+  void OnSplit(uint64_t index, bool all_answered);
   bool NeedsStart(const Round& round) const;
   void Ask(const std::optional<notepb::Digest>& majority);
 

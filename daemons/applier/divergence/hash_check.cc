@@ -143,7 +143,7 @@ void HashCheck::Conclude() {
 }
 
 void HashCheck::ReportMismatch(uint64_t member) {
-  raft_.SetCorruptAlarm(member, true);
+  if (state_.cluster().CanRaiseCorrupt()) raft_.SetCorruptAlarm(member, true);
   notepb::Note note;
   note.mutable_hash_mismatch();
   if (member == raft_.role.member_id) {

@@ -108,16 +108,20 @@ absl::StatusOr<std::optional<Members>> ReadV2Members(const StoppedMember& member
   return std::move(store->members);
 }
 
-absl::Status EnterEtcdMode(const Translator::Rules& rules, Summary& summary) {
-  if (summary.cluster_minor < 5) {
-    return absl::FailedPreconditionError(
-        "only a cluster that has run at version 3.5 or later can have both etcd's and Bulkhead's "
-        "members; "
-        "upgrade etcd first, or swap all members at once, without the feature gate EtcdPeers");
+// The version of etcd mode in which the member starts, or 0 for none. Members that are swapped at
+// once must agree without asking each other, so the files decide wherever they can.
+absl::StatusOr<uint32_t> ChooseEtcdMinor(const StoppedMember& member, const EtcdWal& wal,
+                                         const Summary& summary) {
+  if (member.has_finished_peers) return 0;
+  if (IsFreshlyRestored(wal, summary)) return member.peers_minor;
+  uint32_t minor = summary.cluster_minor;
+  if (minor == 0) {
+    RETURN_IF_ERROR(wal.ForEachEntry([&minor](const etcdfilepb::Entry& entry) {
+      minor = Translator::MinorSetBy(entry).value_or(minor);
+      return absl::OkStatus();
+    }));
   }
-  summary.members.etcd_mode =
-      etcd_files::ModeOf(summary.cluster_minor, rules.lease_ttl_min, rules.learners_max);
-  return absl::OkStatus();
+  return etcd_files::CanShareCluster(minor) ? minor : member.peers_minor;
 }
 
 // The new log begins after this entry. A member that is further behind gets the store instead.
@@ -126,7 +130,6 @@ absl::StatusOr<uint64_t> ChooseMark(const StoppedMember& member, const EtcdWal& 
   // The members at the mark must be those of the database, so no change may lie between them.
   uint64_t mark = std::max({wal.snapshot().index(), wal.LastChangeUpTo(summary.index),
                             summary.index - std::min(summary.index, member.catchup_entries)});
-  if (member.enters_etcd_mode) return mark;  // It allows only late patch releases.
   RETURN_IF_ERROR(wal.ForEachEntry([&](const etcdfilepb::Entry& entry) {
     if (entry.index() > mark && entry.index() <= summary.index &&
         Translator::IsAmbiguous(entry, summary.cluster_minor)) {
@@ -219,8 +222,13 @@ absl::StatusOr<ImportSource> ConvertMember(const StoppedMember& member, const Lo
   RETURN_IF_ERROR(source.status());
   Summary& summary = source->summary;
 
-  if (member.enters_etcd_mode) RETURN_IF_ERROR(EnterEtcdMode(member.rules, summary));
-  source->is_restored = !member.enters_etcd_mode && IsFreshlyRestored(*wal, summary);
+  const absl::StatusOr<uint32_t> minor = ChooseEtcdMinor(member, *wal, summary);
+  RETURN_IF_ERROR(minor.status());
+  if (*minor != 0) {
+    summary.members.etcd_mode =
+        etcd_files::ModeOf(*minor, member.rules.lease_ttl_min, member.rules.learners_max);
+  }
+  source->is_restored = *minor == 0 && IsFreshlyRestored(*wal, summary);
 
   const std::optional<uint64_t> logged_term = wal->TermAt(summary.index);
   uint64_t last_term = summary.term;

@@ -44,7 +44,9 @@ struct StoppedMember {
   // How many applied entries to keep, so that a member that stopped earlier needs no snapshot.
   uint64_t catchup_entries = 0;
   bool drop_v2_keys = false;  // Otherwise a member that may have any is refused.
-  bool enters_etcd_mode = false;
+  // What the running members showed: the cluster's version, or that it has left etcd mode.
+  uint32_t peers_minor = 0;
+  bool has_finished_peers = false;
 };
 
 // Reads only the log and its ".snap" file, so etcd may be running.

@@ -4,6 +4,7 @@
 
 #include "proto/bulkhead/log.pb.h"
 #include "proto/etcd/kv.pb.h"
+#include "shared/api/unforeseeable.h"
 
 namespace bulkhead::applier {
 
@@ -27,8 +28,7 @@ class Dialect {
   // If false, the entry is applied through WithoutRanges and, unless it is live, CheckedPart.
   bool checks_whole_txn() const { return !IsEtcdBefore(7); }
   bool refuses_empty_permission() const { return !IsEtcdBefore(5); }
-  // etcd 3.5 refuses writes only as the last change of alarms says.
-  bool obeys_every_alarm() const { return !IsEtcdBefore(6); }
+  bool allows_both_alarms() const { return AllowsBothAlarms(etcd_minor_); }
   bool hashes_empty_password() const { return IsEtcdBefore(5); }
   // etcd compares a granted permission only with the role's first one that has the same key.
   bool compares_every_permission() const { return etcd_minor_ == 0; }

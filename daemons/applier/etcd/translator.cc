@@ -57,10 +57,22 @@ bool IsOursToo(const InternalRaftRequest& request) {
 
 }  // namespace
 
+std::optional<uint32_t> Translator::MinorSetBy(const etcdfilepb::Entry& entry) {
+  if (const auto v2 = ParseV2(entry); v2 && v2->path() == kV2VersionPath)
+    return MinorOf(v2->value());
+  InternalRaftRequest request;
+  if (entry.type() == etcdfilepb::Entry::CONF_CHANGE || !ParseMessage(entry.data(), request) ||
+      !request.has_cluster_version_set())
+    return std::nullopt;
+  return MinorOf(request.cluster_version_set().ver());
+}
+
 bool Translator::IsAmbiguous(const etcdfilepb::Entry& entry, uint32_t cluster_minor) {
   if (const auto v2 = ParseV2(entry)) return v2->path() == kV2VersionPath;
   InternalRaftRequest request;
-  if (entry.type() == etcdfilepb::Entry::CONF_CHANGE || !ParseMessage(entry.data(), request))
+  // An entry that Bulkhead proposed has reached only late patch releases.
+  if (entry.type() == etcdfilepb::Entry::CONF_CHANGE || !ParseMessage(entry.data(), request) ||
+      request.has_etcd_mode())
     return false;
   // Patch releases of 3.4 and 3.5 also began to refuse a permission on an empty range, and 3.7.1 to
   // refuse a nested put when out of space.

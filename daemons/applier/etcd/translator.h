@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "proto/bulkhead/offline.pb.h"
@@ -26,6 +27,8 @@ class Translator {
   Translator(const Rules& rules, etcd_files::Members members, uint32_t cluster_minor)
       : rules_(rules), members_(std::move(members)), cluster_minor_(cluster_minor) {}
 
+  // The minor version to which the entry sets the cluster.
+  static std::optional<uint32_t> MinorSetBy(const etcdfilepb::Entry& entry);
   // Whether a member that has yet to apply the entry could not be sure of doing with it what etcd
   // did: it changes the cluster's version, or patch releases of that version treat it differently.
   static bool IsAmbiguous(const etcdfilepb::Entry& entry, uint32_t cluster_minor);

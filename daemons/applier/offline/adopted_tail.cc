@@ -18,8 +18,9 @@ bool DependsOnPatchRelease(const offlinepb::LogRecord::Entry& entry, Access& acc
   etcdserverpb::InternalRaftRequest request;
   if (entry.is_membership() || !ParseMessage(entry.payload(), request) || !request.has_txn())
     return false;
-  const uint32_t minor = request.header().etcd_minor();
-  if (minor != 5 && minor != 6) return false;
+  const uint32_t minor =
+      request.has_etcd_mode() ? request.etcd_mode().minor() : request.header().etcd_minor();
+  if (request.has_origin() || (minor != 5 && minor != 6)) return false;
   const etcdserverpb::TxnRequest txn = WithoutRanges(request.txn());
   return access.Identify(request.header().SerializeAsString(), {}).ok() &&
          access.Check(CheckedPart(txn)).ok() && !access.Check(txn).ok();

@@ -44,6 +44,15 @@ absl::Status ForEachRecord(const disk::Path& path,
   return absl::OkStatus();
 }
 
+bool BeganInEtcdMode(const disk::Path& records) {
+  peerpb::Identity identity;
+  const absl::Status read = ForEachRecord(records, [&](const LogRecord& record) {
+    if (record.has_identity() && !ParseMessage(record.identity(), identity)) identity.Clear();
+    return absl::OkStatus();
+  });
+  return read.ok() && identity.first_membership().has_etcd_mode();
+}
+
 absl::Status WriteSynced(const disk::Path& path,
                          absl::FunctionRef<absl::Status(std::ostream&)> write) {
   RETURN_IF_ERROR(disk::MakeDir(path.parent_path()));
@@ -92,7 +101,6 @@ absl::Status WriteLog(const disk::Path& records, const etcdfilepb::SnapshotMark&
   }));
   state.set_commit(std::min(state.commit(), last));
   wal.Add(state);
-  offline::Tell("last-index", static_cast<int64_t>(last));
   return absl::OkStatus();
 }
 
@@ -112,11 +120,12 @@ absl::Status ExportEtcdCommand(offline::Job& job) {
   RETURN_IF_ERROR(CopyMember(job, replica, records));
   const Replica::State state = replica.Result();
   const etcd_files::Members members = ReadMembers(*state.view);
-  if (!members.etcd_mode) return NotInEtcdMode();
+  // A member that is killed in its first moments has its log alone. etcd then builds the database.
+  const bool has_store = state.progress.applied_index != 0;
+  if (has_store ? !members.etcd_mode : !BeganInEtcdMode(records)) return NotInEtcdMode();
   if (state.progress.digest.diverged_at != 0)
     return absl::FailedPreconditionError(
         "this member's data differs from the majority's: replace it instead");
-  offline::Tell("minor", members.etcd_mode->minor());
 
   const etcdfilepb::RaftSnapshot snapshot =
       DescribeSnapshot(state.progress.applied_index, state.progress.applied_term, members);
@@ -127,6 +136,7 @@ absl::Status ExportEtcdCommand(offline::Job& job) {
   RETURN_IF_ERROR(WriteSynced(member / "wal" / EtcdWalWriter::kFileName,
                               [&](std::ostream& out) { return WriteLog(records, mark, out); }));
   RETURN_IF_ERROR(disk::MakeDir(member / "snap"));
+  if (!has_store) return absl::OkStatus();
   RETURN_IF_ERROR(
       disk::WriteFile(member / "snap" / V2Store::FileName(mark), EncodeSnapFile(snapshot)));
   return WriteSynced(member / "snap" / "db", [&](std::ostream& out) {

@@ -116,7 +116,8 @@ absl::Status AdoptCommand(offline::Job& job) {
                 .learners_max = job.Number("max-learners")},
       .catchup_entries = job.Number("catchup-entries"),
       .drop_v2_keys = job.Has("drop-v2-keys"),
-      .enters_etcd_mode = job.Has("etcd-mode")};
+      .peers_minor = static_cast<uint32_t>(job.Number("peers-minor")),
+      .has_finished_peers = job.Has("finished-peers")};
   return Build(job, Bump(), [&](const LogSink& log) {
     return ConvertMember(member, log, Reporter(job, "reading the log"));
   });

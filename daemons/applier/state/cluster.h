@@ -10,6 +10,7 @@
 #include "proto/etcd/cluster.pb.h"
 #include "proto/etcd/maintenance.pb.h"
 #include "proto/etcd/membership.pb.h"
+#include "shared/api/unforeseeable.h"
 
 namespace bulkhead::applier {
 
@@ -34,6 +35,9 @@ class Cluster {
                      std::string& response);
   // Appends an AlarmResponse with the alarms of this type, or all for NONE.
   void ListAlarms(int type, std::string& response) const;
+  bool CanRaiseCorrupt() const {
+    return AllowsBothAlarms(membership().etcd_mode().minor()) || !HasAlarm(etcdserverpb::NOSPACE);
+  }
   bool HasAlarm(etcdserverpb::AlarmType type) const;
   bool HasAlarm(etcdserverpb::AlarmType type, uint64_t member_id) const {
     return alarms_.contains({member_id, type});

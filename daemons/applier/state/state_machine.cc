@@ -8,6 +8,7 @@
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
 #include "shared/api/txn.h"
+#include "shared/api/unforeseeable.h"
 #include "shared/api/versions.h"
 #include "shared/auth/secret.h"
 #include "shared/base/wire.h"
@@ -35,25 +36,6 @@ bool StandsIn(uint64_t kind) {
 absl::Status Unforeseeable(const std::string& why) {
   return absl::FailedPreconditionError("only etcd knows its effect, because " + why +
                                        "; run `bulkheadctl migration export`, and start etcd");
-}
-
-// etcd compares a grant only with the first permission that has its key, and beyond a dozen its
-// sort is not stable. It then replaces an equal range, or else keeps that beside the new one.
-bool DependsOnEtcdsSorting(const AuthStore& auth, const pb::AuthRoleGrantPermissionRequest& grant) {
-  constexpr int kStablySortedMax = 12;
-  const auto role = auth.roles().find(grant.name());
-  if (role == auth.roles().end() || role->second.keypermission_size() <= kStablySortedMax)
-    return false;
-  const authpb::Permission& granted = grant.perm();
-  int with_key = 0;
-  bool narrows = false;
-  for (const authpb::Permission& held : role->second.keypermission()) {
-    if (held.key() != granted.key()) continue;
-    ++with_key;
-    narrows |= held.range_end() == granted.range_end() && held.permtype() != granted.permtype() &&
-               granted.permtype() != authpb::Permission::READWRITE;
-  }
-  return with_key > 1 && narrows;
 }
 
 void SetRequester(const logpb::Origin& origin, uint64_t member_id, StateMachine::Outcome& outcome) {
@@ -309,14 +291,16 @@ absl::Status StateMachine::DispatchLive(uint64_t kind, std::string_view body, bo
     case Entry::kAuthRoleGrantPermissionFieldNumber: {
       pb::AuthRoleGrantPermissionRequest grant;
       if (!ParseMessage(body, grant)) return Malformed();
-      if ((!auth_.enabled() || access_.CheckRoot().ok()) && DependsOnEtcdsSorting(auth_, grant))
+      if (const auto role = auth_.roles().find(grant.name());
+          role != auth_.roles().end() && (!auth_.enabled() || access_.CheckRoot().ok()) &&
+          DependsOnEtcdsSorting(role->second.keypermission(), grant.perm()))
         return Unforeseeable("it narrows a permission whose key a large role has twice");
       return ApplyAuth(kind, body, context);
     }
     case Entry::kAlarmFieldNumber: {
       pb::AlarmRequest alarm;
       if (!ParseMessage(body, alarm)) return Malformed();
-      if (!context.dialect.obeys_every_alarm() && alarm.action() == pb::AlarmRequest::ACTIVATE &&
+      if (!context.dialect.allows_both_alarms() && alarm.action() == pb::AlarmRequest::ACTIVATE &&
           alarm.alarm() != pb::NONE &&
           cluster_.HasAlarm(alarm.alarm() == pb::NOSPACE ? pb::CORRUPT : pb::NOSPACE)) {
         return Unforeseeable("it raises a second type of alarm");

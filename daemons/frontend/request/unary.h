@@ -27,6 +27,7 @@ class Unary : public AskingHandler {
   Unary(const CallContext& context, net::Call& call, const Step& first);
 
   const CallContext& context() const { return context_; }
+  net::Call& call() const { return call_; }
   const Request& request() const override { return request_; }
 
   // Sends a query in the caller's name. Any other route goes without a caller.

@@ -10,6 +10,7 @@
 #include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
+#include "shared/api/unforeseeable.h"
 #include "shared/auth/password.h"
 #include "shared/base/wire.h"
 
@@ -89,16 +90,40 @@ void AddLogged(Methods& methods, const std::string& name, uint32_t field) {
   AddRelay<Message>(methods, std::string(kService) + name, Route::kPropose, field);
 }
 
+absl::Status ReadAuth(Unary& unary, uint32_t field, std::string_view bytes) {
+  std::string request;
+  wire::AppendBytes(request, field, bytes);
+  return unary.Ask(Route::kLinearRead, ipcpb::Query::kAuthReadFieldNumber, request);
+}
+
 // etcd puts these in its log. A linearizable read shows the same, and costs no sync.
 template <typename Message>
 void AddRead(Methods& methods, const std::string& name, uint32_t field) {
   AddUnary<Message>(methods, std::string(kService) + name,
                     [field](Unary& unary, const Message& /*request*/, std::string_view bytes) {
-                      std::string request;
-                      wire::AppendBytes(request, field, bytes);
-                      return unary.Ask(Route::kLinearRead, ipcpb::Query::kAuthReadFieldNumber,
-                                       request);
+                      return ReadAuth(unary, field, bytes);
                     });
+}
+
+absl::Status GrantPermission(Unary& unary, const pb::AuthRoleGrantPermissionRequest& request,
+                             std::string_view bytes) {
+  constexpr uint32_t kField = Entry::kAuthRoleGrantPermissionFieldNumber;
+  if (unary.context().member.role().etcd_minor == 0 || request.perm().key().empty())
+    return unary.Propose(kField, bytes);
+  const auto kept = std::make_shared<RequestCharge>(unary.call().account());
+  RETURN_IF_ERROR(kept->Set(bytes.size()));
+  unary.Then([request, kept](Unary& self, std::string_view answer) {
+    pb::AuthRoleGetResponse role;
+    RETURN_IF_ERROR(ParseRequest(answer, role));
+    if (!DependsOnEtcdsSorting(role.perm(), request.perm()))
+      return self.Propose(kField, request.SerializeAsString());
+    return absl::FailedPreconditionError(
+        "bulkhead: etcd might keep the wider permission too; revoke that first, or run "
+        "`bulkheadctl migration finish`");
+  });
+  pb::AuthRoleGetRequest get;
+  get.set_role(request.name());
+  return ReadAuth(unary, Entry::kAuthRoleGetFieldNumber, get.SerializeAsString());
 }
 
 }  // namespace
@@ -130,8 +155,8 @@ void AddAuthService(Methods& methods) {
   AddRead<pb::AuthRoleGetRequest>(methods, "RoleGet", Entry::kAuthRoleGetFieldNumber);
   AddRead<pb::AuthRoleListRequest>(methods, "RoleList", Entry::kAuthRoleListFieldNumber);
   AddLogged<pb::AuthRoleDeleteRequest>(methods, "RoleDelete", Entry::kAuthRoleDeleteFieldNumber);
-  AddLogged<pb::AuthRoleGrantPermissionRequest>(methods, "RoleGrantPermission",
-                                                Entry::kAuthRoleGrantPermissionFieldNumber);
+  AddUnary<pb::AuthRoleGrantPermissionRequest>(
+      methods, std::string(kService) + "RoleGrantPermission", GrantPermission);
   AddLogged<pb::AuthRoleRevokePermissionRequest>(methods, "RoleRevokePermission",
                                                  Entry::kAuthRoleRevokePermissionFieldNumber);
 }

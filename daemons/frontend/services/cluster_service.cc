@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "daemons/frontend/caller/credentials.h"
 #include "daemons/frontend/request/unary.h"
 #include "daemons/frontend/services/services.h"
 #include "proto/bulkhead/ipc.pb.h"
@@ -81,7 +82,10 @@ absl::Status Update(Unary& unary, const pb::MemberUpdateRequest& request,
 
 absl::Status Promote(Unary& unary, const pb::MemberPromoteRequest& request,
                      std::string_view /*bytes*/) {
-  return Submit(unary, MakeChange(MembershipChange::PROMOTE, request.id()));
+  Change change = MakeChange(MembershipChange::PROMOTE, request.id());
+  if (unary.context().member.role().etcd_minor != 0)
+    change.set_token(std::string(TokenOf(unary.call()).value_or("")));
+  return Submit(unary, change);
 }
 
 absl::Status List(Unary& unary, const pb::MemberListRequest& request, std::string_view bytes) {

@@ -4,6 +4,7 @@
 #include "proto/bulkhead/ipc.pb.h"
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
+#include "shared/api/unforeseeable.h"
 
 namespace bulkhead::frontend {
 namespace {
@@ -14,7 +15,22 @@ using ipcpb::Query;
 absl::Status Alarm(Unary& unary, const pb::AlarmRequest& request, std::string_view bytes) {
   if (request.action() == pb::AlarmRequest::GET)
     return unary.Ask(Route::kLinearRead, Query::kListAlarmsFieldNumber, bytes);
-  return unary.Propose(pb::InternalRaftRequest::kAlarmFieldNumber, bytes);
+  if (request.action() != pb::AlarmRequest::ACTIVATE || request.alarm() == pb::NONE ||
+      AllowsBothAlarms(unary.context().member.role().etcd_minor))
+    return unary.Propose(pb::InternalRaftRequest::kAlarmFieldNumber, bytes);
+  pb::AlarmRequest list;
+  list.set_alarm(request.alarm() == pb::NOSPACE ? pb::CORRUPT : pb::NOSPACE);
+  pb::AlarmRequest kept = request;
+  kept.DiscardUnknownFields();
+  unary.Then([kept](Unary& self, std::string_view answer) {
+    pb::AlarmResponse others;
+    RETURN_IF_ERROR(ParseRequest(answer, others));
+    if (others.alarms().empty())
+      return self.Propose(pb::InternalRaftRequest::kAlarmFieldNumber, kept.SerializeAsString());
+    return absl::FailedPreconditionError(
+        "bulkhead: a second type of alarm needs `bulkheadctl migration finish` first");
+  });
+  return unary.Ask(Route::kLinearRead, Query::kListAlarmsFieldNumber, list.SerializeAsString());
 }
 
 absl::Status MoveLeader(Unary& unary, const pb::MoveLeaderRequest& request,

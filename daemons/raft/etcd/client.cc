@@ -25,10 +25,14 @@ std::unique_ptr<HttpCall> Client::Open(HttpRequest request) {
   if (!url.ok() || (url->is_secure() && !dialling_.tls)) return nullptr;
   ConnectOptions options = dialling_.options;
   options.first_address = url_ / urls_.size();
-  request.headers = headers_;
+  AddCommonHeaders(request);
   return std::make_unique<HttpCall>(dialling_.loop, dialling_.resolver, *url, options,
                                     url->is_secure() ? &*dialling_.tls : nullptr,
                                     std::move(request));
+}
+
+void Client::AddCommonHeaders(HttpRequest& request) const {
+  request.headers.insert(request.headers.end(), headers_.begin(), headers_.end());
 }
 
 void Client::Ask(HttpRequest request, Done done) {
@@ -48,7 +52,7 @@ void Client::StartWaiting() {
     Waiting& next = waiting_.front();
     waiting_bytes_ -= next.request.body.size();
     if (idle != connections_.end()) {
-      next.request.headers = headers_;
+      AddCommonHeaders(next.request);
       idle->call->Begin(std::move(next.request));
       idle->done = std::move(next.done);
     } else if (std::unique_ptr<HttpCall> call = Open(std::move(next.request))) {

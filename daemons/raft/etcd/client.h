@@ -14,7 +14,7 @@
 
 namespace bulkhead::raft::etcd {
 
-// Marks our own requests and responses, so that two of our members never take each other for etcd.
+// Marks our own requests, so that two of our members never take each other for etcd.
 inline constexpr std::string_view kOwnHeader = "x-bulkhead";
 
 // What all connections to etcd's members share.
@@ -63,6 +63,7 @@ class Client {
     TimePoint idle_since{};
   };
 
+  void AddCommonHeaders(HttpRequest& request) const;
   void StartWaiting();
 
   Dialling& dialling_;

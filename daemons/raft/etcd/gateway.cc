@@ -10,7 +10,11 @@ constexpr Duration kTick = std::chrono::milliseconds(100);
 }  // namespace
 
 Gateway::Gateway(EventLoop& loop, const Config& config, Dialer& dialer)
-    : config_(config), dialer_(dialer), dialling_(loop, config), timer_(loop, [] {}) {}
+    : config_(config),
+      dialer_(dialer),
+      dialling_(loop, config),
+      hash_calls_(loop),
+      timer_(loop, [] {}) {}
 
 std::shared_ptr<Link> Gateway::Find(MemberId peer) const {
   const auto found = links_.find(peer);
@@ -23,6 +27,8 @@ Link* Gateway::FindUp(MemberId peer) const {
 }
 
 void Gateway::Send(MemberId to, const PeerMessage& message) {
+  if (const auto* note = std::get_if<ApplierNote>(&message); note != nullptr && to == kNoMember)
+    return hash_calls_.OnNote(note->note);
   Link* const link = FindUp(to);
   link != nullptr ? link->Send(message) : dialer_.Send(to, message);
 }
@@ -46,9 +52,7 @@ void Gateway::ConnectDialer() {
 }
 
 void Gateway::Describe(const std::string& url, Duration timeout) {
-  if (config_.etcd_peers && config_.join_existing)
-    return void(surveys_.emplace_back(dialling_, config_, url, timeout));
-  dialer_.Describe(url, timeout);
+  surveys_.emplace_back(dialling_, config_, url, timeout);
 }
 
 void Gateway::UseTls(TlsClientContext context) {
@@ -60,13 +64,13 @@ void Gateway::UseTls(TlsClientContext context) {
 
 void Gateway::Flush(Node& node) {
   dialer_.Flush(node);
-  surveys_.remove_if([&](const Survey& survey) {
-    const auto description = survey.Poll();
-    if (!description) return false;
-    if (survey.is_bulkhead()) {
-      dialer_.Describe(survey.url(), config_.election_timeout);
-    } else {
+  surveys_.remove_if([&](Survey& survey) {
+    if (survey.is_not_etcd()) {
+      dialer_.Describe(survey.url(), survey.timeout());
+    } else if (const auto description = survey.Poll()) {
       node.OnDescription(survey.url(), *description);
+    } else {
+      return false;
     }
     dialling_.loop.StayAwake();
     return true;

@@ -28,8 +28,7 @@ class Gateway : public Network {
   // As Dialer::Flush, which it calls.
   void Flush(Node& node);
 
-  // Whether a member that is still starting may turn out to be in etcd mode.
-  bool awaits_etcd() const { return config_.etcd_peers; }
+  HashCalls& hash_calls() { return hash_calls_; }
   const peerpb::Hello& own() const { return hello_; }
   std::shared_ptr<Link> Find(MemberId peer) const;
   uint64_t NextNumber() { return ++last_number_; }
@@ -42,6 +41,7 @@ class Gateway : public Network {
   const Config& config_;
   Dialer& dialer_;
   Dialling dialling_;
+  HashCalls hash_calls_;
   peerpb::Hello hello_;
   PeerUrls peers_;
   bool has_new_peers_ = false;

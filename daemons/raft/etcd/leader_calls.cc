@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "proto/bulkhead/ipc.pb.h"
@@ -90,19 +91,22 @@ void AskAboutLease(Client& leader, std::string_view query, const Answer& answer)
   }
 }
 
-void AskToPromote(Client& leader, uint64_t member, const Answer& answer) {
-  leader.Ask({.method = "POST", .path = absl::StrCat(ToAbsl(kPromotionPath), member)},
-             [answer](const HttpCall& call) {
-               if (!call.is_complete()) return;
-               if (call.status() == kOk) return answer(0, PromotedMembers(call.body()));
-               const std::string text(absl::StripAsciiWhitespace(call.body()));
-               const absl::Status error =
-                   text == errors::kLearnerNotReady.text
-                       ? errors::kLearnerNotReady.status()
-                       : absl::FailedPreconditionError(
-                             "bulkhead: the leader is etcd, and refuses; ask it yourself: " + text);
-               answer(static_cast<uint64_t>(error.code()), ToStd(error.message()));
-             });
+void AskToPromote(Client& leader, uint64_t member, const std::string& token, const Answer& answer) {
+  HttpRequest request{.method = "POST", .path = absl::StrCat(ToAbsl(kPromotionPath), member)};
+  // With auth off, nobody has looked at the token.
+  if (!token.empty() && std::ranges::all_of(token, absl::ascii_isprint))
+    request.headers.emplace_back("Authorization", token);
+  leader.Ask(std::move(request), [answer](const HttpCall& call) {
+    if (!call.is_complete()) return;
+    if (call.status() == kOk) return answer(0, PromotedMembers(call.body()));
+    const std::string text(absl::StripAsciiWhitespace(call.body()));
+    const absl::Status error =
+        text == errors::kLearnerNotReady.text
+            ? errors::kLearnerNotReady.status()
+            : absl::FailedPreconditionError(
+                  "bulkhead: the leader is etcd, and refuses; ask it yourself: " + text);
+    answer(static_cast<uint64_t>(error.code()), ToStd(error.message()));
+  });
 }
 
 // The member that forwards a call has checked its caller.

@@ -24,7 +24,7 @@ using Answer = std::function<void(uint64_t code, std::string_view payload)>;
 // These ask an etcd leader. If it gives no verdict there is no answer, and the front end asks
 // again.
 void AskAboutLease(Client& leader, std::string_view query, const Answer& answer);
-void AskToPromote(Client& leader, uint64_t member, const Answer& answer);
+void AskToPromote(Client& leader, uint64_t member, const std::string& token, const Answer& answer);
 
 // The ipcpb.Query for an etcd member's request, or nothing if that is malformed.
 std::optional<std::string> LeaseQuery(std::string_view path, std::string_view body);

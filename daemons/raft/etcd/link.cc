@@ -61,6 +61,7 @@ bool Link::Poll(bool may_dial) {
   PollStream(may_dial);
   if (!up_) {
     client_.Clear();
+    hashes_ = {};
     upload_.reset();
     later_.clear();
     return was_up;
@@ -187,6 +188,9 @@ void Link::Send(const PeerMessage& message) {
     Forward(*proposal);
   } else if (const auto* result = std::get_if<ForwardedResult>(&message)) {
     OnResult(*result);
+  } else if (const auto* note = std::get_if<ApplierNote>(&message)) {
+    if (std::optional<std::string> answer = hashes_.OnNote(client_, note->note))
+      later_.emplace_back([this, answer = *std::move(answer)] { Deliver(ApplierNote{answer}); });
   } else if (const auto* begin = std::get_if<SnapshotBegin>(&message)) {
     RaftMessage header;
     header.set_from(own_.from());
@@ -208,7 +212,7 @@ void Link::Forward(const ForwardedProposal& proposal) {
       admin.change_membership().kind() != logpb::MembershipChange::PROMOTE) {
     return translator_.Send(proposal);
   }
-  AskToPromote(client_, admin.change_membership().member().id(),
+  AskToPromote(client_, admin.change_membership().member().id(), admin.change_membership().token(),
                [this, session = proposal.session, request = proposal.request](
                    uint64_t code, std::string_view payload) {
                  Deliver(ForwardedResult{session, request, code, payload});
@@ -231,8 +235,9 @@ void Link::Transmit(RaftMessage& message) {
                         streams[static_cast<size_t>(StreamKind::kAppends)] != nullptr;
   const StreamKind kind = is_apart ? StreamKind::kAppends : StreamKind::kMessages;
   if (streams[static_cast<size_t>(kind)] != nullptr) return Write(kind, Frame(kind, message));
-  client_.Ask(
-      {.method = "POST", .path = std::string(kMessagePath), .body = message.SerializeAsString()});
+  client_.Ask({.method = "POST",
+               .path = std::string(etcd_files::kRaftMessagePath),
+               .body = message.SerializeAsString()});
 }
 
 void Link::Write(StreamKind kind, const std::string& frame) {

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "daemons/raft/etcd/client.h"
+#include "daemons/raft/etcd/hashes.h"
 #include "daemons/raft/etcd/snapshots.h"
 #include "daemons/raft/etcd/translator.h"
 #include "daemons/raft/member/node.h"
@@ -15,7 +16,6 @@
 namespace bulkhead::raft::etcd {
 
 inline constexpr std::string_view kStreamPath = "/raft/stream/";
-inline constexpr std::string_view kMessagePath = "/raft";
 
 // All that passes between this member and one that may be etcd. It is up while that answers as
 // etcd.
@@ -71,6 +71,7 @@ class Link {
   std::vector<std::string> urls_;
   Client client_;
   Translator translator_;
+  HashAsker hashes_;
 
   bool up_ = false;
   std::unique_ptr<Incoming> messages_;

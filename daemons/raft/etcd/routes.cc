@@ -13,7 +13,9 @@
 #include "shared/api/parse.h"
 #include "shared/api/versions.h"
 #include "shared/base/log.h"
+#include "shared/base/random.h"
 #include "shared/base/status.h"
+#include "shared/etcd_files/releases.h"
 #include "shared/net/account.h"
 
 namespace bulkhead::raft::etcd {
@@ -80,30 +82,65 @@ class Snapshot : public net::HttpHandler {
 };
 
 // A request that is handled once its body is whole.
-class Post : public net::HttpHandler {
+class WholeRequest : public net::HttpHandler {
  public:
-  Post(net::HttpExchange& exchange, std::weak_ptr<Link> link, size_t bytes_max)
-      : exchange_(exchange), link_(std::move(link)), bytes_max_(bytes_max) {}
+  WholeRequest(net::HttpExchange& exchange, size_t bytes_max)
+      : exchange_(exchange), bytes_max_(bytes_max) {}
 
   void OnBody(std::string_view bytes) override {
     body_ += bytes;
     if (body_.size() > bytes_max_) Refuse(exchange_, 400, "the request is too large");
   }
+
+ protected:
+  net::HttpExchange& exchange() const { return exchange_; }
+  const std::string& body() const { return body_; }
+
+ private:
+  net::HttpExchange& exchange_;
+  const size_t bytes_max_;
+  std::string body_;
+};
+
+// It needs no link, since an etcd that checks before it starts serves nothing yet.
+class HashCall : public WholeRequest {
+ public:
+  HashCall(Node& node, Gateway& gateway, net::HttpExchange& exchange)
+      : WholeRequest(exchange, kCallBytesMax),
+        node_(node),
+        calls_(gateway.hash_calls()),
+        token_(RandomId()) {}
+  HashCall(const HashCall&) = delete;
+  HashCall& operator=(const HashCall&) = delete;
+  ~HashCall() override { calls_.Withdraw(token_); }
+
+  void OnBodyEnd() override {
+    if (const std::optional<std::string> note = calls_.Begin(token_, exchange(), body()))
+      node_.OnPeerMessage(kNoMember, ApplierNote{*note});
+  }
+
+ private:
+  Node& node_;
+  HashCalls& calls_;
+  const uint64_t token_;
+};
+
+class Post : public WholeRequest {
+ public:
+  Post(net::HttpExchange& exchange, std::weak_ptr<Link> link, size_t bytes_max)
+      : WholeRequest(exchange, bytes_max), link_(std::move(link)) {}
+
   void OnBodyEnd() override {
     const std::shared_ptr<Link> link = link_.lock();
-    link != nullptr ? Handle(*link, body_) : void(Refuse(exchange_, 500, "the caller has left"));
+    link != nullptr ? Handle(*link, body()) : void(Refuse(exchange(), 500, "the caller has left"));
   }
 
  protected:
   virtual void Handle(Link& link, const std::string& body) = 0;
-  net::HttpExchange& exchange() const { return exchange_; }
   std::shared_ptr<Link> link() const { return link_.lock(); }
 
  private:
-  net::HttpExchange& exchange_;
   const std::weak_ptr<Link> link_;
-  const size_t bytes_max_;
-  std::string body_;
 };
 
 class OneMessage : public Post {
@@ -208,7 +245,7 @@ Handler ServeRaft(Node& node, Gateway& gateway, net::HttpExchange& exchange) {
     return std::make_unique<Stream>(link, is_appends ? StreamKind::kAppends : StreamKind::kMessages,
                                     exchange);
   }
-  if (request.path == kMessagePath)
+  if (request.path == etcd_files::kRaftMessagePath)
     return std::make_unique<OneMessage>(exchange, link, kPeerBatchBytesMax);
   if (!link->up()) return Refuse(exchange, 500, "not connected yet");
   return std::make_unique<Snapshot>(link, gateway.NextNumber(), exchange);
@@ -231,24 +268,26 @@ Handler ServeRoute(EventLoop& loop, Node& node, Gateway& gateway, net::HttpExcha
   const net::HttpRequest& request = exchange.request();
   const std::string& path = request.path;
   const logpb::EtcdMode* const mode = node.etcd_mode();
-  const bool is_raft =
-      path == kMessagePath || path == kSnapshotPath || path.starts_with(kStreamPath);
+  const bool is_raft = path == etcd_files::kRaftMessagePath || path == kSnapshotPath ||
+                       path.starts_with(kStreamPath);
   const bool is_call =
       path == kRenewalPath || path == kTimeToLivePath || path.starts_with(kPromotionPath);
-  if (path == "/version") exchange.AddHeader(std::string(kOwnHeader), "1");
   // To etcd, 404 would mean that the lease has ended, and our own version that it may raise the
   // cluster's.
-  if (node.log() == nullptr && (is_call || (path == "/version" && gateway.awaits_etcd())))
+  if (node.log() == nullptr && (is_call || path == "/version"))
     return Refuse(exchange, 503, "the member is starting");
   if (mode != nullptr && !request.Header(kOwnHeader)) {
     if (is_raft) return ServeRaft(node, gateway, exchange);
     if (is_call) return ServeLeaderCall(loop, node, gateway, exchange);
-    const std::string version = EtcdVersionOf(mode->minor());
+    if (path == kHashPath) {
+      if (const std::string own = log::Hex(gateway.own().cluster_id());
+          request.Header("x-etcd-cluster-id").value_or(own) != own)
+        return Refuse(exchange, 412, "cluster ID mismatch");
+      return std::make_unique<HashCall>(node, gateway, exchange);
+    }
     if (path == "/version" || path == "/downgrade/enabled") {
       exchange.Respond(200, "application/json",
-                       path != "/version" ? "false"
-                                          : absl::StrCat(R"({"etcdserver":")", version,
-                                                         R"(","etcdcluster":")", version, R"("})"));
+                       path == "/version" ? etcd_files::PeerVersions::JsonOf(*mode) : "false");
       return nullptr;
     }
   }

@@ -11,22 +11,24 @@
 
 namespace bulkhead::raft::etcd {
 
-// Asks an etcd member what a joining member must know.
+// Asks a peer, if it is etcd, what a member with no log must know.
 class Survey {
  public:
   Survey(Dialling& dialling, const Config& config, const std::string& url, Duration timeout);
 
   const std::string& url() const { return url_; }
-  // Then it must be asked in our own protocol instead.
-  bool is_bulkhead() const {
-    return version_ != nullptr && !version_->Header(std::string(kOwnHeader)).empty();
-  }
+  Duration timeout() const { return timeout_; }
+  // It has answered otherwise than etcd would, and must be asked in our own protocol.
+  bool is_not_etcd() const;
   // Nothing while it waits.
-  std::optional<absl::StatusOr<peerpb::Description>> Poll() const;
+  std::optional<absl::StatusOr<peerpb::Description>> Poll();
 
  private:
   const Config& config_;
   const std::string url_;
+  const Duration timeout_;
+  Client client_;
+  std::unique_ptr<HttpCall> probe_;
   std::unique_ptr<HttpCall> members_;
   std::unique_ptr<HttpCall> version_;
 };

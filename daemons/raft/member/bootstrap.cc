@@ -127,7 +127,15 @@ std::optional<absl::StatusOr<peerpb::Identity>> Bootstrap::Advance(TimePoint now
   if (!flags_status_.ok()) return flags_status_;
   if (now >= ask_due_) AskPeers();
   if (unanswered_ > 0 || ask_due_ != TimePoint::max()) return std::nullopt;
-  if (!config_.join_existing) return Found();
+  if (!config_.join_existing) {
+    absl::StatusOr<peerpb::Identity> founder = Found();
+    // etcd's log begins otherwise than ours, so a late founder of its cluster must get that log.
+    const bool is_etcds = founder.ok() && std::ranges::any_of(descriptions_, [&](const auto& each) {
+                            return each.second.cluster_id() == founder->cluster_id() &&
+                                   each.second.membership().has_etcd_mode();
+                          });
+    if (!is_etcds) return founder;
+  }
 
   // Peers may be starting too, or may not have heard of the change that added this member.
   absl::StatusOr<peerpb::Identity> identity = Join();

@@ -48,7 +48,7 @@ class Network {
   virtual void Redial(MemberId peer) = 0;
   // Whether the link to this peer is to etcd.
   virtual bool IsEtcd(MemberId /*peer*/) const { return false; }
-  // Leads to one Node::OnDescription, within `timeout`.
+  // Leads to one Node::OnDescription. It waits up to `timeout` for each answer that it needs.
   virtual void Describe(const std::string& url, Duration timeout) = 0;
 };
 

@@ -176,8 +176,11 @@ std::string Instances::Encode() const {
   *all.mutable_instances() = identity_.instances();
   peerpb::Instance& own = *all.add_instances();
   own.set_member_id(Raw(context_.self()));
-  own.set_instance_id(identity_.instance_id());
   own.set_held(Raw(OwnHeld()));
+  // A member that goes back to etcd and is adopted again has a new log, with all of the old one.
+  // So only how far each log reaches can be held against it.
+  if (context_.etcd_mode() != nullptr) return all.SerializeAsString();
+  own.set_instance_id(identity_.instance_id());
   own.set_blank(IsBlank());
   for (const uint64_t raw_id : identity_.has_run_ids()) {
     const MemberId id{raw_id};
@@ -192,8 +195,7 @@ std::string Instances::Encode() const {
 }
 
 void Instances::Send(MemberId to, Lane lane, std::string_view records) const {
-  // A member that goes back to etcd and is adopted again has a new log, with all of the old one.
-  if (context_.etcd_mode() == nullptr) context_.network.Send(to, InstanceRecords{lane, records});
+  context_.network.Send(to, InstanceRecords{lane, records});
 }
 
 void Instances::SendToAll(std::initializer_list<Lane> lanes) const {

@@ -77,6 +77,10 @@ Member::Member(const Config& config, Host& host, Network& network, const Ports& 
                              {"commit", Raw(log_.commit())},
                              {"last-index", Raw(log_.last())},
                              {"applied", Raw(start.store.applied.index)}});
+  if (context_.etcd_mode() != nullptr) {
+    log::Warn("the cluster is in etcd mode, which lets members go back to etcd",
+              {{"next-step", "bulkheadctl migration status"}});
+  }
   if (identity_.removed()) retire_due_ = core_.now();
 }
 

@@ -22,14 +22,13 @@ struct Gate {
   const char* why_no_effect;
 };
 
-constexpr std::array<Gate, 10> kGates = {{
+constexpr std::array<Gate, 9> kGates = {{
     {"LeaseCheckpoint", true, &Config::lease_checkpoint, nullptr},
     {"StopGRPCServiceOnDefrag", true, &Config::stop_grpc_service_on_defrag, nullptr},
     {"LeaseCheckpointPersist", true, nullptr, "checkpoints are always stored"},
     {"InitialCorruptCheck", true, &Config::initial_corrupt_check, nullptr},
     {"CompactHashCheck", true, &Config::compact_hash_check, nullptr},
     {"SetMemberLocalAddr", true, &Config::set_member_local_addr, nullptr},
-    {"EtcdPeers", true, &Config::etcd_peers, nullptr},
     {"PriorityRequest", true, nullptr, "lease expiry is never refused for load"},
     {"FastLeaseKeepAlive", false, nullptr, "a renewal always waits for a ReadIndex round"},
     {"TxnModeWriteWithSharedBuffer", false, nullptr, "it tunes bbolt"},
@@ -56,9 +55,7 @@ absl::Status SetFeatureGates(Text value, Settings& settings, Warnings& warnings)
   }
   for (const Gate& gate : kGates) {
     auto found = given.find(gate.name);
-    // AllAlpha stands for etcd's own gates.
-    if (found == given.end() && gate.field != &Config::etcd_peers)
-      found = given.find(gate.is_alpha ? "AllAlpha" : "AllBeta");
+    if (found == given.end()) found = given.find(gate.is_alpha ? "AllAlpha" : "AllBeta");
     if (found == given.end()) continue;
     if (gate.field != nullptr) {
       settings.config.*gate.field = found->second;
@@ -76,8 +73,6 @@ absl::Status SetFeatureGates(Text value, Settings& settings, Warnings& warnings)
 std::string GetFeatureGates(const Settings& settings) {
   std::vector<std::string> items;
   for (const Gate& gate : kGates) {
-    // A supervisor hands this text to its successor, which in a rollback may not know the gate.
-    if (gate.field == &Config::etcd_peers && !settings.config.etcd_peers) continue;
     if (gate.field != nullptr)
       items.push_back(
           absl::StrCat(ToAbsl(gate.name), "=", FormatValue(settings.config.*gate.field)));
@@ -91,7 +86,7 @@ std::vector<Flag> FeatureFlags() {
   return {
       {.name = "feature-gates",
        .default_value = "",
-       .help = "Name=true,... CompactHashCheck (on by default), EtcdPeers, InitialCorruptCheck, "
+       .help = "Name=true,... CompactHashCheck (on by default), InitialCorruptCheck, "
                "LeaseCheckpoint, SetMemberLocalAddr and StopGRPCServiceOnDefrag have an effect.",
        .set = SetFeatureGates,
        .get = GetFeatureGates,

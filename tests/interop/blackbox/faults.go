@@ -303,7 +303,7 @@ func (r *round) replace(victim *harness.Member, id uint64, random *rand.Rand) {
 	successor, id := r.cluster.Announce(learner)
 	r.note("  by %s; as a learner: %v", successor.Name, learner)
 	if r.options.Mixed && random.IntN(2) == 0 {
-		successor.RunAsEtcdPeer()
+		successor.Binary = harness.ServerBinary()
 	}
 	r.seat(successor, slices.Index(r.seated, victim))
 	r.joined[successor] = true

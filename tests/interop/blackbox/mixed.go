@@ -19,7 +19,7 @@ func (r *round) mix(random *rand.Rand) {
 			return nil
 		})
 		m.Stop()
-		m.RunAsEtcdPeer()
+		m.Binary = harness.ServerBinary()
 		r.launch(m)
 		r.awaitRecovery()
 	}
@@ -29,7 +29,7 @@ func (r *round) mix(random *rand.Rand) {
 func swapProgram(r *round, victim *harness.Member, random *rand.Rand) {
 	killMember(r, victim, random)
 	if victim.Binary == harness.ReferenceBinary() {
-		victim.RunAsEtcdPeer()
+		victim.Binary = harness.ServerBinary()
 	} else {
 		victim.ExportTo(harness.ReferenceBinary())
 	}

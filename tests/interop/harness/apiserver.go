@@ -28,8 +28,8 @@ type APIServer struct {
 	client *http.Client
 }
 
-// StartAPIServer runs the kube-apiserver on $PATH over the cluster, and waits until it is ready.
-func StartAPIServer(t testing.TB, c *Cluster, flags ...string) *APIServer {
+// StartAPIServer runs the kube-apiserver on $PATH over these client URLs, and waits until it is ready.
+func StartAPIServer(t testing.TB, endpoints []string, flags ...string) *APIServer {
 	t.Helper()
 	check := func(err error) {
 		if err != nil {
@@ -46,10 +46,6 @@ func StartAPIServer(t testing.TB, c *Cluster, flags ...string) *APIServer {
 	keyBytes, err := x509.MarshalECPrivateKey(key)
 	check(err)
 	keyFile := write("accounts.key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyBytes}))
-	var endpoints []string
-	for _, m := range c.Members {
-		endpoints = append(endpoints, m.ClientURL)
-	}
 	s := &APIServer{URL: fmt.Sprint("https://127.0.0.1:", port), CertFile: filepath.Join(dir, "apiserver.crt"), Token: rand.Text()}
 	s.Process = Spawn(t, "kube-apiserver", exec.Command("kube-apiserver", append(flags,
 		"--etcd-servers="+strings.Join(endpoints, ","),

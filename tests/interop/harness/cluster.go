@@ -137,16 +137,22 @@ func (c *Cluster) Kill() {
 	}
 }
 
+// ClientURLs lists those of all the members.
+func (c *Cluster) ClientURLs() []string { return clientURLs(c.Members) }
+
+func clientURLs(members []*Member) (urls []string) {
+	for _, m := range members {
+		urls = append(urls, m.ClientURL)
+	}
+	return urls
+}
+
 // Client returns an official client for all the members.
 func (c *Cluster) Client() *clientv3.Client { return ClientOf(c.t, c.Members...) }
 
 // ClientOf returns an official client for some members.
 func ClientOf(t testing.TB, members ...*Member) *clientv3.Client {
-	var urls []string
-	for _, m := range members {
-		urls = append(urls, m.ClientURL)
-	}
-	return NewClient(t, urls...)
+	return NewClient(t, clientURLs(members)...)
 }
 
 // Others lists the running members, apart from the given ones.

@@ -4,27 +4,19 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
-	"slices"
 	"strings"
 )
-
-const etcdPeers = "--feature-gates=EtcdPeers=true"
-
-// RunAsEtcdPeer makes the member's next start Bulkhead's, in a cluster that may have etcd members.
-func (m *Member) RunAsEtcdPeer() {
-	m.Binary, m.Flags = ServerBinary(), append(slices.Clone(m.Flags), etcdPeers)
-}
 
 // ExportTo turns the stopped member back into etcd's, and makes its next start that program's.
 func (m *Member) ExportTo(etcd string) {
 	m.t.Helper()
 	args := []string{"migration", "export", "--data-dir", m.DataDir}
-	m.Binary, m.Flags = etcd, slices.DeleteFunc(slices.Clone(m.Flags), func(flag string) bool {
+	for _, flag := range m.Flags {
 		if strings.HasPrefix(flag, "--wal-dir=") {
 			args = append(args, flag)
 		}
-		return flag == etcdPeers
-	})
+	}
+	m.Binary = etcd
 	cmd := exec.Command(CtlBinary(), args...)
 	cmd.Env = Environ()
 	if output, err := cmd.CombinedOutput(); err != nil {

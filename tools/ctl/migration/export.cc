@@ -3,12 +3,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <fstream>
 #include <iostream>
-#include <map>
 
 #include "shared/base/status.h"
 #include "shared/data_dir/layout.h"
+#include "shared/disk/lock_files.h"
 #include "shared/offline/run.h"
 #include "tools/ctl/client/client.h"
 #include "tools/ctl/migration/migration.h"
@@ -22,11 +22,12 @@ namespace {
 namespace fs = std::filesystem;
 using disk::Path;
 
-// In the data directory. The first is etcd's member directory until the two are exchanged.
+// In the data directory.
 constexpr const char* kStagingDir = "member.exporting";
 constexpr const char* kOldMemberDir = "member.bulkhead";
-// In a log's directory that lies elsewhere.
+// In the log's directory. Our log goes to the first only if that directory lies apart.
 constexpr const char* kOldLogDir = "bulkhead-wal";
+constexpr const char* kLogDraft = "etcd-log.exporting";
 
 // Files that belong to anyone else would keep etcd from starting.
 absl::Status CheckOwner(const Path& member) {
@@ -35,66 +36,117 @@ absl::Status CheckOwner(const Path& member) {
   return absl::FailedPreconditionError("run this as the user who owns " + disk::Show(member));
 }
 
-// Neither program starts on the result, and both say why, until the directories are exchanged.
-absl::Status PlaceLog(const Path& staged, const Path& wal) {
-  const Path file = disk::FindByExtension(staged, ".wal");
-  const Path draft = wal / "exporting.tmp";
+dev_t DeviceOf(const Path& path) {
+  struct stat facts {};
+  return stat(path.c_str(), &facts) == 0 ? facts.st_dev : 0;
+}
+
+Path StagedLog(const Path& staged) {
+  return disk::FindByExtension(staged / data_dir::kDefaultWalDir, ".wal");
+}
+
+absl::Status CopySynced(const Path& from, const Path& to) {
   std::error_code error;
-  fs::copy_file(file, draft, fs::copy_options::overwrite_existing, error);
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot write " + disk::Show(draft));
-  if (fsync(Fd(open(draft.c_str(), O_RDONLY | O_CLOEXEC)).get()) != 0)
-    return ErrnoError("cannot sync " + disk::Show(draft));
-  RETURN_IF_ERROR(disk::Move(draft, wal / file.filename()));
-  return disk::RemoveTree(staged);
-}
-
-absl::Status SetLogAside(const Path& wal) {
-  RETURN_IF_ERROR(disk::RemoveTree(wal / kOldLogDir));
-  RETURN_IF_ERROR(disk::MakeDir(wal / kOldLogDir));
-  for (const Path& path : disk::List(wal)) {
-    const bool is_ours = path.extension() == ".seg" || path.extension() == ".tmp" ||
-                         path.extension() == ".lock" || path.filename() == data_dir::kLabelFile ||
-                         path.filename() == "etcd-wal";
-    if (is_ours) RETURN_IF_ERROR(disk::Move(path, wal / kOldLogDir / path.filename()));
+  fs::copy_file(from, to, fs::copy_options::overwrite_existing, error);
+  if (error) {
+    disk::RemoveTree(to).IgnoreError();
+    return absl::ErrnoToStatus(error.value(), "cannot write " + disk::Show(to));
   }
-  return absl::OkStatus();
+  if (fsync(Fd(open(to.c_str(), O_RDONLY | O_CLOEXEC)).get()) != 0)
+    return ErrnoError("cannot sync " + disk::Show(to));
+  return disk::SyncDir(to.parent_path());
 }
 
-absl::Status ExportMember(const std::string& directory, const SourceFlags& source) {
-  ASSIGN_OR_RETURN(arguments, source.OfMember(directory));
-  const Path member = arguments.find("source-member")->second;
-  const Path wal = arguments.find("source-wal")->second;
-  const Path data = member.parent_path();
-  const Path staging = data / kStagingDir;
-  RETURN_IF_ERROR(CheckOwner(member));
-  Fd lock;
-  RETURN_IF_ERROR(disk::Lock(data, lock));
+// Builds etcd's files beside ours, and commits by renaming their directory, after which neither
+// program starts. The steps after that can be repeated, so another run finishes an interrupted one.
+class Exporter {
+ public:
+  explicit Exporter(const Path& data)
+      : data_(data),
+        member_(data / data_dir::kMemberDir),
+        staging_(data / kStagingDir),
+        committed_(data / data_dir::kChangeOverMark) {}
 
-  const DeferredStop stop;
-  RETURN_IF_ERROR(disk::RemoveTree(staging));
-  RETURN_IF_ERROR(disk::MakeDir(staging));
-  absl::Cleanup remove_staging = [&] { disk::RemoveTree(staging).IgnoreError(); };
-  ProgressMeter meter(std::chrono::seconds(2));
-  offline::Listener listener = meter.Listener();
-  std::map<std::string, int64_t> facts;
-  listener.on_fact = [&facts](const std::string& name, int64_t value) { facts[name] = value; };
-  RETURN_IF_ERROR(offline::Run("bulkhead-apply", "export-etcd", staging, arguments, listener));
+  absl::Status Run(const SourceFlags& source) {
+    RETURN_IF_ERROR(CheckOwner(member_));
+    Fd lock;
+    RETURN_IF_ERROR(disk::Lock(data_, lock));
+    const DeferredStop stop;
+    if (!disk::Exists(committed_ / data_dir::kExportNoteFile)) RETURN_IF_ERROR(Build(source));
+    RETURN_IF_ERROR(Install());
+    std::cout << "exported the member; start etcd with the same flags\nonce it is healthy, remove "
+              << disk::Show(data_ / kOldMemberDir) << '\n';
+    return absl::OkStatus();
+  }
 
-  std::error_code ignored;
-  const bool is_log_apart = !fs::equivalent(wal, member / data_dir::kDefaultWalDir, ignored);
-  if (is_log_apart) RETURN_IF_ERROR(PlaceLog(staging / data_dir::kDefaultWalDir, wal));
-  RETURN_IF_ERROR(disk::RemoveTree(data / kOldMemberDir));
-  // In one step, since either program would take a directory with no member for a new one's.
-  if (renameat2(AT_FDCWD, staging.c_str(), AT_FDCWD, member.c_str(), RENAME_EXCHANGE) != 0)
-    return ErrnoError("cannot exchange " + disk::Show(staging) + " and " + disk::Show(member));
-  std::move(remove_staging).Cancel();
-  RETURN_IF_ERROR(disk::Move(staging, data / kOldMemberDir));
-  if (is_log_apart) RETURN_IF_ERROR(SetLogAside(wal));
-  std::cout << "exported the log up to entry " << facts["last-index"] << "; start etcd 3."
-            << facts["minor"] << " with the same flags\nonce it is healthy, remove "
-            << disk::Show(data / kOldMemberDir) << '\n';
-  return absl::OkStatus();
-}
+ private:
+  absl::Status Build(const SourceFlags& source) const {
+    RETURN_IF_ERROR(disk::RemoveTree(staging_));
+    if (disk::Exists(member_ / data_dir::kEtcdSnapDir / "db"))
+      return absl::FailedPreconditionError(disk::Show(data_) + " has etcd's files already");
+    ASSIGN_OR_RETURN(arguments, source.OfMember(data_));
+    const Path wal = arguments.find("source-wal")->second;
+    RETURN_IF_ERROR(disk::MakeDir(staging_));
+    const absl::Cleanup remove_staging = [this] { disk::RemoveTree(staging_).IgnoreError(); };
+    RETURN_IF_ERROR(offline::Run("bulkhead-apply", "export-etcd", staging_, arguments,
+                                 ProgressMeter(std::chrono::seconds(2)).Listener()));
+    // The log's directory may be on another disk, which must not run out after the commit.
+    RETURN_IF_ERROR(CopySynced(StagedLog(staging_), wal / kLogDraft));
+    RETURN_IF_ERROR(disk::RemoveTree(data_ / kOldMemberDir));
+    RETURN_IF_ERROR(disk::RemoveTree(wal / kOldLogDir));
+    RETURN_IF_ERROR(disk::WriteFile(staging_ / data_dir::kExportNoteFile, wal.string()));
+    return disk::Move(staging_, committed_);
+  }
+
+  absl::Status Install() const {
+    std::string path;
+    std::getline(std::ifstream(committed_ / data_dir::kExportNoteFile), path, '\0');
+    const Path wal = path;
+    const Path log = wal / StagedLog(committed_).filename();
+    if (!disk::Exists(wal / kLogDraft) && !disk::Exists(log))
+      return absl::FailedPreconditionError("cannot find the log in " + disk::Show(wal) +
+                                           "; is it mounted?");
+    // An earlier run may have died between a change and its sync.
+    for (const Path& dir : {data_, member_, wal}) RETURN_IF_ERROR(disk::SyncDir(dir));
+    if (disk::Exists(wal / kLogDraft)) {
+      RETURN_IF_ERROR(SetAside(wal));
+      RETURN_IF_ERROR(disk::Move(wal / kLogDraft, log));
+    }
+    if (const Path snap = committed_ / data_dir::kEtcdSnapDir; disk::Exists(snap))
+      RETURN_IF_ERROR(disk::Move(snap, member_ / data_dir::kEtcdSnapDir));
+    RETURN_IF_ERROR(disk::Move(committed_, staging_));
+    return disk::RemoveTree(staging_);
+  }
+
+  absl::Status SetAside(const Path& wal) const {
+    const Path old = data_ / kOldMemberDir;
+    std::error_code ignored;
+    const bool is_apart = !fs::equivalent(wal, member_ / data_dir::kDefaultWalDir, ignored) ||
+                          DeviceOf(wal) != DeviceOf(data_);
+    const Path old_log = is_apart ? wal / kOldLogDir : old / data_dir::kDefaultWalDir;
+    RETURN_IF_ERROR(disk::MakeDir(old));
+    RETURN_IF_ERROR(disk::MakeDir(old_log));
+    for (const Path& path : disk::List(wal)) {
+      const Path name = path.filename();
+      if (name.extension() == ".seg" || name.extension() == ".tmp" || name == disk::kLogLockFile ||
+          name == data_dir::kLabelFile || name == data_dir::kOldWalDir) {
+        RETURN_IF_ERROR(disk::Move(path, old_log / name));
+      }
+    }
+    for (const Path& path : disk::List(member_)) {
+      const bool holds_log = fs::equivalent(path, wal, ignored) ||
+                             (wal / "").string().starts_with((path / "").string());
+      if (!holds_log && path.filename() != data_dir::kDefaultWalDir)
+        RETURN_IF_ERROR(disk::Move(path, old / path.filename()));
+    }
+    return absl::OkStatus();
+  }
+
+  const Path data_;
+  const Path member_;
+  const Path staging_;
+  const Path committed_;
+};
 
 }  // namespace
 
@@ -105,7 +157,10 @@ void AddMigrationExport(Command migration) {
       .Takes("", 0, 0)
       .Required("--data-dir", *directory, "Its data directory.")
       .Option("--wal-dir", source->wal_dir, "Its log, if that is not in <data-dir>/member/wal.")
-      .Does([=](const Invocation& /*call*/) { return ExportMember(*directory, *source); });
+      .Does([=](const Invocation& /*call*/) {
+        std::error_code ignored;
+        return Exporter(fs::absolute(*directory, ignored).lexically_normal()).Run(*source);
+      });
 }
 
 }  // namespace bulkhead::ctl

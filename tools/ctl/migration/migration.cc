@@ -36,7 +36,7 @@ std::string NextStep(const Roster& roster) {
   }
   if (next != nullptr) {
     return absl::StrCat("run `migration check` for ", Printable(next->member.name()),
-                        ", stop its etcd, and start Bulkhead with --feature-gates=EtcdPeers=true");
+                        ", stop its etcd, and start Bulkhead with the same flags");
   }
   return roster.etcd_minor != 0
              ? "run `migration finish`, once you are sure that no member will go back to etcd"

@@ -64,6 +64,7 @@ var headlines = []struct{ workload, figure, label string }{
 	{"frozen-leader", "longest gap", "Pause in writes when the leader's machine freezes, which takes an election timeout"},
 	{"dead-disk", "longest gap", "Pause in writes when the leader's disk hangs"},
 	{"upgrade", "longest write pause", "Pause in writes during an upgrade (for etcd, a rolling restart)"},
+	{"migration", "swapping: longest write pause", "Pause in writes while Bulkhead replaces etcd's members (for etcd, a rolling restart)"},
 	{"catch-up", "400 MB by snapshot, loopback", "A new member fetches 400 MB by snapshot"},
 	{"catch-up", "400 MB by snapshot, 100 ms away", "The same, over a round trip of 100 ms"},
 	{"catch-up", "200 MB from the log, 100 ms away", "It fetches 200 MB of log over that link"},

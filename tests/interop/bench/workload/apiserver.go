@@ -23,7 +23,7 @@ func apiServer(t *trial) {
 	ca := harness.NewCA(t, harness.Cert{CN: "ca", RSA: true})
 	t.prepareCluster(harness.Config{Size: 3, CA: ca}).Start()
 	client := ca.Issue(harness.Cert{CN: "client", RSA: true})
-	server := harness.StartAPIServer(t, t.cluster,
+	server := harness.StartAPIServer(t, t.cluster.ClientURLs(),
 		"--etcd-cafile="+ca.CertFile, "--etcd-certfile="+client.CertFile, "--etcd-keyfile="+client.KeyFile)
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Minute)
 	defer cancel()

@@ -62,6 +62,37 @@ func upgrade(t *trial) {
 	t.record("longest write pause", "ms", "<250", roll())
 }
 
+// migration swaps etcd's members for Bulkhead's one at a time, and back. etcd's turn has the same stops and starts,
+// with no change of program. The writer is one client of all the members, which passes over a member that is down.
+func migration(t *trial) {
+	t.prepareCluster(harness.Config{Size: 3})
+	for _, m := range t.cluster.Members {
+		m.Binary = t.Programs.Etcd
+	}
+	t.cluster.Start()
+	t.fillStore(t.bulkData(100_000_000))
+	for _, way := range []string{"swapping", "going back"} {
+		writer := t.startLoadUntilReady(t.cluster.Members, "steady", "--balance", "--val-size", 256, "--retry-after", "100ms")
+		var absence time.Duration
+		leader := t.cluster.Leader()
+		for _, m := range append(t.cluster.Others(leader), leader) {
+			began := time.Now()
+			m.Stop()
+			if way == "swapping" {
+				m.Binary = t.Programs.Server(t.Server)
+			} else if t.Server == report.Bulkhead {
+				t.start(t.Programs.bin("bulkheadctl"), "migration", "export", "--data-dir", m.DataDir).output()
+				m.Binary = t.Programs.Etcd
+			}
+			m.Start()
+			absence = max(absence, time.Since(began))
+			time.Sleep(3 * time.Second) // The client dials a member again after a second or two.
+		}
+		t.record(way+": longest write pause", "ms", "1", writer.stop().ms("gap", "max"))
+		t.record(way+": a member's longest absence", "s", report.NoTarget, absence.Seconds())
+	}
+}
+
 // measureTool runs a program, and returns its time and the largest resident size of it or any one of its children.
 //
 // GNU time starts the program, because the peak that the kernel reports for a child of ours would include our own

@@ -40,6 +40,7 @@ var All = []Workload{
 	{Name: "frozen-leader", run: frozenLeader, Client: Go},
 	{Name: "slow-disks", run: slowDisks, Client: Go},
 	{Name: "upgrade", run: upgrade, Client: Go},
+	{Name: "migration", run: migration, Client: Go, Pairs: 5, Needs: []string{"etcd"}},
 	{Name: "backup", run: backup, Client: Go},
 	{Name: "archive", run: archive, Client: Go, Pairs: 1},
 	{Name: "top-and-audit", run: topAndAudit, Client: Go, Pairs: 1},

@@ -68,7 +68,7 @@ type options struct {
 	haste                                                 uint
 	command, key, endpoints, consistency                  string
 	conns, clients, total, keySize, valSize, keySpaceSize int
-	sequentialKeys, targetLeader                          bool
+	sequentialKeys, targetLeader, balance                 bool
 
 	readyFile                       string
 	retryAfter                      time.Duration
@@ -108,6 +108,7 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.keySpaceSize, "key-space-size", 1, "number of different keys")
 	flags.BoolVar(&o.sequentialKeys, "sequential-keys", false, "take keys in order, not at random")
 	flags.BoolVar(&o.targetLeader, "target-leader", false, "connect to the leader only")
+	flags.BoolVar(&o.balance, "balance", false, "give each connection all the endpoints")
 	flags.StringVar(&o.consistency, "consistency", "l", "l for linearizable, s for serializable")
 	flags.StringVar(&o.readyFile, "ready-file", "", "steady, quiet, first-read, idle-watchers: a file to make once measuring has begun")
 	flags.IntVar(&o.warmUp, "warm-up", 20, "steady: puts before measuring begins")
@@ -208,6 +209,9 @@ func connect(o options) ([]*clientv3.Client, error) {
 		var err error
 		if conns[i], _, err = dial(endpoints[i%len(endpoints)]); err != nil {
 			return nil, err
+		}
+		if o.balance {
+			conns[i].SetEndpoints(endpoints...)
 		}
 	}
 	return conns, nil

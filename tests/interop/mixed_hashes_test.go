@@ -1,0 +1,135 @@
+package interop
+
+import (
+	"bytes"
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	bolt "go.etcd.io/bbolt"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"bulkhead/tests/interop/harness"
+)
+
+// hashChecks are the flags for one of "periodic", "compaction" and "initial", in the spelling of that etcd.
+func hashChecks(etcd, kind string) []string {
+	if strings.HasSuffix(etcd, "3.5") {
+		return map[string][]string{
+			"periodic":   {"--experimental-corrupt-check-time=300ms"},
+			"compaction": {"--experimental-compact-hash-check-enabled=true", "--experimental-compact-hash-check-time=300ms"},
+			"initial":    {"--experimental-initial-corrupt-check=true"},
+		}[kind]
+	}
+	return map[string][]string{
+		"periodic":   {"--corrupt-check-time=300ms"},
+		"compaction": {"--feature-gates=CompactHashCheck=true", "--compact-hash-check-time=300ms"},
+		"initial":    {"--feature-gates=InitialCorruptCheck=true"},
+	}[kind]
+}
+
+// tamper changes the value "honest" in the database of a stopped etcd member.
+func tamper(t *testing.T, m *harness.Member) {
+	db := must(bolt.Open(m.DataDir+"/member/snap/db", 0o600, nil))(t)
+	defer db.Close()
+	require.NoError(t, db.Update(func(tx *bolt.Tx) error {
+		rows := tx.Bucket([]byte("key"))
+		key, value := rows.Cursor().First()
+		require.Contains(t, string(value), "honest")
+		return rows.Put(bytes.Clone(key), bytes.Replace(value, []byte("honest"), []byte("forged"), 1))
+	}))
+}
+
+func TestMixedHashChecksFindTheOtherProgramsFault(t *testing.T) {
+	forEachPeerRelease(t, func(t *testing.T, etcd string) {
+		for kind, passed := range map[string][2]string{
+			"periodic":   {`"number-of-peers-checked":2`, `"members-compared":3`},
+			"compaction": {"successfully checked hash on whole cluster", `"members-compared":3`},
+		} {
+			for i, program := range []string{"etcd", "Bulkhead"} {
+				t.Run(kind+" by "+program, func(t *testing.T) {
+					ctx := begin(t)
+					c := startEtcds(t, etcd, harness.Config{Size: 3, Flags: hashChecks(etcd, kind)})
+					leader, odd := c.Members[i], c.Members[1-i]
+					put(t, c.Client(), "k", "honest")
+					c.toBulkhead(c.Members[1])
+					compact := func() { must(leader.Client().Compact(ctx, put(t, leader.Client(), "other", "v")))(t) }
+					c.lead(leader)
+					before := len(leader.Log())
+					compact()
+					harness.Eventually(t, "a check of all members", func(context.Context) error {
+						return expect(true, strings.Contains(leader.Log()[before:], passed[i]))
+					})
+					require.Empty(t, must(leader.Client().AlarmList(ctx))(t).Alarms)
+
+					id, binary := odd.ID(), odd.Binary
+					odd.Stop()
+					if binary != etcd {
+						odd.ExportTo(etcd)
+					}
+					tamper(t, odd)
+					odd.Binary = binary
+					odd.Launch()
+					if kind == "compaction" {
+						odd.WaitReady()
+						compact()
+					}
+					harness.Eventually(t, "an alarm", func(ctx context.Context) error {
+						list, err := leader.Client().AlarmList(ctx)
+						if err != nil || len(list.Alarms) == 0 {
+							return expect("an alarm", "none")
+						}
+						require.Equal(t, pb.AlarmType_CORRUPT, list.Alarms[0].Alarm)
+						// Bulkhead names nobody if the third member's answer is late.
+						require.Contains(t, []uint64{id, 0}, list.Alarms[0].MemberID)
+						return nil
+					})
+				})
+			}
+		}
+	})
+}
+
+func TestMixedInitialCheckStopsAMemberThatDiffers(t *testing.T) {
+	forEachPeerRelease(t, func(t *testing.T, etcd string) {
+		for program, binaries := range map[string][2]string{"etcd": {etcd, harness.ServerBinary()}, "Bulkhead": {harness.ServerBinary(), etcd}} {
+			t.Run(program, func(t *testing.T) {
+				begin(t)
+				c := startEtcds(t, etcd, harness.Config{Size: 3, Flags: append(hashChecks(etcd, "initial"), "--election-timeout=3000")})
+				put(t, c.Client(), "k", "honest")
+				if binaries[1] != etcd {
+					c.toBulkhead(c.Members[1:]...)
+				}
+				c.Converge()
+				m := c.Members[0]
+				m.Stop()
+				tamper(t, m)
+				m.Binary = binaries[0]
+				m.Launch()
+				require.False(t, m.Wait().Success())
+				require.Contains(t, m.Log(), "found data inconsistency with peers")
+			})
+		}
+	})
+}
+
+// With two of three swapped, the digests differ and no majority can judge. That must not stop the cluster.
+func TestMixedMemberThatDivergedUnderEtcdIsMended(t *testing.T) {
+	ctx := begin(t)
+	c := startEtcds(t, harness.ReferenceBinary(), harness.Config{Size: 3})
+	put(t, c.Client(), "k", "honest")
+	c.Converge()
+	odd := c.Members[1]
+	odd.Stop()
+	tamper(t, odd)
+	odd.Start()
+	c.toBulkhead(c.Members[:2]...)
+	c.lead(c.Members[0])
+	c.Members[0].WaitForLog("the members that run Bulkhead have different data")
+	require.Empty(t, must(c.Client().AlarmList(ctx))(t).Alarms)
+	odd.ExpectExit()
+	c.toBulkhead(c.Members[2])
+	odd.WaitForLog("rebuilt the store")
+	require.Equal(t, "honest", valueOf(t, odd.Client(), "k"))
+}
