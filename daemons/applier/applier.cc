@@ -363,7 +363,9 @@ class ApplierImpl final : public Applier {
     digest_check_.OnApplied();
     if (outcome->compaction) compactor_.OnCompacted(outcome->compaction->previous_revision);
     lease_keeper_.OnApplied(outcome->barrier_token);
-    if (outcome->used_token != 0) token_keeper_.OnUsed(outcome->used_token, /*report=*/false);
+    if (outcome->used_token != 0 &&
+        (raft_.role.etcd_minor == 0 || (replay_to_ && applied_index() > *replay_to_)))
+      token_keeper_.OnUsed(outcome->used_token, /*report=*/false);
     // Send the status before the result, so that a client that clears an alarm can write at once.
     UpdateFrontEnds();
     front_ends_.SendStatus(/*with_size=*/false);

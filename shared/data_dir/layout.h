@@ -17,7 +17,7 @@ using disk::Path;
 inline constexpr const char* kMemberDir = "member";
 inline constexpr const char* kRestoringDir = "member.restoring";  // Becomes kMemberDir.
 // Every etcd refuses a data directory that has both kMemberDir and this. It is a file while an
-// adoption renames files, and the directory of etcd's new files while an export does.
+// adoption renames files, and a directory while an export does.
 inline constexpr const char* kChangeOverMark = "proxy";
 inline constexpr const char* kExportNoteFile = "wal-dir";  // In that directory. It has the path.
 // In the member directory.
@@ -26,6 +26,7 @@ inline constexpr const char* kDefaultWalDir = "wal";
 inline constexpr const char* kEtcdSnapDir = "snap";
 inline constexpr const char* kRuntimeDir = "run";  // Release 0.1.0 has it in the data directory.
 inline constexpr const char* kStagingDir = "importing";
+inline constexpr const char* kExportStagingDir = "exporting";
 inline constexpr const char* kOldSnapDir = "etcd-snap";  // What an adoption sets aside.
 // In the log's directory.
 inline constexpr const char* kOldWalDir = "etcd-wal";  // Likewise.

@@ -61,6 +61,10 @@ bool ToEtcd(bool is_membership, std::string_view payload, etcdfilepb::Entry& ent
       change ? *change
              : FindField(payload, InternalRaftRequest::kEtcdRequestFieldNumber).value_or(payload));
   if (is_membership) return change.has_value();
+  return HasEtcdForm(payload);
+}
+
+bool HasEtcdForm(std::string_view payload) {
   return payload.empty() || FindField(payload, InternalRaftRequest::kEtcdModeFieldNumber);
 }
 

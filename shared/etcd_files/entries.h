@@ -22,6 +22,8 @@ struct OurEntry {
 absl::StatusOr<OurEntry> FromEtcd(const etcdfilepb::Entry& entry, Members& members);
 // Sets the entry's type and data. Returns false for one that etcd would not survive.
 bool ToEtcd(bool is_membership, std::string_view payload, etcdfilepb::Entry& entry);
+// Whether ToEtcd can convert an ordinary entry.
+bool HasEtcdForm(std::string_view payload);
 
 // Nothing unless the entry is a request to the v2 store.
 std::optional<etcdfilepb::V2Request> ParseV2(const etcdfilepb::Entry& entry);

@@ -121,6 +121,8 @@ absl::Status DataDir::Prepare() {
   if (adoption_.needed()) return Refuse("etcd has just started on ", Show(config_.data_dir));
   RETURN_IF_ERROR(MakeDir(config_.store_dir));
   RETURN_IF_ERROR(LockFiles());
+  // An export that was killed before its commit has left a copy of the store.
+  RETURN_IF_ERROR(disk::RemoveTree(Path(member_dir()) / data_dir::kExportStagingDir));
   RETURN_IF_ERROR(data_dir::KeepEtcdOut(member_dir()));
   RETURN_IF_ERROR(WriteLabels());
   return OpenRuntimeDir();

@@ -80,6 +80,7 @@ void Run(std::string_view bytes) {
     // Most pieces get a sound frame, so that odd messages reach past the framing.
     const bool is_framed = input.Choice(8) != 0;
     const std::string_view piece = input.Piece();
+    etcd_files::PeerVersions::Parse(piece);
     if (is_framed && kind == raft::etcd::StreamKind::kAppends) frames.Add("\2");
     if (is_framed) frames.Add(raft::etcd::EncodeNumber(piece.size()));
     frames.Add(piece);
@@ -129,7 +130,8 @@ std::vector<std::string> Seeds() {
     message.set_type(type);
     script.Number(1).Piece(message.SerializeAsString());
   }
-  return {script, appends};
+  return {script, appends,
+          Script().Number(0).Number(1).Piece(etcd_files::PeerVersions::JsonOf(Mode()))};
 }
 
 const Target kTarget("etcd_peer", Run, Seeds);

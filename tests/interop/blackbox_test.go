@@ -3,6 +3,8 @@ package interop
 import (
 	"flag"
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -16,11 +18,15 @@ var (
 	blackBoxRate     = flag.Int("rate", blackbox.DefaultRate, "the black-box run's requests a second, at most")
 )
 
-func TestBlackBox(t *testing.T) { runBlackBox(t, *blackBoxRounds, false) }
+func TestBlackBox(t *testing.T) { runBlackBox(t, *blackBoxRounds, []string{""}) }
 
-func TestMixedUnderFaults(t *testing.T) { runBlackBox(t, (*blackBoxRounds+1)/2, true) }
+func TestMixedUnderFaults(t *testing.T) {
+	etcds := slices.Sorted(maps.Values(harness.PeerReleases()))
+	runBlackBox(t, max((*blackBoxRounds+1)/2, len(etcds)), etcds)
+}
 
-func runBlackBox(t *testing.T, rounds int, mixed bool) {
+// Each round's seed picks one of etcds for its Options.Etcd.
+func runBlackBox(t *testing.T, rounds int, etcds []string) {
 	t.Parallel()
 	if *blackBoxRounds < 1 || *blackBoxRate < blackbox.RateMin {
 		t.Fatalf("-rounds must be at least 1, and -rate at least %d", blackbox.RateMin)
@@ -30,7 +36,7 @@ func runBlackBox(t *testing.T, rounds int, mixed bool) {
 		seed := first + uint64(i)
 		dir := harness.FromRoot(fmt.Sprintf("build/blackbox/%d-%s", seed, time.Now().UTC().Format("20060102T150405")))
 		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			blackbox.Run(t, blackbox.Options{Seed: seed, Rate: *blackBoxRate, Dir: dir, Mixed: mixed})
+			blackbox.Run(t, blackbox.Options{Seed: seed, Rate: *blackBoxRate, Dir: dir, Etcd: etcds[seed%uint64(len(etcds))]})
 		})
 		t.Logf("after %v, round %d passed: %v", time.Since(began).Round(time.Second), i+1, passed)
 	}

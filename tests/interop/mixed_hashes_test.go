@@ -9,24 +9,15 @@ import (
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"bulkhead/tests/interop/harness"
 )
 
-// hashChecks are the flags for one of "periodic", "compaction" and "initial", in the spelling of that etcd.
-func hashChecks(etcd, kind string) []string {
-	if strings.HasSuffix(etcd, "3.5") {
-		return map[string][]string{
-			"periodic":   {"--experimental-corrupt-check-time=300ms"},
-			"compaction": {"--experimental-compact-hash-check-enabled=true", "--experimental-compact-hash-check-time=300ms"},
-			"initial":    {"--experimental-initial-corrupt-check=true"},
-		}[kind]
-	}
-	return map[string][]string{
-		"periodic":   {"--corrupt-check-time=300ms"},
-		"compaction": {"--feature-gates=CompactHashCheck=true", "--compact-hash-check-time=300ms"},
-		"initial":    {"--feature-gates=InitialCorruptCheck=true"},
-	}[kind]
+var hashChecks = map[string][]string{
+	"periodic":   {"--corrupt-check-time=300ms"},
+	"compaction": {"--feature-gates=CompactHashCheck=true", "--compact-hash-check-time=300ms"},
 }
 
 // tamper changes the value "honest" in the database of a stopped etcd member.
@@ -50,11 +41,14 @@ func TestMixedHashChecksFindTheOtherProgramsFault(t *testing.T) {
 			for i, program := range []string{"etcd", "Bulkhead"} {
 				t.Run(kind+" by "+program, func(t *testing.T) {
 					ctx := begin(t)
-					c := startEtcds(t, etcd, harness.Config{Size: 3, Flags: hashChecks(etcd, kind)})
+					c := startEtcds(t, etcd, harness.Config{Size: 3, Flags: hashChecks[kind]})
 					leader, odd := c.Members[i], c.Members[1-i]
 					put(t, c.Client(), "k", "honest")
 					c.toBulkhead(c.Members[1])
-					compact := func() { must(leader.Client().Compact(ctx, put(t, leader.Client(), "other", "v")))(t) }
+					compact := func() {
+						must(leader.Client().Compact(ctx, put(t, leader.Client(), "other", "v")))(t)
+						put(t, leader.Client(), "other", "v") // At the compaction's revision, etcd shows only the compaction's hash.
+					}
 					c.lead(leader)
 					before := len(leader.Log())
 					compact()
@@ -96,8 +90,8 @@ func TestMixedInitialCheckStopsAMemberThatDiffers(t *testing.T) {
 		for program, binaries := range map[string][2]string{"etcd": {etcd, harness.ServerBinary()}, "Bulkhead": {harness.ServerBinary(), etcd}} {
 			t.Run(program, func(t *testing.T) {
 				begin(t)
-				c := startEtcds(t, etcd, harness.Config{Size: 3, Flags: append(hashChecks(etcd, "initial"), "--election-timeout=3000")})
-				put(t, c.Client(), "k", "honest")
+				c := startEtcds(t, etcd, harness.Config{Size: 3, Flags: []string{"--feature-gates=InitialCorruptCheck=true", "--election-timeout=3000", "--snapshot-count=5"}})
+				putEach(t, c.Client(), "k", 20, "honest") // Until its first snapshot, a starting 3.5 knows of no peer.
 				if binaries[1] != etcd {
 					c.toBulkhead(c.Members[1:]...)
 				}
@@ -132,4 +126,26 @@ func TestMixedMemberThatDivergedUnderEtcdIsMended(t *testing.T) {
 	c.toBulkhead(c.Members[2])
 	odd.WaitForLog("rebuilt the store")
 	require.Equal(t, "honest", valueOf(t, odd.Client(), "k"))
+}
+
+// With no key at a revision, a compaction's hash there differs from any other, and the member has missed the compaction.
+func TestMixedInitialCheckPassesOnAnEmptiedStore(t *testing.T) {
+	ctx := begin(t)
+	c := startEtcds(t, harness.ReferenceBinary(), harness.Config{Size: 3, Flags: []string{"--feature-gates=InitialCorruptCheck=true"}})
+	c.toBulkhead(c.Members[1])
+	for _, m := range c.Members[:2] {
+		client := c.Members[2].Client()
+		c.lead(c.Members[2])
+		must(client.Compact(ctx, put(t, client, "k", "v"), clientv3.WithCompactPhysical()))(t)
+		revision := must(client.Delete(ctx, "k"))(t).Header.Revision
+		c.Converge()
+		m.Stop()
+		for _, other := range c.Others() {
+			other.Client().Compact(ctx, revision, clientv3.WithCompactPhysical())
+			harness.Eventually(t, "the compaction", func(ctx context.Context) error {
+				return expect(rpctypes.ErrCompacted, errorOf(other.Client().Get(ctx, "k", clientv3.WithRev(revision-1))))
+			})
+		}
+		m.Start()
+	}
 }

@@ -2,10 +2,6 @@ package interop
 
 import (
 	"context"
-	"os"
-	"regexp"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,11 +13,7 @@ import (
 // forEachPeerRelease runs a test beside etcd 3.7, and beside 3.5 and 3.6 if scripts/interop has built them.
 func forEachPeerRelease(t *testing.T, test func(t *testing.T, etcd string)) {
 	t.Parallel()
-	releases := map[string]string{"3.7": harness.ReferenceBinary()}
-	for _, minor := range strings.Fields(os.Getenv("EARLIER_ETCDS")) {
-		releases[minor] = harness.EtcdTool("etcd-" + minor)
-	}
-	for name, binary := range releases {
+	for name, binary := range harness.PeerReleases() {
 		t.Run(name, func(t *testing.T) { test(t, binary) })
 	}
 }
@@ -38,27 +30,13 @@ var cutsLogOften = []string{"--snapshot-count=20", "--snapshot-catchup-entries=5
 
 func startEtcds(t *testing.T, etcd string, config harness.Config) mixed {
 	config.Binary = etcd
-	config.Flags = append(slices.Clone(config.Flags), cheapHashes)
-	if strings.HasSuffix(etcd, "3.5") {
-		for i, flag := range config.Flags {
-			config.Flags[i] = strings.Replace(flag, "--snapshot-catchup", "--experimental-snapshot-catchup", 1)
-		}
-	}
+	config.Flags = append(harness.Spell(etcd, config.Flags...), cheapHashes)
 	c := harness.New(t, config).Start()
-	awaitClusterVersion(t, c.Members...)
+	for _, m := range c.Members {
+		m.AwaitClusterVersion()
+	}
 	return mixed{c, t, etcd}
 }
-
-// awaitClusterVersion waits for what a new etcd cluster decides just after it has begun to serve.
-func awaitClusterVersion(t *testing.T, members ...*harness.Member) {
-	for _, m := range members {
-		harness.Eventually(t, "a cluster version", func(context.Context) error {
-			return expect(true, decidedVersion.MatchString(m.Version()))
-		})
-	}
-}
-
-var decidedVersion = regexp.MustCompile(`"etcdcluster":"3\.[1-9]`)
 
 // toBulkhead swaps the members one after another.
 func (c mixed) toBulkhead(members ...*harness.Member) {

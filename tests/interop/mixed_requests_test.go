@@ -86,3 +86,28 @@ func TestMixedMemberStopsRatherThanGuess(t *testing.T) {
 	requireProto(t, &authpb.Role{KeyPermission: must(c.Members[0].Client().RoleGet(ctx, "r"))(t).Perm},
 		&authpb.Role{KeyPermission: must(ours.Client().RoleGet(ctx, "r"))(t).Perm})
 }
+
+func TestMixedNoRequestToBulkheadStopsIt(t *testing.T) {
+	forEachPeerRelease(t, func(t *testing.T, etcd string) {
+		ctx := begin(t)
+		c := startEtcds(t, etcd, harness.Config{Size: 1, Flags: []string{"--quota-backend-bytes=1000000"}})
+		m := c.Members[0]
+		c.toBulkhead(m)
+		b := bareOn(m.Conn())
+		// RoleGet hides this role's permissions.
+		must(b.RoleAdd(ctx, &pb.AuthRoleAddRequest{Name: "root"}))(t)
+		grant := func(key, end string, kind authpb.Permission_Type) {
+			must(b.RoleGrantPermission(ctx, &pb.AuthRoleGrantPermissionRequest{Name: "root", Perm: &authpb.Permission{PermType: kind, Key: []byte(key), RangeEnd: []byte(end)}}))(t)
+		}
+		for i := range 12 {
+			grant(fmt.Sprint("k", i), "", authpb.Permission_READWRITE)
+		}
+		grant("k1", "k2", authpb.Permission_READWRITE)
+		grant("k1", "", authpb.Permission_READ)
+
+		must(pb.NewMaintenanceClient(m.Conn()).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: 1}))(t)
+		require.ErrorContains(t, errorOf(b.Put(ctx, &pb.PutRequest{Key: []byte("k"), Value: make([]byte, 1_100_000)})), "space exceeded")
+		alarms := must(m.Client().AlarmList(ctx))(t).Alarms
+		require.Equal(t, strings.HasSuffix(etcd, "3.5"), len(alarms) == 1)
+	})
+}

@@ -129,6 +129,28 @@ func TestMixedFounderThatStartsLate(t *testing.T) {
 	})
 }
 
+// It founds outside etcd mode, and so makes entries that must never reach etcd's logs.
+func TestMixedFounderThatStartsEarly(t *testing.T) {
+	begin(t)
+	c := harness.New(t, harness.Config{Size: 3, Binary: harness.ReferenceBinary()})
+	early, swapped := c.Members[0], c.Members[1]
+	early.Binary = harness.ServerBinary()
+	early.Launch()
+	early.WaitForLog("started Raft")
+	c.Forget(early)
+	c.Start()
+	early.WaitForLog("that peer may be etcd")
+	rest := mixed{c, t, harness.ReferenceBinary()}
+	rest.toBulkhead(swapped)
+	rest.lead(swapped)
+	early.WaitReady()
+	c.Members = append(c.Members, early)
+	for _, m := range c.Members {
+		putEventually(t, m.Client(), "k", m.Name)
+	}
+	c.Converge()
+}
+
 // Release 0.1.0 has no etcd mode, so its cluster needs no finish.
 func TestMixedLastMemberJoinsASwappedCluster(t *testing.T) {
 	begin(t)
@@ -183,6 +205,25 @@ func TestMixedExportOfAMemberThatHasOnlyItsLog(t *testing.T) {
 	})
 }
 
+func TestMixedExportWithTheMemberDirOnAnotherDisk(t *testing.T) {
+	t.Parallel()
+	m := lone(t, harness.ReferenceBinary())
+	// The data directory itself is what lies in memory, since there may be little room there.
+	m.DataDir = must(os.MkdirTemp("/dev/shm", "interop"))(t)
+	t.Cleanup(func() { os.RemoveAll(m.DataDir) })
+	require.NoError(t, os.Symlink(harness.TempDir(t), m.DataDir+"/member"))
+	m.Start()
+	m.AwaitClusterVersion()
+	m.Stop()
+	m.Binary = harness.ServerBinary()
+	m.Start()
+	put(t, m.Client(), "k", "v")
+	m.Stop()
+	m.ExportTo(harness.ReferenceBinary())
+	m.Start()
+	require.Equal(t, "v", valueOf(t, m.Client(), "k"))
+}
+
 func TestMixedExportKilledAtEveryStep(t *testing.T) {
 	t.Parallel()
 	for _, walDir := range []string{"data/member/wal", "log"} {
@@ -193,7 +234,7 @@ func TestMixedExportKilledAtEveryStep(t *testing.T) {
 			wal := filepath.Join(parent, walDir)
 			m.Flags = append(m.Flags, "--wal-dir="+wal)
 			m.Start()
-			awaitClusterVersion(t, m)
+			m.AwaitClusterVersion()
 			m.Kill()
 			m.Binary = harness.ServerBinary()
 			m.Start()
@@ -251,6 +292,7 @@ func TestMixedStatusAndFinish(t *testing.T) {
 	require.Contains(t, ctl.run("downgrade", "enable", "3.6").stderr, "needs `bulkheadctl migration finish` first")
 	c.toBulkhead(c.Members[2])
 	require.Contains(t, ctl.ok("migration", "status"), "run `migration finish`")
+	require.Contains(t, ctl.run("doctor", "--window=1s").stdout, "the migration from etcd is not finished")
 	load := harness.StartLoad(t, c.Client())
 	load.Advance(20)
 	c.finish()

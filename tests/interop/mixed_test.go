@@ -239,3 +239,43 @@ func TestMixedPromotionWithAuth(t *testing.T) {
 		})
 	})
 }
+
+func TestMixedTokensDoNotOutliveARestart(t *testing.T) {
+	ctx := begin(t)
+	c := startEtcds(t, harness.ReferenceBinary(), harness.Config{Size: 3})
+	m := c.Members[1]
+	c.toBulkhead(m)
+	c.lead(c.Members[0])
+	b := bareOn(m.Conn())
+	b.enableAuth(ctx, t)
+	root := b.login(ctx, t, "root")
+	require.NoError(t, b.write(root, "k"))
+	m.Stop()
+	m.Start()
+	harness.Eventually(t, "a refusal", func(context.Context) error {
+		err := b.write(root, "k")
+		require.Error(t, err)
+		return expect(true, strings.Contains(err.Error(), "invalid auth token"))
+	})
+	require.NoError(t, b.write(b.login(ctx, t, "root"), "k"))
+}
+
+func TestMixedForcedNewClusterStaysInEtcdMode(t *testing.T) {
+	forEachPeerRelease(t, func(t *testing.T, etcd string) {
+		begin(t)
+		c := startEtcds(t, etcd, harness.Config{Size: 3})
+		m := c.Members[0]
+		c.toBulkhead(m)
+		put(t, m.Client(), "k", "v")
+		c.Kill()
+		c.Members = c.Members[:1]
+		flags := m.Flags
+		m.Flags = append(slices.Clone(flags), "--force-new-cluster=true")
+		m.Start()
+		m.Flags = flags
+		require.Equal(t, "v", valueOf(t, c.Grow(false).Client(), "k"))
+		c.toEtcd(m)
+		require.Len(t, listMembers(t, m), 2)
+		c.Converge()
+	})
+}

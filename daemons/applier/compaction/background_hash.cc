@@ -1,15 +1,15 @@
 #include "daemons/applier/compaction/background_hash.h"
 
-#include "daemons/applier/compaction/hash.h"
-
 namespace bulkhead::applier {
 namespace {
 
-BackgroundHash::Step HashKvStep(int64_t revision, int64_t compact_revision) {
-  return [hasher = KvHasher(revision, compact_revision, /*for_compaction=*/false)](
+BackgroundHash::Step HashKvStep(int64_t revision, int64_t compact_revision,
+                                const std::shared_ptr<KvHash>& whole) {
+  return [whole, hasher = KvHasher(revision, compact_revision, /*for_compaction=*/false)](
              const View& view, Budget& budget) mutable -> std::optional<uint64_t> {
     const std::optional<KvHash> result = hasher.Step(view, budget);
     if (!result) return std::nullopt;
+    *whole = *result;
     return result->hash;
   };
 }
@@ -31,9 +31,6 @@ BackgroundHash::BackgroundHash(Host& host, Store& store, Step step)
   Run(host, work_);
 }
 
-BackgroundHash::BackgroundHash(Host& host, Store& store, int64_t revision)
-    : BackgroundHash(host, store, HashKvStep(revision, store.progress().compact_revision)) {}
-
 BackgroundHash::~BackgroundHash() { work_->abandoned = true; }
 
 std::optional<uint64_t> BackgroundHash::result() const { return work_->result; }
@@ -52,5 +49,8 @@ void BackgroundHash::Run(Host& host, const std::shared_ptr<Work>& work) {
     }
   });
 }
+
+BackgroundKvHash::BackgroundKvHash(Host& host, Store& store, int64_t revision)
+    : work_(host, store, HashKvStep(revision, store.progress().compact_revision, hash_)) {}
 
 }  // namespace bulkhead::applier

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "daemons/applier/compaction/hash.h"
 #include "daemons/applier/store/host.h"
 #include "daemons/applier/store/store.h"
 
@@ -16,8 +17,6 @@ class BackgroundHash {
   using Step = std::function<std::optional<uint64_t>(const View&, Budget&)>;
 
   BackgroundHash(Host& host, Store& store, Step step);
-  // HashKV at a readable revision.
-  BackgroundHash(Host& host, Store& store, int64_t revision);
   BackgroundHash(const BackgroundHash&) = delete;
   BackgroundHash& operator=(const BackgroundHash&) = delete;
   ~BackgroundHash();
@@ -31,6 +30,19 @@ class BackgroundHash {
   static void Run(Host& host, const std::shared_ptr<Work>& work);
 
   std::shared_ptr<Work> work_;
+};
+
+// HashKV at a readable revision, in the same way.
+class BackgroundKvHash {
+ public:
+  BackgroundKvHash(Host& host, Store& store, int64_t revision);
+
+  // Null until it is finished.
+  const KvHash* result() const { return work_.result() ? hash_.get() : nullptr; }
+
+ private:
+  const std::shared_ptr<KvHash> hash_ = std::make_shared<KvHash>();
+  const BackgroundHash work_;
 };
 
 }  // namespace bulkhead::applier

@@ -101,7 +101,7 @@ KvHasher::KvHasher(int64_t revision, int64_t compact_revision, bool for_compacti
     : revision_(revision),
       compact_revision_(compact_revision),
       replacements_(compact_revision, revision, replaced_max),
-      some_key_exists_(for_compaction) {}
+      for_compaction_(for_compaction) {}
 
 std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
   if (!ReadIndex(view, budget) || !replacements_.Prepare(view, budget)) return std::nullopt;
@@ -119,7 +119,8 @@ std::optional<KvHash> KvHasher::Step(const View& view, Budget& budget) {
     next_ = cursor.position().Next();
   }
   const auto damage = static_cast<uint32_t>(imbalance_ == 0 ? 0 : imbalance_ | 1);
-  return KvHash{crc_ ^ damage, compact_revision_, revision_};
+  return KvHash{crc_ ^ damage, compact_revision_, revision_,
+                compact_revision_ > 0 && !some_key_exists_};
 }
 
 bool KvHasher::ReadIndex(const View& view, Budget& budget) {
@@ -170,7 +171,8 @@ bool KvHasher::IsLeftOut(Finder& finder, Position position, const Change& change
   if (position.revision > compact_revision_) return false;
   const int64_t replaced_in = replacements_.ReplacedIn(finder, change.key, position);
   // The first of these is compacted, but not yet purged.
-  return replaced_in <= compact_revision_ || (some_key_exists_ && replaced_in <= revision_);
+  return replaced_in <= compact_revision_ ||
+         ((some_key_exists_ || for_compaction_) && replaced_in <= revision_);
 }
 
 std::unique_ptr<ReadJob> NewHashKvJob(const Header& header, int64_t revision,

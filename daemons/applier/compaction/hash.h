@@ -17,6 +17,9 @@ struct KvHash {
   uint32_t hash = 0;
   int64_t compact_revision = 0;
   int64_t revision = 0;
+  // If no key exists at `revision`, the hash of a compaction there differs from any other. etcd
+  // does not say which of the two it asks for or gives.
+  bool has_variants = false;
 };
 
 // The hash of an empty history: etcd begins with the name of its bucket.
@@ -49,7 +52,8 @@ class KvHasher {
   Replacements replacements_;
   // etcd leaves out records that survived the last compaction and have since been replaced, but
   // only if some key exists at `revision`.
-  bool some_key_exists_;
+  bool some_key_exists_ = false;
+  const bool for_compaction_;
   Table index_table_ = Table::kLatest;  // Being read, until it is kChanges.
   std::string next_index_row_;
   uint64_t imbalance_ = 0;  // A sum over the index's records, less the same over the history's.

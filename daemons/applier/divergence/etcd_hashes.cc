@@ -5,6 +5,18 @@
 #include "shared/api/divergence_errors.h"
 
 namespace bulkhead::applier {
+namespace {
+
+// Returns false if the hash is not there yet.
+bool Complete(const KvHash* hash, notepb::EtcdHashAnswer& answer) {
+  if (hash == nullptr) return false;
+  answer.set_hash(hash->hash);
+  answer.set_compact_revision(hash->compact_revision);
+  if (hash->has_variants) answer.set_error("bulkhead: with no key, members' hashes can differ");
+  return true;
+}
+
+}  // namespace
 
 void EtcdHashes::OnNote(const notepb::Note& note) {
   if (!note.has_etcd_hash_question()) return;
@@ -30,26 +42,16 @@ void EtcdHashes::Tick(bool is_out_of_service) {
 
 bool EtcdHashes::Advance(Task& task) {
   notepb::EtcdHashAnswer& answer = task.answer;
-  if (task.hash) {
-    const std::optional<uint64_t> hash = task.hash->result();
-    answer.set_hash(static_cast<uint32_t>(hash.value_or(0)));
-    return hash.has_value();
-  }
+  if (task.hash) return Complete(task.hash->result(), answer);
   const Progress& progress = state_.store().progress();
   answer.set_revision(progress.revision);
-  if (compactor_.KeepsHash(answer.hash_revision())) {
-    const KvHash* const kept = compactor_.FindHash(answer.hash_revision());
-    if (kept == nullptr) return false;
-    answer.set_hash(kept->hash);
-    answer.set_compact_revision(kept->compact_revision);
-    return true;
-  }
+  if (compactor_.KeepsHash(answer.hash_revision()))
+    return Complete(compactor_.FindHash(answer.hash_revision()), answer);
   if (const absl::Status status = state_.kv().CheckReadable(answer.hash_revision()); !status.ok()) {
     answer.set_error(std::string(status.message()));
     return true;
   }
   if (answer.hash_revision() == 0) answer.set_hash_revision(progress.revision);
-  answer.set_compact_revision(progress.compact_revision);
   task.hash.emplace(host_, state_.store(), answer.hash_revision());
   return false;
 }

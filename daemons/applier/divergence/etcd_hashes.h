@@ -28,7 +28,7 @@ class EtcdHashes {
  private:
   struct Task {
     notepb::EtcdHashAnswer answer;
-    std::optional<BackgroundHash> hash;
+    std::optional<BackgroundKvHash> hash;
   };
 
   // Returns whether the answer is complete.

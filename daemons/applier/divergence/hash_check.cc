@@ -77,6 +77,7 @@ void HashCheck::Begin(Kind kind, TimePoint now) {
     round.question.set_revision(own.revision);
     round.question.set_compact_revision(own.compact_revision);
     round.hashes[raft_.role.member_id] = own.hash;
+    round.has_variants = own.has_variants;
   } else if (!round.waits_for.empty()) {
     round.question.set_revision(progress.revision);
     round.question.set_compact_revision(progress.compact_revision);
@@ -93,8 +94,13 @@ TimePoint HashCheck::Advance(TimePoint now) {
   if (round.waits_for.empty()) {
     // Our own hash matters only if there is another to compare it with.
     if (round.own && !round.hashes.empty()) {
-      if (!round.own->result()) return TimePoint::max();
-      round.hashes[raft_.role.member_id] = *round.own->result();
+      const KvHash* const own = round.own->result();
+      if (own == nullptr) return TimePoint::max();
+      round.hashes[raft_.role.member_id] = own->hash;
+      round.has_variants = own->has_variants;
+    }
+    if (round.has_variants) {
+      for (const uint64_t member : round.etcds) round.hashes.erase(member);
     }
     Conclude();
     round_.reset();
@@ -175,6 +181,7 @@ void HashCheck::OnAnswer(uint64_t from, const HashAnswer& answer) {
     return;
   }
   round_->waits_for.erase(waiting);
+  if (answer.is_etcds()) round_->etcds.push_back(from);
   if (answer.result() == HashAnswer::HASHED) round_->hashes[from] = answer.hash();
   if (answer.result() == HashAnswer::OTHER_REVISION) round_->hashes[from] = kNoHash | answer.hash();
 }
@@ -209,8 +216,8 @@ HashAnswer::Result HashCheck::Answer(uint64_t from, const notepb::HashQuestion& 
     task.token = question.token();
     task.hash.emplace(host_, state_.store(), question.revision());
   }
-  if (!task.hash || !task.hash->result()) return HashAnswer::WORKING;
-  hash = static_cast<uint32_t>(*task.hash->result());
+  if (!task.hash || task.hash->result() == nullptr) return HashAnswer::WORKING;
+  hash = task.hash->result()->hash;
   return HashAnswer::HASHED;
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "daemons/applier/compaction/background_hash.h"
 #include "daemons/applier/compaction/compactor.h"
@@ -36,8 +37,10 @@ class HashCheck {
   struct Round {
     Kind kind{};
     notepb::HashQuestion question;
-    std::optional<BackgroundHash> own;
+    std::optional<BackgroundKvHash> own;
     Answers hashes;
+    std::vector<uint64_t> etcds;              // The members among those that run etcd.
+    bool has_variants = false;                // See KvHash.
     std::map<uint64_t, TimePoint> waits_for;  // Each member's deadline, which WORKING extends.
     TimePoint ask_at;
     bool all_answered = true;
@@ -46,7 +49,7 @@ class HashCheck {
   // The hash being computed for one member's latest question.
   struct Task {
     uint64_t token = 0;
-    std::optional<BackgroundHash> hash;
+    std::optional<BackgroundKvHash> hash;
   };
 
   void Begin(Kind kind, TimePoint now);

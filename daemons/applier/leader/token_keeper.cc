@@ -31,6 +31,7 @@ void TokenKeeper::OnUsed(uint64_t index, bool report) {
   if (!tokens_.all().contains(index)) return;
   Use& use = uses_[index];
   use.at = host_.Now();
+  use.is_seen = true;
   if (!report || raft_.leading() || use.report == report_number_) return;
   if (static_cast<size_t>(report_.indexes_size()) >= Tokens::kTokensMax) return;
   use.report = report_number_;
@@ -56,9 +57,11 @@ void TokenKeeper::NoteReported(size_t count) {
 
 bool TokenKeeper::IsOverdue(uint64_t index) const {
   if (index != 0 && index <= untrusted_up_to()) return true;
-  // An etcd leader expires no token.
   if (raft_.role.leader != 0 && raft_.role.etcd_minor == 0) return false;
   const auto found = uses_.find(index);
+  // An etcd leader expires no token, so one from before this process may be of any age.
+  if (raft_.role.etcd_minor != 0 && index != 0 && (found == uses_.end() || !found->second.is_seen))
+    return true;
   return found != uses_.end() && host_.Now() - found->second.at > ttl_;
 }
 

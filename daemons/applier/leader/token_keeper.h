@@ -45,7 +45,8 @@ class TokenKeeper {
  private:
   struct Use {
     TimePoint at;
-    uint64_t report = 0;  // The number of the last report that names it.
+    uint64_t report = 0;   // The number of the last report that names it.
+    bool is_seen = false;  // Otherwise `at` is only when a sweep found the token.
   };
 
   void NoteReported(size_t count);

@@ -28,6 +28,10 @@ TimePoint MajorityCheck::Tick(TimePoint now) {
   if (now >= warn_at_) {
     warn_at_ = now + kWarningPause;
     log::Warn("waiting for a healthy majority before rebuilding the store", {{"reason", reason_}});
+    if (raft_.role.etcd_minor != 0) {
+      log::Warn("in etcd mode that needs a Bulkhead leader, and a majority of Bulkhead members",
+                {{"remedy", "use `move-leader`, or else replace this member"}});
+    }
   }
   if (now < ask_at_) return ask_at_;
   if (raft_.role.leader != 0 && !raft_.leading()) {

@@ -57,7 +57,9 @@ absl::Status Leases::Grant(int64_t id, int64_t ttl, uint64_t index) {
   if (!leases_.insert(id, lease)) return errors::kLeaseExists;
   store_.PutMeta(MetaKey(MetaTag::kLease, id), lease.Encode());
   store_.AddLogicalBytes(kLeaseBytes);
-  store_.ChangeDigest().Fold({static_cast<uint64_t>(id), static_cast<uint64_t>(ttl)});
+  // A grant by etcd's rules has no index, and each member raises its TTL to its own minimum.
+  store_.ChangeDigest().Fold(
+      {static_cast<uint64_t>(id), static_cast<uint64_t>(index != 0 ? ttl : 0)});
   meter::CountGrant(ttl);
   updates_.push_back({Update::Kind::kGranted, id, lease});
   return absl::OkStatus();

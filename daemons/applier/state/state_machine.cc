@@ -32,7 +32,8 @@ bool StandsIn(uint64_t kind) {
   return kind == Entry::kAuthStatusFieldNumber || kind == Entry::kAuthenticateFieldNumber;
 }
 
-// To guess would be to differ from etcd's members in silence.
+// To guess would be to differ from etcd's members in silence. Our front ends have checked their own
+// entries, and no client of theirs may stop every member.
 absl::Status Unforeseeable(const std::string& why) {
   return absl::FailedPreconditionError("only etcd knows its effect, because " + why +
                                        "; run `bulkheadctl migration export`, and start etcd");
@@ -292,7 +293,8 @@ absl::Status StateMachine::DispatchLive(uint64_t kind, std::string_view body, bo
       pb::AuthRoleGrantPermissionRequest grant;
       if (!ParseMessage(body, grant)) return Malformed();
       if (const auto role = auth_.roles().find(grant.name());
-          role != auth_.roles().end() && (!auth_.enabled() || access_.CheckRoot().ok()) &&
+          !is_ours && role != auth_.roles().end() &&
+          (!auth_.enabled() || access_.CheckRoot().ok()) &&
           DependsOnEtcdsSorting(role->second.keypermission(), grant.perm()))
         return Unforeseeable("it narrows a permission whose key a large role has twice");
       return ApplyAuth(kind, body, context);
@@ -300,8 +302,8 @@ absl::Status StateMachine::DispatchLive(uint64_t kind, std::string_view body, bo
     case Entry::kAlarmFieldNumber: {
       pb::AlarmRequest alarm;
       if (!ParseMessage(body, alarm)) return Malformed();
-      if (!context.dialect.allows_both_alarms() && alarm.action() == pb::AlarmRequest::ACTIVATE &&
-          alarm.alarm() != pb::NONE &&
+      if (!is_ours && !context.dialect.allows_both_alarms() &&
+          alarm.action() == pb::AlarmRequest::ACTIVATE && alarm.alarm() != pb::NONE &&
           cluster_.HasAlarm(alarm.alarm() == pb::NOSPACE ? pb::CORRUPT : pb::NOSPACE)) {
         return Unforeseeable("it raises a second type of alarm");
       }

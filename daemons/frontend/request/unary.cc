@@ -5,6 +5,7 @@
 #include "proto/etcd/log_entry.pb.h"
 #include "shared/api/errors.h"
 #include "shared/api/parse.h"
+#include "shared/api/unforeseeable.h"
 #include "shared/auth/caller.h"
 #include "shared/base/wire.h"
 #include "shared/net/refusals.h"
@@ -123,6 +124,9 @@ absl::Status Unary::RefuseForSpace() {
 }
 
 absl::Status Unary::RaiseNoSpace() {
+  if (context_.member.store().corrupt_alarm != 0 &&
+      !AllowsBothAlarms(context_.member.role().etcd_minor))
+    return errors::kNoSpace;
   etcdserverpb::AlarmRequest alarm;
   alarm.set_action(etcdserverpb::AlarmRequest::ACTIVATE);
   alarm.set_memberid(context_.member.role().member_id);

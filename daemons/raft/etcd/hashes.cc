@@ -42,6 +42,7 @@ std::optional<std::string> HashAsker::OnNote(Client& client, std::string_view no
 HashAnswer HashAsker::Answer(Client& client, const notepb::HashQuestion& question) {
   HashAnswer answer;
   answer.set_token(question.token());
+  answer.set_is_etcds(true);
   const bool is_new = std::exchange(token_, question.token()) != question.token();
   if (is_new || (call_ != nullptr && IsBehind(*call_))) {
     call_ = client.Open({.path = std::string(kHashPath),

@@ -455,13 +455,20 @@ void Member::CheckStoreCanBeRepaired() {
     needs_snapshot_since_ = core_.now();
     log::Warn("the store is older than the log, and waits for a snapshot from a leader",
               {{"applied", Raw(applier_.sent())}, {"first-index", Raw(log_.snapshot_index() + 1)}});
+    if (context_.etcd_mode() != nullptr) {
+      log::Warn(
+          "an etcd leader sends none",
+          {{"remedy", "use `move-leader` to choose a Bulkhead member, or replace this member"}});
+    }
   }
   if (log_.membership().IsOnlyVoter(core_.self()) ||
       core_.now() - *needs_snapshot_since_ > kRepairPatience * context_.config.election_timeout) {
-    context_.host.Fail(absl::DataLossError(
-        absl::StrCat("the store in ", context_.config.store_dir, " ends at entry ", applier_.sent(),
-                     " but the log begins at ", log_.snapshot_index() + 1,
-                     ", and no leader can send a snapshot: restore this member from a backup")));
+    context_.host.Fail(absl::DataLossError(absl::StrCat(
+        "the store in ", context_.config.store_dir, " ends at entry ", applier_.sent(),
+        " but the log begins at ", log_.snapshot_index() + 1,
+        ", and no leader can send a snapshot: ",
+        context_.etcd_mode() != nullptr ? "start it while a Bulkhead member leads, or replace it"
+                                        : "restore this member from a backup")));
   }
 }
 

@@ -27,6 +27,7 @@ const Counter leader_changes("etcd_server_leader_changes_seen_total", "New leade
 const Gauge recent_leaders(names::kRecentLeaders, "New leaders seen in the last ten minutes.");
 const StateGauge committed(names::kCommitted, "The index of the last entry committed.");
 const StateGauge term("bulkhead_raft_term", "The current term.");
+const StateGauge etcd_mode("bulkhead_etcd_mode", "Whether a migration from etcd is unfinished.");
 const Gauge disk_wait(names::kDiskWait, "How long Raft has been waiting for a sync of the log.");
 const Gauge apply_lag(names::kApplyLag, "How long ago the oldest unapplied entry was committed.");
 const Gauge writes_throttled("bulkhead_writes_throttled",
@@ -78,6 +79,7 @@ void MemberMeter::Update(const Context& context, const ipc::Role& role, const Wa
   has_leader.Set(role.leader != 0);
   is_leader.Set(leads);
   is_learner.Set(role.is_learner);
+  etcd_mode.Set(role.etcd_minor != 0);
   committed.Set(Raw(context.log.commit()));
   term.Set(role.term);
   disk_wait.Set(metrics::Seconds(disk.current));

@@ -6,6 +6,7 @@
 #include "daemons/raft/member/changes.h"
 #include "daemons/raft/protocol/etcd_proposals.h"
 #include "shared/api/errors.h"
+#include "shared/etcd_files/entries.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -27,8 +28,16 @@ void Proposals::Propose(const Requester& requester, Term term, EntryKind kind,
   EnterTerm();
   if (term != term_) return;
   const logpb::EtcdMode* const mode = context_.etcd_mode();
-  if (mode == nullptr || kind != EntryKind::kNormal || requester.member != context_.self())
-    return Enqueue(requester, kind, payload);
+  if (mode == nullptr || kind != EntryKind::kNormal) return Enqueue(requester, kind, payload);
+  if (requester.member != context_.self()) {
+    // A member that began outside etcd mode is in it only once it has caught up.
+    return etcd_files::HasEtcdForm(payload)
+               ? Enqueue(requester, kind, payload)
+               : context_.Refuse(
+                     requester,
+                     absl::UnavailableError(
+                         "bulkhead: the leader is in etcd mode, and this member is not"));
+  }
   const auto entries = InEtcdForm(payload, *mode);
   if (!entries.ok()) return context_.Refuse(requester, entries.status());
   for (const std::string& entry : *entries) Enqueue(requester, kind, entry);

@@ -2,7 +2,9 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "daemons/raft/protocol/etcd_proposals.h"
 #include "shared/base/log.h"
+#include "shared/etcd_files/entries.h"
 
 namespace bulkhead::raft {
 namespace {
@@ -16,6 +18,25 @@ void AppendFounding(Term term, const logpb::Membership& membership, Log& log) {
   change.set_kind(logpb::MembershipChange::FOUND);
   *change.mutable_result() = membership;
   log.Append({term, EntryKind::kMembership, change.SerializeAsString()});
+  log.CommitTo(log.last());
+}
+
+// etcd knows only changes of one member each. `self` must be among `members`.
+void AppendRemovalsForEtcd(MemberId self, etcd_files::Members members, Log& log) {
+  const auto append = [&](logpb::MembershipChange::Kind kind, uint64_t id) {
+    ipcpb::Admin::ChangeMembership change;
+    change.set_kind(kind);
+    change.mutable_member()->set_id(id);
+    etcdfilepb::Entry theirs;
+    theirs.set_type(etcdfilepb::Entry::CONF_CHANGE);
+    theirs.set_data(InEtcdForm(change, logpb::Origin()).value());
+    log.Append({log.term(), EntryKind::kMembership,
+                etcd_files::FromEtcd(theirs, members).value().payload});
+  };
+  if (members.current[Raw(self)].is_learner) append(logpb::MembershipChange::PROMOTE, Raw(self));
+  for (const auto& [id, member] : std::map(members.current)) {
+    if (id != Raw(self)) append(logpb::MembershipChange::REMOVE, id);
+  }
   log.CommitTo(log.last());
 }
 
@@ -114,9 +135,14 @@ void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
   const logpb::Membership& old = log.membership().proto();
   if (old.members_size() == 1 && log.membership().IsVoter(self)) return;
 
+  log::Warn("forcing a new cluster with this member alone", {{"index", Raw(log.last() + 1)}});
+  log.SetTermAndVote(Next(log.term()), self);
+  const logpb::Member* own = log.membership().Find(self);
+  if (own != nullptr && old.has_etcd_mode())
+    return AppendRemovalsForEtcd(self, etcd_files::Members::From(old), log);
+
   logpb::Membership alone;
   const Membership first(identity.first_membership());
-  const logpb::Member* own = log.membership().Find(self);
   *alone.add_members() = own != nullptr ? *own : *first.Find(self);
   alone.mutable_members(0)->set_is_learner(false);
   alone.mutable_members(0)->clear_auto_promote();
@@ -126,8 +152,6 @@ void ForceNewCluster(const peerpb::Identity& identity, Log& log) {
   for (const logpb::Member& member : old.members()) {
     if (member.id() != Raw(self)) alone.add_removed_ids(member.id());
   }
-  log::Warn("forcing a new cluster with this member alone", {{"index", Raw(log.last() + 1)}});
-  log.SetTermAndVote(Next(log.term()), self);
   AppendFounding(log.term(), alone, log);
 }
 

@@ -1,5 +1,7 @@
 #include "daemons/raft/transport/dialer.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <array>
 #include <deque>
@@ -246,6 +248,14 @@ void Dialer::Impl::OnFailure(const Node& node, MemberId id, Peer& peer, Lane lan
                                       {"member-name", NameOf(node, id)},
                                       {"url", peer.urls[link.url % peer.urls.size()]},
                                       {"error", status}});
+    // etcd 3.5 serves gRPC on its peer port, and later releases do not.
+    if (node.etcd_mode() == nullptr &&
+        (absl::IsUnimplemented(status) || absl::StrContains(status.message(), "HTTP/1"))) {
+      log::Warn("that peer may be etcd, but this member is not in etcd mode",
+                {{"remedy",
+                  "if this member has never served, empty or restore its data directory again, and "
+                  "start it while etcd runs"}});
+    }
   }
   // The delay comes only after every URL has been tried.
   if (++link.url % peer.urls.size() != 0) link.redial_due = loop_.now();

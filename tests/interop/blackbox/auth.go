@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -26,7 +27,9 @@ const (
 // enabling auth, then by a revocation. The other clients have no users, so it comes after them.
 func (r *round) changeAuthUnderLag(random *rand.Rand) {
 	ctx, leader := harness.Context(r.t), r.cluster.Leader()
-	if r.hasEtcd() {
+	// A member of etcd does let such a client in.
+	victims := slices.DeleteFunc(r.cluster.Others(leader), func(m *harness.Member) bool { return len(m.Pids()) == 1 })
+	if len(victims) == 0 {
 		return
 	}
 	auth := pb.NewAuthClient(leader.Conn())
@@ -49,7 +52,7 @@ func (r *round) changeAuthUnderLag(random *rand.Rand) {
 	}
 
 	var asRoot context.Context
-	r.shutOut(ctx, pick(random, r.cluster.Others(leader)), leader, ctx, func() context.Context {
+	r.shutOut(ctx, pick(random, victims), leader, ctx, func() context.Context {
 		r.persist(ctx, "auth enable", func(ctx context.Context) error {
 			if status, _ := auth.AuthStatus(ctx, &pb.AuthStatusRequest{}); status.GetEnabled() {
 				return nil
@@ -60,7 +63,7 @@ func (r *round) changeAuthUnderLag(random *rand.Rand) {
 		asRoot = logIn("root")
 		return asRoot
 	})
-	r.shutOut(logIn("guest"), pick(random, r.cluster.Others(leader)), leader, asRoot, func() context.Context {
+	r.shutOut(logIn("guest"), pick(random, victims), leader, asRoot, func() context.Context {
 		r.persist(asRoot, "a deletion", func(ctx context.Context) error {
 			_, err := auth.UserDelete(ctx, &pb.AuthUserDeleteRequest{Name: "guest"})
 			if err != nil && strings.Contains(err.Error(), "user name not found") {

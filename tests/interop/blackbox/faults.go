@@ -36,6 +36,8 @@ type fault struct {
 	hold   time.Duration // At most, and at least three quarters of it.
 	extra  bool          // It needs no healthy cluster, so it can be added to another.
 	alone  bool          // No other is added to it.
+
+	aloneIfMixed bool
 }
 
 // Every round has each of these once, some with an extra one on top.
@@ -59,7 +61,7 @@ var faults = []fault{
 	{name: "compact and defragment", inject: compactAndDefragment},
 	{name: "move the leader", inject: moveLeader},
 	{name: "catch up by snapshot", inject: forceSnapshot},
-	{name: "damage a store", inject: damageStore},
+	{name: "damage a store", inject: damageStore, aloneIfMixed: true},
 	{name: "replace a member", inject: replaceMember, alone: true},
 	{name: "empty a member", inject: emptyMember, alone: true},
 }
@@ -173,7 +175,7 @@ func narrowLinks(r *round, victim *harness.Member, random *rand.Rand) {
 }
 
 // hasEtcd tells whether the cluster is etcd's, or mixed. Either promises less.
-func (r *round) hasEtcd() bool { return r.options.Mixed || len(r.cluster.Others()[0].Pids()) == 1 }
+func (r *round) hasEtcd() bool { return r.isMixed() || len(r.cluster.Others()[0].Pids()) == 1 }
 
 func (r *round) partition(mode harness.CutMode, cut func(from, to *harness.Member) bool) {
 	r.cluster.Partition(mode, cut)
@@ -213,9 +215,13 @@ func compactAndDefragment(r *round, victim *harness.Member, _ *rand.Rand) {
 }
 
 func moveLeader(r *round, _ *harness.Member, random *rand.Rand) {
-	target := pick(random, r.cluster.Others(r.cluster.Leader())).ID()
+	r.moveLeader(pick(random, r.cluster.Others(r.cluster.Leader())))
+}
+
+func (r *round) moveLeader(to *harness.Member, silent ...*harness.Member) {
+	target := to.ID()
 	harness.Eventually(r.t, "MoveLeader", func(ctx context.Context) error {
-		_, err := pb.NewMaintenanceClient(r.cluster.Leader().Conn()).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: target})
+		_, err := pb.NewMaintenanceClient(r.cluster.Leader(silent...).Conn()).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: target})
 		return err
 	})
 }
@@ -231,16 +237,23 @@ func forceSnapshot(r *round, victim *harness.Member, random *rand.Rand) {
 
 // damageStore requires that the victim rebuilds its store, which it may do while another fault strikes.
 func damageStore(r *round, victim *harness.Member, random *rand.Rand) {
+	if r.isMixed() {
+		damageMixedStore(r, victim, random)
+	}
 	if r.hasEtcd() {
 		return
 	}
+	r.startDamaged(victim, random)
+	if random.IntN(2) == 0 {
+		victim.WaitForLog("set the store aside")
+	}
+}
+
+func (r *round) startDamaged(victim *harness.Member, random *rand.Rand) {
 	killMember(r, victim, random)
 	victim.Damage(0, victim.StoreFiles(pick(random, []string{"FORMAT", "CURRENT"}))...)
 	r.launch(victim)
 	victim.WaitForLog("the store is damaged")
-	if random.IntN(2) == 0 {
-		victim.WaitForLog("set the store aside")
-	}
 }
 
 func replaceMember(r *round, victim *harness.Member, random *rand.Rand) {
@@ -254,6 +267,9 @@ func replaceMember(r *round, victim *harness.Member, random *rand.Rand) {
 // emptyMember starts the victim on an empty directory, with nobody to ask whether it has run. It is then joined
 // by just enough members for a quorum, all of which lack acknowledged writes. It must stop, and is replaced.
 func emptyMember(r *round, victim *harness.Member, random *rand.Rand) {
+	if r.isMixed() {
+		emptyMixedMember(r, victim, random)
+	}
 	if r.hasEtcd() {
 		return
 	}
@@ -281,6 +297,14 @@ func emptyMember(r *round, victim *harness.Member, random *rand.Rand) {
 	for _, m := range behind {
 		r.launch(m)
 	}
+	r.requireStopsEmpty(victim)
+	for m := range r.down {
+		r.launch(m)
+	}
+	r.replace(victim, id, random)
+}
+
+func (r *round) requireStopsEmpty(victim *harness.Member) {
 	harness.Eventually(r.t, victim.Name+" to stop", func(context.Context) error {
 		if victim.Running() {
 			return errors.New("it runs on an empty directory")
@@ -290,10 +314,6 @@ func emptyMember(r *round, victim *harness.Member, random *rand.Rand) {
 	if log := victim.Log(); !strings.Contains(log, "has already been bootstrapped") && !strings.Contains(log, "cannot fetch cluster info") {
 		r.t.Fatalf("%s stopped for another reason:\n%s", victim.Name, victim.LogTail())
 	}
-	for m := range r.down {
-		r.launch(m)
-	}
-	r.replace(victim, id, random)
 }
 
 func (r *round) replace(victim *harness.Member, id uint64, random *rand.Rand) {
@@ -302,7 +322,7 @@ func (r *round) replace(victim *harness.Member, id uint64, random *rand.Rand) {
 	learner := random.IntN(2) == 0
 	successor, id := r.cluster.Announce(learner)
 	r.note("  by %s; as a learner: %v", successor.Name, learner)
-	if r.options.Mixed && random.IntN(2) == 0 {
+	if r.isMixed() && random.IntN(2) == 0 {
 		successor.Binary = harness.ServerBinary()
 	}
 	r.seat(successor, slices.Index(r.seated, victim))

@@ -29,8 +29,8 @@ type Options struct {
 	Seed uint64 // Fixes the faults and their order. An even one has three members, and an odd one five.
 	Rate int    // Requests a second, at most.
 	Dir  string // Made if the round fails, to hold the evidence.
-	// The cluster begins as etcd's, and members of both programs come and go.
-	Mixed bool
+	// If set, the cluster begins as this etcd's, and members of both programs come and go.
+	Etcd string
 }
 
 // round is for the test's own goroutine. Only traffic is shared with the clients.
@@ -59,14 +59,11 @@ func Run(t testing.TB, options Options) {
 		endpoints: map[*harness.Member]*endpoint{}, runs: map[string]*harness.Process{}, down: map[*harness.Member]bool{},
 		joined: map[*harness.Member]bool{},
 	}
-	binary := harness.ServerBinary()
-	if options.Mixed {
-		binary = harness.ReferenceBinary()
+	flags := []string{fmt.Sprint("--snapshot-count=", snapshotCount), fmt.Sprint("--snapshot-catchup-entries=", catchUpEntries)}
+	if r.isMixed() {
+		flags = harness.Spell(options.Etcd, append(flags, hashCheckFlags...)...)
 	}
-	r.cluster = harness.New(t, harness.Config{Size: size, Binary: binary, Partitionable: true, Flags: []string{
-		fmt.Sprint("--snapshot-count=", snapshotCount),
-		fmt.Sprint("--snapshot-catchup-entries=", catchUpEntries),
-	}})
+	r.cluster = harness.New(t, harness.Config{Size: size, Binary: options.Etcd, Partitionable: true, Flags: flags})
 	defer r.keepEvidence()
 	defer r.traffic.stop()
 	for i, m := range r.cluster.Members {
@@ -76,13 +73,13 @@ func Run(t testing.TB, options Options) {
 	random := rand.New(rand.NewPCG(options.Seed, 0))
 	r.traffic.start(random)
 	r.awaitRecovery()
-	if options.Mixed {
+	if r.isMixed() {
 		r.mix(random)
 	} else if !r.hasEtcd() {
 		r.archive = startArchive(r)
 	}
 	for _, i := range random.Perm(len(faults)) {
-		if options.Mixed && random.IntN(3) == 0 {
+		if r.isMixed() && random.IntN(3) == 0 {
 			r.step(fault{name: "swap the program", inject: swapProgram}, rand.New(rand.NewPCG(random.Uint64(), 0)))
 		}
 		r.step(faults[i], rand.New(rand.NewPCG(random.Uint64(), 0)))
@@ -116,7 +113,7 @@ func (r *round) launch(m *harness.Member) {
 func (r *round) step(main fault, random *rand.Rand) {
 	// All is drawn first, so that what a seed does depends on the cluster as little as it can.
 	extra := pick(random, slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !f.extra }))
-	withExtra, sameVictim := random.IntN(3) == 0 && !main.alone, random.IntN(2) == 0
+	withExtra, sameVictim := random.IntN(3) == 0 && !main.alone && (!main.aloneIfMixed || !r.isMixed()), random.IntN(2) == 0
 	victim, second := pick(random, r.seated), pick(random, r.seated)
 	hold := func(f fault) time.Duration { return time.Duration(float64(f.hold) * (0.75 + random.Float64()/4)) }
 	mainHold, extraHold, gap := hold(main), hold(extra), time.Duration(random.Int64N(int64(time.Second/2)))
@@ -249,6 +246,9 @@ func (r *round) readLog(name, log string) (snapshots int) {
 		if strings.Contains(line, "a daemon died") && !killed && !mends {
 			r.t.Errorf("%s: %s", name, line)
 		}
+		if strings.Contains(line, "differs from the majority's") || strings.Contains(line, "have different data") {
+			r.t.Errorf("%s: %s", name, line)
+		}
 		// The words of Bulkhead's applier, then etcd's.
 		if (strings.Contains(line, "installed a snapshot") && strings.Contains(line, `"apply"`)) || strings.Contains(line, `"applied snapshot"`) {
 			snapshots++
@@ -268,8 +268,12 @@ func (r *round) keepEvidence() {
 	for name, run := range r.runs {
 		r.save(name+".log", []byte(run.Log()))
 	}
-	r.t.Logf("the faults were:\n%sthe logs and the history are in %s\nto repeat the faults: BULKHEAD_SEED=%d scripts/interop -run BlackBox -rounds 1 -rate %d",
-		journal, r.options.Dir, r.options.Seed, r.options.Rate)
+	group := "BlackBox"
+	if r.isMixed() {
+		group = "MixedUnderFaults"
+	}
+	r.t.Logf("the faults were:\n%sthe logs and the history are in %s\nto repeat the faults: BULKHEAD_SEED=%d scripts/interop -run %s -rounds 1 -rate %d",
+		journal, r.options.Dir, r.options.Seed, group, r.options.Rate)
 }
 
 func (r *round) save(name string, content []byte) {

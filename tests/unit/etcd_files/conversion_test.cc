@@ -45,9 +45,15 @@ class ConversionTest : public testing::Test {
       text += Describe(record);
       return absl::OkStatus();
     };
-    const auto source = ConvertMember(
-        {dir_.path(), dir_.path(), {"http://flag:1"}, {2, 1}, catchup_entries, drop_v2_keys_}, log,
-        [](uint64_t, uint64_t) {});
+    const auto source = ConvertMember({dir_.path(),
+                                       dir_.path(),
+                                       {"http://flag:1"},
+                                       {2, 1},
+                                       catchup_entries,
+                                       drop_v2_keys_,
+                                       peers_minor_,
+                                       has_finished_peers_},
+                                      log, [](uint64_t, uint64_t) {});
     if (!source.ok()) return source.status().ToString();
     warnings_ = source->warnings;
     return absl::StrCat(text, " store ", source->summary.index, "@", source->summary.term,
@@ -88,6 +94,8 @@ class ConversionTest : public testing::Test {
   std::map<uint64_t, std::string> payloads_;
   std::vector<std::string> warnings_;
   bool drop_v2_keys_ = false;
+  uint32_t peers_minor_ = 0;
+  bool has_finished_peers_ = false;
 };
 
 TEST_F(ConversionTest, KeepsTheTailAndTheHardState) {
@@ -242,12 +250,34 @@ TEST_F(ConversionTest, NamesTheVersionOfEachEntryAndKeepsNoneThatItCannotBeSureO
     EXPECT_TRUE(parsed.ParseFromString(payloads_.at(of)));
     return parsed.header().etcd_minor();
   };
+  EXPECT_THAT(convert(5, "3.6.0"), testing::StartsWith("mark 4@"));  // In etcd mode too.
+  has_finished_peers_ = true;
   EXPECT_THAT(convert(3, "3.6.0"), testing::StartsWith("mark 2@"));
   EXPECT_EQ(minor(4), 6);
   EXPECT_EQ(minor(7), 7);
   EXPECT_THAT(convert(5, "3.6.0"), testing::StartsWith("mark 4@"));
   EXPECT_THAT(convert(7, "3.7.0"), testing::StartsWith("mark 6@"));
   EXPECT_EQ(minor(7), 7);
+}
+
+TEST_F(ConversionTest, TakesEtcdModeFromTheDatabaseThenTheLogThenThePeers) {
+  const auto mode_of = [&](const std::string& version) {
+    test::BoltBuckets database = EtcdDatabase(2, 1, "");
+    if (!version.empty()) database["cluster"]["clusterVersion"] = version;
+    EXPECT_THAT(Convert(database), HasSubstr("store 2@1"));
+    return identity_.first_membership().etcd_mode().minor();
+  };
+  EXPECT_EQ(mode_of(""), 0);
+  EXPECT_EQ(mode_of("3.4.0"), 0);
+  EXPECT_EQ(mode_of("3.5.0"), 5);
+  peers_minor_ = 7;
+  EXPECT_EQ(mode_of(""), 7);
+  InternalRaftRequest first;
+  first.mutable_cluster_version_set()->set_ver("3.6.0");
+  wal_.Entry(3, 2, first.SerializeAsString()).HardState(2, 0, 3);
+  EXPECT_EQ(mode_of(""), 6);
+  has_finished_peers_ = true;
+  EXPECT_EQ(mode_of("3.6.0"), 0);
 }
 
 TEST_F(ConversionTest, RefusesV2KeysThatAreOnlyInTheLog) {

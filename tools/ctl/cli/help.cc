@@ -21,30 +21,12 @@ constexpr size_t kColumnsMax = 100;
 
 using Rows = std::vector<std::pair<std::string, std::string>>;
 
-// Continues a line that already has `indent` characters.
-std::string Wrapped(absl::string_view text, size_t indent) {
-  const size_t columns = std::min(Screen().columns, kColumnsMax);
-  std::string out;
-  size_t column = indent;
-  for (const absl::string_view word : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
-    const bool breaks = column > indent && column + word.size() >= columns;
-    if (breaks) {
-      absl::StrAppend(&out, "\n", std::string(indent, ' '));
-      column = indent;
-    }
-    absl::StrAppend(&out, column > indent ? " " : "", word);
-    column += word.size() + 1;
-  }
-  return out + "\n";
-}
-
 std::string Columns(const std::string& title, const Rows& rows, size_t width = 0) {
   if (rows.empty()) return "";
   for (const auto& row : rows) width = std::max(width, row.first.size());
   std::string out = "\n" + title + ":\n";
   for (const auto& [name, help] : rows) {
-    absl::StrAppend(&out, "  ", name, std::string(width - name.size() + 2, ' '),
-                    Wrapped(help, width + 4));
+    out += Wrap("  " + name + std::string(width - name.size() + 2, ' '), help, kColumnsMax);
   }
   return out;
 }
@@ -102,7 +84,8 @@ std::string HelpText(const CommandNode& command) {
                    command.usage.empty() ? "" : " ", command.usage, " [FLAGS]\n");
   for (const absl::string_view part : absl::StrSplit(command.details, "\n\n", absl::SkipEmpty())) {
     absl::StrAppend(&text, "\n",
-                    absl::StartsWith(part, " ") ? absl::StrCat(part, "\n") : Wrapped(part, 0));
+                    absl::StartsWith(part, " ") ? absl::StrCat(part, "\n")
+                                                : Wrap("", std::string(part), kColumnsMax));
   }
   size_t width = 0;
   for (const CommandNode& child : command.commands) width = std::max(width, child.name.size());

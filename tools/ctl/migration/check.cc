@@ -124,7 +124,7 @@ void AddMigrationCheck(Command migration) {
   migration
       .Add("check", "On a running etcd member's host, see whether Bulkhead can take its place.")
       .Takes("-- MEMBER_FLAG...", 0, Command::kAny)
-      .Details("It changes no file. It grants one brief lease through each etcd member.")
+      .Details("It changes no file. It grants and revokes a lease through each etcd member.")
       .Does(Check);
 }
 

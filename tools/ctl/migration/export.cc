@@ -22,9 +22,10 @@ namespace {
 namespace fs = std::filesystem;
 using disk::Path;
 
-// In the data directory.
-constexpr const char* kStagingDir = "member.exporting";
-constexpr const char* kOldMemberDir = "member.bulkhead";
+// In the data directory. It becomes data_dir::kChangeOverMark.
+constexpr const char* kMarkDraft = "member.exporting";
+// In the member directory, which may be on another disk than the data directory.
+constexpr const char* kOldMemberDir = "bulkhead";
 // In the log's directory. Our log goes to the first only if that directory lies apart.
 constexpr const char* kOldLogDir = "bulkhead-wal";
 constexpr const char* kLogDraft = "etcd-log.exporting";
@@ -57,74 +58,77 @@ absl::Status CopySynced(const Path& from, const Path& to) {
   return disk::SyncDir(to.parent_path());
 }
 
-// Builds etcd's files beside ours, and commits by renaming their directory, after which neither
+// Builds etcd's files beside ours, and commits by leaving a mark, on which neither
 // program starts. The steps after that can be repeated, so another run finishes an interrupted one.
 class Exporter {
  public:
   explicit Exporter(const Path& data)
       : data_(data),
         member_(data / data_dir::kMemberDir),
-        staging_(data / kStagingDir),
-        committed_(data / data_dir::kChangeOverMark) {}
+        staging_(member_ / data_dir::kExportStagingDir),
+        old_(member_ / kOldMemberDir),
+        mark_draft_(data / kMarkDraft),
+        mark_(data / data_dir::kChangeOverMark) {}
 
   absl::Status Run(const SourceFlags& source) {
     RETURN_IF_ERROR(CheckOwner(member_));
     Fd lock;
     RETURN_IF_ERROR(disk::Lock(data_, lock));
     const DeferredStop stop;
-    if (!disk::Exists(committed_ / data_dir::kExportNoteFile)) RETURN_IF_ERROR(Build(source));
+    if (!disk::Exists(mark_ / data_dir::kExportNoteFile)) RETURN_IF_ERROR(Build(source));
     RETURN_IF_ERROR(Install());
     std::cout << "exported the member; start etcd with the same flags\nonce it is healthy, remove "
-              << disk::Show(data_ / kOldMemberDir) << '\n';
+              << disk::Show(old_) << '\n';
     return absl::OkStatus();
   }
 
  private:
   absl::Status Build(const SourceFlags& source) const {
-    RETURN_IF_ERROR(disk::RemoveTree(staging_));
     if (disk::Exists(member_ / data_dir::kEtcdSnapDir / "db"))
       return absl::FailedPreconditionError(disk::Show(data_) + " has etcd's files already");
     ASSIGN_OR_RETURN(arguments, source.OfMember(data_));
     const Path wal = arguments.find("source-wal")->second;
+    RETURN_IF_ERROR(disk::RemoveTree(staging_));
     RETURN_IF_ERROR(disk::MakeDir(staging_));
-    const absl::Cleanup remove_staging = [this] { disk::RemoveTree(staging_).IgnoreError(); };
+    absl::Cleanup remove_staging = [this] { disk::RemoveTree(staging_).IgnoreError(); };
     RETURN_IF_ERROR(offline::Run("bulkhead-apply", "export-etcd", staging_, arguments,
                                  ProgressMeter(std::chrono::seconds(2)).Listener()));
     // The log's directory may be on another disk, which must not run out after the commit.
     RETURN_IF_ERROR(CopySynced(StagedLog(staging_), wal / kLogDraft));
-    RETURN_IF_ERROR(disk::RemoveTree(data_ / kOldMemberDir));
+    RETURN_IF_ERROR(disk::RemoveTree(old_));
     RETURN_IF_ERROR(disk::RemoveTree(wal / kOldLogDir));
-    RETURN_IF_ERROR(disk::WriteFile(staging_ / data_dir::kExportNoteFile, wal.string()));
-    return disk::Move(staging_, committed_);
+    RETURN_IF_ERROR(disk::MakeDir(mark_draft_));
+    RETURN_IF_ERROR(disk::WriteFile(mark_draft_ / data_dir::kExportNoteFile, wal.string()));
+    std::move(remove_staging).Cancel();
+    return disk::Move(mark_draft_, mark_);
   }
 
   absl::Status Install() const {
     std::string path;
-    std::getline(std::ifstream(committed_ / data_dir::kExportNoteFile), path, '\0');
+    std::getline(std::ifstream(mark_ / data_dir::kExportNoteFile), path, '\0');
     const Path wal = path;
-    const Path log = wal / StagedLog(committed_).filename();
-    if (!disk::Exists(wal / kLogDraft) && !disk::Exists(log))
+    if (!disk::Exists(wal / kLogDraft) && disk::FindByExtension(wal, ".wal").empty())
       return absl::FailedPreconditionError("cannot find the log in " + disk::Show(wal) +
                                            "; is it mounted?");
     // An earlier run may have died between a change and its sync.
     for (const Path& dir : {data_, member_, wal}) RETURN_IF_ERROR(disk::SyncDir(dir));
     if (disk::Exists(wal / kLogDraft)) {
       RETURN_IF_ERROR(SetAside(wal));
-      RETURN_IF_ERROR(disk::Move(wal / kLogDraft, log));
+      RETURN_IF_ERROR(disk::Move(wal / kLogDraft, wal / StagedLog(staging_).filename()));
     }
-    if (const Path snap = committed_ / data_dir::kEtcdSnapDir; disk::Exists(snap))
+    if (const Path snap = staging_ / data_dir::kEtcdSnapDir; disk::Exists(snap))
       RETURN_IF_ERROR(disk::Move(snap, member_ / data_dir::kEtcdSnapDir));
-    RETURN_IF_ERROR(disk::Move(committed_, staging_));
-    return disk::RemoveTree(staging_);
+    RETURN_IF_ERROR(disk::RemoveTree(staging_));
+    RETURN_IF_ERROR(disk::Move(mark_, mark_draft_));
+    return disk::RemoveTree(mark_draft_);
   }
 
   absl::Status SetAside(const Path& wal) const {
-    const Path old = data_ / kOldMemberDir;
     std::error_code ignored;
     const bool is_apart = !fs::equivalent(wal, member_ / data_dir::kDefaultWalDir, ignored) ||
-                          DeviceOf(wal) != DeviceOf(data_);
-    const Path old_log = is_apart ? wal / kOldLogDir : old / data_dir::kDefaultWalDir;
-    RETURN_IF_ERROR(disk::MakeDir(old));
+                          DeviceOf(wal) != DeviceOf(member_);
+    const Path old_log = is_apart ? wal / kOldLogDir : old_ / data_dir::kDefaultWalDir;
+    RETURN_IF_ERROR(disk::MakeDir(old_));
     RETURN_IF_ERROR(disk::MakeDir(old_log));
     for (const Path& path : disk::List(wal)) {
       const Path name = path.filename();
@@ -136,8 +140,11 @@ class Exporter {
     for (const Path& path : disk::List(member_)) {
       const bool holds_log = fs::equivalent(path, wal, ignored) ||
                              (wal / "").string().starts_with((path / "").string());
-      if (!holds_log && path.filename() != data_dir::kDefaultWalDir)
-        RETURN_IF_ERROR(disk::Move(path, old / path.filename()));
+      const bool is_mount = !fs::is_symlink(path, ignored) && fs::is_directory(path, ignored) &&
+                            DeviceOf(path) != DeviceOf(member_);
+      if (!holds_log && !is_mount && path != old_ && path != staging_ &&
+          path.filename() != data_dir::kDefaultWalDir)
+        RETURN_IF_ERROR(disk::Move(path, old_ / path.filename()));
     }
     return absl::OkStatus();
   }
@@ -145,7 +152,9 @@ class Exporter {
   const Path data_;
   const Path member_;
   const Path staging_;
-  const Path committed_;
+  const Path old_;
+  const Path mark_draft_;
+  const Path mark_;
 };
 
 }  // namespace

@@ -84,7 +84,12 @@ absl::StatusOr<int64_t> AskLeastTtl(const Target& target, const etcd_files::Memb
     std::string cause;
     lease = client->Ask<pb::LeaseGrantResponse>(rpc::kLeaseGrant, pb::LeaseGrantRequest(),
                                                 {.cause = &cause});
-    if (lease.ok()) return lease->ttl();
+    if (!lease.ok()) continue;
+    pb::LeaseRevokeRequest revoke;
+    revoke.set_id(lease->id());
+    std::ignore =
+        client->Ask<pb::LeaseRevokeResponse>(rpc::kLeaseRevoke, revoke, {.cause = &cause});
+    return lease->ttl();
   }
   return lease.status();
 }
@@ -124,6 +129,10 @@ Path Newcomer::snap_dir() const {
 
 Verdict Newcomer::CheckVersions() const {
   for (const Peer& peer : peers_) {
+    if (peer.versions.mode && peer.versions.minor != minor_) {
+      return Fails(NameOf(peer.member), " has the cluster at version 3.", peer.versions.minor,
+                   ", and this member at 3.", minor_, ": let etcd catch up first");
+    }
     if (peer.runs != Runs::kEtcd) continue;
     const absl::Status status = etcd_files::CheckPeerRelease(peer.versions.server, minor_);
     if (!status.ok()) {
@@ -178,8 +187,11 @@ Verdict Newcomer::CheckSpace() const {
     const uint64_t free = fs::space(dir, error).available;
     if (error) return Fails("cannot read ", disk::Show(dir), ": ", error.message());
     if (free < needed) {
-      return Fails(disk::Show(dir), " has ", HumanBytes(free), " free, and may need ",
-                   HumanBytes(needed), ": make room, or defragment etcd");
+      return absl::Status(
+          dir == wal || free >= database ? absl::StatusCode::kResourceExhausted
+                                         : absl::StatusCode::kFailedPrecondition,
+          absl::StrCat(disk::Show(dir), " has ", HumanBytes(free), " free, and may need ",
+                       HumanBytes(needed), ": make room, or defragment etcd"));
     }
   }
   return absl::StrCat("there is enough; converting ", HumanBytes(database), " should take ",

@@ -48,9 +48,10 @@ class Newcomer {
 
   // These two pass over a peer that did not answer.
   Verdict CheckVersions() const;
-  // It grants a brief lease through each etcd member, as `client`. UNAVAILABLE if one cannot be
-  // asked, and no other differs.
+  // It grants and revokes a lease through each etcd member, as `client`. UNAVAILABLE if one cannot
+  // be asked, and no other differs.
   Verdict CheckFlags(const Target& client) const;
+  // RESOURCE_EXHAUSTED if there is room for the database, but perhaps not for the rest.
   Verdict CheckSpace() const;
 
  private:

@@ -34,10 +34,11 @@ absl::Status CheckAdoption(offline::Job& job) {
                           summary.cluster_minor,
                           std::chrono::milliseconds(job.Number("election-timeout")));
   RETURN_IF_ERROR(newcomer.CheckVersions().status());
-  const absl::Status flags = newcomer.CheckFlags(newcomer.peer_target()).status();
-  if (absl::IsFailedPrecondition(flags)) return flags;
-  RETURN_IF_ERROR(newcomer.CheckSpace().status());
-  if (!flags.ok()) offline::Warn(ToStd(flags.message()));
+  for (const Verdict& verdict :
+       {newcomer.CheckFlags(newcomer.peer_target()), newcomer.CheckSpace()}) {
+    if (absl::IsFailedPrecondition(verdict.status())) return verdict.status();
+    if (!verdict.ok()) offline::Warn(ToStd(verdict.status().message()));
+  }
   bool has_running_peer = false;
   for (const Newcomer::Peer& peer : newcomer.peers()) {
     if (peer.runs == Newcomer::Runs::kUnknown)

@@ -480,6 +480,11 @@ class Diagnosis {
       Add(Severity::kWarning, "mixed versions: " + absl::StrJoin(groups, "; "),
           is_migrating ? "`migration status` gives the next step."
                        : "Finish the upgrade, one member at a time.");
+    } else if (std::ranges::any_of(answering_, [](const Probe* probe) {
+                 return probe->scrape.Value("bulkhead_etcd_mode") > 0;
+               })) {
+      Add(Severity::kWarning, "the migration from etcd is not finished",
+          "`migration status` gives the next step.");
     }
     if (!downgrade.empty()) {
       Add(Severity::kWarning, "a downgrade to " + downgrade + " is under way",

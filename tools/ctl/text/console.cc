@@ -130,9 +130,10 @@ ScreenSize Screen() {
   return {window.ws_col, window.ws_row};
 }
 
-std::string Wrap(const std::string& lead, const std::string& text) {
-  if (Screen().columns <= lead.size()) return lead + text + '\n';
-  const size_t width = Screen().columns - lead.size();
+std::string Wrap(const std::string& lead, const std::string& text, size_t columns_max) {
+  const size_t columns = std::min(Screen().columns, columns_max);
+  if (columns <= lead.size()) return lead + text + '\n';
+  const size_t width = columns - lead.size();
   std::string lines = lead;
   std::string_view rest = text;
   while (rest.size() > width) {

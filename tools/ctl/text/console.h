@@ -48,9 +48,9 @@ struct ScreenSize {
 };
 ScreenSize Screen();
 
-// `lead`, and then `text` with a newline. If standard output is a terminal, `text` is broken at
-// spaces to fit it, and its further lines are indented as far as `lead` reaches.
-std::string Wrap(const std::string& lead, const std::string& text);
+// `lead`, and then `text` with a newline. `text` is broken at spaces to fit `columns_max` and the
+// terminal, if standard output is one. Its further lines are indented as far as `lead` reaches.
+std::string Wrap(const std::string& lead, const std::string& text, size_t columns_max = SIZE_MAX);
 
 // From now on SIGHUP has the effect of SIGTERM, unless it is ignored, as under nohup.
 void TakeHangUpForStop();

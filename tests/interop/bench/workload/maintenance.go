@@ -78,6 +78,7 @@ func migration(t *trial) {
 		for _, m := range append(t.cluster.Others(leader), leader) {
 			began := time.Now()
 			m.Stop()
+			m.Process = nil // It has not died.
 			if way == "swapping" {
 				m.Binary = t.Programs.Server(t.Server)
 			} else if t.Server == report.Bulkhead {
