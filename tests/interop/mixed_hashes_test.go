@@ -132,8 +132,9 @@ func TestMixedMemberThatDivergedUnderEtcdIsMended(t *testing.T) {
 func TestMixedInitialCheckPassesOnAnEmptiedStore(t *testing.T) {
 	ctx := begin(t)
 	c := startEtcds(t, harness.ReferenceBinary(), harness.Config{Size: 3, Flags: []string{"--feature-gates=InitialCorruptCheck=true"}})
-	c.toBulkhead(c.Members[1])
-	for _, m := range c.Members[:2] {
+	// Each in turn has peers of only the other program, because etcd's own members fail each other here.
+	for i, m := range []*harness.Member{c.Members[1], c.Members[0]} {
+		c.toBulkhead(c.Members[i+1])
 		client := c.Members[2].Client()
 		c.lead(c.Members[2])
 		must(client.Compact(ctx, put(t, client, "k", "v"), clientv3.WithCompactPhysical()))(t)
