@@ -53,14 +53,37 @@ bool BeganInEtcdMode(const disk::Path& records) {
   return read.ok() && identity.first_membership().has_etcd_mode();
 }
 
+// Sends what it is given to the disk as it comes. One sync of a whole database would hold up the
+// syncs of every other program on that disk.
+class WriteBehind : public std::filebuf {
+ public:
+  explicit WriteBehind(const Fd& file) : file_(file) {}
+
+ private:
+  std::streamsize xsputn(const char* bytes, std::streamsize count) override {
+    constexpr std::streamsize kStepBytes = 1 << 20;
+    const std::streamsize written = std::filebuf::xsputn(bytes, count);
+    if ((unsent_ += written) >= kStepBytes) {
+      unsent_ = 0;
+      if (sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) !=
+          0)
+        return 0;
+    }
+    return written;
+  }
+
+  const Fd& file_;
+  std::streamsize unsent_ = 0;
+};
+
 absl::Status WriteSynced(const disk::Path& path,
                          absl::FunctionRef<absl::Status(std::ostream&)> write) {
   RETURN_IF_ERROR(disk::MakeDir(path.parent_path()));
-  std::ofstream out(path, std::ios::binary);
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  WriteBehind buffer(file);
+  std::ostream out(buffer.open(path, std::ios::out | std::ios::binary));
   RETURN_IF_ERROR(write(out));
-  out.close();
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!out || fchmod(file.get(), 0600) != 0 || fsync(file.get()) != 0)
+  if (!out || buffer.close() == nullptr || fsync(file.get()) != 0)
     return ErrnoError("cannot write " + disk::Show(path));
   return disk::SyncDir(path.parent_path());
 }

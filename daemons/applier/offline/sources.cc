@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/util/delimited_message_util.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -159,7 +160,10 @@ absl::Status CopyStore(offline::Job& job, const disk::Path& from, const disk::Pa
   uint64_t done = 0;
   for (const disk::Path& file : files) {
     const disk::Path copy = to / file.lexically_relative(from);
-    if (fs::copy_file(file, copy, error))
+    // RocksDB never changes these, so on one file system a link will do.
+    const bool is_linked = (file.extension() == ".sst" || file.extension() == ".blob") &&
+                           link(file.c_str(), copy.c_str()) == 0;
+    if (!is_linked && fs::copy_file(file, copy, error))
       fs::permissions(copy, fs::perms::owner_read | fs::perms::owner_write, error);
     if (error) return absl::ErrnoToStatus(error.value(), "cannot copy " + disk::Show(file));
     job.Report("copying the store", done += fs::file_size(copy, error), total);
