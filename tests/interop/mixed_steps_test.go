@@ -24,6 +24,9 @@ func TestMixedCheckIsADryRun(t *testing.T) {
 		m := c.Members[0]
 		check := ctlAt(t, m.ClientURL).with("--command-timeout=5s", "migration", "check", "--", "--data-dir="+m.DataDir)
 		require.Regexp(t, `(?s)^ok +members.*ok +versions.*ok +flags.*ok +files.*ok +space.*should\stake`, check.ok())
+		// As the steps for systemd have it.
+		tryTool("env", "ETCD_NAME=host", "ETCD_DATA_DIR=/nonexistent", harness.CtlBinary(), "--endpoints="+m.ClientURL, "migration", "check", "--",
+			"--environment-file="+saved(t, "ETCD_DATA_DIR="+m.DataDir)).ok(t)
 		c.toBulkhead(c.Members[1])
 		failures := map[string]string{
 			"FAILS +flags +m1 gives a lease": "--election-timeout=5000",

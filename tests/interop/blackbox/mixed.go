@@ -64,6 +64,7 @@ func emptyMixedMember(r *round, victim *harness.Member, random *rand.Rand) {
 	killMember(r, victim, random)
 	victim.Wipe()
 	victim.Binary = harness.ServerBinary()
+	victim.Flags = append(victim.Flags, r.cluster.InitialFlags("existing")...) // Its own may name none who are left.
 	r.launch(victim)
 	r.requireStopsEmpty(victim)
 	r.replace(victim, id, random)

@@ -104,6 +104,7 @@ func (r *round) seat(m *harness.Member, seat int) {
 
 func (r *round) launch(m *harness.Member) {
 	life := r.endpoints[m].life.Add(1)
+	r.endpoints[m].isEtcd.Store(m.Binary == r.options.Etcd)
 	m.Launch()
 	r.runs[fmt.Sprintf("%s.%d", m.Name, life)] = m.Process
 	delete(r.down, m)

@@ -70,7 +70,7 @@ func New(t testing.TB, config Config) *Cluster {
 		c.Members = append(c.Members, c.NewMember())
 	}
 	for _, m := range c.Members {
-		m.initial = c.initialFlags("new")
+		m.initial = c.InitialFlags("new")
 	}
 	return c
 }
@@ -99,7 +99,8 @@ func (c *Cluster) NewMember() *Member {
 	return m
 }
 
-func (c *Cluster) initialFlags(state string) []string {
+// InitialFlags are the --initial-cluster* flags for the present members.
+func (c *Cluster) InitialFlags(state string) []string {
 	var peers []string
 	for _, m := range c.Members {
 		peers = append(peers, m.Name+"="+m.PeerURL)
@@ -217,7 +218,7 @@ func (c *Cluster) Announce(learner bool) (m *Member, id uint64) {
 	})
 	c.waitListed(id, true)
 	c.Members = append(c.Members, m)
-	m.initial = c.initialFlags("existing")
+	m.initial = c.InitialFlags("existing")
 	return m, id
 }
 

@@ -110,12 +110,12 @@ TEST_P(DialectTest, AdoptionStopsAtAnEntryThatPatchReleasesDisagreeOn) {
   member_.Stop();
   OfflineHost host;
   const auto database = StoreDirectory(host, {}, member_.directory.path()).Open().value();
-  const auto check = [&](uint64_t index, const std::string& ops) {
+  const auto check = [&](uint64_t index, const std::string& ops, const std::string& more = "") {
     const test::TempDir dir;
     std::ofstream file(dir.path() + "/records");
     offlinepb::LogRecord record;
     record.mutable_entry()->set_index(index);
-    record.mutable_entry()->set_payload(Encode("ann", "txn { " + ops + " }"));
+    record.mutable_entry()->set_payload(Encode("ann", "txn { " + ops + " } " + more));
     google::protobuf::util::SerializeDelimitedToOstream(record, &file);
     record.mutable_hard_state();
     google::protobuf::util::SerializeDelimitedToOstream(record, &file);
@@ -125,6 +125,8 @@ TEST_P(DialectTest, AdoptionStopsAtAnEntryThatPatchReleasesDisagreeOn) {
   const uint64_t applied = member_.log.size();
   const std::string disputed = "success { request_put { key: 'w' prev_kv: true } }";
   EXPECT_EQ(check(applied + 1, disputed), GetParam() != 5 && GetParam() != 6);
+  EXPECT_FALSE(check(applied + 1, disputed, "etcd_mode { minor: 5 }"));
+  EXPECT_TRUE(check(applied + 1, disputed, "etcd_mode { minor: 5 } origin { member: 1 }"));
   EXPECT_TRUE(check(applied, disputed));
   EXPECT_TRUE(check(applied + 1, "success { request_put { key: 'w' lease: 2 } }"));
   EXPECT_TRUE(check(applied + 1, "success { request_put { key: 'other' prev_kv: true } }"));
