@@ -63,7 +63,8 @@ class WriteBehind : public std::filebuf {
   std::streamsize xsputn(const char* bytes, std::streamsize count) override {
     constexpr std::streamsize kStepBytes = 1 << 20;
     const std::streamsize written = std::filebuf::xsputn(bytes, count);
-    if ((unsent_ += written) >= kStepBytes) {
+    unsent_ += written;
+    if (unsent_ >= kStepBytes) {
       unsent_ = 0;
       if (sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) !=
           0)
