@@ -198,6 +198,11 @@ func (c *checker) checkLocalReads() error {
 	return nil
 }
 
+// A deposed etcd leader sends its successor the revocations that it had decided on, for up to its request timeout.
+func (c *checker) followsDeposition(seen time.Duration) bool {
+	return slices.ContainsFunc(c.Depositions, func(at time.Duration) bool { return at <= seen && seen < at+7*time.Second })
+}
+
 // checkLeases requires that a lease's keys were not seen to go while its holder could count on them.
 func (c *checker) checkLeases() error {
 	leases := map[int64]Lease{}
@@ -207,7 +212,7 @@ func (c *checker) checkLeases() error {
 	for revision := int64(firstRevision + 1); revision <= c.last(); revision++ {
 		event, seen := c.eventsAt(revision)[0], c.seen[revision]
 		lease := leases[c.storeAt(revision-1).get(event.Key).Lease]
-		if event.deletes() && seen < lease.Until && (lease.Revoked == 0 || seen < lease.Revoked) {
+		if event.deletes() && seen < lease.Until && (lease.Revoked == 0 || seen < lease.Revoked) && !c.followsDeposition(seen) {
 			return fmt.Errorf("a lease ended early: %+v lost %s at revision %d, by %v", lease, event.Key, revision, seen)
 		}
 	}

@@ -118,6 +118,8 @@ func TestCheck(t *testing.T) {
 		{"a serializable read of no real state", "never was", func(h *History) { h.Operations[opLocalGet].Response.Found[0] = a2 }},
 
 		{"a lease ending early", "ended early", func(h *History) { h.Leases[0].Until = 91 }},
+		{"a lease that a deposed etcd ends", "", func(h *History) { h.Leases[0].Until, h.Depositions = 91, []time.Duration{80} }},
+		{"a lease ending before etcd is deposed", "ended early", func(h *History) { h.Leases[0].Until, h.Depositions = 91, []time.Duration{95} }},
 		{"a revoked lease", "", func(h *History) { h.Leases[0] = Lease{ID: 7, Until: 200, Revoked: 85} }},
 		{"a lease ending before it is revoked", "ended early", func(h *History) { h.Leases[0] = Lease{ID: 7, Until: 200, Revoked: 95} }},
 

@@ -18,6 +18,8 @@ type History struct {
 	Watches    []Watch
 	Leases     []Lease
 	Compacted  int64 // The highest revision at which a compaction was asked for.
+
+	Depositions []time.Duration // When an etcd member stopped leading.
 }
 
 // KeyValue is one version of a key. The zero value stands for no key.

@@ -1,8 +1,11 @@
 package blackbox
 
 import (
+	"encoding/json"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"time"
 
 	"bulkhead/tests/interop/harness"
 )
@@ -68,4 +71,18 @@ func emptyMixedMember(r *round, victim *harness.Member, random *rand.Rand) {
 	r.launch(victim)
 	r.requireStopsEmpty(victim)
 	r.replace(victim, id, random)
+}
+
+// depositions finds in an etcd's log when it stopped leading. Bulkhead's has none.
+func depositions(log string, began time.Time) (times []time.Duration) {
+	leads := false
+	for line := range strings.Lines(log) {
+		var entry struct{ TS time.Time }
+		if strings.Contains(line, " became leader at term ") {
+			leads = true
+		} else if leads && strings.Contains(line, " became follower at term ") && json.Unmarshal([]byte(line), &entry) == nil {
+			leads, times = false, append(times, entry.TS.Sub(began))
+		}
+	}
+	return times
 }

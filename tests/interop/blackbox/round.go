@@ -104,7 +104,6 @@ func (r *round) seat(m *harness.Member, seat int) {
 
 func (r *round) launch(m *harness.Member) {
 	life := r.endpoints[m].life.Add(1)
-	r.endpoints[m].isEtcd.Store(m.Binary == r.options.Etcd)
 	m.Launch()
 	r.runs[fmt.Sprintf("%s.%d", m.Name, life)] = m.Process
 	delete(r.down, m)
@@ -227,6 +226,7 @@ func (r *round) judge() {
 	counts := tally(history)
 	for name, run := range r.runs {
 		counts[snapshotsInstalled] += r.readLog(name, run.Log())
+		history.Depositions = append(history.Depositions, depositions(run.Log(), r.traffic.began)...)
 	}
 	r.t.Logf("%d members: %v", len(r.seated), counts)
 	err := errors.Join(append(r.traffic.problems, Check(history, checkTimeout, page), counts.check())...)

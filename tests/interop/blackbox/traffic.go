@@ -38,7 +38,6 @@ type endpoint struct {
 	client  *clientv3.Client
 	life    atomic.Int64 // Raised before each start.
 	written atomic.Int64 // Writes that it has answered.
-	isEtcd  atomic.Bool  // In a mixed cluster.
 }
 
 // crew is some goroutines that stop together.
@@ -210,19 +209,19 @@ func (t *traffic) do(ctx context.Context, id int, at *endpoint, request Request)
 // holdLease gives a new lease two keys, renews it for a while at any member, then revokes or abandons it.
 func (t *traffic) holdLease(ctx context.Context, random *rand.Rand, id int) {
 	var lease Lease
-	call := func(request func(context.Context, *endpoint) (seconds int64, err error)) bool {
+	call := func(request func(context.Context, *clientv3.Client) (seconds int64, err error)) bool {
 		sleep(ctx, 400*time.Millisecond)
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout/2)
 		defer cancel()
 		sent := t.now()
-		seconds, err := request(ctx, t.anyone(random))
+		seconds, err := request(ctx, t.anyone(random).client)
 		if err == nil && seconds > 0 {
 			lease.Until = sent + time.Duration(seconds)*time.Second
 		}
 		return err == nil
 	}
-	granted := call(func(ctx context.Context, at *endpoint) (int64, error) {
-		response, err := at.client.Grant(ctx, leaseSeconds)
+	granted := call(func(ctx context.Context, client *clientv3.Client) (int64, error) {
+		response, err := client.Grant(ctx, leaseSeconds)
 		if err != nil {
 			return 0, err
 		}
@@ -236,20 +235,18 @@ func (t *traffic) holdLease(ctx context.Context, random *rand.Rand, id int) {
 	prefix := fmt.Sprintf("%s%x/", leasePrefix, lease.ID)
 	t.do(ctx, id, t.anyone(random), Request{Kind: PutPair, Key: prefix + "0", Other: prefix + "1", Value: t.newValue(), Lease: lease.ID})
 	for range random.IntN(20) {
-		call(func(ctx context.Context, at *endpoint) (int64, error) {
-			wasEtcd := at.isEtcd.Load()
-			response, err := at.client.KeepAliveOnce(ctx, clientv3.LeaseID(lease.ID))
-			// A deposed etcd leader that wakes from a pause renews from memory, so etcd's answer is no promise.
-			if err != nil || wasEtcd || at.isEtcd.Load() {
+		call(func(ctx context.Context, client *clientv3.Client) (int64, error) {
+			response, err := client.KeepAliveOnce(ctx, clientv3.LeaseID(lease.ID))
+			if err != nil {
 				return 0, err
 			}
 			return response.TTL, nil
 		})
 	}
 	if random.IntN(3) == 0 {
-		call(func(ctx context.Context, at *endpoint) (int64, error) {
+		call(func(ctx context.Context, client *clientv3.Client) (int64, error) {
 			lease.Revoked = t.now()
-			_, err := at.client.Revoke(ctx, clientv3.LeaseID(lease.ID))
+			_, err := client.Revoke(ctx, clientv3.LeaseID(lease.ID))
 			return 0, err
 		})
 	}
