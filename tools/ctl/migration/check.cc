@@ -67,7 +67,8 @@ Verdict CheckFiles(const disk::Path& snap_dir, const Newcomer::Settings& setting
     return Fails("cannot read etcd's database in ", disk::Show(snap_dir));
   ScratchDir scratch;
   RETURN_IF_ERROR(scratch.Make());
-  offline::Listener listener = ProgressMeter(std::chrono::seconds(2)).Listener();
+  ProgressMeter meter(std::chrono::seconds(2));
+  offline::Listener listener = meter.Listener();
   bool has_v2_keys = false;
   listener.on_fact = [&](const std::string& /*name*/, int64_t value) { has_v2_keys = value != 0; };
   RETURN_IF_ERROR(offline::Run("bulkhead-apply", "inspect-etcd", scratch.path(),
