@@ -24,11 +24,6 @@ namespace {
 
 using Settings = std::map<std::string, std::string>;  // By the flag, with its dashes.
 
-template <typename... Parts>
-absl::Status Fails(const Parts&... parts) {
-  return absl::FailedPreconditionError(absl::StrCat(parts...));
-}
-
 // Only the server knows its flags, variables and files. It prints its own complaints.
 absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& flags) {
   std::vector<std::string> words = {subprocess::SiblingPath("bulkhead"), "--check-config"};

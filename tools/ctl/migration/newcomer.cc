@@ -30,11 +30,6 @@ constexpr uint64_t kSpareBytes = 256 << 20;
 constexpr uint64_t kBytesPerSecondMax = 400'000'000;
 constexpr uint64_t kBytesPerSecondMin = 40'000'000;
 
-template <typename... Parts>
-absl::Status Fails(const Parts&... parts) {
-  return absl::FailedPreconditionError(absl::StrCat(parts...));
-}
-
 uint64_t SizeOf(const Path& path) {
   std::error_code error;
   const uint64_t size = fs::file_size(path, error);

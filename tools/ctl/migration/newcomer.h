@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/strings/str_cat.h>
 
 #include <cstdint>
 #include <functional>
@@ -16,6 +17,11 @@ namespace bulkhead::ctl {
 
 // What a check found, or else why it fails.
 using Verdict = absl::StatusOr<std::string>;
+
+template <typename... Parts>
+absl::Status Fails(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat(parts...));
+}
 
 // Judges whether Bulkhead, with a member's settings, can take that etcd member's place. Both
 // `migration check` and a start on etcd's files ask it.
